@@ -1,0 +1,85 @@
+"""The one place that gives meaning to the shapes of values and errors."""
+
+from typing import Any
+
+from hetmix_sklearn._data.labels import align_rows, column_labels, column_order, row_index
+from hetmix_sklearn._data.numeric import as_numeric
+from hetmix_sklearn._typing import Array
+
+
+def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
+    """Return `X` as a numeric array of shape (n, d). With errors, (n,) is one feature."""
+    values = as_numeric(X, name)
+    if values.ndim == 1 and with_errors:
+        values = values[:, None]
+    if values.ndim < 2:
+        raise ValueError(
+            f"Expected 2D array, got {'1D' if values.ndim else 'scalar'} array instead. Reshape "
+            f"your data with {name}.reshape(-1, 1) if it has a single feature, or with "
+            f"{name}.reshape(1, -1) if it is a single sample."
+        )
+    if values.ndim > 2:
+        raise ValueError(
+            f"Found array with dim {values.ndim}, but {name} must have shape "
+            "(n_samples, n_features)."
+        )
+    if 0 in values.shape:
+        raise ValueError(
+            f"Found array with 0 {'feature' if values.shape[0] else 'sample'}(s) "
+            f"(shape={values.shape}) while a minimum of 1 is required."
+        )
+    return values
+
+
+def read_errors(errors: Any, name: str, X: Any, shape: tuple[int, ...]) -> Array:
+    """Return the errors of `X` with shape (n or 1, d or 1) or (n or 1, d, d).
+
+    `X` is the caller's own object, for its labels, and `shape` is the (n, d) of its values.
+    """
+    n, d = shape
+    features = column_labels(X)
+    if _is_indexed_by_feature(errors, X, features):
+        as_matrix = ".loc[X.columns, X.columns].to_numpy()[None]"
+        raise ValueError(
+            f"{name} is indexed by the features of X, not by its rows. To give every row these "
+            f"errors, pass {name}{'.to_frame().T' if errors.ndim == 1 else as_matrix}."
+        )
+
+    array = as_numeric(align_rows(errors, name, row_index(X)), name)
+    if array.shape in ((), (n,)):
+        return array.reshape(-1, 1)
+    if array.shape[0] in (1, n) and array.shape[1:] in ((1,), (d,), (d, d)):
+        order = column_order(column_labels(errors), name, features)
+        return array if order is None else array[:, order]
+
+    problem = f"{name} has shape {array.shape}, and the values have shape {shape}."
+    if array.shape == (d,):
+        raise ValueError(
+            f"{problem} For one error per feature, shared by all rows, pass shape (1, {d}): "
+            f"np.asarray({name})[None, :]."
+        )
+    if array.shape == (d, d):
+        raise ValueError(
+            f"{problem} For one covariance matrix, shared by all rows, pass shape (1, {d}, {d}): "
+            f"np.asarray({name})[None, :, :]."
+        )
+    raise ValueError(
+        f"{problem} Pass a scalar, shape ({n},) for one error per row, ({n}, {d}) or (1, {d}) for "
+        f"one per feature, or ({n}, {d}, {d}) or (1, {d}, {d}) for covariance matrices."
+    )
+
+
+def in_feature_order(table: Any, name: str, features: Array | None) -> Any:
+    """Return a table with a column per feature in the features' order; anything else as it is."""
+    order = column_order(column_labels(table), name, None if features is None else list(features))
+    return table if order is None else as_numeric(table, name)[:, order]
+
+
+def _is_indexed_by_feature(errors: Any, X: Any, features: list[Any] | None) -> bool:
+    """Recognise pandas errors of shape (d,) or (d, d), which n = d would let pass as rows."""
+    index = row_index(errors)
+    if index is None or features is None or not 1 < len(index) == len(features):
+        return False
+    if index.equals(row_index(X)):
+        return False
+    return set(index) == set(features) or (errors.ndim == 1 and len(X) != len(index))
