@@ -1,0 +1,1 @@
+"""Gaussian components observed with known Gaussian errors."""

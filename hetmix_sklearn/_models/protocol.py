@@ -1,0 +1,136 @@
+"""What a family of components must provide to be fitted, and to have its uncertainty measured."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .._typing import Array, Arrays
+from .block import Block
+from .layout import Layout
+
+
+class Chart(NamedTuple):
+    """Unconstrained coordinates u around the current parameters.
+
+    They are scaled so that, were the labels known, a unit of u would be about a standard error.
+    That makes steps and tolerances free of the data's units. A coordinate that would move a
+    fixed parameter moves nothing.
+
+    Attributes
+    ----------
+    jacobian : array of shape (B, P, P)
+        dθ/du at u = 0.
+    curvature : array of shape (B, P, P)
+        Σ_j (∂ℓ/∂θ_j) ∂²θ_j/∂u², the chart's own share of the Hessian.
+    move : callable
+        From u (B, P) to valid parameters (B, K, q).
+    boundary : boolean array of shape (B, K, q)
+        The parameters of a spread that is zero in some direction.
+    to_working : array of shape (B, P, P), or None for the identity
+        From a change of θ to one of the linear coordinates in which `Terms.derivatives` works.
+    """
+
+    jacobian: Array
+    curvature: Array
+    move: Callable[[Array], Array]
+    boundary: Array
+    to_working: Array | None = None
+
+
+class Points(NamedTuple):
+    """Units as points (e, 1 or B, n_units) for starts to cluster; trust in each entry, 0 to 1."""
+
+    coordinates: Array
+    trust: Array
+
+
+class Terms(Protocol):
+    """One block evaluated at one batch of parameters.
+
+    ``weighted`` is each unit's weight times its responsibilities, (K, B, n_units).
+    """
+
+    log_density: Array
+    """log f_k of each unit without the block's constant, (K, B, n_units); may be overwritten."""
+
+    def sums(self, weighted: Array) -> Arrays:
+        """Sums over the units, with B first, for `m_step`, `chart` and `collapsed`."""
+
+    def derivatives(self, weighted: Array, scores: Array) -> Array:
+        """Write ∂ log f_k/∂θ into ``scores`` (q, K, B, n_units); return -Σ r H, (B, K, q, q)."""
+
+
+class Starts(Protocol):
+    """Rough parameters (B, K, q) of a family's components, to climb from."""
+
+    def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points: ...
+
+    def from_memberships(self, block: Block, memberships: Array) -> Array:
+        """Parameters for the given memberships (K, B, n_units)."""
+
+    def fresh(self, block: Block, kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Shares (B, K) and parameters; ``kinds`` (B,) counts through the recipes."""
+
+
+class Components(Protocol):
+    """An immutable family of K component densities.
+
+    ``params`` is (B, K, q). ``sums`` is what `Terms.sums` returns, added over all blocks, and
+    ``"counts"``, the expected number of units in each component, (B, K).
+    """
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def fixed(self) -> Array:
+        """The value of each fixed parameter and NaN for each free one, (K, q)."""
+
+    @property
+    def cost(self) -> float:
+        """Rough nanoseconds for one row and component. Plans the work without a clock."""
+
+    @property
+    def footprint(self) -> int:
+        """About how many numbers a row and component take while `Terms.sums` is computed."""
+
+    def evaluate(self, params: Array, block: Block) -> Terms: ...
+
+    def gradient(self, sums: Arrays) -> Array:
+        """∂ℓ/∂θ, (B, K, q); of a shared parameter, each component's share."""
+
+    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
+        """Go the share ``step`` (B,) of one M-step. A short enough one must not go downhill."""
+
+    def project(self, params: Array, sums: Arrays) -> Array:
+        """The valid parameters nearest to extrapolated ones."""
+
+    def chart(self, params: Array, sums: Arrays, gradient: Array) -> Chart:
+        """Coordinates for Newton steps and standard errors, given ∂ℓ/∂θ as (B, K, q)."""
+
+    def collapsed(self, sums: Arrays) -> Array:
+        """Which components have shrunk onto exact rows, (B, K)."""
+
+    def sliver_gain(self, sums: Arrays) -> Array:
+        """The log-likelihood (B, K) that each owes to a few exact rows lining up by chance."""
+
+    @property
+    def starts(self) -> Starts: ...
+
+    def without_errors(self, block: Block) -> "tuple[Components, Block] | None":
+        """The error-free problem whose fit is a start, or None where there is none."""
+
+    def simulate(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        """The block with R new responses, from parameters (K, q) and labels (R, n_units)."""
+
+    def estimates(self, params: Array) -> Arrays:
+        """What users see, in their units. Affine in ``params``, which may be complex."""
+
+    def spread_sample(self, sums: Arrays) -> tuple[Array, Array]:
+        """For each component, the rows behind its spread and the locations fitted to those rows.
+
+        Both are (B, K). The rows are infinite where no spread is estimated.
+        """
