@@ -1,0 +1,1 @@
+"""Maximum likelihood for any `Mixture`: passes over the rows, the climb, and the search."""

@@ -1,0 +1,96 @@
+"""From starts to maxima: EM while it is the cheaper way up, then Newton steps."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._models.mixture import Mixture
+from .._typing import Array, Arrays
+from .em import em, mark_collapsed
+from .newton import newton
+from .passes import newton_cost, pass_cost, sum_pass
+from .rows import Rows
+from .runs import Ascent, Runs, Status
+
+_MOST_PARAMETERS_FOR_NEWTON = 2000
+
+
+class Stopping(NamedTuple):
+    """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes."""
+
+    tol: float
+    max_iter: int
+
+
+def _em_passes(model: Mixture, rows: Rows, max_iter: int) -> int:
+    """EM runs for about as long as the Newton steps that would replace it."""
+    if model.layout.size > _MOST_PARAMETERS_FOR_NEWTON:
+        return max_iter
+    ratio = newton_cost(model, rows.n_units) / pass_cost(model, rows.n_units)
+    return min(max(3, int(4 * ratio) - 10), 300, max_iter)
+
+
+def _begin(params: Array, sums: Arrays) -> Ascent:
+    status = np.where(np.isfinite(sums["log_likelihood"]), Status.UNFINISHED, Status.FAILED)
+    return Ascent(params.copy(), sums, status, np.zeros(len(params), dtype=int))
+
+
+def climb_by_em(
+    model: Mixture, rows: Rows, starts: Array, owners: Array, stop: Stopping, cautious: bool = True
+) -> Runs:
+    """EM alone, run b on replicate ``owners[b]``. A ``cautious`` one stops at a collapse."""
+
+    def evaluate(params: Array, runs: Array) -> Arrays:
+        return sum_pass(model, rows, params, owners[runs])
+
+    ascent = _begin(starts, sum_pass(model, rows, starts, owners))
+    em(model, evaluate, ascent, *stop, cautious)
+    mark_collapsed(model, ascent, np.flatnonzero(ascent.status != Status.FAILED))
+    return ascent.result(model)
+
+
+def climb_by_newton(
+    model: Mixture,
+    rows: Rows,
+    starts: Array,
+    owners: Array,
+    stop: Stopping,
+    penalise: Callable[[Array, Array, Arrays], None] | None = None,
+) -> Runs:
+    """Newton steps alone. ``penalise(params, runs, sums)`` changes the objective in the sums."""
+
+    def evaluate(params: Array, runs: Array, information: bool = True) -> Arrays:
+        sums = sum_pass(model, rows, params, owners[runs], information)
+        if penalise is not None:
+            penalise(params, runs, sums)
+        return sums
+
+    ascent = _begin(starts, evaluate(starts, np.arange(len(starts))))
+    runs, last = newton(model, evaluate, ascent, *stop)
+    if runs.size:
+        ascent.offer(runs, last, evaluate(last, runs, information=False), ascent.noise(runs))
+        mark_collapsed(model, ascent, runs)
+    return ascent.result(model)
+
+
+def climb(
+    model: Mixture, rows: Rows, starts: Array, owners: Array, stop: Stopping, near: bool = False
+) -> Runs:
+    """The maximum above each start. Starts that are ``near`` one skip the first EM steps."""
+    n_passes = _em_passes(model, rows, stop.max_iter)
+    if near and n_passes <= 3:
+        return climb_by_newton(model, rows, starts, owners, stop)
+    runs = climb_by_em(model, rows, starts, owners, Stopping(stop.tol, n_passes))
+    # EM also comes to rest on saddles, such as two equal components. Where curvature is cheap,
+    # it has the last word.
+    cheap = n_passes <= 20 or newton_cost(model, rows.n_units) < 1e6
+    doubted = (runs.status == Status.CONVERGED) & (cheap and not near)
+    going = np.flatnonzero(doubted | (runs.status == Status.UNFINISHED))
+    if going.size and n_passes < stop.max_iter:
+        rest = Stopping(stop.tol, stop.max_iter - n_passes)
+        finished = climb_by_newton(model, rows, runs.params[going], owners[going], rest)
+        finished.n_iter[:] += runs.n_iter[going]
+        for field, values in zip(runs, finished, strict=True):
+            field[going] = values
+    return runs

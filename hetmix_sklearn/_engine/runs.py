@@ -1,0 +1,96 @@
+"""The state and the outcome of a batch of runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from .._models.mixture import Mixture
+from .._typing import Array, Arrays
+
+
+class Status(IntEnum):
+    """How a run ended, best first."""
+
+    CONVERGED = 0
+    UNFINISHED = 1
+    COLLAPSED = 2
+    FAILED = 3
+
+
+class Runs(NamedTuple):
+    """Parameters (B, K, q), and a log-likelihood, a `Status` and an iteration count for each.
+
+    Runs are ranked by ``merit``: the log-likelihood without what slivers add to it.
+    """
+
+    params: Array
+    log_likelihood: Array
+    status: Array
+    n_iter: Array
+    merit: Array
+
+    def take(self, index: Array | slice) -> "Runs":
+        return Runs(*(field[index] for field in self))
+
+    @staticmethod
+    def join(batches: Sequence["Runs"]) -> "Runs":
+        return Runs(*(np.concatenate(fields) for fields in zip(*batches, strict=True)))
+
+    @property
+    def proper(self) -> Array:
+        return self.status <= Status.UNFINISHED
+
+    def best(self, n_replicates: int, slack: float) -> Array:
+        """The winner of each replicate, where run b belongs to replicate b mod ``n_replicates``.
+
+        A collapsed run never beats a proper one. Among runs within ``slack`` of the highest the
+        first converged one wins, so that rounding does not pick the winner.
+        """
+        status = self.status.reshape(-1, n_replicates)
+        rank = np.maximum(status, Status.UNFINISHED)
+        height = np.where(rank == rank.min(axis=0), self.merit.reshape(rank.shape), -np.inf)
+        contenders = np.where(height >= height.max(axis=0) - slack, status, Status.FAILED + 1)
+        return contenders.argmin(axis=0) * n_replicates + np.arange(n_replicates)
+
+
+@dataclass
+class Ascent:
+    """Runs under way: each at its highest point so far, with the sums taken there."""
+
+    params: Array
+    sums: Arrays
+    status: Array
+    n_iter: Array
+
+    def at(self, runs: Array) -> tuple[Array, Arrays]:
+        return self.params[runs], {name: value[runs] for name, value in self.sums.items()}
+
+    def offer(self, runs: Array, trial: Array, sums: Arrays, noise: Array | float = 0.0) -> Array:
+        """Move the runs whose trial is no lower, give or take rounding. Returns all the gains."""
+        gain = sums["log_likelihood"] - self.sums["log_likelihood"][runs]
+        accepted = gain >= -noise
+        self.params[runs[accepted]] = trial[accepted]
+        for name, value in sums.items():
+            self.sums[name][runs[accepted]] = value[accepted]
+        self.n_iter[runs] += 1
+        return gain
+
+    def noise(self, runs: Array) -> Array:
+        """The rounding error of the log-likelihood."""
+        size = np.abs(self.sums["log_likelihood"][runs]) + self.sums["counts"][runs].sum(axis=1)
+        return 1e-14 * size
+
+    def unfinished(self, max_iter: int) -> Array:
+        return (self.status == Status.UNFINISHED) & (self.n_iter < max_iter)
+
+    def result(self, model: Mixture) -> Runs:
+        height, proper = (
+            self.sums["log_likelihood"],
+            np.flatnonzero(self.status <= Status.UNFINISHED),
+        )
+        merit = height.copy()
+        merit[proper] -= model.components.sliver_gain(self.at(proper)[1]).sum(axis=1)
+        return Runs(self.params, height, self.status, self.n_iter, merit)
