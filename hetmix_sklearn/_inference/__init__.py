@@ -1,0 +1,1 @@
+"""Uncertainty for any fitted `Mixture`: information, intervals, bootstraps and tests."""

@@ -1,0 +1,42 @@
+"""Matching the labels of many fits to those of one."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from .._engine.passes import blocks
+from .._engine.rows import Rows
+from .._models.block import Block
+from .._models.mixture import Mixture
+from .._models.partitions import one_hot
+from .._typing import Array
+
+
+def relabel(params: Array, order: Array) -> Array:
+    """Parameters (B, K, q) with component ``order[b, k]`` in place k."""
+    return np.take_along_axis(params, order[..., None], axis=1)
+
+
+def align(model: Mixture, rows: Rows, reference: Array, params: Array) -> tuple[Array, Array]:
+    """Fits (B, K, q) relabelled to match the reference (K, q), and their Jaccard overlaps (B, K).
+
+    Labels go by the assignment that maximises the shared membership probability of the rows. The
+    overlap is that of the sets of rows that each component wins (Hennig 2007); 0 if both are empty.
+    """
+    n_components, fits = model.n_components, np.concatenate([reference[None], params])
+
+    def tables(block: Block) -> Array:
+        with np.errstate(all="ignore"):
+            soft = model.e_step(fits, block).responsibilities
+        both = np.stack([soft, one_hot(soft.argmax(axis=0), n_components)])
+        return (both[:, None, :, 0] * block.weight) @ both[:, :, 1:].transpose(0, 2, 3, 1)
+
+    parts = rows.map(lambda part: np.sum([tables(block) for block in blocks(model, part)], axis=0))
+    soft, hard = np.sum(parts, axis=0)
+    costs = np.where(model.kinds[:, None] == model.kinds, -soft, np.inf)
+    order = np.empty(params.shape[:2], dtype=np.intp)
+    for run, cost in enumerate(costs):
+        order[run] = linear_sum_assignment(cost)[1]
+    hard = np.take_along_axis(hard, order[:, None], axis=2)
+    common = np.diagonal(hard, axis1=1, axis2=2)
+    either = hard.sum(axis=1) + hard.sum(axis=2) - common
+    return relabel(params, order), common / np.where(either > 0, either, 1)

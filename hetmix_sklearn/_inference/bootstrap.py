@@ -1,0 +1,108 @@
+"""The bootstrap of a mixture, with fresh starts in every replicate (Grün and Leisch 2004)."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._engine.climb import climb
+from .._engine.maxima import distinct_maxima
+from .._engine.passes import sum_pass
+from .._engine.runs import Runs, Status
+from .._engine.search import Search
+from .._typing import Array
+from .alignment import align
+from .fit import Fit
+from .replicates import Seed, for_replicates, resample, simulate
+
+
+class Bootstrap(NamedTuple):
+    """The replicates that ended at a proper maximum, labelled like the fit.
+
+    Attributes
+    ----------
+    params : array of shape (R, K, q)
+    overlaps : array of shape (R, K)
+        Jaccard overlap of each component with the fit's.
+    solutions : Runs
+        The distinct solutions, commonest first.
+    shares : array of shape (n_solutions,)
+    members : array of shape (R,)
+        The solution of each replicate.
+    """
+
+    params: Array
+    overlaps: Array
+    solutions: Runs
+    shares: Array
+    members: Array
+
+
+def _fit_replicates(
+    parametric: bool, n_init: int, seed: Seed, fit: Fit, numbers: range
+) -> tuple[Array, Array, Array, Runs]:
+    """The winners, their overlaps, which came from fresh starts, and where those lead."""
+    model, n, seed = fit.model, len(numbers), (*seed, numbers.start)
+    # A replicate is one noisy draw, and needs fewer digits than the fit.
+    search = Search(
+        model,
+        fit.stop._replace(tol=float(np.clip(1e-4, fit.stop.tol, 100 * fit.stop.tol))),
+        seed,
+        n,
+    )
+    rows = (simulate if parametric else resample)(fit, n, seed)
+    runs = search.run(rows, fit.params[None], n_init, near=True)
+    best = runs.best(n, search.slack)
+    best = best[runs.status[best] == Status.CONVERGED]
+    params, overlaps = align(model, fit.rows, fit.params, runs.params[best])
+    fresh = best >= n
+    basins = runs.take(best[fresh])
+    if fresh.any():
+        basins = climb(model, fit.rows, params[fresh], np.zeros(fresh.sum(), np.intp), fit.stop)
+        # A solution that collapses on the original rows exists only in its replicate.
+        basins.params[~basins.proper] = params[fresh][~basins.proper]
+        basins.log_likelihood[:] = sum_pass(model, fit.rows, basins.params)["log_likelihood"]
+    return params, overlaps, fresh, basins
+
+
+def bootstrap(
+    fit: Fit,
+    n_replicates: int,
+    *,
+    parametric: bool,
+    n_init: int,
+    seed: Seed,
+    n_jobs: int | None,
+    verbose: bool,
+) -> Bootstrap:
+    """Fit replicates from the fitted solution and ``n_init`` fresh starts.
+
+    Replicates are the same *solution* if their fits, continued on the original rows, end at the
+    same maximum. That needs no distance between parameters, and so no units and no threshold.
+    """
+    kept = for_replicates(
+        partial(_fit_replicates, parametric, n_init, seed),
+        fit,
+        fit.model,
+        parametric=parametric,
+        n_replicates=n_replicates,
+        n_runs=1 + n_init,
+        n_jobs=n_jobs,
+        progress="Bootstrap" if verbose else None,
+    )
+    params, overlaps, fresh = (np.concatenate([outcome[i] for outcome in kept]) for i in range(3))
+    height = sum_pass(fit.model, fit.rows, fit.params[None])["log_likelihood"]
+    fitted = Runs(
+        fit.params[None], height, np.array([Status.CONVERGED]), np.zeros(1, dtype=int), height
+    )
+    basins = Runs.join([fitted, *(outcome[3] for outcome in kept)])
+    probe = fit.rows.sample(1000, seed)
+    leaders, basin_members = distinct_maxima(fit.model, probe, basins, 100 * fit.stop.tol)
+    members = basin_members[np.where(fresh, np.cumsum(fresh), 0)]
+    counts = np.bincount(members)
+    order = np.argsort(-counts, stable=True)
+    rank = np.argsort(order)
+    order = order[counts[order] > 0]
+    return Bootstrap(
+        params, overlaps, basins.take(leaders[order]), counts[order] / len(params), rank[members]
+    )

@@ -1,0 +1,105 @@
+"""Standard errors from the observed information (Louis 1982)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._engine.newton import spectrum
+from .._engine.passes import sum_pass
+from .._models.protocol import Chart
+from .._typing import Array, Arrays
+from .fit import Fit
+
+# A direction that keeps less than this share of the information of known labels is undetermined.
+_SINGULAR = 1e-5
+
+
+def empty_components(fit: Fit, counts: Array) -> Array:
+    """Which components (K,) hold less than a thousandth of a row."""
+    return counts < 1e-3 * min(1, counts.sum() / fit.rows.n_units)
+
+
+@dataclass(frozen=True)
+class Louis:
+    """The information at a fit, and what follows for each of the Q flat estimates.
+
+    It is inverted in the model's chart. There a spread on its boundary has curvature of its own,
+    so the other parameters get the errors of the model that holds it there.
+    """
+
+    fit: Fit
+
+    @cached_property
+    def sums(self) -> Arrays:
+        return sum_pass(self.fit.model, self.fit.rows, self.fit.params[None], information=True)
+
+    @cached_property
+    def chart(self) -> Chart:
+        return self.fit.model.chart(self.fit.params[None], self.sums, self.sums["gradient"])
+
+    def _root(self, information: Array) -> tuple[Array, Array]:
+        """R (Q, r) with R R' the covariance of the estimates, and which of them it misses."""
+        curvatures, directions = (array[0] for array in spectrum(self.chart, information))
+        loadings = self.fit.jacobian @ (self.chart.jacobian[0] @ directions)
+        regular = curvatures > _SINGULAR
+        root = loadings[:, regular] / np.sqrt(curvatures[regular])
+        missed = np.linalg.norm(loadings[:, ~regular], axis=1) > 1e-3 * np.linalg.norm(
+            loadings, axis=1
+        )
+        return root, missed
+
+    @cached_property
+    def _inverse(self) -> tuple[Array, Array]:
+        return self._root(self.sums["information"])
+
+    def _involving(self, parameters: Array) -> Array:
+        """The estimates, weights aside, that depend on any of the marked parameters (K, q)."""
+        slopes = self.fit.jacobian[:, self.fit.model.layout.index[parameters]]
+        involved = np.count_nonzero(slopes, axis=1) > 0
+        involved[: self.fit.model.n_components] = False
+        return involved
+
+    @cached_property
+    def irregular(self) -> Array:
+        """Estimates on a boundary, or of a collapsed or empty component, (Q,)."""
+        model, empty = self.fit.model, empty_components(self.fit, self.sums["counts"][0])
+        own = np.arange(model.layout.width) < model.layout.n_own
+        lost = (empty | model.components.collapsed(self.sums)[0])[:, None] & own
+        irregular = self._involving(self.chart.boundary[0] | lost)
+        irregular[: len(empty)] = empty & np.isnan(model.mixing.fixed)
+        return irregular
+
+    @property
+    def unidentified(self) -> Array:
+        """Other estimates that the information does not determine, (Q,)."""
+        return self._inverse[1] & ~self.irregular
+
+    @property
+    def standard_errors(self) -> Array:
+        """(Q,), NaN where there is none."""
+        root, missed = self._inverse
+        return np.where(missed | self.irregular, np.nan, np.linalg.norm(root, axis=1))
+
+    def covariance(self, chosen: Array) -> Array:
+        """The covariance of the chosen estimates, NaN for those with no standard error."""
+        root = self._inverse[0][chosen]
+        valid = np.where(np.isnan(self.standard_errors[chosen]), np.nan, 1)
+        return root @ root.T * np.outer(valid, valid)
+
+    def information(self, chosen: Array) -> Array:
+        """The information about the chosen estimates, which must be a full set of parameters."""
+        jacobian = self.fit.jacobian[chosen]
+        lengths = np.where(jacobian.any(axis=1), np.linalg.norm(jacobian, axis=1), 1)
+        inverse = np.linalg.pinv(jacobian / lengths[:, None]) / lengths
+        if self.chart.to_working is not None:
+            inverse = self.chart.to_working[0] @ inverse
+        information = inverse.T @ self.sums["information"][0] @ inverse
+        return (information + information.T) / 2
+
+    @property
+    def labelled_errors(self) -> Array:
+        """The standard errors (Q,) that the components' estimates would have with known labels."""
+        layout, width = self.fit.model.layout, self.fit.model.mixing.width
+        complete = np.pad(self.sums["complete"], [(0, 0), (0, 0), (width, 0), (width, 0)])
+        return np.linalg.norm(self._root(layout.fold_matrix(complete))[0], axis=1)

@@ -1,0 +1,91 @@
+"""Batches of resampled or simulated data sets, fitted in parallel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from .._engine.rows import Rows
+from .._engine.search import sample_size
+from .._engine.tasks import batches, dispatch, run_cost, worth_workers
+from .._models.block import Block
+from .._models.mixture import Mixture
+from .fit import Fit
+
+T = TypeVar("T")
+Seed = tuple[int, ...]
+
+_MOST_SIMULATED_COPIES = 10**7
+
+
+def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
+    """Units drawn with replacement. A replicate is only a new vector of weights."""
+    rows, rng = fit.rows, np.random.default_rng(seed)
+    shares = np.array(rows.part_weights) / rows.total_weight
+    draws = dict(zip(rows.bounds, rng.multinomial(round(rows.total_weight), shares), strict=False))
+
+    def reweight(block: Block, first_row: int) -> Block:
+        if not draws[first_row]:
+            return replace(block, weight=np.zeros((n_replicates, block.n_units)))
+        chances = block.weight[0] / block.weight[0].sum()
+        rng = np.random.default_rng([*seed, 1, first_row])
+        return replace(block, weight=rng.multinomial(draws[first_row], chances, n_replicates) * 1.0)
+
+    return rows.apply_with_position(reweight)
+
+
+def simulate(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
+    """New responses from the fit, each row keeping its error, its covariates and its gaps."""
+
+    def draw(block: Block, first_row: int) -> Block:
+        rng = np.random.default_rng([*seed, 1, first_row])
+        return fit.model.simulate(
+            fit.params, block.written_out(n_replicates, rng), n_replicates, rng
+        )[0]
+
+    return fit.rows.apply_with_position(draw)
+
+
+def replicate_size(rows: Rows, parametric: bool) -> int:
+    """The rows in one replicate. Raises if the weights cannot be read as numbers of copies."""
+    n_rows = sum(rows.map(lambda block: block.n_rows))
+    drawn = rows.total_weight
+    if parametric:
+        drawn = sum(rows.map(lambda block: block.row_weights(block.weight).sum()))
+    if drawn < 2:
+        raise ValueError(
+            f"A bootstrap draws as many rows (or groups) as the data hold, here {drawn:.3g}, and "
+            "needs 2. sample_weight counts copies of a row: scale it to sum to the number of rows."
+        )
+    if not parametric:
+        return n_rows
+    size = int(sum(rows.map(lambda b: np.maximum(np.ceil(b.row_weights(b.weight)), 1).sum())))
+    if size - n_rows > _MOST_SIMULATED_COPIES:
+        raise ValueError(
+            f"A parametric bootstrap simulates every copy of a row, and sample_weight makes "
+            f"{size:,} (the limit is {_MOST_SIMULATED_COPIES:,}). Use bootstrap='nonparametric'."
+        )
+    return size
+
+
+def for_replicates(
+    task: Callable[[Fit, range], T],
+    fit: Fit,
+    largest: Mixture,
+    *,
+    parametric: bool,
+    n_replicates: int,
+    n_runs: int,
+    n_jobs: int | None,
+    progress: str | None,
+) -> list[T]:
+    """``task(fit, numbers)`` for batches of replicates that take ``n_runs`` runs of ``largest``."""
+    size = replicate_size(fit.rows, parametric)
+    cost = n_runs * run_cost(largest, size)
+    together = fit.rows.in_memory and size <= sample_size(fit.model)
+    work = batches(n_replicates, cost if together else np.finfo(np.float32).max.item())
+    # One level of parallelism: the cluster's over chunks, or else joblib's over replicates.
+    n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * n_replicates)
+    serial = replace(fit, rows=replace(fit.rows, workers=None))
+    return dispatch(lambda numbers: task(serial, numbers), work, n_jobs, progress)
