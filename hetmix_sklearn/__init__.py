@@ -1,0 +1,26 @@
+"""Mixture models for measurements with known errors, as scikit-learn estimators."""
+
+from importlib.metadata import version
+
+from ._data import AttachErrors, Measurements, PropagateErrors
+from ._estimators.gaussian import HeteroscedasticGaussianMixture
+from ._estimators.regression import RegressionMixture
+from ._estimators.selection import Selection, select_n_components
+from ._report import Summary
+
+__version__ = version("hetmix-sklearn")
+
+__all__ = [
+    "AttachErrors",
+    "HeteroscedasticGaussianMixture",
+    "Measurements",
+    "PropagateErrors",
+    "RegressionMixture",
+    "Selection",
+    "Summary",
+    "select_n_components",
+]
+
+# Saved models name each class by its module, so this lets the private modules move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

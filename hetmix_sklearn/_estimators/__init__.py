@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: validate, build a model, call the engine, publish attributes."""

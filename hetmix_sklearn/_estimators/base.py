@@ -1,0 +1,183 @@
+"""What the two estimators have in common."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from .._engine.passes import sum_pass
+from .._engine.tasks import shared_out
+from .._inference.fit import Fit
+from .._inference.intervals import percentile_interval, wald_interval
+from .._inference.profile import profile_intervals
+from .._report import Summary, summarise
+from .._saving import Saved
+from .._typing import Array, Arrays
+from . import diagnostics, settings
+from .fitting import fitted_attributes, stopping, with_stds
+from .problem import Problem
+
+_WITHOUT = {
+    "sample_error_var": "exact values, pass sample_error_var=0",
+    "offset": "no offset, pass offset=0",
+    "trials": "a single trial, pass trials=1",
+    "groups": "that every row stands alone, pass groups=np.arange(len(X))",
+}
+
+
+class BaseMixture(Saved, BaseEstimator):
+    """Fitting and intervals, for a subclass that turns its input into a `Problem`."""
+
+    n_components: int
+    warm_start: bool
+    n_jobs: int | None
+    random_state: Any
+
+    weights_: Array
+    log_likelihood_: float
+    n_parameters_: int
+    n_features_in_: int
+    standard_errors_: Arrays
+    bootstrap_samples_: Arrays
+    bootstrap_standard_errors_: Arrays
+    diagnostics_: dict[str, str]
+    _state: dict[str, Any]
+
+    def summary(
+        self, *training: Any, level: float = 0.95, method: str | None = None, **keywords: Any
+    ) -> Summary:
+        """The estimates with their uncertainty, the fit's statistics, and what should worry you.
+
+        Parameters
+        ----------
+        *training, **keywords
+            The arguments of `fit`, for profile intervals. Without them the intervals are Wald's.
+        level : float, default=0.95
+        method : {"profile", "wald", "bootstrap"}, default=None
+            As in `confidence_intervals`.
+
+        Returns
+        -------
+        summary : Summary
+            It prints as text, shows as HTML in a notebook, and has ``to_frame()``.
+        """
+        return summarise(self, *training, level=level, method=method, **keywords)
+
+    def _estimates(self) -> Arrays:
+        """The fitted parameters, keyed like ``standard_errors_``."""
+        raise NotImplementedError
+
+    def _positive(self) -> Arrays:
+        """Masks of the estimates that cannot be negative."""
+        raise NotImplementedError
+
+    def _is_warm(self) -> bool:
+        """A collapsed fit is no start: the likelihood cannot be climbed out of it."""
+        fitted = hasattr(self, "_state") and "collapse" not in self.diagnostics_
+        return bool(self.warm_start) and fitted
+
+    def _check_same_model(self, problem: Problem, purpose: str) -> None:
+        before: tuple[Any, ...] = len(self.weights_), self.n_features_in_, self._state["kind"]
+        now: tuple[Any, ...] = self.n_components, problem.n_features, problem.state["kind"]
+        names = getattr(self, "feature_names_in_", None)
+        if names is not None and problem.feature_names is not None:
+            before, now = (*before, *names), (*now, *problem.feature_names)
+        if before != now:
+            raise ValueError(
+                f"{purpose} the last fit, whose (n_components, n_features, type, features) were "
+                f"{before} and are now {now}. Fit again, with warm_start=False."
+            )
+
+    def _fit(self, problem: Problem) -> Self:
+        if self._is_warm():
+            self._check_same_model(problem, "warm_start=True continues")
+        with shared_out(problem.model, problem.rows, self.n_jobs) as problem.rows:
+            attributes = fitted_attributes(self, problem, self._is_warm())
+        diagnostics.warn(attributes["diagnostics_"], stacklevel=3)
+        # One assignment, after all that can fail or be interrupted.
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = kept | attributes
+        return self
+
+    def _restored(self, problem: Problem) -> Fit:
+        """The fit on its training rows, which the problem must hold."""
+        self._check_same_model(problem, "Profile intervals are those of")
+        fit = Fit(problem.model, problem.rows, problem.restore(self), stopping(self, problem))
+        found = sum_pass(fit.model, fit.rows, fit.params[None])["log_likelihood"][0]
+        same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
+        same &= problem.n_parameters == self.n_parameters_
+        if not same and "collapse" not in self.diagnostics_:
+            raise ValueError(
+                "Profile intervals need the training rows, with the keywords and parameters that "
+                f"fit had. These give a log-likelihood of {found:.8g} with {problem.n_parameters} "
+                f"parameters, and the fit has {self.log_likelihood_:.8g} with {self.n_parameters_}."
+            )
+        return fit
+
+    def _confidence_intervals(
+        self, training: Callable[[], Problem] | None, level: float, method: str | None
+    ) -> Arrays:
+        check_is_fitted(self)
+        settings.check_level(level)
+        method = method or ("profile" if training else "wald")
+        settings.check_choice("method", method, ("profile", "wald", "bootstrap"))
+        if method == "wald":
+            return self._wald_intervals(level)
+        if method == "bootstrap":
+            return self._bootstrap_intervals(level)
+        if training is None:
+            raise ValueError("method='profile' needs the training rows: pass them as to fit.")
+        problem = training()
+        settings.check_information_size(problem.model.layout.size, "Profile intervals")
+        fit = self._restored(problem)
+        if "collapse" in self.diagnostics_:
+            return {
+                name: np.full((*np.shape(value), 2), np.nan)
+                for name, value in self._estimates().items()
+            }
+        positive = self._positive() | {"variances": np.array(True)}
+        intervals = profile_intervals(fit, level, positive, self.n_jobs)
+        for name, mask in problem.aliased().items():
+            intervals[name][mask] = -np.inf, np.inf
+        return with_stds(intervals)
+
+    def _wald_intervals(self, level: float) -> Arrays:
+        if not hasattr(self, "standard_errors_"):
+            raise ValueError(
+                "method='wald' needs standard errors: fit with compute_standard_errors=True, or "
+                "pass the training rows for profile intervals."
+            )
+        positive = self._positive()
+        return {
+            name: wald_interval(
+                estimate,
+                self.standard_errors_[name],
+                level,
+                is_share=name == "weights",
+                is_positive=positive.get(name, False),
+            )
+            for name, estimate in self._estimates().items()
+        }
+
+    def _bootstrap_intervals(self, level: float) -> Arrays:
+        if not hasattr(self, "bootstrap_samples_"):
+            raise ValueError("method='bootstrap' needs replicates: fit with n_bootstrap=1000, say.")
+        return {
+            name: percentile_interval(replicates, self.bootstrap_standard_errors_[name], level)
+            for name, replicates in self.bootstrap_samples_.items()
+        }
+
+    def _require_keywords(self, keywords: dict[str, Any]) -> None:
+        """Raise if a per-row keyword that the fit had is None now."""
+        for name, value in keywords.items():
+            if value is None and self._state["keywords"].get(name):
+                raise ValueError(
+                    f"This model was fitted with {name}, so it needs {name} for these rows too. "
+                    f"To mean {_WITHOUT[name]}."
+                )
+
+    def _rng(self, random_state: Any) -> np.random.Generator:
+        seed = settings.draw_seed(self.random_state if random_state is None else random_state)
+        return np.random.default_rng(seed)

@@ -1,0 +1,177 @@
+"""From a problem to the attributes of a fitted estimator."""
+
+from typing import Any
+
+import numpy as np
+
+from .._engine.climb import Stopping
+from .._engine.maxima import distinct_maxima
+from .._engine.runs import Runs, Status
+from .._engine.search import Search
+from .._inference.alignment import align, relabel
+from .._inference.bootstrap import bootstrap
+from .._inference.fit import Fit
+from .._inference.louis import Louis
+from .._inference.replicates import replicate_size
+from .._typing import Array, Arrays
+from . import diagnostics, settings
+from .problem import Problem
+
+
+def stopping(estimator: Any, problem: Problem) -> Stopping:
+    """Weights below 1 shrink the log-likelihood, and the tolerance with it."""
+    return Stopping(
+        estimator.tol * min(1, problem.n_samples / problem.rows.n_units), estimator.max_iter
+    )
+
+
+def with_stds(arrays: Arrays, stds: Array | None = None) -> Arrays:
+    """The models' ``"variances"`` as the ``"stds"`` that users see: their roots, unless given."""
+    arrays = {name: np.array(value) for name, value in arrays.items()}
+    if "variances" in arrays:
+        variances = arrays.pop("variances")
+        arrays["stds"] = np.sqrt(variances) if stds is None else stds
+    return arrays
+
+
+def _parameters(problem: Problem, params: Array) -> Arrays:
+    estimates = problem.model.estimates(params)
+    return {name: np.array(value) for name, value in estimates.items() if name != "variances"}
+
+
+def _sorted(problem: Problem, params: Array) -> Array:
+    """Fits (B, K, q) with the components that may swap labels in ascending order."""
+    kinds, key = problem.model.kinds, problem.sort_key(params)
+    order = np.empty(key.shape, dtype=np.intp)
+    order[:, np.argsort(kinds, stable=True)] = np.lexsort([key, np.broadcast_to(kinds, key.shape)])
+    return relabel(params, order)
+
+
+def _maxima(
+    estimator: Any, problem: Problem, given: Array | None, n_starts: int, seed: int
+) -> tuple[Runs, Array]:
+    """The distinct maxima, best first and in the published order, and how often each was found."""
+    model, rows = problem.model, problem.rows
+    search = Search(
+        model, stopping(estimator, problem), (seed, 0), 1, estimator.n_jobs, estimator.verbose
+    )
+    runs = search.run(rows, np.empty(0) if given is None else given[None], n_starts)
+    if (runs.status == Status.FAILED).all():
+        raise ValueError(
+            "The likelihood is not finite at any start. The values, their errors or the initial "
+            "parameters span more orders of magnitude than float64 can square; rescale or remove "
+            "the extreme ones."
+        )
+    if not runs.proper.any():
+        runs = search.past_collapse(rows, runs)
+    best = runs.best(1, search.slack)
+    # Left out are runs that collapsed or stopped short, unless one is the winner, and slivers
+    # that it beat although they are higher.
+    shown = (runs.status == Status.CONVERGED) & runs.proper[best]
+    shown &= runs.log_likelihood <= runs.log_likelihood[best] + search.slack
+    shown[best] = True
+    runs = runs.take(shown)
+    leaders, members = np.zeros((2, 1), dtype=np.intp)
+    if len(runs.params) > 1:
+        by_height = runs._replace(merit=runs.log_likelihood)
+        leaders, members = distinct_maxima(
+            model, rows.sample(5000, (seed,)), by_height, search.slack
+        )
+    maxima = runs.take(leaders)
+    if not problem.user_order or given is None:
+        maxima = maxima._replace(params=_sorted(problem, maxima.params))
+    elif n_starts:
+        maxima = maxima._replace(params=align(model, rows, given, maxima.params)[0])
+    return maxima, np.bincount(members)
+
+
+def _louis_attributes(problem: Problem, louis: Louis) -> dict[str, Any]:
+    fit, free = louis.fit, problem.free()
+    aliased, chosen = fit.flat(problem.aliased()), np.flatnonzero(fit.flat(free))
+    errors, stds = fit.unflatten(np.where(aliased, np.nan, louis.standard_errors)), None
+    if "variances" in errors:
+        spread = np.sqrt(fit.estimates["variances"])
+        stds = errors["variances"] / (2 * np.where(spread > 0, spread, 1))
+    undefined = np.where(aliased[chosen, None] | aliased[chosen], np.nan, 1)
+    names = diagnostics.entry_names({name: free[name] for name in fit.estimates if name in free})
+    return {
+        "standard_errors_": with_stds(errors, stds),
+        "information_matrix_": louis.information(chosen) * undefined,
+        "parameter_covariance_": louis.covariance(chosen) * undefined,
+        "parameter_names_": np.array(names, dtype=object),
+    }
+
+
+def _bootstrap_attributes(estimator: Any, problem: Problem, fit: Fit, seed: int) -> dict[str, Any]:
+    result = bootstrap(
+        fit,
+        estimator.n_bootstrap,
+        parametric=estimator.bootstrap == "parametric",
+        n_init=estimator.bootstrap_n_init,
+        seed=(seed, 1),
+        n_jobs=estimator.n_jobs,
+        verbose=bool(estimator.verbose),
+    )
+    n_kept, solutions = len(result.params), result.solutions.params
+    samples = with_stds(fit.model.estimates(result.params))
+    # Deviations from one replicate leave a fixed value with an error of exactly 0.
+    errors = {
+        name: (value - value[0]).std(axis=0, ddof=1)
+        if n_kept > 1
+        else np.full(value.shape[1:], np.nan)
+        for name, value in samples.items()
+    }
+    for name, mask in problem.aliased().items():
+        errors[name][mask] = np.nan
+    return {
+        "bootstrap_samples_": samples,
+        "bootstrap_standard_errors_": errors,
+        "bootstrap_stability_": result.overlaps.sum(axis=0) / (n_kept or np.nan),
+        "bootstrap_solutions_": {
+            "share": result.shares,
+            "log_likelihood": result.solutions.log_likelihood,
+            **_parameters(problem, solutions),
+        },
+        "bootstrap_labels_": result.members,
+        "bootstrap_n_failed_": estimator.n_bootstrap - n_kept,
+    }
+
+
+def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str, Any]:
+    """Everything that `fit` publishes. The estimator itself is only read."""
+    size, with_errors = problem.model.layout.size, estimator.compute_standard_errors
+    if with_errors == "auto":
+        with_errors = problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO
+        with_errors &= size <= settings.MOST_PARAMETERS_WITH_ERRORS
+    elif with_errors:
+        settings.check_information_size(size, "Standard errors")
+    if estimator.n_bootstrap:
+        replicate_size(problem.rows, estimator.bootstrap == "parametric")
+
+    seed = settings.draw_seed(estimator.random_state)
+    given = problem.restore(estimator) if warm else problem.first_start(seed)
+    n_starts = 0 if warm else estimator.n_init - (given is not None)
+    maxima, counts = _maxima(estimator, problem, given, n_starts, seed)
+    fit = Fit(problem.model, problem.rows, maxima.params[0], stopping(estimator, problem))
+    parameters = _parameters(problem, maxima.params)
+    attributes = {f"{name}_": value[0].copy() for name, value in parameters.items()} | {
+        "log_likelihood_": float(maxima.log_likelihood[0]),
+        "converged_": bool(maxima.status[0] == Status.CONVERGED),
+        "n_iter_": max(int(maxima.n_iter[0]), 1),
+        "n_parameters_": problem.n_parameters,
+        "n_samples_": problem.n_samples,
+        "n_features_in_": problem.n_features,
+        "local_maxima_": {"log_likelihood": maxima.log_likelihood, "count": counts, **parameters},
+        "_state": problem.state | {"free": problem.free()},
+    }
+    if problem.feature_names is not None:
+        attributes["feature_names_in_"] = problem.feature_names
+    louis = Louis(fit) if with_errors else None
+    if louis:
+        attributes |= _louis_attributes(problem, louis)
+    if estimator.n_bootstrap:
+        attributes |= _bootstrap_attributes(estimator, problem, fit, seed)
+    attributes["diagnostics_"] = diagnostics.faults(
+        estimator, problem, fit, maxima, louis, attributes
+    )
+    return attributes

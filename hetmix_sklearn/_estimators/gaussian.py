@@ -1,0 +1,477 @@
+"""`HeteroscedasticGaussianMixture`."""
+
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._data import (
+    Observations,
+    check_features,
+    in_feature_order,
+    read_observations,
+    refuse_errors_as_y,
+    refuse_lost_keywords,
+)
+from .._engine.passes import row_pass
+from .._models.frame import Frame
+from .._models.gaussian.components import GaussianComponents
+from .._models.gaussian.measured import standardise
+from .._models.gaussian.posterior import component_posteriors, denoise
+from .._models.gaussian.structure import Structure
+from .._models.mixing import ConstantWeights
+from .._models.mixture import Mixture
+from .._typing import Array, Arrays
+from . import settings
+from .base import BaseMixture
+from .gaussian_inputs import MeasuredRows, measured_rows, one_object
+from .gaussian_problem import GaussianProblem, encode, gaussian_components
+from .problem import Query
+
+_ERRORS = {"sample_error_var": True}
+_ERRORS_AND_WEIGHTS = _ERRORS | {"sample_weight": True}
+
+
+class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
+    """A Gaussian mixture for rows that each have their own known measurement error.
+
+    Row i is observed as w_i = x_i + u_i, with u_i ~ N(0, S_i) and S_i known. The true x_i come
+    from a mixture, so w_i ~ Σ_k α_k N(μ_k, V_k + S_i). The fit is by maximum likelihood with no
+    ridge, and the fitted attributes describe the true values.
+
+    Every method that takes rows takes the S_i as ``sample_error_var``, or inside a `Measurements`
+    passed as X. They are **variances**: a scalar, (n,), (n, d), (1, d), (n, d, d) or (1, d, d).
+    0 is an exact value; ``inf``, or NaN in X, is a missing one.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of populations, K.
+    covariance_type : {"full", "diag", "tied", "spherical"}, default="full"
+        The form of the V_k, as in `sklearn.mixture.GaussianMixture`. Errors may be correlated
+        under any of them.
+    tol : float, default=1e-6
+        A run stops when its total log-likelihood is estimated to be this close to the maximum.
+    max_iter : int, default=1000
+        The most EM and Newton steps in one run.
+    n_init : int, default=32
+        The number of starts. One component gets at most eight.
+    weights_init : array-like of shape (K,), default=None
+    means_init : array-like of shape (K, d), default=None
+    covariances_init : array-like shaped like ``covariances_``, default=None
+        The first start; with ``n_init=1`` the only one. What is left out is taken from the data.
+        Components keep the order given here.
+    warm_start : bool, default=False
+        Whether a further `fit` has the last solution as its only start.
+    fixed_weights : float or array-like of shape (K,), default=None
+    fixed_means : float or array-like of shape (K, d), default=None
+    fixed_covariances : float or array-like shaped like ``covariances_``, default=None
+        Values to hold fixed, with NaN for those that are free. A scalar holds for all; for
+        covariances it multiplies the identity, so 0 gives point masses. A component's covariance
+        is fixed whole or not at all.
+    compute_standard_errors : "auto" or bool, default="auto"
+        "auto" computes them for up to 500 free parameters.
+    n_bootstrap : int, default=0
+        The number of bootstrap replicates.
+    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
+        Resample the rows with their errors, or simulate from the fit with each row's error.
+    bootstrap_n_init : int, default=4
+        Fresh starts for each replicate, beside the fitted solution. With 0 the bootstrap is
+        faster, and blind to other solutions.
+    n_jobs : int, default=None
+        Processes for the starts, the replicates and the rows of a large fit. Results do not
+        depend on it.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the starts, the bootstrap and `sample`.
+    verbose : int, default=0
+        Above 0, show progress and the time left.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (K,)
+    means_ : ndarray of shape (K, d)
+        In ascending order of the first feature, unless ``*_init`` or ``fixed_*`` gave an order.
+    covariances_ : ndarray
+        Of shape (K, d, d) if "full", (K, d) if "diag", (d, d) if "tied", (K,) if "spherical".
+    log_likelihood_ : float
+        The total over the training rows.
+    converged_ : bool
+    n_iter_ : int
+    n_parameters_ : int
+        The number of free parameters.
+    n_samples_ : float
+        The total weight of the training rows that hold a value.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (d,)
+        Only if X had string column names.
+    local_maxima_ : dict of arrays
+        A row for each distinct maximum found, best first: ``"log_likelihood"``, the ``"count"`` of
+        starts that reached it, ``"weights"``, ``"means"`` and ``"covariances"``.
+    diagnostics_ : dict of str
+        The warnings of the fit, by kind. Empty when all is well.
+    standard_errors_ : dict of arrays
+        ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
+        (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
+        or not identified.
+    information_matrix_ : ndarray of shape (n_parameters, n_parameters)
+    parameter_covariance_ : ndarray of shape (n_parameters, n_parameters)
+    parameter_names_ : ndarray of shape (n_parameters,)
+        The rows of both matrices, such as ``"means[1, 0]"``.
+    bootstrap_stability_ : ndarray of shape (K,)
+        The mean Jaccard overlap between the rows of a component and those of its match in a
+        replicate. 1 is stable.
+    bootstrap_standard_errors_ : dict of arrays
+        Keyed like ``standard_errors_``.
+    bootstrap_samples_ : dict of arrays
+        The same keys, for each replicate that did not fail, with labels aligned to the fit.
+    bootstrap_solutions_ : dict of arrays
+        A row for each maximum of the training likelihood that replicates led to, commonest first:
+        their ``"share"``, its ``"log_likelihood"``, and its parameters.
+    bootstrap_labels_ : ndarray of shape (n_replicates,)
+        The row of ``bootstrap_solutions_`` for each replicate.
+    bootstrap_n_failed_ : int
+        Replicates that collapsed or did not converge.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hetmix_sklearn import HeteroscedasticGaussianMixture
+    >>> rng = np.random.default_rng(0)
+    >>> variances = rng.uniform(0, 2, 2000)
+    >>> measured = rng.normal(rng.choice([0, 8], 2000), np.sqrt(1 + variances))
+    >>> model = HeteroscedasticGaussianMixture(2, random_state=0)
+    >>> model.fit(measured, sample_error_var=variances).covariances_.round().ravel()
+    array([1., 1.])
+    """
+
+    __metadata_request__fit: ClassVar = _ERRORS_AND_WEIGHTS
+    __metadata_request__score: ClassVar = _ERRORS_AND_WEIGHTS
+    __metadata_request__predict: ClassVar = _ERRORS
+    __metadata_request__predict_proba: ClassVar = _ERRORS
+
+    means_: Array
+    covariances_: Array
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        n_init: int = 32,
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        covariances_init: ArrayLike | None = None,
+        warm_start: bool = False,
+        fixed_weights: ArrayLike | None = None,
+        fixed_means: ArrayLike | None = None,
+        fixed_covariances: ArrayLike | None = None,
+        compute_standard_errors: bool | str = "auto",
+        n_bootstrap: int = 0,
+        bootstrap: str = "nonparametric",
+        bootstrap_n_init: int = 4,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.covariances_init = covariances_init
+        self.warm_start = warm_start
+        self.fixed_weights = fixed_weights
+        self.fixed_means = fixed_means
+        self.fixed_covariances = fixed_covariances
+        self.compute_standard_errors = compute_standard_errors
+        self.n_bootstrap = n_bootstrap
+        self.bootstrap = bootstrap
+        self.bootstrap_n_init = bootstrap_n_init
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(
+        self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Find the highest maximum of the likelihood, and measure its uncertainty.
+
+        A fit that fails or is interrupted leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or Measurements
+            The measured values. With errors, (n,) is one feature.
+        y : ignored
+        sample_error_var : float or array-like, default=None
+            The error variances. Without them this is an ordinary Gaussian mixture.
+        sample_weight : array-like of shape (n,), default=None
+            A weight of 3 equals three copies of the row, in the standard errors too.
+
+        Returns
+        -------
+        self
+        """
+        refuse_lost_keywords(self, {"sample_error_var": sample_error_var})
+        return self._fit(self._problem(X, y, sample_error_var, sample_weight))
+
+    def fit_predict(
+        self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> Array:
+        """`fit`, then `predict` for the same rows."""
+        self.fit(X, y, sample_error_var=sample_error_var, sample_weight=sample_weight)
+        return self.predict(X, sample_error_var=sample_error_var)
+
+    def predict(self, X: Any, *, sample_error_var: Any = None) -> Array:
+        """The most probable component of each row, of shape (n,)."""
+        return self._query(X, None, sample_error_var).per_row(lambda _, r: r.argmax(axis=1))
+
+    def predict_proba(self, X: Any, *, sample_error_var: Any = None) -> Array:
+        """The probability of each component given a row and its error, of shape (n, K)."""
+        return self._query(X, None, sample_error_var).per_row(lambda _, memberships: memberships)
+
+    def score_samples(self, X: Any, *, sample_error_var: Any = None) -> Array:
+        """The log-density of each row, of shape (n,). With errors of 0, that of the true values."""
+        return self._query(X, None, sample_error_var).per_row(lambda log_density, _: log_density)
+
+    def score(
+        self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> float:
+        """The weighted mean of `score_samples`."""
+        measured = self._measured(X, y, sample_error_var, sample_weight)
+        return self._query_of(measured).totals().log_likelihood / measured.total_weight
+
+    def aic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
+        """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better."""
+        return self._query(X, None, sample_error_var, sample_weight).criteria(self.n_parameters_)[
+            "aic"
+        ]
+
+    def bic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
+        """The Bayesian criterion, -2 ℓ + p log n, over the rows with a value. Lower is better."""
+        return self._query(X, None, sample_error_var, sample_weight).criteria(self.n_parameters_)[
+            "bic"
+        ]
+
+    def icl(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
+        """`bic` plus twice the entropy of the memberships: it favours separate components."""
+        return self._query(X, None, sample_error_var, sample_weight).criteria(self.n_parameters_)[
+            "icl"
+        ]
+
+    def sample(
+        self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None
+    ) -> tuple[Array, Array]:
+        """Draw rows from the fitted mixture, in random order.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        sample_error_var : float or array-like, default=None
+            Errors to add to the true values. An infinite variance gives NaN.
+        random_state : int, RandomState or Generator, default=None
+            The estimator's, if None.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, d)
+        labels : ndarray of shape (n_samples,)
+        """
+        check_is_fitted(self)
+        settings.check_integer("n_samples", n_samples, 1)
+        d = self.n_features_in_
+        template = np.zeros((n_samples, d))
+        names = getattr(self, "feature_names_in_", None)
+        errors = in_feature_order(sample_error_var, "sample_error_var", names)
+        measured = measured_rows(read_observations(template, errors), template, None)
+        model, _, params = self._model(measured.shared_error, Frame(np.zeros(d), np.ones(d)))
+        block = measured.rows.gather()
+        drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
+        values = np.where(drawn.fields.get("missing", False), np.nan, drawn.fields["values"])
+        return np.ascontiguousarray(values[:, 0].T), labels[0]
+
+    def denoise(
+        self, X: Any, *, sample_error_var: Any = None, return_cov: bool = False
+    ) -> Array | tuple[Array, Array]:
+        """Estimate the true value behind each row, missing features included.
+
+        The fitted parameters are taken as known.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or Measurements
+        sample_error_var : float or array-like, default=None
+        return_cov : bool, default=False
+
+        Returns
+        -------
+        means : ndarray of shape (n, d)
+            The posterior means.
+        covariances : ndarray of shape (n, d, d)
+            The posterior covariances, if ``return_cov``.
+        """
+        measured = self._measured(X, None, sample_error_var, None, per_row=True)
+        model, components, params = self._model(None)
+        each_block = partial(denoise, model, components, params, covariances=return_cov)
+        means, *covariances = row_pass(model, measured.rows, each_block)
+        return (means, covariances[0]) if return_cov else means
+
+    def condition(self, X: Any, *, sample_error_var: Any = None) -> Self:
+        """The mixture over the true values of the features that one object lacks.
+
+        Parameters
+        ----------
+        X : array-like of shape (d,) or (1, d), Measurements of one row, or dict
+            The object's measurements, with NaN for the features wanted; or a dict from feature
+            names or numbers to the values that are known.
+        sample_error_var : float, array-like or dict, default=None
+            As for one row, or a dict like X. Entries of the wanted features are ignored. After a
+            fit with errors, pass 0 for exact values.
+
+        Returns
+        -------
+        conditional : HeteroscedasticGaussianMixture
+            Fitted, over the wanted features in their order, with the components in this
+            estimator's order. It has no standard errors, and can be called without errors.
+        """
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        observations = one_object(X, sample_error_var, self.n_features_in_, names)
+        self._check_query(observations)
+        raw = measured_rows(observations, X, None, per_row=True).rows.parts[0]
+        if "missing" not in raw.fields:
+            raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
+        wanted = np.flatnonzero(raw.fields["missing"])
+        model, components, params = self._model(None)
+        block = standardise(raw, components.frame)
+        means, spreads = component_posteriors(components, model.split(params)[1], block, True)
+        centre, scale = components.frame.centre[wanted], components.frame.scale[wanted]
+        structure = Structure(self._state["kind"], len(wanted))
+        spreads = np.asarray(spreads)[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
+
+        free = {"covariances": np.zeros(structure.shape(len(params)), dtype=bool)}
+        conditional = type(self)(
+            len(params), covariance_type=structure.name, random_state=self.random_state
+        )
+        conditional.__dict__ |= dict(
+            weights_=model.e_step(params[None], block, -np.inf).responsibilities.ravel(),
+            means_=centre + scale * means[:, 0, wanted],
+            covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
+            log_likelihood_=np.nan,
+            n_features_in_=len(wanted),
+            diagnostics_=dict(self.diagnostics_),
+            _state=self._state | {"centre": centre, "scale": scale, "keywords": {}, "free": free},
+            **{
+                name: vars(self)[name]
+                for name in ("converged_", "n_iter_", "n_parameters_", "n_samples_")
+            },
+            **({} if names is None else {"feature_names_in_": names[wanted]}),
+        )
+        return conditional
+
+    def confidence_intervals(
+        self,
+        X: Any = None,
+        *,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+        level: float = 0.95,
+        method: str | None = None,
+    ) -> Arrays:
+        """An interval for every parameter.
+
+        Parameters
+        ----------
+        X, sample_error_var, sample_weight : default=None
+            The training rows as `fit` had them. Only profile intervals need them.
+        level : float, default=0.95
+        method : {"profile", "wald", "bootstrap"}, default=None
+            "profile" if X is given, else "wald". Profile likelihood has a small-sample correction
+            and is the one to report. Wald intervals are symmetric in the logit of a weight and
+            the log of a variance. "bootstrap" gives percentiles of ``bootstrap_samples_``.
+
+        Returns
+        -------
+        intervals : dict of arrays
+            Keyed like ``standard_errors_``, with a last axis (low, high).
+        """
+
+        def training() -> GaussianProblem:
+            self._check_query(read_observations(X, sample_error_var))
+            return self._problem(X, None, sample_error_var, sample_weight)
+
+        return self._confidence_intervals(None if X is None else training, level, method)
+
+    def _problem(
+        self, X: Any, y: Any = None, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> GaussianProblem:
+        observations = read_observations(X, sample_error_var)
+        refuse_errors_as_y(y, observations)
+        return GaussianProblem(self, observations, X, sample_weight)
+
+    def _check_query(self, observations: Observations) -> None:
+        check_features(self, observations)
+        self._require_keywords({"sample_error_var": observations.error_var})
+
+    def _measured(
+        self, X: Any, y: Any, sample_error_var: Any, sample_weight: Any, per_row: bool = False
+    ) -> MeasuredRows:
+        check_is_fitted(self)
+        refuse_lost_keywords(self, {"sample_error_var": sample_error_var})
+        observations = read_observations(X, sample_error_var)
+        self._check_query(observations)
+        refuse_errors_as_y(y, observations)
+        return measured_rows(observations, X, sample_weight, per_row)
+
+    @property
+    def _structure(self) -> Structure:
+        return Structure(self._state["kind"], self.n_features_in_)
+
+    def _model(
+        self, shared_error: Array | None, frame: Frame | None = None
+    ) -> tuple[Mixture, GaussianComponents, Array]:
+        """The fitted mixture, rebuilt from the public attributes, with its parameters."""
+        frame = frame or Frame(self._state["centre"], self._state["scale"])
+        free = np.full(
+            (len(self.weights_), 1 + self.n_features_in_ + self._structure.width), np.nan
+        )
+        components = gaussian_components(self._structure, frame, free[:, 1:], shared_error)
+        model = Mixture(ConstantWeights(free[:, 0]), components)
+        return model, components, encode(model, components, self)
+
+    def _query_of(self, measured: MeasuredRows) -> Query:
+        model, components, params = self._model(measured.shared_error)
+        return Query(
+            model, params, measured.rows.apply(partial(standardise, frame=components.frame))
+        )
+
+    def _query(
+        self, X: Any, y: Any = None, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> Query:
+        return self._query_of(self._measured(X, y, sample_error_var, sample_weight))
+
+    def _estimates(self) -> Arrays:
+        packed = self._structure.from_attribute(self.covariances_, len(self.weights_))
+        return {
+            "weights": self.weights_,
+            "means": self.means_,
+            "covariances": self.covariances_,
+            "stds": np.sqrt(self._structure.variances(packed)),
+        }
+
+    def _positive(self) -> Arrays:
+        diagonal = np.eye(self.n_features_in_, dtype=bool) if self._structure.is_matrix else True
+        return {"covariances": np.asarray(diagonal), "stds": np.array(True)}

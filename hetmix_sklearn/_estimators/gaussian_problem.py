@@ -1,0 +1,171 @@
+"""The problem that `HeteroscedasticGaussianMixture` fits."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._data import Observations, in_feature_order
+from .._models import partitions
+from .._models.block import Block
+from .._models.frame import Frame
+from .._models.gaussian.components import GaussianComponents
+from .._models.gaussian.measured import frame_of, standardise
+from .._models.gaussian.structure import Structure
+from .._models.mixing import ConstantWeights
+from .._models.mixture import Mixture
+from .._models.spread import diagonal, outer
+from .._typing import Array, Arrays
+from . import settings
+from .diagnostics import listed
+from .gaussian_inputs import measured_rows, read_covariances, read_means, read_weights
+from .problem import Problem, check_enough_rows
+
+COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
+
+
+def gaussian_components(
+    structure: Structure, frame: Frame, fixed_values: Array, shared_error: Array | None
+) -> GaussianComponents:
+    """The components for a shared error that is in the user's units."""
+    if shared_error is not None:
+        shared_error = shared_error / outer(frame.scale, frame.scale)
+    return GaussianComponents(structure, frame, fixed_values, shared_error)
+
+
+def encode(model: Mixture, components: GaussianComponents, estimator: Any) -> Array:
+    """The parameters (K, q) that a fitted estimator's attributes stand for."""
+    weights = np.asarray(estimator.weights_)
+    spreads = components.structure.from_attribute(np.asarray(estimator.covariances_), len(weights))
+    values = components.encode(np.c_[estimator.means_, spreads])
+    return model.assemble(weights, np.where(np.isnan(components.fixed), values, components.fixed))
+
+
+class GaussianProblem(Problem):
+    """The checked parameters and rows of one call of `fit`."""
+
+    def __init__(
+        self, estimator: Any, observations: Observations, X: Any, sample_weight: Any
+    ) -> None:
+        settings.check_common(estimator)
+        settings.check_choice("covariance_type", estimator.covariance_type, COVARIANCE_TYPES)
+        k, d = estimator.n_components, observations.values.shape[1]
+        self.n_features, self.feature_names = d, observations.feature_names
+        self.structure = structure = Structure(estimator.covariance_type, d)
+        n_spreads = 1 if structure.name == "tied" else k
+        settings.check_size(d, k, k - 1 + k * d + n_spreads * structure.width)
+
+        def parameters(pattern: str, fixed: bool) -> tuple[Array, Array]:
+            def given(part: str) -> tuple[str, Any]:
+                name = pattern.format(part)
+                value = getattr(estimator, name)
+                if part == "means" or (part == "covariances" and structure.name == "diag"):
+                    value = in_feature_order(value, name, self.feature_names)
+                return name, value
+
+            means = read_means(*given("means"), k, d, fixed)
+            spreads = read_covariances(*given("covariances"), k, structure, fixed)
+            return read_weights(*given("weights"), k, fixed), np.hstack([means, spreads])
+
+        fixed_weights, fixed_values = parameters("fixed_{}", fixed=True)
+        self.initial = parameters("{}_init", fixed=False)
+        distinguishing = np.c_[self.initial][:, : 1 + d if structure.name == "tied" else None]
+        self.user_order = not np.isnan(distinguishing).all()
+
+        raw, shared_error, _, self.first_exact_row = measured_rows(observations, X, sample_weight)
+        if raw.in_memory:
+            raw = raw.apply(Block.canonical)
+        self.n_samples = raw.total_weight
+        check_enough_rows(raw, k, "rows")
+        variances = np.zeros(d) if shared_error is None else diagonal(shared_error)
+        frame = self._frame(raw.map(partial(frame_of, shared_variances=variances)))
+        self.rows = raw.apply(partial(standardise, frame=frame))
+        components = gaussian_components(structure, frame, fixed_values, shared_error)
+        self.components = replace(components, some_exact=self.first_exact_row is not None)
+        self.model = Mixture(ConstantWeights(fixed_weights), self.components)
+        self.state = {
+            "kind": structure.name,
+            "centre": frame.centre,
+            "scale": frame.scale,
+            "keywords": {"sample_error_var": observations.error_var is not None},
+        }
+
+    def _frame(self, frames: list[Frame]) -> Frame:
+        centre, scale, error = Frame.join(frames)
+        if np.isnan(centre).any():
+            raise ValueError(
+                f"Column {self.feature(int(np.isnan(centre).argmax()))} of X has no observed "
+                "value: it is NaN, or has infinite variance, in every row with weight. Remove it."
+            )
+        if (extreme := (scale < 1e-140) | (scale > 1e140)).any():
+            raise ValueError(
+                f"Column {self.feature(int(extreme.argmax()))} of X varies by about "
+                f"{scale[extreme][0]:.0e}, whose square float64 cannot hold. Change its units."
+            )
+        if self.structure.name == "spherical":
+            scale = np.full(len(scale), scale.max())
+        return Frame(centre, scale, error)
+
+    def restore(self, estimator: Any) -> Array:
+        return encode(self.model, self.components, estimator)
+
+    def first_start(self, seed: int) -> Array | None:
+        """What the user left out comes from the rows nearest to each mean, or from k-means."""
+        (weights, values), components, d = self.initial, self.components, self.n_features
+        if np.isnan(np.c_[weights, values]).all():
+            return None
+        values = np.where(np.isnan(components.fixed), components.encode(values), components.fixed)
+        if np.isnan(np.c_[weights, values]).any():
+            block, rng = self.rows.sample(5000, (seed,)), np.random.default_rng(seed)
+            means = values[:, :d]
+            if np.isnan(means).any():
+                means = components.starts.fresh(block, np.zeros(1, dtype=int), rng)[1][0, :, :d]
+                means = np.where(
+                    np.isnan(values[:, :d]), means[np.argsort(means[:, 0])], values[:, :d]
+                )
+            memberships = partitions.nearest(
+                components.starts.points(block, 1, rng), means.T[..., None]
+            )
+            guessed = components.starts.from_memberships(block, memberships)[0]
+            values = np.where(np.isnan(values), guessed, values)
+            weights = np.where(
+                np.isnan(weights), partitions.shares(memberships, block.weight)[0], weights
+            )
+        return self.model.assemble(weights, values)
+
+    def sort_key(self, params: Array) -> Array:
+        return self.model.split(params)[1][..., 0]
+
+    def free(self) -> Arrays:
+        structure, free = self.structure, np.isnan(self.components.fixed)
+        spreads = structure.to_attribute(free[:, self.n_features :]).astype(bool)
+        return {
+            "weights": self.free_weights(),
+            "means": free[:, : self.n_features],
+            "covariances": np.tril(spreads) if structure.is_matrix else spreads,
+        }
+
+    def explain_collapse(self, estimates: Arrays) -> str:
+        means, scale = estimates["means"], self.components.frame.scale
+        flat = (estimates["variances"] < 1e-20 * scale**2).all(axis=0)
+        constant = np.flatnonzero(flat & (np.ptp(means, axis=0) < 1e-10 * scale))
+        if self.rows.n_units <= self.n_features:
+            return (
+                f"X has {self.n_features} features and only {self.rows.n_units} distinct rows; "
+                "use fewer features, or covariance_type='diag'."
+            )
+        if constant.size:
+            columns = listed(map(self.feature, constant))
+            return f"Column {columns} of X is constant; remove it, or give it an error."
+        if np.any(self.components.frame.error) and self.first_exact_row is not None:
+            return (
+                f"Most rows have errors, but some, first row {self.first_exact_row}, have a "
+                "variance of 0. Give these their real error, or remove them."
+            )
+        return (
+            "The causes are repeated values, a lone outlier, or columns that are linear functions "
+            "of others. Use fewer components, or give the rows their errors; rounding to a step h "
+            "is a sample_error_var of h²/12. Across a line or plane, errors below 1e-5 of its "
+            "extent count as exact."
+        )

@@ -1,0 +1,150 @@
+"""What an estimator makes of its input: a problem to fit, or a query to answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import entr
+
+from .._engine.passes import blocks, row_pass
+from .._engine.rows import Rows
+from .._inference.fit import Fit
+from .._models.block import Block
+from .._models.mixture import Mixture
+from .._typing import Array, Arrays
+
+
+class Problem(ABC):
+    """Training rows with their model, and what only the estimator knows about its parameters.
+
+    Attributes
+    ----------
+    model : Mixture
+    rows : Rows
+    n_samples : float
+        The total weight of the rows that hold a value.
+    n_features : int
+    feature_names : array of str, or None
+    state : dict
+        What the fitted estimator must remember, beside its public attributes, to answer queries.
+    """
+
+    model: Mixture
+    rows: Rows
+    n_samples: float
+    n_features: int
+    feature_names: Array | None
+    state: dict[str, Any]
+    user_order = False
+    """Whether the first start gives the order of the components."""
+
+    @abstractmethod
+    def restore(self, estimator: Any) -> Array:
+        """The parameters (K, q) of a fitted estimator, in this problem's model."""
+
+    def first_start(self, seed: int) -> Array | None:
+        """The start (K, q) that the user gave."""
+        return None
+
+    @abstractmethod
+    def sort_key(self, params: Array) -> Array:
+        """The value (B, K) by which components are ordered."""
+
+    @abstractmethod
+    def free(self) -> Arrays:
+        """Masks, shaped like the estimates, of a set of distinct parameters that are estimated."""
+
+    def aliased(self) -> Arrays:
+        """Masks of the estimates that no data of this design could determine."""
+        return {}
+
+    @property
+    def n_parameters(self) -> int:
+        return int(sum(mask.sum() for mask in self.free().values()))
+
+    @abstractmethod
+    def explain_collapse(self, estimates: Arrays) -> str:
+        """A sentence on why the fit collapsed, and what to do."""
+
+    def other_faults(self, fit: Fit) -> dict[str, str]:
+        """Warnings particular to the model, by kind."""
+        return {}
+
+    def free_weights(self) -> Array:
+        """The last free weight is what the others leave."""
+        free = np.isnan(self.model.mixing.fixed)
+        return free & (np.cumsum(free) < free.sum())
+
+    def feature(self, column: int | np.integer) -> str:
+        return str(column) if self.feature_names is None else repr(self.feature_names[column])
+
+
+def check_enough_rows(rows: Rows, n_components: int, units: str) -> None:
+    """A row counts once, or as often as its weight says."""
+    n_units = rows.total_weight
+    if n_units < n_components:
+        n_units = max(n_units, sum(rows.map(lambda block: int(np.count_nonzero(block.weight)))))
+    if n_units == 0:
+        raise ValueError(
+            "There is nothing to fit: every row has a sample_weight of zero or no observed value."
+        )
+    if n_units < n_components:
+        raise ValueError(
+            f"n_components={n_components} needs at least as many {units} with a value and a "
+            f"positive weight, but X has {n_units:g} (n_samples={n_units:g})."
+        )
+
+
+class Totals(NamedTuple):
+    log_likelihood: float
+    entropy: float
+    n_samples: float
+
+
+class Query(NamedTuple):
+    """New rows, with a fitted estimator's model and parameters (K, q).
+
+    ``places`` says where each of the user's rows went, if they were sorted into groups.
+    """
+
+    model: Mixture
+    params: Array
+    rows: Rows
+    places: Array | None = None
+
+    def per_row(self, keep: Callable[[Array, Array], Array]) -> Array:
+        """``keep(log_density (n,), memberships (n, K))``. A group's rows share its log-density."""
+
+        def evaluate(block: Block) -> tuple[Array]:
+            step = self.model.e_step(self.params[None], block, -np.inf)
+            log_density = block.to_rows(step.log_likelihood[0] / block.unit_sizes)
+            return (keep(log_density, block.to_rows(step.responsibilities[:, 0]).T),)
+
+        return self.in_user_order(row_pass(self.model, self.rows, evaluate)[0])
+
+    def in_user_order(self, per_row: Array) -> Array:
+        return np.ascontiguousarray(per_row if self.places is None else per_row[self.places])
+
+    def totals(self) -> Totals:
+        def add(block: Block) -> list[float]:
+            step, weight = self.model.e_step(self.params[None], block, -np.inf), block.weight[0]
+            entropy = entr(step.responsibilities[:, 0]).sum(axis=0)
+            return [
+                step.log_likelihood[0] @ weight,
+                entropy @ weight,
+                block.row_weights(weight).sum(),
+            ]
+
+        parts = self.rows.map(
+            lambda part: np.sum([add(b) for b in blocks(self.model, part)], axis=0)
+        )
+        totals = Totals(*np.sum(parts, axis=0).tolist())
+        if totals.n_samples == 0:
+            raise ValueError("Every row has a sample_weight of zero or no observed value.")
+        return totals
+
+    def criteria(self, n_parameters: int) -> dict[str, float]:
+        log_likelihood, entropy, n_samples = self.totals()
+        bic = -2 * log_likelihood + n_parameters * float(np.log(n_samples))
+        return {"aic": -2 * log_likelihood + 2 * n_parameters, "bic": bic, "icl": bic + 2 * entropy}

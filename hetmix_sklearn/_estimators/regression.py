@@ -1,0 +1,420 @@
+"""`RegressionMixture`."""
+
+import warnings
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._data import check_features, refuse_lost_keywords
+from .._engine.passes import row_pass
+from .._models.block import Block
+from .._models.frame import Frame
+from .._models.mixing import ConstantWeights, LogitWeights
+from .._models.mixture import Mixture
+from .._models.regression.components import RegressionComponents
+from .._models.regression.design import Design
+from .._models.regression.families import FAMILIES
+from .._typing import Array, Arrays
+from .base import BaseMixture
+from .problem import Query
+from .regression_inputs import KEYWORDS, read_features, regression_rows
+from .regression_problem import RegressionProblem, check_constant_in_groups, encode, standardise
+
+_ALL_KEYWORDS = dict.fromkeys(KEYWORDS, True)
+
+
+class RegressionMixture(BaseMixture):
+    """A mixture of generalised linear models.
+
+    y_i | x_i ~ Σ_k α_k F(g⁻¹(offset_i + b_k + x_i'β_k), φ_k), fitted by maximum likelihood.
+
+    Methods share these per-row keywords, each a scalar or of shape (n,). A model that was fitted
+    with one needs it wherever it matters afterwards.
+
+    ``offset``
+        Added to the linear predictor, such as the log of an exposure.
+    ``trials``
+        For "binomial": y counts the successes out of these. 1 if not given.
+    ``groups``
+        Labels. The rows of a group come from one component.
+    ``sample_error_var``
+        For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
+        ``inf`` marks a y as missing.
+    ``sample_weight``
+        A weight of 3 equals three copies of the row, in its group if it has one.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of regressions, K.
+    family : {"gaussian", "poisson", "binomial", "gamma"}, default="gaussian"
+        The links are identity, log, logit and log.
+    fit_intercept : bool, default=True
+    shared_features : list of int or str, default=None
+        Columns with one coefficient for all components.
+    weight_features : list of int or str, default=None
+        Columns that also drive the mixing weights, by a multinomial logit.
+    excluded_features : list of int or str, default=None
+        Columns that stay out of the regressions, such as weight features with no other part.
+    tol : float, default=1e-6
+    max_iter : int, default=1000
+    n_init : int, default=32
+    warm_start : bool, default=False
+    compute_standard_errors : "auto" or bool, default="auto"
+    n_bootstrap : int, default=0
+    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
+    bootstrap_n_init : int, default=4
+    n_jobs : int, default=None
+    random_state : int, RandomState or Generator, default=None
+    verbose : int, default=0
+        As for `HeteroscedasticGaussianMixture`. The nonparametric bootstrap resamples whole groups.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (K,)
+        Shares of the rows, or of the groups. With weight features, their training average.
+    intercept_ : ndarray of shape (K,)
+        Ascending. Without an intercept, components are ordered by their first own coefficient.
+    coef_ : ndarray of shape (K, p)
+    dispersion_ : ndarray of shape (K,)
+        The true residual variance for "gaussian", 1/shape for "gamma", and otherwise 1.
+    weight_intercept_ : ndarray of shape (K,)
+    weight_coef_ : ndarray of shape (K, n_weight_features)
+        With weight features, in the order of X: the log-odds of each component against the first.
+
+    Notes
+    -----
+    The other attributes are those of `HeteroscedasticGaussianMixture`, from ``log_likelihood_`` on.
+    Their dicts are keyed by the names above, without the underscore.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hetmix_sklearn import RegressionMixture
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(0, 10, (500, 1))
+    >>> y = rng.choice([-1, 2], 500) * X[:, 0] + rng.normal(size=500)
+    >>> np.sort(RegressionMixture(2, random_state=0).fit(X, y).coef_.ravel()).round()
+    array([-1.,  2.])
+    """
+
+    __metadata_request__fit: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
+    __metadata_request__score: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
+    __metadata_request__predict: ClassVar = {"offset": True, "trials": True}
+    __metadata_request__predict_proba: ClassVar = _ALL_KEYWORDS
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        family: str = "gaussian",
+        fit_intercept: bool = True,
+        shared_features: Any = None,
+        weight_features: Any = None,
+        excluded_features: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        n_init: int = 32,
+        warm_start: bool = False,
+        compute_standard_errors: bool | str = "auto",
+        n_bootstrap: int = 0,
+        bootstrap: str = "nonparametric",
+        bootstrap_n_init: int = 4,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.fit_intercept = fit_intercept
+        self.shared_features = shared_features
+        self.weight_features = weight_features
+        self.excluded_features = excluded_features
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.warm_start = warm_start
+        self.compute_standard_errors = compute_standard_errors
+        self.n_bootstrap = n_bootstrap
+        self.bootstrap = bootstrap
+        self.bootstrap_n_init = bootstrap_n_init
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.target_tags.positive_only = self.family in ("poisson", "gamma")
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        # Workers never hear of groups that a search keeps for its splitter, but it clones first.
+        refuse_lost_keywords(self, {"groups": None})
+        return super().__sklearn_clone__()
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Find the highest maximum of the likelihood, and measure its uncertainty.
+
+        A fit that fails or is interrupted leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, p)
+        y : array-like of shape (n,)
+        offset, trials, groups, sample_error_var, sample_weight : default=None
+            See the class.
+
+        Returns
+        -------
+        self
+        """
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+        refuse_lost_keywords(self, keywords)
+        return self._fit(self._problem(X, y, **keywords, sample_weight=sample_weight))
+
+    def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
+        """The mean of y under the whole mixture, of shape (n,)."""
+        means, weights = self._means_and_weights(X, {"offset": offset, "trials": trials})
+        return np.vecdot(means, weights)
+
+    def predict_components(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
+        """The mean of y under each component, of shape (n, K)."""
+        return self._means_and_weights(X, {"offset": offset, "trials": trials})[0]
+
+    def predict_proba(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+    ) -> Array:
+        """The probability of each component, of shape (n, K). Without y, the mixing weights."""
+        if y is None:
+            return self._means_and_weights(X, {})[1]
+        query = self._query(X, y, **_keywords(offset, trials, groups, sample_error_var))
+        return query.per_row(lambda _, memberships: memberships)
+
+    def score_samples(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+    ) -> Array:
+        """The log-density of each y, of shape (n,). A group's is split evenly among its rows.
+
+        Without y nothing is observed, which has log-probability 0; that case warns.
+        """
+        if y is None:
+            n_rows = len(self.predict_proba(X))
+            warnings.warn("score_samples without y is 0 for every row; pass y.", stacklevel=2)
+            return np.zeros(n_rows)
+        query = self._query(X, y, **_keywords(offset, trials, groups, sample_error_var))
+        return query.per_row(lambda log_density, _: log_density)
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+    ) -> float:
+        """The mean log-likelihood per row; not R²."""
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+        totals = self._scored(X, y, keywords, sample_weight).totals()
+        return totals.log_likelihood / totals.n_samples
+
+    def aic(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+    ) -> float:
+        """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better."""
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+        return self._scored(X, y, keywords, sample_weight).criteria(self.n_parameters_)["aic"]
+
+    def bic(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+    ) -> float:
+        """The Bayesian criterion, -2 ℓ + p log n. n counts rows, not groups. Lower is better."""
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+        return self._scored(X, y, keywords, sample_weight).criteria(self.n_parameters_)["bic"]
+
+    def icl(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+    ) -> float:
+        """`bic` plus twice the entropy of the memberships: it favours separate components."""
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+        return self._scored(X, y, keywords, sample_weight).criteria(self.n_parameters_)["icl"]
+
+    def sample(
+        self,
+        X: Any,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        random_state: Any = None,
+    ) -> tuple[Array, Array]:
+        """Draw a response for each row of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, p)
+        offset, trials, groups : default=None
+        sample_error_var : default=None
+            Errors to add to the true responses.
+        random_state : int, RandomState or Generator, default=None
+            The estimator's, if None.
+
+        Returns
+        -------
+        y : ndarray of shape (n,)
+        labels : ndarray of shape (n,)
+        """
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+        if sample_error_var is None:
+            del keywords["sample_error_var"]
+        query = self._query(X, None, **keywords)
+        block = query.rows.gather()
+        drawn, labels = query.model.simulate(query.params, block, 1, self._rng(random_state))
+        y = np.where(block.fields.get("observed", True), drawn.fields["y"], np.nan)[0]
+        y *= self._state["scale"]
+        return query.in_user_order(y), query.in_user_order(block.to_rows(labels[0]))
+
+    def confidence_intervals(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+        level: float = 0.95,
+        method: str | None = None,
+    ) -> Arrays:
+        """An interval for every parameter, as in `HeteroscedasticGaussianMixture`.
+
+        Parameters
+        ----------
+        X, y, offset, trials, groups, sample_error_var, sample_weight : default=None
+            The training rows as `fit` had them. Only profile intervals need them.
+        level : float, default=0.95
+        method : {"profile", "wald", "bootstrap"}, default=None
+            "profile" if X is given, else "wald".
+
+        Returns
+        -------
+        intervals : dict of arrays
+            Keyed like ``standard_errors_``, with a last axis (low, high).
+        """
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+
+        def training() -> RegressionProblem:
+            check_features(self, read_features(X))
+            self._require_keywords(keywords)
+            return self._problem(X, y, **keywords, sample_weight=sample_weight)
+
+        return self._confidence_intervals(None if X is None else training, level, method)
+
+    def _problem(self, X: Any, y: Any, **keywords: Any) -> RegressionProblem:
+        return RegressionProblem(self, X, y, keywords)
+
+    def _scored(self, X: Any, y: Any, keywords: dict[str, Any], sample_weight: Any) -> Query:
+        if y is None:
+            raise ValueError("A score requires y to be passed, but the target y is None.")
+        return self._query(X, y, **keywords, sample_weight=sample_weight)
+
+    def _query(self, X: Any, y: Any, **keywords: Any) -> Query:
+        """The rows with the fitted mixture, rebuilt from the public attributes."""
+        check_is_fitted(self)
+        observations = read_features(X)
+        check_features(self, observations)
+        self._require_keywords(keywords)
+        family, drivers = self._state["kind"], self._state["weight_columns"]
+        raw, places = regression_rows(family, observations, X, y, keywords)
+        check_constant_in_groups(raw, drivers, observations.feature_names)
+        k, p = len(self.weights_), self.n_features_in_
+        design, frame = Design.plain(p, np.arange(p)), Frame(np.zeros(1), self._state["scale"])
+        components = RegressionComponents(k, FAMILIES[family], design, frame)
+        logit, free = Design.plain(p, drivers) if drivers.size else None, np.full(k, np.nan)
+        no_rows = Block({}, np.empty((1, 0)))
+        mixing = LogitWeights(free, logit.to_user, no_rows) if logit else ConstantWeights(free)
+        model = Mixture(mixing, components)
+        rows = raw.apply(partial(standardise, components, logit))
+        return Query(model, encode(model, components, logit, self), rows, places)
+
+    def _means_and_weights(self, X: Any, keywords: dict[str, Any]) -> tuple[Array, ...]:
+        model, params, rows, _ = self._query(X, None, **keywords)
+        (mixing, own), scale = model.split(params), self._state["scale"]
+        family = FAMILIES[self._state["kind"]]
+
+        def evaluate(block: Block) -> tuple[Array, Array]:
+            design = block.fields["design"][:, 0]
+            means = family.mean(
+                own[:, -len(design) :] @ design + block.fields["offset"], block.fields
+            )
+            weights = np.exp(model.mixing.log_weights(mixing[None], block))[:, 0]
+            return (scale * means).T, np.broadcast_to(weights, means.shape).T
+
+        return row_pass(model, rows, evaluate)
+
+    def _estimates(self) -> Arrays:
+        names = ("weights", "intercept", "coef", "dispersion", "weight_intercept", "weight_coef")
+        return {name: vars(self)[f"{name}_"] for name in names if f"{name}_" in vars(self)}
+
+    def _positive(self) -> Arrays:
+        return {"dispersion": np.array(True)}
+
+
+def _keywords(*values: Any) -> dict[str, Any]:
+    return dict(zip(KEYWORDS, values, strict=True))

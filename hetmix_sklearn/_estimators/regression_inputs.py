@@ -1,0 +1,153 @@
+"""The rows of a regression, checked and read.
+
+A block has ``"features"`` (p, 1, n), ``"y"`` and ``"offset"``, and where they apply ``"trials"``,
+``"error_var"`` with ``"observed"``, and a group's ``"row_weight"``, each (1, n).
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data import (
+    Measurements,
+    Observations,
+    is_dask,
+    read_groups,
+    read_observations,
+    read_row_vector,
+)
+from .._engine.rows import Rows
+from .._models.block import Block
+from .._typing import Array
+from .settings import check_weights, refuse_rows
+
+KEYWORDS = ("offset", "trials", "groups", "sample_error_var")
+_ONLY_FOR = {"trials": "binomial", "sample_error_var": "gaussian"}
+
+
+class RegressionRows(NamedTuple):
+    """Blocks in the user's units, and where each row went if they were sorted into groups."""
+
+    rows: Rows
+    places: Array | None
+
+
+def read_features(X: Any) -> Observations:
+    if isinstance(X, Measurements):
+        raise ValueError(
+            "RegressionMixture takes X as exact, so it cannot use Measurements. Pass a plain X, "
+            "and the known variances of y as sample_error_var."
+        )
+    return read_observations(X, None)
+
+
+def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
+    """Column numbers, ascending, from numbers, names or a mask."""
+    n_features, names = observations.values.shape[1], observations.feature_names
+    items = [] if chosen is None else np.ravel(np.asarray(chosen, dtype=object)).tolist()
+    if len(items) == n_features and all(isinstance(item, bool | np.bool_) for item in items):
+        return np.flatnonzero(items)
+    columns = set()
+    for item in items:
+        if isinstance(item, str) and names is not None and item in names:
+            columns.add(names.tolist().index(item))
+        elif np.issubdtype(type(item), np.integer) and -n_features <= item < n_features:
+            columns.add(int(item) % n_features)
+        else:
+            known = f"the numbers 0 to {n_features - 1}" + (
+                "" if names is None else f" or {names.tolist()}"
+            )
+            raise ValueError(f"{name} holds {item!r}, which is no column of X. Use {known}.")
+    return np.array(sorted(columns), dtype=np.intp)
+
+
+def _check(family: str, names: Array | None, part: tuple[Any, ...], first_row: int) -> None:
+    features, y, offset, trials, error_var, weight = part
+    if not np.isfinite(features).all():
+        row, column = np.argwhere(~np.isfinite(features))[0]
+        raise ValueError(
+            f"X is {features[row, column]} in row {first_row + row}, column "
+            f"{column if names is None else repr(names[column])}. A regression cannot use NaN or "
+            "inf in X: drop the row or fill it in."
+        )
+    check_weights(weight, first_row)
+
+    def refuse(name: str, values: Array, good: Array, rule: str) -> None:
+        refuse_rows(~(good & np.isfinite(values)), first_row, name, values, rule)
+
+    def whole(values: Array) -> Array:
+        return (values >= 0) & (values == np.round(values))
+
+    if offset is not None:
+        refuse("offset", offset, np.array(True), "it must be finite")
+    if trials is not None:
+        refuse("trials", trials, whole(trials), "it must be a whole number of at least 0")
+    if error_var is not None:
+        rule = "a variance cannot be negative or NaN"
+        refuse_rows(~(error_var >= 0), first_row, "sample_error_var", error_var, rule)
+        y = None if y is None else np.where(np.isinf(error_var), 0, y)
+    if y is None:
+        return
+    refuse("y", y, np.array(True), "it must be finite (not NaN or inf)")
+    if family == "poisson":
+        rule = "family='poisson' needs whole counts of at least 0 (exposure goes in offset)"
+        refuse("y", y, whole(y), rule)
+    elif family == "binomial":
+        rule = "family='binomial' needs a whole number of successes from 0 to trials (by default 1)"
+        refuse("y", y, whole(y) & (y <= (1 if trials is None else trials)), rule)
+    elif family == "gamma":
+        refuse("y", y, y > 0, "family='gamma' needs positive values")
+
+
+def _read_block(family: str, part: tuple[Any, ...]) -> Block:
+    features, y, offset, trials, error_var, weight = part
+
+    def row(values: Array | None, default: float) -> Array:
+        return np.full((1, len(features)), default if values is None else values, dtype=float)
+
+    fields = {
+        "y": row(y, 1 if family == "gamma" else 0),
+        "features": np.array(features.T[:, None], dtype=float, order="C"),
+        "offset": row(offset, 0),
+        "constant": row(None, 0),
+    }
+    if family == "binomial":
+        fields["trials"] = row(trials, 1)
+    if error_var is not None:
+        # A y of infinite variance is missing: `observed` masks it, and the rest is never used.
+        fields["observed"] = observed = np.isfinite(error_var)[None]
+        fields["error_var"] = np.where(observed, row(error_var, 0), 0)
+        fields["y"] = np.where(observed, fields["y"], 0)
+    return Block(fields, row(weight, 1) * fields.get("observed", 1))
+
+
+def regression_rows(
+    family: str,
+    observations: Observations,
+    X: Any,
+    y: Any,
+    keywords: dict[str, Any],
+) -> RegressionRows:
+    """Check and read the rows. Without y, the blocks hold a placeholder in its range."""
+    for name, only in _ONLY_FOR.items():
+        if keywords.get(name) is not None and family != only:
+            raise ValueError(f"{name} applies only to family={only!r}, not to {family!r}.")
+    given = keywords | {"y": y}
+    arrays = [observations.values] + [
+        None if given.get(name) is None else read_row_vector(given[name], name, X)
+        for name in ("y", "offset", "trials", "sample_error_var", "sample_weight")
+    ]
+    raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
+    raw.map_with_position(partial(_check, family, observations.feature_names))
+    rows = raw.apply(partial(_read_block, family))
+    if keywords.get("groups") is None:
+        return RegressionRows(rows, None)
+
+    codes = read_groups(keywords["groups"], X)
+    order = np.argsort(codes, stable=True)
+    block = rows.gather().units(order)
+    first_rows = np.flatnonzero(np.diff(codes[order], prepend=-1))
+    present = np.add.reduceat(block.weight, first_rows, axis=-1) > 0
+    grouped = Block(block.fields | {"row_weight": block.weight}, present * 1.0, first_rows)
+    return RegressionRows(Rows.of_block(grouped), np.argsort(order))

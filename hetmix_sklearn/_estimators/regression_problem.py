@@ -1,0 +1,232 @@
+"""The problem that `RegressionMixture` fits."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import qr
+
+from .._engine.passes import sum_pass
+from .._engine.rows import Rows
+from .._inference.fit import Fit
+from .._models.block import Block
+from .._models.frame import Frame
+from .._models.mixing import ConstantWeights, LogitWeights
+from .._models.mixture import Mixture
+from .._models.regression.components import RegressionComponents
+from .._models.regression.design import Design
+from .._models.regression.families import FAMILIES
+from .._typing import Array, Arrays
+from . import settings
+from .diagnostics import components_named, listed
+from .problem import Problem, check_enough_rows
+from .regression_inputs import KEYWORDS, read_columns, read_features, regression_rows
+
+
+def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
+    if logit is not None:
+        block = block.with_fields(weight_design=logit.of(block.fields["features"]))
+    return components.standardise(block)
+
+
+def encode(
+    model: Mixture, components: RegressionComponents, logit: Design | None, estimator: Any
+) -> Array:
+    """The parameters (K, q) that a fitted estimator's attributes stand for."""
+    centre, scale, _ = components.frame
+    own = components.design.from_user(np.c_[estimator.intercept_ - centre, estimator.coef_] / scale)
+    if components.family.has_dispersion:
+        own = np.c_[estimator.dispersion_ / scale**2, own]
+    params = model.assemble(estimator.weights_, own)
+    if logit is not None and hasattr(estimator, "weight_coef_"):
+        odds = np.zeros((len(own), len(logit.basis)))
+        odds[:, np.r_[0, 1 + estimator._state["weight_columns"]]] = np.c_[
+            estimator.weight_intercept_, estimator.weight_coef_
+        ]
+        params[:, : model.mixing.width] = logit.from_user(odds)
+    params[:, model.layout.n_own :] = params[:, model.layout.n_own :].mean(axis=0)
+    return params
+
+
+def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) -> None:
+    if rows.in_memory and (block := rows.parts[0]).first_rows is not None:
+        features = block.fields["features"][columns, 0]
+        varies = (features != block.to_rows(features[:, block.first_rows])).any(axis=1)
+        if varies.any():
+            column = columns[varies.argmax()]
+            raise ValueError(
+                f"Column {column if names is None else repr(names[column])} is in weight_features "
+                "but varies within a group. A group has one set of mixing weights, so use a value "
+                "per group, such as the group's mean."
+            )
+
+
+def _triangular_factor(rows: Rows, centre: Array, total: float) -> Array:
+    """R with R'R the mean of [1, x - centre][1, x - centre]', without squaring the condition."""
+
+    def triangle(matrix: Array) -> Array:
+        return qr(matrix, mode="r")[0][: matrix.shape[1]]
+
+    def factor(block: Block) -> Array:
+        centred = block.fields["features"][:, 0] - centre[:, None]
+        columns = np.vstack([np.ones(block.n_rows), centred])
+        return triangle((columns * np.sqrt(block.row_weights(block.weight) / total)).T)
+
+    return triangle(np.vstack(rows.map(factor)))
+
+
+def _response_frame(block: Block) -> Frame:
+    values = block.fields["y"] - block.fields["offset"]
+    absent = np.where(block.row_weights(block.weight) > 0, 0, np.inf)
+    return Frame.of(values, block.fields.get("error_var", 0) + absent)
+
+
+class RegressionProblem(Problem):
+    """The checked parameters and rows of one call of `fit`."""
+
+    def __init__(self, estimator: Any, X: Any, y: Any, keywords: dict[str, Any]) -> None:
+        settings.check_common(estimator)
+        settings.check_choice("family", estimator.family, FAMILIES)
+        settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
+        observations = read_features(X)
+        if y is None:
+            raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
+        k, p = estimator.n_components, observations.values.shape[1]
+        self.n_features, self.feature_names = p, observations.feature_names
+        settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
+        self.intercept = bool(estimator.fit_intercept)
+        self.shared = read_columns("shared_features", estimator.shared_features, observations)
+        self.drivers = read_columns("weight_features", estimator.weight_features, observations)
+        unused = read_columns("excluded_features", estimator.excluded_features, observations)
+        if both := np.intersect1d(unused, self.shared).tolist():
+            raise ValueError(
+                f"Column {self.feature(both[0])} is in shared_features and excluded_features."
+            )
+        self.own = np.setdiff1d(np.arange(p), np.r_[self.shared, unused])
+
+        raw = regression_rows(estimator.family, observations, X, y, keywords).rows
+        check_constant_in_groups(raw, self.drivers, self.feature_names)
+        if raw.in_memory:
+            raw = raw.apply(Block.canonical)
+        check_enough_rows(raw, k, "rows" if keywords.get("groups") is None else "groups")
+        self.n_samples = float(sum(raw.map(lambda block: block.row_weights(block.weight).sum())))
+        self._build(estimator.family, k, raw)
+        self.state = {
+            "kind": estimator.family,
+            "scale": self.components.frame.scale,
+            "weight_columns": self.drivers,
+            "keywords": {name: keywords.get(name) is not None for name in KEYWORDS},
+        }
+
+    def _build(self, family: str, n_components: int, raw: Rows) -> None:
+        totals = raw.map(lambda b: b.fields["features"][:, 0] @ b.row_weights(b.weight)[0])
+        centre = np.sum(totals, axis=0) / self.n_samples
+        origin = centre * self.intercept
+        factor = _triangular_factor(raw, origin, self.n_samples)
+        design = Design.orthonormal(origin, factor, self.intercept, self.own, self.shared)
+        if design.basis.shape[1] == 0:
+            raise ValueError(
+                "There is no coefficient to fit: fit_intercept is False, and every column of X is "
+                "zero or in excluded_features."
+            )
+        frame = Frame(np.zeros(1), np.ones(1))
+        if family == "gaussian":
+            frame = Frame.join(raw.map(_response_frame))
+            frame = frame._replace(centre=frame.centre * self.intercept)
+        self.components = RegressionComponents(n_components, FAMILIES[family], design, frame)
+
+        self.logit = None
+        if self.drivers.size:
+            factor = _triangular_factor(raw, centre, self.n_samples)
+            self.logit = Design.orthonormal(centre, factor, True, self.drivers, self.drivers[:0])
+        self.rows = raw.apply(partial(standardise, self.components, self.logit))
+        free = np.full(n_components, np.nan)
+        if self.logit is None:
+            self.model = Mixture(ConstantWeights(free), self.components)
+            return
+        needed = ("weight_design", "constant", "row_weight")
+        reference = self.rows.map(
+            lambda b: replace(
+                b, fields={name: b.fields[name] for name in needed if name in b.fields}
+            )
+        )
+        to_user = self.logit.to_user[np.r_[0, 1 + self.drivers]]
+        self.model = Mixture(LogitWeights(free, to_user, Block.join(reference)), self.components)
+
+    def restore(self, estimator: Any) -> Array:
+        return encode(self.model, self.components, self.logit, estimator)
+
+    def sort_key(self, params: Array) -> Array:
+        estimates = self.model.affine_estimates(params)
+        if self.intercept or not self.own.size:
+            return estimates["intercept"]
+        return estimates["coef"][..., self.own[0]]
+
+    def free(self) -> Arrays:
+        k = self.model.n_components
+        coef = np.zeros((k, self.n_features), dtype=bool)
+        coef[:, self.own] = coef[0, self.shared] = True
+        free = {
+            "weights": self.free_weights() & (self.logit is None),
+            "intercept": np.full(k, self.intercept),
+            "coef": coef,
+            "dispersion": np.full(k, self.components.family.has_dispersion),
+        }
+        if self.logit is not None:
+            free["weight_intercept"] = np.arange(k) > 0
+            free["weight_coef"] = np.outer(np.arange(k) > 0, np.ones(len(self.drivers), dtype=bool))
+        return free
+
+    def aliased(self) -> Arrays:
+        k, aliased = self.model.n_components, self.components.design.aliased
+        masks = {"intercept": np.full(k, aliased[0]), "coef": np.tile(aliased[1:], (k, 1))}
+        if self.logit is not None:
+            masks["weight_intercept"] = (np.arange(k) > 0) & self.logit.aliased[0]
+            masks["weight_coef"] = np.outer(np.arange(k) > 0, self.logit.aliased[1 + self.drivers])
+        return masks
+
+    @property
+    def n_parameters(self) -> int:
+        """Collinear columns count once."""
+        return self.model.layout.size - self.model.mixing.width
+
+    def explain_collapse(self, estimates: Arrays) -> str:
+        return (
+            "A regression passes exactly through its rows when it has no more rows than "
+            "coefficients, or when y repeats. Use fewer components or features, or give y its "
+            "errors with sample_error_var."
+        )
+
+    def other_faults(self, fit: Fit) -> dict[str, str]:
+        found, components = {}, self.components
+        aliased = components.design.aliased | (self.logit is not None and self.logit.aliased)
+        if aliased.any():
+            terms = ["the intercept"] * int(aliased[0])
+            terms += [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
+            found["collinear"] = (
+                f"X has constant or collinear columns: {listed(terms)}. Predictions are not "
+                "affected, but these coefficients are arbitrary and have no standard errors."
+            )
+        sums = sum_pass(fit.model, fit.rows, fit.params[None])
+        n_own = components.design.basis.shape[1] - components.design.n_shared
+        thin = sums["rows"][0] < (n_own - 0.5) * min(1, self.n_samples / self.rows.n_units)
+        if thin.any():
+            found["thin"] = (
+                f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "
+                "which the data cannot determine. Use fewer components or features."
+            )
+        if (separated := components.separated(sums)[0] & ~thin).any():
+            found["separation"] = (
+                f"There is separation in {components_named(separated)}: some rows are predicted "
+                "perfectly, or a column does not vary there, so coefficients have no finite best "
+                "value. Use fewer components or features."
+            )
+        if self.logit is not None and self.model.n_components > 1:
+            width = self.model.mixing.width
+            if np.linalg.eigvalsh(sums["mixing_information"][0])[width] < 1e-4:
+                found["weight_separation"] = (
+                    "There is separation in the mixing weights: weight_features predict a "
+                    "component perfectly, so weight_coef_ has no finite best value."
+                )
+        return found

@@ -1,0 +1,104 @@
+"""Checks of constructor parameters, and the limits of what is fitted."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._typing import Array
+
+MOST_FEATURES = 1000
+MOST_COMPONENTS = 1000
+MOST_PARAMETERS = 1_000_000
+MOST_PARAMETERS_WITH_ERRORS = 5000
+MOST_PARAMETERS_FOR_AUTO = 500
+
+
+def check_integer(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+def check_level(level: Any) -> None:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, got {level!r}.")
+
+
+def check_common(estimator: Any) -> None:
+    """The parameters that both estimators have."""
+    least = {"n_components": 1, "max_iter": 1, "n_init": 1, "n_bootstrap": 0, "bootstrap_n_init": 0}
+    for name, value in least.items():
+        check_integer(name, getattr(estimator, name), value)
+    if not isinstance(estimator.tol, Real) or not 0 <= float(estimator.tol) < np.inf:
+        raise ValueError(f"tol must be a finite number of at least 0, got {estimator.tol!r}.")
+    check_choice("warm_start", estimator.warm_start, (True, False))
+    check_choice(
+        "compute_standard_errors", estimator.compute_standard_errors, ("auto", True, False)
+    )
+    check_choice("bootstrap", estimator.bootstrap, ("nonparametric", "parametric"))
+    if not isinstance(estimator.verbose, bool):
+        check_integer("verbose", estimator.verbose, 0)
+    n_jobs = estimator.n_jobs
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
+
+
+def draw_seed(random_state: Any) -> int:
+    """The one number from which all randomness of a call follows."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    try:
+        return int(check_random_state(random_state).randint(2**31))
+    except ValueError as error:
+        raise ValueError(f"random_state is not valid: {error}") from error
+
+
+def _memory(n_numbers: float) -> str:
+    gigabytes = 8 * n_numbers / 1e9
+    return f"about {gigabytes:,.1f} GB" if gigabytes >= 1 else f"about {1000 * gigabytes:.0f} MB"
+
+
+def check_size(n_features: int, n_components: int, n_parameters: int) -> None:
+    """Refuse a model past the limits before any memory is spent on it."""
+    for what, size, limit in (
+        ("features", n_features, MOST_FEATURES),
+        ("components (n_components)", n_components, MOST_COMPONENTS),
+        ("free parameters", n_parameters, MOST_PARAMETERS),
+    ):
+        if size > limit:
+            starts = 50 * n_components * max(100, n_components) * (4 + n_features / n_components)
+            raise ValueError(
+                f"This model has {size:,} {what}, and the limit is {limit:,}. Fitting it would "
+                f"need {_memory(300 * n_parameters + starts)} of memory. Use fewer features or "
+                "components, or a simpler covariance_type."
+            )
+
+
+def check_information_size(n_parameters: int, wanted_for: str) -> None:
+    if n_parameters > MOST_PARAMETERS_WITH_ERRORS:
+        raise ValueError(
+            f"{wanted_for} for {n_parameters:,} parameters would need "
+            f"{_memory(16 * n_parameters**2)} of memory; the limit is "
+            f"{MOST_PARAMETERS_WITH_ERRORS:,} parameters. Use the bootstrap instead, with "
+            "compute_standard_errors=False."
+        )
+
+
+def refuse_rows(bad: Array, first_row: int, name: str, values: Array, rule: str) -> None:
+    """Raise for the first row where ``bad`` (n,) holds."""
+    if bad.any():
+        row = int(bad.argmax())
+        raise ValueError(f"{name} is {values[row]} in row {first_row + row}, but {rule}.")
+
+
+def check_weights(weight: Array | None, first_row: int) -> None:
+    if weight is not None:
+        rule = "weights must be finite and not negative"
+        refuse_rows(~((weight >= 0) & (weight < np.inf)), first_row, "sample_weight", weight, rule)

@@ -1,0 +1,5 @@
+"""The summary of a fit. It reads a fitted estimator's attributes, and imports no estimator."""
+
+from .summary import Summary, summarise
+
+__all__ = ["Summary", "summarise"]

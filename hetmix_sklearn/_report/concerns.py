@@ -1,0 +1,152 @@
+"""What should worry the reader of a fit, in plain words."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from .fitted import (
+    Parameter,
+    covariance_matrices,
+    feature_names,
+    is_regression,
+    parameters,
+    true_variances,
+)
+
+# A maximum this close to the best is less than 20 times less likely.
+_RIVAL_GAP = 3.0
+# Below this mean Jaccard overlap, a component loses or gains a quarter of its rows.
+_STABLE = 0.75
+_USUAL_SHARE = 0.9
+_ERROR_RATIO = 1.5
+_FLAT_CORRELATION = 1e-8
+
+
+def concerns(estimator: Any) -> dict[str, str]:
+    """The fit's own warnings, then whatever else its attributes show, by kind."""
+    found = dict(estimator.diagnostics_)
+    for kind, (attribute, check) in _CHECKS.items():
+        if hasattr(estimator, attribute) and (message := check(estimator)):
+            found[kind] = message
+    return found
+
+
+def _some(items: Iterable[object], most: int = 4) -> str:
+    words = [str(item) for item in items]
+    return "; ".join(words[:most]) + (f"; and {len(words) - most} more" if words[most:] else "")
+
+
+def _flat_components(estimator: Any) -> dict[str, list[int]]:
+    """The components whose estimated spread is 0 in some direction, by what they lack."""
+    if is_regression(estimator):
+        return {"residual variance": np.flatnonzero(estimator.dispersion_ == 0).tolist()}
+    free = estimator._state["free"]["covariances"]
+    matrices = covariance_matrices(estimator, estimator.covariances_)
+    found = defaultdict(list)
+    for k in np.flatnonzero(true_variances(estimator, free)[:, 0]).tolist():
+        stds = np.sqrt(np.diag(matrices[k]))
+        if not stds.any():
+            found["true spread"].append(k)
+        elif not stds.all():
+            names = ", ".join(compress(feature_names(estimator), stds == 0))
+            found[f"true spread in {names}"].append(k)
+        elif np.linalg.eigvalsh(matrices[k] / stds / stds[:, None])[0] < _FLAT_CORRELATION:
+            found["true spread along a combination of features"].append(k)
+    return found
+
+
+def _boundary(estimator: Any) -> str | None:
+    cases = [
+        f"components {', '.join(map(str, flat))} have no {spread}"
+        if flat[1:]
+        else f"component {flat[0]} has no {spread}"
+        for spread, flat in _flat_components(estimator).items()
+        if flat
+    ]
+    if not cases or "collapse" in estimator.diagnostics_:
+        return None
+    return (
+        f"The fit is on a boundary: {_some(cases)}. The measurement errors explain all of that "
+        "scatter. A spread on the boundary has no Louis standard error; its profile interval "
+        "says how large it could be."
+    )
+
+
+def _rival(estimator: Any) -> str | None:
+    heights = estimator.local_maxima_["log_likelihood"]
+    gaps = heights[0] - heights[1:]
+    if not (n_rivals := np.count_nonzero(gaps < _RIVAL_GAP)):
+        return None
+    others = f", and {n_rivals - 1} more within {_RIVAL_GAP:g}" if n_rivals > 1 else ""
+    return (
+        f"Another maximum fits almost as well: its log-likelihood is only {gaps[0]:.2f} lower"
+        f"{others}. Louis standard errors describe the best one alone. Compare them in "
+        "local_maxima_ before you interpret the components."
+    )
+
+
+def _single_start(estimator: Any) -> str | None:
+    counts = estimator.local_maxima_["count"]
+    if counts[0] > 1 or len(counts) == 1:
+        return None
+    return "Only one start reached the best maximum, so a higher one may exist. Raise n_init."
+
+
+def _unstable(estimator: Any) -> str | None:
+    stability = estimator.bootstrap_stability_
+    unstable = [f"component {k}, {stability[k]:.2f}" for k in np.flatnonzero(stability < _STABLE)]
+    if not unstable:
+        return None
+    return (
+        f"Not every component keeps its rows from one bootstrap replicate to the next (stability "
+        f"of {_some(unstable)}; 1 is stable). Do not take one below {_STABLE} for a population "
+        "of its own without other evidence."
+    )
+
+
+def _solutions(estimator: Any) -> str | None:
+    shares = estimator.bootstrap_solutions_["share"]
+    if len(shares) < 2 or shares[0] >= _USUAL_SHARE:
+        return None
+    return (
+        f"The bootstrap replicates fall into {len(shares)} different solutions; the two commonest "
+        f"take {shares[0]:.0%} and {shares[1]:.0%}. The data do not settle which is right, and "
+        "the bootstrap standard errors span them all. See bootstrap_solutions_."
+    )
+
+
+def _disagreement(estimator: Any) -> str | None:
+    n_replicates = len(estimator.bootstrap_labels_)
+    if n_replicates < 2 or not hasattr(estimator, "standard_errors_"):
+        return None
+    ratios: dict[Parameter, float] = {}
+    for parameter in parameters(estimator):
+        louis = parameter.of(estimator.standard_errors_)
+        bootstrap = parameter.of(estimator.bootstrap_standard_errors_)
+        if louis > 0 and bootstrap > 0:
+            ratios[parameter] = bootstrap / louis
+    # The log of a standard deviation of R replicates has a standard error of 1 / sqrt(2 (R - 1)).
+    limit = np.log(_ERROR_RATIO) + 2 / np.sqrt(2 * (n_replicates - 1))
+    distances = {parameter: abs(np.log(ratio)) for parameter, ratio in ratios.items()}
+    apart = sorted((p for p in ratios if distances[p] > limit), key=lambda p: -distances[p])
+    if not apart:
+        return None
+    cases = _some(f"{ratios[parameter]:.1f} for {parameter}" for parameter in apart)
+    return (
+        f"Bootstrap and Louis standard errors disagree. Their ratio is {cases}. The likelihood "
+        "is far from quadratic or the model does not fit, so trust the larger error."
+    )
+
+
+# Each check, after the attribute without which it has nothing to read.
+_CHECKS: dict[str, tuple[str, Callable[[Any], str | None]]] = {
+    "boundary": ("local_maxima_", _boundary),
+    "rival": ("local_maxima_", _rival),
+    "single_start": ("local_maxima_", _single_start),
+    "unstable": ("bootstrap_stability_", _unstable),
+    "solutions": ("bootstrap_solutions_", _solutions),
+    "disagreement": ("bootstrap_standard_errors_", _disagreement),
+}

@@ -1,0 +1,28 @@
+"""Numbers written to the precision that their uncertainty supports."""
+
+import math
+
+_DIGITS_WITHOUT_ERROR = 5
+_MOST_DIGITS = 15
+
+
+def _exponent(value: float, digits: int) -> int:
+    """The power of ten of the leading digit, after rounding to so many digits."""
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def written(value: float, error: float) -> str:
+    """The value, down to the second significant digit of the error.
+
+    An error that is 0 or not finite says nothing about digits, and five are shown.
+    """
+    if not math.isfinite(value):
+        return "n/a" if math.isnan(value) else str(value)
+    if value == 0 or not 0 < error < math.inf:
+        return f"{value + 0.0:.{_DIGITS_WITHOUT_ERROR}g}"
+    leading = _exponent(value, _MOST_DIGITS)
+    last = max(_exponent(error, 2) - 1, leading + 1 - _MOST_DIGITS)
+    size = max(leading, last + 1)
+    if size >= -4 and last <= 3:
+        return f"{round(value, -last) + 0.0:.{max(-last, 0)}f}"
+    return f"{value:.{max(leading - last, 0)}e}"
