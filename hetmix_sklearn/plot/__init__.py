@@ -1,0 +1,33 @@
+"""Plots of fitted mixtures, in scikit-learn's Display convention.
+
+``from_estimator`` computes and draws. The display that it returns keeps the numbers, the axes
+``ax_`` and the ``figure_``, and its ``plot`` draws them again on other axes.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        'hetmix_sklearn.plot needs matplotlib. Install the plot extra: pip install ".[plot]" in '
+        "the source directory."
+    ) from error
+
+from ._bootstrap import BootstrapDisplay
+from ._denoise import DenoiseDisplay
+from ._density import DensityDisplay
+from ._ellipses import EllipseDisplay
+from ._errors import ErrorDisplay
+from ._fit_check import FitCheckDisplay
+from ._regression import RegressionDisplay
+from ._selection import SelectionDisplay
+
+__all__ = [
+    "BootstrapDisplay",
+    "DenoiseDisplay",
+    "DensityDisplay",
+    "EllipseDisplay",
+    "ErrorDisplay",
+    "FitCheckDisplay",
+    "RegressionDisplay",
+    "SelectionDisplay",
+]

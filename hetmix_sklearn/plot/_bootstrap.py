@@ -1,0 +1,119 @@
+"""`BootstrapDisplay`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._report import fitted
+from .._typing import Array, Arrays
+from ._display import GREY, Display, colour, component_label, ink, key
+from ._inputs import fitted_mixture
+
+_MARKERS = "os^D"
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class BootstrapDisplay(Display):
+    """The bootstrap replicates of two parameters, and the solutions that they belong to.
+
+    Colour is the component and shape the solution. One cloud for each component is a stable fit.
+
+    Attributes
+    ----------
+    replicates : ndarray of shape (n_replicates, K, 2)
+    labels : ndarray of shape (n_replicates,)
+        The solution of each replicate.
+    solutions : ndarray of shape (n_solutions, K, 2)
+        Commonest first. The first four are drawn.
+    shares : ndarray of shape (n_solutions,)
+    estimates : ndarray of shape (K, 2)
+    weights, stability : ndarrays of shape (K,)
+    names : tuple of two str
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    replicates: Array
+    labels: Array
+    solutions: Array
+    shares: Array
+    estimates: Array
+    weights: Array
+    stability: Array
+    names: tuple[str, str]
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, parameters: Sequence[str] | None = None, ax: Axes | None = None
+    ) -> Self:
+        """Draw the replicates of a fit with ``n_bootstrap`` above 0.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, RegressionMixture, or a Pipeline
+        parameters : pair of str, default=None
+            Named as in ``summary``, such as ``("mean[x0]", "weight")``. If None, the first two
+            after the weight.
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : BootstrapDisplay
+        """
+        mixture = fitted_mixture(estimator)[0]
+        if not len(getattr(mixture, "bootstrap_labels_", ())):
+            raise ValueError(
+                "estimator has no bootstrap replicates. Fit it with n_bootstrap=200, say, or with "
+                "fewer components if all failed."
+            )
+        listed = fitted.parameters(mixture)
+        known = list(dict.fromkeys(parameter.name for parameter in listed))
+        if parameters is None:
+            parameters = (sorted(known, key="weight".__eq__) * 2)[:2]
+        if len(parameters) != 2 or not set(parameters) <= set(known):
+            raise ValueError(f"parameters must be two of {known}, got {parameters!r}.")
+        names = parameters[0], parameters[1]
+
+        def points(arrays: Arrays) -> Array:
+            """(..., K, 2), with NaN where a component lacks the parameter."""
+            found = np.full((*arrays["weights"].shape, 2), np.nan)
+            for axis, name in enumerate(names):
+                for parameter in (p for p in listed if p.name == name):
+                    owners = slice(None) if parameter.component is None else [parameter.component]
+                    found[..., owners, axis] = parameter.of(arrays)[..., None]
+            return found
+
+        solutions = dict(mixture.bootstrap_solutions_)
+        if not fitted.is_regression(mixture):
+            solutions["stds"] = np.sqrt(fitted.true_variances(mixture, solutions["covariances"]))
+        return cls(
+            replicates=points(mixture.bootstrap_samples_),
+            labels=mixture.bootstrap_labels_,
+            solutions=points(solutions),
+            shares=solutions["share"],
+            estimates=points(mixture._estimates()),
+            weights=mixture.weights_,
+            stability=mixture.bootstrap_stability_,
+            names=names,
+        ).plot(ax)
+
+    def _draw(self, ax: Axes) -> tuple[str, str]:
+        rare = self.labels >= len(_MARKERS)
+        for k, weight in enumerate(self.weights):
+            cloud: dict[str, Any] = {"color": colour(k), "alpha": 0.45, "ms": 4, "ls": ""}
+            for s, (marker, solution) in enumerate(zip(_MARKERS, self.solutions, strict=False)):
+                ax.plot(*self.replicates[self.labels == s, k].T, marker=marker, mew=0, **cloud)
+                ax.plot(*solution[k], marker, color=colour(k), mec=ink(), ms=8, zorder=3)
+            ax.plot(*self.replicates[rare, k].T, marker="x", **cloud)
+            label = f"{component_label(k, weight)},\nstability {self.stability[k]:.2f}"
+            key(ax, label, color=colour(k), lw=6)
+        for s, (marker, share) in enumerate(zip(_MARKERS, self.shares, strict=False)):
+            label = f"solution {s}: {share:.0%} of replicates"
+            key(ax, label, marker=marker, color=GREY, mec=ink(), ls="")
+        if rare.any():
+            key(ax, f"other solutions: {rare.mean():.0%}", marker="x", color=GREY, ls="")
+        ax.plot(*self.estimates.T, "+", color=ink(), ms=16, zorder=4, label="the fit")
+        return self.names

@@ -1,0 +1,96 @@
+"""`DenoiseDisplay`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._estimators.settings import check_integer
+from .._typing import Array
+from ._display import GREY, Display, component_keys, ink, scatter_by_component, spread_out
+from ._inputs import read_feature, read_measured
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DenoiseDisplay(Display):
+    """Denoised against measured values. Imprecise rows move furthest from the diagonal.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_shown,)
+        Without those that are missing, or have an error over ten times the scatter of the data.
+    denoised, stds : ndarrays of shape (n_shown,)
+        The posterior means and standard deviations of the true values.
+    labels : ndarray of shape (n_shown,)
+        The most probable component of each row.
+    weights : ndarray of shape (K,)
+    max_errors : int
+    name : str
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    values: Array
+    denoised: Array
+    stds: Array
+    labels: Array
+    weights: Array
+    max_errors: int
+    name: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        sample_error_var: Any = None,
+        feature: int | str = 0,
+        max_errors: int = 150,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw one feature, denoised with the help of all.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
+        X : array-like of shape (n, d), or Measurements
+        sample_error_var : float or array-like, default=None
+        feature : int or str, default=0
+        max_errors : int, default=150
+            The most rows, evenly spaced in X, that get a bar.
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : DenoiseDisplay
+        """
+        check_integer("max_errors", max_errors, 0)
+        rows = read_measured(estimator, X, sample_error_var)
+        column, name = read_feature(rows.mixture, feature)
+        shown = rows.informative(column)
+        means, covariances = rows.mixture.denoise(
+            rows.X, sample_error_var=sample_error_var, return_cov=True
+        )
+        return cls(
+            values=rows.values[shown, column],
+            denoised=means[shown, column],
+            stds=np.sqrt(np.maximum(covariances[shown, column, column], 0)),
+            labels=rows.labels()[shown],
+            weights=rows.mixture.weights_,
+            max_errors=max_errors,
+            name=name,
+        ).plot(ax)
+
+    def _draw(self, ax: Axes) -> tuple[str, str]:
+        scatter_by_component(ax, self.values, self.denoised, self.labels)
+        component_keys(ax, self.weights, marker="o", ls="")
+        ends = [self.values.min(), self.values.max()]
+        ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")
+        if self.max_errors:
+            drawn = spread_out(len(self.values), self.max_errors)
+            x, y, reach = self.values[drawn], self.denoised[drawn], self.stds[drawn]
+            label = f"posterior ±1σ of {len(drawn)} rows"
+            ax.errorbar(x, y, reach, fmt="none", color=GREY, lw=0.5, zorder=0.5, label=label)
+        return f"{self.name}, measured", f"{self.name}, denoised"

@@ -1,0 +1,170 @@
+"""`DensityDisplay`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._estimators.gaussian import HeteroscedasticGaussianMixture
+from .._estimators.settings import check_level
+from .._typing import Array
+from ._display import GREY, Display, bulk, colour, component_label, ink
+from ._inputs import fitted_mixture, read_feature, read_measured, row_weights
+from ._marginal import Marginal, bootstrap_band, louis_band
+
+# A peak this many times higher than the data leaves the axes, or it would flatten all else.
+_TALLEST = 4
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DensityDisplay(Display):
+    """The deconvolved density of one feature, and the broadened one that the data should match.
+
+    A component with no variance is a point mass. It is drawn as a vertical line, and is no part of
+    ``components`` or ``band``.
+
+    Attributes
+    ----------
+    grid : ndarray of shape (n_grid,)
+    components : ndarray of shape (K, n_grid)
+        Each component's density times its weight. Their sum is the density of the true values.
+    weights : ndarray of shape (K,)
+    point_masses : dict
+        The position of each component that has no variance.
+    band : ndarray of shape (2, n_grid), or None
+        A pointwise interval for the sum: bootstrap percentiles if the fit has replicates, else the
+        delta method on the Louis covariance. None if a standard error that it needs is missing.
+    band_label : str
+    broadened : ndarray of shape (n_grid,), or None
+        The density of the measured values, given the errors of these rows.
+    histogram : tuple of ndarrays of shapes (n_bins,) and (n_bins + 1,), or None
+        The density of the rows in each bin, and the edges.
+    name : str
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    grid: Array
+    components: Array
+    weights: Array
+    point_masses: dict[int, float]
+    band: Array | None
+    band_label: str
+    broadened: Array | None
+    histogram: tuple[Array, Array] | None
+    name: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any = None,
+        *,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+        feature: int | str = 0,
+        level: float = 0.95,
+        bins: Any = None,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw the marginal density of one feature.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
+        X : array-like of shape (n, d), or Measurements, default=None
+            Rows that lack the feature are left out. Without X, only the true density is drawn.
+        sample_error_var : float or array-like, default=None
+        sample_weight : array-like of shape (n,), default=None
+        feature : int or str, default=0
+        level : float, default=0.95
+            Of the band.
+        bins : int or array-like, default=None
+            The number of bins or their edges. If None, 3 ∛n bins. Unless edges are given, far
+            tails get no bins, and the axes end near the last one.
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : DensityDisplay
+        """
+        check_level(level)
+        mixture = fitted_mixture(estimator, kind=HeteroscedasticGaussianMixture)[0]
+        column, name = read_feature(mixture, feature)
+        marginal, broadened, histogram = Marginal.of(mixture, column), None, None
+        if X is None:
+            grid = _grid(marginal, 0, np.empty(0))
+        else:
+            rows = read_measured(estimator, X, sample_error_var)
+            values, variances = rows.values[:, column], rows.variances[:, column]
+            weights = row_weights(sample_weight, rows.X)
+            used = rows.observed(column) & (weights > 0)
+            shown = used & rows.informative(column)
+            bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins
+            span = tuple(bulk(values[shown], marginal.means))
+            counts, edges = np.histogram(values[shown], bins, span, weights=weights[shown])
+            histogram = counts / np.diff(edges) / weights[used].sum(), edges
+            variances, weights = variances[used], weights[used]
+            typical = np.quantile(variances, 0.5, weights=weights, method="inverted_cdf")
+            grid = _grid(marginal, float(typical), edges)
+            broadened = marginal.broadened(grid, variances, weights)
+
+        band, source = None, "Louis"
+        if len(getattr(mixture, "bootstrap_labels_", ())) > 1:
+            band, source = bootstrap_band(mixture, column, grid, level), "bootstrap"
+        elif hasattr(mixture, "parameter_covariance_"):
+            band = louis_band(mixture, column, grid, level)
+        points = np.flatnonzero(marginal.variances == 0).tolist()
+        return cls(
+            grid=grid,
+            components=marginal.densities(grid),
+            weights=marginal.weights,
+            point_masses={k: float(marginal.means[k]) for k in points},
+            band=band,
+            band_label=f"{100 * level:g}% band ({source})",
+            broadened=broadened,
+            histogram=histogram,
+            name=name,
+        ).plot(ax)
+
+    def _draw(self, ax: Axes) -> tuple[str, str]:
+        grid, density = self.grid, self.components.sum(axis=0)
+        top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
+        if self.histogram is not None and self.broadened is not None:
+            ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.35, label="measured values")
+            ax.plot(grid, self.broadened, "--", color=ink(), lw=1.2, label="fit, with the errors")
+            height = max(self.histogram[0].max(), self.broadened.max() / _TALLEST)
+            top = np.clip(top, height, _TALLEST * height)
+            edges = self.histogram[1]
+            ax.set_xlim(*edges[[0, -1]] + np.ptp(edges) * np.array([-0.1, 0.1]))
+        if density.any():
+            label = "fit, true values" + "\n(no band: no standard errors)" * (self.band is None)
+            ax.plot(grid, density, color=ink(), lw=1.8, label=label)
+            if self.band is not None:
+                ax.fill_between(
+                    grid, *self.band, color="lightsteelblue", alpha=0.6, lw=0, label=self.band_label
+                )
+        for k, weight in enumerate(self.weights):
+            label = component_label(k, weight)
+            if k in self.point_masses:
+                label += ",\na point mass"
+                x, upright = [self.point_masses[k]] * 2, ax.get_xaxis_transform()
+                ax.plot(x, [0, 0.95], transform=upright, color=colour(k), lw=2.5, label=label)
+            elif len(self.weights) > 1:
+                ax.plot(grid, self.components[k], color=colour(k), lw=1.1, label=label)
+        ax.set_ylim(0, 1.08 * top or 1)
+        return self.name, "density"
+
+
+def _grid(marginal: Marginal, error_var: float, edges: Array) -> Array:
+    """Points that span the data and the fit, and resolve each component however narrow."""
+    steps = np.linspace(-4, 4, 81)
+    true, measured = (
+        marginal.means[:, None] + np.sqrt(marginal.variances + added)[:, None] * steps
+        for added in (0, error_var)
+    )
+    span = np.r_[measured.ravel(), edges]
+    return np.unique(
+        np.r_[np.linspace(span.min(), span.max(), 400), true.ravel(), measured.ravel()]
+    )

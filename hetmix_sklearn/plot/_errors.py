@@ -1,0 +1,78 @@
+"""`ErrorDisplay`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._typing import Array
+from ._display import Display, component_keys, scatter_by_component
+from ._inputs import read_feature, read_measured
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class ErrorDisplay(Display):
+    """Each value against its error, as in Figure 2 of Thamerus (1996).
+
+    The model takes a row's error to say nothing about its true value. A trend here contradicts
+    that, and often goes away on a log scale.
+
+    Attributes
+    ----------
+    values, errors : ndarrays of shape (n_observed,)
+        The errors are standard deviations.
+    labels : ndarray of shape (n_observed,)
+        The most probable component of each row.
+    weights : ndarray of shape (K,)
+    name : str
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    values: Array
+    errors: Array
+    labels: Array
+    weights: Array
+    name: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        sample_error_var: Any = None,
+        feature: int | str = 0,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw the rows that have one feature.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
+        X : array-like of shape (n, d), or Measurements
+        sample_error_var : float or array-like, default=None
+        feature : int or str, default=0
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : ErrorDisplay
+        """
+        rows = read_measured(estimator, X, sample_error_var)
+        column, name = read_feature(rows.mixture, feature)
+        shown = rows.observed(column)
+        return cls(
+            values=rows.values[shown, column],
+            errors=np.sqrt(rows.variances[shown, column]),
+            labels=rows.labels()[shown],
+            weights=rows.mixture.weights_,
+            name=name,
+        ).plot(ax)
+
+    def _draw(self, ax: Axes) -> tuple[str, str]:
+        scatter_by_component(ax, self.values, self.errors, self.labels)
+        component_keys(ax, self.weights, marker="o", ls="")
+        ax.set_ylim(bottom=0)
+        return self.name, "error (standard deviation)"

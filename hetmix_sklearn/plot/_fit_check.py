@@ -1,0 +1,214 @@
+"""`FitCheckDisplay`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.stats import kstwobign
+
+from .._estimators.settings import check_choice, check_integer, check_level
+from .._report.fitted import is_regression
+from .._typing import Array
+from ._display import GREY, Display, ink
+from ._inputs import (
+    fitted_mixture,
+    per_row,
+    read_feature,
+    read_measured,
+    regression_memberships,
+    row_weights,
+)
+from ._marginal import Marginal
+from ._transforms import feature_transforms, response_transforms
+
+_KINDS = ("distance", "value")
+# These are not the components' colours, because the groups are not components.
+_STYLES = (("#56b4e9", "-"), ("#8c6bb1", "--"), ("#d55e00", "-."))
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class FitCheckDisplay(Display):
+    """A check of the fit and of the stated errors, by the probability integral transform.
+
+    A row's transform u is a fitted probability, under that row's own error. If all is well the
+    transforms are uniform, for precise and imprecise rows alike. So the rows are split into thirds
+    by their error, and each third's distribution F(u) is drawn as sqrt(n) (F(u) - u).
+
+    With ``kind="distance"``, u is the probability of lying nearer the middle of the component than
+    the row does, and a row counts in each component by its membership. A curve above the band
+    means that those rows scatter less than the model says; below it, more. Standard deviations
+    passed as variances push curves out of the band, because no true variance makes up for them in
+    all thirds at once.
+
+    With ``kind="value"``, u is the probability of a lower value under the whole mixture. That shows
+    a wrong shape, or values that drift with their errors, but is slower to show wrong errors.
+
+    The band is Kolmogorov's, for all curves together. It is lenient on the training rows, to which
+    the model was fitted, and takes the rows as independent.
+
+    Attributes
+    ----------
+    transforms, shares : ndarrays of shape (n_used, K) or (n_used, 1)
+        The transforms, and the part of its row that each stands for. They have one column for
+        "value" or a single component.
+    errors : ndarray of shape (n_used,)
+        Standard deviations.
+    sample_weight : ndarray of shape (n_used,)
+    kind : str
+    level : float
+    name : str
+    distances_ : ndarray of shape (n_curves,)
+        Each curve's largest distance from 0, from the smallest errors to the largest. Equal errors
+        stay together, so there can be fewer than three curves.
+    limit_ : float
+        The half-width of the band.
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    transforms: Array
+    shares: Array
+    errors: Array
+    sample_weight: Array
+    kind: str
+    level: float
+    name: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+        feature: int | str = 0,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        kind: str = "distance",
+        component: int | None = None,
+        level: float = 0.95,
+        random_state: Any = None,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Check one feature of a Gaussian mixture, or the response of a regression.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, RegressionMixture, or a Pipeline
+        X : array-like of shape (n, d), or Measurements
+        y : array-like of shape (n,), default=None
+            For a regression.
+        sample_error_var, sample_weight : default=None
+            As for ``fit``.
+        feature : int or str, default=0
+            For a Gaussian mixture. Rows that lack it are left out.
+        offset, trials, groups : default=None
+            For a regression, as for ``fit``.
+        kind : {"distance", "value"}, default="distance"
+        component : int, default=None
+            Check this component alone, each row by its membership. Wrong errors show in a narrow
+            component, and a broad one with many rows can drown that.
+        level : float, default=0.95
+            Of the band.
+        random_state : int, RandomState or Generator, default=None
+            Breaks the ties among counts. The estimator's, if None.
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : FitCheckDisplay
+        """
+        check_choice("kind", kind, _KINDS)
+        check_level(level)
+        mixture, inputs = fitted_mixture(estimator, X)
+        weights = row_weights(sample_weight, inputs)
+        used = weights > 0
+        if is_regression(mixture):
+            memberships = regression_memberships(
+                mixture, inputs, y, offset, trials, groups, sample_error_var
+            )
+            mixing = mixture.predict_proba(inputs)
+            name, variances = "y", per_row(sample_error_var, "sample_error_var", inputs, 0)
+            transforms = response_transforms(
+                mixture._state["kind"],
+                per_row(y, "y", inputs, np.nan),
+                means=mixture.predict_components(inputs, offset=offset, trials=trials),
+                dispersion=mixture.dispersion_,
+                error_var=variances,
+                trials=per_row(trials, "trials", inputs, 1),
+                rng=mixture._rng(random_state),
+            )
+        else:
+            rows = read_measured(estimator, X, sample_error_var)
+            column, name = read_feature(mixture, feature)
+            values, variances = rows.values[:, column], rows.variances[:, column]
+            transforms = feature_transforms(Marginal.of(mixture, column), values, variances)
+            memberships, mixing = rows.memberships(), mixture.weights_
+            used &= rows.observed(column)
+        if component is not None:
+            check_integer("component", component, 0)
+            if component > (last := len(mixture.weights_) - 1):
+                raise ValueError(f"component must be from 0 to {last}, or None; got {component}.")
+            transforms, shares = transforms[:, [component]], memberships[:, [component]]
+            name = f"{name}, component {component}"
+        elif kind == "distance":
+            shares = memberships
+        else:
+            transforms, shares = np.vecdot(transforms, mixing)[:, None], np.ones((len(used), 1))
+        used &= shares.any(axis=1)
+        if not used.any():
+            raise ValueError(
+                "No row of X has any weight to check. See sample_weight and component."
+            )
+        return cls(
+            transforms=abs(2 * transforms[used] - 1) if kind == "distance" else transforms[used],
+            shares=shares[used],
+            errors=np.sqrt(variances[used]),
+            sample_weight=weights[used],
+            kind=kind,
+            level=level,
+            name=name,
+        ).plot(ax)
+
+    def _draw(self, ax: Axes) -> tuple[str, str]:
+        weights = self.shares * self.sample_weight[:, None]
+        cuts = np.quantile(
+            self.errors, [1 / 3, 2 / 3], weights=weights.sum(axis=1), method="inverted_cdf"
+        )
+        thirds, distances = np.searchsorted(cuts, self.errors), []
+        for third in np.unique(thirds):
+            own, (shade, dashes) = thirds == third, _STYLES[third]
+            u, excess = _departure(self.transforms[own].ravel(), weights[own].ravel())
+            low, high = (f"{end:.3g}" for end in np.quantile(self.errors[own], [0, 1]))
+            label = f"errors of {low}" + f" to {high}" * (low != high)
+            ax.plot(
+                u, excess, dashes, color=shade, label=label if self.errors.any() else "all rows"
+            )
+            distances.append(abs(excess).max())
+        self.distances_ = np.array(distances)
+        self.limit_ = float(kstwobign.ppf(self.level ** (1 / len(distances))))
+        label = f"{100 * self.level:g}% band if the fit is right"
+        ax.axhspan(-self.limit_, self.limit_, color=GREY, alpha=0.2, lw=0, label=label)
+        ax.axhline(0, color=ink(), lw=0.6)
+        if self.kind == "distance":
+            for height, meaning in (0.96, "less"), (0.04, "more"):
+                note = f"rows scatter {meaning} than the fit says"
+                ax.text(0.02, height, note, va="center", size="small", transform=ax.transAxes)
+        reach = 1.25 * max(self.limit_, *distances)
+        ax.set(xlim=(0, 1), ylim=(-reach, reach))
+        return (
+            f"{self.name}: probability integral transform u of the {self.kind}",
+            "departure from uniform, √n (F(u) − u)",
+        )
+
+
+def _departure(transforms: Array, weights: Array) -> tuple[Array, Array]:
+    """The corners of sqrt(n) (F(u) - u), for the weighted empirical distribution F."""
+    order, n = np.argsort(transforms), weights.sum()
+    u = np.r_[0, np.repeat(transforms[order], 2), 1]
+    shares = np.repeat(np.r_[0, np.cumsum(weights[order])] / n, 2)
+    return u, np.sqrt(n) * (shares - u)

@@ -1,0 +1,129 @@
+"""The estimator and the rows that a display was given, checked and read."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from .._data import check_observations, read_observations, read_row_vector
+from .._data.validity import find_missing, variances_of
+from .._estimators.base import BaseMixture
+from .._estimators.gaussian import HeteroscedasticGaussianMixture
+from .._estimators.selection import _last_step
+from .._estimators.settings import check_weights
+from .._report.fitted import feature_names, true_variances
+from .._typing import Array
+
+# An error this many times the scatter of the data marks a placeholder, such as 9999 ± 10⁶.
+_UNINFORMATIVE = 10
+
+
+def fitted_mixture(estimator: Any, X: Any = None, kind: type = BaseMixture) -> tuple[Any, Any]:
+    """The fitted mixture, alone or at the end of a pipeline, and X as it arrives there."""
+    mixture, X = _last_step(estimator, X)
+    if not isinstance(mixture, kind):
+        wanted = "mixture of hetmix_sklearn" if kind is BaseMixture else kind.__name__
+        raise TypeError(
+            f"estimator must be a {wanted}, or a Pipeline that ends in one, for this display; got "
+            f"{type(mixture).__name__}."
+        )
+    check_is_fitted(mixture)
+    return mixture, X
+
+
+def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple[int, str]:
+    """The number and the name of a feature that is given by either."""
+    names = feature_names(mixture)
+    if isinstance(feature, str) and feature in names:
+        return names.index(feature), feature
+    if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
+        return int(feature) % len(names), names[feature]
+    raise ValueError(
+        f"{argument} holds {feature!r}, which is no feature of the model. Use a number from 0 to "
+        f"{len(names) - 1}, or one of {names}."
+    )
+
+
+def per_row(data: Any, name: str, X: Any, default: float) -> Array:
+    return np.asarray(read_row_vector(default if data is None else data, name, X), dtype=float)
+
+
+def row_weights(sample_weight: Any, X: Any) -> Array:
+    weights = per_row(sample_weight, "sample_weight", X, 1)
+    check_weights(weights, 0)
+    return weights
+
+
+def regression_memberships(
+    mixture: Any, X: Any, y: Any, offset: Any, trials: Any, groups: Any, sample_error_var: Any
+) -> Array:
+    """The memberships (n, K) given y. The mixture checks the rows on the way."""
+    if y is None:
+        raise ValueError("y is None. Pass the responses of the regression, as to fit.")
+    return mixture.predict_proba(
+        X, y, offset=offset, trials=trials, groups=groups, sample_error_var=sample_error_var
+    )
+
+
+class Measured(NamedTuple):
+    """A Gaussian mixture with rows in memory.
+
+    Attributes
+    ----------
+    mixture : HeteroscedasticGaussianMixture
+    X, sample_error_var
+        As the mixture's methods take them.
+    values, variances : arrays of shape (n, d)
+        NaN where a value is missing.
+    error_var : array of shape (n or 1, d or 1) or (n or 1, d, d)
+    """
+
+    mixture: Any
+    X: Any
+    sample_error_var: Any
+    values: Array
+    variances: Array
+    error_var: Array
+
+    def memberships(self) -> Array:
+        return self.mixture.predict_proba(self.X, sample_error_var=self.sample_error_var)
+
+    def labels(self) -> Array:
+        return self.memberships().argmax(axis=1)
+
+    def observed(self, column: int) -> Array:
+        """Which rows (n,) have the feature."""
+        present = ~np.isnan(self.values[:, column])
+        if not present.any():
+            name = feature_names(self.mixture)[column]
+            raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
+        return present
+
+    def informative(self, column: int) -> Array:
+        """Which rows (n,) have the feature, with an error small enough to belong on the axes."""
+        mixture, variances = self.mixture, self.variances[:, column]
+        means = mixture.means_[:, column]
+        spreads = true_variances(mixture, mixture.covariances_)[:, column]
+        scatter = mixture.weights_ @ (spreads + (means - mixture.weights_ @ means) ** 2)
+        scatter += np.median(variances[self.observed(column)])
+        return variances <= _UNINFORMATIVE**2 * scatter
+
+
+def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> Measured:
+    if isinstance(estimator, Pipeline) and sample_error_var is not None:
+        raise ValueError(
+            "sample_error_var would skip the steps of the Pipeline. Pass X as Measurements, or "
+            "start the Pipeline with AttachErrors."
+        )
+    mixture, X = fitted_mixture(estimator, X, HeteroscedasticGaussianMixture)
+    observations = read_observations(X, sample_error_var)
+    mixture._check_query(observations)
+    values = np.asarray(observations.values, dtype=float)
+    error_var = np.asarray(
+        [[0]] if observations.error_var is None else observations.error_var, float
+    )
+    check_observations(values, error_var)
+    missing = find_missing(values, error_var)
+    values, variances = (np.where(missing, np.nan, a) for a in (values, variances_of(error_var)))
+    return Measured(mixture, X, sample_error_var, values, variances, error_var)

@@ -1,0 +1,92 @@
+"""The density of one feature under a Gaussian mixture, and its uncertainty."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._report.fitted import true_variances
+from .._typing import Array, Arrays
+
+_MOST_DISTINCT_ERRORS = 500
+_KEYS = ("weights", "means", "covariances")
+
+
+class Marginal(NamedTuple):
+    """The weights, means and variances (..., K) of one feature."""
+
+    weights: Array
+    means: Array
+    variances: Array
+
+    @classmethod
+    def of(cls, mixture: Any, column: int, arrays: Arrays | None = None) -> Self:
+        """Of the fit, or of arrays keyed and shaped like its estimates after any leading axes."""
+        weights, means, covariances = ((arrays or mixture._estimates())[name] for name in _KEYS)
+        return cls(weights, means[..., column], true_variances(mixture, covariances)[..., column])
+
+    def densities(self, grid: Array, error_var: float = 0) -> Array:
+        """α_k N(x; μ_k, v_k + error_var), (..., K, n_grid). A point mass has none, and gives 0."""
+        total = _widened(self.variances + error_var)[..., None]
+        exponent = -((grid - self.means[..., None]) ** 2) / (2 * total)
+        return self.weights[..., None] * np.exp(exponent) / np.sqrt(2 * np.pi * total)
+
+    def broadened(self, grid: Array, error_var: Array, weights: Array) -> Array:
+        """The density (n_grid,) of measured values: the average over the rows' errors (n,).
+
+        Many rows are pooled with their neighbours in size of error, which bounds the cost.
+        """
+        groups = np.array_split(np.argsort(error_var), min(len(error_var), _MOST_DISTINCT_ERRORS))
+        pooled = [(weights[g].sum(), np.average(error_var[g], weights=weights[g])) for g in groups]
+        total = sum(weight * self.densities(grid, var).sum(axis=0) for weight, var in pooled)
+        return total / weights.sum()
+
+
+def _widened(variances: Array) -> Array:
+    """An infinite variance in place of 0 zeroes a density and its derivatives."""
+    return np.where(variances > 0, variances, np.inf)
+
+
+def bootstrap_band(mixture: Any, column: int, grid: Array, level: float) -> Array:
+    """Pointwise percentiles (2, n_grid) of the replicates' densities."""
+    replicates = zip(*Marginal.of(mixture, column, mixture.bootstrap_samples_), strict=True)
+    curves = [Marginal(*replicate).densities(grid).sum(axis=0) for replicate in replicates]
+    return np.quantile(curves, [0.5 - level / 2, 0.5 + level / 2], axis=0)
+
+
+def louis_band(mixture: Any, column: int, grid: Array, level: float) -> Array | None:
+    """f ± z sqrt(g' C g), (2, n_grid), for the gradient g of f and the parameters' covariance C.
+
+    None if f depends on a parameter that has no standard error.
+    """
+    marginal = Marginal.of(mixture, column)
+    variances = _widened(marginal.variances)[:, None]
+    slope = (grid - marginal.means[:, None]) / variances
+    unweighted = marginal._replace(weights=np.ones_like(marginal.weights)).densities(grid)
+    densities = marginal.weights[:, None] * unweighted
+    steps = Marginal.of(mixture, column, _unit_steps(mixture))
+    gradient = (
+        steps.weights @ unweighted
+        + steps.means @ (densities * slope)
+        + steps.variances @ (densities * (slope**2 - 1 / variances) / 2)
+    )
+    matters = gradient.any(axis=1)
+    gradient, covariance = gradient[matters], mixture.parameter_covariance_[matters][:, matters]
+    if np.isnan(covariance).any():
+        return None
+    error = np.sqrt(np.maximum(np.vecdot(gradient.T, gradient.T @ covariance), 0))
+    reach = ndtri((1 + level) / 2) * error
+    return np.maximum(densities.sum(axis=0) + np.outer([-1, 1], reach), 0)
+
+
+def _unit_steps(mixture: Any) -> Arrays:
+    """How the estimates move with each of the P ``parameter_names_``: arrays (P, ...)."""
+    names, estimates = mixture.parameter_names_, mixture._estimates()
+    steps = {key: np.zeros((len(names), *estimates[key].shape)) for key in _KEYS}
+    for row, name in enumerate(names):
+        key, _, position = name.removesuffix("]").partition("[")
+        steps[key][row, *map(int, position.split(","))] = 1
+    # The one weight that is neither fixed nor a parameter is what the others leave.
+    last = (mixture.standard_errors_["weights"] != 0) & ~steps["weights"].any(axis=0)
+    steps["weights"] -= np.outer(steps["weights"].sum(axis=1), last)
+    return steps
