@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and statistical calibration. Run `python -m benchmarks --help`."""

@@ -1,0 +1,107 @@
+"""Simulated workloads, and a likelihood that shares no code with the package."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+
+from hetmix_sklearn import HeteroscedasticGaussianMixture
+from hetmix_sklearn._engine.passes import sum_pass
+
+
+class Shape(NamedTuple):
+    n: int
+    d: int
+    k: int
+    noise: float
+    spread: float
+
+
+WORKLOADS = {
+    "A": Shape(20000, 1, 3, 4, 4),
+    "B": Shape(10000, 2, 4, 0.3, 3),
+    "C": Shape(5000, 5, 5, 1, 2),
+    "D": Shape(10000, 2, 4, 4, 3),
+}
+
+
+def _wishart_roots(rng, count, d, degrees):
+    """F such that F F' is Wishart with mean I."""
+    return rng.standard_normal((count, d, degrees)) / np.sqrt(degrees)
+
+
+def simulate(shape, seed=0):
+    """Measured values (n, d) and error covariances (n, d, d)."""
+    n, d, k, noise, spread = shape
+    rng = np.random.default_rng(seed)
+    weights = rng.dirichlet(np.full(k, 8))
+    if d == 1:
+        means, roots = spread * np.arange(k)[:, None], np.ones((k, 1, 1))
+    else:
+        means, roots = rng.normal(0, spread, (k, d)), _wishart_roots(rng, k, d, d + 3)
+    X, errors = np.empty((n, d)), np.zeros((n, d, d) if noise else (1, d, d))
+    for first in range(0, n, 100_000):
+        rows = slice(first, min(first + 100_000, n))
+        labels = rng.choice(k, rows.stop - first, p=weights)
+        for label in range(k):
+            draws = rng.standard_normal(((labels == label).sum(), roots.shape[-1]))
+            X[rows][labels == label] = means[label] + draws @ roots[label].T
+        if noise:
+            size = np.sqrt(noise * rng.uniform(0, 2, (len(labels), 1, 1)))
+            root = size * _wishart_roots(rng, len(labels), d, d + 2)
+            errors[rows] = root @ root.mT
+            X[rows] += (root @ rng.standard_normal((len(labels), d + 2, 1)))[..., 0]
+    return X, errors
+
+
+def parameters(model):
+    return model.weights_, model.means_, model.covariances_
+
+
+def error_free_start(X, k, max_iter=100):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return parameters(GaussianMixture(k, max_iter=max_iter, random_state=0).fit(X))
+
+
+def log_likelihood(X, errors, weights, means, covariances):
+    terms = []
+    for weight, mean, covariance in zip(weights, means, covariances, strict=True):
+        total, residuals = covariance + errors, X - mean
+        distance = np.vecdot(residuals, (np.linalg.inv(total) @ residuals[..., None])[..., 0])
+        terms.append(np.log(weight) - 0.5 * (np.linalg.slogdet(2 * np.pi * total)[1] + distance))
+    return logsumexp(terms, axis=0).sum()
+
+
+def ours_from(start, **settings):
+    weights, means, covariances = start
+    return HeteroscedasticGaussianMixture(
+        len(weights),
+        n_init=1,
+        weights_init=weights,
+        means_init=means,
+        covariances_init=covariances,
+        **{"compute_standard_errors": False} | settings,
+    )
+
+
+def sklearn_from(start, **settings):
+    weights, means, covariances = start
+    return GaussianMixture(
+        len(weights),
+        weights_init=weights,
+        means_init=means,
+        precisions_init=np.linalg.inv(covariances),
+        reg_covar=0,
+        **settings,
+    )
+
+
+def one_pass(X, errors, start):
+    """A function that does one E-step and M-step over all the rows."""
+    problem = ours_from(start)._problem(X, None, errors)
+    model, params = problem.model, problem.first_start(0)[None]
+    return lambda: model.m_step(params, sum_pass(model, problem.rows, params), np.ones(1))
