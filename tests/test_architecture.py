@@ -1,0 +1,40 @@
+"""Imports run one way, and reach only what the package may depend on."""
+
+import ast
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import hetmix_sklearn
+
+PACKAGE = Path(hetmix_sklearn.__file__).parent
+# Each may import from those before it.
+LAYERS = ["_typing", "_saving", "_data", "_models", "_engine", "_inference", "_report"]
+LAYERS += ["_estimators", "__init__", "plot", "demo"]
+OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "dask", "pandas", "matplotlib"}
+
+
+def imports(path):
+    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports(layer):
+    paths = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
+    assert paths
+    for path in paths:
+        for top, *rest in imports(path):
+            if top == "hetmix_sklearn":
+                source = rest[0] if rest[0] in LAYERS else "__init__"
+                assert LAYERS.index(source) <= LAYERS.index(layer), (path, rest)
+            else:
+                assert top in OUTSIDE | sys.stdlib_module_names, (path, top)
+                assert top != "sklearn" or not any(part[0] == "_" for part in rest), (path, rest)

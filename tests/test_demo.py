@@ -1,0 +1,35 @@
+"""The demo, with and without the optional packages."""
+
+import subprocess
+import sys
+
+import pytest
+
+from hetmix_sklearn.demo import main
+
+# None in sys.modules makes an import fail as if the package were not installed.
+WITHOUT_EXTRAS = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["matplotlib", "pandas", "dask"]))
+runpy.run_module("hetmix_sklearn.demo", run_name="__main__")
+"""
+
+
+def test_without_extras_it_prints_the_summary_and_names_the_extra_for_a_figure(tmp_path):
+    command = [sys.executable, "-c", WITHOUT_EXTRAS, "--figure", tmp_path / "demo.png"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    for expected in ("mean[radius]", "Louis SE", "bootstrap SE", "matches 92% of the diagnoses"):
+        assert expected in result.stdout
+    assert result.returncode == 2
+    assert 'pip install ".[plot]"' in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_it_saves_a_figure(tmp_path, capsys):
+    image = pytest.importorskip("matplotlib.image")
+    path = tmp_path / "demo.png"
+    main(["--figure", str(path)])
+    assert f"Saved {path}" in capsys.readouterr().out
+    pixels = image.imread(path)
+    assert pixels.shape[:2] == (400, 1000)
+    assert (pixels[..., 0] != pixels[..., 2]).mean() > 0.01, "nothing is drawn in colour"

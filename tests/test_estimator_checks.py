@@ -1,0 +1,43 @@
+"""scikit-learn's conventions."""
+
+import inspect
+import re
+
+import pytest
+from simulated import fitted
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
+
+ESTIMATORS = [HeteroscedasticGaussianMixture, RegressionMixture]
+
+
+# The checks fit noise and tiny tables, about which the estimators rightly warn.
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@parametrize_with_checks(
+    [estimator(k) for estimator in ESTIMATORS for k in (1, 2)]
+    + [RegressionMixture(2, family=family, n_init=4) for family in ("poisson", "gamma")]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def documented(function, section):
+    text = inspect.getdoc(function).partition(f"{section}\n{'-' * len(section)}\n")[2]
+    entries = re.findall(r"^(\w[\w, ]*) : ", re.split(r"\n\w+\n-+\n", text)[0], re.MULTILINE)
+    return [name for entry in entries for name in entry.split(", ")]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_docstrings_list_the_parameters_in_order(estimator):
+    assert documented(estimator, "Parameters") == list(inspect.signature(estimator).parameters)
+    for name, method in vars(estimator).items():
+        if not name.startswith(("_", "set_")) and (listed := documented(method, "Parameters")):
+            assert listed == list(inspect.signature(method).parameters)[1:], name
+
+
+@pytest.mark.parametrize("name", ["full-1d", "everything"])
+def test_every_fitted_attribute_is_documented(name):
+    model, _ = fitted(name)
+    listed = {entry for estimator in ESTIMATORS for entry in documented(estimator, "Attributes")}
+    assert {attribute for attribute in vars(model) if attribute.endswith("_")} <= listed

@@ -1,0 +1,175 @@
+"""Confidence intervals, against exact ones and against a profile computed with SciPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, stats
+from scipy.special import logit
+from simulated import CASES, fitted
+
+from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
+from hetmix_sklearn._inference.bartlett import normal_factors
+
+
+@pytest.mark.parametrize(("m", "p"), [(5, 1), (12, 1), (12, 4)])
+def test_the_correction_is_the_mean_of_the_statistic(m, p):
+    for_location = stats.t(m - p).expect(lambda t: m * np.log1p(t**2 / (m - p)))
+    for_variance = stats.chi2(m - p).expect(lambda s: s - m - m * np.log(s / m))
+    assert_allclose(
+        normal_factors(np.array(m), np.array(p)), [for_location, for_variance], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("level", [0.8, 0.95, 0.99])
+def test_a_normal_sample_gets_students_interval_and_exact_coverage(level):
+    """Uncorrected, the interval of the mean would be 10% too short at this size."""
+    x = np.random.default_rng(0).normal(size=(10, 1))
+    intervals = HeteroscedasticGaussianMixture().fit(x).confidence_intervals(x, level=level)
+    student = stats.t.interval(level, 9, scale=stats.sem(x.ravel()))
+    assert_allclose(intervals["means"].ravel() - x.mean(), student, rtol=5e-3)
+    covered = -np.diff(stats.chi2(9).cdf(10 * x.var() / intervals["covariances"].ravel()))
+    assert_allclose(covered, level, atol=3e-3)
+
+
+def test_a_regression_gets_students_intervals():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 12))
+    line = stats.linregress(x, y)
+    intervals = RegressionMixture().fit(x[:, None], y).confidence_intervals(x[:, None], y)
+    student = stats.t.interval(0.95, 10, scale=line.stderr)
+    assert_allclose(intervals["coef"].ravel() - line.slope, student, rtol=5e-3)
+
+
+def test_the_profile_of_a_mixture_falls_by_the_cut_off_at_each_end():
+    """With 3,000 rows the correction is below 1%."""
+    rng = np.random.default_rng(0)
+    errors = rng.uniform(0, 1, 3000)
+    x = rng.normal(4 * (rng.random(3000) < 0.3), np.sqrt(1 + errors))
+    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=errors)
+    intervals = model.confidence_intervals(x, sample_error_var=errors)
+    best = np.r_[model.weights_[0], model.means_.ravel(), model.covariances_.ravel()]
+    ends = np.r_[
+        intervals["weights"][:1], intervals["means"][:, 0], intervals["covariances"][:, 0, 0]
+    ]
+
+    def deviance(others, j, value):
+        weight, *rest = np.insert(others, j, value)
+        densities = stats.norm.pdf(x[:, None], rest[:2], np.sqrt(rest[2:] + errors[:, None]))
+        return 2 * (model.log_likelihood_ - np.log(densities @ [weight, 1 - weight]).sum())
+
+    for (j, _), value in np.ndenumerate(ends):
+        bounds = np.delete(np.c_[best - 0.2, best + 0.2], j, axis=0)
+        lowest = optimize.minimize(deviance, np.delete(best, j), (j, value), bounds=bounds).fun
+        assert_allclose(lowest, stats.chi2(1).ppf(0.95), rtol=0.015)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_profile_intervals_hold_the_estimate_and_are_about_as_long_as_walds(name):
+    model, data = fitted(name)
+    profile, wald = model.confidence_intervals(**data), model.confidence_intervals()
+    assert profile.keys() == wald.keys() == model.standard_errors_.keys()
+    for key, estimate in model._estimates().items():
+        assert profile[key].shape == wald[key].shape == (*estimate.shape, 2)
+        assert (profile[key][..., 0] <= estimate + 1e-12).all()
+        assert (profile[key][..., 1] >= estimate - 1e-12).all()
+        assert_allclose(
+            np.diff(profile[key]), np.diff(wald[key]), rtol=0.5, atol=1e-12, err_msg=key
+        )
+
+
+@pytest.mark.parametrize("spread", [0.5, 1.1])
+def test_the_interval_of_a_variance_may_start_at_zero(spread):
+    """With one shared error the deviance has a closed form, here at a variance of 0 or near it."""
+    x = spread * stats.zscore(np.random.default_rng(0).normal(size=40))
+    model = HeteroscedasticGaussianMixture().fit(x, sample_error_var=1)
+    low, high = model.confidence_intervals(x, sample_error_var=1)["covariances"].ravel()
+    assert low == 0
+
+    def deviance(variance):
+        return 40 * (np.log(1 + variance) + spread**2 / (1 + variance))
+
+    cut_off = stats.chi2(1).ppf(0.95) * (1 + 11 / (6 * 40))
+    assert_allclose(deviance(high) - deviance(model.covariances_.item()), cut_off, rtol=0.01)
+
+
+def test_wald_intervals_are_symmetric_in_the_logit_and_the_log():
+    model = fitted("full-3d")[0]
+    intervals, errors, reach = (
+        model.confidence_intervals(level=0.9),
+        model.standard_errors_,
+        1.6448536,
+    )
+    weights, stds = model.weights_, np.sqrt(np.einsum("kaa->ka", model.covariances_))
+    assert_allclose(logit(intervals["weights"]).mean(axis=-1), logit(weights))
+    assert_allclose(
+        np.diff(logit(intervals["weights"])).ravel(), 2 * reach * errors["weights"] / weights.prod()
+    )
+    assert_allclose(intervals["stds"][..., 1], stds * np.exp(reach * errors["stds"] / stds))
+    assert_allclose(np.einsum("kaae->kae", intervals["covariances"]), intervals["stds"] ** 2)
+    assert_allclose(intervals["means"][..., 0], model.means_ - reach * errors["means"])
+
+
+def test_bootstrap_intervals_are_percentiles():
+    model = CASES["full-1d"].fit(n_bootstrap=50)
+    for key, interval in model.confidence_intervals(level=0.8, method="bootstrap").items():
+        assert_allclose(interval[..., 1], np.percentile(model.bootstrap_samples_[key], 90, axis=0))
+
+
+@pytest.mark.parametrize("method", ["profile", "wald", "bootstrap"])
+def test_a_fixed_value_is_its_own_interval(method):
+    case = CASES["fixed-weight"]
+    model = case.fit(n_bootstrap=10, fixed_covariances=0.7)
+    intervals = model.confidence_intervals(**case.data, method=method)
+    assert_array_equal(intervals["weights"][1], 0.3)
+    assert_array_equal(intervals["covariances"], 0.7)
+
+
+def test_profile_intervals_follow_the_units_and_the_weights():
+    case, copies = CASES["full-1d"], np.arange(200) % 3
+    weighted = case.using(sample_weight=copies)
+    X, errors = case.rows(np.repeat(np.arange(200), copies)).data.values()
+    repeated = case.using(X=X * 1e-8, sample_error_var=errors * 1e-16)
+    first, second = (each.fit().confidence_intervals(**each.data) for each in (weighted, repeated))
+    assert_allclose(second["stds"] * 1e8, first["stds"], rtol=1e-4)
+    assert_allclose(second["weights"], first["weights"], rtol=1e-4)
+
+
+def test_intervals_that_cannot_be_given_are_refused():
+    model, data = fitted("full-1d")
+    for arguments, message in [
+        ({"method": "profile"}, "needs the training rows"),
+        (CASES["full-1d"].rows(slice(100)).data, "need the training rows"),
+        ({"X": data["X"]}, "fitted with sample_error_var"),
+        ({"method": "bootstrap"}, "n_bootstrap"),
+        ({"method": "bca"}, "method must be"),
+        ({"level": 95}, "level must"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.confidence_intervals(**arguments)
+
+
+def test_a_collapsed_fit_has_no_profile():
+    X = np.repeat([[7.0], [14.0]], 20, axis=0)
+    with pytest.warns(UserWarning, match="collapsed"):
+        model = HeteroscedasticGaussianMixture(2, random_state=0).fit(X)
+    assert all(np.isnan(ends).all() for ends in model.confidence_intervals(X).values())
+
+
+def test_parameters_changed_after_the_fit_are_refused():
+    case = CASES["full-3d"]
+    with pytest.raises(ValueError, match="are those of the last fit"):
+        case.fit().set_params(covariance_type="diag").confidence_intervals(**case.data)
+
+
+@pytest.mark.filterwarnings("ignore:No rows are left")
+def test_an_absent_population_gets_an_upper_limit():
+    """No row can be in it, so the deviance of a weight α is -2 n log(1 - α)."""
+    x = np.random.default_rng(0).normal(size=200)
+    model = HeteroscedasticGaussianMixture(
+        2, fixed_means=[30, np.nan], fixed_covariances=[0, np.nan]
+    )
+    summary = model.fit(x, sample_error_var=0.5).summary()
+    low, high = model.confidence_intervals(x, sample_error_var=0.5)["weights"][0]
+    assert "empty" in summary.concerns
+    assert low == 0
+    assert 1 <= -400 * np.log1p(-high) / stats.chi2(1).ppf(0.95) < 1.4

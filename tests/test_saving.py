@@ -1,0 +1,90 @@
+"""Saved models open whole, now and in later releases."""
+
+import pickle
+import pickletools
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from numpy.testing import assert_allclose, assert_equal
+from simulated import CASES
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import hetmix_sklearn
+from hetmix_sklearn import AttachErrors, HeteroscedasticGaussianMixture, PropagateErrors
+
+SAVED = Path(__file__).with_name("saved")
+
+
+def fitted_models():
+    """Each estimator and a pipeline, with the arguments of their `score`."""
+    for name in ("full-missing", "everything"):
+        yield CASES[name].fit(n_bootstrap=5), CASES[name].data
+    X, errors = CASES["full-entries"].data.values()
+    table = pd.DataFrame(np.c_[X, errors], columns=["a", "b", "a_var", "b_var"])
+    pipeline = make_pipeline(
+        AttachErrors(values=["a", "b"], var=["a_var", "b_var"]),
+        PropagateErrors(StandardScaler()),
+        HeteroscedasticGaussianMixture(2, random_state=0),
+    )
+    yield pipeline.fit(table), {"X": table}
+
+
+@pytest.fixture(scope="module")
+def models():
+    return list(fitted_models())
+
+
+def by_pickle(model, path):
+    return pickle.loads(pickle.dumps(model))
+
+
+def by_joblib(model, path):
+    return joblib.load(joblib.dump(model, path)[0], mmap_mode="r")
+
+
+def by_skops(model, path):
+    skops.io.dump(model, path)
+    return skops.io.load(
+        path, trusted=[f"hetmix_sklearn.{name}" for name in hetmix_sklearn.__all__]
+    )
+
+
+@pytest.mark.parametrize("round_trip", [by_pickle, by_joblib, by_skops])
+def test_models_and_pipelines_round_trip(models, round_trip, tmp_path):
+    for number, (model, data) in enumerate(models):
+        loaded = round_trip(model, tmp_path / str(number))
+        assert loaded.score(**data) == model.score(**data)
+        before, after = (each[-1] if hasattr(each, "steps") else each for each in (model, loaded))
+        assert_equal(vars(after), vars(before))
+
+
+def test_only_public_paths_are_saved(models):
+    for model, _ in models:
+        strings = {str(argument) for _, argument, _ in pickletools.genops(pickle.dumps(model))}
+        assert {text for text in strings if text.startswith("hetmix")} == {"hetmix_sklearn"}
+
+
+def test_a_newer_format_is_refused():
+    model = HeteroscedasticGaussianMixture()
+    with pytest.raises(ValueError, match=r"saved in format 2.*Upgrade"):
+        model.__setstate__(model.__getstate__() | {"_format": 2})
+
+
+@pytest.mark.parametrize("name", ["gaussian", "regression"])
+def test_format_1_opens_whole(name):
+    """The files are never rewritten. Each holds a model, its simulated rows, and its answers."""
+    model, data, answers = pickle.loads((SAVED / f"{name}_format_1.pkl").read_bytes())
+    assert_allclose(model.score(**data), answers["score"], rtol=1e-10)
+    assert_allclose(model.predict_proba(**data), answers["predict_proba"], atol=1e-10)
+    for method in ("wald", "bootstrap", "profile"):
+        intervals = model.confidence_intervals(**data, method=method)
+        assert_allclose(intervals["weights"], answers[method], rtol=1e-2)
+    assert "stability" in str(model.summary())
+    refitted = type(model)(**model.get_params()).fit(**data)
+    assert vars(model).keys() == vars(refitted).keys()
+    assert_allclose(model.set_params(warm_start=True).fit(**data).weights_, refitted.weights_, 1e-4)
