@@ -40,27 +40,53 @@ def test_a_regression_gets_students_intervals():
     assert_allclose(intervals["coef"].ravel() - line.slope, student, rtol=5e-3)
 
 
-def test_the_profile_of_a_mixture_falls_by_the_cut_off_at_each_end():
-    """With 3,000 rows the correction is below 1%."""
-    rng = np.random.default_rng(0)
-    errors = rng.uniform(0, 1, 3000)
-    x = rng.normal(4 * (rng.random(3000) < 0.3), np.sqrt(1 + errors))
-    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=errors)
-    intervals = model.confidence_intervals(x, sample_error_var=errors)
-    best = np.r_[model.weights_[0], model.means_.ravel(), model.covariances_.ravel()]
-    ends = np.r_[
-        intervals["weights"][:1], intervals["means"][:, 0], intervals["covariances"][:, 0, 0]
-    ]
+def profile_deviance(model, x, errors, j, value):
+    """With parameter j of (α₁, μ₁, μ₂, V₁, V₂) held, by SciPy from the nearest of the maxima."""
 
-    def deviance(others, j, value):
+    def deviance(others):
         weight, *rest = np.insert(others, j, value)
         densities = stats.norm.pdf(x[:, None], rest[:2], np.sqrt(rest[2:] + errors[:, None]))
         return 2 * (model.log_likelihood_ - np.log(densities @ [weight, 1 - weight]).sum())
 
+    maxima = model.local_maxima_
+    starts = np.c_[
+        maxima["weights"][:, 0], maxima["means"][..., 0], maxima["covariances"][..., 0, 0]
+    ]
+    start = np.delete(starts[np.abs(starts[:2, j] - value).argmin()], j)
+    reach = 0.2 * np.maximum(np.abs(start), 1)
+    return optimize.minimize(deviance, start, bounds=np.c_[start - reach, start + reach]).fun
+
+
+def assert_ends_are_at_the_cut_off(model, x, errors):
+    """With 3,000 rows the correction is below 1%."""
+    intervals = model.confidence_intervals(x, sample_error_var=errors)
+    ends = np.r_[
+        intervals["weights"][:1], intervals["means"][:, 0], intervals["covariances"][:, 0, 0]
+    ]
     for (j, _), value in np.ndenumerate(ends):
-        bounds = np.delete(np.c_[best - 0.2, best + 0.2], j, axis=0)
-        lowest = optimize.minimize(deviance, np.delete(best, j), (j, value), bounds=bounds).fun
-        assert_allclose(lowest, stats.chi2(1).ppf(0.95), rtol=0.015)
+        deviance = profile_deviance(model, x, errors, j, value)
+        assert_allclose(deviance, stats.chi2(1).ppf(0.95), rtol=0.015)
+    return intervals
+
+
+def test_the_profile_of_a_mixture_falls_by_the_cut_off_at_each_end():
+    rng = np.random.default_rng(0)
+    errors = rng.uniform(0, 1, 3000)
+    x = rng.normal(4 * (rng.random(3000) < 0.3), np.sqrt(1 + errors))
+    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=errors)
+    assert_ends_are_at_the_cut_off(model, x, errors)
+
+
+@pytest.mark.parametrize(("stretch", "spans_both"), [(0.002, True), (0.05, False)])
+def test_intervals_span_a_rival_maximum_unless_it_is_rejected(stretch, spans_both):
+    """Two components must merge the left or the right of three clusters, nearly mirror images."""
+    half = np.random.default_rng(0).normal(np.repeat([0, 10], [500, 1000]))
+    x, errors = np.r_[-half, half + stretch * (half > 5)], np.full(3000, 0.2)
+    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=errors)
+    heights, means = model.local_maxima_["log_likelihood"], model.local_maxima_["means"][1]
+    assert (heights[0] - heights[1] < 1.92) == spans_both
+    low, high = assert_ends_are_at_the_cut_off(model, x, errors)["means"].T
+    assert ((low < means.T) & (high > means.T) == spans_both).all()
 
 
 @pytest.mark.parametrize("name", CASES)

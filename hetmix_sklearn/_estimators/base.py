@@ -39,6 +39,7 @@ class BaseMixture(Saved, BaseEstimator):
     log_likelihood_: float
     n_parameters_: int
     n_features_in_: int
+    local_maxima_: Arrays
     standard_errors_: Arrays
     bootstrap_samples_: Arrays
     bootstrap_standard_errors_: Arrays
@@ -101,10 +102,21 @@ class BaseMixture(Saved, BaseEstimator):
         self.__dict__ = kept | attributes
         return self
 
+    def _params_in(self, problem: Problem) -> Array:
+        return problem.restore(self._estimates(), self._state)
+
+    def _rivals_in(self, problem: Problem) -> list[Array]:
+        """The parameters (K, q) of each of the lower ``local_maxima_``."""
+        maxima = self.local_maxima_
+        return [
+            problem.restore({name: rows[row] for name, rows in maxima.items()}, self._state)
+            for row in range(1, len(maxima["count"]))
+        ]
+
     def _restored(self, problem: Problem) -> Fit:
         """The fit on its training rows, which the problem must hold."""
         self._check_same_model(problem, "Profile intervals are those of")
-        fit = Fit(problem.model, problem.rows, problem.restore(self), stopping(self, problem))
+        fit = Fit(problem.model, problem.rows, self._params_in(problem), stopping(self, problem))
         found = sum_pass(fit.model, fit.rows, fit.params[None])["log_likelihood"][0]
         same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
         same &= problem.n_parameters == self.n_parameters_
@@ -138,7 +150,7 @@ class BaseMixture(Saved, BaseEstimator):
                 for name, value in self._estimates().items()
             }
         positive = self._positive() | {"variances": np.array(True)}
-        intervals = profile_intervals(fit, level, positive, self.n_jobs)
+        intervals = profile_intervals(fit, self._rivals_in(problem), level, positive, self.n_jobs)
         for name, mask in problem.aliased().items():
             intervals[name][mask] = -np.inf, np.inf
         return with_stds(intervals)

@@ -149,7 +149,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         replicate_size(problem.rows, estimator.bootstrap == "parametric")
 
     seed = settings.draw_seed(estimator.random_state)
-    given = problem.restore(estimator) if warm else problem.first_start(seed)
+    given = estimator._params_in(problem) if warm else problem.first_start(seed)
     n_starts = 0 if warm else estimator.n_init - (given is not None)
     maxima, counts = _maxima(estimator, problem, given, n_starts, seed)
     fit = Fit(problem.model, problem.rows, maxima.params[0], stopping(estimator, problem))

@@ -450,7 +450,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         )
         components = gaussian_components(self._structure, frame, free[:, 1:], shared_error)
         model = Mixture(ConstantWeights(free[:, 0]), components)
-        return model, components, encode(model, components, self)
+        return model, components, encode(model, components, self._estimates())
 
     def _query_of(self, measured: MeasuredRows) -> Query:
         model, components, params = self._model(measured.shared_error)
@@ -464,7 +464,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         return self._query_of(self._measured(X, y, sample_error_var, sample_weight))
 
     def _estimates(self) -> Arrays:
-        packed = self._structure.from_attribute(self.covariances_, len(self.weights_))
+        packed = self._structure.from_attribute(np.asarray(self.covariances_), len(self.weights_))
         return {
             "weights": self.weights_,
             "means": self.means_,

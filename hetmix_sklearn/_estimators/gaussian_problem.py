@@ -34,11 +34,12 @@ def gaussian_components(
     return GaussianComponents(structure, frame, fixed_values, shared_error)
 
 
-def encode(model: Mixture, components: GaussianComponents, estimator: Any) -> Array:
-    """The parameters (K, q) that a fitted estimator's attributes stand for."""
-    weights = np.asarray(estimator.weights_)
-    spreads = components.structure.from_attribute(np.asarray(estimator.covariances_), len(weights))
-    values = components.encode(np.c_[estimator.means_, spreads])
+def encode(model: Mixture, components: GaussianComponents, estimates: Arrays) -> Array:
+    """The parameters (K, q) that published estimates stand for."""
+    weights = np.asarray(estimates["weights"])
+    covariances = np.asarray(estimates["covariances"])
+    spreads = components.structure.from_attribute(covariances, len(weights))
+    values = components.encode(np.c_[estimates["means"], spreads])
     return model.assemble(weights, np.where(np.isnan(components.fixed), values, components.fixed))
 
 
@@ -107,8 +108,8 @@ class GaussianProblem(Problem):
             scale = np.full(len(scale), scale.max())
         return Frame(centre, scale, error)
 
-    def restore(self, estimator: Any) -> Array:
-        return encode(self.model, self.components, estimator)
+    def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
+        return encode(self.model, self.components, estimates)
 
     def first_start(self, seed: int) -> Array | None:
         """What the user left out comes from the rows nearest to each mean, or from k-means."""

@@ -40,8 +40,8 @@ class Problem(ABC):
     """Whether the first start gives the order of the components."""
 
     @abstractmethod
-    def restore(self, estimator: Any) -> Array:
-        """The parameters (K, q) of a fitted estimator, in this problem's model."""
+    def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
+        """The parameters (K, q), in this problem's model, of a fit that had the given state."""
 
     def first_start(self, seed: int) -> Array | None:
         """The start (K, q) that the user gave."""

@@ -391,7 +391,8 @@ class RegressionMixture(BaseMixture):
         mixing = LogitWeights(free, logit.to_user, no_rows) if logit else ConstantWeights(free)
         model = Mixture(mixing, components)
         rows = raw.apply(partial(standardise, components, logit))
-        return Query(model, encode(model, components, logit, self), rows, places)
+        params = encode(model, components, logit, self._estimates(), drivers)
+        return Query(model, params, rows, places)
 
     def _means_and_weights(self, X: Any, keywords: dict[str, Any]) -> tuple[Array, ...]:
         model, params, rows, _ = self._query(X, None, **keywords)

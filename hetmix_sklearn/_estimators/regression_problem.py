@@ -31,19 +31,23 @@ def standardise(components: RegressionComponents, logit: Design | None, block: B
 
 
 def encode(
-    model: Mixture, components: RegressionComponents, logit: Design | None, estimator: Any
+    model: Mixture,
+    components: RegressionComponents,
+    logit: Design | None,
+    estimates: Arrays,
+    weight_columns: Array,
 ) -> Array:
-    """The parameters (K, q) that a fitted estimator's attributes stand for."""
+    """The parameters (K, q) that published estimates stand for."""
     centre, scale, _ = components.frame
-    own = components.design.from_user(np.c_[estimator.intercept_ - centre, estimator.coef_] / scale)
+    coefficients = np.c_[estimates["intercept"] - centre, estimates["coef"]]
+    own = components.design.from_user(coefficients / scale)
     if components.family.has_dispersion:
-        own = np.c_[estimator.dispersion_ / scale**2, own]
-    params = model.assemble(estimator.weights_, own)
-    if logit is not None and hasattr(estimator, "weight_coef_"):
+        own = np.c_[estimates["dispersion"] / scale**2, own]
+    params = model.assemble(estimates["weights"], own)
+    if logit is not None and "weight_coef" in estimates:
         odds = np.zeros((len(own), len(logit.basis)))
-        odds[:, np.r_[0, 1 + estimator._state["weight_columns"]]] = np.c_[
-            estimator.weight_intercept_, estimator.weight_coef_
-        ]
+        odds[:, 0] = estimates["weight_intercept"]
+        odds[:, 1 + weight_columns] = estimates["weight_coef"]
         params[:, : model.mixing.width] = logit.from_user(odds)
     params[:, model.layout.n_own :] = params[:, model.layout.n_own :].mean(axis=0)
     return params
@@ -154,8 +158,8 @@ class RegressionProblem(Problem):
         to_user = self.logit.to_user[np.r_[0, 1 + self.drivers]]
         self.model = Mixture(LogitWeights(free, to_user, Block.join(reference)), self.components)
 
-    def restore(self, estimator: Any) -> Array:
-        return encode(self.model, self.components, self.logit, estimator)
+    def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
+        return encode(self.model, self.components, self.logit, estimates, state["weight_columns"])
 
     def sort_key(self, params: Array) -> Array:
         estimates = self.model.affine_estimates(params)

@@ -6,14 +6,17 @@ falls, it is an exact point of the profile, and the pull of the penalty is the p
 Newton's method on the signed root of the deviance then moves the target to the cut-off.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
 from .._engine.climb import Stopping, climb_by_newton
+from .._engine.passes import sum_pass
 from .._engine.tasks import batches, dispatch, run_cost, worth_workers
 from .._typing import Array, Arrays
+from .alignment import align
 from .bartlett import bartlett_factors
 from .fit import Fit, flatten
 from .louis import Louis
@@ -122,24 +125,48 @@ class _Ends:
         return np.where(np.isnan(found), np.where(collapses, wall, outer), found)
 
 
-def profile_intervals(fit: Fit, level: float, positive: Arrays, n_jobs: int | None) -> Arrays:
-    """Intervals (..., 2) for the estimates. ``positive`` marks those that cannot be negative."""
-    fit = _off_zero(fit)
-    louis, n_components = Louis(fit), fit.model.n_components
+def profile_intervals(
+    fit: Fit, rivals: Sequence[Array], level: float, positive: Arrays, n_jobs: int | None
+) -> Arrays:
+    """Intervals (..., 2) for the estimates. ``positive`` marks those that cannot be negative.
+
+    ``rivals`` are the parameters (K, q) of other maxima. One that is not rejected has accepted
+    values around it too, and the intervals span those, with its labels matched to the fit's.
+    """
+    louis, bounded = Louis(_off_zero(fit)), fit.flat(positive)
+    cut_offs = ndtri((1 + level) / 2) ** 2 * bartlett_factors(louis)
+    intervals = _around(louis, cut_offs, bounded, n_jobs)
+    if rivals:
+        others = np.array(rivals)
+        heights = sum_pass(fit.model, fit.rows, others)["log_likelihood"]
+        deviances = 2 * (louis.sums["log_likelihood"][0] - heights)
+        accepted = deviances < cut_offs.max()
+        others = align(fit.model, fit.rows, fit.params, others[accepted])[0]
+        for params, deviance in zip(others, deviances[accepted], strict=True):
+            rival = Louis(_off_zero(replace(fit, params=params)))
+            low, high = _around(rival, cut_offs - deviance, bounded, n_jobs).T
+            intervals = np.c_[np.fmin(intervals[:, 0], low), np.fmax(intervals[:, 1], high)]
+    return fit.unflatten(intervals)
+
+
+def _around(louis: Louis, cut_offs: Array, positive: Array, n_jobs: int | None) -> Array:
+    """Where the deviance from one maximum reaches ``cut_offs`` (Q,), as (Q, 2); NaN below 0."""
+    fit, n_components = louis.fit, louis.fit.model.n_components
     estimates = flatten(fit.model.estimates(fit.params[None]))[0]
     # A symmetric matrix, a shared coefficient and a variance all show one parameter twice.
     _, distinct, copies = np.unique(fit.jacobian, axis=0, return_index=True, return_inverse=True)
     free = np.count_nonzero(fit.jacobian, axis=1) > 0
     distinct = np.where(free, distinct[copies.ravel()], np.arange(len(free)))
     sought = np.unique(distinct[free])
+    sought = sought[cut_offs[sought] > 0]
 
     which, sides = np.repeat(sought, 2), np.tile([-1, 1], len(sought))
     is_share, estimate = which < n_components, estimates[which]
-    goal = ndtri((1 + level) / 2) * np.sqrt(bartlett_factors(louis))[which]
+    goal = np.sqrt(cut_offs[which])
     guess = goal * _first_scale(louis)[which]
     share = np.clip(estimate[is_share], 1e-300, 1 - 1e-15)
     guess[is_share] = np.minimum(guess[is_share] / (share * (1 - share)), 2)
-    wall = np.where(fit.flat(positive)[which] & (sides < 0), estimate, np.inf)
+    wall = np.where(positive[which] & (sides < 0), estimate, np.inf)
     peak = louis.sums["log_likelihood"][0]
 
     def find(batch: range) -> Array:
@@ -153,11 +180,11 @@ def profile_intervals(fit: Fit, level: float, positive: Arrays, n_jobs: int | No
     reach = sides * np.concatenate([np.empty(0), *found])
     limits = estimate + reach
     limits[is_share] = expit(logit(share) + reach[is_share])
-    intervals = np.repeat(estimates[:, None], 2, axis=1)
+    intervals = np.repeat(np.where(free, np.nan, estimates)[:, None], 2, axis=1)
     intervals[sought] = limits.reshape(-1, 2)
     available = 1 - np.nansum(fit.model.mixing.fixed) * np.isnan(fit.model.mixing.fixed)
     intervals[:n_components] = np.minimum(intervals[:n_components], available[:, None])
-    return fit.unflatten(intervals[distinct])
+    return intervals[distinct]
 
 
 def _off_zero(fit: Fit) -> Fit:

@@ -83,8 +83,9 @@ def _rival(estimator: Any) -> str | None:
     others = f", and {n_rivals - 1} more within {_RIVAL_GAP:g}" if n_rivals > 1 else ""
     return (
         f"Another maximum fits almost as well: its log-likelihood is only {gaps[0]:.2f} lower"
-        f"{others}. Louis standard errors describe the best one alone. Compare them in "
-        "local_maxima_ before you interpret the components."
+        f"{others}. Louis standard errors describe the best one alone; profile intervals span "
+        "those that are not rejected. Compare them in local_maxima_ before you interpret the "
+        "components."
     )
 
 
