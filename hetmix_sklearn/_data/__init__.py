@@ -1,19 +1,19 @@
 """The input layer: conversion, shapes, validity, and errors that travel with the data."""
 
-from hetmix_sklearn._data.attach import AttachErrors
-from hetmix_sklearn._data.lost_keywords import refuse_lost_keywords
-from hetmix_sklearn._data.measurements import Measurements
-from hetmix_sklearn._data.numeric import as_numeric, is_dask
-from hetmix_sklearn._data.observations import (
+from .attach import AttachErrors
+from .lost_keywords import refuse_lost_keywords
+from .measurements import Measurements
+from .numeric import as_numeric, is_dask
+from .observations import (
     Observations,
     check_features,
     read_observations,
     refuse_errors_as_y,
 )
-from hetmix_sklearn._data.propagate import PropagateErrors
-from hetmix_sklearn._data.rows import read_groups, read_row_vector
-from hetmix_sklearn._data.shapes import in_feature_order
-from hetmix_sklearn._data.validity import check_observations
+from .propagate import PropagateErrors
+from .rows import read_groups, read_row_vector
+from .shapes import in_feature_order
+from .validity import check_observations
 
 __all__ = [
     "AttachErrors",

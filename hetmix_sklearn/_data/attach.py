@@ -9,20 +9,20 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from hetmix_sklearn._data.features import check_columns, input_names, record_columns
-from hetmix_sklearn._data.labels import (
+from .._saving import Saved
+from .._typing import Array
+from .features import check_columns, input_names, record_columns
+from .labels import (
     column_labels,
     feature_names,
     frame_library,
     row_index,
     table_column,
 )
-from hetmix_sklearn._data.measurements import Measurements
-from hetmix_sklearn._data.numeric import as_numeric, is_dask
-from hetmix_sklearn._data.shapes import read_values
-from hetmix_sklearn._data.validity import find_missing
-from hetmix_sklearn._saving import Saved
-from hetmix_sklearn._typing import Array
+from .measurements import Measurements
+from .numeric import as_numeric, is_dask
+from .shapes import read_values
+from .validity import find_missing
 
 Column = str | int
 

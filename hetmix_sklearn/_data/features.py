@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from hetmix_sklearn._typing import Array
+from .._typing import Array
 
 
 def record_columns(estimator: Any, n_features: int, names: Array | None) -> None:

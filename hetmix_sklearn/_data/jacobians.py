@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hetmix_sklearn._data.validity import variances_of
-from hetmix_sklearn._typing import Array
+from .._typing import Array
+from .validity import variances_of
 
 # Maps rows (n, d) to rows (n, m).
 Transform = Callable[[Array], Array]

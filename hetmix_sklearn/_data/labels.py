@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hetmix_sklearn._typing import Array
+from .._typing import Array
 
 
 def is_pandas(data: object) -> bool:

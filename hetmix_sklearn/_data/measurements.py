@@ -5,7 +5,8 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from hetmix_sklearn._data.labels import (
+from .._typing import Array
+from .labels import (
     align_rows,
     column_labels,
     column_order,
@@ -13,9 +14,8 @@ from hetmix_sklearn._data.labels import (
     frame_library,
     row_index,
 )
-from hetmix_sklearn._data.numeric import as_numeric, is_dask
-from hetmix_sklearn._data.shapes import read_errors, read_values
-from hetmix_sklearn._typing import Array
+from .numeric import as_numeric, is_dask
+from .shapes import read_errors, read_values
 
 # Lets a correlation that was computed in float32 pass as 1.
 _CORRELATION_TOLERANCE = 1e-6

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from hetmix_sklearn._data.labels import column_labels, is_missing, is_pandas, table_column
-from hetmix_sklearn._typing import Array
+from .._typing import Array
+from .labels import column_labels, is_missing, is_pandas, table_column
 
 
 def is_dask(data: object) -> bool:

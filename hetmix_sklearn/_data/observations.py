@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetmix_sklearn._data.features import check_columns
-from hetmix_sklearn._data.labels import column_labels, feature_names
-from hetmix_sklearn._data.measurements import Measurements
-from hetmix_sklearn._data.numeric import as_numeric
-from hetmix_sklearn._data.shapes import read_errors, read_values
-from hetmix_sklearn._typing import Array
+from .._typing import Array
+from .features import check_columns
+from .labels import column_labels, feature_names
+from .measurements import Measurements
+from .numeric import as_numeric
+from .shapes import read_errors, read_values
 
 # Enough of y to tell labels from variances, without reading the whole of a lazy array.
 _ROWS_OF_Y_TO_READ = 10_000

@@ -7,20 +7,20 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, cl
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hetmix_sklearn._data.features import check_columns, input_names, record_columns
-from hetmix_sklearn._data.jacobians import (
+from .._saving import Saved
+from .._typing import Array
+from .features import check_columns, input_names, record_columns
+from .jacobians import (
     departs_from_plane,
     propagate,
     row_jacobians,
     secant_jacobian,
 )
-from hetmix_sklearn._data.labels import column_labels, feature_names, make_frame
-from hetmix_sklearn._data.measurements import Measurements
-from hetmix_sklearn._data.numeric import as_numeric
-from hetmix_sklearn._data.observations import read_observations
-from hetmix_sklearn._data.validity import check_observations, find_missing, variances_of
-from hetmix_sklearn._saving import Saved
-from hetmix_sklearn._typing import Array
+from .labels import column_labels, feature_names, make_frame
+from .measurements import Measurements
+from .numeric import as_numeric
+from .observations import read_observations
+from .validity import check_observations, find_missing, variances_of
 
 _MISSING_REMEDY = (
     "Drop the incomplete rows, or use a transformer that treats each feature on its own, such "

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hetmix_sklearn._data.labels import align_rows, is_missing, row_index
-from hetmix_sklearn._data.measurements import Measurements
-from hetmix_sklearn._data.numeric import as_numeric
-from hetmix_sklearn._typing import Array
+from .._typing import Array
+from .labels import align_rows, is_missing, row_index
+from .measurements import Measurements
+from .numeric import as_numeric
 
 
 def read_row_vector(data: Any, name: str, X: Any) -> Array:

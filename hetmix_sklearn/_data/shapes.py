@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from hetmix_sklearn._data.labels import align_rows, column_labels, column_order, row_index
-from hetmix_sklearn._data.numeric import as_numeric
-from hetmix_sklearn._typing import Array
+from .._typing import Array
+from .labels import align_rows, column_labels, column_order, row_index
+from .numeric import as_numeric
 
 
 def read_values(X: Any, name: str, *, with_errors: bool) -> Array:

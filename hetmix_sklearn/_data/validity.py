@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hetmix_sklearn._typing import Array
+from .._typing import Array
 
 # Per feature and relative to the row's own variances: about ten float32 roundings.
 _TOLERANCE = 1e-6
@@ -58,6 +58,13 @@ def variances_of(error_var: Array) -> Array:
 def find_missing(values: Array, error_var: Array) -> Array:
     """Flag the entries (n, d) whose value is NaN or whose variance is +inf."""
     return np.isnan(values) | (variances_of(error_var) == np.inf)
+
+
+def covariance_fault(matrix: Array) -> str | None:
+    """Return what a finite matrix (d, d) with no negative variance fails to be, if anything."""
+    if not _are_symmetric(matrix[:, :, None], np.sqrt(np.diagonal(matrix))[:, None])[0]:
+        return "symmetric"
+    return None if _are_covariances(matrix[None])[0] else "positive semi-definite"
 
 
 def _block_rows(n_features: int) -> int:
@@ -139,7 +146,7 @@ def _describe(values: Array, errors: Array, row: int) -> str:
             f"sample_error_var is {'NaN' if np.isnan(errors[j, k]) else 'infinite'} in row {row}, "
             f"as the covariance of the observed columns {j} and {k}. Use 0 for independent errors."
         )
-    if not _are_symmetric(errors[:, :, None], np.sqrt(variances)[:, None])[0]:
+    if covariance_fault(errors) == "symmetric":
         return f"sample_error_var is not symmetric in row {row}. Fill in both triangles alike."
     return (
         f"sample_error_var is not positive semi-definite in row {row}. Check that the diagonal "

@@ -10,17 +10,9 @@ from .._engine.passes import sum_pass
 from .._engine.runs import Runs, Status
 from .._inference.fit import Fit
 from .._inference.louis import Louis, empty_components
-from .._typing import Array, Arrays
+from .._report.phrases import components_named, listed
+from .._typing import Arrays
 from .problem import Problem
-
-
-def listed(items: Any, most: int = 8) -> str:
-    items = [str(item) for item in items]
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
-
-
-def components_named(mask: Array) -> str:
-    return ("component " if mask.sum() == 1 else "components ") + listed(np.flatnonzero(mask))
 
 
 def entry_names(masks: Arrays) -> list[str]:

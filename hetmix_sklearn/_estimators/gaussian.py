@@ -256,21 +256,18 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
 
     def aic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
         """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better."""
-        return self._query(X, None, sample_error_var, sample_weight).criteria(self.n_parameters_)[
-            "aic"
-        ]
+        query = self._query(X, None, sample_error_var, sample_weight)
+        return query.criteria(self.n_parameters_)["aic"]
 
     def bic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
         """The Bayesian criterion, -2 ℓ + p log n, over the rows with a value. Lower is better."""
-        return self._query(X, None, sample_error_var, sample_weight).criteria(self.n_parameters_)[
-            "bic"
-        ]
+        query = self._query(X, None, sample_error_var, sample_weight)
+        return query.criteria(self.n_parameters_)["bic"]
 
     def icl(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
         """`bic` plus twice the entropy of the memberships: it favours separate components."""
-        return self._query(X, None, sample_error_var, sample_weight).criteria(self.n_parameters_)[
-            "icl"
-        ]
+        query = self._query(X, None, sample_error_var, sample_weight)
+        return query.criteria(self.n_parameters_)["icl"]
 
     def sample(
         self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None

@@ -14,12 +14,11 @@ from .._data import (
     read_observations,
     read_row_vector,
 )
-from .._data.validity import variances_of
+from .._data.validity import covariance_fault, variances_of
 from .._engine.rows import Rows
 from .._models.block import Block
 from .._models.gaussian.measured import as_matrices, read_block
 from .._models.gaussian.structure import Structure
-from .._models.spread import diagonal, outer
 from .._typing import Array
 from .settings import check_weights
 
@@ -136,15 +135,8 @@ def read_covariances(
             raise ValueError(f"{which} is partly NaN; a covariance is fixed whole or not at all.")
         if (structure.variances(packed[k]) < 0).any():
             raise ValueError(f"{which} has a negative variance.")
-        if structure.is_matrix:
-            matrix = entries.reshape(d, d)
-            scale = np.sqrt(diagonal(matrix))
-            excess = np.abs(matrix) > outer(scale, scale) * (1 + 1e-6)
-            matrix = matrix / outer(*2 * [np.where(scale > 0, scale, 1)])
-            if not np.allclose(matrix, matrix.T, rtol=0, atol=1e-6):
-                raise ValueError(f"{which} is not symmetric.")
-            if excess.any() or np.linalg.eigvalsh(matrix)[0] < -1e-9:
-                raise ValueError(f"{which} is not positive semi-definite.")
+        if structure.is_matrix and (fault := covariance_fault(entries.reshape(d, d))):
+            raise ValueError(f"{which} is not {fault}.")
     return packed
 
 

@@ -16,9 +16,9 @@ from .._models.gaussian.structure import Structure
 from .._models.mixing import ConstantWeights
 from .._models.mixture import Mixture
 from .._models.spread import diagonal, outer
+from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
-from .diagnostics import listed
 from .gaussian_inputs import measured_rows, read_covariances, read_means, read_weights
 from .problem import Problem, check_enough_rows
 

@@ -17,9 +17,9 @@ from .._models.mixture import Mixture
 from .._models.regression.components import RegressionComponents
 from .._models.regression.design import Design
 from .._models.regression.families import FAMILIES
+from .._report.phrases import components_named, listed
 from .._typing import Array, Arrays
 from . import settings
-from .diagnostics import components_named, listed
 from .problem import Problem, check_enough_rows
 from .regression_inputs import KEYWORDS, read_columns, read_features, regression_rows
 

@@ -7,14 +7,14 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
 from .._inference.likelihood_ratio import likelihood_ratio_test
+from .._report.phrases import listed
 from .._typing import Arrays
 from . import diagnostics, settings
 from .base import BaseMixture
+from .pipelines import last_step, own_keywords
 
 _CRITERIA = ("bic", "aic", "icl", "bootstrap_lrt")
 
@@ -55,31 +55,6 @@ class Selection:
         if self.best_n_components == self.table["n_components"][-1]:
             verdict += ", the largest candidate; more may be better still"
         return "\n".join([*lines, verdict])
-
-
-def _last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """The mixture at the end of a pipeline, and X as it arrives there."""
-    while isinstance(estimator, Pipeline):
-        for _, step in estimator.steps[:-1]:
-            X = X if X is None or step in (None, "passthrough") else step.transform(X)
-        estimator = estimator[-1]
-    return estimator, X
-
-
-def _own_keywords(estimator: Any, fit_params: dict[str, Any]) -> dict[str, Any]:
-    """The fit parameters that reach the mixture, by prefix or by routing, under its own names."""
-    prefix = ""
-    while isinstance(estimator, Pipeline):
-        prefix, estimator = f"{prefix}{estimator.steps[-1][0]}__", estimator[-1]
-    if prefix and get_config()["enable_metadata_routing"]:
-        requests = estimator.get_metadata_routing().fit.requests
-        keys = {name: name if alias is True else alias for name, alias in requests.items()}
-        return {name: fit_params[key] for name, key in keys.items() if key in fit_params}
-    return {
-        key.removeprefix(prefix): value
-        for key, value in fit_params.items()
-        if key.startswith(prefix)
-    }
 
 
 def select_n_components(
@@ -126,7 +101,7 @@ def select_n_components(
     settings.check_integer("n_bootstrap", n_bootstrap, 1)
     if criterion == "bootstrap_lrt" and (n_bootstrap + 1) * level < 1 - 1e-9:
         raise ValueError(f"n_bootstrap={n_bootstrap} is too few to ever reject at level={level}.")
-    if not isinstance(_last_step(estimator)[0], BaseMixture):
+    if not isinstance(last_step(estimator)[0], BaseMixture):
         raise ValueError(
             "estimator must be a HeteroscedasticGaussianMixture, a RegressionMixture, or a "
             f"Pipeline that ends in one, got {estimator!r}."
@@ -146,10 +121,10 @@ def select_n_components(
             "ignore", category=UserWarning, module=f"{__name__}|sklearn.pipeline"
         )
         for candidate, model in zip(candidates, fitted, strict=True):
-            _last_step(model)[0].set_params(n_components=candidate)
+            last_step(model)[0].set_params(n_components=candidate)
             model.fit(X, y, **fit_params)
-    mixtures, inputs = zip(*(_last_step(model, X) for model in fitted), strict=True)
-    keywords = _own_keywords(estimator, fit_params)
+    mixtures, inputs = zip(*(last_step(model, X) for model in fitted), strict=True)
+    keywords = own_keywords(estimator, fit_params)
     rows = [
         {
             "n_components": mixture.n_components,
@@ -188,7 +163,7 @@ def select_n_components(
     if 0 < table["collapsed"].sum() < len(candidates):
         passed_over = table["n_components"][table["collapsed"]]
         reason = mixtures[table["collapsed"].argmax()].diagnostics_["collapse"]
-        message = f"n_components={diagnostics.listed(passed_over)} could not be compared. {reason}"
+        message = f"n_components={listed(passed_over)} could not be compared. {reason}"
         diagnostics.warn({"collapse": message}, stacklevel=2)
     diagnostics.warn(mixtures[best].diagnostics_, stacklevel=2)
     return Selection(candidates[best], fitted[best], table, criterion)

@@ -1,7 +1,8 @@
 """What should worry the reader of a fit, in plain words."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -15,6 +16,7 @@ from .fitted import (
     parameters,
     true_variances,
 )
+from .phrases import listed
 
 # A maximum this close to the best is less than 20 times less likely.
 _RIVAL_GAP = 3.0
@@ -24,6 +26,8 @@ _USUAL_SHARE = 0.9
 _ERROR_RATIO = 1.5
 _FLAT_CORRELATION = 1e-8
 
+_some = partial(listed, most=4, separator="; ")
+
 
 def concerns(estimator: Any) -> dict[str, str]:
     """The fit's own warnings, then whatever else its attributes show, by kind."""
@@ -32,11 +36,6 @@ def concerns(estimator: Any) -> dict[str, str]:
         if hasattr(estimator, attribute) and (message := check(estimator)):
             found[kind] = message
     return found
-
-
-def _some(items: Iterable[object], most: int = 4) -> str:
-    words = [str(item) for item in items]
-    return "; ".join(words[:most]) + (f"; and {len(words) - most} more" if words[most:] else "")
 
 
 def _flat_components(estimator: Any) -> dict[str, list[int]]:

@@ -11,6 +11,7 @@ from .concerns import concerns
 from .digits import written
 from .fitted import is_regression, parameters
 from .layout import Page
+from .phrases import counted
 
 _ERRORS = {"standard_error": "Louis SE", "bootstrap_standard_error": "bootstrap SE"}
 _METHODS = {"profile": "profile-likelihood", "wald": "Wald", "bootstrap": "bootstrap percentile"}
@@ -150,13 +151,9 @@ def summarise(
     return Summary(_title(estimator), _facts(estimator), table, level, method, concerns(estimator))
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _title(estimator: Any) -> str:
     kind = f"{estimator._state['kind']} {'family' if is_regression(estimator) else 'covariance'}"
-    return f"{type(estimator).__name__}: {_counted(len(estimator.weights_), 'component')}, {kind}"
+    return f"{type(estimator).__name__}: {counted(len(estimator.weights_), 'component')}, {kind}"
 
 
 def _facts(estimator: Any) -> dict[str, str]:
@@ -171,11 +168,11 @@ def _facts(estimator: Any) -> dict[str, str]:
     facts = {
         "Rows": rows,
         "Log-likelihood": (
-            f"{estimator.log_likelihood_:.2f}, with {_counted(n_parameters, 'free parameter')}"
+            f"{estimator.log_likelihood_:.2f}, with {counted(n_parameters, 'free parameter')}"
         ),
         "AIC, BIC": f"{deviance + 2 * n_parameters:.2f}, {bic:.2f}",
         "Search": (
-            f"{_counted(int(counts[0]), 'start')} reached this maximum, and {counts[1:].sum()} "
+            f"{counted(int(counts[0]), 'start')} reached this maximum, and {counts[1:].sum()} "
             "a lower one"
             if estimator.converged_
             else "no start converged to this fit"
@@ -184,6 +181,6 @@ def _facts(estimator: Any) -> dict[str, str]:
     if hasattr(estimator, "bootstrap_n_failed_"):
         n_failed = estimator.bootstrap_n_failed_
         total = len(estimator.bootstrap_labels_) + n_failed
-        replicates = _counted(total, f"{estimator.bootstrap} replicate")
+        replicates = counted(total, f"{estimator.bootstrap} replicate")
         facts["Bootstrap"] = f"{replicates}, of which {n_failed} failed"
     return facts

@@ -10,7 +10,7 @@ from .._data import check_observations, read_observations, read_row_vector
 from .._data.validity import find_missing, variances_of
 from .._estimators.base import BaseMixture
 from .._estimators.gaussian import HeteroscedasticGaussianMixture
-from .._estimators.selection import _last_step
+from .._estimators.pipelines import last_step
 from .._estimators.settings import check_weights
 from .._report.fitted import feature_names, true_variances
 from .._typing import Array
@@ -21,7 +21,7 @@ _UNINFORMATIVE = 10
 
 def fitted_mixture(estimator: Any, X: Any = None, kind: type = BaseMixture) -> tuple[Any, Any]:
     """The fitted mixture, alone or at the end of a pipeline, and X as it arrives there."""
-    mixture, X = _last_step(estimator, X)
+    mixture, X = last_step(estimator, X)
     if not isinstance(mixture, kind):
         wanted = "mixture of hetmix_sklearn" if kind is BaseMixture else kind.__name__
         raise TypeError(
