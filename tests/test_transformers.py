@@ -354,3 +354,29 @@ def test_attach_errors_passes_the_estimator_checks(estimator, check):
     # the values they run too.
     with mock.patch.object(Measurements, "__array__", lambda self, *_, **__: self.values):
         check(estimator)
+
+
+def test_error_columns_can_be_keyed_by_their_values():
+    table = pd.DataFrame(TABLE)
+    data = attach(std={"b": "b_err", "a": "a_err"}).fit_transform(table)
+    assert_allclose(data.error_var, COVARIANCES)
+
+
+def test_counts_can_be_their_own_variances():
+    data = AttachErrors("b", var="b").fit_transform(pd.DataFrame(TABLE))
+    assert_array_equal(data.error_var, data.values)
+
+
+@pytest.mark.parametrize(
+    ("std", "message"),
+    [
+        (["a", "b_err"], "which is the same column"),
+        ([-4, "b_err"], "which is the same column"),
+        (["a_err", 0], "Write None for an exact feature"),
+        ({"a_err", "b_err"}, "must be lists"),
+        ({"a": "a_err"}, "The keys of std must be"),
+    ],
+)
+def test_error_columns_that_are_likely_slips_are_refused(std, message):
+    with pytest.raises(ValueError, match=message):
+        attach(std=std).fit_transform(pd.DataFrame(TABLE))

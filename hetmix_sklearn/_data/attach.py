@@ -1,6 +1,6 @@
 """The pipeline step that turns a table's columns into `Measurements`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any, Self
 
@@ -22,9 +22,11 @@ from .labels import (
 from .measurements import Measurements
 from .numeric import as_numeric, is_dask
 from .shapes import read_values
+from .units import in_units, units_of
 from .validity import find_missing
 
 Column = str | int
+ErrorColumns = Column | Sequence[Column | None] | Mapping[Column, Column | None]
 
 
 class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -38,10 +40,10 @@ class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys
     ----------
     values : column or list of columns
         The observed values, one column per feature.
-    std : column or list of columns, default=None
-        The standard deviation of each feature's error, in the order of `values`. None in the
-        list marks an exact feature. Give either `std` or `var`.
-    var : column or list of columns, default=None
+    std : column, list of columns or dict, default=None
+        The standard deviation of each feature's error, in the order of `values` or keyed by them.
+        None in place of a column marks an exact feature. Give either `std` or `var`.
+    var : column, list of columns or dict, default=None
         Like `std`, for columns that hold variances.
     correlation : dict, default=None
         Maps a pair of `values` to the column with the correlation of their errors, as in
@@ -66,8 +68,8 @@ class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys
         self,
         values: Column | Sequence[Column],
         *,
-        std: Column | Sequence[Column | None] | None = None,
-        var: Column | Sequence[Column | None] | None = None,
+        std: ErrorColumns | None = None,
+        var: ErrorColumns | None = None,
         correlation: Mapping[tuple[Column, Column], Column] | None = None,
     ) -> None:
         self.values = values
@@ -81,7 +83,7 @@ class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys
         Parameters
         ----------
         X : table or array-like of shape (n_samples, n_columns)
-            A pandas, polars or pyarrow table, a structured array, or a numeric array.
+            A pandas, polars, pyarrow or astropy table, a structured array, or a numeric array.
         y : None
             Ignored.
 
@@ -116,10 +118,12 @@ class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys
 
         value_columns, error_columns = self._paired_columns()
         values = table.read(value_columns)
-        zeros = np.zeros_like(values[:, 0])
-        errors = np.stack(
-            [zeros if column is None else table.read([column])[:, 0] for column in error_columns],
-            axis=1,
+        power = 1 if self.var is None else 2
+        errors = np.hstack(
+            [
+                np.zeros_like(values[:, :1]) if error is None else table.errors(error, value, power)
+                for value, error in zip(value_columns, error_columns, strict=True)
+            ]
         )
         observed = ~find_missing(values, errors)
         _require(
@@ -193,7 +197,19 @@ class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys
                 "AttachErrors(values=['a', 'b'], std=['a_error', 'b_error'])."
             )
         name, errors = ("std", self.std) if self.var is None else ("var", self.var)
-        values, errors = _as_list(self.values), _as_list(errors)
+        if isinstance(self.values, Set | Mapping) or isinstance(errors, Set):
+            raise ValueError(f"values and {name} are paired in order, so they must be lists.")
+        values = _as_list(self.values)
+        if isinstance(errors, Mapping):
+            if errors.keys() != set(values):
+                raise ValueError(f"The keys of {name} must be values={values}, got {list(errors)}.")
+            errors = [errors[value] for value in values]
+        errors = _as_list(errors)
+        if 0 in errors and all(isinstance(value, str) for value in values):
+            raise ValueError(
+                f"{name}={errors} holds 0 beside named values. Write None for an exact feature, or "
+                "the name of the first column."
+            )
         if not values or None in values or len(values) != len(errors):
             raise ValueError(
                 f"values must list at least one column, and {name} one column for each (None for "
@@ -248,7 +264,7 @@ class _Table:
 
     def position(self, column: Any) -> int:
         if isinstance(column, Integral) and -self.width <= int(column) < self.width:
-            return int(column)
+            return int(column) % self.width
         if self.labels is None or not isinstance(column, str):
             raise ValueError(
                 f"X has {self.width} feature(s), and none is column {column!r}. Select columns "
@@ -267,6 +283,16 @@ class _Table:
             for column in columns
         ]
         return np.stack(arrays, axis=1).astype(np.float64, copy=False)
+
+    def errors(self, column: Column, of: Column, power: int) -> Array:
+        """Return a column (n, 1) in the unit of the column `of`, raised to `power`."""
+        if power == 1 and self.position(column) == self.position(of):
+            raise ValueError(
+                f"std gives column {column!r} as the error of {of!r}, which is the same column. "
+                "Name the column that holds the errors, or None for an exact feature."
+            )
+        own, wanted = (units_of(table_column(self.data, self.position(c))) for c in (column, of))
+        return in_units(self.read([column]), f"X column {column!r}", own, wanted, power)
 
 
 def _as_list(columns: Any) -> list[Any]:

@@ -89,7 +89,7 @@ class Measurements:
             With S_jk = std_j std_k correlation_jk.
         """
         measurements = cls(values, 0.0)
-        std = read_errors(std, "std", values, measurements.shape).astype(np.float64)
+        std = read_errors(std, "std", values, measurements.shape, power=1).astype(np.float64)
         if std.ndim == 3:
             raise ValueError(
                 f"std has shape {std.shape}, but must hold one number per value. Pass "

@@ -5,6 +5,7 @@ from typing import Any
 from .._typing import Array
 from .labels import align_rows, column_labels, column_order, row_index
 from .numeric import as_numeric
+from .units import in_units, units_of
 
 
 def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
@@ -31,10 +32,11 @@ def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
     return values
 
 
-def read_errors(errors: Any, name: str, X: Any, shape: tuple[int, ...]) -> Array:
+def read_errors(errors: Any, name: str, X: Any, shape: tuple[int, ...], power: int = 2) -> Array:
     """Return the errors of `X` with shape (n or 1, d or 1) or (n or 1, d, d).
 
-    `X` is the caller's own object, for its labels, and `shape` is the (n, d) of its values.
+    `X` is the caller's own object, for its labels and units; `shape` is the (n, d) of its values.
+    `power` is 2 for variances and 1 for standard deviations.
     """
     n, d = shape
     features = column_labels(X)
@@ -47,10 +49,12 @@ def read_errors(errors: Any, name: str, X: Any, shape: tuple[int, ...]) -> Array
 
     array = as_numeric(align_rows(errors, name, row_index(X)), name)
     if array.shape in ((), (n,)):
-        return array.reshape(-1, 1)
+        array = array.reshape(-1, 1)
     if array.shape[0] in (1, n) and array.shape[1:] in ((1,), (d,), (d, d)):
-        order = column_order(column_labels(errors), name, features)
-        return array if order is None else array[:, order]
+        units = units_of(errors)
+        if (order := column_order(column_labels(errors), name, features)) is not None:
+            array, units = array[:, order], [units[j % len(units)] for j in order]
+        return in_units(array, name, units, units_of(X), power)
 
     problem = f"{name} has shape {array.shape}, and the values have shape {shape}."
     if array.shape == (d,):

@@ -17,6 +17,7 @@ from .._data import (
     read_observations,
     read_row_vector,
 )
+from .._data.units import in_units, units_of
 from .._engine.rows import Rows
 from .._models.block import Block
 from .._typing import Array
@@ -138,6 +139,9 @@ def regression_rows(
         None if given.get(name) is None else read_row_vector(given[name], name, X)
         for name in ("y", "offset", "trials", "sample_error_var", "sample_weight")
     ]
+    if (variances := arrays[4]) is not None:
+        units = units_of(keywords["sample_error_var"]), units_of(y)
+        arrays[4] = in_units(variances[:, None], "sample_error_var", *units, power=2)[:, 0]
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
     raw.map_with_position(partial(_check, family, observations.feature_names))
     rows = raw.apply(partial(_read_block, family))
