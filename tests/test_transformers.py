@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone, config_context
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
@@ -380,3 +381,17 @@ def test_counts_can_be_their_own_variances():
 def test_error_columns_that_are_likely_slips_are_refused(std, message):
     with pytest.raises(ValueError, match=message):
         attach(std=std).fit_transform(pd.DataFrame(TABLE))
+
+
+def test_a_refused_fit_leaves_the_step_as_it_was(values):
+    data = Measurements(values, 0.1)
+    step = PropagateErrors(StandardScaler()).fit(data)
+    before = step.transform(data)
+    with pytest.raises(ValueError, match="not affine"):
+        step.set_params(transformer=LOG).fit(data)
+    assert_array_equal(step.transform(data).error_var, before.error_var)
+    fresh = PropagateErrors(LOG)
+    with pytest.raises(ValueError, match="not affine"):
+        fresh.fit(data)
+    with pytest.raises(NotFittedError):
+        fresh.transform(data)

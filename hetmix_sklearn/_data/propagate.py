@@ -1,5 +1,6 @@
 """The pipeline step that carries errors through a transformer."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -91,6 +92,11 @@ class PropagateErrors(
         """
         if not isinstance(self.linearize, bool | np.bool_):
             raise ValueError(f"linearize must be True or False, got {self.linearize!r}.")
+        # On a copy: half a fit, with no matrix A, would pass for one with linearize=True.
+        self.__dict__ = copy.copy(self)._fit(X, y).__dict__
+        return self
+
+    def _fit(self, X: Any, y: Any) -> Self:
         self.jacobian_: Array | None = None
         self._names_out: Array | None = None
         self._with_errors = isinstance(X, Measurements)
