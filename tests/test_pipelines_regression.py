@@ -18,7 +18,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from hetmix_sklearn import RegressionMixture
+from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
 
 N = 120
 RNG = np.random.default_rng(0)
@@ -210,3 +210,42 @@ def test_transforming_y_without_its_errors_is_refused():
     model = TransformedTargetRegressor(problem.model, transformer=StandardScaler())
     with pytest.raises(ValueError, match="would leave sample_error_var as it is"):
         model.fit(X, problem.y, sample_error_var=VAR)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("in_pipeline", [False, True])
+@pytest.mark.parametrize("search", [False, True])
+@pytest.mark.parametrize("mixture", [RegressionMixture, HeteroscedasticGaussianMixture])
+def test_held_out_rows_are_weighted_or_refused(mixture, search, in_pipeline, routing):
+    model, y, weights = mixture(), PROBLEMS["groups"][1].round(), TRIALS - 19
+    expected = [
+        clone(model)
+        .fit(X[train], y[train], sample_weight=weights[train])
+        .score(X[test], y[test], sample_weight=weights[test])
+        for train, test in FOLDS
+    ]
+    params = {"mix__" * (in_pipeline and not routing) + "sample_weight": weights}
+    model = Pipeline([("mix", model)]) if in_pipeline else model
+
+    def mean_score():
+        if search:
+            return GridSearchCV(model, {}, cv=FOLDS).fit(X, y, **params).best_score_
+        return cross_val_score(model, X, y, cv=FOLDS, params=params).mean()
+
+    with config_context(enable_metadata_routing=routing):
+        if routing or (search and not in_pipeline):
+            assert_allclose(mean_score(), np.mean(expected))
+        else:
+            with pytest.raises(ValueError, match="scored without sample_weight"):
+                mean_score()
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_pipeline_gives_memberships(routing):
+    problem = Problem("offset", routing)
+    pipeline = Pipeline([("scale", StandardScaler()), ("mix", problem.model)])
+    with config_context(enable_metadata_routing=routing):
+        pipeline.fit(X, problem.y, **problem.prefixed("mix__"))
+        found = pipeline.predict_proba(X, y=problem.y, offset=OFFSET)
+    expected = pipeline[-1].predict_proba(pipeline[0].transform(X), problem.y, offset=OFFSET)
+    assert_allclose(found, expected)

@@ -76,7 +76,11 @@ def _refuse(
             # A keyword that did not come through this frame was made by a wrapper of the user's,
             # which is then in charge of it. Identity finds one routed under an alias.
             for key in passed:
-                if key.rpartition("__")[2] == name or passed[key] is value:
+                if key.rpartition("__")[2] != name and passed[key] is not value:
+                    continue
+                if name == "sample_weight":
+                    _refuse_unweighted(function, variables)
+                else:
                     _refuse_unscaled(estimator, name, variables.get("self"))
                     _refuse_dropped(estimator, name, key, function, variables)
 
@@ -142,12 +146,32 @@ def _refuse_dropped(
     raise ValueError(f"{problem} without {name}, which only fit receives. {remedy}")
 
 
+def _refuse_unweighted(function: str, variables: dict[str, Any]) -> None:
+    """Raise if the estimator's own score would count each held-out row once, unasked.
+
+    Whether another scorer should be weighted is its author's choice.
+    """
+    if function not in _FIT_AND_SCORE or get_config()["enable_metadata_routing"]:
+        return
+    is_own_score = all(type(s).__name__ == "_PassthroughScorer" for s in _scorers(variables))
+    if is_own_score and "sample_weight" not in (variables["score_params"] or {}):
+        raise ValueError(
+            "The held-out rows would be scored without sample_weight, which only fit receives. "
+            f"Call {_ENABLE_ROUTING}, and pass it without a step prefix: search.fit(X, y, "
+            "sample_weight=w), or cross_val_score(model, X, y, params={'sample_weight': w})."
+        )
+
+
+def _scorers(variables: dict[str, Any]) -> list[Any]:
+    scorer = variables["scorer"]
+    return list(getattr(scorer, "_scorers", {"score": scorer}).values())
+
+
 def _scorers_cope(estimator: Any, name: str, key: str, variables: dict[str, Any]) -> bool:
     """Tell whether every scorer either receives the keyword or has no need of it."""
-    scorer = variables["scorer"]
     alias = estimator.get_metadata_routing().score.requests.get(name)
     is_routed = key in variables["score_params"] or alias in variables["score_params"]
-    for single in getattr(scorer, "_scorers", {"score": scorer}).values():
+    for single in _scorers(variables):
         if hasattr(single, "_response_method"):  # a metric, which only ever calls predict(X)
             if _takes(estimator, "predict", name):
                 return False

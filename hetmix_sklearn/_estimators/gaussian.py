@@ -225,8 +225,9 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         -------
         self
         """
-        refuse_lost_keywords(self, {"sample_error_var": sample_error_var})
-        return self._fit(self._problem(X, y, sample_error_var, sample_weight))
+        keywords = {"sample_error_var": sample_error_var, "sample_weight": sample_weight}
+        refuse_lost_keywords(self, keywords)
+        return self._fit(self._problem(X, y, **keywords))
 
     def fit_predict(
         self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None

@@ -31,8 +31,8 @@ class RegressionMixture(BaseMixture):
 
     y_i | x_i ~ Σ_k α_k F(g⁻¹(offset_i + b_k + x_i'β_k), φ_k), fitted by maximum likelihood.
 
-    Methods share these per-row keywords, each a scalar or of shape (n,). A model that was fitted
-    with one needs it wherever it matters afterwards.
+    Methods share these per-row keywords, each of shape (n,) or, but for ``groups``, a scalar. A
+    model that was fitted with one needs it wherever it matters afterwards.
 
     ``offset``
         Added to the linear predictor, such as the log of an exposure.
@@ -104,7 +104,7 @@ class RegressionMixture(BaseMixture):
     __metadata_request__fit: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
     __metadata_request__score: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
     __metadata_request__predict: ClassVar = {"offset": True, "trials": True}
-    __metadata_request__predict_proba: ClassVar = _ALL_KEYWORDS
+    __metadata_request__predict_proba: ClassVar = _ALL_KEYWORDS | {"y": True}
 
     def __init__(
         self,
@@ -183,8 +183,9 @@ class RegressionMixture(BaseMixture):
         self
         """
         keywords = _keywords(offset, trials, groups, sample_error_var)
+        keywords["sample_weight"] = sample_weight
         refuse_lost_keywords(self, keywords)
-        return self._fit(self._problem(X, y, **keywords, sample_weight=sample_weight))
+        return self._fit(self._problem(X, y, **keywords))
 
     def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The mean of y under the whole mixture, of shape (n,)."""
