@@ -6,6 +6,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,6 +16,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from hetmix_sklearn._data import (
+    AttachErrors,
     Measurements,
     as_numeric,
     check_features,
@@ -402,3 +404,11 @@ def test_errors_in_the_place_of_y_are_told_from_labels(d, y, refused):
             refuse_errors_as_y(y, observations)
     else:
         assert refuse_errors_as_y(y, observations) is None
+
+
+def test_a_dask_table_is_refused_and_a_dask_scalar_is_read():
+    table = dd.from_pandas(pd.DataFrame({"a": [1.0, 2.0], "b": 0.1}), npartitions=2)
+    for read in (lambda X: read_observations(X, None), AttachErrors("a", std="b").fit):
+        with pytest.raises(TypeError, match=r"to_dask_array\(lengths=True\)"):
+            read(table)
+    assert_array_equal(read_row_vector(da.ones(3).sum(), "offset", np.ones((2, 1))), [3, 3])

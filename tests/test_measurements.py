@@ -134,3 +134,14 @@ def test_a_negative_std_is_not_squared_away(correlation):
 def test_from_std_refuses(std, correlation, message):
     with pytest.raises(ValueError, match=message):
         Measurements.from_std(VALUES, std, correlation)
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean"])
+def test_a_labelled_mask_selects_by_label(dtype):
+    ages = pd.Series([1.0, 2.0, 3.0], index=list("pqr"))
+    assert_array_equal(Measurements(ages, 1)[(ages[::-1] > 2).astype(dtype)].values, [[3]])
+
+
+def test_default_column_labels_in_another_order_are_refused():
+    with pytest.raises(ValueError, match="may only count the columns"):
+        Measurements(pd.DataFrame(VALUES)[[1, 0]], pd.DataFrame(VALUES))

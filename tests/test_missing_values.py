@@ -117,3 +117,17 @@ def test_features_that_are_never_seen_together_have_no_covariance_error():
     apart = case.using(X=X).fit(n_components=1, covariance_type="diag")
     assert np.isnan(model.standard_errors_["covariances"][0, 1, 0])
     assert_allclose(model.standard_errors_["stds"], apart.standard_errors_["stds"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [["b", "a"], ["a", "b"]])
+def test_a_labelled_covariance_matrix_is_read_by_name(rows):
+    case = CASES["full-entries"]
+    case = case.using(X=pd.DataFrame(case.data["X"], columns=["a", "b"]))
+    matrix = pd.DataFrame([[1, 0.5], [0.5, 9]], index=["a", "b"], columns=["a", "b"])
+    shuffled = matrix.loc[rows, ["b", "a"]]
+    model = case.fit(covariance_type="tied", fixed_covariances=shuffled)
+    assert_array_equal(model.covariances_, matrix)
+    assert_array_equal(
+        model.condition({"a": 3}, sample_error_var=shuffled).means_,
+        model.condition({"a": 3}, sample_error_var={"a": 1}).means_,
+    )

@@ -20,7 +20,7 @@ from .labels import (
     table_column,
 )
 from .measurements import Measurements
-from .numeric import as_numeric, is_dask
+from .numeric import as_numeric, is_dask, refuse_lazy_table
 from .shapes import read_values
 from .units import in_units, units_of
 from .validity import find_missing
@@ -257,6 +257,7 @@ class _Table:
     def __init__(self, X: Any) -> None:
         if isinstance(X, Measurements):
             raise TypeError("X already holds its errors. Remove the AttachErrors step.")
+        refuse_lazy_table(X, "X")
         self.labels = column_labels(X)
         self.names = feature_names(self.labels)
         self.data = read_values(X, "X", with_errors=False) if self.labels is None else X

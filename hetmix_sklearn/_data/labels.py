@@ -123,6 +123,12 @@ def column_order(
     are_strings = all(isinstance(label, str) for label in labels + features)
     own, wanted = (_stems(labels), _stems(features)) if are_strings else (labels, features)
     if set(own) == set(wanted) and len(set(own)) == len(own):
+        if list(range(len(own))) in (own, wanted):
+            raise ValueError(
+                f"{name} and X have the same column labels in another order, and one has the "
+                "default 0, 1, 2, ..., which may only count the columns. To pair them by label, "
+                f"pass {name}[X.columns]; by position, {name}.to_numpy()."
+            )
         return None if own == wanted else [own.index(stem) for stem in wanted]
 
     feature_words = [_words(feature) for feature in features]

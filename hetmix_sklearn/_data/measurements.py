@@ -9,13 +9,12 @@ from .._typing import Array
 from .labels import (
     align_rows,
     column_labels,
-    column_order,
     feature_names,
     frame_library,
     row_index,
 )
 from .numeric import as_numeric, is_dask
-from .shapes import read_errors, read_values
+from .shapes import in_feature_order, read_errors, read_values
 
 # Lets a correlation that was computed in float32 pass as 1.
 _CORRELATION_TOLERANCE = 1e-6
@@ -114,7 +113,7 @@ class Measurements:
         return self.shape[0]
 
     def __getitem__(self, rows: Any) -> Self:
-        """Select rows by position. The result is 2-D even for a single row."""
+        """Select rows by position, or by a mask. The result is 2-D even for a single row."""
         if isinstance(rows, tuple):
             if not rows or not all(map(_selects_all, rows[1:])):
                 raise IndexError(
@@ -124,6 +123,8 @@ class Measurements:
             rows = rows[0]
         if rows is Ellipsis:
             rows = slice(None)
+        if row_index(rows) is not None and rows.ndim == 1 and rows.dtype.kind == "b":
+            rows = np.asarray(align_rows(rows, "mask", self.index), dtype=bool)
         if not isinstance(rows, slice):
             rows = np.atleast_1d(rows)
             if rows.ndim > 1:
@@ -163,8 +164,8 @@ def _read_correlation(correlation: Any, values: Any, shape: tuple[int, ...]) -> 
         array = as_numeric(align_rows(correlation, "correlation", row_index(values)), "correlation")
         return np.where(np.eye(2, dtype=bool), 1.0, array.reshape(-1, 1, 1))
     if array.shape == (d, d):
-        order = column_order(column_labels(correlation), "correlation", column_labels(values))
-        array = (array if order is None else array[order][:, order])[None]
+        matrix = in_feature_order(correlation, "correlation", column_labels(values), square=True)
+        array = as_numeric(matrix, "correlation")[None]
     if array.shape not in ((1, d, d), (n, d, d)):
         raise ValueError(
             f"correlation has shape {array.shape}, and the values have shape {shape}. Pass shape "

@@ -15,6 +15,13 @@ def is_dask(data: object) -> bool:
     return isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
+def refuse_lazy_table(data: object, name: str) -> None:
+    if isinstance(data, getattr(sys.modules.get("polars"), "LazyFrame", ())):
+        raise TypeError(f"{name} is a LazyFrame, which holds no rows yet. Pass {name}.collect().")
+    if hasattr(type(data), "to_dask_array"):
+        raise TypeError(f"{name} is a Dask table. Pass {name}.to_dask_array(lengths=True).")
+
+
 def as_numeric(data: Any, name: str) -> Array:
     """Convert an array-like of any shape to numbers.
 
@@ -37,8 +44,7 @@ def as_numeric(data: Any, name: str) -> Array:
         return _from_dask(data, name)
     if issparse(data):
         raise TypeError(f"{name} is sparse, but dense data is required. Pass {name}.toarray().")
-    if isinstance(data, getattr(sys.modules.get("polars"), "LazyFrame", ())):
-        raise TypeError(f"{name} is a LazyFrame, which holds no rows yet. Pass {name}.collect().")
+    refuse_lazy_table(data, name)
     labels = column_labels(data)
     if labels is not None:
         return _from_table(data, labels, name)

@@ -18,7 +18,7 @@ def read_row_vector(data: Any, name: str, X: Any) -> Array:
     """
     array = as_numeric(_align(data, name, X), name)
     if array.ndim == 0:
-        return np.broadcast_to(array, _count_rows(X))
+        return np.broadcast_to(np.asarray(array), _count_rows(X))
     return _one_per_row(array, name, X)
 
 

@@ -73,10 +73,20 @@ def read_errors(errors: Any, name: str, X: Any, shape: tuple[int, ...], power: i
     )
 
 
-def in_feature_order(table: Any, name: str, features: Array | None) -> Any:
-    """Return a table with a column per feature in the features' order; anything else as it is."""
-    order = column_order(column_labels(table), name, None if features is None else list(features))
-    return table if order is None else as_numeric(table, name)[:, order]
+def in_feature_order(table: Any, name: str, features: Any, square: bool = False) -> Any:
+    """Return a table with a column per feature in the features' order; anything else as it is.
+
+    The rows of a `square` one, such as a covariance matrix, follow their own labels if these name
+    the columns, and else stand in the order of the columns.
+    """
+    labels = column_labels(table)
+    if square and (index := row_index(table)) is not None and set(index) == set(labels or ()):
+        table = table.loc[labels]
+    order = column_order(labels, name, None if features is None else list(features))
+    if order is None:
+        return table
+    array = as_numeric(table, name)[:, order]
+    return array[order] if square and len(array) == len(order) else array
 
 
 def _is_indexed_by_feature(errors: Any, X: Any, features: list[Any] | None) -> bool:

@@ -10,6 +10,7 @@ from .._data import (
     Observations,
     as_numeric,
     check_observations,
+    in_feature_order,
     is_dask,
     read_observations,
     read_row_vector,
@@ -162,6 +163,7 @@ def one_object(X: Any, sample_error_var: Any, n_features: int, names: Array | No
     if isinstance(errors, Mapping):
         errors = as_row(errors, "sample_error_var")
     elif np.shape(errors) in ((n_features,), (n_features, n_features)) and n_features > 1:
+        errors = in_feature_order(errors, "sample_error_var", names, square=True)
         errors = as_numeric(errors, "sample_error_var")[None]
     if isinstance(X, Mapping):
         X = as_row(X, "X")

@@ -52,7 +52,8 @@ class GaussianProblem(Problem):
         settings.check_common(estimator)
         settings.check_choice("covariance_type", estimator.covariance_type, COVARIANCE_TYPES)
         k, d = estimator.n_components, observations.values.shape[1]
-        self.n_features, self.feature_names = d, observations.feature_names
+        names = observations.feature_names
+        self.n_features, self.feature_names = d, names
         self.structure = structure = Structure(estimator.covariance_type, d)
         n_spreads = 1 if structure.name == "tied" else k
         settings.check_size(d, k, k - 1 + k * d + n_spreads * structure.width)
@@ -60,10 +61,8 @@ class GaussianProblem(Problem):
         def parameters(pattern: str, fixed: bool) -> tuple[Array, Array]:
             def given(part: str) -> tuple[str, Any]:
                 name = pattern.format(part)
-                value = getattr(estimator, name)
-                if part == "means" or (part == "covariances" and structure.name == "diag"):
-                    value = in_feature_order(value, name, self.feature_names)
-                return name, value
+                square = part == "covariances" and structure.is_matrix
+                return name, in_feature_order(getattr(estimator, name), name, names, square)
 
             means = read_means(*given("means"), k, d, fixed)
             spreads = read_covariances(*given("covariances"), k, structure, fixed)
