@@ -5,8 +5,11 @@ import naive
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from scipy import stats
+from scipy.special import logsumexp, softmax
 from simulated import CASES, Case, assert_same_fit, gaussian, regression
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import StandardScaler
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
 
@@ -154,3 +157,58 @@ def test_one_component_finds_the_higher_of_two_maxima_in_the_variance(seed):
     regression = RegressionMixture(fit_intercept=False, random_state=0)
     regression.fit(np.ones((len(y), 1)), y, sample_error_var=errors)
     assert min(mixture.log_likelihood_, regression.log_likelihood_) > highest - 1e-6
+
+
+CODINGS = {
+    "treatment": lambda dummies: dummies[:, 1:],
+    "every level": lambda dummies: dummies,
+    "sum": lambda dummies: dummies[:, 1:] - dummies[:, :1],
+    "scaled": lambda dummies: StandardScaler().fit_transform(dummies[:, 1:]),
+    "polynomial": lambda dummies: (
+        dummies @ np.linalg.qr(np.vander(np.arange(8.0), 8, True))[0][:, 1:]
+    ),
+}
+
+
+def with_a_factor(weights, n, seed):
+    """Dummies for 8 levels, counts, and the maximum that plain EM finds from the truth."""
+    rng = np.random.default_rng(seed)
+    dummies, rates = np.eye(8)[np.arange(n) % 8], rng.lognormal(3, 1, (len(weights), 8))
+    y = rng.poisson((rates @ dummies.T)[rng.choice(len(weights), n, p=weights), np.arange(n)])
+    for _ in range(100):
+        joint = np.log(weights)[:, None] + stats.poisson.logpmf(y, rates @ dummies.T)
+        memberships = softmax(joint, axis=0)
+        weights, rates = (
+            memberships.mean(axis=1),
+            memberships * y @ dummies / (memberships @ dummies),
+        )
+    return dummies, y, logsumexp(joint, axis=0).sum()
+
+
+@pytest.mark.parametrize(
+    ("coding", "weights", "n"),
+    [
+        *((coding, [0.7, 0.3], 1600) for coding in CODINGS),
+        ("treatment", [0.55, 0.3, 0.15], 800),
+        ("treatment", [0.52, 0.48], 48_000),
+    ],
+)
+def test_components_are_joined_rightly_across_the_levels_of_a_factor(coding, weights, n):
+    for seed in range(2 if n > 5000 else 5):
+        dummies, y, from_truth = with_a_factor(weights, n, seed)
+        model = RegressionMixture(len(weights), family="poisson", random_state=seed)
+        model = Case(model, {"X": CODINGS[coding](dummies), "y": y}).fit_quietly()
+        assert model.log_likelihood_ > from_truth - 0.01
+        assert model.local_maxima_["count"].sum() <= model.n_init
+
+
+def test_a_level_that_could_be_joined_either_way_shows_as_a_rival_and_in_the_bootstrap():
+    """Level 0 has as many rows on either line, and the others four times more on the lower."""
+    rng = np.random.default_rng(0)
+    level, place = np.divmod(np.arange(800), 100)
+    upper = np.where(level == 0, place < 51, place < 20)
+    y = rng.normal(level + 3 * upper, 0.3)
+    model = RegressionMixture(2, n_bootstrap=40, bootstrap_n_init=1, random_state=0)
+    model.fit(np.eye(8)[level][:, 1:], y)
+    assert -np.diff(model.local_maxima_["log_likelihood"][:2]) < 3
+    assert model.bootstrap_solutions_["share"][1] > 0.1

@@ -91,6 +91,5 @@ def climb(
         rest = Stopping(stop.tol, stop.max_iter - n_passes)
         finished = climb_by_newton(model, rows, runs.params[going], owners[going], rest)
         finished.n_iter[:] += runs.n_iter[going]
-        for field, values in zip(runs, finished, strict=True):
-            field[going] = values
+        runs.put(going, finished)
     return runs

@@ -35,6 +35,10 @@ class Runs(NamedTuple):
     def take(self, index: Array | slice) -> "Runs":
         return Runs(*(field[index] for field in self))
 
+    def put(self, index: Array | int, runs: "Runs") -> None:
+        for field, values in zip(self, runs, strict=True):
+            field[index] = values
+
     @staticmethod
     def join(batches: Sequence["Runs"]) -> "Runs":
         return Runs(*(np.concatenate(fields) for fields in zip(*batches, strict=True)))

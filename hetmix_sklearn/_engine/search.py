@@ -10,12 +10,14 @@ from .._models.block import Block
 from .._models.mixture import Mixture
 from .._typing import Array
 from .climb import Stopping, climb, climb_by_em
+from .exchange import Exchange
 from .maxima import distinct_maxima
 from .passes import sum_pass
 from .rows import Rows
 from .runs import Runs, Status
 from .tasks import batches, dispatch, run_cost, worth_workers
 
+_MANY_STARTS = 8
 _GROWTH_OF_SAMPLES = 8
 _CANDIDATES_KEPT = 3
 # When a run takes longer than this, starts get a short trial and only the best go on.
@@ -81,13 +83,15 @@ class Search:
             starts = np.repeat(given, self.n_replicates, axis=0)
             found.append(self._climb(rows, starts, near))
         if n_starts and rows.in_memory and rows.n_units <= sample_size(self.model):
-            return self._explore(rows.parts[0], found, *self._divide(n_starts))
+            runs = self._explore(rows.parts[0], found, *self._divide(n_starts))
+            lone = len(given) + n_starts == 1
+            return runs if lone else self._exchange(rows, rows.parts[0], runs, n_starts)
         if n_starts:
             found.append(self._explore_samples(rows, *self._divide(n_starts)))
         return Runs.join(found)
 
     def _divide(self, n_starts: int) -> tuple[int, int]:
-        n_moves = n_starts // 2 if n_starts >= 8 and self.model.n_components > 1 else 0
+        n_moves = n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
         return n_starts - n_moves, n_moves
 
     def _climb(self, rows: Rows, starts: Array, near: bool = False) -> Runs:
@@ -104,6 +108,15 @@ class Search:
             base = best.params if best.proper.any() else None
             runs = Runs.join([runs, self._round(block, base, numbers)])
         return runs
+
+    def _exchange(self, rows: Rows, probe: Block, runs: Runs, n_starts: int = 0) -> Runs:
+        """The runs after an `Exchange`, which is thorough if it follows many starts."""
+        if self.model.n_components == 1 or not len(parts := self.model.parts(probe)):
+            return runs
+        exchange = Exchange(
+            self.model, rows, parts, self.stop, self.slack, n_starts >= _MANY_STARTS
+        )
+        return exchange.improve(runs, self.n_replicates)
 
     def _round(self, block: Block, base: Array | None, numbers: range) -> Runs:
         """One run for each number and replicate: from fresh starts, or by moves from ``base``."""
@@ -146,12 +159,13 @@ class Search:
         size, n_late = sample_size(self.model), n_moves // 4
         block = rows.sample(size, self.seed)
         runs = self._explore(block, [], n_fresh, n_moves - n_late)
+        runs = self._exchange(Rows.of_block(block), block, runs, n_fresh + n_moves)
         larger = rows.sample(size * _GROWTH_OF_SAMPLES, self.seed)
         runs = self._promote(runs, block, Rows.of_block(larger), larger.n_units / block.n_units)
         runs = self._explore(larger, [runs], 0, n_late)
-        if rows.in_memory and larger.n_units == rows.n_units:
-            return runs
-        return self._promote(runs, block, rows, rows.n_units / larger.n_units)
+        if not (rows.in_memory and larger.n_units == rows.n_units):
+            runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
+        return self._exchange(rows, block, runs)
 
     def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
         """Refit on more rows those maxima that could win there; each repeats as often as found."""

@@ -58,6 +58,11 @@ class Mixture:
         mixing[..., 0] = np.log(np.maximum(shares, np.finfo(float).tiny))
         return np.concatenate([mixing, component_params], axis=-1)
 
+    def parts(self, block: Block) -> Array:
+        """`Starts.parts` as maps (C, q, q) of all of a component's parameters."""
+        mixing = self.mixing.width, 0
+        return np.pad(self.components.starts.parts(block), [(0, 0), mixing, mixing])
+
     def e_step(
         self, params: Array, block: Block, lowest: float = _LOWEST_LOG_RESPONSIBILITY
     ) -> EStep:

@@ -72,6 +72,12 @@ class Starts(Protocol):
     def fresh(self, block: Block, kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Shares (B, K) and parameters; ``kinds`` (B,) counts through the recipes."""
 
+    def parts(self, block: Block) -> Array:
+        """Sets of rows that have parameters of their own, if any, the most important first.
+
+        Each is a linear map (q, q) from a component's parameters to their part for those rows.
+        """
+
 
 class Components(Protocol):
     """An immutable family of K component densities.

@@ -77,6 +77,9 @@ class GaussianStarts:
         shares = partitions.shares(memberships, block.weight)
         return shares, keep_fixed(self.fixed, params[..., :d], params[..., d:] * sizes)
 
+    def parts(self, block: Block) -> Array:
+        return np.empty((0, self.fixed.shape[1], self.fixed.shape[1]))
+
     def _ladder(self, block: Block, kinds: Array) -> Array:
         d, points = self.structure.n_features, points_of(block)
         params = self.from_memberships(block, np.ones((1, len(kinds), block.n_units)))

@@ -195,7 +195,7 @@ class RegressionComponents:
 
     @property
     def starts(self) -> RegressionStarts:
-        return RegressionStarts(self.family, self._coef_layout)
+        return RegressionStarts(self.family, self._coef_layout, self.design.own_columns)
 
     def without_errors(self, block: Block) -> None:
         return None

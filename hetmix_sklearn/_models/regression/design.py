@@ -22,18 +22,22 @@ class Design(NamedTuple):
         How many of the last columns have one coefficient for all components.
     aliased : boolean array of shape (1 + p,)
         Which of the intercept and the coefficients the data cannot determine.
+    own_columns : array of shape (n_own_columns, r - n_shared)
+        The columns of X that are not shared, scaled to length 1, in terms of the design.
     """
 
     centre: Array
     basis: Array
     n_shared: int
     aliased: Array
+    own_columns: Array
 
     @classmethod
     def plain(cls, n_features: int, columns: Array) -> "Design":
         """The intercept and the given columns, as they are."""
         basis = np.eye(1 + n_features)[:, np.r_[0, 1 + columns]]
-        return cls(np.zeros(n_features), basis, 0, np.zeros(1 + n_features, dtype=bool))
+        aliased = np.zeros(1 + n_features, dtype=bool)
+        return cls(np.zeros(n_features), basis, 0, aliased, basis[1 + columns])
 
     @classmethod
     def orthonormal(
@@ -62,7 +66,8 @@ class Design(NamedTuple):
         involved = np.abs(null) > 1e-6
         pulls = (np.r_[0, centre] / lengths)[:, None] * null * involved
         involved[0] |= np.abs(pulls.sum(axis=0)) > 1e-6 * np.abs(pulls).sum(axis=0)
-        return cls(centre, basis / lengths[:, None], n_kept, involved.sum(axis=1) > 0)
+        own_columns = factor[:, 1 + own].T @ factor @ basis[:, : basis.shape[1] - n_kept]
+        return cls(centre, basis / lengths[:, None], n_kept, involved.sum(axis=1) > 0, own_columns)
 
     @property
     def to_user(self) -> Array:

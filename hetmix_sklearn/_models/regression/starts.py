@@ -16,14 +16,16 @@ from ..protocol import Points
 from ..spread import SMALLEST_VARIANCE
 from .families import Family
 from .least_squares import gram, solve
+from .levels import level_projections
 
 
 @dataclass(frozen=True)
 class RegressionStarts:
-    """Starts for a family whose coefficients have the given layout."""
+    """Starts for a family whose coefficients have the given layout, and `Design.own_columns`."""
 
     family: Family
     layout: Layout
+    own_columns: Array
 
     def _least_squares(
         self, block: Block, memberships: Array, precision: Array | None = None
@@ -89,6 +91,12 @@ class RegressionStarts:
         return partitions.shares(memberships, block.weight), self.from_memberships(
             block, memberships
         )
+
+    def parts(self, block: Block) -> Array:
+        """The levels of the factors."""
+        design = block.fields["design"][: self.layout.n_own, 0]
+        padding = int(self.family.has_dispersion), self.layout.n_shared
+        return np.pad(level_projections(design, self.own_columns), [(0, 0), padding, padding])
 
     def _random_lines(self, block: Block, n_runs: int, rng: np.random.Generator) -> Array:
         n_needed = -(-(self.layout.n_own + 1) * block.n_units // block.n_rows)
