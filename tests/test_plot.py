@@ -310,3 +310,15 @@ def test_refusals_name_the_argument(model, bootstrapped, X):
         plot.BootstrapDisplay.from_estimator(bootstrapped, parameters=("weight", "slope"))
     with pytest.raises(TypeError, match="must be a RegressionMixture"):
         plot.RegressionDisplay.from_estimator(model, X, np.zeros(len(X)))
+
+
+def test_fit_check_leaves_out_missing_responses():
+    rng = np.random.default_rng(0)
+    X, errors = rng.normal(size=(300, 1)), np.r_[np.full(30, np.inf), rng.uniform(0.1, 0.5, 270)]
+    y = np.r_[np.full(30, np.nan), rng.normal(X[30:, 0], np.sqrt(1 + errors[30:]))]
+    model = RegressionMixture().fit(X, y, sample_error_var=errors)
+    with_gaps, without = (
+        plot.FitCheckDisplay.from_estimator(model, X[rows], y[rows], sample_error_var=errors[rows])
+        for rows in (slice(None), slice(30, None))
+    )
+    assert_allclose(with_gaps.distances_, without.distances_)

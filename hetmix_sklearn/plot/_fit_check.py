@@ -133,6 +133,7 @@ class FitCheckDisplay(Display):
             )
             mixing = mixture.predict_proba(inputs)
             name, variances = "y", per_row(sample_error_var, "sample_error_var", inputs, 0)
+            used &= np.isfinite(variances)
             transforms = response_transforms(
                 mixture._state["kind"],
                 per_row(y, "y", inputs, np.nan),
