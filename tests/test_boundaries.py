@@ -152,3 +152,10 @@ def test_a_collapse_onto_a_few_exact_rows_among_noisy_ones_names_them():
     model = HeteroscedasticGaussianMixture(n_init=2, random_state=0)
     with pytest.warns(UserWarning, match=f"collapsed.*first row {first}, have a variance of 0"):
         model.fit(table[:, :10], sample_error_var=table[:, 10:20] ** 2)
+
+
+def test_a_collapse_onto_one_exact_row_is_not_blamed_on_a_constant_column():
+    X, errors = narrower_than_their_errors(30, 1)
+    errors[2] = 0
+    with pytest.warns(ConvergenceWarning, match="some, first row 2, have a variance of 0"):
+        HeteroscedasticGaussianMixture().fit(X, sample_error_var=errors)

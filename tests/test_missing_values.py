@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
-from simulated import CASES, COVARIANCE_TYPES, GAUSSIAN, assert_same_fit, fitted
+from simulated import CASES, COVARIANCE_TYPES, GAUSSIAN, Case, assert_same_fit, fitted
 
-from hetmix_sklearn import Measurements
+from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
 
 pytestmark = pytest.mark.filterwarnings("error")
 WITH_GAPS = [name for name in GAUSSIAN if "missing" in name]
@@ -131,3 +131,20 @@ def test_a_labelled_covariance_matrix_is_read_by_name(rows):
         model.condition({"a": 3}, sample_error_var=shuffled).means_,
         model.condition({"a": 3}, sample_error_var={"a": 1}).means_,
     )
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+@pytest.mark.parametrize("distance", [8, 20])
+def test_a_feature_that_one_population_never_shows_is_named_and_has_no_error(
+    covariance_type, distance
+):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    X[:100] += distance, np.nan
+    estimator = HeteroscedasticGaussianMixture(2, covariance_type=covariance_type, random_state=0)
+    model = Case(estimator, {"X": X, "sample_error_var": 0.1}).fit_quietly(n_bootstrap=10)
+    assert "column 1 in component 1" in model.diagnostics_["unobserved"]
+    own_spread = covariance_type in ("full", "diag")
+    for errors in (model.standard_errors_, model.bootstrap_standard_errors_):
+        assert_array_equal(np.isnan(errors["means"]), [[0, 0], [0, 1]])
+        assert np.isnan(errors["stds"][1, 1]) == own_spread
+        assert np.isfinite(errors["stds"][0]).all()

@@ -244,3 +244,36 @@ def test_a_perfect_fit_is_named_as_a_collapse(family, n_rows):
     model = Case(RegressionMixture(family=family, random_state=0), {"X": X, "y": y}).fit_quietly()
     assert "collapsed" in model.diagnostics_["collapse"]
     assert_allclose(model.predict(X), y)
+
+
+@pytest.mark.parametrize("n", [300, 100_000])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_rare_exposure_with_no_events_is_named_and_has_no_error(family, n):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=n), np.arange(n) < 3]
+    y = (rng.random(n) < 0.4) * (1 - X[:, 1])
+    model = RegressionMixture(family=family, n_bootstrap=5, bootstrap_n_init=0, random_state=0)
+    with pytest.warns(UserWarning, match="separation in component 0"):
+        model.fit(X, y)
+    for errors in (model.standard_errors_, model.bootstrap_standard_errors_):
+        assert_array_equal(np.isnan(np.c_[errors["intercept"], errors["coef"]]), [[0, 0, 1]])
+    y[0] = 1
+    assert not model.set_params(n_bootstrap=0).fit(X, y).diagnostics_
+
+
+def test_a_far_row_that_is_predicted_perfectly_is_no_separation():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=500), 1e3]
+    model = RegressionMixture(family="binomial").fit(x[:, None], rng.logistic(x) > 0)
+    assert not model.diagnostics_
+    assert model.standard_errors_["coef"] < 0.2
+
+
+def test_a_rare_weight_feature_that_decides_the_component_is_named():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=50_000), np.arange(50_000) < 3]
+    y = rng.normal(20 * (rng.random(50_000) < 0.5) * (1 - X[:, 1]))
+    model = RegressionMixture(2, weight_features=[0, 1], excluded_features=[1], n_init=2)
+    with pytest.warns(UserWarning, match="separation in the mixing weights"):
+        model.set_params(random_state=0).fit(X, y)
+    assert_array_equal(np.isnan(model.standard_errors_["weight_coef"]), [[0, 0], [0, 1]])

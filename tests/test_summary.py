@@ -225,3 +225,13 @@ def test_to_frame_without_pandas_names_the_extra(model, monkeypatch):
 def test_unfitted():
     with pytest.raises(NotFittedError):
         mixture().summary()
+
+
+def test_a_fixed_value_keeps_its_digits():
+    days = 2459000.25 + np.random.default_rng(0).normal(size=(50, 1))
+    assert "2459000.25 " in str(mixture(1, fixed_means=2459000.25).fit(days).summary())
+
+
+def test_the_bootstrap_is_named_as_it_was_run(model):
+    before = model.summary().facts["Bootstrap"]
+    assert model.set_params(bootstrap="parametric").summary().facts["Bootstrap"] == before

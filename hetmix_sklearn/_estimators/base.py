@@ -54,7 +54,8 @@ class BaseMixture(Saved, BaseEstimator):
         Parameters
         ----------
         *training, **keywords
-            The arguments of `fit`, for profile intervals. Without them the intervals are Wald's.
+            The training rows as `confidence_intervals` takes them, for profile intervals. Without
+            them the intervals are Wald's.
         level : float, default=0.95
         method : {"profile", "wald", "bootstrap"}, default=None
             As in `confidence_intervals`.

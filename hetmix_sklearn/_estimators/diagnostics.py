@@ -30,17 +30,18 @@ def faults(
     fit: Fit,
     maxima: Runs,
     louis: Louis | None,
-    attributes: dict[str, Any],
+    found: dict[str, str],
+    n_failed: int,
 ) -> dict[str, str]:
-    """A message for each kind of fault that the fit has."""
-    found = problem.other_faults(fit)
+    """A message for each kind of fault that the fit has, after those already ``found``."""
+    found = dict(found)
     if maxima.status[0] == Status.COLLAPSED:
         sums = sum_pass(fit.model, fit.rows, fit.params[None])
         collapsed = fit.model.components.collapsed(sums)[0]
         found["collapse"] = (
             f"No proper maximum was found: {components_named(collapsed)} collapsed onto exact "
             "rows, where the likelihood is unbounded, so log_likelihood_ and the information "
-            f"criteria mean nothing. {problem.explain_collapse(fit.estimates)}"
+            f"criteria mean nothing. {problem.explain_collapse()}"
         )
     elif maxima.status[0] == Status.UNFINISHED:
         found["convergence"] = (
@@ -68,7 +69,7 @@ def faults(
             f"The information matrix is singular: the data do not determine {listed(names)}, "
             "whose standard errors are NaN. Most often n_components is too large."
         )
-    if n_failed := attributes.get("bootstrap_n_failed_"):
+    if n_failed:
         found["bootstrap"] = (
             f"{n_failed} of {estimator.n_bootstrap} bootstrap replicates collapsed or did not "
             "converge. They are counted in bootstrap_n_failed_, and the bootstrap results, which "

@@ -85,24 +85,29 @@ def _maxima(
     return maxima, np.bincount(members)
 
 
-def _louis_attributes(problem: Problem, louis: Louis) -> dict[str, Any]:
+def _louis_attributes(problem: Problem, louis: Louis, undetermined: Array) -> dict[str, Any]:
     fit, free = louis.fit, problem.free()
-    aliased, chosen = fit.flat(problem.aliased()), np.flatnonzero(fit.flat(free))
-    errors, stds = fit.unflatten(np.where(aliased, np.nan, louis.standard_errors)), None
+    chosen = np.flatnonzero(fit.flat(free))
+    errors, stds = fit.unflatten(np.where(undetermined, np.nan, louis.standard_errors)), None
     if "variances" in errors:
         spread = np.sqrt(fit.estimates["variances"])
         stds = errors["variances"] / (2 * np.where(spread > 0, spread, 1))
-    undefined = np.where(aliased[chosen, None] | aliased[chosen], np.nan, 1)
+
+    def without(matrix: Array, mask: Array) -> Array:
+        return np.where(mask[chosen, None] | mask[chosen], np.nan, matrix)
+
     names = diagnostics.entry_names({name: free[name] for name in fit.estimates if name in free})
     return {
         "standard_errors_": with_stds(errors, stds),
-        "information_matrix_": louis.information(chosen) * undefined,
-        "parameter_covariance_": louis.covariance(chosen) * undefined,
+        "information_matrix_": without(louis.information(chosen), fit.flat(problem.aliased())),
+        "parameter_covariance_": without(louis.covariance(chosen), undetermined),
         "parameter_names_": np.array(names, dtype=object),
     }
 
 
-def _bootstrap_attributes(estimator: Any, problem: Problem, fit: Fit, seed: int) -> dict[str, Any]:
+def _bootstrap_attributes(
+    estimator: Any, problem: Problem, fit: Fit, undetermined: Array, seed: int
+) -> dict[str, Any]:
     result = bootstrap(
         fit,
         estimator.n_bootstrap,
@@ -121,8 +126,8 @@ def _bootstrap_attributes(estimator: Any, problem: Problem, fit: Fit, seed: int)
         else np.full(value.shape[1:], np.nan)
         for name, value in samples.items()
     }
-    for name, mask in problem.aliased().items():
-        errors[name][mask] = np.nan
+    for name, mask in with_stds(fit.unflatten(undetermined)).items():
+        errors[name][mask > 0] = np.nan
     return {
         "bootstrap_samples_": samples,
         "bootstrap_standard_errors_": errors,
@@ -154,7 +159,8 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     maxima, counts = _maxima(estimator, problem, given, n_starts, seed)
     fit = Fit(problem.model, problem.rows, maxima.params[0], stopping(estimator, problem))
     parameters = _parameters(problem, maxima.params)
-    attributes = {f"{name}_": value[0].copy() for name, value in parameters.items()} | {
+    attributes: dict[str, Any] = {f"{name}_": value[0].copy() for name, value in parameters.items()}
+    attributes |= {
         "log_likelihood_": float(maxima.log_likelihood[0]),
         "converged_": bool(maxima.status[0] == Status.CONVERGED),
         "n_iter_": max(int(maxima.n_iter[0]), 1),
@@ -162,16 +168,19 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "n_samples_": problem.n_samples,
         "n_features_in_": problem.n_features,
         "local_maxima_": {"log_likelihood": maxima.log_likelihood, "count": counts, **parameters},
-        "_state": problem.state | {"free": problem.free()},
+        "_state": problem.state | {"free": problem.free(), "bootstrap": estimator.bootstrap},
     }
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
+    found = problem.examine(fit)
+    undetermined = fit.flat(found.undetermined) | fit.flat(problem.aliased())
     louis = Louis(fit) if with_errors else None
     if louis:
-        attributes |= _louis_attributes(problem, louis)
+        attributes |= _louis_attributes(problem, louis, undetermined)
     if estimator.n_bootstrap:
-        attributes |= _bootstrap_attributes(estimator, problem, fit, seed)
+        attributes |= _bootstrap_attributes(estimator, problem, fit, undetermined, seed)
+    n_failed = attributes.get("bootstrap_n_failed_", 0)
     attributes["diagnostics_"] = diagnostics.faults(
-        estimator, problem, fit, maxima, louis, attributes
+        estimator, problem, fit, maxima, louis, found.messages, n_failed
     )
     return attributes

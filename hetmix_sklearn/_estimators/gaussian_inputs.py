@@ -31,6 +31,7 @@ class MeasuredRows(NamedTuple):
     shared_error: Array | None
     total_weight: float
     first_exact_row: int | None
+    any_missing: bool
 
 
 def _scan(part: tuple[Any, ...], first_row: int) -> tuple[bool, Array | None, float, Array]:
@@ -72,9 +73,8 @@ def measured_rows(
     def read(part: tuple[Any, ...]) -> Block:
         return read_block(part[0], part[1] if shared is None else None, part[2], any_missing)
 
-    return MeasuredRows(
-        raw.apply(read), shared, sum(weights), min(np.concatenate(exact), default=None)
-    )
+    first_exact_row = min(np.concatenate(exact), default=None)
+    return MeasuredRows(raw.apply(read), shared, sum(weights), first_exact_row, any_missing)
 
 
 def _read(name: str, value: Any, shape: tuple[int, ...], n_features: int, fixed: bool) -> Array:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._data import Observations, in_feature_order
+from .._engine.passes import blocks
+from .._inference.fit import Fit
 from .._models import partitions
 from .._models.block import Block
 from .._models.frame import Frame
@@ -20,7 +22,7 @@ from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
 from .gaussian_inputs import measured_rows, read_covariances, read_means, read_weights
-from .problem import Problem, check_enough_rows
+from .problem import Findings, Problem, check_enough_rows
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 
@@ -73,7 +75,9 @@ class GaussianProblem(Problem):
         distinguishing = np.c_[self.initial][:, : 1 + d if structure.name == "tied" else None]
         self.user_order = not np.isnan(distinguishing).all()
 
-        raw, shared_error, _, self.first_exact_row = measured_rows(observations, X, sample_weight)
+        raw, shared_error, _, self.first_exact_row, self.any_missing = measured_rows(
+            observations, X, sample_weight
+        )
         if raw.in_memory:
             raw = raw.apply(Block.canonical)
         self.n_samples = raw.total_weight
@@ -146,10 +150,40 @@ class GaussianProblem(Problem):
             "covariances": np.tril(spreads) if structure.is_matrix else spreads,
         }
 
-    def explain_collapse(self, estimates: Arrays) -> str:
-        means, scale = estimates["means"], self.components.frame.scale
-        flat = (estimates["variances"] < 1e-20 * scale**2).all(axis=0)
-        constant = np.flatnonzero(flat & (np.ptp(means, axis=0) < 1e-10 * scale))
+    def examine(self, fit: Fit) -> Findings:
+        """Look for features that the rows of a component all but never show."""
+        if not self.any_missing:
+            return Findings({}, {})
+
+        def counts(block: Block) -> Array:
+            memberships = fit.model.e_step(fit.params[None], block).responsibilities[:, 0]
+            missing = block.fields["missing"][:, 0].T
+            return (memberships * block.weight) @ np.stack([~missing, missing])
+
+        parts = self.rows.map(lambda part: np.sum([counts(b) for b in blocks(fit.model, part)], 0))
+        seen, unseen = np.sum(parts, axis=0) / min(1, self.n_samples / self.rows.n_units)
+        free, structure = np.isnan(self.components.fixed), self.structure
+        free_means, own_spread = free[:, : self.n_features], structure.name in ("full", "diag")
+        free_spreads = free[:, -1:] & own_spread
+        # A mean needs a value, and a spread another.
+        lacking = (seen < free_means + free_spreads * 1 - 0.5) & (unseen > np.maximum(seen, 1))
+        if not lacking.any():
+            return Findings({}, {})
+        spreads = lacking & free_spreads
+        pairs = structure.packed(spreads[:, :, None] | spreads[:, None])
+        cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
+        message = (
+            f"There is at most one observed value of {listed(cases)}. Its mean and spread there "
+            "are arbitrary, and so is what denoise and condition make of it. Remove the column, or "
+            "fix those parameters."
+        )
+        masks = {"covariances": structure.to_attribute(pairs), "variances": spreads}
+        return Findings({"unobserved": message}, masks | {"means": lacking & free_means})
+
+    def explain_collapse(self) -> str:
+        # The frame's centre is one of the values, and missing ones are held as 0.
+        varies = self.rows.map(lambda block: np.any(block.fields["values"] * block.weight, (1, 2)))
+        constant = np.flatnonzero(~np.any(varies, axis=0) & (self.components.frame.error == 0))
         if self.rows.n_units <= self.n_features:
             return (
                 f"X has {self.n_features} features and only {self.rows.n_units} distinct rows; "

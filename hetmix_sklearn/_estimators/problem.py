@@ -15,6 +15,13 @@ from .._models.mixture import Mixture
 from .._typing import Array, Arrays
 
 
+class Findings(NamedTuple):
+    """Warnings by kind, and masks of the estimates that a fit leaves undetermined."""
+
+    messages: dict[str, str]
+    undetermined: Arrays
+
+
 class Problem(ABC):
     """Training rows with their model, and what only the estimator knows about its parameters.
 
@@ -64,12 +71,12 @@ class Problem(ABC):
         return int(sum(mask.sum() for mask in self.free().values()))
 
     @abstractmethod
-    def explain_collapse(self, estimates: Arrays) -> str:
+    def explain_collapse(self) -> str:
         """A sentence on why the fit collapsed, and what to do."""
 
-    def other_faults(self, fit: Fit) -> dict[str, str]:
-        """Warnings particular to the model, by kind."""
-        return {}
+    @abstractmethod
+    def examine(self, fit: Fit) -> Findings:
+        """The faults that are particular to the model."""
 
     def free_weights(self) -> Array:
         """The last free weight is what the others leave."""

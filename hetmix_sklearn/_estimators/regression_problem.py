@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from .._engine.passes import sum_pass
 from .._engine.rows import Rows
 from .._inference.fit import Fit
 from .._models.block import Block
@@ -17,10 +16,11 @@ from .._models.mixture import Mixture
 from .._models.regression.components import RegressionComponents
 from .._models.regression.design import Design
 from .._models.regression.families import FAMILIES
-from .._report.phrases import components_named, listed
+from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
-from .problem import Problem, check_enough_rows
+from .problem import Findings, Problem, check_enough_rows
+from .regression_faults import examine
 from .regression_inputs import KEYWORDS, read_columns, read_features, regression_rows
 
 
@@ -195,42 +195,21 @@ class RegressionProblem(Problem):
         """Collinear columns count once."""
         return self.model.layout.size - self.model.mixing.width
 
-    def explain_collapse(self, estimates: Arrays) -> str:
+    def explain_collapse(self) -> str:
         return (
             "A regression passes exactly through its rows when it has no more rows than "
             "coefficients, or when y repeats. Use fewer components or features, or give y its "
             "errors with sample_error_var."
         )
 
-    def other_faults(self, fit: Fit) -> dict[str, str]:
-        found, components = {}, self.components
-        aliased = components.design.aliased | (self.logit is not None and self.logit.aliased)
+    def examine(self, fit: Fit) -> Findings:
+        found = examine(fit, self.components, self.own, self.n_samples / self.rows.n_units)
+        aliased = self.components.design.aliased | (self.logit is not None and self.logit.aliased)
         if aliased.any():
             terms = ["the intercept"] * int(aliased[0])
             terms += [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
-            found["collinear"] = (
+            found.messages["collinear"] = (
                 f"X has constant or collinear columns: {listed(terms)}. Predictions are not "
                 "affected, but these coefficients are arbitrary and have no standard errors."
             )
-        sums = sum_pass(fit.model, fit.rows, fit.params[None])
-        n_own = components.design.basis.shape[1] - components.design.n_shared
-        thin = sums["rows"][0] < (n_own - 0.5) * min(1, self.n_samples / self.rows.n_units)
-        if thin.any():
-            found["thin"] = (
-                f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "
-                "which the data cannot determine. Use fewer components or features."
-            )
-        if (separated := components.separated(sums)[0] & ~thin).any():
-            found["separation"] = (
-                f"There is separation in {components_named(separated)}: some rows are predicted "
-                "perfectly, or a column does not vary there, so coefficients have no finite best "
-                "value. Use fewer components or features."
-            )
-        if self.logit is not None and self.model.n_components > 1:
-            width = self.model.mixing.width
-            if np.linalg.eigvalsh(sums["mixing_information"][0])[width] < 1e-4:
-                found["weight_separation"] = (
-                    "There is separation in the mixing weights: weight_features predict a "
-                    "component perfectly, so weight_coef_ has no finite best value."
-                )
         return found

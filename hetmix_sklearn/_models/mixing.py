@@ -111,19 +111,20 @@ class LogitWeights:
     def width(self) -> int:
         return self.to_user.shape[1]
 
-    def _design(self, block: Block) -> Array:
+    def design(self, block: Block) -> Array:
+        """v for each unit, (width, n_units)."""
         design = block.fields["weight_design"][:, 0]
         return design if block.first_rows is None else design[:, block.first_rows]
 
     def log_weights(self, params: Array, block: Block) -> Array:
         """(K, B, n_units)."""
-        return _log_softmax(params.swapaxes(0, 1) @ self._design(block), axis=0)
+        return _log_softmax(params.swapaxes(0, 1) @ self.design(block), axis=0)
 
     def scores(self, block: Block) -> Array:
-        return self._design(block)[:, None, None]
+        return self.design(block)[:, None, None]
 
     def sums(self, log_weights: Array, block: Block, weighted: Array) -> Arrays:
-        design, prior = self._design(block), np.exp(log_weights)
+        design, prior = self.design(block), np.exp(log_weights)
         n_components, n_runs, n_units = prior.shape
         expected = prior * block.weight
         products = design[:, None, None] * prior
@@ -159,7 +160,7 @@ class LogitWeights:
 
     def share_jacobian(self, params: Array) -> Array:
         prior, weight = self._reference_weights(params)
-        design = self._design(self.reference) * weight
+        design = self.design(self.reference) * weight
         own = np.einsum("kbn,an,kl->bkal", prior, design, np.eye(len(prior)))
         between = np.einsum("kbn,an,lbn->bkal", prior, design, prior)
         return (own - between).reshape(len(params), len(prior), -1)

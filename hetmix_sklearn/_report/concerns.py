@@ -65,7 +65,7 @@ def _boundary(estimator: Any) -> str | None:
         for spread, flat in _flat_components(estimator).items()
         if flat
     ]
-    if not cases or "collapse" in estimator.diagnostics_:
+    if not cases or estimator.diagnostics_.keys() & {"collapse", "unobserved"}:
         return None
     return (
         f"The fit is on a boundary: {_some(cases)}. The measurement errors explain all of that "

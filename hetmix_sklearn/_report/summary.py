@@ -98,7 +98,7 @@ class Summary:
 def _cells(numbers: dict[str, float]) -> list[str]:
     """One parameter's numbers, all to the precision of its smallest error."""
     if numbers.get("standard_error") == 0:
-        return [written(numbers["estimate"], 0), "fixed", *[""] * (len(numbers) - 2)]
+        return [f"{numbers['estimate'] + 0.0:.12g}", "fixed", *[""] * (len(numbers) - 2)]
     errors = [numbers[name] for name in _ERRORS if numbers.get(name, 0) > 0]
     error = min(errors, default=(numbers.get("high", 0) - numbers.get("low", 0)) / 4)
     return [written(number, error) for number in numbers.values()]
@@ -181,6 +181,6 @@ def _facts(estimator: Any) -> dict[str, str]:
     if hasattr(estimator, "bootstrap_n_failed_"):
         n_failed = estimator.bootstrap_n_failed_
         total = len(estimator.bootstrap_labels_) + n_failed
-        replicates = counted(total, f"{estimator.bootstrap} replicate")
+        replicates = counted(total, f"{estimator._state['bootstrap']} replicate")
         facts["Bootstrap"] = f"{replicates}, of which {n_failed} failed"
     return facts

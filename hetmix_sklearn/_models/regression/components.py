@@ -80,14 +80,12 @@ class RegressionComponents:
         return int(self.family.has_dispersion)
 
     @cached_property
-    def _coef_layout(self) -> Layout:
+    def coef_layout(self) -> Layout:
         return Layout(self.n_components, self.design.basis.shape[1], self.design.n_shared)
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(
-            self.n_components, self._first + self._coef_layout.width, self.design.n_shared
-        )
+        return Layout(self.n_components, self._first + self.coef_layout.width, self.design.n_shared)
 
     @property
     def fixed(self) -> Array:
@@ -129,7 +127,7 @@ class RegressionComponents:
         coef, phi = self._split(params)
         step = step[:, None]
         shift = solve(
-            self._coef_layout, sums["coef_coef"], 1e-3 * self._floor(sums), sums["by_coef"]
+            self.coef_layout, sums["coef_coef"], 1e-3 * self._floor(sums), sums["by_coef"]
         )
         if self._first:
             # The residuals are wanted about the new coefficients, which explain this much more.
@@ -150,7 +148,7 @@ class RegressionComponents:
         first = self._first * self.n_components
         jacobian, curvature = np.zeros((2, len(params), self.layout.size, self.layout.size))
         jacobian[:, first:, first:] = root = inverse_root(
-            self._coef_layout, sums["coef_coef"], self._floor(sums)
+            self.coef_layout, sums["coef_coef"], self._floor(sums)
         )
         boundary = np.zeros(params.shape, dtype=bool)
         if first:
@@ -165,7 +163,7 @@ class RegressionComponents:
             boundary[..., :1] = inner.boundary
 
         def move(coordinates: Array) -> Array:
-            shift = (root @ coordinates[:, first:, None])[:, self._coef_layout.index, 0]
+            shift = (root @ coordinates[:, first:, None])[:, self.coef_layout.index, 0]
             moved = inner.move(coordinates[:, :first, None])[..., 0] if first else phi
             return self._join(coef + shift, moved)
 
@@ -180,22 +178,11 @@ class RegressionComponents:
         if not self._first or np.any(self.frame.error):
             return np.zeros(sums["rows"].shape)
         precision = (sums["p"] / sums["rows"])[..., None, None, None]
-        return sliver_gain(precision, sums["rows"], self._coef_layout.n_own)
-
-    def separated(self, sums: Arrays) -> Array:
-        """Which components (B, K) have a direction in which a standard error exceeds 30 in η."""
-        n_own = self._coef_layout.n_own
-        if self._first:
-            return np.zeros(sums["rows"].shape, dtype=bool)
-        threshold = 1e-3 * np.minimum(sums["rows"], 1)
-        own = np.linalg.eigvalsh(sums["coef_coef"][..., :n_own, :n_own]).min(axis=-1, initial=1)
-        shared = np.linalg.eigvalsh(self._coef_layout.fold_matrix(sums["coef_coef"]))[:, :1]
-        separated = own < threshold
-        return separated | (shared < threshold) & ~separated.any(axis=1, keepdims=True)
+        return sliver_gain(precision, sums["rows"], self.coef_layout.n_own)
 
     @property
     def starts(self) -> RegressionStarts:
-        return RegressionStarts(self.family, self._coef_layout, self.design.own_columns)
+        return RegressionStarts(self.family, self.coef_layout, self.design.own_columns)
 
     def without_errors(self, block: Block) -> None:
         return None
@@ -233,4 +220,4 @@ class RegressionComponents:
 
     def spread_sample(self, sums: Arrays) -> tuple[Array, Array]:
         rows = sums["p"] ** 2 / sums["pp"] if self._first else np.full(sums["rows"].shape, np.inf)
-        return rows, np.full(rows.shape, self._coef_layout.size / self.n_components)
+        return rows, np.full(rows.shape, self.coef_layout.size / self.n_components)

@@ -1,0 +1,73 @@
+"""What a fitted mixture of regressions could not determine, and why."""
+
+import numpy as np
+
+from .._engine.passes import sum_pass
+from .._inference.fit import Fit
+from .._inference.separation import separated
+from .._models.block import Block
+from .._models.mixing import LogitWeights
+from .._models.mixture import EStep
+from .._models.regression.components import RegressionComponents
+from .._report.phrases import components_named
+from .._typing import Array, Arrays
+from .problem import Findings
+
+
+def _separated_coefficients(fit: Fit, components: RegressionComponents, sums: Arrays) -> Arrays:
+    layout = components.coef_layout
+
+    def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
+        terms = components.evaluate(fit.model.split(fit.params[None])[1], block)
+        weights = block.row_weights(step.responsibilities * block.weight) * terms.slopes.eta_eta
+        return direction[:, -layout.width :] @ terms.design, weights[:, 0]
+
+    information = layout.fold_matrix(sums["coef_coef"])[0]
+    columns = np.arange(fit.model.layout.size)[-layout.size :]
+    masks = fit.unflatten(separated(fit, information, columns, predictors))
+    return {name: masks[name] for name in ("intercept", "coef")}
+
+
+def _separated_weights(fit: Fit, mixing: LogitWeights, sums: Arrays) -> Arrays:
+    def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
+        prior = np.exp(step.log_weights[:, 0])
+        change = direction[:, : mixing.width] @ mixing.design(block)
+        return change - (prior * change).sum(axis=0), prior * block.weight
+
+    # Adding one predictor to all components changes nothing, so the first is held.
+    columns = fit.model.layout.index[1:, : mixing.width].ravel()
+    information = sums["mixing_information"][0][np.ix_(columns, columns)]
+    masks = fit.unflatten(separated(fit, information, columns, predictors))
+    return {name: masks[name] for name in ("weight_intercept", "weight_coef")}
+
+
+def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: float) -> Findings:
+    """Look for too few rows and for separation.
+
+    ``own`` numbers the columns of X that are not shared, and ``row_weight`` is the mean weight.
+    """
+    found, mixing = Findings({}, {}), fit.model.mixing
+    sums, n_own = sum_pass(fit.model, fit.rows, fit.params[None]), components.coef_layout.n_own
+    thin = sums["rows"][0] < (n_own - 0.5) * min(1, row_weight)
+    if thin.any():
+        found.messages["thin"] = (
+            f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "
+            "which the data cannot determine. Use fewer components or features."
+        )
+    if not components.family.has_dispersion:
+        found.undetermined.update(masks := _separated_coefficients(fit, components, sums))
+        affected = masks["intercept"] | masks["coef"][:, own].any(axis=1)
+        if (affected := (affected if affected.any() else masks["coef"].any(axis=1)) & ~thin).any():
+            found.messages["separation"] = (
+                f"There is separation in {components_named(affected)}: some rows are predicted "
+                "perfectly, or a column does not vary there, so coefficients have no finite best "
+                "value, and no standard error. Use fewer components or features."
+            )
+    if isinstance(mixing, LogitWeights) and fit.model.n_components > 1:
+        found.undetermined.update(masks := _separated_weights(fit, mixing, sums))
+        if any(mask.any() for mask in masks.values()):
+            found.messages["weight_separation"] = (
+                "There is separation in the mixing weights: weight_features predict a "
+                "component perfectly, so weight_coef_ has no finite best value."
+            )
+    return found

@@ -1,0 +1,47 @@
+"""Estimates that run off to infinity, because some rows can be predicted perfectly."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._engine.passes import blocks
+from .._models.block import Block
+from .._models.mixture import EStep
+from .._typing import Array
+from .fit import Fit
+
+# Less information than this about a linear predictor is a standard error above 30.
+_LEAST = 1e-3
+
+Predictors = Callable[[EStep, Block, Array], tuple[Array, Array]]
+"""For a direction (K, q), the change in each linear predictor and the information about it."""
+
+
+def separated(fit: Fit, information: Array, columns: Array, predictors: Predictors) -> Array:
+    """Which flat estimates (Q,) owe most of their variance to directions with next to no data.
+
+    ``information`` is that of known labels, about the flat parameters ``columns`` of an orthonormal
+    design. A direction that changes the predictors by a, each with information w, has Σ w a². It
+    is judged on the rows that it moves, by (Σ w a²)²/Σ w a⁴, however few of all the rows they are.
+    """
+    model, rows = fit.model, fit.rows
+    values, vectors = np.linalg.eigh(information)
+    values = np.maximum(values, 1e-14 * values[-1] + np.finfo(float).tiny)
+    least = _LEAST * min(1, rows.total_weight / rows.n_units)
+    flat = values < least
+    doubted = np.flatnonzero(~flat & (values < _LEAST * rows.total_weight))
+    directions = np.zeros((len(doubted), model.layout.size))
+    directions[:, columns] = vectors[:, doubted].T
+
+    def fourth_moments(block: Block) -> list[float]:
+        step = model.e_step(fit.params[None], block)
+        pairs = (predictors(step, block, u[model.layout.index]) for u in directions)
+        return [(weights * change**4).sum() for change, weights in pairs]
+
+    if doubted.size:
+        parts = rows.map(lambda part: np.sum([fourth_moments(b) for b in blocks(model, part)], 0))
+        flat[doubted] = values[doubted] ** 2 < least * np.sum(parts, axis=0)
+    loadings = fit.jacobian[:, columns] @ vectors
+    loadings /= np.abs(loadings).max(axis=1, keepdims=True) + np.finfo(float).tiny
+    variances = loadings**2 * (values[0] / values)
+    return variances[:, flat].sum(axis=1) > variances[:, ~flat].sum(axis=1)
