@@ -116,3 +116,10 @@ def test_the_fit_parameters_of_other_steps_stay_out_of_the_criteria():
         pipeline, X, n_components=[1, 2], standardscaler__sample_weight=weights
     ).table
     assert_allclose(table["aic"], 2 * (table["n_parameters"] - table["log_likelihood"]))
+
+
+def test_weights_that_sum_to_one_are_refused_and_not_left_without_a_penalty():
+    case = CASES["full-1d"].using(sample_weight=np.full(200, 1 / 200))
+    with pytest.raises(ValueError, match="scale it to sum to the number of rows"):
+        select_n_components(case.estimator, n_components=[1, 2], **case.data)
+    assert "one_row" in case.fit().summary().concerns

@@ -153,5 +153,11 @@ class Query(NamedTuple):
 
     def criteria(self, n_parameters: int) -> dict[str, float]:
         log_likelihood, entropy, n_samples = self.totals()
+        if n_samples < 2 <= self.rows.n_units:
+            raise ValueError(
+                f"The rows have a total weight of {n_samples:.3g}, so a criterion would take them "
+                "for one row at most. sample_weight counts copies of a row: scale it to sum to the "
+                "number of rows."
+            )
         bic = -2 * log_likelihood + n_parameters * float(np.log(n_samples))
         return {"aic": -2 * log_likelihood + 2 * n_parameters, "bic": bic, "icl": bic + 2 * entropy}

@@ -74,6 +74,16 @@ def _boundary(estimator: Any) -> str | None:
     )
 
 
+def _one_row(estimator: Any) -> str | None:
+    if estimator.n_samples_ >= 2:
+        return None
+    return (
+        f"The rows have a total weight of {estimator.n_samples_:.3g}, so the standard errors and "
+        "criteria are those of one row at most. sample_weight counts copies of a row: scale it to "
+        "sum to the number of rows."
+    )
+
+
 def _rival(estimator: Any) -> str | None:
     heights = estimator.local_maxima_["log_likelihood"]
     gaps = heights[0] - heights[1:]
@@ -143,6 +153,7 @@ def _disagreement(estimator: Any) -> str | None:
 
 # Each check, after the attribute without which it has nothing to read.
 _CHECKS: dict[str, tuple[str, Callable[[Any], str | None]]] = {
+    "one_row": ("local_maxima_", _one_row),
     "boundary": ("local_maxima_", _boundary),
     "rival": ("local_maxima_", _rival),
     "single_start": ("local_maxima_", _single_start),

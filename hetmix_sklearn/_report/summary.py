@@ -38,9 +38,9 @@ class Summary:
     method : {"profile", "wald", "bootstrap"} or None
         How the intervals were found. None if there are none.
     concerns : dict of str
-        A message for each kind of concern: those of ``diagnostics_``, then ``"boundary"``,
-        ``"rival"``, ``"single_start"``, ``"unstable"``, ``"solutions"`` and ``"disagreement"``.
-        Empty when none was found.
+        A message for each kind of concern: those of ``diagnostics_``, then ``"one_row"``,
+        ``"boundary"``, ``"rival"``, ``"single_start"``, ``"unstable"``, ``"solutions"`` and
+        ``"disagreement"``. Empty when none was found.
     """
 
     title: str
