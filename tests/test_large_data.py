@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from simulated import CASES, assert_dicts_close, assert_same_fit, gaussian
 
-from hetmix_sklearn import HeteroscedasticGaussianMixture
+from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
 from hetmix_sklearn._engine import rows, tasks
 
 START = {
@@ -50,6 +50,13 @@ def test_parts_are_bootstrapped_and_profiled(kind, small_parts):
     assert_dicts_close(
         model.confidence_intervals(**case.data), model.confidence_intervals(), atol=0.05
     )
+
+
+def test_separation_is_found_in_parts_shared_among_workers(small_parts):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=1000), np.arange(1000) < 3]
+    with pytest.warns(UserWarning, match="separation"):
+        RegressionMixture(family="poisson", n_jobs=2).fit(X, rng.poisson(1 - X[:, 1]))
 
 
 def test_a_bad_row_is_named_by_its_place_in_the_whole(small_parts):

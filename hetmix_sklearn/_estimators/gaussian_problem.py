@@ -154,13 +154,14 @@ class GaussianProblem(Problem):
         """Look for features that the rows of a component all but never show."""
         if not self.any_missing:
             return Findings({}, {})
+        model, params = fit.model, fit.params[None]
 
         def counts(block: Block) -> Array:
-            memberships = fit.model.e_step(fit.params[None], block).responsibilities[:, 0]
+            memberships = model.e_step(params, block).responsibilities[:, 0]
             missing = block.fields["missing"][:, 0].T
             return (memberships * block.weight) @ np.stack([~missing, missing])
 
-        parts = self.rows.map(lambda part: np.sum([counts(b) for b in blocks(fit.model, part)], 0))
+        parts = self.rows.map(lambda part: np.sum([counts(b) for b in blocks(model, part)], 0))
         seen, unseen = np.sum(parts, axis=0) / min(1, self.n_samples / self.rows.n_units)
         free, structure = np.isnan(self.components.fixed), self.structure
         free_means, own_spread = free[:, : self.n_features], structure.name in ("full", "diag")

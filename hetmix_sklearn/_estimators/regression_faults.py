@@ -15,10 +15,10 @@ from .problem import Findings
 
 
 def _separated_coefficients(fit: Fit, components: RegressionComponents, sums: Arrays) -> Arrays:
-    layout = components.coef_layout
+    layout, own = components.coef_layout, fit.model.split(fit.params[None])[1]
 
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
-        terms = components.evaluate(fit.model.split(fit.params[None])[1], block)
+        terms = components.evaluate(own, block)
         weights = block.row_weights(step.responsibilities * block.weight) * terms.slopes.eta_eta
         return direction[:, -layout.width :] @ terms.design, weights[:, 0]
 

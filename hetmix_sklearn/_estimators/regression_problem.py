@@ -1,6 +1,5 @@
 """The problem that `RegressionMixture` fits."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -80,6 +79,13 @@ def _triangular_factor(rows: Rows, centre: Array, total: float) -> Array:
     return triangle(np.vstack(rows.map(factor)))
 
 
+def _reference_pieces(total_weight: float, block: Block) -> list[tuple[Array, Array]]:
+    """A part of `LogitWeights.reference`, in pieces short enough to evaluate for many runs."""
+    design, shares = LogitWeights.design(block), block.weight[0] / total_weight
+    pieces = (slice(first, first + 4096) for first in range(0, block.n_units, 4096))
+    return [(design[:, piece], shares[piece]) for piece in pieces]
+
+
 def _response_frame(block: Block) -> Frame:
     values = block.fields["y"] - block.fields["offset"]
     absent = np.where(block.row_weights(block.weight) > 0, 0, np.inf)
@@ -149,14 +155,10 @@ class RegressionProblem(Problem):
         if self.logit is None:
             self.model = Mixture(ConstantWeights(free), self.components)
             return
-        needed = ("weight_design", "constant", "row_weight")
-        reference = self.rows.map(
-            lambda b: replace(
-                b, fields={name: b.fields[name] for name in needed if name in b.fields}
-            )
-        )
+        parts = self.rows.map(partial(_reference_pieces, self.rows.total_weight))
+        reference = [piece for part in parts for piece in part]
         to_user = self.logit.to_user[np.r_[0, 1 + self.drivers]]
-        self.model = Mixture(LogitWeights(free, to_user, Block.join(reference)), self.components)
+        self.model = Mixture(LogitWeights(free, to_user, reference), self.components)
 
     def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
         return encode(self.model, self.components, self.logit, estimates, state["weight_columns"])

@@ -24,7 +24,7 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
     design. A direction that changes the predictors by a, each with information w, has Σ w a². It
     is judged on the rows that it moves, by (Σ w a²)²/Σ w a⁴, however few of all the rows they are.
     """
-    model, rows = fit.model, fit.rows
+    model, rows, params = fit.model, fit.rows, fit.params[None]
     values, vectors = np.linalg.eigh(information)
     values = np.maximum(values, 1e-14 * values[-1] + np.finfo(float).tiny)
     least = _LEAST * min(1, rows.total_weight / rows.n_units)
@@ -34,7 +34,7 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
     directions[:, columns] = vectors[:, doubted].T
 
     def fourth_moments(block: Block) -> list[float]:
-        step = model.e_step(fit.params[None], block)
+        step = model.e_step(params, block)
         pairs = (predictors(step, block, u[model.layout.index]) for u in directions)
         return [(weights * change**4).sum() for change, weights in pairs]
 

@@ -4,6 +4,7 @@ Both hold unnormalised log-weights, (B, K, width), which are free of constraints
 number to all components changes nothing; that direction has no gradient and no information.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,19 +100,20 @@ class LogitWeights:
         All NaN.
     to_user : array of shape (1 + n_weight_features, width)
         From γ to the intercept and coefficients in the user's units.
-    reference : Block
-        The units over which `shares` averages the weights.
+    reference : pairs of arrays of shapes (width, n) and (n,)
+        The units over which `shares` averages, in pieces: their v, and their share of the weight.
     """
 
     fixed: Array
     to_user: Array
-    reference: Block
+    reference: Sequence[tuple[Array, Array]] = ()
 
     @property
     def width(self) -> int:
         return self.to_user.shape[1]
 
-    def design(self, block: Block) -> Array:
+    @staticmethod
+    def design(block: Block) -> Array:
         """v for each unit, (width, n_units)."""
         design = block.fields["weight_design"][:, 0]
         return design if block.first_rows is None else design[:, block.first_rows]
@@ -150,20 +152,21 @@ class LogitWeights:
         floor = 1e-2 * sums["counts"].mean(axis=1)[:, None, None] * np.eye(information.shape[1])
         return Basis.of(information + floor).forward
 
-    def _reference_weights(self, params: Array) -> tuple[Array, Array]:
-        weight = self.reference.weight[0]
-        return np.exp(self.log_weights(params, self.reference)), weight / weight.sum()
+    def _at_reference(self, params: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each piece, the weights (K, B, n) of its units, their v and their shares."""
+        for design, share in self.reference:
+            yield np.exp(_log_softmax(params.swapaxes(0, 1) @ design, axis=0)), design, share
 
     def shares(self, params: Array) -> Array:
-        prior, weight = self._reference_weights(params)
-        return (prior @ weight).T
+        return np.sum([prior @ share for prior, _, share in self._at_reference(params)], axis=0).T
 
     def share_jacobian(self, params: Array) -> Array:
-        prior, weight = self._reference_weights(params)
-        design = self.design(self.reference) * weight
-        own = np.einsum("kbn,an,kl->bkal", prior, design, np.eye(len(prior)))
-        between = np.einsum("kbn,an,lbn->bkal", prior, design, prior)
-        return (own - between).reshape(len(params), len(prior), -1)
+        n_runs, n_components, width = params.shape
+        total = np.zeros((n_runs, n_components, width, n_components))
+        for prior, design, share in self._at_reference(params):
+            total += np.einsum("kbn,an,kl->bkal", prior, design * share, np.eye(n_components))
+            total -= np.einsum("kbn,an,lbn->bkal", prior, design * share, prior)
+        return total.reshape(n_runs, n_components, -1)
 
     def estimates(self, params: Array) -> Arrays:
         """Log-odds against the first component."""
