@@ -161,3 +161,14 @@ def test_every_method_takes_dask_arrays():
     assert_same_fit(model, case.fit())
     for name in ("predict", "predict_proba", "score_samples", "score", "bic", "denoise"):
         assert_allclose(getattr(model, name)(**lazy.data), getattr(model, name)(**case.data))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tight_cluster_of_a_few_rows_in_a_thousand_is_found_in_a_field(seed):
+    rng = np.random.default_rng(seed)
+    errors, centre = rng.uniform(0, 1e-3, (60_000, 2)), rng.normal(0, 0.5, 2)
+    field = rng.normal(size=(59_900, 2)) + rng.choice([0, 3], (59_900, 1))
+    true = np.r_[field, rng.normal(centre, 0.02, (100, 2))]
+    model = HeteroscedasticGaussianMixture(3, random_state=seed)
+    model.fit(rng.normal(true, np.sqrt(errors)), sample_error_var=errors)
+    assert_allclose(model.means_[model.weights_.argmin()], centre, atol=0.03)

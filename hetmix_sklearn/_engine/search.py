@@ -15,6 +15,7 @@ from .maxima import distinct_maxima
 from .passes import sum_pass
 from .rows import Rows
 from .runs import Runs, Status
+from .starts import aimed_starts, fresh_starts, relocated_starts
 from .tasks import batches, dispatch, run_cost, worth_workers
 
 _MANY_STARTS = 8
@@ -28,30 +29,6 @@ _PASSES_ON_TRIAL = 15
 def sample_size(model: Mixture) -> int:
     """The most units on which starts are tried."""
     return max(5000, min(10 * model.layout.size, 20_000), 50 * model.n_components)
-
-
-def fresh_starts(
-    model: Mixture, block: Block, kinds: Array, owners: Array, rng: np.random.Generator
-) -> Array:
-    """Starts of the given kinds. Every eighth is first fitted without errors, as Thamerus did."""
-    starts = model.assemble(*model.components.starts.fresh(block.replicates(owners), kinds, rng))
-    chosen = np.flatnonzero(kinds % 8 == 0)
-    if chosen.size and (exact := model.components.without_errors(block)):
-        simple, rows = Mixture(model.mixing, exact[0]), Rows.of_block(exact[1])
-        fitted = climb_by_em(simple, rows, starts[chosen], owners[chosen], Stopping(1.0, 5))
-        starts[chosen[fitted.proper]] = fitted.params[fitted.proper]
-    return starts
-
-
-def relocated_starts(model: Mixture, block: Block, fits: Array, rng: np.random.Generator) -> Array:
-    """Starts made from fits (B, K, q) by putting one component elsewhere."""
-    step = model.e_step(fits, block)
-    points = model.components.starts.points(block, len(fits), rng)
-    memberships = partitions.relocate(
-        points, block.weight, step.responsibilities, step.log_likelihood, rng
-    )
-    shares = partitions.shares(memberships, block.weight)
-    return model.assemble(shares, model.components.starts.from_memberships(block, memberships))
 
 
 @dataclass(frozen=True)
@@ -124,7 +101,11 @@ class Search:
         on_trial = cost > _NANOSECONDS_TO_ABANDON and len(numbers) > _CANDIDATES_KEPT
         n_jobs = worth_workers(self.n_jobs, 2 * cost * len(numbers))
         work = batches(len(numbers), cost) if self.n_replicates == 1 else [range(len(numbers))]
-        task = partial(self._batch, block, base, numbers, on_trial)
+        aimed = np.empty(0)
+        if base is not None and self.n_replicates == 1:
+            rng = np.random.default_rng([*self.seed, block.n_units, numbers.stop])
+            aimed = aimed_starts(self.model, block, base, max(len(numbers) - 1, 2), rng)
+        task = partial(self._batch, block, base, aimed, numbers, on_trial)
         label = "Fresh starts" if base is None else "Moved components"
         runs = Runs.join(dispatch(task, work, n_jobs, label if self.verbose else None))
         if not on_trial:
@@ -135,7 +116,13 @@ class Search:
         return Runs.join(dispatch(lambda b: self._climb(rows, kept.params[b]), work, n_jobs, None))
 
     def _batch(
-        self, block: Block, base: Array | None, numbers: range, on_trial: bool, batch: range
+        self,
+        block: Block,
+        base: Array | None,
+        aimed: Array,
+        numbers: range,
+        on_trial: bool,
+        batch: range,
     ) -> Runs:
         rng = np.random.default_rng(
             [*self.seed, block.n_units, base is None, numbers.stop, numbers[batch.start]]
@@ -146,6 +133,8 @@ class Search:
             starts = fresh_starts(self.model, block, kinds, owners, rng)
         else:
             starts = relocated_starts(self.model, block.replicates(owners), base[owners], rng)
+            for place, start in enumerate(aimed[batch.start : batch.stop]):
+                starts[place] = start
         if on_trial:
             trial = Stopping(self.stop.tol, min(_PASSES_ON_TRIAL, self.stop.max_iter))
             return climb_by_em(self.model, Rows.of_block(block), starts, owners, trial)

@@ -110,6 +110,26 @@ def _crowded_neighbourhood(
     return chosen
 
 
+def losses(memberships: Array, weight: Array) -> Array:
+    """The log-likelihood per unit (K, B) that is lost by dropping a component, with no refit."""
+    total = weight.sum(axis=-1)
+    held = np.vecdot(memberships, weight) / total
+    return np.log1p(1e-12 - held) - np.vecdot(np.log1p(1e-12 - memberships), weight) / total
+
+
+def without(memberships: Array, moved: Array) -> Array:
+    """Memberships (K, B, n_units) in which component ``moved`` (B,) has no units."""
+    memberships = memberships * (np.arange(len(memberships))[:, None] != moved)[..., None]
+    return memberships / memberships.sum(axis=0)
+
+
+def hand_over(memberships: Array, moved: Array, taken: Array) -> Array:
+    """Give the empty component ``moved`` (B,) nearly all of the shares ``taken`` (B, n_units)."""
+    memberships = memberships * (1 - 0.99 * taken)
+    memberships[moved, np.arange(len(moved))] = 0.99 * taken
+    return memberships
+
+
 def relocate(
     points: Points, weight: Array, memberships: Array, log_density: Array, rng: np.random.Generator
 ) -> Array:
@@ -121,14 +141,9 @@ def relocate(
     n_components, n_runs, n_units = memberships.shape
     runs = np.arange(n_runs)
     weight = np.broadcast_to(weight, (n_runs, n_units))
-    total = weight.sum(axis=-1)
-    held = np.vecdot(memberships, weight) / total
-    loss = np.log1p(1e-12 - held) - np.vecdot(np.log1p(1e-12 - memberships), weight) / total
     at_random = rng.integers(n_components, size=n_runs)
-    moved = np.where(rng.random(n_runs) < 0.6, loss.argmin(axis=0), at_random)
-    memberships = memberships.copy()
-    memberships[moved, runs] = 0
-    memberships /= memberships.sum(axis=0)
+    moved = np.where(rng.random(n_runs) < 0.6, losses(memberships, weight).argmin(0), at_random)
+    memberships = without(memberships, moved)
 
     misfit = (1 + np.argsort(np.argsort(-log_density, axis=-1, stable=True), axis=-1)) / n_units
     emphasis = rng.choice([0, 4, 16], size=(n_runs, 1))
@@ -140,7 +155,4 @@ def relocate(
     half = host * (distances(points, seed) < distances(points, 2 * middle - seed))
 
     crowd = _crowded_neighbourhood(points, weight, log_density, n_components, rng)
-    taken = 0.99 * np.where(rng.random((n_runs, 1)) < 0.5, half, crowd)
-    memberships *= 1 - taken
-    memberships[moved, runs] = taken
-    return memberships
+    return hand_over(memberships, moved, np.where(rng.random((n_runs, 1)) < 0.5, half, crowd))
