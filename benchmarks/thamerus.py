@@ -99,10 +99,7 @@ def _one_sample(setting, seed):
         intervals.append(
             _flat(model.confidence_intervals(X, sample_error_var=errors, method=method))
         )
-    same = np.allclose(searched.means_, model.means_, rtol=0, atol=1e-3)
-    intervals.append(
-        intervals[-1] if same else _flat(searched.confidence_intervals(X, sample_error_var=errors))
-    )
+    intervals.append(_flat(searched.confidence_intervals(X, sample_error_var=errors)))
     low, high = np.moveaxis(intervals, -1, 0)
     return estimates, standard_errors, (low <= setting.truth) & (setting.truth <= high), higher
 

@@ -49,15 +49,12 @@ class Exchange:
         """The runs on n replicates, with the lowest replaced by what moves make of the winners."""
         winners = runs.take(runs.best(n, self.slack))
         fits, last = self._continue(winners)
-        heights = np.where(runs.proper, runs.merit, -np.inf)
-        # The first run is the last to go: the bootstrap knows a warm start by its place.
-        order = np.argsort(np.r_[np.full(n, np.inf), heights[n:]].reshape(-1, n), 0, stable=True)
-        places, rose = (order * n + np.arange(n)).ravel(), fits.merit > winners.merit
+        places, rose = runs.lowest(n), fits.merit > winners.merit
         runs.put(places[:n][rose], fits.take(rose))
         if n == 1:
             rivals = last.take(last.proper & (last.merit < fits.merit - 10 * self.slack))
             for place, rival in zip(places[1:], np.argsort(-rivals.merit), strict=False):
-                if rivals.merit[rival] > heights[place]:
+                if not runs.proper[place] or rivals.merit[rival] > runs.merit[place]:
                     runs.put(place, rivals.take(rival))
         return runs
 

@@ -59,6 +59,16 @@ class Runs(NamedTuple):
         contenders = np.where(height >= height.max(axis=0) - slack, status, Status.FAILED + 1)
         return contenders.argmin(axis=0) * n_replicates + np.arange(n_replicates)
 
+    def lowest(self, n_replicates: int) -> Array:
+        """The runs in the order in which better ones displace them, a replicate at a time.
+
+        Each replicate's first run is the last to go: the bootstrap knows a warm start by its place.
+        """
+        heights = np.where(self.proper, self.merit, -np.inf).reshape(-1, n_replicates)
+        heights[0] = np.inf
+        order = np.argsort(heights, axis=0, stable=True)
+        return (order * n_replicates + np.arange(n_replicates)).ravel()
+
 
 @dataclass
 class Ascent:

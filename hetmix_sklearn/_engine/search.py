@@ -1,7 +1,7 @@
 """The search for the highest maximum: many starts, on a subsample first when the rows are many."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -61,6 +61,7 @@ class Search:
             found.append(self._climb(rows, starts, near))
         if n_starts and rows.in_memory and rows.n_units <= sample_size(self.model):
             runs = self._explore(rows.parts[0], found, *self._divide(n_starts))
+            runs = self._aim(rows.parts[0], runs) if n_starts >= _MANY_STARTS else runs
             lone = len(given) + n_starts == 1
             return runs if lone else self._exchange(rows, rows.parts[0], runs, n_starts)
         if n_starts:
@@ -86,6 +87,22 @@ class Search:
             runs = Runs.join([runs, self._round(block, base, numbers)])
         return runs
 
+    def _aim(self, block: Block, runs: Runs) -> Runs:
+        """The runs, with the lowest replaced as long as a move to a missed crowd beats the best."""
+        rng = np.random.default_rng([*self.seed, block.n_units])
+        for _ in range(self.model.n_components - 1 if self.n_replicates == 1 else 0):
+            best = runs.take(runs.best(1, self.slack))
+            if not best.proper or not len(
+                starts := aimed_starts(self.model, block, best.params, rng)
+            ):
+                break
+            found = self._climb_all(block, starts.__getitem__, len(starts), "Missed clusters")
+            found = found.take(found.best(1, self.slack))
+            if not found.proper or found.merit <= best.merit + self.slack:
+                break
+            runs.put(runs.lowest(1)[:1], found)
+        return runs
+
     def _exchange(self, rows: Rows, probe: Block, runs: Runs, n_starts: int = 0) -> Runs:
         """The runs after an `Exchange`, which is thorough if it follows many starts."""
         if self.model.n_components == 1 or not len(parts := self.model.parts(probe)):
@@ -97,48 +114,40 @@ class Search:
 
     def _round(self, block: Block, base: Array | None, numbers: range) -> Runs:
         """One run for each number and replicate: from fresh starts, or by moves from ``base``."""
-        cost = run_cost(self.model, block.n_units)
-        on_trial = cost > _NANOSECONDS_TO_ABANDON and len(numbers) > _CANDIDATES_KEPT
-        n_jobs = worth_workers(self.n_jobs, 2 * cost * len(numbers))
-        work = batches(len(numbers), cost) if self.n_replicates == 1 else [range(len(numbers))]
-        aimed = np.empty(0)
-        if base is not None and self.n_replicates == 1:
-            rng = np.random.default_rng([*self.seed, block.n_units, numbers.stop])
-            aimed = aimed_starts(self.model, block, base, max(len(numbers) - 1, 2), rng)
-        task = partial(self._batch, block, base, aimed, numbers, on_trial)
+
+        def starts(batch: range) -> Array:
+            seed = [*self.seed, block.n_units, base is None, numbers.stop, numbers[batch.start]]
+            rng, owners = np.random.default_rng(seed), np.tile(range(self.n_replicates), len(batch))
+            if base is not None:
+                return relocated_starts(self.model, block.replicates(owners), base[owners], rng)
+            kinds = np.repeat(np.array(numbers)[batch], self.n_replicates)
+            return fresh_starts(self.model, block, kinds, owners, rng)
+
         label = "Fresh starts" if base is None else "Moved components"
-        runs = Runs.join(dispatch(task, work, n_jobs, label if self.verbose else None))
-        if not on_trial:
-            return runs
+        return self._climb_all(block, starts, len(numbers), label)
+
+    def _climb_all(
+        self, block: Block, starts: Callable[[range], Array], n_starts: int, label: str
+    ) -> Runs:
+        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished."""
+        cost, rows = run_cost(self.model, block.n_units), Rows.of_block(block)
+        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts)
+        work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
+        progress = label if self.verbose else None
+        if cost <= _NANOSECONDS_TO_ABANDON or n_starts <= _CANDIDATES_KEPT:
+            return Runs.join(
+                dispatch(lambda b: self._climb(rows, starts(b)), work, n_jobs, progress)
+            )
+
+        def on_trial(batch: range) -> Runs:
+            brief = Stopping(self.stop.tol, min(_PASSES_ON_TRIAL, self.stop.max_iter))
+            owners = np.tile(range(self.n_replicates), len(batch))
+            return climb_by_em(self.model, rows, starts(batch), owners, brief)
+
+        runs = Runs.join(dispatch(on_trial, work, n_jobs, progress))
         kept = runs.take(np.lexsort([-runs.merit, ~runs.proper])[:_CANDIDATES_KEPT])
         work = batches(len(kept.params), cost)
-        rows = Rows.of_block(block)
         return Runs.join(dispatch(lambda b: self._climb(rows, kept.params[b]), work, n_jobs, None))
-
-    def _batch(
-        self,
-        block: Block,
-        base: Array | None,
-        aimed: Array,
-        numbers: range,
-        on_trial: bool,
-        batch: range,
-    ) -> Runs:
-        rng = np.random.default_rng(
-            [*self.seed, block.n_units, base is None, numbers.stop, numbers[batch.start]]
-        )
-        owners = np.tile(np.arange(self.n_replicates), len(batch))
-        if base is None:
-            kinds = np.repeat(np.array(numbers)[batch], self.n_replicates)
-            starts = fresh_starts(self.model, block, kinds, owners, rng)
-        else:
-            starts = relocated_starts(self.model, block.replicates(owners), base[owners], rng)
-            for place, start in enumerate(aimed[batch.start : batch.stop]):
-                starts[place] = start
-        if on_trial:
-            trial = Stopping(self.stop.tol, min(_PASSES_ON_TRIAL, self.stop.max_iter))
-            return climb_by_em(self.model, Rows.of_block(block), starts, owners, trial)
-        return self._climb(Rows.of_block(block), starts)
 
     def _explore_samples(self, rows: Rows, n_fresh: int, n_moves: int) -> Runs:
         """Explore a subsample, then carry its best maxima through larger ones to all the rows.
@@ -151,7 +160,8 @@ class Search:
         runs = self._exchange(Rows.of_block(block), block, runs, n_fresh + n_moves)
         larger = rows.sample(size * _GROWTH_OF_SAMPLES, self.seed)
         runs = self._promote(runs, block, Rows.of_block(larger), larger.n_units / block.n_units)
-        runs = self._explore(larger, [runs], 0, n_late)
+        if n_late:
+            runs = self._aim(larger, self._explore(larger, [runs], 0, n_late))
         if not (rows.in_memory and larger.n_units == rows.n_units):
             runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
         return self._exchange(rows, block, runs)

@@ -34,24 +34,24 @@ def relocated_starts(model: Mixture, block: Block, fits: Array, rng: np.random.G
     return _from_memberships(model, block, memberships)
 
 
-def aimed_starts(
-    model: Mixture, block: Block, fit: Array, most: int, rng: np.random.Generator
-) -> Array:
-    """Up to ``most`` starts that move a component of a fit (1, K, q) to a crowd that it missed.
+def aimed_starts(model: Mixture, block: Block, fit: Array, rng: np.random.Generator) -> Array:
+    """Starts that move one component of a fit (1, K, q) to a crowd of rows that it has missed.
 
-    Each crowd is tried with the two most dispensable components. Points that differ between the two
-    runs, as those of a regression do, have no density to compare with, and give no crowd.
+    The two clearest crowds are each tried with the component that holds them, and with the two most
+    dispensable. Points that differ from run to run, as a regression's do, give no crowd.
     """
     if block.n_units < FEWEST_ROWS:
         return fit[:0]
     step, points = model.e_step(fit, block), model.components.starts.points(block, 2, rng)
-    crowds = find_crowds(points, block.weight[0], step.log_likelihood[0], rng)
-    if not (n_runs := min(2 * len(crowds), most)):
+    dispensable = np.argsort(partitions.losses(step.responsibilities, block.weight)[:, 0])[:2]
+    moves = [
+        (k, np.isin(np.arange(block.n_units), crowd))
+        for crowd in find_crowds(points, block.weight[0], step.log_likelihood[0], rng)[:2]
+        for k in np.union1d(dispensable, step.responsibilities[:, 0, crowd].sum(axis=1).argmax())
+    ]
+    if not moves:
         return fit[:0]
-    dispensable = np.argsort(partitions.losses(step.responsibilities, block.weight)[:, 0])
-    moved, taken = np.resize(dispensable[:2], n_runs), np.zeros((n_runs, block.n_units))
-    for run in range(n_runs):
-        taken[run, crowds[run // 2]] = 1
+    moved, taken = map(np.array, zip(*moves, strict=True))
     memberships = partitions.without(step.responsibilities, moved)
     return _from_memberships(model, block, partitions.hand_over(memberships, moved, taken))
 

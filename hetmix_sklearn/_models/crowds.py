@@ -11,7 +11,7 @@ _N_SEEDS = 2000
 # The highest of so many log-likelihood ratios is about this by chance.
 _EVIDENCE = 10
 # Fewer rows are covered by random neighbourhoods, and a tree is no help in more dimensions.
-FEWEST_ROWS = 5500
+FEWEST_ROWS = 1000
 _MOST_DIMENSIONS = 10
 
 
@@ -30,8 +30,9 @@ def find_crowds(
         return []
     coordinates = points.coordinates[:, 0, precise].T
     # Some of the seeds are the rows of lowest density, where a few more already stand out.
-    sparse = np.argpartition(log_density[precise], _N_SEEDS // 8)[: _N_SEEDS // 8]
-    seeds = np.r_[sparse, rng.choice(len(precise), _N_SEEDS - len(sparse), replace=False)]
+    n_sparse = min(len(precise), _N_SEEDS) // 8
+    sparse = np.argpartition(log_density[precise], n_sparse)[:n_sparse]
+    seeds = np.r_[sparse, rng.choice(len(precise), 7 * n_sparse, replace=False)]
     reach, near = KDTree(coordinates).query(coordinates[seeds], _SIZES[-1])
     near, evidence = precise[near], []
     for m in _SIZES:
