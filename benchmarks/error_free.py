@@ -40,7 +40,7 @@ def _fit(shape, shared):
     X += np.sqrt(shared) * np.random.default_rng(1).standard_normal(X.shape)
     start = error_free_start(X, shape.k, max_iter=1)
     ours, start = ours_from(start, tol=GAP), (*start[:2], start[2] + error)
-    our_time = seconds(lambda: ours.fit(X, sample_error_var=shared or None))
+    our_time = seconds(lambda: ours.fit(X, sample_error_var=shared or None), 9)
     peak = ours_from(parameters(ours)).fit(X, sample_error_var=shared or None)
     goal = log_likelihood(X, error, *parameters(peak)) - GAP
     assert log_likelihood(X, error, *parameters(ours)) >= goal
@@ -48,7 +48,7 @@ def _fit(shape, shared):
     while stepper.fit(X).score(X) * len(X) < goal and count < 2000:
         count += 1
     assert log_likelihood(X, 0, *parameters(stepper)) >= goal
-    their_time = seconds(lambda: sklearn_from(start, tol=0, max_iter=count).fit(X), 3)
+    their_time = seconds(lambda: sklearn_from(start, tol=0, max_iter=count).fit(X), 9)
     cells = f"{duration(our_time)} ({ours.n_iter_})", f"{duration(their_time)} ({count})"
     return shape.d, shared, *cells, f"{their_time / our_time:.1f}×"
 

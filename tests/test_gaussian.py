@@ -34,6 +34,22 @@ def test_many_features(shape, kind):
     assert_allclose(model.denoise(**case.data), naive.denoise(model, **case.data)[0], atol=1e-9)
 
 
+@pytest.mark.parametrize("shape", ["none", "matrix"])
+def test_many_features_with_one_error_agree_with_scipy_and_with_errors_by_row(shape):
+    case = gaussian(30, shape, n=300, covariance_type="tied", n_init=2)
+    settings = {"compute_standard_errors": True, "n_bootstrap": 3, "bootstrap_n_init": 0}
+    model = case.fit(bootstrap="parametric", **settings)
+    assert_allclose(model.log_likelihood_, naive.log_likelihood(model, case.data), rtol=1e-11)
+    assert model.bootstrap_n_failed_ == 0
+    # A difference of no consequence makes the errors per-row.
+    matrices = (
+        naive.measurements(**case.data)[1] + 1e-14 * np.eye(30) * np.arange(300)[:, None, None]
+    )
+    by_row = case.using(sample_error_var=matrices)
+    start = {f"{key}_init": value for key, value in naive.parameters(model).items()}
+    assert_same_fit(by_row.fit(n_init=1, compute_standard_errors=True, **start), model)
+
+
 def test_one_feature_may_be_a_vector_and_errors_may_travel_with_it():
     case = gaussian(1, "rows")
     model, (X, errors) = case.fit(), case.data.values()

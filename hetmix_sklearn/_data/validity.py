@@ -105,20 +105,15 @@ def _are_covariances(matrices: Array) -> Array:
     pivots *= 1 + d * _TOLERANCE
     pivots += np.finfo(np.float64).tiny
     for j in range(d - 1):
-        factors = entries[j, j + 1 :] / pivots[j]
-        for i in range(j + 1, d):
-            entries[i, i:] -= entries[j, i] * factors[i - j - 1 :]
+        row = entries[j, j + 1 :]
+        entries[j + 1 :, j + 1 :] -= row[:, None] * (row / pivots[j])
     return valid & (pivots > 0).all(axis=0)
 
 
 def _are_symmetric(entries: Array, stds: Array) -> Array:
     """Flag |S_jk - S_kj| <= tolerance · std_j std_k, for entries (d, d, n) and stds (d, n)."""
-    d, n = stds.shape
-    symmetric = np.ones(n, dtype=bool)
-    for j in range(1, d):
-        gaps = abs(entries[j, :j] - entries[:j, j])
-        symmetric &= (gaps <= d * _TOLERANCE * stds[j] * stds[:j]).all(axis=0)
-    return symmetric
+    gaps = abs(entries - entries.transpose(1, 0, 2))
+    return np.all(gaps <= len(stds) * _TOLERANCE * stds * stds[:, None], axis=(0, 1))
 
 
 def _describe(values: Array, errors: Array, row: int) -> str:

@@ -24,7 +24,7 @@ from ..spread import (
     padded,
     square_root,
 )
-from .kernels import DiagonalTerms, PerRowTerms, SharedTerms, whitening
+from .kernels import WIDE, DiagonalTerms, PerRowTerms, SharedTerms, WideTerms, whitening
 from .starts import GaussianStarts, points_of
 from .structure import Structure, keep_fixed
 
@@ -101,7 +101,8 @@ class GaussianComponents:
         if shared is None:
             terms = PerRowTerms(means, structure.matrices(spread), errors, block)
         else:
-            terms = SharedTerms(means, whitening(structure.matrices(spread) + shared), block)
+            kernel = WideTerms if d > WIDE else SharedTerms
+            terms = kernel(means, whitening(structure.matrices(spread) + shared), block)
         terms.working_basis = partial(self._working_basis, params)
         return terms
 

@@ -1,4 +1,4 @@
-"""The Gaussian likelihood of a block, in three forms that differ only in what they can skip.
+"""The Gaussian likelihood of a block, in forms that differ only in what they can skip.
 
 With T = V_k + S_i, P = T⁻¹ and z = P (w_i - μ_k), each returns the weighted sums of z, z z', P
 and the squared diagonal of P. The scores are z for μ and (z z' - P)/2 for V.
@@ -8,8 +8,9 @@ one contiguous (K, B, n) array. A missing value has infinite error variance: its
 of P come out as exact zeros, which is marginalisation.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -28,7 +29,10 @@ from ..spread import (
     packed_index,
 )
 
-_BAND = 16
+# Up to this many features, dot products beat a matrix product.
+_NARROW = 4
+WIDE = 16
+_BAND = 24
 
 
 def _by_entry(params: Array) -> Array:
@@ -247,10 +251,15 @@ class PerRowTerms(_MatrixTerms):
         self.log_density *= -0.5
 
     def sums(self, weighted: Array) -> Arrays:
-        lengths = self.precision[diagonal(packed_index(len(self.z)))]
+        z, scaled = self.z, self.z * weighted
+        lengths = self.precision[diagonal(packed_index(len(z)))]
+        if len(z) <= _NARROW:
+            squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
+        else:
+            squares = pack(_products(scaled, z))
         return {
-            "z": _weighted_sums(self.z, weighted),
-            "zz": pack(_products(self.z * weighted, self.z)),
+            "z": _weighted_sums(z, weighted),
+            "zz": squares,
             "p": _weighted_sums(self.precision, weighted),
             "pp": _weighted_sums(np.square(lengths, out=lengths), weighted),
         }
@@ -261,6 +270,10 @@ def whitening(total: Array) -> Array:
     d = total.shape[-1]
     total = total + SMALLEST_VARIANCE * np.eye(d)
     floors = SMALLEST_PIVOT * diagonal(total)
+    # With many features LAPACK is far quicker, and serves unless a floor is needed.
+    with suppress(np.linalg.LinAlgError):
+        if d > WIDE and (diagonal(factor := np.linalg.cholesky(total)) ** 2 >= floors).all():
+            return np.tril(np.linalg.inv(factor))
     rows = np.zeros(total.shape)
     factor = np.zeros(total.shape)
     for a in range(d):
@@ -277,39 +290,33 @@ class SharedTerms(_MatrixTerms):
     """One error for all rows: each component is factored once, to ``whiten`` (B, K, d, d)."""
 
     def __init__(self, means: Array, whiten: Array, block: Block) -> None:
-        self.whiten = whiten.swapaxes(0, 1)
-        residuals = block.fields["values"].swapaxes(0, 1) - means.swapaxes(0, 1)[..., None]
-        self.white, self.spare = np.empty(residuals.shape), residuals
-        # In bands, to skip most of the zeros above the diagonal.
-        for first in range(0, means.shape[-1], _BAND):
-            band, seen = slice(first, first + _BAND), slice(first + _BAND)
-            np.matmul(
-                self.whiten[..., band, seen], residuals[:, :, seen], out=self.white[:, :, band]
-            )
-        self.log_density = np.einsum("kban,kban->kbn", self.white, self.white)
+        self.whiten, self.means = whiten.swapaxes(0, 1), means.swapaxes(0, 1)[..., None]
+        self.values = block.fields["values"].swapaxes(0, 1)
+        self.log_density = self._distances()
         self.log_density *= -0.5
         self.log_density += np.log(diagonal(self.whiten)).sum(axis=-1, keepdims=True)
         self.precision = _by_entry(pack(whiten.mT @ whiten))
 
-    def _scatter(self, root: Array) -> Array:
-        if self.whiten.shape[-1] <= _BAND:
-            scaled = np.multiply(self.white, root[:, :, None], out=self.spare)
-            return products(scaled, scaled)
-        # With many features, most rows add less to a component's sum than rounding does.
-        scatter = np.empty(self.whiten.shape)
-        for one in np.ndindex(root.shape[:2]):
-            rows = np.flatnonzero(root[one] > 1e-12 * root[one].max())
-            scaled = self.white[one].take(rows, axis=1) * root[one][rows]
-            scatter[one] = scaled @ scaled.T
-        return scatter
+    @cached_property
+    def white(self) -> Array:
+        """W (w_i - μ_k), (K, B, d, n)."""
+        self.spare = self.values - self.means
+        return self.whiten @ self.spare
+
+    def _distances(self) -> Array:
+        return np.einsum("kban,kban->kbn", self.white, self.white)
+
+    def _moments(self, weighted: Array) -> tuple[Array, Array]:
+        """The weighted sums of `white` and of its outer products."""
+        scaled = np.multiply(self.white, np.sqrt(weighted)[:, :, None], out=self.spare)
+        return np.vecdot(self.white, weighted[:, :, None]), products(scaled, scaled)
 
     def sums(self, weighted: Array) -> Arrays:
-        first = np.vecdot(self.white, weighted[:, :, None])[:, :, None] @ self.whiten
-        second = self.whiten.mT @ self._scatter(np.sqrt(weighted)) @ self.whiten
+        first, second = self._moments(weighted)
         lengths = self.precision[diagonal(packed_index(first.shape[-1]))]
         return {
-            "z": first[:, :, 0].swapaxes(0, 1),
-            "zz": pack(second).swapaxes(0, 1),
+            "z": (first[:, :, None] @ self.whiten)[:, :, 0].swapaxes(0, 1),
+            "zz": pack(self.whiten.mT @ second @ self.whiten).swapaxes(0, 1),
             "p": _weighted_sums(self.precision, weighted),
             "pp": _weighted_sums(np.square(lengths), weighted),
         }
@@ -317,3 +324,34 @@ class SharedTerms(_MatrixTerms):
     def derivatives(self, weighted: Array, scores: Array) -> Array:
         self.z = (self.whiten.mT @ self.white).transpose(2, 0, 1, 3)
         return super().derivatives(weighted, scores)
+
+
+class WideTerms(SharedTerms):
+    """`SharedTerms` for many features, one component at a time so as to stay in the cache."""
+
+    def _each(self) -> Iterator[tuple[tuple[int, int], Array]]:
+        for k, b in np.ndindex(self.whiten.shape[:2]):
+            yield (k, b), self.values[b % len(self.values)]
+
+    def _distances(self) -> Array:
+        *_, d, n = self.values.shape
+        distances, (residuals, white) = np.empty((*self.whiten.shape[:2], n)), np.empty((2, d, n))
+        for one, values in self._each():
+            np.subtract(values, self.means[one], out=residuals)
+            # In bands, to skip most of the zeros above the diagonal.
+            for top in range(0, d, _BAND):
+                band, seen = slice(top, top + _BAND), slice(top + _BAND)
+                np.matmul(self.whiten[one][band, seen], residuals[seen], out=white[band])
+            np.einsum("an,an->n", white, white, out=distances[one])
+        return distances
+
+    def _moments(self, weighted: Array) -> tuple[Array, Array]:
+        first, second = np.empty(self.means.shape), np.empty(self.whiten.shape)
+        for one, values in self._each():
+            # Most rows add less to a component's sums than rounding does.
+            rows = np.flatnonzero(weighted[one] > 1e-20 * weighted[one].max())
+            root, scaled = np.sqrt(weighted[one][rows]), values.take(rows, axis=1, mode="clip")
+            scaled -= self.means[one]
+            scaled *= root
+            first[one], second[one] = np.vecdot(scaled, root)[:, None], scaled @ scaled.T
+        return (self.whiten @ first)[..., 0], self.whiten @ second @ self.whiten.mT
