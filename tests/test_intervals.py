@@ -118,6 +118,17 @@ def test_the_interval_of_a_variance_may_start_at_zero(spread):
     assert_allclose(deviance(high) - deviance(model.covariances_.item()), cut_off, rtol=0.01)
 
 
+@pytest.mark.parametrize("n_features", [2, 3])
+def test_a_covariance_has_a_finite_interval_when_the_spread_is_zero(n_features):
+    """With a round scatter below the errors, the cheapest V with a covariance c has rank 1."""
+    x = np.linalg.qr(stats.zscore(np.random.default_rng(0).normal(size=(400, n_features))))[0]
+    x *= np.sqrt(400 * 0.9)
+    model = HeteroscedasticGaussianMixture().fit(x, sample_error_var=1)
+    total = 1 + 2 * abs(model.confidence_intervals(x, sample_error_var=1)["covariances"][0, 0, 1])
+    deviance = 400 * (np.log(total) + 0.9 / total - 0.9)
+    assert_allclose(deviance, stats.chi2(1).ppf(0.95), rtol=0.015)
+
+
 def test_wald_intervals_are_symmetric_in_the_logit_and_the_log():
     model = fitted("full-3d")[0]
     intervals, errors, reach = (

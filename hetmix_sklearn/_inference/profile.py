@@ -200,7 +200,10 @@ def _first_scale(louis: Louis) -> Array:
     """A rough standard error (Q,) even on a boundary: the change over one unit of the chart."""
     fit, size = louis.fit, louis.fit.model.layout.size
     here = flatten(fit.model.estimates(fit.params[None]))
-    moved = np.concatenate([louis.chart.move(unit[None]) for unit in np.eye(size)])
-    rough = np.linalg.norm(flatten(fit.model.estimates(moved)) - here, axis=0)
+    # From a spread of 0, no one coordinate changes a covariance, so all are also moved at once.
+    steps = np.r_[np.eye(size), np.ones((1, size))]
+    moved = np.concatenate([louis.chart.move(step[None]) for step in steps])
+    changes = np.abs(flatten(fit.model.estimates(moved)) - here)
+    rough = np.maximum(np.linalg.norm(changes[:-1], axis=0), changes[-1] / np.sqrt(size))
     errors = louis.standard_errors
     return np.where(errors > 0, np.minimum(errors, 5 * rough), rough) + np.finfo(float).tiny
