@@ -58,7 +58,6 @@ def _replicates():
     X = rng.normal(rng.choice([0, 5, 10], 100, p=[0.7, 0.2, 0.1]), 1)[:, None]
     start = parameters(ours_from(([0.7, 0.2, 0.1], [0, 5, 10], [1, 1, 1])).fit(X))
     model = ours_from(start, n_bootstrap=1000, bootstrap_n_init=0, random_state=0)
-    ours = seconds(lambda: model.fit(X))
     resamples = X[rng.integers(100, size=(1000, 100))]
     peaks = [ours_from(start).fit(sample) for sample in resamples]
     for tol in (1e-3, 1e-5):
@@ -66,7 +65,9 @@ def _replicates():
             sklearn_from(start, tol=tol, max_iter=10_000).set_params(reg_covar=1e-12) for _ in peaks
         ]
         pairs = list(zip(fits, resamples, strict=True))
-        theirs = seconds(lambda pairs=pairs: [fit.fit(sample) for fit, sample in pairs], 3)
+        ours, theirs = in_turns(
+            [partial(model.fit, X), lambda pairs=pairs: [fit.fit(sample) for fit, sample in pairs]]
+        )
         close = [
             log_likelihood(sample, 0, *parameters(fit)) >= peak.log_likelihood_ - GAP
             for (fit, sample), peak in zip(pairs, peaks, strict=True)

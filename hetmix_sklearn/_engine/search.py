@@ -92,9 +92,10 @@ class Search:
         rng = np.random.default_rng([*self.seed, block.n_units])
         for _ in range(self.model.n_components - 1 if self.n_replicates == 1 else 0):
             best = runs.take(runs.best(1, self.slack))
-            if not best.proper or not len(
-                starts := aimed_starts(self.model, block, best.params, rng)
-            ):
+            if not best.proper:
+                break
+            starts = aimed_starts(self.model, block, best.params, rng)
+            if not len(starts):
                 break
             found = self._climb_all(block, starts.__getitem__, len(starts), "Missed clusters")
             found = found.take(found.best(1, self.slack))
