@@ -84,7 +84,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         faster, and blind to other solutions.
     n_jobs : int, default=None
         Processes for the starts, the replicates and the rows of a large fit. Results do not
-        depend on it.
+        depend on it, but for BLAS's rounding of the last digits in large models.
     random_state : int, RandomState or Generator, default=None
         Seeds the starts, the bootstrap and `sample`.
     verbose : int, default=0
