@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._models.block import Block
 from .._models.mixture import Mixture
@@ -95,6 +96,12 @@ def row_pass(
     parts = rows.map(lambda part: [function(block) for block in blocks(model, part)])
     results = [result for part in parts for result in part]
     return tuple(np.concatenate(pieces) for pieces in zip(*results, strict=True))
+
+
+def total_pass(model: Mixture, rows: Rows, function: Callable[[Block], ArrayLike]) -> Array:
+    """The sum of what ``function`` gives for each block."""
+    parts = rows.map(lambda part: np.array([function(b) for b in blocks(model, part)]).sum(axis=0))
+    return np.sum(parts, axis=0)
 
 
 def pass_cost(model: Mixture, n_units: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._data import Observations, in_feature_order
-from .._engine.passes import blocks
+from .._engine.passes import total_pass
 from .._inference.fit import Fit
 from .._models import partitions
 from .._models.block import Block
@@ -161,8 +161,8 @@ class GaussianProblem(Problem):
             missing = block.fields["missing"][:, 0].T
             return (memberships * block.weight) @ np.stack([~missing, missing])
 
-        parts = self.rows.map(lambda part: np.sum([counts(b) for b in blocks(model, part)], 0))
-        seen, unseen = np.sum(parts, axis=0) / min(1, self.n_samples / self.rows.n_units)
+        row_weight = min(1, self.n_samples / self.rows.n_units)
+        seen, unseen = total_pass(model, self.rows, counts) / row_weight
         free, structure = np.isnan(self.components.fixed), self.structure
         free_means, own_spread = free[:, : self.n_features], structure.name in ("full", "diag")
         free_spreads = free[:, -1:] & own_spread

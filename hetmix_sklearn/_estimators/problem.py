@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from .._engine.passes import blocks, row_pass
+from .._engine.passes import row_pass, total_pass
 from .._engine.rows import Rows
 from .._inference.fit import Fit
 from .._models.block import Block
@@ -143,10 +143,7 @@ class Query(NamedTuple):
                 block.row_weights(weight).sum(),
             ]
 
-        parts = self.rows.map(
-            lambda part: np.sum([add(b) for b in blocks(self.model, part)], axis=0)
-        )
-        totals = Totals(*np.sum(parts, axis=0).tolist())
+        totals = Totals(*total_pass(self.model, self.rows, add).tolist())
         if totals.n_samples == 0:
             raise ValueError("Every row has a sample_weight of zero or no observed value.")
         return totals

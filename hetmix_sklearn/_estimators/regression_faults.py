@@ -1,5 +1,7 @@
 """What a fitted mixture of regressions could not determine, and why."""
 
+from typing import cast
+
 import numpy as np
 
 from .._engine.passes import sum_pass
@@ -8,17 +10,17 @@ from .._inference.separation import separated
 from .._models.block import Block
 from .._models.mixing import LogitWeights
 from .._models.mixture import EStep
-from .._models.regression.components import RegressionComponents
+from .._models.regression.components import RegressionComponents, RegressionTerms
 from .._report.phrases import components_named
 from .._typing import Array, Arrays
 from .problem import Findings
 
 
 def _separated_coefficients(fit: Fit, components: RegressionComponents, sums: Arrays) -> Arrays:
-    layout, own = components.coef_layout, fit.model.split(fit.params[None])[1]
+    layout = components.coef_layout
 
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
-        terms = components.evaluate(own, block)
+        terms = cast(RegressionTerms, step.terms)
         weights = block.row_weights(step.responsibilities * block.weight) * terms.slopes.eta_eta
         return direction[:, -layout.width :] @ terms.design, weights[:, 0]
 

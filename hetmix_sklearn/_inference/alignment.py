@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._engine.passes import blocks
+from .._engine.passes import total_pass
 from .._engine.rows import Rows
 from .._models.block import Block
 from .._models.mixture import Mixture
@@ -30,8 +30,7 @@ def align(model: Mixture, rows: Rows, reference: Array, params: Array) -> tuple[
         both = np.stack([soft, one_hot(soft.argmax(axis=0), n_components)])
         return (both[:, None, :, 0] * block.weight) @ both[:, :, 1:].transpose(0, 2, 3, 1)
 
-    parts = rows.map(lambda part: np.sum([tables(block) for block in blocks(model, part)], axis=0))
-    soft, hard = np.sum(parts, axis=0)
+    soft, hard = total_pass(model, rows, tables)
     costs = np.where(model.kinds[:, None] == model.kinds, -soft, np.inf)
     order = np.empty(params.shape[:2], dtype=np.intp)
     for run, cost in enumerate(costs):

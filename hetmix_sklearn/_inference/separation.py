@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._engine.passes import blocks
+from .._engine.passes import total_pass
 from .._models.block import Block
 from .._models.mixture import EStep
 from .._typing import Array
@@ -39,8 +39,7 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
         return [(weights * change**4).sum() for change, weights in pairs]
 
     if doubted.size:
-        parts = rows.map(lambda part: np.sum([fourth_moments(b) for b in blocks(model, part)], 0))
-        flat[doubted] = values[doubted] ** 2 < least * np.sum(parts, axis=0)
+        flat[doubted] = values[doubted] ** 2 < least * total_pass(model, rows, fourth_moments)
     loadings = fit.jacobian[:, columns] @ vectors
     loadings /= np.abs(loadings).max(axis=1, keepdims=True) + np.finfo(float).tiny
     variances = loadings**2 * (values[0] / values)
