@@ -13,7 +13,8 @@ PACKAGE = Path(hetmix_sklearn.__file__).parent
 # Each may import from those before it.
 LAYERS = ["_typing", "_saving", "_data", "_models", "_engine", "_inference", "_report"]
 LAYERS += ["_estimators", "__init__", "plot", "demo"]
-OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "dask", "pandas", "matplotlib"}
+OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}
+OUTSIDE |= {"dask", "pandas", "matplotlib"}
 
 
 def imports(path):
