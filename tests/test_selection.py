@@ -7,12 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from simulated import CASES
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from hetmix_sklearn import (
     HeteroscedasticGaussianMixture,
     Measurements,
     PropagateErrors,
+    RegressionMixture,
     select_n_components,
 )
 
@@ -123,3 +124,17 @@ def test_weights_that_sum_to_one_are_refused_and_not_left_without_a_penalty():
     with pytest.raises(ValueError, match="scale it to sum to the number of rows"):
         select_n_components(case.estimator, n_components=[1, 2], **case.data)
     assert "one_row" in case.fit().summary().concerns
+
+
+def test_criteria_are_those_of_the_features_that_the_fit_saw():
+    rng = np.random.default_rng(0)
+    levels = np.arange(120)[:, None] % 30
+    y = rng.normal(levels[:, 0] % 3)
+    pipeline = make_pipeline(TargetEncoder(), RegressionMixture(n_init=2, random_state=0))
+    choice = select_n_components(pipeline, levels, y, n_components=[2, 1])
+    table = choice.table
+    deviance = -2 * table["log_likelihood"]
+    assert_allclose(table["bic"], deviance + table["n_parameters"] * np.log(120))
+    assert choice.best_estimator[-1].n_components == choice.best_n_components
+    assert choice.best_estimator.predict(levels).shape == (120,)
+    assert not hasattr(pipeline[0], "encodings_")

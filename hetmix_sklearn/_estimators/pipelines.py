@@ -1,8 +1,8 @@
 """The mixture at the end of a pipeline, and what reaches it."""
 
-from typing import Any
+from typing import Any, Self
 
-from sklearn import get_config
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 
@@ -10,22 +10,42 @@ def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """The mixture at the end of a pipeline, and X as it arrives there."""
     while isinstance(estimator, Pipeline):
         for _, step in estimator.steps[:-1]:
-            X = X if X is None or step in (None, "passthrough") else step.transform(X)
+            # A step without transform is a sampler, which acts in fit alone.
+            X = step.transform(X) if X is not None and hasattr(step, "transform") else X
         estimator = estimator[-1]
     return estimator, X
 
 
-def own_keywords(estimator: Any, fit_params: dict[str, Any]) -> dict[str, Any]:
-    """The fit parameters that reach the mixture, by prefix or by routing, under its own names."""
-    prefix = ""
-    while isinstance(estimator, Pipeline):
-        prefix, estimator = f"{prefix}{estimator.steps[-1][0]}__", estimator[-1]
-    if prefix and get_config()["enable_metadata_routing"]:
-        requests = estimator.get_metadata_routing().fit.requests
-        keys = {name: name if alias is True else alias for name, alias in requests.items()}
-        return {name: fit_params[key] for name, key in keys.items() if key in fit_params}
-    return {
-        key.removeprefix(prefix): value
-        for key, value in fit_params.items()
-        if key.startswith(prefix)
-    }
+def with_last_step(estimator: Any, step: Any) -> Any:
+    """Put `step` in the place of the mixture, and return the whole."""
+    if not isinstance(estimator, Pipeline):
+        return step
+    label, last = estimator.steps[-1]
+    estimator.steps = [*estimator.steps[:-1], (label, with_last_step(last, step))]
+    return estimator
+
+
+class _Recorder(BaseEstimator):
+    """Stands in for a mixture, and keeps what a pipeline hands to its `fit`."""
+
+    def __init__(self, mixture: Any) -> None:
+        self.mixture = mixture
+
+    def get_metadata_routing(self) -> Any:
+        return self.mixture.get_metadata_routing()
+
+    def fit(self, X: Any, y: Any = None, **keywords: Any) -> Self:
+        self.mixture.fit(X, y, **keywords)  # here, where lost keywords can be noticed
+        self.arguments_ = X, y, keywords
+        return self
+
+
+def fit_recorded(estimator: Any, mixture: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
+    """Fit a clone of `estimator` that ends in `mixture`.
+
+    Returns it with the X, y and keywords that the mixture was fitted on. They cannot be made
+    again: a TargetEncoder, for one, gives other features in `fit_transform` than in `transform`.
+    """
+    recorder = _Recorder(mixture)
+    fitted = with_last_step(clone(estimator), recorder).fit(X, y, **params)
+    return with_last_step(fitted, mixture), *recorder.arguments_

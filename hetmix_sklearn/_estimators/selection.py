@@ -14,9 +14,11 @@ from .._report.phrases import listed
 from .._typing import Arrays
 from . import diagnostics, settings
 from .base import BaseMixture
-from .pipelines import last_step, own_keywords
+from .pipelines import fit_recorded, last_step, with_last_step
 
 _CRITERIA = ("bic", "aic", "icl", "bootstrap_lrt")
+# The modules to which a candidate's own warnings are attributed.
+_CALLERS_OF_FIT = f"{__name__}|{fit_recorded.__module__}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,8 +79,8 @@ def select_n_components(
     ----------
     estimator : HeteroscedasticGaussianMixture, RegressionMixture, or a Pipeline that ends in one
         It is cloned. Its ``random_state``, ``n_jobs`` and ``verbose`` also serve the test.
-    X : array-like of shape (n, d), or Measurements
-    y : array-like of shape (n,), default=None
+    X : array-like of shape (n, d), Measurements, or None
+    y : array-like of shape (n,) or Measurements, default=None
     n_components : iterable of int
         The candidates, in any order.
     criterion : {"bic", "aic", "icl", "bootstrap_lrt"}, default="bic"
@@ -115,26 +117,23 @@ def select_n_components(
         settings.check_integer("Each of n_components", candidate, 1)
     candidates = sorted(set(map(int, candidates)))
 
-    fitted = [clone(estimator) for _ in candidates]
+    mixtures = [clone(last_step(estimator)[0]).set_params(n_components=k) for k in candidates]
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", category=UserWarning, module=f"{__name__}|sklearn.pipeline"
-        )
-        for candidate, model in zip(candidates, fitted, strict=True):
-            last_step(model)[0].set_params(n_components=candidate)
-            model.fit(X, y, **fit_params)
-    mixtures, inputs = zip(*(last_step(model, X) for model in fitted), strict=True)
-    keywords = own_keywords(estimator, fit_params)
+        warnings.filterwarnings("ignore", category=UserWarning, module=_CALLERS_OF_FIT)
+        # The steps before the mixture are fitted once, so all candidates see the same rows.
+        fitted, X, y, keywords = fit_recorded(estimator, mixtures[0], X, y, fit_params)
+        for mixture in mixtures[1:]:
+            mixture.fit(X, y, **keywords)
     rows = [
         {
             "n_components": mixture.n_components,
             "log_likelihood": mixture.log_likelihood_,
             "n_parameters": mixture.n_parameters_,
-            **mixture._query(values, y, **keywords).criteria(mixture.n_parameters_),
+            **mixture._query(X, y, **keywords).criteria(mixture.n_parameters_),
             "converged": mixture.converged_,
             "collapsed": "collapse" in mixture.diagnostics_,
         }
-        for mixture, values in zip(mixtures, inputs, strict=True)
+        for mixture in mixtures
     ]
     table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     proper = np.flatnonzero(~table["collapsed"]).tolist() or [0]
@@ -148,8 +147,8 @@ def select_n_components(
             statistic = max(2 * (rival.log_likelihood_ - null.log_likelihood_), 0)
             table["statistic"][smaller] = statistic
             table["p_value"][smaller], table["n_failed"][smaller] = likelihood_ratio_test(
-                null._restored(null._problem(inputs[smaller], y, **keywords)),
-                rival._problem(inputs[smaller], y, **keywords).model,
+                null._restored(null._problem(X, y, **keywords)),
+                rival._problem(X, y, **keywords).model,
                 statistic,
                 n_replicates=n_bootstrap,
                 n_init=null.n_init,
@@ -166,4 +165,4 @@ def select_n_components(
         message = f"n_components={listed(passed_over)} could not be compared. {reason}"
         diagnostics.warn({"collapse": message}, stacklevel=2)
     diagnostics.warn(mixtures[best].diagnostics_, stacklevel=2)
-    return Selection(candidates[best], fitted[best], table, criterion)
+    return Selection(candidates[best], with_last_step(fitted, mixtures[best]), table, criterion)
