@@ -2,7 +2,9 @@
 
 from importlib.metadata import version
 
-from ._data import AttachErrors, Measurements, PropagateErrors
+from ._data.attach import AttachErrors
+from ._data.measurements import Measurements
+from ._data.propagate import PropagateErrors
 from ._estimators.gaussian import HeteroscedasticGaussianMixture
 from ._estimators.regression import RegressionMixture
 from ._estimators.selection import Selection, select_n_components

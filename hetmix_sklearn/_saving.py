@@ -1,13 +1,28 @@
 """The format of saved estimators.
 
 A saved estimator is its public class path and its ``__dict__``: constructor parameters, fitted
-attributes and, in the mixtures, ``_state``. A change to the meaning or the names of any of them
-raises `FORMAT`, and adds the step from the old format to `Saved.__setstate__`.
+attributes and, in the mixtures, ``_state``. A release that changes the meaning or the names of any
+of them raises `FORMAT` by one, and adds the step from the old format to `Saved.__setstate__`.
 """
 
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
+
+# What format 1 lacks, with the values under which it answers as it did: attributes by the name of
+# the class or of a base class, and the entries of a fitted mixture's ``_state``.
+_ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
+    "AttachErrors": {
+        "covariance": None,
+        "missing": None,
+        "n_sigma": 1,
+        "relative": False,
+        "_units": None,
+    },
+    "Measurements": {"_units": None},
+    "PropagateErrors": {"_units": None},
+}
+_STATE_NEW_IN_2: dict[str, Any] = {"units": None, "y_unit": None}
 
 
 class Saved:
@@ -18,9 +33,18 @@ class Saved:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if (found := state.pop("_format")) > FORMAT:
+        # In format 1, `Measurements` had no number.
+        if (found := state.pop("_format", 1)) > FORMAT:
             raise ValueError(
                 f"This {type(self).__name__} was saved in format {found}, and this release of "
                 f"hetmix_sklearn reads formats up to {FORMAT}. Upgrade hetmix_sklearn."
             )
-        vars(self).update(state)
+        vars(self).update(_from_format_1(type(self), state) if found == 1 else state)
+
+
+def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    for base in cls.__mro__:
+        state = _ATTRIBUTES_NEW_IN_2.get(base.__name__, {}) | state
+    if "_state" in state:
+        state["_state"] = _STATE_NEW_IN_2 | state["_state"]
+    return state

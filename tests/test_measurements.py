@@ -10,7 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from hetmix_sklearn._data import Measurements, check_observations, is_dask, read_observations
+from hetmix_sklearn import Measurements
+from hetmix_sklearn._data.numeric import is_dask
+from hetmix_sklearn._data.observations import read_observations
+from hetmix_sklearn._data.validity import check_observations
 
 VALUES = np.arange(10.0).reshape(5, 2)
 ERRORS = {

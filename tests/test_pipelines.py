@@ -1,12 +1,13 @@
 """The Gaussian mixture in pipelines and searches: the right answer, or a refusal."""
 
+import imblearn.pipeline
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import (
@@ -346,3 +347,40 @@ class ErrorsInColumns(BaseEstimator):
 
 def test_a_wrapper_that_supplies_the_keyword_is_left_alone():
     assert_allclose(cross_val_score(ErrorsInColumns(), np.hstack([X, VAR]), cv=CV), fold_scores())
+
+
+class OwnPipeline(Pipeline):
+    """A subclass whose `fit` never enters scikit-learn's."""
+
+    def fit(self, X, y=None, **options):
+        scaled = self[0].fit_transform(X)
+        self[-1].fit(scaled, sample_error_var=options["mix__sample_error_var"])
+        return self
+
+
+@pytest.mark.parametrize("kind", [imblearn.pipeline.Pipeline, OwnPipeline])
+def test_a_subclass_of_pipeline_cannot_leave_errors_unscaled(kind):
+    pipeline = kind([("scale", StandardScaler()), ("mix", mixture())])
+    with pytest.raises(ValueError, match=OUR_MESSAGE):
+        pipeline.fit(X, mix__sample_error_var=VAR)
+
+
+@pytest.mark.parametrize("zero", [0, np.zeros_like(X)], ids=["scalar", "array"])
+def test_errors_of_zero_need_no_scaling(zero):
+    pipeline = Pipeline([("scale", StandardScaler()), ("mix", mixture())])
+    expected = clone(pipeline).fit(X).predict_proba(X)
+    pipeline.fit(X, mix__sample_error_var=zero)
+    assert_allclose(pipeline.predict_proba(X, sample_error_var=zero), expected)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("data", [X, Measurements(X, VAR)], ids=["plain", "Measurements"])
+def test_a_wrapped_transformer_gets_the_metadata_it_asks_for(data, routing):
+    weights, scaler = 1 + 5 * (X[:, 0] > 3), StandardScaler()
+    with config_context(enable_metadata_routing=routing):
+        scaler = scaler.set_fit_request(sample_weight="w") if routing else scaler
+        pipeline = Pipeline([("scale", PropagateErrors(scaler)), ("mix", mixture())])
+        params = {"w" if routing else "scale__sample_weight": weights}
+        alone = clone(pipeline[:1]).fit(data, **params)[0]
+        for step in (pipeline.fit(data, **params)[0], alone):
+            assert_allclose(step.transformer_.mean_, np.average(X, axis=0, weights=weights))

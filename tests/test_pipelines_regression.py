@@ -1,11 +1,15 @@
 """The regression mixture's per-row keywords in pipelines and searches: right, or refused."""
 
+import inspect
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import clone, config_context
+from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import FitFailedWarning
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import (
     GridSearchCV,
@@ -18,7 +22,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
+from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements, RegressionMixture
 
 N = 120
 RNG = np.random.default_rng(0)
@@ -249,3 +253,92 @@ def test_a_pipeline_gives_memberships(routing):
         found = pipeline.predict_proba(X, y=problem.y, offset=OFFSET)
     expected = pipeline[-1].predict_proba(pipeline[0].transform(X), problem.y, offset=OFFSET)
     assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_search_splits_y_as_measurements_with_routing_off(n_jobs):
+    problem = Problem("sample_error_var")
+    y, candidates = problem.y, [1, 2]
+    search = GridSearchCV(problem.model, {"n_components": candidates}, cv=FOLDS, n_jobs=n_jobs)
+    search.fit(X, Measurements(y, VAR))
+    for place, n_components in enumerate(candidates):
+        model = clone(problem.model).set_params(n_components=n_components)
+        for fold, (train, test) in enumerate(FOLDS):
+            model.fit(X[train], y[train], sample_error_var=VAR[train])
+            expected = model.score(X[test], y[test], sample_error_var=VAR[test])
+            assert_allclose(search.cv_results_[f"split{fold}_test_score"][place], expected)
+    assert_allclose(search.best_estimator_.log_likelihood_, problem.fit(ALL).log_likelihood_)
+
+
+def test_nothing_strips_y_of_its_errors():
+    problem = Problem("sample_error_var")
+    y = Measurements(problem.y, VAR)
+    with pytest.raises(TypeError, match="the errors would be lost"):
+        TransformedTargetRegressor(problem.model, transformer=StandardScaler()).fit(X, y)
+    with pytest.raises(ValueError, match=r"r2_score\(y\.values, model\.predict\(X\)\)"):
+        cross_val_score(problem.model, X, y, cv=FOLDS, scoring="r2")
+    found = cross_val_score(
+        problem.model, X, y, cv=FOLDS, scoring=lambda m, X, y: r2_score(y.values, m.predict(X))
+    )
+    assert_allclose(found, metric_scores(problem)[1])
+
+
+class Wrapper(BaseEstimator):
+    """A user's wrapper, which makes the groups itself if it is told their size."""
+
+    def __init__(self, model, size=None):
+        self.model, self.size = model, size
+
+    def groups(self, X):
+        return self.size and np.arange(len(X)) // self.size
+
+    def fit(self, X, y):
+        self.model_ = clone(self.model).fit(X, y, groups=self.groups(X))
+        return self
+
+    def score(self, X, y):
+        return self.model_.score(X, y, groups=self.groups(X))
+
+
+@pytest.mark.parametrize("where", ["target", "target in workers", "wrapper", "grid"])
+def test_withheld_groups_are_noticed_wherever_the_model_is(where):
+    problem = Problem("groups")
+    model, grid = TransformedTargetRegressor(problem.model), {}
+    if where == "wrapper":
+        model = Wrapper(problem.model)
+    elif where == "grid":
+        model, grid = Pipeline([("model", LinearRegression())]), {"model": [problem.model]}
+    n_jobs = 1 + ("workers" in where)
+    search = GridSearchCV(model, grid, cv=GroupKFold(2), refit=False, n_jobs=n_jobs)
+    with pytest.raises(ValueError, match="groups would reach only the splitter"):
+        search.fit(X, problem.y, groups=GROUPS)
+
+
+def test_a_wrapper_that_makes_its_own_groups_is_left_alone():
+    problem = Problem("groups")
+    model = Wrapper(problem.model, size=3)
+    found = cross_val_score(model, X, problem.y, groups=GROUPS, cv=GroupKFold(2))
+    assert_allclose(found, problem.fold_scores())
+
+
+@pytest.mark.parametrize(
+    "renamed",
+    [
+        *("self", "estimator", "groups", "params", "fit_params", "score_params"),
+        *("scorer", "method", "parameters", "candidate_progress"),
+    ],
+)
+def test_a_variable_that_scikit_learn_renames_breaks_no_correct_program(renamed, monkeypatch):
+    read = inspect.getargvalues
+
+    def without_it(frame):
+        found = read(frame)
+        return found._replace(locals={k: v for k, v in found.locals.items() if k != renamed})
+
+    monkeypatch.setattr(inspect, "getargvalues", without_it)
+    problem = Problem("groups")
+    problem.model.set_params(n_components=1)
+    assert_allclose(*cross_validated_predictions(problem))
+    assert_allclose(*metric_scores(problem))
+    with config_context(enable_metadata_routing=True):
+        assert_allclose(*cross_validated_scores(problem))

@@ -11,6 +11,7 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_equal
 from simulated import CASES
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -71,8 +72,8 @@ def test_only_public_paths_are_saved(models):
 
 def test_a_newer_format_is_refused():
     model = HeteroscedasticGaussianMixture()
-    with pytest.raises(ValueError, match=r"saved in format 2.*Upgrade"):
-        model.__setstate__(model.__getstate__() | {"_format": 2})
+    with pytest.raises(ValueError, match=r"saved in format 3.*Upgrade"):
+        model.__setstate__(model.__getstate__() | {"_format": 3})
 
 
 @pytest.mark.parametrize("name", ["gaussian", "regression"])
@@ -87,4 +88,18 @@ def test_format_1_opens_whole(name):
     assert "stability" in str(model.summary())
     refitted = type(model)(**model.get_params()).fit(**data)
     assert vars(model).keys() == vars(refitted).keys()
+    assert model._state.keys() == refitted._state.keys()
     assert_allclose(model.set_params(warm_start=True).fit(**data).weights_, refitted.weights_, 1e-4)
+
+
+def test_the_steps_and_measurements_of_format_1_open_whole():
+    """The file holds three fitted steps, their simulated table, its Measurements, and answers."""
+    steps, columns, data, answers = pickle.loads((SAVED / "pipeline_format_1.pkl").read_bytes())
+    pipeline, table = make_pipeline(*steps), pd.DataFrame(columns)
+    assert_allclose(pipeline.score(table), answers["score"], rtol=1e-10)
+    assert_allclose(pipeline[1:].predict_proba(data), answers["predict_proba"], atol=1e-10)
+    attached = clone(steps[0]).fit(table)
+    scaled = PropagateErrors(StandardScaler()).fit(data)
+    for old, new in ((steps[0], attached), (steps[1], scaled), (data, attached.transform(table))):
+        assert vars(old).keys() == vars(new).keys()
+    assert_allclose(attached.transform(table).error_var, data.error_var)

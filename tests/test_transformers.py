@@ -3,6 +3,7 @@
 import pickle
 from unittest import mock
 
+import astropy.table
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -25,16 +26,13 @@ from sklearn.preprocessing import (
     PowerTransformer,
     QuantileTransformer,
     StandardScaler,
+    TargetEncoder,
 )
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from hetmix_sklearn._data import (
-    AttachErrors,
-    Measurements,
-    PropagateErrors,
-    check_observations,
-    is_dask,
-)
+from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors
+from hetmix_sklearn._data.numeric import is_dask
+from hetmix_sklearn._data.validity import check_observations
 
 TABLE = {
     "name": ["p", "q", "r"],
@@ -115,7 +113,7 @@ def test_attach_ignores_the_errors_of_missing_values():
         ({"std": None}, {}, "either std"),
         ({"var": ["a_err", "b_err"]}, {}, "either std"),
         ({"std": ["a_err"]}, {}, "one column for each"),
-        ({"std": ["a_err", "typo"]}, {}, "exactly one column 'typo'"),
+        ({"std": ["a_err", "typo"]}, {}, "none is column 'typo'"),
         ({"std": ["a_err", 9]}, {}, "none is column 9"),
         ({"correlation": {("a", "a"): "rho"}}, {}, "a pair of two of values"),
         ({"correlation": {("a", "b"): "rho", ("b", "a"): "rho"}}, {}, "only once"),
@@ -303,11 +301,18 @@ def test_names_survive_under_any_output_setting(step, names, library, output):
     assert_array_equal(pipeline.get_feature_names_out(), names)
 
 
-def test_a_column_transformer_selects_by_name():
+@pytest.mark.parametrize("table", [pd.DataFrame, pa.table, astropy.table.Table])
+def test_a_column_transformer_selects_by_name(table):
     columns = make_column_transformer((LOG, ["b"]), ("passthrough", ["a"]))
     pipeline = make_pipeline(attach(), PropagateErrors(columns, linearize=True))
-    data = pipeline.fit_transform(pd.DataFrame(TABLE))
+    data = pipeline.fit_transform(table(TABLE))
     assert_allclose(data.error_var[0], [[9 / 25, 3 / 5], [3 / 5, 4]])
+
+
+def test_a_polars_table_reaches_the_transformer_as_one():
+    double = FunctionTransformer(lambda table: table.select(2 * pl.col("b")))
+    data = make_pipeline(attach(), PropagateErrors(double)).fit_transform(pl.DataFrame(TABLE))
+    assert_allclose(data.error_var.ravel(), [36, 4, 16])
 
 
 def test_the_index_survives():
@@ -395,3 +400,60 @@ def test_a_refused_fit_leaves_the_step_as_it_was(values):
         fresh.fit(data)
     with pytest.raises(NotFittedError):
         fresh.transform(data)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        PropagateErrors(StandardScaler()),
+        PropagateErrors(PCA(whiten=True)),
+        PropagateErrors(FunctionTransformer(np.log, np.exp, check_inverse=False), linearize=True),
+    ],
+)
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.filterwarnings("error")
+def test_inverse_transform_undoes_transform(step, library, values, covariances):
+    data = Measurements(library.DataFrame(dict(zip("abc", values.T, strict=True))), covariances)
+    moved = step.fit_transform(data)
+    for rows in (slice(None), slice(1)):
+        back = step.inverse_transform(moved[rows])
+        assert_allclose(back.values, values[rows])
+        assert_allclose(back.error_var, covariances[rows], atol=1e-8)
+        assert_array_equal(back.feature_names, ["a", "b", "c"])
+    assert_allclose(step.inverse_transform(moved.values), values)
+
+
+def test_inverse_transform_after_a_reduction_gives_the_projection(values, covariances):
+    step = PropagateErrors(PCA(2))
+    back = step.inverse_transform(step.fit_transform(Measurements(values, covariances)))
+    projection = step.transformer_.components_.T @ step.transformer_.components_
+    assert_allclose(back.error_var, projection @ covariances @ projection, atol=1e-12)
+    with pytest.raises(ValueError, match="the 2 features that transform returns"):
+        step.inverse_transform(back)
+    assert not hasattr(PropagateErrors(Normalizer()), "inverse_transform")
+
+
+def test_inverse_transform_keeps_missing_values_missing():
+    data = Measurements([[1, np.nan], [3, 4], [8, 6]], [[1, 2]])
+    step = PropagateErrors(StandardScaler())
+    back = step.inverse_transform(step.fit_transform(data))
+    assert_allclose(back.values, data.values)
+    assert_allclose(back.error_var, data.error_var)
+
+
+def test_data_without_errors_get_the_transformers_own_fit_transform(values):
+    levels, y = np.arange(40)[:, None] % 8, values[:, 0]
+    encoder = TargetEncoder(target_type="continuous")
+    found = PropagateErrors(encoder).fit_transform(levels, y)
+    # Cross-fitting encodes one level differently in different folds.
+    assert len(np.unique(found)) > len(np.unique(encoder.fit(levels, y).transform(levels)))
+
+
+@config_context(enable_metadata_routing=True)
+def test_metadata_for_transform_is_passed_on_or_refused(values):
+    step = PropagateErrors(StandardScaler().set_transform_request(copy=True))
+    scaled = step.fit(values).transform(changed := values.copy(), copy=False)
+    assert_array_equal(changed, scaled)
+    data = Measurements(values, 1)
+    with pytest.raises(ValueError, match=r"depends on \['copy'\]"):
+        step.fit(data).transform(data, copy=False)

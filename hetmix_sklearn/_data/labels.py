@@ -1,62 +1,23 @@
 """Row and column labels of tables, and the pairing of two tables by them."""
 
 import re
-import sys
-from importlib import import_module
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .._typing import Array
+from .tables import columns_of
+
+# What people put around a column's name to name its error, with the separators left out.
+_ERROR = "(?:err(?:or)?s?|var(?:iance)?s?|std(?:ev)?|sig(?:ma)?|unc(?:ertainty)?|s[de]i?|e[mp]|vi)"
+_AROUND = re.compile(f"(?:{_ERROR}*|[desv]) (?:{_ERROR}*|[esv])")
 
 
-def is_pandas(data: object) -> bool:
-    """Tell whether `data` is a pandas DataFrame or Series, without importing pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, pandas.DataFrame | pandas.Series)
-
-
-def frame_library(data: object) -> str | None:
-    """Return "pandas" or "polars" for their tables, and None for anything else."""
-    if is_pandas(data):
-        return "pandas"
-    is_polars = isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ()))
-    return "polars" if is_polars else None
-
-
-def make_frame(library: str, rows: Array, names: list[str]) -> Any:
-    """Return `rows` (n, d) as a DataFrame of `library`, "pandas" or "polars"."""
-    if library == "pandas":
-        return import_module("pandas").DataFrame(rows, columns=names)
-    return import_module("polars").DataFrame(rows, schema=names, orient="row")
-
-
-def is_missing(entry: Any) -> bool:
-    """Tell whether one entry is None, masked, NaN, NaT or pandas' NA."""
-    if entry is None or entry is np.ma.masked:
-        return True
-    if entry is getattr(sys.modules.get("pandas"), "NA", None):
-        return True
-    return not isinstance(entry, np.ndarray) and bool(entry != entry)
-
-
-def column_labels(data: Any) -> list[Any] | None:
+def column_labels(data: Any, name: str = "X") -> list[Any] | None:
     """Return the column labels of a table or structured array, and None for anything else."""
-    if isinstance(data, np.ndarray):
-        return list(data.dtype.names) if data.dtype.names else None
-    if is_pandas(data):
-        return data.columns.tolist() if data.ndim == 2 else None
-    # pyarrow's `columns` holds the data, so `column_names` goes first.
-    labels = getattr(data, "column_names", None) or getattr(data, "columns", None)
-    return None if labels is None else list(labels)
-
-
-def table_column(table: Any, position: int) -> Any:
-    """Return one column of a table or of a 2-D array."""
-    if is_pandas(table):
-        return table.iloc[:, position]
-    labels = column_labels(table)
-    return table[:, position] if labels is None else table[labels[position]]
+    columns = columns_of(data, name)
+    return None if columns is None else list(columns)
 
 
 def feature_names(labels: list[Any] | None) -> Array | None:
@@ -73,23 +34,28 @@ def feature_names(labels: list[Any] | None) -> Array | None:
 
 
 def row_index(data: Any) -> Any:
-    """Return the index of a pandas object, and None for anything else."""
-    return data.index if is_pandas(data) else None
+    """Return the pandas index of a pandas object or of `Measurements`, and else None."""
+    index = getattr(data, "index", None)
+    return index if hasattr(index, "get_indexer") else None
 
 
-def align_rows(data: Any, name: str, index: Any) -> Any:
-    """Put the rows of a pandas object in the order of X's `index`, or refuse to pair them.
+def align_rows(data: Any, name: str, index: Any, X: str = "X") -> Any:
+    """Put the rows of a pandas object in the order of the `index` of `X`, or refuse to pair them.
 
     Anything without an index, or of another length, is left to the caller's shape check.
     """
     own = row_index(data)
-    if own is None or index is None or len(own) != len(index) or len(own) == 1 or own.equals(index):
+    if own is None or index is None or len(own) != len(index) or len(own) == 1:
+        return data
+    refuse_crossed_levels(own, index, name)
+    if own.equals(index):
         return data
 
     by_position = f"If the rows already match by position, pass {name}.to_numpy()."
+    either_way = f"To pair the rows by label, pass {name}.loc[{X}.index]. {by_position}"
     if not (own.is_unique and index.is_unique):
         raise ValueError(
-            f"{name} and X have different indexes with repeated labels, so their rows cannot be "
+            f"{name} and {X} have different indexes with repeated labels, so their rows cannot be "
             f"paired by label. {by_position}"
         )
     order = own.get_indexer(index)
@@ -97,16 +63,25 @@ def align_rows(data: Any, name: str, index: Any) -> Any:
         # Cross-validation splits by position, so a shuffled index arrives here as other labels.
         row = int(np.argmax(order < 0))
         raise ValueError(
-            f"{name} and X have different indexes: {name} has no label {index.tolist()[row]!r} "
-            f"(row {row} of X). To pair the rows by label, pass {name}.loc[X.index]. {by_position}"
+            f"{name} and {X} have different indexes: {name} has no label {index.tolist()[row]!r} "
+            f"(row {row} of {X}). {either_way}"
         )
-    if any(labels.equals(sys.modules["pandas"].RangeIndex(len(own))) for labels in (own, index)):
+    if any(np.array_equal(labels, np.arange(len(own))) for labels in (own, index)):
         raise ValueError(
-            f"{name} and X have the same index labels in another order, and one index is the "
-            "default 0, 1, 2, ..., which may only count the rows. To pair the rows by label, "
-            f"pass {name}.loc[X.index]. {by_position}"
+            f"{name} and {X} have the same index labels in another order, and one index is the "
+            f"default 0, 1, 2, ..., which may only count the rows. {either_way}"
         )
-    return data.iloc[order]
+    return getattr(data, "iloc", data)[order]
+
+
+def refuse_crossed_levels(own: Any, other: Any, name: str) -> None:
+    """pandas compares the levels of a MultiIndex by their position, whatever they are called."""
+    levels, wanted = (list(getattr(labels, "names", ())) for labels in (own, other))
+    if any(a not in (None, b) and a in wanted for a, b in zip(levels, wanted, strict=False)):
+        raise ValueError(
+            f"The labels of {name} have the levels {levels}, where {wanted} are expected. Pass "
+            f"{name}.reorder_levels({wanted}), with axis=1 if they label the columns."
+        )
 
 
 def column_order(
@@ -131,17 +106,37 @@ def column_order(
             )
         return None if own == wanted else [own.index(stem) for stem in wanted]
 
-    feature_words = [_words(feature) for feature in features]
-    for position, label in enumerate(labels):
-        label_words = _words(label)
-        named = [i for i, words in enumerate(feature_words) if words and words <= label_words]
-        if named and position not in named:
+    for label, feature in zip(labels, features, strict=True):
+        if (named := named_after(label, features)) and feature not in named:
             raise ValueError(
-                f"{name} column {label!r} seems to belong to {features[named[0]]!r}, but stands "
-                f"in the place of {features[position]!r}. Give the columns of {name} the names "
+                f"{name} column {label!r} seems to belong to {named[0]!r}, but stands "
+                f"in the place of {feature!r}. Give the columns of {name} the names "
                 f"of those of X, or pass {name}.to_numpy() to pair them by position."
             )
     return None
+
+
+def is_error_of(label: Any, column: Any) -> bool:
+    """Tell whether `label` names the error of `column`: "x_err", "e_x", "dx" or "x" for "x"."""
+    (text, _), (name, _) = _parsed(label), _parsed(column)
+    if not name or name not in text or re.fullmatch(f"{_ERROR}+", text):
+        return False
+    return any(_AROUND.fullmatch(" ".join(split(name, 1))) for split in (text.split, text.rsplit))
+
+
+def named_after(label: Any, columns: list[Any]) -> list[Any]:
+    """Return the columns whose error `label` names, or else those whose words it all holds."""
+    exact = [column for column in columns if is_error_of(label, column)]
+    return exact or [c for c in columns if _parsed(c)[1] and _parsed(c)[1] <= _parsed(label)[1]]
+
+
+@lru_cache(maxsize=4096)
+def _parsed(label: Any) -> tuple[str, set[Any]]:
+    """Return a label without case, separators or a leading "mean", and the set of its words."""
+    if not isinstance(label, str):
+        return "", {label}
+    words = re.findall(r"[^\W_]+", label.casefold())
+    return "".join(words[1:] if words[1:] and words[0] == "mean" else words), set(words)
 
 
 def _stems(labels: list[str]) -> list[str]:
@@ -151,7 +146,3 @@ def _stems(labels: list[str]) -> list[str]:
     while all(labels) and len({label[-1] for label in labels}) == 1:
         labels = [label[:-1] for label in labels]
     return labels
-
-
-def _words(label: Any) -> set[Any]:
-    return set(re.findall(r"[^\W_]+", label.casefold())) if isinstance(label, str) else {label}

@@ -2,119 +2,117 @@
 
 A search turns an exception in `score` into NaN and returns its first candidate, so the refusal
 has to come from `fit`. scikit-learn does not tell an estimator who is fitting it, so this module
-reads the calling frames. It is the only one that depends on scikit-learn's internals, and it
-only ever refuses: it never alters a result.
+reads the calling frames. It is the only one that depends on scikit-learn's internals. It only
+ever refuses, and never on account of a frame that it cannot read.
 """
 
 import inspect
 import warnings
 from collections.abc import Iterator
-from types import FrameType
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import FitFailedWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from .measurements import Measurements
+from .numeric import as_numeric
+
 _FIT_AND_SCORE = {"_fit_and_score", "_permutation_test_score"}
-_TAKE_GROUPS = {
-    "cross_validate",
-    "cross_val_predict",
-    "learning_curve",
-    "validation_curve",
-    "permutation_test_score",
-}
+_CURVES = {"learning_curve", "validation_curve"}
+_TAKE_GROUPS = {"cross_validate", "cross_val_predict", "permutation_test_score"} | _CURVES
 _METHODS = {"fit", "fit_predict", "predict", "predict_proba", "score"}
 _WATCHED = {"_fit_and_predict"} | _FIT_AND_SCORE | _TAKE_GROUPS | _METHODS
-
-_USE_MEASUREMENTS = (
-    "Pass the errors inside X, in place of the keyword: Measurements(X, sample_error_var), as in "
-    "GridSearchCV(model, grid).fit(Measurements(X, sample_error_var))."
+_ROUTE = (
+    "Call sklearn.set_config(enable_metadata_routing=True), leave scoring=None, and pass {0}={0} "
+    "to a search's fit, or params=dict({0}={0}) to cross_val_score, without a step prefix."
 )
-_ENABLE_ROUTING = "sklearn.set_config(enable_metadata_routing=True)"
 
 
-def refuse_lost_keywords(estimator: Any, keywords: dict[str, object]) -> None:
+class _Caller(NamedTuple):
+    """A calling function, its local variables, and the name of the one with the keywords."""
+
+    function: str
+    variables: dict[str, Any]
+    keywords: str
+
+
+def refuse_lost_keywords(estimator: Any, keywords: dict[str, Any], y: Any = None) -> None:
     """Raise a ValueError if the code that is calling `estimator` would mishandle a keyword.
 
-    Parameters
-    ----------
-    estimator : estimator
-        The estimator being called.
-    keywords : dict
-        Its per-row keywords as the user passed them, with None for those not given.
+    `keywords` are as the user passed them, with None for those not given. A regression passes
+    its y too, unless it is only being cloned.
     """
     given = {name: value for name, value in keywords.items() if value is not None}
-    lacks_groups = "groups" in keywords and "groups" not in given
-    if not given and not lacks_groups:
-        return
-    frames = list(_calling_frames())
+    callers = list(_callers()) if given or "groups" in keywords else []
     try:
-        _refuse(estimator, given, lacks_groups, frames)
+        for caller in callers:
+            with suppress(KeyError, AttributeError, TypeError):
+                _refuse_in(caller, estimator, given, y)
+                if "groups" in keywords and "groups" not in given:
+                    _refuse_withheld_groups(estimator, caller, is_fit=y is not None)
     except ValueError as error:
-        # In parallel, the curves lose an error from `clone` and fail with one of their own.
-        in_curve = not given and any(function.endswith("_curve") for function, _ in frames)
-        if in_curve or any(_is_validation_curve(*frame) for frame in frames):
+        # validation_curve turns failed fits into NaN unannounced; in a worker it shows by setting
+        # parameters without candidates. In parallel, the curves also lose an error from `clone`.
+        if any(
+            (variables.get("parameters") and variables.get("candidate_progress", 0) is None)
+            or (function in _CURVES and not given)
+            for function, variables, _ in callers
+        ):
             warnings.warn(str(error), FitFailedWarning, stacklevel=2)
         raise
 
 
-def _refuse(
-    estimator: Any,
-    given: dict[str, object],
-    lacks_groups: bool,
-    frames: list[tuple[str, dict[str, Any]]],
-) -> None:
-    for function, variables in frames:
-        passed = variables.get("fit_params") or variables.get("params") or {}
-        forwarded = function in _TAKE_GROUPS and "groups" in passed
-        if lacks_groups and not (forwarded or any(key.endswith("__groups") for key in passed)):
-            _refuse_withheld_groups(estimator, function, variables)
+def _callers() -> Iterator[_Caller]:
+    """Yield each watched function of scikit-learn or of a Pipeline, innermost first."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if (function := frame.f_code.co_name) in _WATCHED:
+            _, _, keywords, variables = inspect.getargvalues(frame)
+            if _is_standard(frame.f_globals.get("__name__", ""), variables.get("self")):
+                keywords = keywords or ("params" if function in _TAKE_GROUPS else "fit_params")
+                yield _Caller(function, variables, keywords)
+
+
+def _is_standard(module: str, owner: Any) -> bool:
+    """Tell whether code hands keywords on as scikit-learn does. A user's wrapper may not."""
+    return module.startswith("sklearn.") or isinstance(owner, Pipeline)
+
+
+def _refuse_in(caller: _Caller, estimator: Any, given: dict[str, Any], y: Any) -> None:
+    scorer = caller.variables["scorer"] if caller.function in _FIT_AND_SCORE else None
+    scorers = [] if scorer is None else list(getattr(scorer, "_scorers", {0: scorer}).values())
+    if isinstance(y, Measurements) and any(hasattr(s, "_response_method") for s in scorers):
+        raise ValueError(
+            "A metric cannot take y as Measurements. Leave scoring=None, or pass a function: "
+            "scoring=lambda model, X, y: r2_score(y.values, model.predict(X))."
+        )
+    for key, passed in (caller.variables[caller.keywords] or {}).items():
         for name, value in given.items():
             # A keyword that did not come through this frame was made by a wrapper of the user's,
             # which is then in charge of it. Identity finds one routed under an alias.
-            for key in passed:
-                if key.rpartition("__")[2] != name and passed[key] is not value:
-                    continue
-                if name == "sample_weight":
-                    _refuse_unweighted(function, variables)
-                else:
-                    _refuse_unscaled(estimator, name, variables.get("self"))
-                    _refuse_dropped(estimator, name, key, function, variables)
+            if key.rpartition("__")[2] != name and passed is not value:
+                continue
+            if name != "sample_weight":
+                _refuse_unscaled(estimator, name, value, caller.variables.get("self"))
+            _refuse_dropped(estimator, name, key, caller, scorers)
 
 
-def _calling_frames() -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the name and local variables of each watched function, innermost first."""
-    frame: FrameType | None = inspect.currentframe()
-    while frame is not None:
-        function = frame.f_code.co_name
-        if function in _WATCHED and frame.f_globals.get("__name__", "").startswith("sklearn."):
-            yield function, frame.f_locals
-        frame = frame.f_back
-
-
-def _is_validation_curve(function: str, variables: dict[str, Any]) -> bool:
-    """Recognise, in a worker too, the one caller that turns failed fits into NaN unannounced."""
-    sets_parameters = function == "_fit_and_score" and variables["parameters"] is not None
-    return sets_parameters and variables["candidate_progress"] is None
-
-
-def _is_regression(estimator: Any) -> bool:
-    return get_tags(estimator).target_tags.required
-
-
-def _refuse_unscaled(estimator: Any, name: str, caller: Any) -> None:
-    """Raise if `caller` transforms the quantity that the keyword describes."""
-    if isinstance(caller, TransformedTargetRegressor) and name != "groups":
+def _refuse_unscaled(estimator: Any, name: str, value: Any, owner: Any) -> None:
+    """Raise if `owner` transforms the quantity that the keyword describes. 0 is 0 in any unit."""
+    transforms_y = isinstance(owner, TransformedTargetRegressor) and name != "groups"
+    if transforms_y and as_numeric(value, name).any():
         raise ValueError(
             f"TransformedTargetRegressor transforms y, but would leave {name} as it is. "
             f"Transform both yourself, and call model.fit(X, y, {name}={name})."
         )
-    if isinstance(caller, Pipeline) and not _is_regression(estimator):
-        for label, step in caller.steps[:-1]:
-            if step not in (None, "passthrough"):
+    if isinstance(owner, Pipeline) and not get_tags(estimator).target_tags.required:
+        for label, step in owner.steps[:-1]:
+            if step not in (None, "passthrough") and as_numeric(value, name).any():
                 raise ValueError(
                     f"The pipeline step {label!r} transforms X, but would leave {name} in the old "
                     "units. Wrap each transformer, and pass the errors inside X in place of the "
@@ -123,84 +121,69 @@ def _refuse_unscaled(estimator: Any, name: str, caller: Any) -> None:
                 )
 
 
-def _refuse_dropped(
-    estimator: Any, name: str, key: str, function: str, variables: dict[str, Any]
-) -> None:
+def _refuse_dropped(estimator: Any, name: str, key: str, caller: _Caller, scorers: Any) -> None:
     """Raise if the held-out rows would be predicted or scored without the keyword."""
-    by_hand = (
-        "Loop over the folds yourself: for train, test in cv.split(X): model.fit(X[train], "
-        f"y[train], {name}={name}[train]).predict(X[test], {name}={name}[test])."
-    )
+    function, variables, _ = caller
     if function == "_fit_and_predict" and _takes(estimator, variables["method"], name):
-        problem, remedy = "cross_val_predict would predict the held-out rows", by_hand
-    elif function in _FIT_AND_SCORE and not _scorers_cope(estimator, name, key, variables):
-        problem = "The held-out rows would be scored"
+        problem = "cross_val_predict would predict the held-out rows"
         remedy = (
-            f"Call {_ENABLE_ROUTING}, leave scoring=None, and pass it without a step prefix: "
-            f"search.fit(X, y, {name}={name}), or cross_val_score(model, X, y, "
-            f"params={{'{name}': {name}}})."
+            "Loop over the folds yourself: for train, test in cv.split(X): model.fit(X[train], "
+            f"y[train], {name}={name}[train]).predict(X[test], {name}={name}[test])."
         )
+    elif not all(_copes(scorer, estimator, name, key, caller) for scorer in scorers):
+        problem, remedy = "The held-out rows would be scored", _ROUTE.format(name)
     else:
         return
-    remedy = remedy if _is_regression(estimator) else _USE_MEASUREMENTS
+    if name == "sample_error_var":
+        is_regression = get_tags(estimator).target_tags.required
+        inside = f"Measurements({'y' if is_regression else 'X'}, sample_error_var)"
+        remedy = f"Pass {inside} in place of the keyword." + f" Or: {remedy}" * is_regression
     raise ValueError(f"{problem} without {name}, which only fit receives. {remedy}")
 
 
-def _refuse_unweighted(function: str, variables: dict[str, Any]) -> None:
-    """Raise if the estimator's own score would count each held-out row once, unasked.
-
-    Whether another scorer should be weighted is its author's choice.
-    """
-    if function not in _FIT_AND_SCORE or get_config()["enable_metadata_routing"]:
-        return
-    is_own_score = all(type(s).__name__ == "_PassthroughScorer" for s in _scorers(variables))
-    if is_own_score and "sample_weight" not in (variables["score_params"] or {}):
-        raise ValueError(
-            "The held-out rows would be scored without sample_weight, which only fit receives. "
-            f"Call {_ENABLE_ROUTING}, and pass it without a step prefix: search.fit(X, y, "
-            "sample_weight=w), or cross_val_score(model, X, y, params={'sample_weight': w})."
-        )
-
-
-def _scorers(variables: dict[str, Any]) -> list[Any]:
-    scorer = variables["scorer"]
-    return list(getattr(scorer, "_scorers", {"score": scorer}).values())
-
-
-def _scorers_cope(estimator: Any, name: str, key: str, variables: dict[str, Any]) -> bool:
-    """Tell whether every scorer either receives the keyword or has no need of it."""
+def _copes(scorer: Any, estimator: Any, name: str, key: str, caller: _Caller) -> bool:
+    """Tell whether a scorer either receives the keyword or has no need of it."""
+    routed = caller.variables["score_params"] or {}
+    if name == "sample_weight":  # whether other scorers are weighted is their authors' choice
+        is_own_score = type(scorer).__name__ == "_PassthroughScorer"
+        return name in routed or not is_own_score or get_config()["enable_metadata_routing"]
+    if hasattr(scorer, "_response_method"):  # a metric, which only ever calls predict(X)
+        return not _takes(estimator, "predict", name)
     alias = estimator.get_metadata_routing().score.requests.get(name)
-    is_routed = key in variables["score_params"] or alias in variables["score_params"]
-    for single in _scorers(variables):
-        if hasattr(single, "_response_method"):  # a metric, which only ever calls predict(X)
-            if _takes(estimator, "predict", name):
-                return False
-        elif not (is_routed and hasattr(single, "get_metadata_routing")):
-            return False
-    return True
+    return (key in routed or alias in routed) and hasattr(scorer, "get_metadata_routing")
 
 
 def _takes(estimator: Any, method: str, name: str) -> bool:
     return name in inspect.signature(getattr(estimator, method)).parameters
 
 
-def _refuse_withheld_groups(estimator: Any, function: str, variables: dict[str, Any]) -> None:
+def _refuse_withheld_groups(estimator: Any, caller: _Caller, is_fit: bool) -> None:
     """Raise if a search or cross-validation keeps the user's groups for its splitter."""
-    if function in _TAKE_GROUPS:
+    variables = caller.variables
+    passed = variables[caller.keywords] or {}
+    if caller.function in _TAKE_GROUPS and "groups" not in passed:
         model, groups = variables["estimator"], variables["groups"]
     elif hasattr(variables.get("self"), "cv"):
-        model, groups = variables["self"], variables.get("params", {}).get("groups")
+        model, groups = variables["self"], passed.get("groups")
     else:
         return
-    while isinstance(model, Pipeline) or hasattr(model, "cv"):
-        model = model[-1] if isinstance(model, Pipeline) else getattr(model, "estimator", None)
-    if groups is None or type(model) is not type(estimator):
+    is_forwarded = any(key.endswith("__groups") for key in passed)
+    if groups is None or is_forwarded or get_config()["enable_metadata_routing"]:
         return
-    if not get_config()["enable_metadata_routing"]:
+    # A clone inside a wrapper of the user's may yet be fitted with groups of that wrapper's making.
+    if is_fit or _holds(model, type(estimator)):
         raise ValueError(
             f"groups would reach only the splitter, and {type(estimator).__name__} would be "
-            f"fitted without groups. For it to reach both, call {_ENABLE_ROUTING}, then "
-            "search.fit(X, y, groups=groups) or cross_val_score(model, X, y, params={'groups': "
-            "groups}). If it is meant for the splitter alone, pass "
-            "cv=list(splitter.split(X, y, groups)) instead."
+            f"fitted without groups. {_ROUTE.format('groups')} If it is meant for the splitter "
+            "alone, pass cv=list(splitter.split(X, y, groups)) instead."
         )
+
+
+def _holds(holder: Any, kind: type) -> bool:
+    """Look for an estimator of `kind` in standard meta-estimators and in their grids."""
+    if isinstance(holder, BaseEstimator) and _is_standard(type(holder).__module__, holder):
+        holder = holder.get_params(deep=False)
+    parts = list(holder.values()) if isinstance(holder, dict) else holder
+    if isinstance(parts, list | tuple):
+        return any(_holds(part, kind) for part in parts)
+    return isinstance(holder, kind)

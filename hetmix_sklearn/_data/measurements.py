@@ -5,23 +5,20 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from .._saving import Saved
 from .._typing import Array
-from .labels import (
-    align_rows,
-    column_labels,
-    feature_names,
-    frame_library,
-    row_index,
-)
+from .labels import align_rows, column_labels, feature_names, row_index
 from .numeric import as_numeric, is_dask
 from .shapes import in_feature_order, read_errors, read_values
+from .tables import frame_library
+from .units import as_strings, units_of
 
 # Lets a correlation that was computed in float32 pass as 1.
 _CORRELATION_TOLERANCE = 1e-6
 
 
-class Measurements:
-    """Values with their known errors, to be passed as X.
+class Measurements(Saved):
+    """Values with their known errors, to be passed as X, or as the y of a regression.
 
     Searches, cross-validation and pipelines split and forward this object as they do an
     array, so each row keeps its error. It refuses to become a plain array, so no step can
@@ -62,12 +59,14 @@ class Measurements:
         if error_var is None:
             raise ValueError("error_var is None. Pass the error variances, or 0 for exact values.")
         self.values = read_values(values, "values", with_errors=True)
-        self.error_var = read_errors(error_var, "error_var", values, self.values.shape)
+        units = units_of(values, self.shape[1])
+        self.error_var = read_errors(error_var, "error_var", values, len(self), units)
         self.feature_names = feature_names(column_labels(values))
         self.index = row_index(values)
-        self._library = frame_library(values)
+        self._library, self._units = frame_library(values), as_strings(units)
 
     @classmethod
+    @np.errstate(invalid="ignore")  # inf * 0, in the entries of a missing feature
     def from_std(cls, values: Any, std: Any, correlation: Any = None) -> Self:
         """Build measurements from standard deviations and, optionally, correlations.
 
@@ -88,7 +87,8 @@ class Measurements:
             With S_jk = std_j std_k correlation_jk.
         """
         measurements = cls(values, 0.0)
-        std = read_errors(std, "std", values, measurements.shape, power=1).astype(np.float64)
+        n, d = measurements.shape
+        std = read_errors(std, "std", values, n, units_of(values, d), power=1).astype(np.float64)
         if std.ndim == 3:
             raise ValueError(
                 f"std has shape {std.shape}, but must hold one number per value. Pass "
@@ -98,9 +98,8 @@ class Measurements:
         # ignore it beside a missing one, without reading a lazy array here.
         if correlation is None:
             measurements.error_var = std * abs(std)
-            return measurements
-        matrices = _read_correlation(correlation, values, measurements.shape)
-        with np.errstate(invalid="ignore"):  # inf * 0, in the entries of a missing feature
+        else:
+            matrices = _read_correlation(correlation, values, n, d)
             measurements.error_var = std[:, :, None] * abs(std)[:, None, :] * matrices
         return measurements
 
@@ -115,35 +114,33 @@ class Measurements:
     def __getitem__(self, rows: Any) -> Self:
         """Select rows by position, or by a mask. The result is 2-D even for a single row."""
         if isinstance(rows, tuple):
-            if not rows or not all(map(_selects_all, rows[1:])):
+            whole = (key is ... or (type(key) is slice and key == slice(None)) for key in rows[1:])
+            if not rows or not all(whole):
                 raise IndexError(
                     "Measurements can only be indexed by row. Select columns before attaching "
                     "the errors, or with PropagateErrors(ColumnTransformer(...))."
                 )
             rows = rows[0]
-        if rows is Ellipsis:
-            rows = slice(None)
+        rows = slice(None) if rows is ... else rows
         if row_index(rows) is not None and rows.ndim == 1 and rows.dtype.kind == "b":
             rows = np.asarray(align_rows(rows, "mask", self.index), dtype=bool)
         if not isinstance(rows, slice):
             rows = np.atleast_1d(rows)
             if rows.ndim > 1:
                 raise IndexError(f"Rows are selected by a 1-D index, got shape {rows.shape}.")
-            if rows.size == 0:
-                rows = slice(0)
+            rows = rows if rows.size else slice(0)
 
         subset = copy.copy(self)
         subset.values = self.values[rows]
-        is_shared = self.error_var.shape[0] == 1
-        subset.error_var = self.error_var if is_shared else self.error_var[rows]
+        subset.error_var = self.error_var if len(self.error_var) == 1 else self.error_var[rows]
         subset.index = None if self.index is None else self.index[rows]
         return subset
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
             "Measurements cannot become a plain array, because the errors would be lost. In a "
-            "pipeline, wrap the transformer: PropagateErrors(StandardScaler()). For the values "
-            "alone, use the attribute .values."
+            "pipeline, wrap the transformer: PropagateErrors(StandardScaler()). Transform a y "
+            "with that before the fit. For the values alone, use the attribute .values."
         )
 
     def __repr__(self) -> str:
@@ -152,13 +149,15 @@ class Measurements:
         return f"<Measurements of shape {self.shape}, error {kind} {self.error_var.shape}{names}>"
 
 
-def _selects_all(key: Any) -> bool:
-    return key is Ellipsis or (isinstance(key, slice) and key == slice(None))
+def labelled(values: Array, error_var: Array, *labels: Any) -> Measurements:
+    """Return arrays with their feature names, index, units and DataFrame library."""
+    result = Measurements(values, error_var)
+    result.feature_names, result.index, result._units, result._library = labels
+    return result
 
 
-def _read_correlation(correlation: Any, values: Any, shape: tuple[int, ...]) -> Array:
+def _read_correlation(correlation: Any, values: Any, n: int, d: int) -> Array:
     """Return correlation matrices of shape (n or 1, d, d)."""
-    n, d = shape
     array = as_numeric(correlation, "correlation")
     if d == 2 and array.shape in ((), (n,)):
         array = as_numeric(align_rows(correlation, "correlation", row_index(values)), "correlation")
@@ -168,14 +167,13 @@ def _read_correlation(correlation: Any, values: Any, shape: tuple[int, ...]) -> 
         array = as_numeric(matrix, "correlation")[None]
     if array.shape not in ((1, d, d), (n, d, d)):
         raise ValueError(
-            f"correlation has shape {array.shape}, and the values have shape {shape}. Pass shape "
+            f"correlation has shape {array.shape}, and the values have shape {n, d}. Pass shape "
             f"({d}, {d}) or ({n}, {d}, {d}); for two features, a scalar or ({n},) also serves."
         )
-    if not is_dask(array):
-        not_one = abs(np.diagonal(array, axis1=1, axis2=2) - 1.0) > _CORRELATION_TOLERANCE
-        if not_one.any():
-            raise ValueError(
-                f"correlation must have 1 on its diagonal, but row {np.argwhere(not_one)[0, 0]} "
-                "does not. Pass covariance matrices as Measurements(values, error_var)."
-            )
+    not_one = abs(np.diagonal(array, axis1=1, axis2=2) - 1.0) > _CORRELATION_TOLERANCE
+    if not is_dask(array) and not_one.any():
+        raise ValueError(
+            f"correlation must have 1 on its diagonal, but row {np.argwhere(not_one)[0, 0]} does "
+            "not. Pass covariance matrices as Measurements(values, error_var)."
+        )
     return array

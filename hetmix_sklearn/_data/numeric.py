@@ -3,11 +3,17 @@
 import sys
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.sparse import issparse
 
 from .._typing import Array
-from .labels import column_labels, is_missing, is_pandas, table_column
+from .tables import columns_of, refuse_stored_index, wrapped
+from .units import unit_of
+
+_DUMMIES = (
+    "make dummies, with pandas.get_dummies(X, columns=[...], drop_first=True) or "
+    "OneHotEncoder(drop='first', sparse_output=False)"
+)
 
 
 def is_dask(data: object) -> bool:
@@ -15,58 +21,65 @@ def is_dask(data: object) -> bool:
     return isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
-def refuse_lazy_table(data: object, name: str) -> None:
-    if isinstance(data, getattr(sys.modules.get("polars"), "LazyFrame", ())):
-        raise TypeError(f"{name} is a LazyFrame, which holds no rows yet. Pass {name}.collect().")
-    if hasattr(type(data), "to_dask_array"):
-        raise TypeError(f"{name} is a Dask table. Pass {name}.to_dask_array(lengths=True).")
+def is_missing(entry: Any) -> bool:
+    """Tell whether one entry is None, masked, NaN, NaT or pandas' NA."""
+    markers = None, np.ma.masked, getattr(sys.modules.get("pandas"), "NA", None)
+    if any(entry is marker for marker in markers):
+        return True
+    return not isinstance(entry, np.ndarray) and bool(entry != entry)
+
+
+def is_categorical(data: Any) -> bool:
+    """Tell whether `data` is a column of a categorical, enum or dictionary type."""
+    if isinstance(series := wrapped(data, "X"), nw.Series):
+        return series.dtype in (nw.Categorical, nw.Enum)
+    return hasattr(type(data), "categories") or hasattr(type(data), "dictionary")
 
 
 def as_numeric(data: Any, name: str) -> Array:
-    """Convert an array-like of any shape to numbers.
+    """Return integers or floats, with NaN for None, null and masked entries.
 
-    Parameters
-    ----------
-    data : array-like
-        Lists, arrays, masked arrays, or pandas, polars and pyarrow objects. Never changed.
-    name : str
-        What error messages call `data`.
-
-    Returns
-    -------
-    array
-        Integers or floats, with NaN for None, null and masked entries. A numeric ndarray,
-        memory map or Dask array comes back as it is, unread.
+    `data` is never changed, and `name` is what messages call it. A numeric ndarray or memory map
+    comes back as it is, and a Dask array stays lazy.
     """
     if type(data) in (np.ndarray, np.memmap) and data.dtype.kind in "fiu":
         return data
     if is_dask(data):
         return _from_dask(data, name)
-    if issparse(data):
-        raise TypeError(f"{name} is sparse, but dense data is required. Pass {name}.toarray().")
-    refuse_lazy_table(data, name)
-    labels = column_labels(data)
-    if labels is not None:
-        return _from_table(data, labels, name)
+    if (columns := columns_of(data, name)) is not None:
+        refuse_stored_index(data, list(columns), name)
+        # Column by column, because a table of mixed types converts as a whole to Python objects.
+        arrays = [as_numeric(columns[label], f"{name} column {label!r}") for label in columns]
+        return np.stack(arrays, axis=1) if arrays else np.empty((len(data), 0))
+    if is_categorical(data):
+        raise ValueError(
+            f"{name} holds categories, which are not fitted as numbers. Either {_DUMMIES}; or, if "
+            "they are quantities, cast them to float."
+        )
 
-    array = _without_mask(data, name)
-    kind = array.dtype.kind
-    if kind in "fiu":
-        return array
-    if kind == "b":
-        return array.astype(np.float64)
-    if kind in "OUST":
+    entries = _without_wrappers(data, name)
+    try:
+        array = np.asarray(entries)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length: {error}") from error
+    _check_dtype(array.dtype, name)
+    # Astropy's masked quantities have this interface without being NumPy masked arrays.
+    if hasattr(type(data), "filled") and np.any(data.mask):
+        numbers = array if array.dtype.kind in "fiub" else array.astype(object)
+        array = np.where(data.mask, np.nan, numbers)
+    if array.dtype.kind in "OUST":
         return _from_objects(array, name)
-    raise _wrong_dtype(array.dtype, name)
+    return array.astype(np.float64) if array.dtype.kind == "b" else array
 
 
-def _wrong_dtype(dtype: np.dtype, name: str) -> Exception:
+def _check_dtype(dtype: np.dtype, name: str) -> None:
     if dtype.kind == "c":
-        return ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
-    return TypeError(
-        f"{name} has dtype {dtype}, but numbers are required. Express dates and durations "
-        "as a number of days or seconds."
-    )
+        raise ValueError(f"Complex data not supported: {name} has dtype {dtype}.")
+    if dtype.kind in "mMV":
+        raise TypeError(
+            f"{name} has dtype {dtype}, but numbers are required. Express dates and durations "
+            "as a number of days or seconds."
+        )
 
 
 def _from_dask(data: Any, name: str) -> Array:
@@ -74,59 +87,44 @@ def _from_dask(data: Any, name: str) -> Array:
         raise ValueError(
             f"{name} is a Dask array with unknown chunk sizes. Pass {name}.compute_chunk_sizes()."
         )
-    if data.dtype.kind in "cmMV":
-        raise _wrong_dtype(data.dtype, name)
-    if data.dtype.kind in "fiu" and not np.ma.isMaskedArray(data._meta):
+    _check_dtype(data.dtype, name)
+    dtype = data.dtype if data.dtype.kind == "f" else np.float64
+
+    # Every chunk is looked at when it is read: Dask need not know that some are masked.
+    def read(chunk: Any) -> Array:
+        return np.asarray(_without_wrappers([chunk], name)[0], dtype=dtype)
+
+    return data.map_blocks(read, meta=np.empty((0,) * data.ndim, dtype))
+
+
+def _without_wrappers(data: Any, name: str) -> Any:
+    """Read the arrays inside nested lists one by one: NumPy would drop their masks and units."""
+    if not isinstance(data, list | tuple) or set(map(type, data)) <= {float, int}:
         return data
-    meta = np.empty((0,) * data.ndim)
-    return data.map_blocks(lambda block: as_numeric(block, name).astype(np.float64), meta=meta)
-
-
-def _from_table(table: Any, labels: list[Any], name: str) -> Array:
-    if not labels:
-        return np.empty((len(table), 0))
-    if is_pandas(table) and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in table.dtypes):
-        return table.to_numpy()
-    # Column by column, because a table of mixed types converts as a whole to Python objects.
-    columns = [
-        as_numeric(table_column(table, position), f"{name} column {label!r}")
-        for position, label in enumerate(labels)
+    labels = {tuple(entry.index) for entry in data if hasattr(entry, "iloc")}
+    if len(labels) > 1 or any(unit_of(entry) is not None for entry in data):
+        raise TypeError(
+            f"{name} is made of pieces with units or labels of their own. Join them, with "
+            f"astropy.units.Quantity({name}) or pandas.DataFrame({name}), or pass plain numbers."
+        )
+    return [
+        as_numeric(entry, name) if getattr(entry, "shape", ()) else _without_wrappers(entry, name)
+        for entry in data
     ]
-    return np.stack(columns, axis=1)
-
-
-def _without_mask(data: Any, name: str) -> Array:
-    """Return `data` as an ndarray, with NaN where it was masked."""
-    if isinstance(data, list | tuple) and any(map(np.ma.isMaskedArray, data)):
-        data = np.ma.stack(data)
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise ValueError(f"{name} must have rows of equal length: {error}") from error
-    # Astropy's masked quantities have this interface without being NumPy masked arrays.
-    if hasattr(type(data), "filled") and np.any(data.mask) and array.dtype.kind not in "cmMV":
-        entries = array if array.dtype.kind in "fiub" else array.astype(object)
-        return np.where(data.mask, np.nan, entries)
-    return array
 
 
 def _from_objects(array: Array, name: str) -> Array:
     numbers = np.empty(array.size)
     for position, entry in enumerate(array.ravel().tolist()):
-        if isinstance(entry, complex | np.complexfloating | np.datetime64 | np.timedelta64):
-            raise _wrong_dtype(np.asarray(entry).dtype, name)
+        if isinstance(entry, complex | np.generic):
+            _check_dtype(np.asarray(entry).dtype, name)
         try:
-            numbers[position] = float(entry)
+            numbers[position] = np.nan if is_missing(entry) else float(entry)
         except (TypeError, ValueError) as error:
-            if is_missing(entry):
-                numbers[position] = np.nan
-                continue
-            index = np.unravel_index(position, array.shape)
-            place = "".join(
-                f", {axis} {i}" for axis, i in zip(("row", "column"), index, strict=False)
-            )
+            index = zip(("row", "column"), np.unravel_index(position, array.shape), strict=False)
+            place = "".join(f", {axis} {i}" for axis, i in index)
             raise type(error)(
-                f"{name}{place}: {entry!r} is not a number. Replace it with a number, or with "
-                f"NaN if it is missing ({error})."
+                f"{name}{place}: {entry!r} is not a number ({error}). Replace it with a number, or "
+                f"with NaN if it is missing. If the column holds categories, {_DUMMIES}."
             ) from None
     return numbers.reshape(array.shape)

@@ -4,29 +4,24 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._saving import Saved
 from .._typing import Array
 from .features import check_columns, input_names, record_columns
-from .jacobians import (
-    departs_from_plane,
-    propagate,
-    row_jacobians,
-    secant_jacobian,
-)
-from .labels import column_labels, feature_names, make_frame
-from .measurements import Measurements
+from .jacobians import MISSING_REMEDY, Map, center_and_spread
+from .labels import column_labels, feature_names
+from .measurements import Measurements, labelled
 from .numeric import as_numeric
 from .observations import read_observations
-from .validity import check_observations, find_missing, variances_of
-
-_MISSING_REMEDY = (
-    "Drop the incomplete rows, or use a transformer that treats each feature on its own, such "
-    "as StandardScaler."
-)
+from .placeholders import refuse_placeholders
+from .tables import make_frame
+from .validity import check_observations, find_missing
 
 
 class PropagateErrors(
@@ -45,7 +40,7 @@ class PropagateErrors(
     ----------
     transformer : transformer
         Cloned, and fitted on the values alone, with NaN where they are missing. Named columns
-        of a pandas or polars table reach it as such a table.
+        reach it as a polars DataFrame if they came from one, and else as a pandas one.
     linearize : bool, default=False
         Use each row's own derivative for A, which is right to first order. A log then gives
         the variance (std / value)², a good approximation while the ratio is small.
@@ -71,74 +66,73 @@ class PropagateErrors(
            [0.5 ]])
     """
 
+    jacobian_: Array | None
+    _names_out: Any
+    _with_errors: bool
+    transformer_: Any
+
     def __init__(self, transformer: Any, linearize: bool = False) -> None:
         self.transformer = transformer
         self.linearize = linearize
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the transformer on the values, and find its matrix A.
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Fit the transformer on the values, y and the `params` it requests, and find its matrix A.
 
-        Parameters
-        ----------
-        X : Measurements or array-like of shape (n_samples, n_features)
-            The training rows. Memory maps and Dask arrays are read into memory.
-        y : array-like of shape (n_samples,), default=None
-            Passed to the transformer.
-
-        Returns
-        -------
-        self
-            The fitted step.
+        Memory maps and Dask arrays are read into memory.
         """
+        self._fit(X, y, self._routed("fit", params), "fit")
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """`fit`, then `transform`. Data without errors take the transformer's own shortcut."""
+        if not isinstance(X, Measurements) and hasattr(self.transformer, "fit_transform"):
+            return self._fit(X, y, self._routed("fit_transform", params), "fit_transform")
+        self._fit(X, y, self._routed("fit_transform", params), "fit")
+        return self.transform(X)
+
+    def _fit(self, X: Any, y: Any, params: dict[str, Any], method: str) -> Any:
         if not isinstance(self.linearize, bool | np.bool_):
             raise ValueError(f"linearize must be True or False, got {self.linearize!r}.")
         # On a copy: half a fit, with no matrix A, would pass for one with linearize=True.
-        self.__dict__ = copy.copy(self)._fit(X, y).__dict__
-        return self
+        new, output = copy.copy(self), None
+        new.transformer_, new.jacobian_, new._names_out = clone(self.transformer), None, None
+        new._with_errors = isinstance(X, Measurements)
+        if new._with_errors:
+            new._fit_measurements(X, y, params)
+        else:
+            output = getattr(new.transformer_, method)(X, y, **params)
+            validate_data(new, X, skip_check_array=True)
+        self.__dict__ = new.__dict__
+        return output
 
-    def _fit(self, X: Any, y: Any) -> Self:
-        self.jacobian_: Array | None = None
-        self._names_out: Array | None = None
-        self._with_errors = isinstance(X, Measurements)
-        if not self._with_errors:
-            self.transformer_ = clone(self.transformer).fit(X, y)
-            validate_data(self, X, skip_check_array=True)
-            return self
-
-        values, _, missing = _load(X)
+    def _fit_measurements(self, X: Measurements, y: Any, params: dict[str, Any]) -> None:
+        values, error_var = _load(X, None)
+        refuse_placeholders(lambda scan: [scan((values, error_var, None), 0)], X.feature_names)
         record_columns(self, values.shape[1], X.feature_names)
-        self._library = None if X.feature_names is None else X._library
+        self._library, self._units = X._library, X._units
         try:
-            self.transformer_ = clone(self.transformer).fit(self._present(values), y)
+            self.transformer_.fit(make_frame(self._library, values, X.feature_names), y, **params)
         except ValueError as error:
-            if not (missing.any() and "NaN" in str(error)):
+            if not (np.isnan(values).any() and "NaN" in str(error)):
                 raise
-            row, column = np.argwhere(missing)[0]
+            row, column = np.argwhere(np.isnan(values))[0]
             raise ValueError(
                 f"X is missing in row {row}, column {column}, and {self.transformer!r} cannot be "
-                f"fitted with missing values. {_MISSING_REMEDY}"
+                f"fitted with missing values. {MISSING_REMEDY}"
             ) from error
 
-        self._center, self._spread = _center_and_spread(values, missing)
+        self._center, self._spread = center_and_spread(values)
         if X.feature_names is not None:
-            self._names_out = self._find_names_out()
+            try:
+                self._names_out = self.transformer_.get_feature_names_out(X.feature_names)
+            except AttributeError:  # FunctionTransformer(np.log) has only the columns it returns
+                output = self._call("transform", X.feature_names, self._center[None])
+                self._names_out = feature_names(column_labels(output))
         if not self.linearize:
-            self.jacobian_ = self._find_jacobian(np.where(missing, self._center, values))
-        return self
+            self.jacobian_ = self._forward().matrix(values)
 
-    def transform(self, X: Any) -> Any:
-        """Transform the values and their errors.
-
-        Parameters
-        ----------
-        X : Measurements or array-like of shape (n_samples, n_features)
-            `Measurements` if and only if `fit` was given `Measurements`.
-
-        Returns
-        -------
-        Measurements or array-like of shape (n_samples, n_features_out)
-            Of the same kind as X.
-        """
+    def transform(self, X: Any, **params: Any) -> Any:
+        """Transform the values and their errors. X is `Measurements` if and only if `fit`'s was."""
         check_is_fitted(self, "transformer_")
         if isinstance(X, Measurements) != self._with_errors:
             # Plain values here may mean that their errors are bypassing this step by keyword.
@@ -146,167 +140,91 @@ class PropagateErrors(
                 "PropagateErrors needs Measurements in both fit and transform, or in neither. "
                 "Pass Measurements(X, error_var), with error_var=0 for exact values."
             )
+        params = self._routed("transform", params)
         if not self._with_errors:
-            return self.transformer_.transform(X)
-
+            return self.transformer_.transform(X, **params)
+        if params:
+            raise ValueError(f"Errors cannot follow a transform that depends on {list(params)}.")
         check_columns(self, X.shape[1], X.feature_names)
-        values, error_var, missing = _load(X)
-        rows = np.where(missing, self._center, values)
-        images = self._apply(rows)
-        if self.jacobian_ is None:
-            stds = np.where(missing, self._spread, np.sqrt(abs(variances_of(error_var))))
-            jacobians = row_jacobians(self._apply, rows, stds, missing)
-            self._require_finite(images, jacobians)
-            self._require_row_by_row(rows, images)
-        else:
-            self._require_affine(rows, images, self.jacobian_)
-            jacobians = self.jacobian_[None]
-        if missing.any():
-            images = np.where(self._missing_outputs(jacobians, missing), np.nan, images)
+        carried = self._forward().carry(*_load(X, self._units), self.jacobian_)
+        return labelled(*carried, self._names_out, X.index, None, X._library)
 
-        result = Measurements(images, propagate(jacobians, error_var))
-        result.feature_names, result.index, result._library = self._names_out, X.index, X._library
-        return result
+    @available_if(lambda self: hasattr(self.transformer, "inverse_transform"))
+    def inverse_transform(self, X: Any) -> Any:
+        """Take `Measurements`, or plain values such as ``means_``, back to the units of `fit`."""
+        check_is_fitted(self, "transformer_")
+        if not isinstance(X, Measurements):
+            return self.transformer_.inverse_transform(X)
+        if not self._with_errors:
+            raise ValueError("PropagateErrors was fitted without errors. Fit it on Measurements.")
+        center = self._forward().function(self._center[None])[0]
+        names: Any = self._names_out if X.feature_names is None else X.feature_names
+        if X.shape[1] != len(center) or not np.array_equal(names, self._names_out):
+            raise ValueError(f"X must have the {len(center)} features that transform returns.")
+        values, error_var = _load(X, None)
+        spread = center_and_spread(values)[1]
+        if self.jacobian_ is not None:
+            spread = np.maximum(spread, abs(self.jacobian_) @ self._spread)
+        inverse = self._map("inverse_transform", names, center, spread)
+        matrix = None if self.jacobian_ is None else inverse.matrix(values)
+        carried = inverse.carry(values, error_var, matrix)
+        names = getattr(self, "feature_names_in_", None)
+        return labelled(*carried, names, X.index, self._units, X._library)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return the transformer's names for its outputs.
-
-        Parameters
-        ----------
-        input_features : array-like of str, default=None
-            The names of the input features; by default those seen in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_features_out,)
-            The names of the features of the output.
-        """
+        """Return the transformer's names for its outputs, given those of its inputs."""
         names = input_names(self, input_features)
         if self._names_out is not None:
             return self._names_out.copy()
         return self.transformer_.get_feature_names_out(names)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Set the transformer's output container. `Measurements` stay `Measurements`.
-
-        Parameters
-        ----------
-        transform : {"default", "pandas", "polars"}, default=None
-            As for any scikit-learn transformer.
-
-        Returns
-        -------
-        self
-            This step.
-        """
+        """Set the transformer's output container. `Measurements` stay `Measurements`."""
         for transformer in (self.transformer, getattr(self, "transformer_", self.transformer)):
             if hasattr(transformer, "set_output"):
                 transformer.set_output(transform=transform)
         return self
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Request whatever the transformer requests."""
+        mapping = MethodMapping()
+        for method in ("fit", "fit_transform", "transform"):
+            mapping.add(caller=method, callee=method)
+        return MetadataRouter(owner=self).add(transformer=self.transformer, method_mapping=mapping)
+
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)
-        tags.input_tags = inner.input_tags
-        tags.target_tags = inner.target_tags
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
         tags.transformer_tags = inner.transformer_tags or tags.transformer_tags
         return tags
 
-    def _present(self, rows: Array) -> Any:
-        """Return a copy of `rows` for the transformer, which may work in place."""
-        if self._library is None:
-            return rows.copy()
-        return make_frame(self._library, rows.copy(), list(self.feature_names_in_))
+    def _routed(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        if not get_config()["enable_metadata_routing"]:
+            return params
+        return process_routing(self, method, **params).transformer[method]
 
     @np.errstate(all="ignore")  # a row outside the domain is reported by its number instead
-    def _apply(self, rows: Array) -> Array:
-        output = self.transformer_.transform(self._present(rows))
-        images = as_numeric(output, f"The output of {type(self.transformer_).__name__}")
-        return images.astype(np.float64, copy=False).reshape(len(rows), -1)
+    def _call(self, method: str, names: Array | None, rows: Array) -> Any:
+        return getattr(self.transformer_, method)(make_frame(self._library, rows, names))
 
-    @np.errstate(all="ignore")
-    def _find_names_out(self) -> Array | None:
-        try:
-            return self.transformer_.get_feature_names_out(self.feature_names_in_)
-        except AttributeError:  # FunctionTransformer(np.log) has only the columns it returns
-            output = self.transformer_.transform(self._present(self._center[None]))
-            return feature_names(column_labels(output))
+    def _map(self, method: str, names: Array | None, center: Array, spread: Array) -> Map:
+        def function(rows: Array) -> Array:
+            output = self._call(method, names, rows)
+            images = as_numeric(output, f"The output of {type(self.transformer_).__name__}")
+            return images.astype(np.float64, copy=False).reshape(len(rows), -1)
 
-    @np.errstate(all="ignore")
-    def _find_jacobian(self, rows: Array) -> Array:
-        # Probes on both sides of the data expose clipping now, in fit, where a search stops.
-        probes = self._center + np.kron([[-2.0], [2.0]], np.diag(self._spread))
-        rows = np.vstack([rows, probes])
-        try:
-            jacobian = secant_jacobian(self._apply, self._center, self._spread)
-            images = self._apply(rows)
-        except ValueError as error:  # an affine map has no edge to its domain
-            raise self._not_affine() from error
-        self._require_affine(rows, images, jacobian)
-        return jacobian
+        return Map(function, self.transformer, center, spread)
 
-    def _require_affine(self, rows: Array, images: Array, jacobian: Array) -> None:
-        if departs_from_plane(
-            self._apply, rows, images, jacobian, self._center, self._spread
-        ).any():
-            raise self._not_affine()
-
-    def _not_affine(self) -> ValueError:
-        return ValueError(
-            f"{self.transformer!r} is not affine, so the errors cannot be propagated exactly. To "
-            f"propagate them to first order, use PropagateErrors({self.transformer!r}, "
-            "linearize=True)."
-        )
-
-    def _require_finite(self, images: Array, jacobians: Array) -> None:
-        finite = np.isfinite(images) & np.isfinite(jacobians).all(axis=2)
-        if not finite.all():
-            raise ValueError(
-                f"{self.transformer!r} has no finite value or derivative at row "
-                f"{np.argwhere(~finite)[0, 0]} of X. Drop the row, or set the value that lies "
-                "outside the transformer's domain to NaN."
-            )
-
-    def _require_row_by_row(self, rows: Array, images: Array) -> None:
-        """Raise if a row's output depends on the other rows, which all moved at once."""
-        alone = self._apply(rows[:1])
-        if not np.allclose(alone, images[:1], atol=1e-5 * np.ptp(images, axis=0)):
-            raise ValueError(
-                f"{self.transformer!r} transforms a row differently alone and among others, so "
-                "it has no derivative per row. Learn statistics of the data in fit, as "
-                "StandardScaler does."
-            )
-
-    def _missing_outputs(self, jacobians: Array, missing: Array) -> Array:
-        """Flag the outputs (n, m) that depend on a missing feature."""
-        depends = jacobians != 0
-        on_missing = (depends & missing[:, None, :]).any(axis=2)
-        mixed = on_missing & (depends & ~missing[:, None, :]).any(axis=2)
-        if mixed.any():
-            row = np.argwhere(mixed)[0, 0]
-            raise ValueError(
-                f"X is missing in row {row}, column {np.argmax(missing[row])}, and "
-                f"{self.transformer!r} mixes that feature with observed ones. {_MISSING_REMEDY}"
-            )
-        return on_missing
+    def _forward(self) -> Map:
+        names = getattr(self, "feature_names_in_", None)
+        return self._map("transform", names, self._center, self._spread)
 
 
-def _load(X: Measurements) -> tuple[Array, Array, Array]:
-    """Return checked values with NaN where missing, finite errors, and the missing flags."""
-    values = np.asarray(read_observations(X, None).values, dtype=np.float64)
-    error_var = np.asarray(X.error_var, dtype=np.result_type(X.error_var.dtype, np.float32))
+def _load(X: Measurements, units: list[Any] | None) -> tuple[Array, Array]:
+    """Return checked values in the given units, with NaN where missing, and finite errors."""
+    values, errors = map(np.asarray, read_observations(X, None, units)[:2])
+    error_var = errors.astype(np.result_type(errors.dtype, np.float32), copy=False)
     # Before the errors are mixed, which could hide a negative variance in a positive sum.
     check_observations(values, error_var)
-    missing = find_missing(values, error_var)
-    return (
-        np.where(missing, np.nan, values),
-        np.where(np.isfinite(error_var), error_var, 0),
-        missing,
-    )
-
-
-def _center_and_spread(values: Array, missing: Array) -> tuple[Array, Array]:
-    """Return each feature's median and a positive measure of its range, both (d,)."""
-    values = np.where(missing.all(axis=0), 0.0, values)
-    low, center, high = np.nanquantile(values, [0, 0.5, 1], axis=0)
-    spread = np.maximum(high - low, 1e-6 * abs(center))
-    return center, np.where(spread > 0, spread, 1.0)
+    values = np.where(find_missing(values, error_var), np.nan, values.astype(np.float64))
+    return values, np.where(np.isfinite(error_var), error_var, 0)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._typing import Array
-from .labels import align_rows, column_labels, column_order, row_index
+from .labels import align_rows, column_labels, column_order, refuse_crossed_levels, row_index
 from .numeric import as_numeric
-from .units import in_units, units_of
+from .tables import Columns, columns_of
+from .units import Units, factor, scaled, units_of
 
 
 def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
@@ -20,10 +23,7 @@ def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
             f"{name}.reshape(1, -1) if it is a single sample."
         )
     if values.ndim > 2:
-        raise ValueError(
-            f"Found array with dim {values.ndim}, but {name} must have shape "
-            "(n_samples, n_features)."
-        )
+        raise ValueError(f"Found array with dim {values.ndim}, but {name} must be 2D.")
     if 0 in values.shape:
         raise ValueError(
             f"Found array with 0 {'feature' if values.shape[0] else 'sample'}(s) "
@@ -32,13 +32,13 @@ def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
     return values
 
 
-def read_errors(errors: Any, name: str, X: Any, shape: tuple[int, ...], power: int = 2) -> Array:
-    """Return the errors of `X` with shape (n or 1, d or 1) or (n or 1, d, d).
+def read_errors(errors: Any, name: str, X: Any, n: int, units: Units, power: int = 2) -> Array:
+    """Return the errors of the n rows of `X` with shape (n or 1, d or 1) or (n or 1, d, d).
 
-    `X` is the caller's own object, for its labels and units; `shape` is the (n, d) of its values.
+    `X` is the caller's own object, for its labels, and `units` are those of its d features.
     `power` is 2 for variances and 1 for standard deviations.
     """
-    n, d = shape
+    d = len(units)
     features = column_labels(X)
     if _is_indexed_by_feature(errors, X, features):
         as_matrix = ".loc[X.columns, X.columns].to_numpy()[None]"
@@ -47,30 +47,27 @@ def read_errors(errors: Any, name: str, X: Any, shape: tuple[int, ...], power: i
             f"errors, pass {name}{'.to_frame().T' if errors.ndim == 1 else as_matrix}."
         )
 
+    refuse_crossed_levels(getattr(errors, "columns", None), getattr(X, "columns", None), name)
     array = as_numeric(align_rows(errors, name, row_index(X)), name)
     if array.shape in ((), (n,)):
         array = array.reshape(-1, 1)
     if array.shape[0] in (1, n) and array.shape[1:] in ((1,), (d,), (d, d)):
-        units = units_of(errors)
+        own = units_of(errors, d)
         if (order := column_order(column_labels(errors), name, features)) is not None:
-            array, units = array[:, order], [units[j % len(units)] for j in order]
-        return in_units(array, name, units, units_of(X), power)
+            array, own = array[:, order], [own[j] for j in order]
+        return scaled(array, [factor(name, own[j], *[units[j]] * power) for j in range(d)])
 
-    problem = f"{name} has shape {array.shape}, and the values have shape {shape}."
-    if array.shape == (d,):
-        raise ValueError(
-            f"{problem} For one error per feature, shared by all rows, pass shape (1, {d}): "
-            f"np.asarray({name})[None, :]."
-        )
-    if array.shape == (d, d):
-        raise ValueError(
-            f"{problem} For one covariance matrix, shared by all rows, pass shape (1, {d}, {d}): "
-            f"np.asarray({name})[None, :, :]."
-        )
-    raise ValueError(
-        f"{problem} Pass a scalar, shape ({n},) for one error per row, ({n}, {d}) or (1, {d}) for "
-        f"one per feature, or ({n}, {d}, {d}) or (1, {d}, {d}) for covariance matrices."
+    remedies: dict[tuple[int, ...], str] = {
+        (d,): f"For one error per feature, shared by all rows, pass shape (1, {d}): "
+        f"np.asarray({name})[None, :].",
+        (d, d): f"For one covariance matrix, shared by all rows, pass shape (1, {d}, {d}): "
+        f"np.asarray({name})[None, :, :].",
+    }
+    remedy = remedies.get(array.shape) or (
+        f"Pass a scalar, shape ({n},) for one error per row, ({n}, {d}) or (1, {d}) for one per "
+        f"feature, or ({n}, {d}, {d}) or (1, {d}, {d}) for covariance matrices."
     )
+    raise ValueError(f"{name} has shape {array.shape}, and the values have shape {n, d}. {remedy}")
 
 
 def in_feature_order(table: Any, name: str, features: Any, square: bool = False) -> Any:
@@ -79,14 +76,16 @@ def in_feature_order(table: Any, name: str, features: Any, square: bool = False)
     The rows of a `square` one, such as a covariance matrix, follow their own labels if these name
     the columns, and else stand in the order of the columns.
     """
-    labels = column_labels(table)
-    if square and (index := row_index(table)) is not None and set(index) == set(labels or ()):
-        table = table.loc[labels]
-    order = column_order(labels, name, None if features is None else list(features))
+    if (columns := columns_of(table, name)) is None:
+        return table
+    if square and (index := row_index(table)) is not None and set(index) == set(columns):
+        table = table.loc[list(columns)]
+    order = column_order(list(columns), name, None if features is None else list(features))
     if order is None:
         return table
-    array = as_numeric(table, name)[:, order]
-    return array[order] if square and len(array) == len(order) else array
+    if square and len(table) == len(order):
+        return as_numeric(table, name)[np.ix_(order, order)]
+    return Columns(list(columns.items())[j] for j in order)
 
 
 def _is_indexed_by_feature(errors: Any, X: Any, features: list[Any] | None) -> bool:

@@ -1,43 +1,100 @@
-"""Errors that carry astropy units, in the units of their values."""
+"""Astropy units: those of errors against their values, and of new rows against the fit's.
 
+A unit is None, an astropy unit, or its string. The string of a plain Column's unit ends in "?":
+such a column keeps its unit through arithmetic, so it is compared but never converted.
+"""
+
+import math
+from functools import reduce
+from importlib import import_module
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from .._typing import Array
+from .tables import columns_of
+
+Units = list[Any]
 
 
-def units_of(data: Any) -> list[Any]:
-    """Return the unit of each column of a table, or the one unit of anything else; None if none."""
-    columns = data.itercols() if hasattr(type(data), "itercols") else [data]
-    units = [getattr(column, "unit", None) for column in columns]
-    return [unit if hasattr(unit, "is_equivalent") else None for unit in units]
+def unit_of(column: Any) -> Any:
+    """Return the unit of an array or of one column."""
+    if not hasattr(unit := getattr(column, "unit", None), "is_equivalent"):
+        return None
+    return unit if hasattr(column, "to_value") else f"{unit}?"
 
 
-def in_units(errors: Array, name: str, own: list[Any], wanted: list[Any], power: int) -> Array:
-    """Convert errors to the values' units, raised to `power`: 1 for std and 2 for variances.
+def units_of(data: Any, n_features: int) -> Units:
+    """Return the unit of each feature, from a table's columns or from an array's one unit."""
+    units = [unit_of(column) for column in (columns_of(data, "X") or {0: data}).values()]
+    return units * (n_features // len(units))
 
-    `errors` is (n or 1, d or 1) or (n or 1, d, d). `own` and `wanted` hold one unit, or one for
-    each feature. Where either is None, the units are taken to agree.
+
+def first_known(units: Units, others: Units | None) -> Units:
+    """Return `units`, with `others` in the place of those that are None."""
+    pairs = zip(units, others or units, strict=True)
+    return [other if unit is None else unit for unit, other in pairs]
+
+
+def as_strings(units: Units) -> Units:
+    return [None if unit is None else str(unit) for unit in units]
+
+
+def factor(name: str, own: Any, *wanted: Any, of: str = "its values are") -> float:
+    """Return what turns numbers in the unit `own` into the product of the `wanted` ones.
+
+    Where a unit is None, they are taken to agree. `of` says in a message whose unit is wanted.
     """
-    d = max(len(own), len(wanted))
-    pairs = zip(own * (d // len(own)), wanted * (d // len(wanted)), strict=True)
-    factors = np.array([_factor(name, unit, target, power) for unit, target in pairs])
-    if (factors == 1).all():
-        return errors
-    return errors * (factors if errors.ndim == 2 else np.sqrt(np.outer(factors, factors)))
-
-
-def _factor(name: str, unit: Any, target: Any, power: int) -> float:
-    if unit is None or target is None or (power == 1 and unit == target):
+    texts = as_strings([own, *wanted])
+    if None in texts:
         return 1
-    # An error in a logarithmic unit, such as mag(AB), is a difference: plain mag.
-    target = getattr(target, "function_unit", target)
+    label, *labels = (text.removesuffix("?") for text in texts)
+    # The square of a plain Column still has the unit of the Column.
+    if label in labels and (len(wanted) == 1 or label != texts[0]):
+        return 1
+    is_doubted = [label, *labels] != texts
+    astropy = import_module("astropy.units")
     try:
-        return unit.to(target**power)
-    except ValueError as error:
-        kind = "Standard deviations have" if power == 1 else "Variances have the square of"
-        raise ValueError(
-            f"{name} is in {str(unit)!r}, and its values are in {str(target)!r}. {kind} the "
-            "values' unit. Correct it, or pass the errors as plain numbers."
-        ) from error
+        source, *targets = (
+            astropy.Unit(unit.removesuffix("?")) if isinstance(unit, str) else unit
+            for unit in (own, *wanted)
+        )
+        # A difference in a logarithmic unit, such as an error of mag(AB), is in plain mag.
+        target = reduce(mul, (getattr(unit, "function_unit", unit) for unit in targets))
+        ratio = (source / target).to("")
+    except (ValueError, astropy.UnitsError):
+        ratio = math.nan
+    if math.isclose(ratio, 1) or not (is_doubted or math.isnan(ratio)):
+        return ratio
+    remedy = (
+        "One is the unit of a plain astropy Column, which survives arithmetic and may be stale. "
+        "If the units are right, pass QTable(table), in fit too; if not, the columns' .value."
+        if is_doubted
+        else "Variances have the square of the values' unit. " * (len(wanted) == 2)
+        + "No known factor joins the two: convert it yourself, or pass plain numbers."
+    )
+    needed = " and ".join(map(repr, dict.fromkeys(labels)))
+    raise ValueError(f"{name} is in {label!r}, and {of} in {needed}. {remedy}")
+
+
+def ratio_factor(name: str, own: Any, wanted: str = "") -> float:
+    """`factor` for a pure number, which only a Quantity with a dimension or a scale can change."""
+    is_plain = isinstance(own, str) or str(own) == ""
+    return 1 if is_plain else factor(name, own, wanted, of="should be")
+
+
+def converted(values: Array, error_var: Any, units: Units, fitted: Units, names: Any) -> Any:
+    """Return values (n, d) and their errors in the `fitted` units, and the units they now have."""
+    labels = range(len(units)) if names is None else names
+    triples = zip(labels, units, fitted, strict=True)
+    factors = [factor(f"X column {c!r}", own, unit, of="the fit was") for c, own, unit in triples]
+    error_var = None if error_var is None else scaled(error_var, np.square(factors))
+    return scaled(values, factors), error_var, as_strings(first_known(fitted, units))
+
+
+def scaled(array: Array, factors: Any) -> Array:
+    """Multiply (n, d) by factors (d,), or covariances (n, d, d) by those of their variances."""
+    if len(distinct := np.unique(factors)) == 1:
+        return array if distinct[0] == 1 else array * distinct[0]
+    return array * (np.sqrt(np.outer(factors, factors)) if array.ndim == 3 else np.array(factors))

@@ -9,45 +9,31 @@ _TOLERANCE = 1e-6
 # Matrix entries per block, so that the elimination stays in the processor's cache.
 _BLOCK_ENTRIES = 2**16
 _MIN_BLOCK_ROWS = 256
+_VALID_VARIANCES = "Give the value its error, 0 if it is exact, or inf to treat it as missing."
 
 
 def check_observations(values: Array, error_var: Array | None, first_row: int = 0) -> None:
     """Raise a ValueError that names the first row with an invalid value or error.
 
-    A feature is missing where its value is NaN or its variance is +inf. Its other entries are
-    then ignored. Zero variances and singular covariances are valid.
-
-    Parameters
-    ----------
-    values : ndarray of shape (n, d)
-        One chunk of rows, in memory.
-    error_var : ndarray of shape (n or 1, d or 1) or (n or 1, d, d), or None
-        The errors of those rows.
-    first_row : int, default=0
-        The position of the chunk in the whole data, for messages.
+    `values` (n, d) are rows in memory, from `first_row` of the whole data on. A feature is
+    missing where its value is NaN or its variance is +inf. Its other entries are then ignored.
+    Zero variances and singular covariances are valid.
     """
-    if error_var is None:
-        error_var = np.zeros((1, 1))
-    suspect = _invalid_errors(error_var)
-    infinite = np.isinf(values)
-    if infinite.any():
-        suspect = suspect | infinite.any(axis=1)
-    if not suspect.any():
-        return
-
-    # Errors that are valid as a whole are valid for any subset of features, so only the
-    # suspect rows need their missing features blanked out and a second look.
-    n, d = values.shape
-    error_var = np.broadcast_to(error_var, (n, d, d)[: error_var.ndim])
-    suspect_rows = np.flatnonzero(np.broadcast_to(suspect, n))
-    step = _block_rows(d)
-    for start in range(0, len(suspect_rows), step):
-        rows = suspect_rows[start : start + step]
-        block_values, block_errors = _blank_missing(values[rows], error_var[rows])
-        invalid = _invalid_errors(block_errors) | np.isinf(block_values).any(axis=1)
-        if invalid.any():
-            i = np.argmax(invalid)
-            raise ValueError(_describe(block_values[i], block_errors[i], first_row + rows[i]))
+    error_var = np.zeros((1, 1)) if error_var is None else error_var
+    step = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // values.shape[1] ** (error_var.ndim - 1))
+    for start in range(0, len(values), step):
+        block = values[start : start + step]
+        errors = error_var if len(error_var) == 1 else error_var[start : start + step]
+        if _are_valid(errors).all() and not np.isinf(block).any():
+            continue
+        # Errors that are valid as a whole are valid for any subset of features, so only now do
+        # the missing features need blanking out.
+        missing = find_missing(block, errors)
+        ignored = missing if errors.ndim == 2 else missing[:, :, None] | missing[:, None, :]
+        block, errors = np.where(missing, 0, block), np.where(ignored, 0, errors)
+        if not (valid := (_are_valid(errors) & ~np.isinf(block)).all(axis=1)).all():
+            i = int(np.argmin(valid))
+            raise ValueError(_describe(block[i], errors[i], first_row + start + i))
 
 
 def variances_of(error_var: Array) -> Array:
@@ -67,25 +53,9 @@ def covariance_fault(matrix: Array) -> str | None:
     return None if _are_covariances(matrix[None])[0] else "positive semi-definite"
 
 
-def _block_rows(n_features: int) -> int:
-    return max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // n_features**2)
-
-
-def _blank_missing(values: Array, error_var: Array) -> tuple[Array, Array]:
-    """Set the value and the error entries of every missing feature to 0."""
-    missing = find_missing(values, error_var)
-    ignored = missing if error_var.ndim == 2 else missing[:, :, None] | missing[:, None, :]
-    return np.where(missing, 0, values), np.where(ignored, 0, error_var)
-
-
-def _invalid_errors(error_var: Array) -> Array:
-    """Flag the rows whose errors are invalid as they stand; shape (n or 1,)."""
-    if error_var.ndim == 2:
-        valid = error_var >= 0
-        return np.zeros(1, dtype=bool) if valid.all() else ~np.all(valid, axis=1)
-    step = _block_rows(error_var.shape[1])
-    blocks = (error_var[start : start + step] for start in range(0, len(error_var), step))
-    return ~np.concatenate([_are_covariances(block) for block in blocks])
+def _are_valid(error_var: Array) -> Array:
+    """Flag the variances, or the whole matrices, that are valid as they stand; (n, d or 1)."""
+    return error_var >= 0 if error_var.ndim == 2 else _are_covariances(error_var)[:, None]
 
 
 @np.errstate(all="ignore")  # NaN and overflow fail the comparisons, which is the answer
@@ -119,22 +89,13 @@ def _are_symmetric(entries: Array, stds: Array) -> Array:
 def _describe(values: Array, errors: Array, row: int) -> str:
     """Say what is wrong with one row, whose missing features have been blanked out."""
     variances = errors if errors.ndim == 1 else np.diagonal(errors)
-    if np.isinf(values).any():
-        return (
-            f"X contains infinity in row {row}, column {np.argmax(np.isinf(values))}. Use NaN "
-            "for a missing value."
-        )
-    if (variances < 0).any():
-        return (
-            f"sample_error_var is negative in row {row}, column {np.argmax(variances < 0)}. A "
-            "variance or standard deviation is at least 0; use inf to mark the value as missing."
-        )
-    if np.isnan(variances).any():
-        return (
-            f"sample_error_var is NaN in row {row}, column {np.argmax(np.isnan(variances))}, "
-            "beside an observed value. Give its variance, 0 if it is exact, or inf to treat "
-            "it as missing."
-        )
+    for flags, fault, remedy in (
+        (np.isinf(values), "X contains infinity", "Use NaN for a missing value."),
+        (variances < 0, "sample_error_var is negative", _VALID_VARIANCES),
+        (np.isnan(variances), "sample_error_var is NaN", _VALID_VARIANCES),
+    ):
+        if flags.any():
+            return f"{fault} in row {row}, column {np.argmax(flags)}. {remedy}"
     if not np.isfinite(errors).all():
         j, k = np.argwhere(~np.isfinite(errors))[0]
         return (

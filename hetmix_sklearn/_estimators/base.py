@@ -80,6 +80,10 @@ class BaseMixture(Saved, BaseEstimator):
         fitted = hasattr(self, "_state") and "collapse" not in self.diagnostics_
         return bool(self.warm_start) and fitted
 
+    def _earlier_state(self, afresh: bool) -> dict[str, Any]:
+        """The last fit's ``_state``, whose units new rows take; empty if a fit starts over."""
+        return {} if afresh and not self._is_warm() else getattr(self, "_state", {})
+
     def _check_same_model(self, problem: Problem, purpose: str) -> None:
         before: tuple[Any, ...] = len(self.weights_), self.n_features_in_, self._state["kind"]
         now: tuple[Any, ...] = self.n_components, problem.n_features, problem.state["kind"]

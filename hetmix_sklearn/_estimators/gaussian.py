@@ -9,14 +9,9 @@ from sklearn.base import DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data import (
-    Observations,
-    check_features,
-    in_feature_order,
-    read_observations,
-    refuse_errors_as_y,
-    refuse_lost_keywords,
-)
+from .._data.features import check_columns
+from .._data.lost_keywords import refuse_lost_keywords
+from .._data.observations import Observations, read_observations, refuse_errors_as_y
 from .._engine.passes import row_pass
 from .._models.frame import Frame
 from .._models.gaussian.components import GaussianComponents
@@ -28,7 +23,7 @@ from .._models.mixture import Mixture
 from .._typing import Array, Arrays
 from . import settings
 from .base import BaseMixture
-from .gaussian_inputs import MeasuredRows, measured_rows, one_object
+from .gaussian_inputs import MeasuredRows, measured_rows, one_object, sampling_errors
 from .gaussian_problem import GaussianProblem, encode, gaussian_components
 from .problem import Query
 
@@ -227,7 +222,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         """
         keywords = {"sample_error_var": sample_error_var, "sample_weight": sample_weight}
         refuse_lost_keywords(self, keywords)
-        return self._fit(self._problem(X, y, **keywords))
+        return self._fit(self._problem(X, y, **keywords, afresh=True))
 
     def fit_predict(
         self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
@@ -291,10 +286,9 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         check_is_fitted(self)
         settings.check_integer("n_samples", n_samples, 1)
         d = self.n_features_in_
-        template = np.zeros((n_samples, d))
         names = getattr(self, "feature_names_in_", None)
-        errors = in_feature_order(sample_error_var, "sample_error_var", names)
-        measured = measured_rows(read_observations(template, errors), template, None)
+        template = sampling_errors(sample_error_var, (n_samples, d), names, self._state["units"])
+        measured = measured_rows(template, None)
         model, _, params = self._model(measured.shared_error, Frame(np.zeros(d), np.ones(d)))
         block = measured.rows.gather()
         drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
@@ -347,9 +341,10 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         """
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
-        observations = one_object(X, sample_error_var, self.n_features_in_, names)
+        units = self._state["units"]
+        observations = one_object(X, sample_error_var, self.n_features_in_, names, units)
         self._check_query(observations)
-        raw = measured_rows(observations, X, None, per_row=True).rows.parts[0]
+        raw = measured_rows(observations, None, per_row=True).rows.gather()
         if "missing" not in raw.fields:
             raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
         wanted = np.flatnonzero(raw.fields["missing"])
@@ -361,6 +356,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         spreads = np.asarray(spreads)[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
 
         free = {"covariances": np.zeros(structure.shape(len(params)), dtype=bool)}
+        state = {"centre": centre, "scale": scale, "keywords": {}, "free": free}
         conditional = type(self)(
             len(params), covariance_type=structure.name, random_state=self.random_state
         )
@@ -371,7 +367,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
             log_likelihood_=np.nan,
             n_features_in_=len(wanted),
             diagnostics_=dict(self.diagnostics_),
-            _state=self._state | {"centre": centre, "scale": scale, "keywords": {}, "free": free},
+            _state=self._state | state | {"units": units and [units[j] for j in wanted]},
             **{
                 name: vars(self)[name]
                 for name in ("converged_", "n_iter_", "n_parameters_", "n_samples_")
@@ -408,20 +404,32 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         """
 
         def training() -> GaussianProblem:
-            self._check_query(read_observations(X, sample_error_var))
+            self._observations(X, sample_error_var)
             return self._problem(X, None, sample_error_var, sample_weight)
 
         return self._confidence_intervals(None if X is None else training, level, method)
 
     def _problem(
-        self, X: Any, y: Any = None, sample_error_var: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+        afresh: bool = False,
     ) -> GaussianProblem:
-        observations = read_observations(X, sample_error_var)
-        refuse_errors_as_y(y, observations)
-        return GaussianProblem(self, observations, X, sample_weight)
+        units = self._earlier_state(afresh).get("units")
+        observations = read_observations(X, sample_error_var, units)
+        refuse_errors_as_y(y, observations, warn=afresh)
+        return GaussianProblem(self, observations, sample_weight)
+
+    def _observations(self, X: Any, sample_error_var: Any) -> Observations:
+        """New rows, checked against the fit and in its units."""
+        observations = read_observations(X, sample_error_var, self._state["units"])
+        self._check_query(observations)
+        return observations
 
     def _check_query(self, observations: Observations) -> None:
-        check_features(self, observations)
+        check_columns(self, observations.values.shape[1], observations.feature_names)
         self._require_keywords({"sample_error_var": observations.error_var})
 
     def _measured(
@@ -429,10 +437,9 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     ) -> MeasuredRows:
         check_is_fitted(self)
         refuse_lost_keywords(self, {"sample_error_var": sample_error_var})
-        observations = read_observations(X, sample_error_var)
-        self._check_query(observations)
+        observations = self._observations(X, sample_error_var)
         refuse_errors_as_y(y, observations)
-        return measured_rows(observations, X, sample_weight, per_row)
+        return measured_rows(observations, sample_weight, per_row)
 
     @property
     def _structure(self) -> Structure:

@@ -5,17 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data import (
-    Measurements,
-    Observations,
-    as_numeric,
-    check_observations,
-    in_feature_order,
-    is_dask,
-    read_observations,
-    read_row_vector,
-)
-from .._data.validity import covariance_fault, variances_of
+from .._data.measurements import Measurements
+from .._data.numeric import as_numeric, is_dask
+from .._data.observations import Observations, read_observations, read_row_vector
+from .._data.placeholders import refuse_placeholders
+from .._data.shapes import in_feature_order
+from .._data.tables import Columns
+from .._data.units import Units, factor, units_of
+from .._data.validity import check_observations, covariance_fault, variances_of
 from .._engine.rows import Rows
 from .._models.block import Block
 from .._models.gaussian.measured import as_matrices, read_block
@@ -48,18 +45,18 @@ def _scan(part: tuple[Any, ...], first_row: int) -> tuple[bool, Array | None, fl
 
 
 def measured_rows(
-    observations: Observations,
-    X: Any,
-    sample_weight: Any,
-    per_row: bool = False,
+    observations: Observations, sample_weight: Any, per_row: bool = False, to_fit: bool = False
 ) -> MeasuredRows:
-    """Check and read the rows. With ``per_row`` the blocks always carry their errors."""
-    values, error_var, _ = observations
+    """Check and read the rows. With ``per_row`` the blocks always carry their errors.
+
+    Rows that are ``to_fit`` are also searched for placeholders, which a few new rows cannot show.
+    """
+    values, error_var = observations.values, observations.error_var
     if error_var is None:
         error_var = np.zeros((1, 1))
     elif len(error_var) == 1:
         error_var = np.asarray(error_var)
-    weight = None if sample_weight is None else read_row_vector(sample_weight, "sample_weight", X)
+    weight = read_row_vector(sample_weight, "sample_weight", observations)
     arrays = values, error_var, weight
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
     gaps, errors, weights, exact = zip(*raw.map_with_position(_scan), strict=True)
@@ -74,7 +71,19 @@ def measured_rows(
         return read_block(part[0], part[1] if shared is None else None, part[2], any_missing)
 
     first_exact_row = min(np.concatenate(exact), default=None)
+    if to_fit and first_exact_row is not None and len(error_var) > 1:
+        refuse_placeholders(raw.map_with_position, observations.feature_names)
     return MeasuredRows(raw.apply(read), shared, sum(weights), first_exact_row, any_missing)
+
+
+def read_parameter(name: str, value: Any, observations: Observations, square: bool) -> Any:
+    """An initial or fixed parameter in the order of the features. It must be in their units."""
+    value = in_feature_order(value, name, observations.feature_names, square)
+    units, power = observations.units, 2 if "covariances" in name else 1
+    for own, unit in zip(units_of(value, len(units)), units, strict=False):
+        if not np.isclose(factor(name, own, *[unit] * power), 1):
+            raise ValueError(f"{name} is in {own}, and X in {unit}. Give it in the units of X.")
+    return value
 
 
 def _read(name: str, value: Any, shape: tuple[int, ...], n_features: int, fixed: bool) -> Array:
@@ -141,35 +150,49 @@ def read_covariances(
     return packed
 
 
-def one_object(X: Any, sample_error_var: Any, n_features: int, names: Array | None) -> Observations:
+def sampling_errors(
+    sample_error_var: Any, shape: tuple[int, int], names: Array | None, units: Units | None
+) -> Observations:
+    """The errors that `sample` is to add, beside values of 0."""
+    errors = in_feature_order(sample_error_var, "sample_error_var", names)
+    return read_observations(np.zeros(shape), errors, units)
+
+
+def one_object(
+    X: Any, sample_error_var: Any, n_features: int, names: Array | None, units: Units | None
+) -> Observations:
     """The arguments of `condition` as one row, for which (d,) and (d, d) are unambiguous."""
-    columns: dict[Any, int] = {j: j for j in range(n_features)}
-    if names is not None:
-        columns |= {name: j for j, name in enumerate(names)}
+    labels = list(range(n_features) if names is None else names)
+    positions = {key: j for j, label in enumerate(labels) for key in (j, label)}
 
-    def as_row(entries: Mapping[Any, Any], name: str) -> list[list[Any]]:
-        row: list[Any] = [np.nan] * n_features
-        for key, value in entries.items():
-            if key not in columns:
-                raise ValueError(f"{name} has the key {key!r}, which is none of {list(columns)}.")
-            row[columns[key]] = value
-        return [row]
+    def as_table(data: Any, name: str) -> Any:
+        """Entries that are given one by one become columns, and so keep their own units."""
+        is_flat = isinstance(data, list | tuple) and not any(map(np.ndim, data))
+        if is_flat and len(data) == n_features:
+            data = dict(enumerate(data))
+        elif names is not None and hasattr(data, "keys") and np.ndim(data) < 2:
+            data = dict(data)  # a pandas Series, or a row of an astropy table
+        if not isinstance(data, Mapping):
+            return data
+        table = Columns({label: [np.nan] for label in labels})
+        for key, value in data.items():
+            if key not in positions:
+                raise ValueError(f"{name} has the key {key!r}, which is none of {list(positions)}.")
+            table[labels[positions[key]]] = np.reshape(value, 1)
+        return table
 
-    def as_mapping(data: Any) -> Any:
-        labelled = hasattr(data, "iloc") and data.ndim == 1 and names is not None
-        return dict(data.items()) if labelled else data
+    def with_row_axis(data: Any, name: str) -> Any:
+        return (data if isinstance(data, np.ndarray) else as_numeric(data, name))[None]
 
-    X, errors = as_mapping(X), as_mapping(sample_error_var)
-    if isinstance(errors, Mapping):
-        errors = as_row(errors, "sample_error_var")
-    elif np.shape(errors) in ((n_features,), (n_features, n_features)) and n_features > 1:
-        errors = in_feature_order(errors, "sample_error_var", names, square=True)
-        errors = as_numeric(errors, "sample_error_var")[None]
-    if isinstance(X, Mapping):
-        X = as_row(X, "X")
-    elif not isinstance(X, Measurements) and np.ndim(X) == 1:
-        X = as_numeric(X, "X")[None]
-    observations = read_observations(X, errors)
+    X, errors = as_table(X, "X"), as_table(sample_error_var, "sample_error_var")
+    if n_features > 1 and errors is not None and not isinstance(errors, Columns):
+        shape = as_numeric(errors, "sample_error_var").shape
+        if shape in ((n_features,), (n_features, n_features)):
+            errors = in_feature_order(errors, "sample_error_var", names, square=True)
+            errors = with_row_axis(errors, "sample_error_var")
+    if not isinstance(X, Measurements) and as_numeric(X, "X").ndim == 1:
+        X = with_row_axis(X, "X")
+    observations = read_observations(X, errors, units)
     if len(observations.values) != 1:
         raise ValueError(
             f"condition takes one object, but X has {len(observations.values)} rows. "

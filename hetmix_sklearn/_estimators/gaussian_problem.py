@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Observations, in_feature_order
+from .._data.observations import Observations
 from .._engine.passes import total_pass
 from .._inference.fit import Fit
 from .._models import partitions
@@ -21,7 +21,13 @@ from .._models.spread import diagonal, outer
 from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
-from .gaussian_inputs import measured_rows, read_covariances, read_means, read_weights
+from .gaussian_inputs import (
+    measured_rows,
+    read_covariances,
+    read_means,
+    read_parameter,
+    read_weights,
+)
 from .problem import Findings, Problem, check_enough_rows
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
@@ -48,9 +54,7 @@ def encode(model: Mixture, components: GaussianComponents, estimates: Arrays) ->
 class GaussianProblem(Problem):
     """The checked parameters and rows of one call of `fit`."""
 
-    def __init__(
-        self, estimator: Any, observations: Observations, X: Any, sample_weight: Any
-    ) -> None:
+    def __init__(self, estimator: Any, observations: Observations, sample_weight: Any) -> None:
         settings.check_common(estimator)
         settings.check_choice("covariance_type", estimator.covariance_type, COVARIANCE_TYPES)
         k, d = estimator.n_components, observations.values.shape[1]
@@ -64,7 +68,7 @@ class GaussianProblem(Problem):
             def given(part: str) -> tuple[str, Any]:
                 name = pattern.format(part)
                 square = part == "covariances" and structure.is_matrix
-                return name, in_feature_order(getattr(estimator, name), name, names, square)
+                return name, read_parameter(name, getattr(estimator, name), observations, square)
 
             means = read_means(*given("means"), k, d, fixed)
             spreads = read_covariances(*given("covariances"), k, structure, fixed)
@@ -76,7 +80,7 @@ class GaussianProblem(Problem):
         self.user_order = not np.isnan(distinguishing).all()
 
         raw, shared_error, _, self.first_exact_row, self.any_missing = measured_rows(
-            observations, X, sample_weight
+            observations, sample_weight, to_fit=True
         )
         if raw.in_memory:
             raw = raw.apply(Block.canonical)
@@ -92,6 +96,8 @@ class GaussianProblem(Problem):
             "kind": structure.name,
             "centre": frame.centre,
             "scale": frame.scale,
+            "units": observations.units,
+            "y_unit": None,
             "keywords": {"sample_error_var": observations.error_var is not None},
         }
 

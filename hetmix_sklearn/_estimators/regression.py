@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data import check_features, refuse_lost_keywords
+from .._data.features import check_columns
+from .._data.lost_keywords import refuse_lost_keywords
 from .._engine.passes import row_pass
 from .._models.block import Block
 from .._models.frame import Frame
@@ -20,7 +21,8 @@ from .._models.regression.families import FAMILIES
 from .._typing import Array, Arrays
 from .base import BaseMixture
 from .problem import Query
-from .regression_inputs import KEYWORDS, read_features, regression_rows
+from .regression_arguments import KEYWORDS, Arguments, read_arguments
+from .regression_inputs import regression_rows
 from .regression_problem import RegressionProblem, check_constant_in_groups, encode, standardise
 
 _ALL_KEYWORDS = dict.fromkeys(KEYWORDS, True)
@@ -42,7 +44,8 @@ class RegressionMixture(BaseMixture):
         Labels. The rows of a group come from one component.
     ``sample_error_var``
         For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
-        ``inf`` marks a y as missing.
+        ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
+        with no metadata routing.
     ``sample_weight``
         A weight of 3 equals three copies of the row, in its group if it has one.
 
@@ -173,8 +176,10 @@ class RegressionMixture(BaseMixture):
 
         Parameters
         ----------
-        X : array-like of shape (n, p)
-        y : array-like of shape (n,)
+        X : array-like of shape (n, p), or None
+            None fits intercepts alone. Other methods then take X=None too, for as many rows as
+            their other arguments have, or else for one.
+        y : array-like of shape (n,), or Measurements
         offset, trials, groups, sample_error_var, sample_weight : default=None
             See the class.
 
@@ -184,8 +189,8 @@ class RegressionMixture(BaseMixture):
         """
         keywords = _keywords(offset, trials, groups, sample_error_var)
         keywords["sample_weight"] = sample_weight
-        refuse_lost_keywords(self, keywords)
-        return self._fit(self._problem(X, y, **keywords))
+        refuse_lost_keywords(self, keywords, y)
+        return self._fit(self._problem(X, y, afresh=True, **keywords))
 
     def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The mean of y under the whole mixture, of shape (n,)."""
@@ -351,7 +356,7 @@ class RegressionMixture(BaseMixture):
             The training rows as `fit` had them. Only profile intervals need them.
         level : float, default=0.95
         method : {"profile", "wald", "bootstrap"}, default=None
-            "profile" if X is given, else "wald".
+            "profile" if the rows are given, else "wald".
 
         Returns
         -------
@@ -361,14 +366,23 @@ class RegressionMixture(BaseMixture):
         keywords = _keywords(offset, trials, groups, sample_error_var)
 
         def training() -> RegressionProblem:
-            check_features(self, read_features(X))
-            self._require_keywords(keywords)
+            self._arguments(X, y, keywords)
             return self._problem(X, y, **keywords, sample_weight=sample_weight)
 
-        return self._confidence_intervals(None if X is None else training, level, method)
+        return self._confidence_intervals(
+            None if X is None and y is None else training, level, method
+        )
 
-    def _problem(self, X: Any, y: Any, **keywords: Any) -> RegressionProblem:
-        return RegressionProblem(self, X, y, keywords)
+    def _problem(self, X: Any, y: Any, afresh: bool = False, **keywords: Any) -> RegressionProblem:
+        return RegressionProblem(self, X, y, keywords, self._earlier_state(afresh))
+
+    def _arguments(self, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:
+        """New rows, checked against the fit and in its units."""
+        check_is_fitted(self)
+        given = read_arguments(self._state["kind"], X, y, keywords, self._state)
+        check_columns(self, given.X.values.shape[1], given.X.feature_names)
+        self._require_keywords({k: value for k, value in given.keywords().items() if k in keywords})
+        return given
 
     def _scored(self, X: Any, y: Any, keywords: dict[str, Any], sample_weight: Any) -> Query:
         if y is None:
@@ -377,13 +391,10 @@ class RegressionMixture(BaseMixture):
 
     def _query(self, X: Any, y: Any, **keywords: Any) -> Query:
         """The rows with the fitted mixture, rebuilt from the public attributes."""
-        check_is_fitted(self)
-        observations = read_features(X)
-        check_features(self, observations)
-        self._require_keywords(keywords)
+        given = self._arguments(X, y, keywords)
         family, drivers = self._state["kind"], self._state["weight_columns"]
-        raw, places = regression_rows(family, observations, X, y, keywords)
-        check_constant_in_groups(raw, drivers, observations.feature_names)
+        raw, places = regression_rows(family, given)
+        check_constant_in_groups(raw, drivers, given.X.feature_names)
         k, p = len(self.weights_), self.n_features_in_
         design, frame = Design.plain(p, np.arange(p)), Frame(np.zeros(1), self._state["scale"])
         components = RegressionComponents(k, FAMILIES[family], design, frame)

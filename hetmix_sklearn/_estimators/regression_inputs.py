@@ -9,22 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data import (
-    Measurements,
-    Observations,
-    is_dask,
-    read_groups,
-    read_observations,
-    read_row_vector,
-)
-from .._data.units import in_units, units_of
+from .._data.numeric import is_dask
+from .._data.observations import Observations
+from .._data.placeholders import refuse_placeholders
 from .._engine.rows import Rows
 from .._models.block import Block
 from .._typing import Array
+from .regression_arguments import Arguments
 from .settings import check_weights, refuse_rows
-
-KEYWORDS = ("offset", "trials", "groups", "sample_error_var")
-_ONLY_FOR = {"trials": "binomial", "sample_error_var": "gaussian"}
 
 
 class RegressionRows(NamedTuple):
@@ -32,15 +24,6 @@ class RegressionRows(NamedTuple):
 
     rows: Rows
     places: Array | None
-
-
-def read_features(X: Any) -> Observations:
-    if isinstance(X, Measurements):
-        raise ValueError(
-            "RegressionMixture takes X as exact, so it cannot use Measurements. Pass a plain X, "
-            "and the known variances of y as sample_error_var."
-        )
-    return read_observations(X, None)
 
 
 def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
@@ -123,32 +106,25 @@ def _read_block(family: str, part: tuple[Any, ...]) -> Block:
     return Block(fields, row(weight, 1) * fields.get("observed", 1))
 
 
-def regression_rows(
-    family: str,
-    observations: Observations,
-    X: Any,
-    y: Any,
-    keywords: dict[str, Any],
-) -> RegressionRows:
+def _refuse_placeholders(raw: Rows) -> None:
+    def of_y(scan: Any, part: tuple[Any, ...], first_row: int) -> Any:
+        _, y, _, _, error_var, weight = part
+        return scan((y[:, None], error_var[:, None], weight), first_row)
+
+    refuse_placeholders(lambda scan: raw.map_with_position(partial(of_y, scan)), None, "y")
+
+
+def regression_rows(family: str, given: Arguments, to_fit: bool = False) -> RegressionRows:
     """Check and read the rows. Without y, the blocks hold a placeholder in its range."""
-    for name, only in _ONLY_FOR.items():
-        if keywords.get(name) is not None and family != only:
-            raise ValueError(f"{name} applies only to family={only!r}, not to {family!r}.")
-    given = keywords | {"y": y}
-    arrays = [observations.values] + [
-        None if given.get(name) is None else read_row_vector(given[name], name, X)
-        for name in ("y", "offset", "trials", "sample_error_var", "sample_weight")
-    ]
-    if (variances := arrays[4]) is not None:
-        units = units_of(keywords["sample_error_var"]), units_of(y)
-        arrays[4] = in_units(variances[:, None], "sample_error_var", *units, power=2)[:, 0]
+    arrays = given.X.values, given.y, given.offset, given.trials, given.error_var, given.weight
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
-    raw.map_with_position(partial(_check, family, observations.feature_names))
+    raw.map_with_position(partial(_check, family, given.X.feature_names))
+    if to_fit and given.error_var is not None:
+        _refuse_placeholders(raw)
     rows = raw.apply(partial(_read_block, family))
-    if keywords.get("groups") is None:
+    if (codes := given.groups) is None:
         return RegressionRows(rows, None)
 
-    codes = read_groups(keywords["groups"], X)
     order = np.argsort(codes, stable=True)
     block = rows.gather().units(order)
     first_rows = np.flatnonzero(np.diff(codes[order], prepend=-1))

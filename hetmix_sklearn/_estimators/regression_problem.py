@@ -19,8 +19,9 @@ from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
 from .problem import Findings, Problem, check_enough_rows
+from .regression_arguments import read_arguments
 from .regression_faults import examine
-from .regression_inputs import KEYWORDS, read_columns, read_features, regression_rows
+from .regression_inputs import read_columns, regression_rows
 
 
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
@@ -95,13 +96,16 @@ def _response_frame(block: Block) -> Frame:
 class RegressionProblem(Problem):
     """The checked parameters and rows of one call of `fit`."""
 
-    def __init__(self, estimator: Any, X: Any, y: Any, keywords: dict[str, Any]) -> None:
+    def __init__(
+        self, estimator: Any, X: Any, y: Any, keywords: dict[str, Any], earlier: dict[str, Any]
+    ) -> None:
         settings.check_common(estimator)
         settings.check_choice("family", estimator.family, FAMILIES)
         settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
-        observations = read_features(X)
         if y is None:
             raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
+        given = read_arguments(estimator.family, X, y, keywords, earlier)
+        observations = given.X
         k, p = estimator.n_components, observations.values.shape[1]
         self.n_features, self.feature_names = p, observations.feature_names
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
@@ -115,7 +119,7 @@ class RegressionProblem(Problem):
             )
         self.own = np.setdiff1d(np.arange(p), np.r_[self.shared, unused])
 
-        raw = regression_rows(estimator.family, observations, X, y, keywords).rows
+        raw = regression_rows(estimator.family, given, to_fit=True).rows
         check_constant_in_groups(raw, self.drivers, self.feature_names)
         if raw.in_memory:
             raw = raw.apply(Block.canonical)
@@ -126,7 +130,9 @@ class RegressionProblem(Problem):
             "kind": estimator.family,
             "scale": self.components.frame.scale,
             "weight_columns": self.drivers,
-            "keywords": {name: keywords.get(name) is not None for name in KEYWORDS},
+            "units": observations.units,
+            "y_unit": given.y_unit,
+            "keywords": {name: value is not None for name, value in given.keywords().items()},
         }
 
     def _build(self, family: str, n_components: int, raw: Rows) -> None:

@@ -123,7 +123,8 @@ def summarise(
     summary : Summary
     """
     check_is_fitted(estimator)
-    if method is None and any(rows is not None for rows in (*training[:1], keywords.get("X"))):
+    rows = *training[:2], keywords.get("X"), keywords.get("y")
+    if method is None and any(argument is not None for argument in rows):
         method = "profile"
     elif method is None and hasattr(estimator, "standard_errors_"):
         method = "wald"
@@ -161,7 +162,11 @@ def _facts(estimator: Any) -> dict[str, str]:
     if not hasattr(estimator, "local_maxima_"):
         return {"Conditional": f"on one object's measurements, from a fit to {rows} rows"}
     if estimator._state["keywords"].get("sample_error_var"):
-        rows += ", with known errors; the estimates describe the true values"
+        rows += (
+            ", with known errors in y; X is taken as exact"
+            if is_regression(estimator)
+            else ", with known errors; the estimates describe the true values"
+        )
     deviance, n_parameters = -2 * estimator.log_likelihood_, estimator.n_parameters_
     bic = deviance + n_parameters * np.log(estimator.n_samples_)
     counts = estimator.local_maxima_["count"]

@@ -98,7 +98,7 @@ class DensityDisplay(Display):
         else:
             rows = read_measured(estimator, X, sample_error_var)
             values, variances = rows.values[:, column], rows.variances[:, column]
-            weights = row_weights(sample_weight, rows.X)
+            weights = row_weights(sample_weight, rows.observations)
             used = rows.observed(column) & (weights > 0)
             shown = used & rows.informative(column)
             bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins

@@ -11,14 +11,7 @@ from .._estimators.settings import check_choice, check_integer, check_level
 from .._report.fitted import is_regression
 from .._typing import Array
 from ._display import GREY, Display, ink
-from ._inputs import (
-    fitted_mixture,
-    per_row,
-    read_feature,
-    read_measured,
-    regression_memberships,
-    row_weights,
-)
+from ._inputs import fitted_mixture, read_feature, read_measured, read_responses, row_weights
 from ._marginal import Marginal
 from ._transforms import feature_transforms, response_transforms
 
@@ -100,7 +93,7 @@ class FitCheckDisplay(Display):
         ----------
         estimator : HeteroscedasticGaussianMixture, RegressionMixture, or a Pipeline
         X : array-like of shape (n, d), or Measurements
-        y : array-like of shape (n,), default=None
+        y : array-like of shape (n,) or Measurements, default=None
             For a regression.
         sample_error_var, sample_weight : default=None
             As for ``fit``.
@@ -125,22 +118,24 @@ class FitCheckDisplay(Display):
         check_choice("kind", kind, _KINDS)
         check_level(level)
         mixture, inputs = fitted_mixture(estimator, X)
-        weights = row_weights(sample_weight, inputs)
-        used = weights > 0
         if is_regression(mixture):
-            memberships = regression_memberships(
-                mixture, inputs, y, offset, trials, groups, sample_error_var
+            keywords = dict(offset=offset, trials=trials, groups=groups)
+            given = read_responses(
+                mixture, inputs, y, **keywords, sample_error_var=sample_error_var
             )
+            weights = row_weights(sample_weight, given.X)
+            name, variances, memberships = "y", given.error_var, given.memberships
             mixing = mixture.predict_proba(inputs)
-            name, variances = "y", per_row(sample_error_var, "sample_error_var", inputs, 0)
-            used &= np.isfinite(variances)
+            used = (weights > 0) & np.isfinite(variances)
             transforms = response_transforms(
                 mixture._state["kind"],
-                per_row(y, "y", inputs, np.nan),
-                means=mixture.predict_components(inputs, offset=offset, trials=trials),
+                given.y,
+                means=mixture.predict_components(
+                    inputs, offset=given.offset, trials=None if trials is None else given.trials
+                ),
                 dispersion=mixture.dispersion_,
                 error_var=variances,
-                trials=per_row(trials, "trials", inputs, 1),
+                trials=given.trials,
                 rng=mixture._rng(random_state),
             )
         else:
@@ -149,7 +144,8 @@ class FitCheckDisplay(Display):
             values, variances = rows.values[:, column], rows.variances[:, column]
             transforms = feature_transforms(Marginal.of(mixture, column), values, variances)
             memberships, mixing = rows.memberships(), mixture.weights_
-            used &= rows.observed(column)
+            weights = row_weights(sample_weight, rows.observations)
+            used = (weights > 0) & rows.observed(column)
         if component is not None:
             check_integer("component", component, 0)
             if component > (last := len(mixture.weights_) - 1):

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._data import check_observations, read_observations, read_row_vector
-from .._data.validity import find_missing, variances_of
+from .._data.observations import Observations, read_row_vector
+from .._data.validity import check_observations, find_missing, variances_of
 from .._estimators.base import BaseMixture
 from .._estimators.gaussian import HeteroscedasticGaussianMixture
 from .._estimators.pipelines import last_step
@@ -45,24 +45,39 @@ def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple
     )
 
 
-def per_row(data: Any, name: str, X: Any, default: float) -> Array:
-    return np.asarray(read_row_vector(default if data is None else data, name, X), dtype=float)
+def per_row(data: Any, name: str, rows: Observations, default: float) -> Array:
+    return np.asarray(read_row_vector(default if data is None else data, name, rows), dtype=float)
 
 
-def row_weights(sample_weight: Any, X: Any) -> Array:
-    weights = per_row(sample_weight, "sample_weight", X, 1)
+def row_weights(sample_weight: Any, rows: Observations) -> Array:
+    weights = per_row(sample_weight, "sample_weight", rows, 1)
     check_weights(weights, 0)
     return weights
 
 
-def regression_memberships(
-    mixture: Any, X: Any, y: Any, offset: Any, trials: Any, groups: Any, sample_error_var: Any
-) -> Array:
-    """The memberships (n, K) given y. The mixture checks the rows on the way."""
+class Responses(NamedTuple):
+    """A regression's rows in memory and in its units, each (n,), and their memberships (n, K)."""
+
+    X: Observations
+    y: Array
+    offset: Array
+    trials: Array
+    error_var: Array
+    memberships: Array
+
+
+def read_responses(mixture: Any, X: Any, y: Any, **keywords: Any) -> Responses:
     if y is None:
         raise ValueError("y is None. Pass the responses of the regression, as to fit.")
-    return mixture.predict_proba(
-        X, y, offset=offset, trials=trials, groups=groups, sample_error_var=sample_error_var
+    memberships = mixture.predict_proba(X, y, **keywords)  # which checks the rows
+    given = mixture._arguments(X, y, keywords)
+    return Responses(
+        given.X,
+        per_row(given.y, "y", given.X, np.nan),
+        per_row(given.offset, "offset", given.X, 0),
+        per_row(given.trials, "trials", given.X, 1),
+        per_row(given.error_var, "sample_error_var", given.X, 0),
+        memberships,
     )
 
 
@@ -77,6 +92,7 @@ class Measured(NamedTuple):
     values, variances : arrays of shape (n, d)
         NaN where a value is missing.
     error_var : array of shape (n or 1, d or 1) or (n or 1, d, d)
+    observations : Observations
     """
 
     mixture: Any
@@ -85,6 +101,7 @@ class Measured(NamedTuple):
     values: Array
     variances: Array
     error_var: Array
+    observations: Observations
 
     def memberships(self) -> Array:
         return self.mixture.predict_proba(self.X, sample_error_var=self.sample_error_var)
@@ -117,8 +134,7 @@ def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> Measured:
             "start the Pipeline with AttachErrors."
         )
     mixture, X = fitted_mixture(estimator, X, HeteroscedasticGaussianMixture)
-    observations = read_observations(X, sample_error_var)
-    mixture._check_query(observations)
+    observations = mixture._observations(X, sample_error_var)
     values = np.asarray(observations.values, dtype=float)
     error_var = np.asarray(
         [[0]] if observations.error_var is None else observations.error_var, float
@@ -126,4 +142,4 @@ def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> Measured:
     check_observations(values, error_var)
     missing = find_missing(values, error_var)
     values, variances = (np.where(missing, np.nan, a) for a in (values, variances_of(error_var)))
-    return Measured(mixture, X, sample_error_var, values, variances, error_var)
+    return Measured(mixture, X, sample_error_var, values, variances, error_var, observations)

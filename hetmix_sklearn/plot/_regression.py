@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._estimators.regression import RegressionMixture
-from .._estimators.regression_inputs import read_features
 from .._estimators.settings import check_integer
 from .._models.regression.families import FAMILIES
 from .._typing import Array, Arrays
@@ -21,7 +20,7 @@ from ._display import (
     scatter_by_component,
     spread_out,
 )
-from ._inputs import fitted_mixture, per_row, read_feature, regression_memberships
+from ._inputs import fitted_mixture, per_row, read_feature, read_responses
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -78,8 +77,9 @@ class RegressionDisplay(Display):
         Parameters
         ----------
         estimator : RegressionMixture, or a Pipeline that ends in one
-        X : array-like of shape (n, p)
-        y : array-like of shape (n,)
+        X : array-like of shape (n, p), or None
+            A model of intercepts alone needs ``against``.
+        y : array-like of shape (n,), or Measurements
         offset, trials, groups, sample_error_var : default=None
             As for ``fit``.
         feature : int or str, default=0
@@ -98,10 +98,11 @@ class RegressionDisplay(Display):
         check_integer("max_replicates", max_replicates, 0)
         mixture, X = fitted_mixture(estimator, X, RegressionMixture)
         family = mixture._state["kind"]
-        memberships = regression_memberships(
-            mixture, X, y, offset, trials, groups, sample_error_var
-        )
-        features = np.asarray(read_features(X).values, dtype=float)
+        keywords = dict(offset=offset, trials=trials, groups=groups)
+        given = read_responses(mixture, X, y, **keywords, sample_error_var=sample_error_var)
+        features = np.asarray(given.X.values, dtype=float)
+        if against is None and X is None:
+            raise ValueError("X is None, so there is no feature to draw along. Pass against.")
         if against is None:
             column, x_name = read_feature(mixture, feature)
             x = features[:, column]
@@ -110,14 +111,14 @@ class RegressionDisplay(Display):
             design[:, column] = grid
             x_name += " (other features at their means)" * (features.shape[1] > 1)
         else:
-            x, x_name = per_row(against, "against", X, np.nan), _name_of(against, "x")
+            x, x_name = per_row(against, "against", given.X, np.nan), _name_of(against, "x")
             grid, first = np.unique(x, return_index=True)
             design = features[first]
 
-        shown, y_name = per_row(y, "y", X, np.nan), _name_of(y, "y")
-        offsets, curve_offset = per_row(offset, "offset", X, 0), 0.0
+        shown, y_name = given.y, _name_of(y, "y")
+        offsets, curve_offset = given.offset, 0.0
         if family == "binomial":
-            counts, curve_offset = per_row(trials, "trials", X, 1), offsets.mean()
+            counts, curve_offset = given.trials, offsets.mean()
             shown, y_name = shown / np.where(counts > 0, counts, np.nan), f"{y_name} per trial"
         elif offset is not None and family == "gaussian":
             shown, y_name = shown - offsets, f"{y_name} − offset"
@@ -136,8 +137,8 @@ class RegressionDisplay(Display):
         return cls(
             x=x,
             y=shown,
-            errors=np.sqrt(per_row(sample_error_var, "sample_error_var", X, 0)),
-            labels=memberships.argmax(axis=1),
+            errors=np.sqrt(given.error_var),
+            labels=given.memberships.argmax(axis=1),
             grid=grid,
             curves=curves,
             replicates=replicates,

@@ -1,0 +1,79 @@
+"""Refuse a code for a missing value, such as -99 ± 0, that would be fitted as an exact one."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array
+from .validity import variances_of
+
+# How far an exact value has to lie outside the values with errors, in units of their range:
+# if it is written with nines alone, as 99.99 is, and otherwise.
+_NEAR, _FAR = 1, 20
+# More distinct values than this out there are a population that was measured exactly.
+_MOST_CODES = 3
+
+
+def refuse_placeholders(map_parts: Callable[[Any], list[Any]], names: Any, name: str = "X") -> None:
+    """Raise for exact values far outside their column's other ones. A zero count is no code.
+
+    ``map_parts(function)`` lists ``function((values, error_var, weight), first_row)`` for each
+    part of the checked rows. `names` are those of the columns, or None.
+    """
+    ranges = np.array(map_parts(_range_with_errors))
+    low, negated_high, error = ranges[:, :3].min(axis=0)
+    for j, n_with_errors in enumerate(ranges[:, 3].sum(axis=0)):
+        if n_with_errors == 0 or not ranges[:, 4, j].any():
+            continue
+        found = map_parts(partial(_exact_outliers, j, low[j], -negated_high[j], error[j]))
+        rows = {value: row for part in found[::-1] for value, row in part.items()}
+        # Nobody picks a code with a long fraction. Seven digits hide the rounding of float32.
+        codes = [v for v in rows if v % 1 == 0 or f"{v:.7g}" == f"{v:.5g}" or _is_nines(v)]
+        if codes and len(rows) <= min(_MOST_CODES, n_with_errors / 2):
+            value = min(codes, key=rows.__getitem__)
+            where = f"X column {j if names is None else names[j]!r}" if name == "X" else name
+            raise ValueError(
+                f"{where} is {value:g} ± 0 in row {rows[value]}, far outside the rows that have "
+                "errors. If it marks a missing value, say so, as in AttachErrors(..., missing="
+                f"[{value!r}]), or give it a variance of inf. If it is real, give it its error."
+            )
+
+
+def _is_nines(value: float) -> bool:
+    return re.fullmatch(r"-?9[9.]*9(e.*)?", f"{value:.7g}") is not None
+
+
+def _split(part: tuple[Any, ...]) -> tuple[Array, Array]:
+    """Return the values and their standard deviations, inf where they do not count; (n, d)."""
+    values, error_var, weight = part
+    counts = ~np.isnan(values) if weight is None else ~np.isnan(values) & (weight > 0)[:, None]
+    return values, np.sqrt(np.where(counts, variances_of(error_var), np.inf))
+
+
+def _range_with_errors(part: tuple[Any, ...], first_row: int) -> list[Array]:
+    """Each value is drawn in by its error, so that one such as 9999 ± 10⁶ widens nothing."""
+    values, stds = _split(part)
+    noisy = (stds > 0) & (stds < np.inf)
+    values = np.where(noisy, values, 0.0)
+    ends = np.where(noisy, [stds + values, stds - values, stds], np.inf).min(axis=1)
+    return [*ends, noisy.sum(axis=0), (stds == 0).sum(axis=0)]
+
+
+@np.errstate(over="ignore")
+def _exact_outliers(
+    column: int, low: float, high: float, error: float, part: tuple[Any, ...], first_row: int
+) -> dict[float, int]:
+    """Return the first row of each distinct outlier, stopping once they are too many for codes."""
+    values, stds = (array[:, column] for array in _split(part))
+    distances = np.maximum(low - values, values - high) / (abs(high - low) + 2 * error)
+    rows = np.flatnonzero((stds == 0) & (values != 0) & (distances > _NEAR))
+    found: dict[float, int] = {}
+    for row in rows[np.unique(values[rows], return_index=True)[1]]:
+        if distances[row] > _FAR or _is_nines(values[row]):
+            found[float(values[row])] = first_row + row
+        if len(found) > _MOST_CODES:
+            break
+    return found

@@ -1,0 +1,111 @@
+"""The arguments of a regression's methods, paired row by row and in the model's units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.labels import align_rows, column_labels, is_error_of, row_index
+from .._data.measurements import Measurements
+from .._data.numeric import is_dask
+from .._data.observations import Observations, read_groups, read_observations, read_row_vector
+from .._data.units import as_strings, factor, first_known, ratio_factor, scaled, units_of
+from .._typing import Array
+
+KEYWORDS = ("offset", "trials", "groups", "sample_error_var")
+_ONLY_FOR = {"trials": "binomial", "sample_error_var": "gaussian"}
+
+
+class Arguments(NamedTuple):
+    """What a method was given, in the model's units. The arrays have shape (n,), or are None."""
+
+    X: Observations
+    y: Any
+    offset: Any
+    trials: Any
+    error_var: Any
+    weight: Any
+    groups: Any
+    y_unit: str | None
+
+    def keywords(self) -> dict[str, Any]:
+        values = self.offset, self.trials, self.groups, self.error_var
+        return dict(zip(KEYWORDS, values, strict=True))
+
+
+def read_arguments(
+    family: str, X: Any, y: Any, keywords: dict[str, Any], fitted: dict[str, Any]
+) -> Arguments:
+    """Pair the arguments row by row, and convert them to the units of the ``fitted`` state."""
+    features = _read_features(X, y, keywords, fitted.get("units"))
+    if features.row_labels is None:
+        keywords = {k: align_rows(data, k, row_index(y), "y") for k, data in keywords.items()}
+    errors = keywords.get("sample_error_var")
+    if isinstance(y, Measurements):
+        if errors is not None or y.shape[1] != 1:
+            raise ValueError(
+                "y as Measurements must have one feature, and sample_error_var must be left out."
+            )
+        y = align_rows(y, "y", features.row_labels)
+        own, errors = y._units, y.error_var.ravel()
+        y, errors = y.values[:, 0], errors[0] if len(errors) == 1 else errors
+        if is_dask(y) or np.isnan(y).any():  # in Measurements, NaN marks a missing value
+            errors = np.where(np.isnan(y), np.inf, errors)
+    else:
+        _refuse_errors_of_features(errors, y, features.feature_names)
+        own = units_of(y, 1)
+    given = keywords | {"y": y, "sample_error_var": errors}
+    for name, only in _ONLY_FOR.items():
+        if given.get(name) is not None and family != only:
+            note = " The same holds for y as Measurements." * (name == "sample_error_var")
+            raise ValueError(f"{name} applies only to family={only!r}, not to {family!r}.{note}")
+    names = ("y", "offset", "trials", "sample_error_var", "sample_weight")
+    y, offset, trials, error_var, weight = (
+        read_row_vector(given.get(n), n, features) for n in names
+    )
+
+    # An offset or a variance without a unit is in that of y, and a y without one in the fit's.
+    (unit,) = first_known(own or [None], [fitted.get("y_unit")])
+    to_fitted = factor("y", unit, fitted.get("y_unit"), of="the fit was")
+    if y is not None:
+        y = scaled(y, to_fitted)
+    if error_var is not None:
+        to_y = factor("sample_error_var", *units_of(errors, 1), unit, unit)
+        error_var = scaled(error_var, to_y * to_fitted**2)
+    if offset is not None:
+        (given_in,) = units_of(given["offset"], 1)
+        if family == "gaussian":
+            offset = scaled(offset, factor("offset", given_in, unit, of="y is") * to_fitted)
+        else:
+            offset = scaled(offset, ratio_factor("offset", given_in))
+    groups = None if given.get("groups") is None else read_groups(given["groups"], features)
+    (y_unit,) = as_strings(first_known([fitted.get("y_unit")], [unit]))
+    return Arguments(features, y, offset, trials, error_var, weight, groups, y_unit)
+
+
+def _read_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Observations:
+    """X=None has no columns, and the rows of the first argument that has any; or else one."""
+    if isinstance(X, Measurements):
+        raise ValueError(
+            "RegressionMixture takes X as exact, so it cannot use Measurements. Pass a plain X, "
+            "and the known variances of y as sample_error_var."
+        )
+    if X is not None:
+        return read_observations(X, None, units)
+    per_row = (a for a in (y, *keywords.values()) if isinstance(a, list | tuple) or np.shape(a))
+    return Observations(np.empty((len(next(per_row, [0])), 0)), None, [], None, None)
+
+
+def _refuse_errors_of_features(errors: Any, y: Any, features: Array | None) -> None:
+    """Raise if ``sample_error_var`` is named after a column of X, and not after y."""
+    table = column_labels(errors, "sample_error_var")
+    (y_name, *_) = column_labels(y, "y") or [getattr(y, "name", None)]
+    for label in table or [getattr(errors, "name", None)]:
+        for feature in () if features is None or is_error_of(label, y_name) else features:
+            # A lone column keeps its name through arithmetic, as in 4 / table["n"].
+            if is_error_of(label, feature) and (table or label != feature):
+                raise ValueError(
+                    f"sample_error_var holds the error variances of y, but its column {label!r} is "
+                    f"named after the feature {feature!r}. RegressionMixture takes X as exact. For "
+                    "errors in X, fit a HeteroscedasticGaussianMixture to X and y together. If "
+                    "these are the errors of y, pass them as a plain array."
+                )
