@@ -14,6 +14,8 @@ from .rows import Rows
 from .runs import Ascent, Runs, Status
 
 _MOST_PARAMETERS_FOR_NEWTON = 2000
+# A component with less than this share of a row is empty.
+NEGLIGIBLE_ROWS = 1e-3
 
 
 class Stopping(NamedTuple):
@@ -78,6 +80,31 @@ def climb(
     model: Mixture, rows: Rows, starts: Array, owners: Array, stop: Stopping, near: bool = False
 ) -> Runs:
     """The maximum above each start. Starts that are ``near`` one skip the first EM steps."""
+    runs = _ascend(model, rows, starts, owners, stop, near)
+    negligible = NEGLIGIBLE_ROWS * min(1, rows.total_weight / rows.n_units)
+    going = np.arange(len(starts))
+    while True:
+        smallest = model.mixing.shares(model.split(runs.params[going])[0]).min(axis=1)
+        going = going[(smallest * rows.total_weight < negligible) & runs.proper[going]]
+        going = going[runs.n_iter[going] < stop.max_iter]
+        if not going.size:
+            return runs
+        params = runs.params[going]
+        revived = model.revive(params, sum_pass(model, rows, params, owners[going]), negligible)
+        changed = (revived != params).any(axis=(1, 2))
+        if not (going := going[changed]).size:
+            return runs
+        rest = Stopping(stop.tol, stop.max_iter - runs.n_iter[going].min())
+        again = _ascend(model, rows, revived[changed], owners[going], rest, near)
+        again.n_iter[:] += runs.n_iter[going]
+        rose = again.proper & (again.log_likelihood > runs.log_likelihood[going] + stop.tol)
+        going = going[rose]
+        runs.put(going, again.take(rose))
+
+
+def _ascend(
+    model: Mixture, rows: Rows, starts: Array, owners: Array, stop: Stopping, near: bool
+) -> Runs:
     n_passes = _em_passes(model, rows, stop.max_iter)
     if near and n_passes <= 3:
         return climb_by_newton(model, rows, starts, owners, stop)

@@ -11,8 +11,6 @@ from .._models.mixture import Mixture
 from .._typing import Array, Arrays
 from .rows import Rows
 
-# Above this length OpenBLAS splits a dot product over its threads, and the last digits would
-# then depend on how many there are.
 _LONGEST_BLOCK = 10_000
 _MOST_PAIRS = 2**15
 
@@ -27,9 +25,11 @@ def _pairs_in_a_block(model: Mixture, information: bool) -> int:
     return max(min(_MOST_PAIRS, 2**20 // numbers), min(2048, 2**24 // numbers))
 
 
-def blocks(model: Mixture, block: Block, information: bool = True) -> Iterator[Block]:
-    """The block in pieces of equal length. The cuts do not depend on the number of runs."""
-    most = _pairs_in_a_block(model, information) // model.n_components
+def blocks(
+    model: Mixture, block: Block, information: bool = True, n_runs: int = 1
+) -> Iterator[Block]:
+    """The block in pieces of equal length, short enough to evaluate ``n_runs`` runs at once."""
+    most = _pairs_in_a_block(model, information) // (model.n_components * max(n_runs, 1))
     most = min(max(most, 32), _LONGEST_BLOCK)
     n_pieces = -(-block.n_rows // most)
     if n_pieces <= 1:
@@ -40,12 +40,17 @@ def blocks(model: Mixture, block: Block, information: bool = True) -> Iterator[B
         yield block.units(slice(first, first + size))
 
 
-def _add(terms: Iterable[Arrays]) -> Arrays:
+def add_sums(terms: Iterable[Arrays]) -> Arrays:
     terms = iter(terms)
     total = next(terms)
     for term in terms:
         total = {name: total[name] + term[name] for name in total}
     return total
+
+
+def all_finite(sums: Arrays) -> Array:
+    """Which runs (B,) have only finite sums."""
+    return np.isfinite(sum(value.reshape(len(value), -1).sum(axis=1) for value in sums.values()))
 
 
 def _part_sums(
@@ -59,7 +64,9 @@ def _part_sums(
         for first in range(0, len(params), n_runs):
             runs = slice(first, first + n_runs)
             pieces = blocks(model, part.replicates(owners[runs]), information)
-            batches.append(_add(model.sums(params[runs], piece, information) for piece in pieces))
+            batches.append(
+                add_sums(model.sums(params[runs], piece, information) for piece in pieces)
+            )
     if len(batches) == 1:
         return batches[0]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
@@ -79,13 +86,12 @@ def sum_pass(
     """
     owners = np.zeros(len(params), dtype=np.intp) if owners is None else owners
     with np.errstate(all="ignore"):
-        sums = _add(rows.map(partial(_part_sums, model, params, owners, information)))
+        sums = add_sums(rows.map(partial(_part_sums, model, params, owners, information)))
         if information:
             sums["gradient"] = model.gradient(params, sums)
             sums["information"] = model.information(params, sums)
             del sums["within"], sums["between"]
-        check = sum(value.reshape(len(params), -1).sum(axis=1) for value in sums.values())
-    sums["log_likelihood"] = np.where(np.isfinite(check), sums["log_likelihood"], -np.inf)
+        sums["log_likelihood"] = np.where(all_finite(sums), sums["log_likelihood"], -np.inf)
     return sums
 
 

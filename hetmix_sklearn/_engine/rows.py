@@ -1,14 +1,16 @@
 """The rows of a data set, wherever they are held, as something to map functions over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 
 from .._models.block import Block
+from .._typing import Array
+from .threads import one_blas_thread
 
 T = TypeVar("T")
 
@@ -18,6 +20,7 @@ _NUMBERS_IN_A_PART = 2**18
 _NUMBERS_KEPT_IN_MEMORY = 2**20
 
 
+@one_blas_thread()
 def _run(steps: Sequence[Callable[[Any, int], Any]], part: Any, first_row: int) -> Any:
     for step in steps:
         part = step(part, first_row)
@@ -45,6 +48,8 @@ class Rows:
     bounds : sequence of int
         The first unit of each part, then the number of units.
     steps : tuple of functions of (part, first row)
+        Wrapped so that closures reach the workers of any joblib backend. The parts are not, so
+        that joblib still passes memory maps by reference.
     on_dask : bool
     workers : an open `joblib.Parallel` that shares out the parts, or None
     """
@@ -97,7 +102,7 @@ class Rows:
 
     def map_with_position(self, function: Callable[[Any, int], T]) -> list[T]:
         """``function(part, first_row)`` for each part, in order. Only the results travel."""
-        task = partial(_run, (*self.steps, function))
+        task = partial(_run, (*self.steps, wrap_non_picklable_objects(function)))
         if self.on_dask:
             import dask
 
@@ -119,7 +124,7 @@ class Rows:
         """The rows that ``function`` makes of each part: at once if they are few, else lazily."""
         if len(self.parts) == 1 and not self.on_dask:
             return Rows.of_block(self.map_with_position(function)[0])
-        return replace(self, steps=(*self.steps, function))
+        return replace(self, steps=(*self.steps, wrap_non_picklable_objects(function)))
 
     def apply(self, function: Callable[[Any], Block]) -> "Rows":
         return self.apply_with_position(lambda part, _: function(part))
@@ -137,10 +142,13 @@ class Rows:
         """All the rows as one block, in memory."""
         return Block.join(self.map(lambda block: block))
 
-    def sample(self, n_units: int, seed: Sequence[int]) -> Block:
+    def sample(
+        self, n_units: int, seed: Sequence[int], needed: Mapping[int, Array] | None = None
+    ) -> Block:
         """About ``n_units`` random units as one block; all of them if there are no more.
 
         Units are drawn in proportion to their weight, and reweighted to stand for the whole.
+        ``needed`` gives, for the first unit of each part, units of it that are always taken.
         """
         if self.n_units <= n_units:
             return self.gather()
@@ -148,6 +156,8 @@ class Rows:
 
         def choose(block: Block, first_row: int) -> Block:
             chance = np.minimum(block.weight[0] * rate, 1)
+            if needed is not None:
+                chance[needed[first_row]] = 1
             lottery = np.random.default_rng([*seed, first_row]).random(block.n_units)
             chosen = np.flatnonzero(lottery < chance)
             drawn = block.units(chosen)

@@ -10,6 +10,8 @@ import numpy as np
 from .._models.mixture import Mixture
 from .._typing import Array, Arrays
 
+_CLOSE_RIVAL = 10
+
 
 class Status(IntEnum):
     """How a run ended, best first."""
@@ -59,15 +61,29 @@ class Runs(NamedTuple):
         contenders = np.where(height >= height.max(axis=0) - slack, status, Status.FAILED + 1)
         return contenders.argmin(axis=0) * n_replicates + np.arange(n_replicates)
 
-    def lowest(self, n_replicates: int) -> Array:
-        """The runs in the order in which better ones displace them, a replicate at a time.
+    def spread_over(self, owners: Array, n_replicates: int) -> "Runs":
+        """Runs that take turns among ``owners``, with failed ones for the other replicates."""
+        places = (
+            np.arange(len(self.params) // len(owners))[:, None] * n_replicates + owners
+        ).ravel()
+        spread = self.take(np.zeros(len(self.params) // len(owners) * n_replicates, dtype=np.intp))
+        spread.status[:] = Status.FAILED
+        spread.put(places, self)
+        return spread
 
-        Each replicate's first run is the last to go: the bootstrap knows a warm start by its place.
+    def at_most(self, n_runs: int, n_replicates: int, slack: float) -> "Runs":
+        """The highest ``n_runs`` of each replicate, in their order.
+
+        A repeat of a maximum goes before a close rival does. Each replicate's first run stays: the
+        bootstrap knows a warm start by its place.
         """
-        heights = np.where(self.proper, self.merit, -np.inf).reshape(-1, n_replicates)
+        heights = np.where(self.proper, self.merit, -1e300).reshape(-1, n_replicates)
+        order = np.argsort(-heights, axis=0, stable=True)
+        repeated = np.diff(np.take_along_axis(heights, order, 0), axis=0, prepend=np.inf) > -slack
+        heights[order, np.arange(n_replicates)] -= _CLOSE_RIVAL * repeated
         heights[0] = np.inf
-        order = np.argsort(heights, axis=0, stable=True)
-        return (order * n_replicates + np.arange(n_replicates)).ravel()
+        kept = np.sort(np.argsort(-heights, axis=0, stable=True)[:n_runs], axis=0)
+        return self.take((kept * n_replicates + np.arange(n_replicates)).ravel())
 
 
 @dataclass
@@ -101,10 +117,7 @@ class Ascent:
         return (self.status == Status.UNFINISHED) & (self.n_iter < max_iter)
 
     def result(self, model: Mixture) -> Runs:
-        height, proper = (
-            self.sums["log_likelihood"],
-            np.flatnonzero(self.status <= Status.UNFINISHED),
-        )
-        merit = height.copy()
-        merit[proper] -= model.components.sliver_gain(self.at(proper)[1]).sum(axis=1)
+        height = self.sums["log_likelihood"]
+        merit, proper = height.copy(), np.flatnonzero(self.status <= Status.UNFINISHED)
+        merit[proper] -= model.sliver_gain(*self.at(proper))
         return Runs(self.params, height, self.status, self.n_iter, merit)

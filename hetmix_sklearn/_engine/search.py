@@ -1,7 +1,12 @@
-"""The search for the highest maximum: many starts, on a subsample first when the rows are many."""
+"""The search for the highest maximum: fresh starts, then moves from the best fit so far.
+
+When the rows are many, that is done on a subsample, whose best maxima are carried to all of them.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -10,17 +15,20 @@ from .._models.block import Block
 from .._models.mixture import Mixture
 from .._typing import Array
 from .climb import Stopping, climb, climb_by_em
-from .exchange import Exchange
+from .exchange import MOST_COMPONENTS, Exchange
 from .maxima import distinct_maxima
-from .passes import sum_pass
+from .passes import blocks, sum_pass
 from .rows import Rows
 from .runs import Runs, Status
-from .starts import aimed_starts, fresh_starts, relocated_starts
+from .split_merge import SplitMerge
+from .starts import fresh_starts
 from .tasks import batches, dispatch, run_cost, worth_workers
 
 _MANY_STARTS = 8
 _GROWTH_OF_SAMPLES = 8
+_WORST_ROWS_TAKEN = 1000
 _CANDIDATES_KEPT = 3
+_MOST_ROUNDS = 20
 # When a run takes longer than this, starts get a short trial and only the best go on.
 _NANOSECONDS_TO_ABANDON = 2e8
 _PASSES_ON_TRIAL = 15
@@ -31,12 +39,22 @@ def sample_size(model: Mixture) -> int:
     return max(5000, min(10 * model.layout.size, 20_000), 50 * model.n_components)
 
 
+class Move(Protocol):
+    """A way from one maximum to the neighbourhood of another."""
+
+    label: ClassVar[str]
+
+    def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
+        """Starts (m R, K, q) from fits (R, K, q) of the replicates ``owners``, which take turns."""
+
+
 @dataclass(frozen=True)
 class Search:
     """Runs from many starts. Run b is on replicate b mod ``n_replicates`` of the rows.
 
-    Half of the starts are fresh. The others come in rounds, each moving one component of the best
-    fit so far. Several replicates are allowed only for rows that need no subsample.
+    Half of the starts are fresh, and half are splits and mergers in the best of those fits. Moves
+    go on for as long as they gain, and then displace the lowest runs. Several replicates are
+    allowed only for rows that need no subsample.
     """
 
     model: Mixture
@@ -53,119 +71,117 @@ class Search:
 
     def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
-        if self.model.n_components == 1:
+        if not np.isnan(self.model.components.fixed).any():
+            # With only the weights free, the likelihood is concave and has one maximum.
+            n_starts = 0 if len(given) else 1
+        elif self.model.n_components == 1:
             n_starts = min(n_starts, len(partitions.LADDER))
         found = []
         if len(given):
             starts = np.repeat(given, self.n_replicates, axis=0)
-            found.append(self._climb(rows, starts, near))
-        if n_starts and rows.in_memory and rows.n_units <= sample_size(self.model):
-            runs = self._explore(rows.parts[0], found, *self._divide(n_starts))
-            runs = self._aim(rows.parts[0], runs) if n_starts >= _MANY_STARTS else runs
-            lone = len(given) + n_starts == 1
-            return runs if lone else self._exchange(rows, rows.parts[0], runs, n_starts)
-        if n_starts:
-            found.append(self._explore_samples(rows, *self._divide(n_starts)))
-        return Runs.join(found)
+            owners = np.arange(len(starts)) % self.n_replicates
+            found.append(climb(self.model, rows, starts, owners, self.stop, near))
+        if not n_starts:
+            return found[0]
+        if rows.in_memory and rows.n_units <= sample_size(self.model):
+            return self._explore(rows.parts[0], found, n_starts, len(given) + n_starts)
+        return Runs.join([*found, self._explore_samples(rows, n_starts)])
 
-    def _divide(self, n_starts: int) -> tuple[int, int]:
-        n_moves = n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
-        return n_starts - n_moves, n_moves
+    def _n_moves(self, n_starts: int) -> int:
+        return n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
 
-    def _climb(self, rows: Rows, starts: Array, near: bool = False) -> Runs:
-        owners = np.arange(len(starts)) % self.n_replicates
-        return climb(self.model, rows, starts, owners, self.stop, near)
-
-    def _explore(self, block: Block, found: list[Runs], n_fresh: int, n_moves: int) -> Runs:
-        runs = Runs.join([*found, self._round(block, None, range(n_fresh))] if n_fresh else found)
-        n_rounds = min(1 + self.model.n_components // 4, n_moves)
-        for r in range(n_rounds):
-            numbers = range(n_moves * r // n_rounds, n_moves * (r + 1) // n_rounds)
-            best = runs.take(runs.best(self.n_replicates, self.slack))
+    def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
+        rows, n_moves = Rows.of_block(block), self._n_moves(n_starts)
+        runs = Runs.join([*found, self._fresh(block, n_starts - n_moves)])
+        if n_moves and not runs.proper.any():
             # A collapsed fit is no base to build on.
-            base = best.params if best.proper.any() else None
-            runs = Runs.join([runs, self._round(block, base, numbers)])
-        return runs
+            runs = Runs.join([runs, replace(self, seed=(*self.seed, 1))._fresh(block, n_moves)])
+        return self._improve(rows, runs, self._moves(rows, block, n_moves, n_moves > 0), n_kept)
 
-    def _aim(self, block: Block, runs: Runs) -> Runs:
-        """The runs, with the lowest replaced as long as a move to a missed crowd beats the best."""
-        rng = np.random.default_rng([*self.seed, block.n_units])
-        for _ in range(self.model.n_components - 1 if self.n_replicates == 1 else 0):
-            best = runs.take(runs.best(1, self.slack))
-            if not best.proper:
-                break
-            starts = aimed_starts(self.model, block, best.params, rng)
-            if not len(starts):
-                break
-            found = self._climb_all(block, starts.__getitem__, len(starts), "Missed clusters")
-            found = found.take(found.best(1, self.slack))
-            if not found.proper or found.merit <= best.merit + self.slack:
-                break
-            runs.put(runs.lowest(1)[:1], found)
-        return runs
+    def _fresh(self, block: Block, n_starts: int) -> Runs:
+        starts, owners = partial(self._fresh_starts, block), np.arange(self.n_replicates)
+        return self._climb_all(Rows.of_block(block), starts, n_starts, owners, "Fresh starts")
 
-    def _exchange(self, rows: Rows, probe: Block, runs: Runs, n_starts: int = 0) -> Runs:
-        """The runs after an `Exchange`, which is thorough if it follows many starts."""
-        if self.model.n_components == 1 or not len(parts := self.model.parts(probe)):
-            return runs
-        exchange = Exchange(
-            self.model, rows, parts, self.stop, self.slack, n_starts >= _MANY_STARTS
+    def _fresh_starts(self, block: Block, batch: range) -> Array:
+        rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
+        owners = np.tile(range(self.n_replicates), len(batch))
+        return fresh_starts(self.model, block, np.repeat(batch, self.n_replicates), owners, rng)
+
+    def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
+        """The moves for the rows, of which the block is all or a sample."""
+        moves: list[Move] = (
+            [SplitMerge(self.model, block, n_splits, self.slack)] if n_splits else []
         )
-        return exchange.improve(runs, self.n_replicates)
+        if 1 < self.model.n_components <= MOST_COMPONENTS and (
+            levels := self.model.components.starts.levels(block)
+        ):
+            moves.insert(0, Exchange(self.model, rows, levels, self.slack, thorough))
+        return moves
 
-    def _round(self, block: Block, base: Array | None, numbers: range) -> Runs:
-        """One run for each number and replicate: from fresh starts, or by moves from ``base``."""
-
-        def starts(batch: range) -> Array:
-            seed = [*self.seed, block.n_units, base is None, numbers.stop, numbers[batch.start]]
-            rng, owners = np.random.default_rng(seed), np.tile(range(self.n_replicates), len(batch))
-            if base is not None:
-                return relocated_starts(self.model, block.replicates(owners), base[owners], rng)
-            kinds = np.repeat(np.array(numbers)[batch], self.n_replicates)
-            return fresh_starts(self.model, block, kinds, owners, rng)
-
-        label = "Fresh starts" if base is None else "Moved components"
-        return self._climb_all(block, starts, len(numbers), label)
+    def _improve(self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int) -> Runs:
+        """Make each move from each replicate's best fit, until none of them gains."""
+        n, rng = self.n_replicates, np.random.default_rng([*self.seed, rows.n_units])
+        untried = np.full((len(moves), n), n_kept > 1)
+        for _ in range(_MOST_ROUNDS * len(moves)):
+            best = runs.take(runs.best(n, self.slack))
+            if not (untried := untried & best.proper).any():
+                break
+            turn = untried.any(axis=1).argmax()
+            move, owners = moves[turn], np.flatnonzero(untried[turn])
+            untried[turn] = False
+            if not len(starts := move.propose(best.params[owners], owners, rng)):
+                continue
+            starts = starts.reshape(-1, len(owners), *starts.shape[1:])
+            found = self._climb_all(rows, partial(_chosen, starts), len(starts), owners, move.label)
+            runs = Runs.join([runs, found.spread_over(owners, n)]).at_most(n_kept, n, self.slack)
+            untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
+        return runs
 
     def _climb_all(
-        self, block: Block, starts: Callable[[range], Array], n_starts: int, label: str
+        self, rows: Rows, starts: Callable[[range], Array], n_starts: int, owners: Array, label: str
     ) -> Runs:
         """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished."""
-        cost, rows = run_cost(self.model, block.n_units), Rows.of_block(block)
-        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts)
+        cost = run_cost(self.model, rows.n_units)
+        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
-        progress = label if self.verbose else None
-        if cost <= _NANOSECONDS_TO_ABANDON or n_starts <= _CANDIDATES_KEPT:
-            return Runs.join(
-                dispatch(lambda b: self._climb(rows, starts(b)), work, n_jobs, progress)
-            )
+        racing = cost > _NANOSECONDS_TO_ABANDON and n_starts > _CANDIDATES_KEPT and len(owners) == 1
+        task = partial(self._climb_batch, rows, starts, owners, racing)
+        runs = Runs.join(dispatch(task, work, n_jobs, label if self.verbose else None))
+        if not racing:
+            return runs
+        kept = runs.params[np.lexsort([-runs.merit, ~runs.proper])[:_CANDIDATES_KEPT]]
+        task = partial(self._climb_batch, rows, partial(_chosen, kept[:, None]), owners, False)
+        return Runs.join(dispatch(task, batches(len(kept), cost), n_jobs, None))
 
-        def on_trial(batch: range) -> Runs:
-            brief = Stopping(self.stop.tol, min(_PASSES_ON_TRIAL, self.stop.max_iter))
-            owners = np.tile(range(self.n_replicates), len(batch))
-            return climb_by_em(self.model, rows, starts(batch), owners, brief)
+    def _climb_batch(
+        self, rows: Rows, starts: Callable[[range], Array], owners: Array, brief: bool, batch: range
+    ) -> Runs:
+        owners = np.tile(owners, len(batch))
+        if not brief:
+            return climb(self.model, rows, starts(batch), owners, self.stop)
+        stop = Stopping(self.stop.tol, min(_PASSES_ON_TRIAL, self.stop.max_iter))
+        return climb_by_em(self.model, rows, starts(batch), owners, stop)
 
-        runs = Runs.join(dispatch(on_trial, work, n_jobs, progress))
-        kept = runs.take(np.lexsort([-runs.merit, ~runs.proper])[:_CANDIDATES_KEPT])
-        work = batches(len(kept.params), cost)
-        return Runs.join(dispatch(lambda b: self._climb(rows, kept.params[b]), work, n_jobs, None))
+    def _explore_samples(self, rows: Rows, n_starts: int) -> Runs:
+        """Explore a subsample, then carry its best maxima through a larger one to all the rows.
 
-    def _explore_samples(self, rows: Rows, n_fresh: int, n_moves: int) -> Runs:
-        """Explore a subsample, then carry its best maxima through larger ones to all the rows.
-
-        A quarter of the moves wait for the second sample, where rarer populations show.
+        A quarter of the moves wait for the second sample, where rarer populations show. It holds
+        the rows that the first fit explains worst, however few of them a random one would.
         """
-        size, n_late = sample_size(self.model), n_moves // 4
+        size, n_late = sample_size(self.model), self._n_moves(n_starts) // 4
         block = rows.sample(size, self.seed)
-        runs = self._explore(block, [], n_fresh, n_moves - n_late)
-        runs = self._exchange(Rows.of_block(block), block, runs, n_fresh + n_moves)
-        larger = rows.sample(size * _GROWTH_OF_SAMPLES, self.seed)
-        runs = self._promote(runs, block, Rows.of_block(larger), larger.n_units / block.n_units)
-        if n_late:
-            runs = self._aim(larger, self._explore(larger, [runs], 0, n_late))
-        if not (rows.in_memory and larger.n_units == rows.n_units):
-            runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
-        return self._exchange(rows, block, runs)
+        runs = self._explore(block, [], n_starts, n_starts)
+        needed = None
+        if n_late and rows.n_units > size * _GROWTH_OF_SAMPLES:
+            needed = _worst_units(self.model, rows, runs.params[runs.best(1, self.slack)])
+        larger = rows.sample(size * _GROWTH_OF_SAMPLES, self.seed, needed)
+        stage = Rows.of_block(larger)
+        runs = self._promote(runs, block, stage, larger.n_units / block.n_units)
+        runs = self._improve(stage, runs, self._moves(stage, larger, n_late, False), n_starts)
+        if rows.in_memory and larger.n_units == rows.n_units:
+            return runs
+        runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
+        return self._improve(rows, runs, self._moves(rows, block, 0, False), n_starts)
 
     def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
         """Refit on more rows those maxima that could win there; each repeats as often as found."""
@@ -179,7 +195,8 @@ class Search:
             height = sum_pass(self.model, rows, runs.params[leaders[candidates]])["log_likelihood"]
             order = np.argsort(-height, stable=True)[:_CANDIDATES_KEPT]
             candidates = candidates[order[height[order] >= height.max() - margin * growth / 2]]
-        refitted = self._climb(rows, runs.params[leaders[candidates]], near=True)
+        starts, owners = runs.params[leaders[candidates]], np.zeros(len(candidates), dtype=np.intp)
+        refitted = climb(self.model, rows, starts, owners, self.stop, near=True)
         times_found = np.bincount(members)[candidates]
         return refitted.take(np.repeat(np.arange(len(candidates)), times_found))
 
@@ -190,3 +207,29 @@ class Search:
         owners = np.zeros(len(starts), dtype=np.intp)
         stop = Stopping(self.stop.tol, min(self.stop.max_iter, 200))
         return climb_by_em(self.model, rows, starts, owners, stop, cautious=False)
+
+
+def _chosen(starts: Array, batch: range) -> Array:
+    """Some of the starts (m, R, K, q), as one batch."""
+    return np.concatenate(starts[batch])
+
+
+def _worst_units(model: Mixture, rows: Rows, fit: Array) -> dict[int, Array]:
+    """The units that a fit (1, K, q) explains worst, by the first unit of their part."""
+
+    def candidates(part: Block) -> tuple[Array, Array]:
+        points = model.components.starts.points(part, 1, np.random.default_rng(0))
+        with np.errstate(all="ignore"):
+            densities = [model.e_step(fit, b).log_likelihood for b in blocks(model, part, False)]
+        misfits = partitions.misfits(points, np.hstack(densities))[0]
+        misfits = np.where(part.weight[0] > 0, misfits, -np.inf)
+        n_kept = min(_WORST_ROWS_TAKEN, part.n_units)
+        units = np.argpartition(-misfits, n_kept - 1)[:n_kept]
+        return units.copy(), misfits[units]
+
+    found = rows.map(candidates)
+    limit = np.sort(np.concatenate([misfits for _, misfits in found]))[-_WORST_ROWS_TAKEN]
+    return {
+        first: units[misfits > limit]
+        for first, (units, misfits) in zip(rows.bounds, found, strict=False)
+    }

@@ -11,6 +11,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from .._models.mixture import Mixture
 from .passes import newton_cost, pass_cost
 from .rows import Rows
+from .threads import one_blas_thread
 
 T = TypeVar("T")
 
@@ -56,21 +57,31 @@ def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]
         yield rows
 
 
+@one_blas_thread()
+def _run(task: Callable[[range], T], batch: range) -> T:
+    return task(batch)
+
+
 def dispatch(
     task: Callable[[range], T], work: Sequence[range], n_jobs: int | None, progress: str | None
 ) -> list[T]:
-    """The results of the task for each batch. ``progress`` labels a line with the time left."""
-    began, results = time.monotonic(), []
-    if n_jobs == 1:
-        outcomes = map(task, work)
-    else:
-        outcomes = Parallel(n_jobs, return_as="generator")(delayed(task)(batch) for batch in work)
-    for batch, outcome in zip(work, outcomes, strict=True):
-        results.append(outcome)
-        if progress:
-            done, total, spent = batch.stop, work[-1].stop, time.monotonic() - began
-            left = spent * (total / done - 1)
-            line = f"{progress}: {done}/{total}, {spent:.1f} s, about {left:.0f} s left"
-            # A carriage return rewrites the line in terminals and notebooks alike.
-            print(f"\r{line:<60}", end="\n" if done == total else "", flush=True)
+    """The results of the task for each batch. ``progress`` labels a line with the time left.
+
+    The task must not be a closure, which joblib's multiprocessing backend cannot send.
+    """
+    began, results = time.monotonic(), list[T]()
+    # Not every backend hands over results as they come, so progress is shown between waves.
+    wave = effective_n_jobs(n_jobs) * (1 + len(work) // 40) if progress else max(len(work), 1)
+    with Parallel(n_jobs) as workers:
+        for first in range(0, len(work), wave):
+            results += workers(delayed(_run)(task, batch) for batch in work[first : first + wave])
+            if progress:
+                done, total = work[len(results) - 1].stop, work[-1].stop
+                _show(progress, done, total, time.monotonic() - began)
     return results
+
+
+def _show(label: str, done: int, total: int, spent: float) -> None:
+    line = f"{label}: {done}/{total}, {spent:.1f} s, about {spent * (total / done - 1):.0f} s left"
+    # A carriage return rewrites the line in terminals and notebooks alike.
+    print(f"\r{line:<60}", end="\n" if done == total else "", flush=True)

@@ -8,6 +8,7 @@ from .._engine.climb import Stopping
 from .._engine.maxima import distinct_maxima
 from .._engine.runs import Runs, Status
 from .._engine.search import Search
+from .._engine.threads import one_blas_thread
 from .._inference.alignment import align, relabel
 from .._inference.bootstrap import bootstrap
 from .._inference.fit import Fit
@@ -16,6 +17,8 @@ from .._inference.replicates import replicate_size
 from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .problem import Problem
+
+_CLOSE_RIVAL = 3
 
 
 def stopping(estimator: Any, problem: Problem) -> Stopping:
@@ -65,10 +68,11 @@ def _maxima(
     if not runs.proper.any():
         runs = search.past_collapse(rows, runs)
     best = runs.best(1, search.slack)
-    # Left out are runs that collapsed or stopped short, unless one is the winner, and slivers
-    # that it beat although they are higher.
+    # Left out are runs that collapsed or stopped short, unless one is the winner, and slivers that
+    # it clearly beat or that are higher.
     shown = (runs.status == Status.CONVERGED) & runs.proper[best]
-    shown &= runs.log_likelihood <= runs.log_likelihood[best] + search.slack
+    ordinary = (runs.merit == runs.log_likelihood) | (runs.merit > runs.merit[best] - _CLOSE_RIVAL)
+    shown &= ordinary & (runs.log_likelihood <= runs.log_likelihood[best] + search.slack)
     shown[best] = True
     runs = runs.take(shown)
     leaders, members = np.zeros((2, 1), dtype=np.intp)
@@ -142,6 +146,7 @@ def _bootstrap_attributes(
     }
 
 
+@one_blas_thread()
 def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str, Any]:
     """Everything that `fit` publishes. The estimator itself is only read."""
     size, with_errors = problem.model.layout.size, estimator.compute_standard_errors

@@ -50,7 +50,7 @@ def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: 
     """
     found, mixing = Findings({}, {}), fit.model.mixing
     sums, n_own = sum_pass(fit.model, fit.rows, fit.params[None]), components.coef_layout.n_own
-    thin = sums["rows"][0] < (n_own - 0.5) * min(1, row_weight)
+    thin = sums["rows"][0] < (n_own - 0.1) * min(1, row_weight)
     if thin.any():
         found.messages["thin"] = (
             f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import qr
 
 from .._engine.rows import Rows
 from .._inference.fit import Fit
@@ -20,6 +19,7 @@ from .._typing import Array, Arrays
 from . import settings
 from .problem import Findings, Problem, check_enough_rows
 from .regression_arguments import read_arguments
+from .regression_design import build_design
 from .regression_faults import examine
 from .regression_inputs import read_columns, regression_rows
 
@@ -64,20 +64,6 @@ def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) ->
                 "but varies within a group. A group has one set of mixing weights, so use a value "
                 "per group, such as the group's mean."
             )
-
-
-def _triangular_factor(rows: Rows, centre: Array, total: float) -> Array:
-    """R with R'R the mean of [1, x - centre][1, x - centre]', without squaring the condition."""
-
-    def triangle(matrix: Array) -> Array:
-        return qr(matrix, mode="r")[0][: matrix.shape[1]]
-
-    def factor(block: Block) -> Array:
-        centred = block.fields["features"][:, 0] - centre[:, None]
-        columns = np.vstack([np.ones(block.n_rows), centred])
-        return triangle((columns * np.sqrt(block.row_weights(block.weight) / total)).T)
-
-    return triangle(np.vstack(rows.map(factor)))
 
 
 def _reference_pieces(total_weight: float, block: Block) -> list[tuple[Array, Array]]:
@@ -136,11 +122,7 @@ class RegressionProblem(Problem):
         }
 
     def _build(self, family: str, n_components: int, raw: Rows) -> None:
-        totals = raw.map(lambda b: b.fields["features"][:, 0] @ b.row_weights(b.weight)[0])
-        centre = np.sum(totals, axis=0) / self.n_samples
-        origin = centre * self.intercept
-        factor = _triangular_factor(raw, origin, self.n_samples)
-        design = Design.orthonormal(origin, factor, self.intercept, self.own, self.shared)
+        design = build_design(raw, self.intercept, self.own, self.shared)
         if design.basis.shape[1] == 0:
             raise ValueError(
                 "There is no coefficient to fit: fit_intercept is False, and every column of X is "
@@ -154,8 +136,7 @@ class RegressionProblem(Problem):
 
         self.logit = None
         if self.drivers.size:
-            factor = _triangular_factor(raw, centre, self.n_samples)
-            self.logit = Design.orthonormal(centre, factor, True, self.drivers, self.drivers[:0])
+            self.logit = build_design(raw, True, self.drivers, self.drivers[:0])
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
         free = np.full(n_components, np.nan)
         if self.logit is None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._engine.climb import NEGLIGIBLE_ROWS
 from .._engine.newton import spectrum
 from .._engine.passes import sum_pass
 from .._models.protocol import Chart
@@ -17,7 +18,7 @@ _SINGULAR = 1e-5
 
 def empty_components(fit: Fit, counts: Array) -> Array:
     """Which components (K,) hold less than a thousandth of a row."""
-    return counts < 1e-3 * min(1, counts.sum() / fit.rows.n_units)
+    return counts < NEGLIGIBLE_ROWS * min(1, counts.sum() / fit.rows.n_units)
 
 
 @dataclass(frozen=True)

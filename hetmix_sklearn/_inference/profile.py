@@ -8,6 +8,7 @@ Newton's method on the signed root of the deviance then moves the target to the 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
@@ -15,6 +16,7 @@ from scipy.special import expit, logit, ndtri
 from .._engine.climb import Stopping, climb_by_newton
 from .._engine.passes import sum_pass
 from .._engine.tasks import batches, dispatch, run_cost, worth_workers
+from .._engine.threads import one_blas_thread
 from .._typing import Array, Arrays
 from .alignment import align
 from .bartlett import bartlett_factors
@@ -23,6 +25,7 @@ from .louis import Louis
 
 _MOST_ROUNDS = 40
 _STIFFNESS = 30
+_STOP = Stopping(tol=1e-5, max_iter=100)
 # Past this many times the first guess, or past this logit, the profile is taken to stay level.
 _FARTHEST = 1e6
 _FARTHEST_LOGIT = 25
@@ -69,9 +72,8 @@ class _Ends:
                 sums["gradient"] += (stiffness * gap)[:, None] * gradient
                 sums["tether"] = np.sqrt(stiffness)[:, None] * gradient
 
-        stop = Stopping(max(self.fit.stop.tol, 1e-5), 100)
         owners = np.zeros(len(ends), dtype=np.intp)
-        runs = climb_by_newton(self.fit.model, self.fit.rows, params, owners, stop, penalise)
+        runs = climb_by_newton(self.fit.model, self.fit.rows, params, owners, _STOP, penalise)
         position = self.position(runs.params, ends)[0]
         pull = self.stiffness[ends] * (self.target[ends] - position)
         height = runs.log_likelihood + 0.5 * pull**2 / self.stiffness[ends]
@@ -125,6 +127,15 @@ class _Ends:
         return np.where(np.isnan(found), np.where(collapses, wall, outer), found)
 
 
+def _find_ends(
+    fit: Fit, which: Array, sides: Array, peak: float, searches: Array, batch: range
+) -> Array:
+    """``searches`` holds the goal, the guess and the wall of each end."""
+    with np.errstate(invalid="ignore"):
+        return _Ends(fit, which[batch], sides[batch]).find(peak, *searches[:, batch])
+
+
+@one_blas_thread()
 def profile_intervals(
     fit: Fit, rivals: Sequence[Array], level: float, positive: Arrays, n_jobs: int | None
 ) -> Arrays:
@@ -169,11 +180,7 @@ def _around(louis: Louis, cut_offs: Array, positive: Array, n_jobs: int | None) 
     wall = np.where(positive[which] & (sides < 0), estimate, np.inf)
     peak = louis.sums["log_likelihood"][0]
 
-    def find(batch: range) -> Array:
-        with np.errstate(invalid="ignore"):
-            ends = _Ends(fit, which[batch], sides[batch])
-            return ends.find(peak, goal[batch], guess[batch], wall[batch])
-
+    find = partial(_find_ends, fit, which, sides, peak, np.array([goal, guess, wall]))
     cost = run_cost(fit.model, fit.rows.n_units)
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * len(which))
     found = dispatch(find, batches(len(which), cost), n_jobs, None)

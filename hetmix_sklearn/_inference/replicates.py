@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -88,4 +89,4 @@ def for_replicates(
     # One level of parallelism: the cluster's over chunks, or else joblib's over replicates.
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * n_replicates)
     serial = replace(fit, rows=replace(fit.rows, workers=None))
-    return dispatch(lambda numbers: task(serial, numbers), work, n_jobs, progress)
+    return dispatch(partial(task, serial), work, n_jobs, progress)

@@ -26,9 +26,10 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
     """
     model, rows, params = fit.model, fit.rows, fit.params[None]
     values, vectors = np.linalg.eigh(information)
-    values = np.maximum(values, 1e-14 * values[-1] + np.finfo(float).tiny)
+    rounding = 1e-14 * values[-1] + np.finfo(float).tiny
+    values = np.maximum(values, rounding)
     least = _LEAST * min(1, rows.total_weight / rows.n_units)
-    flat = values < least
+    flat = (values == rounding) & (values < least)
     doubted = np.flatnonzero(~flat & (values < _LEAST * rows.total_weight))
     directions = np.zeros((len(doubted), model.layout.size))
     directions[:, columns] = vectors[:, doubted].T

@@ -11,7 +11,7 @@ _N_SEEDS = 2000
 # The highest of so many log-likelihood ratios is about this by chance.
 _EVIDENCE = 10
 # Fewer rows are covered by random neighbourhoods, and a tree is no help in more dimensions.
-FEWEST_ROWS = 1000
+_FEWEST_ROWS = 1000
 _MOST_DIMENSIONS = 10
 
 
@@ -26,7 +26,7 @@ def find_crowds(
     """
     n_dimensions, n_sets, _ = points.coordinates.shape
     precise = np.flatnonzero((points.trust > 0.5).all(axis=(0, 1)) & (weight > 0))
-    if n_sets > 1 or len(precise) < FEWEST_ROWS or n_dimensions > _MOST_DIMENSIONS:
+    if n_sets > 1 or len(precise) < _FEWEST_ROWS or n_dimensions > _MOST_DIMENSIONS:
         return []
     coordinates = points.coordinates[:, 0, precise].T
     # Some of the seeds are the rows of lowest density, where a few more already stand out.

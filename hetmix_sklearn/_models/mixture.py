@@ -10,12 +10,14 @@ from .._typing import Array, Arrays
 from .block import Block
 from .layout import Layout
 from .mixing import ConstantWeights, LogitWeights
-from .products import products
 from .protocol import Chart, Components, Terms
+from .slivers import sliver_gain
 
 # While fitting, responsibilities stop at exp(-250): no count is ever zero, and no product of
 # them falls among the subnormal numbers, which are slow.
 _LOWEST_LOG_RESPONSIBILITY = -250.0
+# A weight that an EM step would raise by less than this share is at rest.
+_LEAST_GROWTH = 1e-6
 
 
 class EStep(NamedTuple):
@@ -57,11 +59,6 @@ class Mixture:
         mixing = np.zeros((*shares.shape, self.mixing.width))
         mixing[..., 0] = np.log(np.maximum(shares, np.finfo(float).tiny))
         return np.concatenate([mixing, component_params], axis=-1)
-
-    def parts(self, block: Block) -> Array:
-        """`Starts.parts` as maps (C, q, q) of all of a component's parameters."""
-        mixing = self.mixing.width, 0
-        return np.pad(self.components.starts.parts(block), [(0, 0), mixing, mixing])
 
     def e_step(
         self, params: Array, block: Block, lowest: float = _LOWEST_LOG_RESPONSIBILITY
@@ -109,8 +106,8 @@ class Mixture:
         unit_scores = self.layout.fold(expected).swapaxes(0, 1)
         return {
             "complete": complete,
-            "within": products(expected.transpose(2, 1, 0, 3), scores.transpose(2, 1, 0, 3)),
-            "between": products(unit_scores, unit_scores),
+            "within": expected.transpose(2, 1, 0, 3) @ scores.transpose(2, 1, 3, 0),
+            "between": unit_scores @ unit_scores.mT,
         }
 
     def gradient(self, params: Array, sums: Arrays) -> Array:
@@ -137,6 +134,25 @@ class Mixture:
         mixing, own = self.split(params)
         moved = [self.mixing.m_step(mixing, sums, step), self.components.m_step(own, sums, step)]
         return np.concatenate(moved, axis=-1)
+
+    def revive(self, params: Array, sums: Arrays, negligible: float) -> Array:
+        """The parameters with rows put back into components that should not have lost theirs.
+
+        The slope by a log-weight vanishes with the weight, so a climb can come to rest at a weight
+        of almost 0 although the slope by the weight itself is positive, which no maximum allows.
+        Those whose count is below ``negligible`` get ten times that.
+        """
+        counts = sums["counts"]
+        slopes = self.mixing.derivatives(self.split(params)[0], sums)[0][:, : self.n_components]
+        stranded = (counts < negligible) & (slopes > _LEAST_GROWTH * counts)
+        revived = params.copy()
+        revived[stranded, 0] += np.log(10 * negligible / counts[stranded])
+        return revived
+
+    def sliver_gain(self, params: Array, sums: Arrays) -> Array:
+        """The log-likelihood (B,) that is owed to a few precise rows lining up by chance."""
+        tuning = self.components.spreads(self.split(params)[1], sums).tuning()
+        return sliver_gain(tuning, sums["counts"])
 
     def project(self, params: Array, sums: Arrays) -> Array:
         mixing, own = self.split(params)

@@ -12,7 +12,6 @@ from .protocol import Points
 # One component needs no partition, but unequal errors can give its likelihood several maxima in
 # the spread. Its starts take these shares of the scatter, each with the best location for it.
 LADDER = np.array([1, 1e-12, 1e-2, 1e-1, 1e-3, 1e-4, 1e-6, 10])
-_NEIGHBOURHOODS = 8
 
 
 def draw(odds: Array, rng: np.random.Generator) -> Array:
@@ -89,70 +88,60 @@ def k_means(points: Points, weight: Array, centres: Array, refine: Array) -> Arr
     return memberships
 
 
-def _crowded_neighbourhood(
-    points: Points, weight: Array, log_density: Array, n_components: int, rng: np.random.Generator
+def misfits(points: Points, log_density: Array) -> Array:
+    """How badly units are explained. A low density that is due to a large error does not count."""
+    return np.log(np.where(points.trust > 0, points.trust, 1)).sum(axis=0) / 2 - log_density
+
+
+def worst(memberships: Array, weight: Array, misfits: Array, n_units: int) -> Array:
+    """The units (K, B, n_units) that each component explains worst among its own."""
+    own = np.where((memberships > 0.5) & (weight > 0), -misfits, np.inf)
+    n_units = min(n_units, own.shape[-1])
+    return np.argpartition(own, n_units - 1)[..., :n_units]
+
+
+def cut(
+    points: Points,
+    weight: Array,
+    memberships: Array,
+    misfits: Array,
+    recipes: Array,
+    rng: np.random.Generator,
 ) -> Array:
-    """Of a few neighbourhoods with equal counts, the densest against the fit, as (B, n_units)."""
-    (n_runs, n_units), n_dimensions = weight.shape, len(points.coordinates)
-    trust, fewest = points.trust.mean(axis=0), n_dimensions + 2
-    most = max(n_units / n_components, fewest)
-    size = np.exp(rng.uniform(np.log(max(fewest, np.sqrt(most))), np.log(most), n_runs))
-    last = np.minimum(size.astype(int), n_units - 1)
-    chosen, highest = np.zeros(weight.shape, dtype=bool), np.full(n_runs, -np.inf)
-    for _ in range(_NEIGHBOURHOODS):
-        seed = _at(points, draw(weight * trust, rng))
-        apart = distances(points, seed) / np.maximum(trust, 1e-12) ** 2
-        reach = np.sort(np.where(weight > 0, apart, np.inf))[np.arange(n_runs), last]
-        inside = apart <= reach[:, None]
-        fitted = np.vecdot(log_density, inside) / inside.sum(axis=-1)
-        excess = -n_dimensions / 2 * np.log(reach + 1e-300) - fitted
-        chosen[excess >= highest], highest = inside[excess >= highest], np.fmax(excess, highest)
-    return chosen
+    """For each component and run, a mask (K, B, n_units) of some of its units.
 
+    ``recipes`` (B,) counts through four in turn:
 
-def losses(memberships: Array, weight: Array) -> Array:
-    """The log-likelihood per unit (K, B) that is lost by dropping a component, with no refit."""
-    total = weight.sum(axis=-1)
-    held = np.vecdot(memberships, weight) / total
-    return np.log1p(1e-12 - held) - np.vecdot(np.log1p(1e-12 - memberships), weight) / total
-
-
-def without(memberships: Array, moved: Array) -> Array:
-    """Memberships (K, B, n_units) in which component ``moved`` (B,) has no units."""
-    memberships = memberships * (np.arange(len(memberships))[:, None] != moved)[..., None]
-    return memberships / memberships.sum(axis=0)
-
-
-def hand_over(memberships: Array, moved: Array, taken: Array) -> Array:
-    """Give the empty component ``moved`` (B,) nearly all of the shares ``taken`` (B, n_units)."""
-    memberships = memberships * (1 - 0.99 * taken)
-    memberships[moved, np.arange(len(moved))] = 0.99 * taken
-    return memberships
-
-
-def relocate(
-    points: Points, weight: Array, memberships: Array, log_density: Array, rng: np.random.Generator
-) -> Array:
-    """Memberships (K, B, n_units) of a fit in which one component has been put elsewhere.
-
-    The component is the most dispensable one or a random one. It takes either a crowded
-    neighbourhood, or half of another component, cut towards a unit that is explained badly.
+    0. The core, to tell a cluster from the field around it.
+    1. The neighbours of the unit that it explains worst.
+    2. The neighbours of a random unit, most often a badly explained one.
+    3. Half of the component, cut towards a random unit.
     """
-    n_components, n_runs, n_units = memberships.shape
-    runs = np.arange(n_runs)
-    weight = np.broadcast_to(weight, (n_runs, n_units))
-    at_random = rng.integers(n_components, size=n_runs)
-    moved = np.where(rng.random(n_runs) < 0.6, losses(memberships, weight).argmin(0), at_random)
-    memberships = without(memberships, moved)
+    (n_runs, n_units), recipes = misfits.shape, recipes % 4
+    trust, ranks = points.trust.mean(axis=0), np.argsort(np.argsort(misfits, stable=True)) + 1
+    emphasis = np.where(recipes == 2, rng.choice([0, 4, 16], n_runs), 0)[:, None]
+    odds = weight * trust * (ranks / n_units) ** emphasis
+    middles, worst_units = (
+        centroids(points, memberships * weight),
+        worst(memberships, weight, misfits, 1),
+    )
+    inside = np.empty(memberships.shape, dtype=bool)
+    for k, held in enumerate(memberships):
+        units = np.where(recipes == 1, worst_units[k, :, 0], draw(held * odds, rng))
+        seed = np.where(recipes == 0, middles[:, k], _at(points, units))
+        apart = distances(points, seed)
+        half = apart < distances(points, 2 * middles[:, k] - seed)
+        apart /= np.maximum(trust, 1e-12) ** 2
+        near = _nearest_share(apart, held * (weight > 0), len(seed) + 2, rng)
+        inside[k] = np.where(recipes[:, None] == 3, half, near)
+    return inside
 
-    misfit = (1 + np.argsort(np.argsort(-log_density, axis=-1, stable=True), axis=-1)) / n_units
-    emphasis = rng.choice([0, 4, 16], size=(n_runs, 1))
-    unit = draw(weight * points.trust.mean(axis=0) * misfit**emphasis, rng)
-    seed = _at(points, unit)
 
-    host = memberships[memberships[:, runs, unit].argmax(axis=0), runs]
-    middle = centroids(points, (host * weight)[None])[:, 0]
-    half = host * (distances(points, seed) < distances(points, 2 * middle - seed))
-
-    crowd = _crowded_neighbourhood(points, weight, log_density, n_components, rng)
-    return hand_over(memberships, moved, np.where(rng.random((n_runs, 1)) < 0.5, half, crowd))
+def _nearest_share(apart: Array, held: Array, fewest: int, rng: np.random.Generator) -> Array:
+    """The nearest units (B, n_units): from ``fewest`` to half of those held, log-uniformly."""
+    order = np.argsort(apart, axis=1)
+    counts = np.take_along_axis(held, order, axis=1).cumsum(axis=1)
+    most = counts[:, -1:] / 2
+    wanted = most * np.minimum(fewest / most, 1) ** rng.random(most.shape)
+    last = np.take_along_axis(order, (counts < wanted).sum(axis=1, keepdims=True), axis=1)
+    return apart <= np.take_along_axis(apart, last, axis=1)

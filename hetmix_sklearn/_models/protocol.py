@@ -1,13 +1,16 @@
 """What a family of components must provide to be fitted, and to have its uncertainty measured."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from .._typing import Array, Arrays
 from .block import Block
 from .layout import Layout
+
+if TYPE_CHECKING:
+    from .slivers import Spreads
 
 
 class Chart(NamedTuple):
@@ -61,6 +64,28 @@ class Terms(Protocol):
         """Write ∂ log f_k/∂θ into ``scores`` (q, K, B, n_units); return -Σ r H, (B, K, q, q)."""
 
 
+class Level(Protocol):
+    """Rows that have s parameters of their own in every component, such as a level of a factor."""
+
+    @property
+    def basis(self) -> Array:
+        """The directions (q, s) of a component's parameters that change no other row."""
+
+    @property
+    def dual(self) -> Array:
+        """From a component's parameters to their coordinates along the basis, (q, s)."""
+
+    @property
+    def rows(self) -> Array:
+        """A mask of its rows in the block where it was found."""
+
+    def units(self, block: Block) -> Array:
+        """The numbers of the units that hold one of its rows."""
+
+    def derivatives(self, terms: Terms, weighted: Array) -> tuple[Array, Array]:
+        """The gradient (B, K, s) along the basis, and the labelled information (B, K, s, s)."""
+
+
 class Starts(Protocol):
     """Rough parameters (B, K, q) of a family's components, to climb from."""
 
@@ -72,11 +97,8 @@ class Starts(Protocol):
     def fresh(self, block: Block, kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Shares (B, K) and parameters; ``kinds`` (B,) counts through the recipes."""
 
-    def parts(self, block: Block) -> Array:
-        """Sets of rows that have parameters of their own, if any, the most important first.
-
-        Each is a linear map (q, q) from a component's parameters to their part for those rows.
-        """
+    def levels(self, block: Block) -> Sequence[Level]:
+        """The levels that the block shows, if any."""
 
 
 class Components(Protocol):
@@ -118,8 +140,8 @@ class Components(Protocol):
     def collapsed(self, sums: Arrays) -> Array:
         """Which components have shrunk onto exact rows, (B, K)."""
 
-    def sliver_gain(self, sums: Arrays) -> Array:
-        """The log-likelihood (B, K) that each owes to a few exact rows lining up by chance."""
+    def spreads(self, params: Array, sums: Arrays) -> "Spreads":
+        """The spreads and the rows behind them, by which slivers are recognised."""
 
     @property
     def starts(self) -> Starts: ...

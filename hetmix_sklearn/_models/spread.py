@@ -86,6 +86,15 @@ class Basis(NamedTuple):
         scale = (scale if lengths is None else np.sqrt(lengths))[..., :, None]
         return cls(vectors / roots / scale, (vectors * roots * scale).mT)
 
+    @classmethod
+    def along_axes(cls, precision: Array) -> "Basis":
+        """The basis nearest to the axes, in which uncorrelated features are not mixed."""
+        forward, inverse = cls.of(precision)
+        scale = np.sqrt(diagonal(precision))
+        directions = forward * scale[..., :, None]
+        directions /= np.linalg.norm(directions, axis=-2, keepdims=True)
+        return cls(forward @ directions.mT, directions @ inverse)
+
     def decompose(self, spread: Array, change: Array | None = None) -> tuple[Array, Array]:
         """λ ≥ 0, ascending, and F such that F diag(λ) F' is nearest to V + P⁻¹ change P⁻¹."""
         whitened = self.inverse @ spread @ self.inverse.mT

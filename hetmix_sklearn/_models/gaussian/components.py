@@ -10,7 +10,7 @@ from ..block import Block
 from ..frame import Frame
 from ..layout import Layout
 from ..protocol import Chart, Terms
-from ..slivers import sliver_gain
+from ..slivers import Spreads
 from ..spread import (
     SMALLEST_VARIANCE,
     THINNEST,
@@ -107,12 +107,16 @@ class GaussianComponents:
         return terms
 
     def _working_basis(self, params: Array) -> Basis:
-        """The basis in which V_k plus a typical error is the identity."""
+        """The basis in which V_k plus a typical error is the identity.
+
+        Exact values can be far more precise than typical ones. A basis that mixed their feature
+        with the others would drown those in rounding, and stall a run on its way to a collapse.
+        """
         error = self.shared_error
         if error is None:
             error = np.diag(np.square(self.frame.error / self.frame.scale))
         total = self.structure.matrices(params[..., self.d :]) + error
-        return Basis.of(total + SMALLEST_VARIANCE * np.eye(self.d))
+        return Basis.along_axes(total + SMALLEST_VARIANCE * np.eye(self.d))
 
     def gradient(self, sums: Arrays) -> Array:
         excess = self.structure.blocks(sums["zz"] - sums["p"])
@@ -145,7 +149,7 @@ class GaussianComponents:
         for_means = Basis.of(precision * coupled).forward * free[..., None]
         return precision, for_means, for_spreads, pooled
 
-    def _spreads(self, params: Array) -> Array:
+    def _distinct_spreads(self, params: Array) -> Array:
         return self.structure.blocks(self.structure.distinct(params[..., self.d :]))
 
     def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
@@ -159,23 +163,23 @@ class GaussianComponents:
         recentring = absorbed @ score.mT + score @ absorbed.mT - absorbed @ absorbed.mT
         change = step * structure.blocks(sums["zz"] - sums["p"]) - step**2 * counts * recentring
         spreads = for_spreads.step(
-            self._spreads(params), structure.pool(change) / pooled[..., None]
+            self._distinct_spreads(params), structure.pool(change) / pooled[..., None]
         )
         # Nothing holds back the spread of a component with no rows, until float64 overflows.
         runaway = spreads.max(axis=(-2, -1), keepdims=True) > 1e100
-        spreads = np.where(runaway, self._spreads(params), spreads)
+        spreads = np.where(runaway, self._distinct_spreads(params), spreads)
         means = params[..., : self.d] + (step * shift).reshape(*params.shape[:2], -1)
         return keep_fixed(self.fixed, means, pack(spreads))
 
     def project(self, params: Array, sums: Arrays) -> Array:
-        spreads = self._metrics(np.abs(params), sums)[2].step(self._spreads(params))
+        spreads = self._metrics(np.abs(params), sums)[2].step(self._distinct_spreads(params))
         return keep_fixed(self.fixed, params[..., : self.d], pack(spreads))
 
     def chart(self, params: Array, sums: Arrays, gradient: Array) -> Chart:
         d, structure, layout = self.d, self.structure, self.layout
         _, for_means, for_spreads, pooled = self._metrics(params, sums)
         counts = padded(sums["counts"])[..., None, None]
-        spreads = self._spreads(params)
+        spreads = self._distinct_spreads(params)
         packed_shape = (*spreads.shape[:3], -1)
         inner = for_spreads.chart(
             spreads,
@@ -218,13 +222,18 @@ class GaussianComponents:
         # A point mass that no exact row touches is merely empty.
         return degenerate & (sums["counts"] > 1e-50)
 
-    def sliver_gain(self, sums: Arrays) -> Array:
-        counts, structure = sums["counts"], self.structure
-        if np.any(self.frame.error) or structure.name == "tied":
-            return np.zeros(counts.shape)
-        precision = structure.blocks(sums["p"] / counts[..., None])
-        precision = precision + SMALLEST_VARIANCE * np.eye(precision.shape[-1])
-        return sliver_gain(precision, counts, precision.shape[-1]) * np.isnan(self.fixed[:, -1])
+    def spreads(self, params: Array, sums: Arrays) -> Spreads:
+        structure, d = self.structure, self.d
+        precision, tied = structure.blocks(sums["p"]), structure.name == "tied"
+        return Spreads(
+            true=np.broadcast_to(structure.blocks(params[..., d:]), precision.shape),
+            precision=precision,
+            squared_precision=structure.vectors(sums["pp"]),
+            locations=structure.vectors(params[..., :d])[..., None],
+            estimated=np.isnan(self.fixed[:, -1]),
+            n_fitted=precision.shape[-1] + tied * (len(self.fixed) - 1),
+            shared=tied,
+        )
 
     @property
     def starts(self) -> GaussianStarts:

@@ -16,7 +16,6 @@ import numpy as np
 
 from ..._typing import Array, Arrays
 from ..block import Block
-from ..products import products, run_length
 from ..spread import (
     SMALLEST_PIVOT,
     SMALLEST_VARIANCE,
@@ -53,15 +52,13 @@ def _weighted_sums(entries: Array, weighted: Array) -> Array:
 
 def _products(left: Array, right: Array) -> Array:
     """Σ_i left · right', from (e, K, B, n) and (f, K, B, n) to (B, K, e, f)."""
-    return products(left.transpose(2, 1, 0, 3), right.transpose(2, 1, 0, 3))
+    return left.transpose(2, 1, 0, 3) @ right.transpose(2, 1, 3, 0)
 
 
 def _transform(matrices: Array, entries: Array) -> Array:
     """Matrices (B, K, e, e) applied to each row's entries (e, K, B, n)."""
     result = np.empty(entries.shape)
-    for first in range(0, entries.shape[-1], length := run_length(len(entries) ** 2)):
-        rows = np.s_[..., first : first + length]
-        np.matmul(matrices, entries[rows].swapaxes(0, 2), out=result[rows].swapaxes(0, 2))
+    np.matmul(matrices, entries.swapaxes(0, 2), out=result.swapaxes(0, 2))
     return result
 
 
@@ -309,7 +306,7 @@ class SharedTerms(_MatrixTerms):
     def _moments(self, weighted: Array) -> tuple[Array, Array]:
         """The weighted sums of `white` and of its outer products."""
         scaled = np.multiply(self.white, np.sqrt(weighted)[:, :, None], out=self.spare)
-        return np.vecdot(self.white, weighted[:, :, None]), products(scaled, scaled)
+        return np.vecdot(self.white, weighted[:, :, None]), scaled @ scaled.mT
 
     def sums(self, weighted: Array) -> Arrays:
         first, second = self._moments(weighted)

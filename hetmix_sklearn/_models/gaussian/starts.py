@@ -77,8 +77,8 @@ class GaussianStarts:
         shares = partitions.shares(memberships, block.weight)
         return shares, keep_fixed(self.fixed, params[..., :d], params[..., d:] * sizes)
 
-    def parts(self, block: Block) -> Array:
-        return np.empty((0, self.fixed.shape[1], self.fixed.shape[1]))
+    def levels(self, block: Block) -> tuple[()]:
+        return ()
 
     def _ladder(self, block: Block, kinds: Array) -> Array:
         d, points = self.structure.n_features, points_of(block)

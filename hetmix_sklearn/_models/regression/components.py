@@ -10,12 +10,14 @@ from ..block import Block
 from ..frame import Frame
 from ..layout import Layout
 from ..protocol import Chart
-from ..slivers import sliver_gain
+from ..slivers import Spreads
 from ..spread import SMALLEST_VARIANCE, Basis, is_degenerate, padded
 from .design import Design
 from .families import Family, Slopes
 from .least_squares import gram, inverse_root, solve
 from .starts import RegressionStarts
+
+_SLIGHT = 1e-9
 
 
 class RegressionTerms:
@@ -113,10 +115,13 @@ class RegressionComponents:
         return self._join(sums["by_coef"], sums.get("by_phi", sums["rows"]))
 
     def _floor(self, sums: Arrays) -> Array:
-        """A little information about every coefficient: without it, separation has no step size."""
+        """A little information about every coefficient: without it, separation has no step size.
+
+        It is slight, or it would outweigh a component whose rows span a narrow range of x.
+        """
         if self._first:
-            return 1e-3 * padded(sums["rows"]) * sums["p"] / sums["rows"]
-        return np.minimum(padded(sums["rows"]), 1)
+            return _SLIGHT * padded(sums["rows"]) * sums["p"] / sums["rows"]
+        return _SLIGHT * padded(sums["rows"])
 
     def _phi_basis(self, sums: Arrays) -> Basis:
         # The root mean square is never below the mean, except where its squares underflow.
@@ -147,9 +152,9 @@ class RegressionComponents:
         coef, phi = self._split(params)
         first = self._first * self.n_components
         jacobian, curvature = np.zeros((2, len(params), self.layout.size, self.layout.size))
-        jacobian[:, first:, first:] = root = inverse_root(
-            self.coef_layout, sums["coef_coef"], self._floor(sums)
-        )
+        information = sums["coef_coef"] * (padded(sums["rows"]) / sums["rows"])[..., None, None]
+        root = inverse_root(self.coef_layout, information, self._floor(sums))
+        jacobian[:, first:, first:] = root
         boundary = np.zeros(params.shape, dtype=bool)
         if first:
             inner = self._phi_basis(sums).chart(
@@ -174,11 +179,17 @@ class RegressionComponents:
             return np.zeros(sums["rows"].shape, dtype=bool)
         return is_degenerate((sums["p"] / sums["rows"])[..., None, None])
 
-    def sliver_gain(self, sums: Arrays) -> Array:
-        if not self._first or np.any(self.frame.error):
-            return np.zeros(sums["rows"].shape)
-        precision = (sums["p"] / sums["rows"])[..., None, None, None]
-        return sliver_gain(precision, sums["rows"], self.coef_layout.n_own)
+    def spreads(self, params: Array, sums: Arrays) -> Spreads:
+        coef, phi = self._split(params)
+        precision, squared = (sums.get(name, sums["rows"])[..., None, None] for name in ("p", "pp"))
+        return Spreads(
+            true=phi[..., None, None, None],
+            precision=precision[..., None],
+            squared_precision=squared,
+            locations=coef[:, :, None, None],
+            estimated=np.array([self.family.has_dispersion]),
+            n_fitted=self.coef_layout.n_own,
+        )
 
     @property
     def starts(self) -> RegressionStarts:

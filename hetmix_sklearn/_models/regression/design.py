@@ -9,6 +9,8 @@ from ..._typing import Array
 
 # A direction in which columns of unit length differ by less than this is taken as collinear.
 _RANK_TOLERANCE = 1e-7
+# A row that lies more than this many typical deviations from the middle of a column is far.
+FAR = 30
 
 
 class Design(NamedTuple):
@@ -41,12 +43,21 @@ class Design(NamedTuple):
 
     @classmethod
     def orthonormal(
-        cls, centre: Array, factor: Array, intercept: bool, own: Array, shared: Array
+        cls,
+        centre: Array,
+        factor: Array,
+        intercept: bool,
+        own: Array,
+        shared: Array,
+        with_far_rows: Array | None,
     ) -> "Design":
         """From R with R'R the mean of [1, x - centre][1, x - centre]', and columns of X.
 
         The intercept, the own and the shared columns are each made orthogonal to those before,
         which changes no fit. Collinear columns get the smallest standardised coefficients.
+
+        ``with_far_rows`` is R with the far rows at their full weight, if there are any. The design
+        is turned so that it is orthogonal under that too: a far row is then large in few columns.
         """
         lengths = np.linalg.norm(factor, axis=0)
         constant = lengths <= 1e-13 * np.abs(np.r_[0, centre])
@@ -61,7 +72,10 @@ class Design(NamedTuple):
             n_kept = int((singular > _RANK_TOLERANCE).sum())
             # The intercept's column must be +1, whatever sign the decomposition chose.
             directions *= np.where(directions.sum(axis=1, keepdims=True) < 0, -1, 1)
-            basis = np.c_[basis, rest @ directions[:n_kept].T / singular[:n_kept]]
+            kept = rest @ directions[:n_kept].T / singular[:n_kept]
+            if with_far_rows is not None and n_kept > 1:
+                kept = kept @ np.linalg.svd(with_far_rows / lengths @ kept)[2].T
+            basis = np.c_[basis, kept]
             null = np.c_[null, rest @ directions[n_kept:].T]
         involved = np.abs(null) > 1e-6
         pulls = (np.r_[0, centre] / lengths)[:, None] * null * involved

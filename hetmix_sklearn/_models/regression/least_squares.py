@@ -4,22 +4,30 @@ import numpy as np
 
 from ..._typing import Array
 from ..layout import Layout
-from ..products import products
-from ..spread import Basis
+from ..spread import SMALLEST_PIVOT, Basis, diagonal, outer
+
+# Along a direction that no row determines, rounding must not look like a curvature or a slope.
+_ABOVE_ROUNDING = 1e-7
 
 
 def gram(design: Array, weights: Array) -> Array:
     """Σ_i weights x_i x_i', from (r, n) and (K, B, n) to (B, K, r, r)."""
-    return products(weights.swapaxes(0, 1)[:, :, None] * design, design[None, None])
+    return (weights.swapaxes(0, 1)[:, :, None] * design) @ design.T
 
 
 def inverse_root(layout: Layout, information: Array, floor: Array) -> Array:
     """F (B, P, P) with F F' the inverse of information (B, K, r, r) plus floor (B, K)."""
-    padding = floor[..., None, None] * np.eye(information.shape[-1])
+    padding = floor[..., None] + _ABOVE_ROUNDING * diagonal(information)
+    padding = padding[..., None] * np.eye(information.shape[-1])
     return Basis.of(layout.fold_matrix(information + padding)).forward
 
 
 def solve(layout: Layout, information: Array, floor: Array, gradient: Array) -> Array:
     """The Newton step (B, K, r) for a gradient (B, K, r)."""
-    root = inverse_root(layout, information, floor)
-    return (root @ (root.mT @ layout.fold(gradient.T).T[..., None]))[:, layout.index, 0]
+    matrix = information + floor[..., None, None] * np.eye(information.shape[-1])
+    if layout.n_shared:
+        matrix, gradient = layout.fold_matrix(matrix), layout.fold(gradient.T).T
+    scale = np.sqrt(diagonal(matrix))
+    correlation = matrix / outer(scale, scale) + SMALLEST_PIVOT / 10 * np.eye(scale.shape[-1])
+    step = np.linalg.solve(correlation, (gradient / scale)[..., None])[..., 0] / scale
+    return step[:, layout.index] if layout.n_shared else step

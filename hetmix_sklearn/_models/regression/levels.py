@@ -4,12 +4,38 @@ Each level has coefficients of its own, so components can trade places within on
 cost in likelihood. With L levels that makes about (K!)^L maxima, too many for restarts.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from ..._typing import Array
+from ..block import Block
+from .least_squares import gram
 
-_MOST_LEVELS = 256
-_MOST_NUMBERS = 2**24
+_RANK_TOLERANCE = 1e-12
+# A direction belongs to a level if no more than this share of its length lies on other rows.
+_LEAK = 1e-6
+
+
+class FactorLevel(NamedTuple):
+    """A `Level` of a regression. ``local`` (r, s) is its basis among the design's own columns."""
+
+    basis: Array
+    dual: Array
+    rows: Array
+    local: Array
+
+    def _design(self, block: Block) -> Array:
+        return self.local.T @ block.fields["design"][: len(self.local), 0]
+
+    def units(self, block: Block) -> Array:
+        inside = np.abs(self._design(block)).max(axis=0) > _LEAK
+        return np.unique(block.to_rows(np.arange(block.n_units))[inside])
+
+    def derivatives(self, terms: Any, weighted: Array) -> tuple[Array, Array]:
+        design, weighted = self._design(terms.block), terms.block.row_weights(weighted)
+        gradient = ((weighted * terms.slopes.by_eta) @ design.T).swapaxes(0, 1)
+        return gradient, gram(design, weighted * terms.slopes.eta_eta)
 
 
 def _codes(column: Array) -> Array:
@@ -43,21 +69,28 @@ def _candidates(columns: Array, most: int) -> list[Array]:
     return found
 
 
-def level_projections(design: Array, columns: Array) -> Array:
-    """For each level, largest first, the map (r, r) from coefficients to their part in that level.
+def find_levels(design: Array, columns: Array, padding: tuple[int, int]) -> list[FactorLevel]:
+    """The sets of rows to which the design (r, n) gives an intercept of their own.
 
-    The part gives the same linear predictor on the level's rows, and 0 on the others, as nearly as
-    the design (r, n) allows. ``columns`` (p, r) gives the standardised columns of X in the design.
+    ``columns`` (p, r) gives the standardised columns of X in the design. ``padding`` counts a
+    component's other parameters, before and after these r.
     """
-    size = len(design)
-    masks = np.array(_candidates(columns @ design, size), dtype=bool).reshape(-1, design.shape[1])
+    masks = _candidates(columns @ design, len(design))
     # Trading places in a set of rows or in all the others is the same, but for the labels.
-    masks ^= 2 * masks.sum(axis=1, keepdims=True) + masks[:, :1] > design.shape[1] + 0.5
-    masks = np.array(list({mask.tobytes(): mask for mask in masks if mask.any()}.values()))
-    if not len(masks):
-        return np.empty((0, size, size))
-    inverse = np.linalg.pinv(design, rcond=1e-7)
-    masks = masks[np.abs(masks @ inverse @ design - masks).max(axis=1) < 1e-3]
-    masks = masks[np.argsort(-masks.sum(axis=1), stable=True)]
-    masks = masks[: min(_MOST_LEVELS, _MOST_NUMBERS // size**2)]
-    return np.array([inverse[mask].T @ design[:, mask].T for mask in masks]).reshape(-1, size, size)
+    masks = [mask ^ (2 * mask.sum() + mask[0] > len(mask) + 0.5) for mask in masks]
+    masks = list({mask.tobytes(): mask for mask in masks if mask.any()}.values())
+    if not masks:
+        return []
+    orthonormal, lengths, axes = np.linalg.svd(design.T, full_matrices=False)
+    rank = (lengths > _RANK_TOLERANCE * lengths[0]).sum()
+    orthonormal, lengths, axes = orthonormal[:, :rank], lengths[:rank], axes[:rank]
+    levels = []
+    for mask in masks:
+        if np.square(orthonormal[mask].sum(axis=0)).sum() < (1 - _LEAK**2) * mask.sum():
+            continue
+        _, kept, directions = np.linalg.svd(orthonormal[mask], full_matrices=False)
+        directions = directions[kept**2 > 1 - _LEAK**2].T
+        local, dual = axes.T / lengths @ directions, axes.T * lengths @ directions
+        basis, dual = (np.pad(matrix, [padding, (0, 0)]) for matrix in (local, dual))
+        levels.append(FactorLevel(basis, dual, mask, local))
+    return levels

@@ -7,6 +7,7 @@ lines are missed.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import rankdata
 
 from ..._typing import Array
 from .. import partitions
@@ -14,9 +15,29 @@ from ..block import Block
 from ..layout import Layout
 from ..protocol import Points
 from ..spread import SMALLEST_VARIANCE
+from .design import FAR
 from .families import Family
 from .least_squares import gram, solve
-from .levels import level_projections
+from .levels import FactorLevel, find_levels
+
+# Both are slight, or they would outweigh a part whose rows span a narrow range of x.
+_TRACE = 1e-10
+_RIDGE = 1e-3 * _TRACE
+# How far the second and third coordinates of a point count beside the first.
+_STRESSES = np.array([[0, 1, 4, 1, 0, 0, 0, 0], [0, 0, 0, 1, 4, 16, 16, 16]])
+
+
+def _ordinary(block: Block) -> Array:
+    """A mask (n,) of the rows that are not far. The design's columns have a mean square of 1."""
+    design = block.fields["design"][:, 0]
+    return np.einsum("an,an->n", design, design) < max(FAR**2, block.n_rows) * len(design)
+
+
+def _crowding(columns: Array) -> Array:
+    """How much more densely the rows lie in some range of each column (p, n) than in others."""
+    ranges = np.diff(np.quantile(columns, np.linspace(0.05, 0.95, 10), axis=1), axis=0)
+    narrowest = np.where(ranges > 1e-12, ranges, np.inf).min(axis=0)
+    return np.clip(ranges.max(axis=0) / narrowest, 1, 100)
 
 
 @dataclass(frozen=True)
@@ -37,33 +58,69 @@ class RegressionStarts:
         response, typical = self.family.linearised(block.fields)
         precision = typical if precision is None else precision
         response, design = response - block.fields["offset"], block.fields["design"][:, 0]
-        weights = block.row_weights((memberships + 0.03 / block.n_units) * block.weight) * precision
+        trace = _TRACE / block.n_units * _ordinary(block) * block.row_weights(block.weight)
+        weights = (block.row_weights(memberships * block.weight) + trace) * precision
         gradient = ((weights * response) @ design.T).swapaxes(0, 1)
-        coef = solve(self.layout, gram(design, weights), 1e-10 * weights.sum(axis=-1).T, gradient)
+        ridge = _RIDGE * weights.sum(axis=-1).T / block.n_units
+        coef = solve(self.layout, gram(design, weights), ridge, gradient)
         return coef, response - coef.swapaxes(0, 1) @ design, weights
 
     def from_memberships(self, block: Block, memberships: Array) -> Array:
-        coef, residuals, weights = self._least_squares(block, memberships)
-        squares = np.vecdot(np.square(residuals), weights) / weights.sum(axis=-1)
-        phi = squares.T + 1e-3 * squares.mean(axis=0)[:, None]
+        """Each part's line, through its far rows or without them, whichever is likelier.
+
+        A far row holds a line flat, and a climb cannot tell whether it would agree with a slope.
+        """
+        coef, phi = self._lines(block, memberships, None)
+        if not (ordinary := _ordinary(block)).all():
+            others = self._lines(
+                block, memberships, self.family.linearised(block.fields)[1] * ordinary
+            )
+            heights = [self._heights(block, memberships, *lines) for lines in ((coef, phi), others)]
+            better = heights[1] > heights[0]
+            if self.layout.n_shared:
+                better[:] = np.sum(heights[1] - heights[0], axis=1, keepdims=True) > 0
+            coef[better], phi[better] = others[0][better], others[1][better]
         return np.dstack([phi, coef]) if self.family.has_dispersion else coef
+
+    def _lines(
+        self, block: Block, memberships: Array, precision: Array | None
+    ) -> tuple[Array, Array]:
+        coef, residuals, weights = self._least_squares(block, memberships, precision)
+        squares = np.vecdot(np.square(residuals), weights) / weights.sum(axis=-1)
+        return coef, squares.T + 1e-3 * squares.mean(axis=0)[:, None]
+
+    def _heights(self, block: Block, memberships: Array, coef: Array, phi: Array) -> Array:
+        """The log-likelihood (B, K) of each part's rows."""
+        eta = coef.swapaxes(0, 1) @ block.fields["design"][:, 0] + block.fields["offset"]
+        phi = phi.T[..., None] + SMALLEST_VARIANCE
+        with np.errstate(all="ignore"):
+            densities = self.family.log_density(eta, phi, block.fields)
+            return np.vecdot(densities, block.row_weights(memberships * block.weight)).T
 
     def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points:
         """The residual of one regression, then its product with a feature, then a feature.
 
         Parallel lines lie apart in the first, crossing ones in the second, pieces in the third.
-        The features are random combinations, and each run stresses the last two at random.
+        The first feature is a random combination, and the second a column, most often one with
+        rows crowded into a narrow range. Both are taken by rank, so that such rows lie apart too,
+        and runs stress them differently.
         """
         everyone = np.ones((self.layout.n_components, len(block.weight), block.n_units))
-        _, residuals, weights = self._least_squares(block, everyone)
+        precision, ordinary = self.family.linearised(block.fields)[1], _ordinary(block)
+        _, residuals, weights = self._least_squares(block, everyone, precision * ordinary)
         residuals, weights = residuals[0], weights[0]
         spread = np.sqrt(np.vecdot(residuals**2, weights) / weights.sum(axis=-1))
         residuals = residuals / (spread[:, None] + SMALLEST_VARIANCE)
         design = block.fields["design"][:, 0]
-        directions = rng.standard_normal((2, n_runs, len(design))) / np.sqrt(max(len(design), 1))
-        tilt, place = directions * rng.choice([0, 1, 4], size=(2, n_runs, 1)) @ design
+        directions = rng.standard_normal((2, n_runs, len(design)))
+        if len(self.own_columns):
+            odds = _crowding(self.own_columns @ design[: self.layout.n_own])
+            columns = rng.choice(self.own_columns, n_runs, p=odds / odds.sum())
+            directions[1] = np.pad(columns, [(0, 0), (0, self.layout.n_shared)])
+        ranks = np.sqrt(12) * ((rankdata(directions @ design, axis=-1) - 0.5) / block.n_rows - 0.5)
+        tilt, place = ranks * np.resize(rng.permutation(_STRESSES.T), (n_runs, 2)).T[..., None]
         coordinates = np.stack(np.broadcast_arrays(residuals, np.sign(residuals) * tilt, place))
-        precision = self.family.linearised(block.fields)[1]
+        coordinates = np.clip(coordinates, -FAR, FAR)
         total = block.to_units(precision) + np.finfo(float).tiny
         trust = np.minimum(4 * total / np.median(total, axis=-1, keepdims=True), 1)
         return Points(block.to_units(coordinates * precision) / total, trust[None])
@@ -92,11 +149,10 @@ class RegressionStarts:
             block, memberships
         )
 
-    def parts(self, block: Block) -> Array:
-        """The levels of the factors."""
+    def levels(self, block: Block) -> list[FactorLevel]:
         design = block.fields["design"][: self.layout.n_own, 0]
         padding = int(self.family.has_dispersion), self.layout.n_shared
-        return np.pad(level_projections(design, self.own_columns), [(0, 0), padding, padding])
+        return find_levels(design, self.own_columns, padding)
 
     def _random_lines(self, block: Block, n_runs: int, rng: np.random.Generator) -> Array:
         n_needed = -(-(self.layout.n_own + 1) * block.n_units // block.n_rows)
