@@ -25,12 +25,12 @@ class Stopping(NamedTuple):
     max_iter: int
 
 
-def _em_passes(model: Mixture, rows: Rows, max_iter: int) -> int:
+def _em_passes(model: Mixture, rows: Rows) -> float:
     """EM runs for about as long as the Newton steps that would replace it."""
     if model.layout.size > _MOST_PARAMETERS_FOR_NEWTON:
-        return max_iter
+        return np.inf
     ratio = newton_cost(model, rows.n_units) / pass_cost(model, rows.n_units)
-    return min(max(3, int(4 * ratio) - 10), 300, max_iter)
+    return min(max(3, int(4 * ratio) - 10), 300)
 
 
 def _begin(params: Array, sums: Arrays) -> Ascent:
@@ -105,9 +105,9 @@ def climb(
 def _ascend(
     model: Mixture, rows: Rows, starts: Array, owners: Array, stop: Stopping, near: bool
 ) -> Runs:
-    n_passes = _em_passes(model, rows, stop.max_iter)
-    if near and n_passes <= 3:
+    if near and _em_passes(model, rows) <= 3:
         return climb_by_newton(model, rows, starts, owners, stop)
+    n_passes = int(min(_em_passes(model, rows), stop.max_iter))
     runs = climb_by_em(model, rows, starts, owners, Stopping(stop.tol, n_passes))
     # EM also comes to rest on saddles, such as two equal components. Where curvature is cheap,
     # it has the last word.
