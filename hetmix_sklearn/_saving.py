@@ -22,7 +22,7 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
     "Measurements": {"_units": None},
     "PropagateErrors": {"_units": None},
 }
-_STATE_NEW_IN_2: dict[str, Any] = {"units": None, "y_unit": None}
+_STATE_NEW_IN_2: dict[str, Any] = {"units": None, "y_unit": None, "unobserved": None}
 
 
 class Saved:
@@ -46,5 +46,5 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     for base in cls.__mro__:
         state = _ATTRIBUTES_NEW_IN_2.get(base.__name__, {}) | state
     if "_state" in state:
-        state["_state"] = _STATE_NEW_IN_2 | state["_state"]
+        state |= {"_state": _STATE_NEW_IN_2 | state["_state"], "sliver_gain_": 0.0}
     return state

@@ -4,6 +4,7 @@ import naive
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from simulated import COVARIANCE_TYPES, Case, fitted, gaussian
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
@@ -159,3 +160,24 @@ def test_a_collapse_onto_one_exact_row_is_not_blamed_on_a_constant_column():
     errors[2] = 0
     with pytest.warns(ConvergenceWarning, match="some, first row 2, have a variance of 0"):
         HeteroscedasticGaussianMixture().fit(X, sample_error_var=errors)
+
+
+@pytest.mark.parametrize("flat", [np.zeros((2, 2)), np.ones((2, 2)), np.diag([0.0, 1])])
+def test_true_values_have_no_density_beside_a_singular_component(flat):
+    case = gaussian(2, "entries", fixed_covariances=[flat, np.full((2, 2), np.nan)])
+    model, X = case.fit(), case.data["X"][:20]
+    with pytest.raises(ValueError, match="component 0 has a singular covariance"):
+        model.score_samples(X, sample_error_var=0)
+
+    first_only = np.c_[X[:, 0], np.full(20, np.nan)]
+    if flat[0, 0]:
+        laws = stats.norm(model.means_[:, 0], np.sqrt(model.covariances_[:, 0, 0]))
+        found = model.score_samples(first_only, sample_error_var=0)
+        assert_allclose(np.exp(found), laws.pdf(X[:, :1]) @ model.weights_)
+    else:
+        with pytest.raises(ValueError, match="no density"):
+            model.score_samples(first_only, sample_error_var=0)
+
+    among_noisy = model.score_samples(X, sample_error_var=np.r_[0, np.ones(19)])[0]
+    other = stats.multivariate_normal(model.means_[1], model.covariances_[1])
+    assert_allclose(among_noisy, np.log(model.weights_[1]) + other.logpdf(X[0]))

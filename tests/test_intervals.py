@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 from scipy.special import logit
-from simulated import CASES, fitted
+from simulated import CASES, assert_dicts_close, fitted, gaussian
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
 from hetmix_sklearn._inference.bartlett import normal_factors
@@ -210,3 +210,10 @@ def test_an_absent_population_gets_an_upper_limit():
     assert "empty" in summary.concerns
     assert low == 0
     assert 1 <= -400 * np.log1p(-high) / stats.chi2(1).ppf(0.95) < 1.4
+
+
+def test_profile_limits_do_not_follow_a_later_change_of_tol():
+    case = gaussian(1, "rows")
+    model = case.fit()
+    before = model.confidence_intervals(**case.data)
+    assert_dicts_close(model.set_params(tol=5).confidence_intervals(**case.data), before, rtol=0)

@@ -148,3 +148,13 @@ def test_a_feature_that_one_population_never_shows_is_named_and_has_no_error(
         assert_array_equal(np.isnan(errors["means"]), [[0, 0], [0, 1]])
         assert np.isnan(errors["stds"][1, 1]) == own_spread
         assert np.isfinite(errors["stds"][0]).all()
+
+    rows = [[0, np.nan], [distance, np.nan]]
+    means, covariances = model.denoise(rows, sample_error_var=0.1, return_cov=True)
+    assert_array_equal(np.isnan(means), [[0, 0], [0, 1]])
+    assert_array_equal(np.isnan(covariances), [[[0, 0], [0, 0]], [[0, 1], [1, 1]]])
+    seen, unseen = (model.condition(row, sample_error_var=0.1) for row in rows)
+    assert_allclose(seen.weights_ @ seen.means_, means[0, 1:])
+    assert np.isnan(unseen.means_[1])
+    with pytest.raises(ValueError, match="never showed"):
+        unseen.sample()

@@ -16,7 +16,13 @@ from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
 
 pytestmark = pytest.mark.filterwarnings("error")
 N_EXAMPLES = int(os.environ.get("HETMIX_EXAMPLES", "150"))
-OUR_ERRORS = ("needs at least as many", "nothing to fit", "has no observed value", "no coefficient")
+OUR_ERRORS = (
+    "far outside the rows",
+    "needs at least as many",
+    "nothing to fit",
+    "has no observed value",
+    "no coefficient",
+)
 
 
 def pick(rng, *options):
@@ -152,9 +158,10 @@ def test_a_gaussian_fit_is_valid_or_refused(seed):
         assert_covariances(naive.covariance_matrices(model))
         X, errors, _ = case.data.values()
         means, covariances = model.denoise(X, sample_error_var=errors, return_cov=True)
-        assert np.isfinite(means).all()
-        assert np.isfinite(covariances).all()
-        assert (np.einsum("naa->na", covariances) >= 0).all()
+        known = np.isfinite(means)
+        assert known.all() or "unobserved" in model.diagnostics_
+        assert (np.isfinite(covariances) == known[:, None] & known[..., None]).all()
+        assert (np.einsum("naa->na", covariances)[known] >= 0).all()
         assert np.isfinite(model.sample(5)[0]).all()
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy import inf, nan
-from numpy.testing import assert_equal
-from simulated import CASES, fitted, gaussian
+from numpy.testing import assert_allclose, assert_equal
+from simulated import CASES, fitted, gaussian, regression
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
@@ -226,3 +226,24 @@ def test_a_failed_first_fit_leaves_the_estimator_unfitted():
         case.estimator.fit(**case.data)
     with pytest.raises(NotFittedError):
         case.estimator.sample()
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e-69, 1e69, 1e100])
+@pytest.mark.parametrize("scaled", ["measurements", "X", "y"])
+def test_extreme_units_give_the_same_uncertainty_or_are_refused(scaled, unit):
+    case = gaussian(2, "entries") if scaled == "measurements" else regression()
+    name, key = ("X", "stds") if scaled == "measurements" else (scaled, "coef")
+    other = case.using(**{name: case.data[name] * unit})
+    if scaled == "measurements":
+        other = other.using(sample_error_var=case.data["sample_error_var"] * unit**2)
+    if not 1e-70 < unit < 1e70:
+        with pytest.raises(ValueError, match=f"{name} varies by about.*Change its units"):
+            other.fit()
+        return
+    factor, plain, model = 1 / unit if scaled == "X" else unit, case.fit(), other.fit()
+    assert_allclose(model.standard_errors_[key] / factor, plain.standard_errors_[key], rtol=1e-4)
+    found, expected = (
+        m.confidence_intervals(**c.data)[key] for m, c in [(model, other), (plain, case)]
+    )
+    assert_allclose(found / factor, expected, rtol=1e-3)
+    assert np.isfinite(model.information_matrix_).all()

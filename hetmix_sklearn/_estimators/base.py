@@ -17,7 +17,7 @@ from .._saving import Saved
 from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .fitting import fitted_attributes, stopping, with_stds
-from .problem import Problem
+from .problem import Problem, Query
 
 _WITHOUT = {
     "sample_error_var": "exact values, pass sample_error_var=0",
@@ -37,6 +37,7 @@ class BaseMixture(Saved, BaseEstimator):
 
     weights_: Array
     log_likelihood_: float
+    sliver_gain_: float
     n_parameters_: int
     n_features_in_: int
     local_maxima_: Arrays
@@ -185,6 +186,9 @@ class BaseMixture(Saved, BaseEstimator):
             name: percentile_interval(replicates, self.bootstrap_standard_errors_[name], level)
             for name, replicates in self.bootstrap_samples_.items()
         }
+
+    def _criteria(self, query: Query) -> dict[str, float]:
+        return query.criteria(self.n_parameters_, self.sliver_gain_)
 
     def _require_keywords(self, keywords: dict[str, Any]) -> None:
         """Raise if a per-row keyword that the fit had is None now."""

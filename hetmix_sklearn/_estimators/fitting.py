@@ -167,6 +167,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     attributes: dict[str, Any] = {f"{name}_": value[0].copy() for name, value in parameters.items()}
     attributes |= {
         "log_likelihood_": float(maxima.log_likelihood[0]),
+        "sliver_gain_": float(maxima.log_likelihood[0] - maxima.merit[0]),
         "converged_": bool(maxima.status[0] == Status.CONVERGED),
         "n_iter_": max(int(maxima.n_iter[0]), 1),
         "n_parameters_": problem.n_parameters,
@@ -178,6 +179,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
     found = problem.examine(fit)
+    attributes["_state"]["unobserved"] = found.unobserved
     undetermined = fit.flat(found.undetermined) | fit.flat(problem.aliased())
     louis = Louis(fit) if with_errors else None
     if louis:

@@ -16,10 +16,16 @@ from .._engine.passes import row_pass
 from .._models.frame import Frame
 from .._models.gaussian.components import GaussianComponents
 from .._models.gaussian.measured import standardise
-from .._models.gaussian.posterior import component_posteriors, denoise
+from .._models.gaussian.posterior import (
+    component_posteriors,
+    denoise,
+    hidden_components,
+    without_unlikely_gaps,
+)
 from .._models.gaussian.structure import Structure
 from .._models.mixing import ConstantWeights
 from .._models.mixture import Mixture
+from .._models.spread import is_singular, outer
 from .._typing import Array, Arrays
 from . import settings
 from .base import BaseMixture
@@ -27,6 +33,7 @@ from .gaussian_inputs import MeasuredRows, measured_rows, one_object, sampling_e
 from .gaussian_problem import GaussianProblem, encode, gaussian_components
 from .problem import Query
 
+_NO_WEIGHT = 1e-6
 _ERRORS = {"sample_error_var": True}
 _ERRORS_AND_WEIGHTS = _ERRORS | {"sample_weight": True}
 
@@ -54,7 +61,8 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     max_iter : int, default=1000
         The most EM and Newton steps in one run.
     n_init : int, default=32
-        The number of starts. One component gets at most eight.
+        The number of starts: half fresh, and half made from the best of those. One component gets
+        at most eight, and a model in which only the weights are free needs one.
     weights_init : array-like of shape (K,), default=None
     means_init : array-like of shape (K, d), default=None
     covariances_init : array-like shaped like ``covariances_``, default=None
@@ -79,7 +87,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         faster, and blind to other solutions.
     n_jobs : int, default=None
         Processes for the starts, the replicates and the rows of a large fit. Results do not
-        depend on it, but for BLAS's rounding of the last digits in large models.
+        depend on it.
     random_state : int, RandomState or Generator, default=None
         Seeds the starts, the bootstrap and `sample`.
     verbose : int, default=0
@@ -94,6 +102,9 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         Of shape (K, d, d) if "full", (K, d) if "diag", (d, d) if "tied", (K,) if "spherical".
     log_likelihood_ : float
         The total over the training rows.
+    sliver_gain_ : float
+        The part of it that thin components of few rows may owe to chance, which `bic` and `icl`
+        leave out. Most often 0.
     converged_ : bool
     n_iter_ : int
     n_parameters_ : int
@@ -240,8 +251,14 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         return self._query(X, None, sample_error_var).per_row(lambda _, memberships: memberships)
 
     def score_samples(self, X: Any, *, sample_error_var: Any = None) -> Array:
-        """The log-density of each row, of shape (n,). With errors of 0, that of the true values."""
-        return self._query(X, None, sample_error_var).per_row(lambda log_density, _: log_density)
+        """The log-density of each row, of shape (n,). With errors of 0, that of the true values.
+
+        Raises if a component has no such density, because its covariance is singular.
+        """
+        measured = self._measured(X, None, sample_error_var, None)
+        query = self._query_of(measured)
+        self._require_density(measured)
+        return query.per_row(lambda log_density, _: log_density)
 
     def score(
         self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
@@ -253,17 +270,20 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     def aic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
         """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better."""
         query = self._query(X, None, sample_error_var, sample_weight)
-        return query.criteria(self.n_parameters_)["aic"]
+        return self._criteria(query)["aic"]
 
     def bic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
-        """The Bayesian criterion, -2 ℓ + p log n, over the rows with a value. Lower is better."""
+        """The Bayesian criterion, -2 (ℓ - ``sliver_gain_``) + p log n. Lower is better.
+
+        n counts the rows with a value.
+        """
         query = self._query(X, None, sample_error_var, sample_weight)
-        return query.criteria(self.n_parameters_)["bic"]
+        return self._criteria(query)["bic"]
 
     def icl(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
         """`bic` plus twice the entropy of the memberships: it favours separate components."""
         query = self._query(X, None, sample_error_var, sample_weight)
-        return query.criteria(self.n_parameters_)["icl"]
+        return self._criteria(query)["icl"]
 
     def sample(
         self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None
@@ -289,7 +309,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         names = getattr(self, "feature_names_in_", None)
         template = sampling_errors(sample_error_var, (n_samples, d), names, self._state["units"])
         measured = measured_rows(template, None)
-        model, _, params = self._model(measured.shared_error, Frame(np.zeros(d), np.ones(d)))
+        model, _, params = self._model(measured, Frame(np.zeros(d), np.ones(d)))
         block = measured.rows.gather()
         drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
         values = np.where(drawn.fields.get("missing", False), np.nan, drawn.fields["values"])
@@ -300,7 +320,8 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     ) -> Array | tuple[Array, Array]:
         """Estimate the true value behind each row, missing features included.
 
-        The fitted parameters are taken as known.
+        The fitted parameters are taken as known. A feature that the training rows of the row's
+        component never showed comes back as NaN.
 
         Parameters
         ----------
@@ -316,8 +337,10 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
             The posterior covariances, if ``return_cov``.
         """
         measured = self._measured(X, None, sample_error_var, None, per_row=True)
-        model, components, params = self._model(None)
-        each_block = partial(denoise, model, components, params, covariances=return_cov)
+        model, components, params = self._model(measured)
+        each_block = partial(
+            denoise, model, components, params, self._unobserved, covariances=return_cov
+        )
         means, *covariances = row_pass(model, measured.rows, each_block)
         return (means, covariances[0]) if return_cov else means
 
@@ -337,32 +360,41 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         -------
         conditional : HeteroscedasticGaussianMixture
             Fitted, over the wanted features in their order, with the components in this
-            estimator's order. It has no standard errors, and can be called without errors.
+            estimator's order. It has no standard errors, and can be called without errors. Its
+            parameters are NaN for a feature that the object's component never showed.
         """
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
         units = self._state["units"]
         observations = one_object(X, sample_error_var, self.n_features_in_, names, units)
         self._check_query(observations)
-        raw = measured_rows(observations, None, per_row=True).rows.gather()
+        measured = measured_rows(observations, None, per_row=True)
+        raw = measured.rows.gather()
         if "missing" not in raw.fields:
             raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
         wanted = np.flatnonzero(raw.fields["missing"])
-        model, components, params = self._model(None)
+        model, components, params = self._model(measured)
         block = standardise(raw, components.frame)
         means, spreads = component_posteriors(components, model.split(params)[1], block, True)
         centre, scale = components.frame.centre[wanted], components.frame.scale[wanted]
         structure = Structure(self._state["kind"], len(wanted))
         spreads = np.asarray(spreads)[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
+        unobserved = self._unobserved[:, wanted]
+        memberships = model.e_step(params[None], block, -np.inf).responsibilities[:, 0]
+        weights = without_unlikely_gaps(memberships, unobserved).ravel()
+        gaps = np.where(unobserved & (weights > 0)[:, None], np.nan, 1)
+        if structure.name in ("full", "diag"):
+            spreads *= outer(gaps, gaps)
 
         free = {"covariances": np.zeros(structure.shape(len(params)), dtype=bool)}
         state = {"centre": centre, "scale": scale, "keywords": {}, "free": free}
+        state["unobserved"] = unobserved
         conditional = type(self)(
             len(params), covariance_type=structure.name, random_state=self.random_state
         )
         conditional.__dict__ |= dict(
-            weights_=model.e_step(params[None], block, -np.inf).responsibilities.ravel(),
-            means_=centre + scale * means[:, 0, wanted],
+            weights_=weights,
+            means_=centre + scale * means[:, 0, wanted] * gaps,
             covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
             log_likelihood_=np.nan,
             n_features_in_=len(wanted),
@@ -370,7 +402,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
             _state=self._state | state | {"units": units and [units[j] for j in wanted]},
             **{
                 name: vars(self)[name]
-                for name in ("converged_", "n_iter_", "n_parameters_", "n_samples_")
+                for name in ("sliver_gain_", "converged_", "n_iter_", "n_parameters_", "n_samples_")
             },
             **({} if names is None else {"feature_names_in_": names[wanted]}),
         )
@@ -445,20 +477,50 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     def _structure(self) -> Structure:
         return Structure(self._state["kind"], self.n_features_in_)
 
+    @property
+    def _unobserved(self) -> Array:
+        """The features (K, d) that each component's training rows never showed."""
+        mask = self._state["unobserved"]
+        return np.zeros(np.shape(self.means_), dtype=bool) if mask is None else mask
+
+    def _require_density(self, measured: MeasuredRows) -> None:
+        """Raise if no row could show a component, whose mass would then be missing unnoticed."""
+        if measured.first_exact_row is None or "collapse" in self.diagnostics_:
+            return
+        structure, weights = self._structure, np.asarray(self.weights_)
+        packed = structure.from_attribute(np.asarray(self.covariances_), len(weights))
+        singular = is_singular(structure.blocks(packed)).any(axis=1) & (weights > _NO_WEIGHT)
+        if not singular.any():
+            return
+        find = partial(
+            hidden_components, structure.matrices(packed[singular]), measured.shared_error
+        )
+        for k in np.flatnonzero(singular)[np.all(measured.rows.map(find), axis=0)]:
+            raise ValueError(
+                f"The true values have no density: component {k} has a singular covariance, so its "
+                f"weight of {weights[k]:.2g} lies on a point, line or plane. Pass a small positive "
+                "sample_error_var to smooth it, or draw from the model with sample."
+            )
+
     def _model(
-        self, shared_error: Array | None, frame: Frame | None = None
+        self, measured: MeasuredRows, frame: Frame | None = None
     ) -> tuple[Mixture, GaussianComponents, Array]:
         """The fitted mixture, rebuilt from the public attributes, with its parameters."""
+        if np.isnan(self.means_).any():
+            raise ValueError(
+                "means_ holds NaN. condition gives that for a feature that the object's component "
+                "never showed in the training rows, about which the model says nothing."
+            )
         frame = frame or Frame(self._state["centre"], self._state["scale"])
         free = np.full(
             (len(self.weights_), 1 + self.n_features_in_ + self._structure.width), np.nan
         )
-        components = gaussian_components(self._structure, frame, free[:, 1:], shared_error)
+        components = gaussian_components(self._structure, frame, free[:, 1:], measured)
         model = Mixture(ConstantWeights(free[:, 0]), components)
         return model, components, encode(model, components, self._estimates())
 
     def _query_of(self, measured: MeasuredRows) -> Query:
-        model, components, params = self._model(measured.shared_error)
+        model, components, params = self._model(measured)
         return Query(
             model, params, measured.rows.apply(partial(standardise, frame=components.frame))
         )

@@ -29,6 +29,7 @@ class MeasuredRows(NamedTuple):
     total_weight: float
     first_exact_row: int | None
     any_missing: bool
+    correlated: bool
 
 
 def _scan(part: tuple[Any, ...], first_row: int) -> tuple[bool, Array | None, float, Array]:
@@ -73,7 +74,9 @@ def measured_rows(
     first_exact_row = min(np.concatenate(exact), default=None)
     if to_fit and first_exact_row is not None and len(error_var) > 1:
         refuse_placeholders(raw.map_with_position, observations.feature_names)
-    return MeasuredRows(raw.apply(read), shared, sum(weights), first_exact_row, any_missing)
+    return MeasuredRows(
+        raw.apply(read), shared, sum(weights), first_exact_row, any_missing, error_var.ndim == 3
+    )
 
 
 def read_parameter(name: str, value: Any, observations: Observations, square: bool) -> Any:

@@ -1,6 +1,5 @@
 """The problem that `HeteroscedasticGaussianMixture` fits."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +21,7 @@ from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
 from .gaussian_inputs import (
+    MeasuredRows,
     measured_rows,
     read_covariances,
     read_means,
@@ -34,12 +34,15 @@ COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 
 
 def gaussian_components(
-    structure: Structure, frame: Frame, fixed_values: Array, shared_error: Array | None
+    structure: Structure, frame: Frame, fixed_values: Array, measured: MeasuredRows
 ) -> GaussianComponents:
-    """The components for a shared error that is in the user's units."""
-    if shared_error is not None:
+    """The components for rows whose errors are like these."""
+    if (shared_error := measured.shared_error) is not None:
         shared_error = shared_error / outer(frame.scale, frame.scale)
-    return GaussianComponents(structure, frame, fixed_values, shared_error)
+    some_exact = measured.first_exact_row is not None
+    return GaussianComponents(
+        structure, frame, fixed_values, shared_error, some_exact, measured.correlated
+    )
 
 
 def encode(model: Mixture, components: GaussianComponents, estimates: Arrays) -> Array:
@@ -79,9 +82,8 @@ class GaussianProblem(Problem):
         distinguishing = np.c_[self.initial][:, : 1 + d if structure.name == "tied" else None]
         self.user_order = not np.isnan(distinguishing).all()
 
-        raw, shared_error, _, self.first_exact_row, self.any_missing = measured_rows(
-            observations, sample_weight, to_fit=True
-        )
+        measured = measured_rows(observations, sample_weight, to_fit=True)
+        raw, shared_error, _, self.first_exact_row, self.any_missing, _ = measured
         if raw.in_memory:
             raw = raw.apply(Block.canonical)
         self.n_samples = raw.total_weight
@@ -89,8 +91,7 @@ class GaussianProblem(Problem):
         variances = np.zeros(d) if shared_error is None else diagonal(shared_error)
         frame = self._frame(raw.map(partial(frame_of, shared_variances=variances)))
         self.rows = raw.apply(partial(standardise, frame=frame))
-        components = gaussian_components(structure, frame, fixed_values, shared_error)
-        self.components = replace(components, some_exact=self.first_exact_row is not None)
+        self.components = gaussian_components(structure, frame, fixed_values, measured)
         self.model = Mixture(ConstantWeights(fixed_weights), self.components)
         self.state = {
             "kind": structure.name,
@@ -108,11 +109,7 @@ class GaussianProblem(Problem):
                 f"Column {self.feature(int(np.isnan(centre).argmax()))} of X has no observed "
                 "value: it is NaN, or has infinite variance, in every row with weight. Remove it."
             )
-        if (extreme := (scale < 1e-140) | (scale > 1e140)).any():
-            raise ValueError(
-                f"Column {self.feature(int(extreme.argmax()))} of X varies by about "
-                f"{scale[extreme][0]:.0e}, whose square float64 cannot hold. Change its units."
-            )
+        settings.check_scales(scale, lambda j: f"Column {self.feature(j)} of X")
         if self.structure.name == "spherical":
             scale = np.full(len(scale), scale.max())
         return Frame(centre, scale, error)
@@ -181,11 +178,12 @@ class GaussianProblem(Problem):
         cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
         message = (
             f"There is at most one observed value of {listed(cases)}. Its mean and spread there "
-            "are arbitrary, and so is what denoise and condition make of it. Remove the column, or "
-            "fix those parameters."
+            "are arbitrary, so denoise and condition give NaN for it. Remove the column, or fix "
+            "those parameters."
         )
         masks = {"covariances": structure.to_attribute(pairs), "variances": spreads}
-        return Findings({"unobserved": message}, masks | {"means": lacking & free_means})
+        masks["means"] = lacking & free_means
+        return Findings({"unobserved": message}, masks, lacking)
 
     def explain_collapse(self) -> str:
         # The frame's centre is one of the values, and missing ones are held as 0.

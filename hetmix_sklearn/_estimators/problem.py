@@ -16,10 +16,14 @@ from .._typing import Array, Arrays
 
 
 class Findings(NamedTuple):
-    """Warnings by kind, and masks of the estimates that a fit leaves undetermined."""
+    """Warnings by kind, and masks of the estimates that a fit leaves undetermined.
+
+    ``unobserved`` (K, d) marks the features that a component's rows never show, if there are any.
+    """
 
     messages: dict[str, str]
     undetermined: Arrays
+    unobserved: Array | None = None
 
 
 class Problem(ABC):
@@ -148,7 +152,7 @@ class Query(NamedTuple):
             raise ValueError("Every row has a sample_weight of zero or no observed value.")
         return totals
 
-    def criteria(self, n_parameters: int) -> dict[str, float]:
+    def criteria(self, n_parameters: int, sliver_gain: float) -> dict[str, float]:
         log_likelihood, entropy, n_samples = self.totals()
         if n_samples < 2 <= self.rows.n_units:
             raise ValueError(
@@ -156,5 +160,5 @@ class Query(NamedTuple):
                 "for one row at most. sample_weight counts copies of a row: scale it to sum to the "
                 "number of rows."
             )
-        bic = -2 * log_likelihood + n_parameters * float(np.log(n_samples))
+        bic = -2 * (log_likelihood - sliver_gain) + n_parameters * float(np.log(n_samples))
         return {"aic": -2 * log_likelihood + 2 * n_parameters, "bic": bic, "icl": bic + 2 * entropy}

@@ -267,7 +267,7 @@ class RegressionMixture(BaseMixture):
     ) -> float:
         """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better."""
         keywords = _keywords(offset, trials, groups, sample_error_var)
-        return self._scored(X, y, keywords, sample_weight).criteria(self.n_parameters_)["aic"]
+        return self._criteria(self._scored(X, y, keywords, sample_weight))["aic"]
 
     def bic(
         self,
@@ -280,9 +280,9 @@ class RegressionMixture(BaseMixture):
         sample_error_var: Any = None,
         sample_weight: Any = None,
     ) -> float:
-        """The Bayesian criterion, -2 ℓ + p log n. n counts rows, not groups. Lower is better."""
+        """-2 (ℓ - ``sliver_gain_``) + p log n, the Bayesian criterion. n counts rows."""
         keywords = _keywords(offset, trials, groups, sample_error_var)
-        return self._scored(X, y, keywords, sample_weight).criteria(self.n_parameters_)["bic"]
+        return self._criteria(self._scored(X, y, keywords, sample_weight))["bic"]
 
     def icl(
         self,
@@ -297,7 +297,7 @@ class RegressionMixture(BaseMixture):
     ) -> float:
         """`bic` plus twice the entropy of the memberships: it favours separate components."""
         keywords = _keywords(offset, trials, groups, sample_error_var)
-        return self._scored(X, y, keywords, sample_weight).criteria(self.n_parameters_)["icl"]
+        return self._criteria(self._scored(X, y, keywords, sample_weight))["icl"]
 
     def sample(
         self,

@@ -13,14 +13,18 @@ from .._models.regression.design import FAR, Design
 from .._typing import Array
 
 
-def build_design(raw: Rows, intercept: bool, own: Array, shared: Array) -> Design:
+def feature_frame(raw: Rows) -> Frame:
+    """The middle of each column of X, and a typical deviation from it."""
+    return Frame.join(raw.map(_feature_frame))
+
+
+def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: Array) -> Design:
     """The design that is orthonormal on the ordinary rows.
 
     One row with an x of 10⁹ would otherwise squeeze all the others into a point, and their digits
     would be lost wherever a component gives that row no weight.
     """
-    frame, used = Frame.join(raw.map(_feature_frame)), np.r_[own, shared]
-    weights = partial(_bounded_weights, frame, used)
+    weights = partial(_bounded_weights, frame, np.r_[own, shared])
 
     def totals(block: Block) -> Array:
         bounded = weights(block)

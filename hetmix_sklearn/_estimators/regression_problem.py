@@ -19,7 +19,7 @@ from .._typing import Array, Arrays
 from . import settings
 from .problem import Findings, Problem, check_enough_rows
 from .regression_arguments import read_arguments
-from .regression_design import build_design
+from .regression_design import build_design, feature_frame
 from .regression_faults import examine
 from .regression_inputs import read_columns, regression_rows
 
@@ -122,7 +122,9 @@ class RegressionProblem(Problem):
         }
 
     def _build(self, family: str, n_components: int, raw: Rows) -> None:
-        design = build_design(raw, self.intercept, self.own, self.shared)
+        columns, used = feature_frame(raw), np.r_[self.own, self.shared, self.drivers]
+        settings.check_scales(columns.scale[used], lambda j: f"Column {self.feature(used[j])} of X")
+        design = build_design(raw, columns, self.intercept, self.own, self.shared)
         if design.basis.shape[1] == 0:
             raise ValueError(
                 "There is no coefficient to fit: fit_intercept is False, and every column of X is "
@@ -132,11 +134,12 @@ class RegressionProblem(Problem):
         if family == "gaussian":
             frame = Frame.join(raw.map(_response_frame))
             frame = frame._replace(centre=frame.centre * self.intercept)
+            settings.check_scales(frame.scale, lambda _: "y")
         self.components = RegressionComponents(n_components, FAMILIES[family], design, frame)
 
         self.logit = None
         if self.drivers.size:
-            self.logit = build_design(raw, True, self.drivers, self.drivers[:0])
+            self.logit = build_design(raw, columns, True, self.drivers, self.drivers[:0])
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
         free = np.full(n_components, np.nan)
         if self.logit is None:

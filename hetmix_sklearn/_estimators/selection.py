@@ -129,7 +129,7 @@ def select_n_components(
             "n_components": mixture.n_components,
             "log_likelihood": mixture.log_likelihood_,
             "n_parameters": mixture.n_parameters_,
-            **mixture._query(X, y, **keywords).criteria(mixture.n_parameters_),
+            **mixture._criteria(mixture._query(X, y, **keywords)),
             "converged": mixture.converged_,
             "collapsed": "collapse" in mixture.diagnostics_,
         }

@@ -1,6 +1,6 @@
 """Checks of constructor parameters, and the limits of what is fitted."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +14,8 @@ MOST_COMPONENTS = 1000
 MOST_PARAMETERS = 1_000_000
 MOST_PARAMETERS_WITH_ERRORS = 5000
 MOST_PARAMETERS_FOR_AUTO = 500
+# The information about a variance has the fourth power of the unit, which float64 must hold.
+_WIDEST_SCALE = 1e70
 
 
 def check_integer(name: str, value: Any, least: int) -> None:
@@ -73,7 +75,7 @@ def check_size(n_features: int, n_components: int, n_parameters: int) -> None:
         ("free parameters", n_parameters, MOST_PARAMETERS),
     ):
         if size > limit:
-            starts = 50 * n_components * max(100, n_components) * (4 + n_features / n_components)
+            starts = 50 * max(100, n_components) * (15 * n_components + n_features)
             raise ValueError(
                 f"This model has {size:,} {what}, and the limit is {limit:,}. Fitting it would "
                 f"need {_memory(300 * n_parameters + starts)} of memory. Use fewer features or "
@@ -81,11 +83,20 @@ def check_size(n_features: int, n_components: int, n_parameters: int) -> None:
             )
 
 
+def check_scales(scales: Array, name: Callable[[int], str]) -> None:
+    """Refuse quantities whose typical deviations are too large or too small to compute with."""
+    for j in np.flatnonzero((scales < 1 / _WIDEST_SCALE) | (scales > _WIDEST_SCALE))[:1]:
+        raise ValueError(
+            f"{name(j)} varies by about {scales[j]:.0e}, and float64 cannot hold the uncertainty "
+            f"of a fit outside {1 / _WIDEST_SCALE:.0e} to {_WIDEST_SCALE:.0e}. Change its units."
+        )
+
+
 def check_information_size(n_parameters: int, wanted_for: str) -> None:
     if n_parameters > MOST_PARAMETERS_WITH_ERRORS:
         raise ValueError(
             f"{wanted_for} for {n_parameters:,} parameters would need "
-            f"{_memory(16 * n_parameters**2)} of memory; the limit is "
+            f"{_memory(26 * n_parameters**2)} of memory; the limit is "
             f"{MOST_PARAMETERS_WITH_ERRORS:,} parameters. Use the bootstrap instead, with "
             "compute_standard_errors=False."
         )

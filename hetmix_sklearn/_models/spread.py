@@ -154,6 +154,13 @@ def is_degenerate(precision: Array, thinnest: Array | float = THINNEST) -> Array
     return degenerate
 
 
+def is_singular(spreads: Array) -> Array:
+    """Whether matrices (..., s, s) have no spread in some direction, but for rounding."""
+    scale = np.sqrt(diagonal(spreads))
+    scale = np.where(scale > 0, scale, 1)[..., None]
+    return _eigh(spreads / scale / scale.mT)[0][..., 0] < SMALLEST_PIVOT
+
+
 def padded(counts: Array) -> Array:
     """Counts (B, K) kept away from zero, so that a dying component takes steps of finite size."""
     return counts + 1e-3 * counts.mean(axis=1, keepdims=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._models.spread import is_singular
 from .fitted import (
     Parameter,
     covariance_matrices,
@@ -24,7 +25,6 @@ _RIVAL_GAP = 3.0
 _STABLE = 0.75
 _USUAL_SHARE = 0.9
 _ERROR_RATIO = 1.5
-_FLAT_CORRELATION = 1e-8
 
 _some = partial(listed, most=4, separator="; ")
 
@@ -52,7 +52,7 @@ def _flat_components(estimator: Any) -> dict[str, list[int]]:
         elif not stds.all():
             names = ", ".join(compress(feature_names(estimator), stds == 0))
             found[f"true spread in {names}"].append(k)
-        elif np.linalg.eigvalsh(matrices[k] / stds / stds[:, None])[0] < _FLAT_CORRELATION:
+        elif is_singular(matrices[k]):
             found["true spread along a combination of features"].append(k)
     return found
 

@@ -168,14 +168,17 @@ def _facts(estimator: Any) -> dict[str, str]:
             else ", with known errors; the estimates describe the true values"
         )
     deviance, n_parameters = -2 * estimator.log_likelihood_, estimator.n_parameters_
-    bic = deviance + n_parameters * np.log(estimator.n_samples_)
+    bic = deviance + 2 * estimator.sliver_gain_ + n_parameters * np.log(estimator.n_samples_)
+    charge = f", of which {2 * estimator.sliver_gain_:.2f} for slivers" * (
+        estimator.sliver_gain_ > 0
+    )
     counts = estimator.local_maxima_["count"]
     facts = {
         "Rows": rows,
         "Log-likelihood": (
             f"{estimator.log_likelihood_:.2f}, with {counted(n_parameters, 'free parameter')}"
         ),
-        "AIC, BIC": f"{deviance + 2 * n_parameters:.2f}, {bic:.2f}",
+        "AIC, BIC": f"{deviance + 2 * n_parameters:.2f}, {bic:.2f}{charge}",
         "Search": (
             f"{counted(int(counts[0]), 'start')} reached this maximum, and {counts[1:].sum()} "
             "a lower one"

@@ -43,6 +43,8 @@ class GaussianComponents:
         In the frame's units.
     some_exact : bool
         Whether any error variance is 0.
+    correlated_errors : bool
+        Whether the errors were given as matrices.
     """
 
     structure: Structure
@@ -50,6 +52,7 @@ class GaussianComponents:
     fixed_values: Array
     shared_error: Array | None
     some_exact: bool = False
+    correlated_errors: bool = True
 
     @property
     def d(self) -> int:
@@ -76,15 +79,23 @@ class GaussianComponents:
         return self.encode(self.fixed_values)
 
     @property
+    def _is_diagonal(self) -> bool:
+        return not (self.structure.is_matrix or self.correlated_errors)
+
+    @property
     def cost(self) -> float:
         d = self.d
+        if self._is_diagonal:
+            return 4 + 4 * d
         if self.shared_error is not None or d == 1:
             return 6 + 2 * d + 0.06 * d**2
         return 8 + 2 * d**2 + 0.3 * d**3
 
     @property
     def footprint(self) -> int:
-        return self.d if self.shared_error is not None else self.d * (self.d + 3) // 2
+        if self._is_diagonal or self.shared_error is not None:
+            return self.d
+        return self.d * (self.d + 3) // 2
 
     def evaluate(self, params: Array, block: Block) -> Terms:
         d, structure, shared = self.d, self.structure, self.shared_error
