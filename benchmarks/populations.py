@@ -17,6 +17,7 @@ SIZES = (15, 30, 100)
 
 
 def _chosen(model, errors, n, separation, seed):
+    """Whether BIC chooses several components, and whether two of them are the populations."""
     warnings.simplefilter("ignore")
     rng, d = np.random.default_rng(seed), 1 + (model == "2 features")
     std = np.exp(rng.uniform(*np.log(ERRORS[errors]), (n, d)))
@@ -26,12 +27,15 @@ def _chosen(model, errors, n, separation, seed):
     if model == "meta-regression":
         x, std = rng.normal(size=(n, 1)), std[:, 0]
         estimator, data = RegressionMixture, [x, (values + x)[:, 0]]
-    return select_n_components(
+    best = select_n_components(
         estimator(compute_standard_errors=False, random_state=0),
         *data,
         n_components=[1, 2, 3],
         sample_error_var=std**2,
-    ).best_n_components
+    ).best_estimator
+    centres = best.intercept_ if model == "meta-regression" else best.means_[:, 0]
+    shares = [best.weights_[abs(centres - true) < 1.5].sum() for true in (0, separation)]
+    return best.n_components > 1, min(shares) > 0.2
 
 
 def _rows(n_samples):
@@ -43,7 +47,7 @@ def _rows(n_samples):
                 delayed(_chosen)(model, errors, n, separation, (number, n, separation, i))
                 for i in range(n_samples)
             )
-            shares.append(np.mean(np.array(chosen) > 1))
+            shares.append(np.mean(chosen, axis=0)[int(separation > 0)])
         invented.append(shares[:-1])
         yield model, errors, *(f"{share:.0%}" for share in shares)
     yield "all", f"{np.mean(invented):.1%}", *(f"{s:.0%}" for s in np.mean(invented, axis=0)), ""
@@ -52,4 +56,6 @@ def _rows(n_samples):
 def run(n_samples=1000):
     count = max(n_samples // 10, 1)
     header = ["Model", "Errors", *(f"One, n = {n}" for n in SIZES), "Two, n = 100"]
-    table(f"BIC chooses more than one population, of {count} samples", header, _rows(count))
+    table(
+        f"BIC invents a population, or finds both of two, in {count} samples", header, _rows(count)
+    )

@@ -19,7 +19,7 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
         "relative": False,
         "_units": None,
     },
-    "Measurements": {"_units": None},
+    "Measurements": {"_units": None, "_lone_labels": (None, None)},
     "PropagateErrors": {"_units": None},
 }
 _STATE_NEW_IN_2: dict[str, Any] = {"units": None, "y_unit": None, "unobserved": None}

@@ -172,7 +172,16 @@ ROUTES = {
 
 
 @pytest.mark.parametrize(
-    "codes", [[-99], [np.float32(99.99)], [1e20], [-999.25], [-32768] * 30, [-999, 9999, -99]]
+    "codes",
+    [
+        [-99],
+        [np.float32(99.99)],
+        [1e20],
+        [-999.25],
+        [-32768] * 30,
+        [-999, 9999, -99],
+        [-99, -999, 99, 1e20],
+    ],
 )
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_placeholder_without_an_error_is_refused(route, codes):
@@ -267,3 +276,16 @@ def test_dwarf_galaxies_go_from_the_file_to_a_fit(read_csv):
     assert_array_equal(found.feature_names_in_, features)
     assert_allclose(found.means_, expected.means_, rtol=1e-4)
     assert_allclose(found.covariances_, expected.covariances_, rtol=1e-3)
+
+
+def test_names_that_differ_from_their_errors_in_the_middle_are_not_crossed():
+    table = pd.DataFrame({"mag_g": [1.0], "mag_r": 2.0, "magErr_g": 0.5, "magErr_r": 3.0})
+    step = AttachErrors(["mag_g", "mag_r"], std=["magErr_g", "magErr_r"])
+    assert_array_equal(step.fit_transform(table).error_var, [[0.25, 9]])
+    with pytest.raises(ValueError, match="'magErr_r' is given as the error of 'mag_g'"):
+        step.set_params(std=["magErr_r", "magErr_g"]).fit(table)
+
+
+def test_codes_by_column_are_refused_and_not_taken_for_their_keys():
+    with pytest.raises(ValueError, match="missing lists codes"):
+        AttachErrors(0, std=1, missing={0: -99}).fit([[0.0, 1]])

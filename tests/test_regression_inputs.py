@@ -143,3 +143,18 @@ def test_the_plots_take_measurements_and_no_x():
     with pytest.raises(ValueError, match="Pass against"):
         plot.RegressionDisplay.from_estimator(model, None, data)
     plt.close("all")
+
+
+@pytest.mark.parametrize("name", ["dose_err", "dose_stddev", "dose_err_mg"])
+def test_the_errors_of_a_feature_are_refused_inside_y_too(name):
+    table = pd.DataFrame({"dose": X[:, 0], "y": Y, name: np.sqrt(VAR)})
+    with pytest.raises(ValueError, match=f"{name!r} is named after the feature 'dose'"):
+        RegressionMixture().fit(table[["dose"]], Measurements.from_std(table["y"], table[name]))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_whole_numbers_kept_as_text_are_not_fitted_as_a_slope(library):
+    with pytest.raises(ValueError, match=r"'site' holds whole numbers as text.*get_dummies"):
+        RegressionMixture().fit(library.DataFrame({"site": ["01", "02", "10"] * 80}), Y)
+    as_text = RegressionMixture().fit(library.DataFrame({"x": list(map(str, X[:, 0]))}), Y)
+    assert_allclose(as_text.coef_, RegressionMixture().fit(X[:, :1], Y).coef_)

@@ -243,3 +243,30 @@ def test_a_relative_error_in_percent_is_one_under_either_setting(relative):
     assert_allclose(
         AttachErrors("x", std="e", relative=relative).fit_transform(table).error_var, 25
     )
+
+
+def test_a_fit_in_miles_converts_kilometres():
+    x = np.random.default_rng(0).normal(size=(30, 1)) * u.imperial.mi
+    model = HeteroscedasticGaussianMixture().fit(x)
+    assert_allclose(model.score(x.to(u.km)), model.score(x.value))
+
+
+def test_a_plain_y_is_in_the_unit_of_its_offset():
+    x, y = np.random.default_rng(0).normal(size=(2, 30, 1))
+    model = RegressionMixture().fit(x, y[:, 0], offset=1 * u.km)
+    assert_allclose(model.predict(x, offset=1000 * u.m), model.predict(x, offset=1))
+
+
+def test_a_plain_column_of_percentages_is_not_taken_for_fractions():
+    table = Table({"x": [10.0], "e": [5.0] * u.percent})
+    step = AttachErrors("x", std="e", relative="percent")
+    assert_allclose(step.fit_transform(table).error_var, 0.25)
+    with pytest.raises(ValueError, match="is in '%'"):
+        step.set_params(relative=True).fit_transform(table)
+
+
+def test_a_row_of_a_plain_table_is_refused_for_the_units_that_it_drops():
+    X = np.random.default_rng(0).normal(size=(30, 2)) * u.mas
+    model = HeteroscedasticGaussianMixture().fit(QTable(X, names=["a", "b"]))
+    with pytest.raises(TypeError, match="units"):
+        model.condition(Table({"a": [1.0] * u.arcsec, "b": [np.nan] * u.mas})[0])

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._saving import Saved
 from .._typing import Array
 from .features import check_columns, input_names, record_columns
-from .labels import feature_names, named_after, row_index
+from .labels import feature_names, named_after, row_index, stems
 from .measurements import Measurements, labelled
 from .numeric import as_numeric, is_dask
 from .shapes import read_values
@@ -188,6 +188,10 @@ class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys
             raise ValueError(f"n_sigma must hold positive numbers, got {self.n_sigma!r}.")
         if not all(setting in (False, True, "percent") for setting in relative):
             raise ValueError(f"relative must hold False, True or 'percent', got {self.relative!r}.")
+        if isinstance(self.missing, Mapping):
+            raise ValueError(
+                f"missing lists codes for all columns, as in [-99]; got {self.missing}."
+            )
         if name == "var" and (any(relative) or set(n_sigma) != {1}):
             raise ValueError("n_sigma and relative describe std columns, and do not apply to var.")
         return list(map(_Feature, values, errors, n_sigma, relative))
@@ -256,7 +260,10 @@ class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys
                 own = _unit(table, column)
                 entry = entry * factor(f"X column {column!r}", own, units[j], units[k])
                 valid = abs(entry) <= most * (1 + 1e-6)
-            _require(valid | missing[:, j] | missing[:, k], column, "a correlation from -1 to 1")
+            expected = (
+                "a covariance that makes " * (kind == "covariance") + "a correlation from -1 to 1"
+            )
+            _require(valid | missing[:, j] | missing[:, k], column, expected)
             entries[j][k] = entries[k][j] = entry
         # Stacking, unlike assignment, keeps Dask arrays lazy.
         return np.stack([np.stack(row, axis=1) for row in entries], axis=1)
@@ -313,6 +320,12 @@ def _refuse_crossed_names(features: list[_Feature]) -> None:
     """Raise if an error column is named after another feature, whose own errors are not."""
     values = [feature.column for feature in features if isinstance(feature.column, str)]
     uses = [(f.column, error, named_after(error, values)) for f in features for error in f.errors]
+    errors = [error for _, error, _ in uses if isinstance(error, str)]
+    if len(uses) == len(values) == len(errors) > 1 and sorted(stems(errors)) == sorted(
+        stems(values)
+    ):
+        owner = dict(zip(stems(values), values, strict=True))  # as in psfMag_g and psfMagErr_g
+        uses = [(v, e, [owner[s]]) for (v, e, _), s in zip(uses, stems(errors), strict=True)]
     served = {value for value, _, _ in uses} - {v for v, _, owners in uses if v not in owners}
     for value, error, owners in uses:
         if owners and value not in owners and served.isdisjoint(owners):

@@ -7,17 +7,24 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
+from .numeric import is_dask
 from .tables import columns_of
 
 # What people put around a column's name to name its error, with the separators left out.
 _ERROR = "(?:err(?:or)?s?|var(?:iance)?s?|std(?:ev)?|sig(?:ma)?|unc(?:ertainty)?|s[de]i?|e[mp]|vi)"
-_AROUND = re.compile(f"(?:{_ERROR}*|[desv]) (?:{_ERROR}*|[esv])")
+_AROUND = re.compile(f"(?:{_ERROR}*|[desv]) (?:{_ERROR}*|[esv]|(?:err|std|var).*)")
 
 
 def column_labels(data: Any, name: str = "X") -> list[Any] | None:
     """Return the column labels of a table or structured array, and None for anything else."""
     columns = columns_of(data, name)
     return None if columns is None else list(columns)
+
+
+def lone_label(data: Any) -> Any:
+    """Return the name of a Series or of a table's first column, and None for anything else."""
+    label = (column_labels(data) or [getattr(data, "name", None)])[0]
+    return label if isinstance(label, str) and not is_dask(data) else None
 
 
 def feature_names(labels: list[Any] | None) -> Array | None:
@@ -96,7 +103,7 @@ def column_order(
     if labels is None or features is None or len(labels) != len(features) or labels == features:
         return None
     are_strings = all(isinstance(label, str) for label in labels + features)
-    own, wanted = (_stems(labels), _stems(features)) if are_strings else (labels, features)
+    own, wanted = (stems(labels), stems(features)) if are_strings else (labels, features)
     if set(own) == set(wanted) and len(set(own)) == len(own):
         if list(range(len(own))) in (own, wanted):
             raise ValueError(
@@ -139,7 +146,7 @@ def _parsed(label: Any) -> tuple[str, set[Any]]:
     return "".join(words[1:] if words[1:] and words[0] == "mean" else words), set(words)
 
 
-def _stems(labels: list[str]) -> list[str]:
+def stems(labels: list[str]) -> list[str]:
     """Strip the prefix and the suffix that all labels share."""
     while all(labels) and len({label[0] for label in labels}) == 1:
         labels = [label[1:] for label in labels]

@@ -112,7 +112,7 @@ def _refuse_unscaled(estimator: Any, name: str, value: Any, owner: Any) -> None:
         )
     if isinstance(owner, Pipeline) and not get_tags(estimator).target_tags.required:
         for label, step in owner.steps[:-1]:
-            if step not in (None, "passthrough") and as_numeric(value, name).any():
+            if hasattr(step, "transform") and as_numeric(value, name).any():
                 raise ValueError(
                     f"The pipeline step {label!r} transforms X, but would leave {name} in the old "
                     "units. Wrap each transformer, and pass the errors inside X in place of the "

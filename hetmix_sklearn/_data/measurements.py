@@ -7,7 +7,7 @@ import numpy as np
 
 from .._saving import Saved
 from .._typing import Array
-from .labels import align_rows, column_labels, feature_names, row_index
+from .labels import align_rows, column_labels, feature_names, lone_label, row_index
 from .numeric import as_numeric, is_dask
 from .shapes import in_feature_order, read_errors, read_values
 from .tables import frame_library
@@ -64,6 +64,7 @@ class Measurements(Saved):
         self.feature_names = feature_names(column_labels(values))
         self.index = row_index(values)
         self._library, self._units = frame_library(values), as_strings(units)
+        self._lone_labels = lone_label(values), lone_label(error_var)
 
     @classmethod
     @np.errstate(invalid="ignore")  # inf * 0, in the entries of a missing feature
@@ -87,7 +88,10 @@ class Measurements(Saved):
             With S_jk = std_j std_k correlation_jk.
         """
         measurements = cls(values, 0.0)
-        n, d = measurements.shape
+        (n, d), measurements._lone_labels = (
+            measurements.shape,
+            (lone_label(values), lone_label(std)),
+        )
         std = read_errors(std, "std", values, n, units_of(values, d), power=1).astype(np.float64)
         if std.ndim == 3:
             raise ValueError(

@@ -10,7 +10,7 @@ from .._typing import Array
 from .tables import columns_of, refuse_stored_index, wrapped
 from .units import unit_of
 
-_DUMMIES = (
+DUMMIES = (
     "make dummies, with pandas.get_dummies(X, columns=[...], drop_first=True) or "
     "OneHotEncoder(drop='first', sparse_output=False)"
 )
@@ -53,7 +53,7 @@ def as_numeric(data: Any, name: str) -> Array:
         return np.stack(arrays, axis=1) if arrays else np.empty((len(data), 0))
     if is_categorical(data):
         raise ValueError(
-            f"{name} holds categories, which are not fitted as numbers. Either {_DUMMIES}; or, if "
+            f"{name} holds categories, which are not fitted as numbers. Either {DUMMIES}; or, if "
             "they are quantities, cast them to float."
         )
 
@@ -125,6 +125,6 @@ def _from_objects(array: Array, name: str) -> Array:
             place = "".join(f", {axis} {i}" for axis, i in index)
             raise type(error)(
                 f"{name}{place}: {entry!r} is not a number ({error}). Replace it with a number, or "
-                f"with NaN if it is missing. If the column holds categories, {_DUMMIES}."
+                f"with NaN if it is missing. If the column holds categories, {DUMMIES}."
             ) from None
     return numbers.reshape(array.shape)

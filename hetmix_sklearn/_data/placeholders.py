@@ -14,7 +14,8 @@ from .validity import variances_of
 # if it is written with nines alone, as 99.99 is, and otherwise.
 _NEAR, _FAR = 1, 20
 # More distinct values than this out there are a population that was measured exactly.
-_MOST_CODES = 3
+# Among a few more, those written with nines are still codes.
+_MOST_CODES, _MOST_WITH_NINES = 3, 12
 
 
 def refuse_placeholders(map_parts: Callable[[Any], list[Any]], names: Any, name: str = "X") -> None:
@@ -31,8 +32,10 @@ def refuse_placeholders(map_parts: Callable[[Any], list[Any]], names: Any, name:
         found = map_parts(partial(_exact_outliers, j, low[j], -negated_high[j], error[j]))
         rows = {value: row for part in found[::-1] for value, row in part.items()}
         # Nobody picks a code with a long fraction. Seven digits hide the rounding of float32.
-        codes = [v for v in rows if v % 1 == 0 or f"{v:.7g}" == f"{v:.5g}" or _is_nines(v)]
-        if codes and len(rows) <= min(_MOST_CODES, n_with_errors / 2):
+        codes = [v for v in rows if _is_nines(v) and len(rows) <= _MOST_WITH_NINES]
+        if len(rows) <= _MOST_CODES:
+            codes += [v for v in rows if v % 1 == 0 or f"{v:.7g}" == f"{v:.5g}"]
+        if codes and len(rows) <= n_with_errors / 2:
             value = min(codes, key=rows.__getitem__)
             where = f"X column {j if names is None else names[j]!r}" if name == "X" else name
             raise ValueError(
@@ -43,7 +46,7 @@ def refuse_placeholders(map_parts: Callable[[Any], list[Any]], names: Any, name:
 
 
 def _is_nines(value: float) -> bool:
-    return re.fullmatch(r"-?9[9.]*9(e.*)?", f"{value:.7g}") is not None
+    return re.fullmatch(r"-9|-?9[9.]*9(e.*)?", f"{value:.7g}") is not None
 
 
 def _split(part: tuple[Any, ...]) -> tuple[Array, Array]:
@@ -74,6 +77,6 @@ def _exact_outliers(
     for row in rows[np.unique(values[rows], return_index=True)[1]]:
         if distances[row] > _FAR or _is_nines(values[row]):
             found[float(values[row])] = first_row + row
-        if len(found) > _MOST_CODES:
+        if len(found) > _MOST_WITH_NINES:
             break
     return found

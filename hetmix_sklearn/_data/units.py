@@ -56,10 +56,11 @@ def factor(name: str, own: Any, *wanted: Any, of: str = "its values are") -> flo
     is_doubted = [label, *labels] != texts
     astropy = import_module("astropy.units")
     try:
-        source, *targets = (
-            astropy.Unit(unit.removesuffix("?")) if isinstance(unit, str) else unit
-            for unit in (own, *wanted)
-        )
+        with astropy.imperial.enable():
+            source, *targets = (
+                astropy.Unit(unit.removesuffix("?")) if isinstance(unit, str) else unit
+                for unit in (own, *wanted)
+            )
         # A difference in a logarithmic unit, such as an error of mag(AB), is in plain mag.
         target = reduce(mul, (getattr(unit, "function_unit", unit) for unit in targets))
         ratio = (source / target).to("")
@@ -80,7 +81,7 @@ def factor(name: str, own: Any, *wanted: Any, of: str = "its values are") -> flo
 
 def ratio_factor(name: str, own: Any, wanted: str = "") -> float:
     """`factor` for a pure number, which only a Quantity with a dimension or a scale can change."""
-    is_plain = isinstance(own, str) or str(own) == ""
+    is_plain = (isinstance(own, str) and own != "%?") or str(own) == ""
     return 1 if is_plain else factor(name, own, wanted, of="should be")
 
 

@@ -11,7 +11,7 @@ from .._data.observations import Observations, read_observations, read_row_vecto
 from .._data.placeholders import refuse_placeholders
 from .._data.shapes import in_feature_order
 from .._data.tables import Columns
-from .._data.units import Units, factor, units_of
+from .._data.units import Units, factor, unit_of, units_of
 from .._data.validity import check_observations, covariance_fault, variances_of
 from .._engine.rows import Rows
 from .._models.block import Block
@@ -174,6 +174,8 @@ def one_object(
         if is_flat and len(data) == n_features:
             data = dict(enumerate(data))
         elif names is not None and hasattr(data, "keys") and np.ndim(data) < 2:
+            if any(isinstance(unit_of(c), str) for c in getattr(data, "columns", {}).values()):
+                raise TypeError(f"{name} is a row without its table's units. Pass table[[row]].")
             data = dict(data)  # a pandas Series, or a row of an astropy table
         if not isinstance(data, Mapping):
             return data

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.labels import align_rows, column_labels, is_error_of, row_index
+from .._data.labels import align_rows, column_labels, is_error_of, lone_label, row_index
 from .._data.measurements import Measurements
-from .._data.numeric import is_dask
+from .._data.numeric import DUMMIES, is_dask
 from .._data.observations import Observations, read_groups, read_observations, read_row_vector
+from .._data.tables import columns_of
 from .._data.units import as_strings, factor, first_known, ratio_factor, scaled, units_of
 from .._typing import Array
 
@@ -45,13 +46,17 @@ def read_arguments(
             raise ValueError(
                 "y as Measurements must have one feature, and sample_error_var must be left out."
             )
+        _refuse_errors_of_features(*y._lone_labels, False, features.feature_names)
         y = align_rows(y, "y", features.row_labels)
         own, errors = y._units, y.error_var.ravel()
         y, errors = y.values[:, 0], errors[0] if len(errors) == 1 else errors
         if is_dask(y) or np.isnan(y).any():  # in Measurements, NaN marks a missing value
             errors = np.where(np.isnan(y), np.inf, errors)
     else:
-        _refuse_errors_of_features(errors, y, features.feature_names)
+        is_table = column_labels(errors, "sample_error_var") is not None
+        _refuse_errors_of_features(
+            lone_label(y), lone_label(errors), is_table, features.feature_names
+        )
         own = units_of(y, 1)
     given = keywords | {"y": y, "sample_error_var": errors}
     for name, only in _ONLY_FOR.items():
@@ -63,8 +68,11 @@ def read_arguments(
         read_row_vector(given.get(n), n, features) for n in names
     )
 
-    # An offset or a variance without a unit is in that of y, and a y without one in the fit's.
+    # An offset or a variance without a unit is in that of y, and a y without one in the fit's or
+    # else in the offset's.
     (unit,) = first_known(own or [None], [fitted.get("y_unit")])
+    if unit is None and family == "gaussian":
+        (unit,) = units_of(given.get("offset"), 1)
     to_fitted = factor("y", unit, fitted.get("y_unit"), of="the fit was")
     if y is not None:
         y = scaled(y, to_fitted)
@@ -90,22 +98,33 @@ def _read_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Obse
             "and the known variances of y as sample_error_var."
         )
     if X is not None:
-        return read_observations(X, None, units)
+        _refuse_codes(X, features := read_observations(X, None, units))
+        return features
     per_row = (a for a in (y, *keywords.values()) if isinstance(a, list | tuple) or np.shape(a))
     return Observations(np.empty((len(next(per_row, [0])), 0)), None, [], None, None)
 
 
-def _refuse_errors_of_features(errors: Any, y: Any, features: Array | None) -> None:
-    """Raise if ``sample_error_var`` is named after a column of X, and not after y."""
-    table = column_labels(errors, "sample_error_var")
-    (y_name, *_) = column_labels(y, "y") or [getattr(y, "name", None)]
-    for label in table or [getattr(errors, "name", None)]:
-        for feature in () if features is None or is_error_of(label, y_name) else features:
-            # A lone column keeps its name through arithmetic, as in 4 / table["n"].
-            if is_error_of(label, feature) and (table or label != feature):
-                raise ValueError(
-                    f"sample_error_var holds the error variances of y, but its column {label!r} is "
-                    f"named after the feature {feature!r}. RegressionMixture takes X as exact. For "
-                    "errors in X, fit a HeteroscedasticGaussianMixture to X and y together. If "
-                    "these are the errors of y, pass them as a plain array."
-                )
+def _refuse_codes(X: Any, features: Observations) -> None:
+    """Whole numbers that are kept as text are most often labels, such as those of sites."""
+    for j, (label, column) in enumerate((columns_of(X, "X") or {}).items()):
+        is_text = isinstance(np.asarray(column[:1]).ravel().tolist()[0], str)
+        if is_text and not (features.values[:, j] % 1).any():
+            raise ValueError(
+                f"X column {label!r} holds whole numbers as text, which may be categories. Either "
+                f"{DUMMIES}; or, if they are quantities, cast them to float."
+            )
+
+
+def _refuse_errors_of_features(
+    y_name: str | None, label: str | None, is_table: bool, features: Array | None
+) -> None:
+    """Raise if the errors' ``label`` is named after a column of X, and not after y."""
+    for feature in () if features is None or is_error_of(label, y_name) else features:
+        # A lone column keeps its name through arithmetic, as in 4 / table["n"].
+        if is_error_of(label, feature) and (is_table or label != feature):
+            raise ValueError(
+                f"sample_error_var and Measurements hold the errors of y, but their column "
+                f"{label!r} is named after the feature {feature!r}. RegressionMixture takes X as "
+                "exact. For errors in X, fit a HeteroscedasticGaussianMixture to X and y together. "
+                "If these are the errors of y, pass them as a plain array."
+            )
