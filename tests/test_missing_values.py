@@ -153,6 +153,7 @@ def test_a_feature_that_one_population_never_shows_is_named_and_has_no_error(
     means, covariances = model.denoise(rows, sample_error_var=0.1, return_cov=True)
     assert_array_equal(np.isnan(means), [[0, 0], [0, 1]])
     assert_array_equal(np.isnan(covariances), [[[0, 0], [0, 0]], [[0, 1], [1, 1]]])
+    assert np.isfinite(model.denoise(X[100:], sample_error_var=0.1)).all()
     seen, unseen = (model.condition(row, sample_error_var=0.1) for row in rows)
     assert_allclose(seen.weights_ @ seen.means_, means[0, 1:])
     assert np.isnan(unseen.means_[1])

@@ -198,3 +198,14 @@ def test_intervals_and_rows_in_parts_reach_workers_of_the_multiprocessing_backen
     with joblib.parallel_config("multiprocessing", n_jobs=2):
         found = model.confidence_intervals(**small.data), large.fit(bootstrap_n_init=0).means_
     assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_unequal_fixed_covariances_go_to_the_clusters_that_they_fit(seed):
+    rng, spreads = np.random.default_rng(seed), np.geomspace(0.4, 2, 6)
+    means = rng.permutation(6) * 12.0
+    data = {"X": rng.normal(np.repeat(means, 50), np.repeat(spreads, 50)), "sample_error_var": 0}
+    case = Case(
+        HeteroscedasticGaussianMixture(6, fixed_covariances=spreads**2, random_state=0), data
+    )
+    assert case.fit().log_likelihood_ > case.fit(n_init=1, means_init=means).log_likelihood_ - 1e-3

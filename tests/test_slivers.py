@@ -93,3 +93,21 @@ def test_exact_repeats_in_one_of_several_features_are_a_collapse(kind, d, others
     assert (
         "collapse" in case.fit_quietly(n_components=2, covariance_type=kind, **start).diagnostics_
     )
+
+
+@pytest.mark.parametrize(("n_far", "spread"), [(1, 0), (40, 1), (40, 1e4)])
+def test_a_distant_population_does_not_cost_a_small_cluster_its_place(n_far, spread):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(np.repeat([[0, 0], [7, 0]], [100, 6], axis=0))
+        X = np.r_[X, rng.normal(1e6, spread, (n_far, 2))]
+        case = Case(MIXTURE, {"X": X, "sample_error_var": 0.1})
+        two, three = (case.fit_quietly(n_components=k) for k in (2, 3))
+        assert three.bic(**case.data) < two.bic(**case.data)
+        assert_allclose(three.weights_[1] * len(X), 6, atol=0.5)
+
+
+def test_tiny_clusters_count_once_they_are_far_enough_apart():
+    for seed in range(5):
+        X = np.random.default_rng(seed).normal(1000 * (np.arange(12) % 3))
+        assert best_by_bic(Case(MIXTURE, {"X": X, "sample_error_var": 0.05})) == 3

@@ -70,8 +70,8 @@ def fit_pairs(
 
     by_chance = np.full(counts.shape, np.inf)
     if sound.any():
-        tuning = components.spreads(params[sound], sums).tuning(among_components=True)
-        excess = np.maximum(tuning - allowance(sums["counts"])[:, None], 0)
+        charges = components.spreads(params[sound], sums).charges()[0]
+        excess = np.maximum(charges - allowance(sums["counts"])[:, None], 0)
         by_chance[sound] = np.where(components.collapsed(sums), np.inf, excess)
     gains -= by_chance.reshape(shares.shape).sum(axis=0)
     return Pairs(

@@ -10,7 +10,8 @@ import numpy as np
 from .._models.mixture import Mixture
 from .._typing import Array, Arrays
 
-_CLOSE_RIVAL = 10
+# When runs are dropped, one that repeats a maximum ranks this much lower.
+_WORTH_OF_VARIETY = 10
 
 
 class Status(IntEnum):
@@ -25,7 +26,8 @@ class Status(IntEnum):
 class Runs(NamedTuple):
     """Parameters (B, K, q), and a log-likelihood, a `Status` and an iteration count for each.
 
-    Runs are ranked by ``merit``: the log-likelihood without what slivers add to it.
+    Runs are ranked by ``merit``: the log-likelihood less the first of `Mixture.sliver_gains`.
+    ``sliver_gain`` is the second.
     """
 
     params: Array
@@ -33,6 +35,7 @@ class Runs(NamedTuple):
     status: Array
     n_iter: Array
     merit: Array
+    sliver_gain: Array
 
     def take(self, index: Array | slice) -> "Runs":
         return Runs(*(field[index] for field in self))
@@ -80,7 +83,7 @@ class Runs(NamedTuple):
         heights = np.where(self.proper, self.merit, -1e300).reshape(-1, n_replicates)
         order = np.argsort(-heights, axis=0, stable=True)
         repeated = np.diff(np.take_along_axis(heights, order, 0), axis=0, prepend=np.inf) > -slack
-        heights[order, np.arange(n_replicates)] -= _CLOSE_RIVAL * repeated
+        heights[order, np.arange(n_replicates)] -= _WORTH_OF_VARIETY * repeated
         heights[0] = np.inf
         kept = np.sort(np.argsort(-heights, axis=0, stable=True)[:n_runs], axis=0)
         return self.take((kept * n_replicates + np.arange(n_replicates)).ravel())
@@ -118,6 +121,6 @@ class Ascent:
 
     def result(self, model: Mixture) -> Runs:
         height = self.sums["log_likelihood"]
-        merit, proper = height.copy(), np.flatnonzero(self.status <= Status.UNFINISHED)
-        merit[proper] -= model.sliver_gain(*self.at(proper))
-        return Runs(self.params, height, self.status, self.n_iter, merit)
+        proper, gains = np.flatnonzero(self.status <= Status.UNFINISHED), np.zeros((2, len(height)))
+        gains[:, proper] = model.sliver_gains(*self.at(proper))
+        return Runs(self.params, height, self.status, self.n_iter, height - gains[0], gains[1])

@@ -22,6 +22,7 @@ from .rows import Rows
 from .runs import Runs, Status
 from .split_merge import SplitMerge
 from .starts import fresh_starts
+from .swap import Swap
 from .tasks import batches, dispatch, run_cost, worth_workers
 
 _MANY_STARTS = 8
@@ -112,6 +113,8 @@ class Search:
         moves: list[Move] = (
             [SplitMerge(self.model, block, n_splits, self.slack)] if n_splits else []
         )
+        if n_splits and self.model.kinds.any():
+            moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
         if 1 < self.model.n_components <= MOST_COMPONENTS and (
             levels := self.model.components.starts.levels(block)
         ):

@@ -10,7 +10,6 @@ from .._engine.passes import sum_pass
 from .._engine.runs import Runs, Status
 from .._inference.fit import Fit
 from .._inference.louis import Louis, empty_components
-from .._models.slivers import sliver_gain
 from .._report.phrases import components_named, listed
 from .._typing import Arrays
 from .problem import Problem
@@ -25,20 +24,6 @@ def entry_names(masks: Arrays) -> list[str]:
         for name, mask in masks.items()
         for index in np.argwhere(mask)
     ]
-
-
-def _sliver(fit: Fit) -> dict[str, str]:
-    """Small clusters that lie far apart are thin too, but not beside each other."""
-    params = fit.params[None]
-    sums = sum_pass(fit.model, fit.rows, params)
-    spreads = fit.model.components.spreads(fit.model.split(params)[1], sums)
-    tuning = spreads.tuning(among_components=True)
-    if sliver_gain(tuning, sums["counts"]) <= _NOTABLE_SLIVER:
-        return {}
-    return {
-        "sliver": f"Component {tuning.argmax()} is a sliver: a few precise rows that may line up "
-        "by chance. Check its stability with n_bootstrap, or use fewer components."
-    }
 
 
 def faults(
@@ -69,7 +54,13 @@ def faults(
             "often on the way to a collapse. Use fewer components."
         )
     if maxima.log_likelihood[0] - maxima.merit[0] > _NOTABLE_SLIVER:
-        found |= _sliver(fit)
+        params = fit.params[None]
+        sums = sum_pass(fit.model, fit.rows, params)
+        thinness = fit.model.components.spreads(fit.model.split(params)[1], sums).charges()[0]
+        found["sliver"] = (
+            f"Component {thinness.argmax()} is a sliver: a few precise rows that may line up by "
+            "chance. Check its stability with n_bootstrap, or use fewer components."
+        )
     if (empty := empty_components(fit, fit.estimates["weights"] * fit.rows.total_weight)).any():
         found["empty"] = (
             f"No rows are left for {components_named(empty)}. Either the data support fewer than "

@@ -18,6 +18,7 @@ from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .problem import Problem
 
+# A sliver that loses by less than this is still shown as a rival.
 _CLOSE_RIVAL = 3
 
 
@@ -167,7 +168,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     attributes: dict[str, Any] = {f"{name}_": value[0].copy() for name, value in parameters.items()}
     attributes |= {
         "log_likelihood_": float(maxima.log_likelihood[0]),
-        "sliver_gain_": float(maxima.log_likelihood[0] - maxima.merit[0]),
+        "sliver_gain_": float(maxima.sliver_gain[0]),
         "converged_": bool(maxima.status[0] == Status.CONVERGED),
         "n_iter_": max(int(maxima.n_iter[0]), 1),
         "n_parameters_": problem.n_parameters,

@@ -92,9 +92,8 @@ def bootstrap(
     )
     params, overlaps, fresh = (np.concatenate([outcome[i] for outcome in kept]) for i in range(3))
     height = sum_pass(fit.model, fit.rows, fit.params[None])["log_likelihood"]
-    fitted = Runs(
-        fit.params[None], height, np.array([Status.CONVERGED]), np.zeros(1, dtype=int), height
-    )
+    converged, no_steps = np.array([Status.CONVERGED]), np.zeros(1, dtype=int)
+    fitted = Runs(fit.params[None], height, converged, no_steps, height, np.zeros(1))
     basins = Runs.join([fitted, *(outcome[3] for outcome in kept)])
     probe = fit.rows.sample(1000, seed)
     leaders, basin_members = distinct_maxima(fit.model, probe, basins, 100 * fit.stop.tol)

@@ -149,10 +149,15 @@ class Mixture:
         revived[stranded, 0] += np.log(10 * negligible / counts[stranded])
         return revived
 
-    def sliver_gain(self, params: Array, sums: Arrays) -> Array:
-        """The log-likelihood (B,) that is owed to a few precise rows lining up by chance."""
-        tuning = self.components.spreads(self.split(params)[1], sums).tuning()
-        return sliver_gain(tuning, sums["counts"])
+    def sliver_gains(self, params: Array, sums: Arrays) -> tuple[Array, Array]:
+        """What fits (B,) may owe to chance: through thinness alone, and with separation too.
+
+        Maxima of one model are ranked by the first. The second, with which models are compared,
+        would favour a maximum that blurs a small cluster into its surroundings.
+        """
+        thinness, separation = self.components.spreads(self.split(params)[1], sums).charges()
+        counts = sums["counts"]
+        return sliver_gain(thinness, counts), sliver_gain(thinness + separation, counts)
 
     def project(self, params: Array, sums: Arrays) -> Array:
         mixing, own = self.split(params)

@@ -72,15 +72,18 @@ def denoise(
 ) -> tuple[Array, ...]:
     """Posterior means (n, d) and, if asked, covariances (n, d, d) in the user's units.
 
-    They are NaN in a feature that is ``unobserved`` (K, d) in a component of the row.
+    They are NaN in a feature that is ``unobserved`` (K, d) in the row's most probable component
+    or, if the row lacks the feature too, in any that is not unlikely.
     """
     centre, scale, _ = components.frame
     block = standardise(raw, components.frame)
     memberships = model.e_step(params[None], block, -np.inf).responsibilities[:, 0]
-    noisy = error_variances(raw.fields["errors"], components.d)[:, 0].T > 0
+    variances = error_variances(raw.fields["errors"], components.d)[:, 0].T
+    noisy = variances > 0
     if unobserved.any():
         memberships = without_unlikely_gaps(memberships, unobserved)
-        scale = np.where((memberships.T @ unobserved > 0) & noisy, np.nan, scale)
+        guessed = (memberships.T @ unobserved > 0) & np.isinf(variances)
+        scale = np.where(guessed | (unobserved[memberships.argmax(axis=0)] & noisy), np.nan, scale)
     centres, spreads = component_posteriors(components, model.split(params)[1], block, covariances)
     mean = np.einsum("kn,kna->na", memberships, centres)
     values = np.where(noisy, centre + scale * mean, raw.fields["values"][:, 0].T)
