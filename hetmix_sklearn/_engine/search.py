@@ -6,7 +6,7 @@ When the rows are many, that is done on a subsample, whose best maxima are carri
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,9 +30,20 @@ _GROWTH_OF_SAMPLES = 8
 _WORST_ROWS_TAKEN = 1000
 _CANDIDATES_KEPT = 3
 _MOST_ROUNDS = 20
-# When a run takes longer than this, starts get a short trial and only the best go on.
-_NANOSECONDS_TO_ABANDON = 2e8
-_PASSES_ON_TRIAL = 15
+# With fewer components one round makes every move, and with more a random one has no chance.
+_COMPONENTS_FOR_LUCK = range(5, 11)
+
+
+class _Race(NamedTuple):
+    """Above this cost of a run, starts get a trial of so many steps, and only the best go on."""
+
+    nanoseconds: float
+    n_steps: int
+
+
+_RACE = _Race(2e8, 15)
+# Among so few components most moves repeat each other, and show sooner what they are worth.
+_FEW_COMPONENTS, _RACE_OF_FEW_MOVES = 3, _Race(5e6, 8)
 
 
 def sample_size(model: Mixture) -> int:
@@ -101,7 +112,9 @@ class Search:
 
     def _fresh(self, block: Block, n_starts: int) -> Runs:
         starts, owners = partial(self._fresh_starts, block), np.arange(self.n_replicates)
-        return self._climb_all(Rows.of_block(block), starts, n_starts, owners, "Fresh starts")
+        return self._climb_all(
+            Rows.of_block(block), starts, n_starts, owners, _RACE, "Fresh starts"
+        )
 
     def _fresh_starts(self, block: Block, batch: range) -> Array:
         rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
@@ -113,6 +126,8 @@ class Search:
         moves: list[Move] = (
             [SplitMerge(self.model, block, n_splits, self.slack)] if n_splits else []
         )
+        if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
+            moves.append(SplitMerge(self.model, block, n_splits, self.slack, at_random=True))
         if n_splits and self.model.kinds.any():
             moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
         if 1 < self.model.n_components <= MOST_COMPONENTS and (
@@ -124,6 +139,7 @@ class Search:
     def _improve(self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int) -> Runs:
         """Make each move from each replicate's best fit, until none of them gains."""
         n, rng = self.n_replicates, np.random.default_rng([*self.seed, rows.n_units])
+        race = _RACE_OF_FEW_MOVES if self.model.n_components <= _FEW_COMPONENTS else _RACE
         untried = np.full((len(moves), n), n_kept > 1)
         for _ in range(_MOST_ROUNDS * len(moves)):
             best = runs.take(runs.best(n, self.slack))
@@ -135,34 +151,48 @@ class Search:
             if not len(starts := move.propose(best.params[owners], owners, rng)):
                 continue
             starts = starts.reshape(-1, len(owners), *starts.shape[1:])
-            found = self._climb_all(rows, partial(_chosen, starts), len(starts), owners, move.label)
+            chosen = partial(_chosen, starts)
+            found = self._climb_all(rows, chosen, len(starts), owners, race, move.label)
             runs = Runs.join([runs, found.spread_over(owners, n)]).at_most(n_kept, n, self.slack)
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
         return runs
 
     def _climb_all(
-        self, rows: Rows, starts: Callable[[range], Array], n_starts: int, owners: Array, label: str
+        self,
+        rows: Rows,
+        starts: Callable[[range], Array],
+        n_starts: int,
+        owners: Array,
+        race: _Race,
+        label: str,
     ) -> Runs:
         """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished."""
         cost = run_cost(self.model, rows.n_units)
         n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
-        racing = cost > _NANOSECONDS_TO_ABANDON and n_starts > _CANDIDATES_KEPT and len(owners) == 1
-        task = partial(self._climb_batch, rows, starts, owners, racing)
+        racing = cost > race.nanoseconds and n_starts > _CANDIDATES_KEPT + 2
+        task = partial(self._climb_batch, rows, starts, owners, race.n_steps if racing else None)
         runs = Runs.join(dispatch(task, work, n_jobs, label if self.verbose else None))
         if not racing:
             return runs
-        kept = runs.params[np.lexsort([-runs.merit, ~runs.proper])[:_CANDIDATES_KEPT]]
-        task = partial(self._climb_batch, rows, partial(_chosen, kept[:, None]), owners, False)
+        heights = np.where(runs.proper, runs.merit, -np.inf).reshape(n_starts, len(owners))
+        best = np.argsort(-heights, axis=0, stable=True)[:_CANDIDATES_KEPT]
+        kept = runs.params[best * len(owners) + np.arange(len(owners))]
+        task = partial(self._climb_batch, rows, partial(_chosen, kept), owners, None)
         return Runs.join(dispatch(task, batches(len(kept), cost), n_jobs, None))
 
     def _climb_batch(
-        self, rows: Rows, starts: Callable[[range], Array], owners: Array, brief: bool, batch: range
+        self,
+        rows: Rows,
+        starts: Callable[[range], Array],
+        owners: Array,
+        n_steps: int | None,
+        batch: range,
     ) -> Runs:
         owners = np.tile(owners, len(batch))
-        if not brief:
+        if n_steps is None:
             return climb(self.model, rows, starts(batch), owners, self.stop)
-        stop = Stopping(self.stop.tol, min(_PASSES_ON_TRIAL, self.stop.max_iter))
+        stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
         return climb_by_em(self.model, rows, starts(batch), owners, stop)
 
     def _explore_samples(self, rows: Rows, n_starts: int) -> Runs:

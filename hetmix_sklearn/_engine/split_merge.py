@@ -16,32 +16,42 @@ from .._models.mixture import EStep, Mixture
 from .._typing import Array
 from .pairs import Pairs, fit_pairs
 
-# The trials of each component: it merges with its neighbour; it hands that one so many of the rows
-# that it explains worst, which EM will not do across a gap; and it is split in several ways.
+# The trials of each component, by number. It merges with its neighbour. It hands that one so many
+# of the rows that it explains worst, which EM will not do across a gap. The two divide their rows
+# anew. And it is split in several ways.
 _MERGER = 0
 _HANDOVERS = {1: 1, 2: 4}
-_FIRST_SPLIT = 3
+_DIVISIONS = (3, 4)
+_FIRST_SPLIT = 5
 _MOST_SPLITS = 8
 _NUMBERS_AT_ONCE = 2**17
 
 
 class _Change(NamedTuple):
-    """``freed`` merges into its neighbour, and becomes a half from the ``trial`` of ``host``."""
+    """``freed`` merges into its neighbour, and becomes a ``half`` from the ``trial`` of ``host``.
+
+    It may be its own host, and then keeps one half of its rows and lets the others go.
+    """
 
     expected_gain: float
     trial: int
     host: int
     freed: int
+    half: int = 0
 
 
 @dataclass(frozen=True)
 class SplitMerge:
-    """Proposes the ``n_starts`` moves of highest expected gain on the block."""
+    """Proposes the ``n_starts`` moves of highest expected gain on the block, or random ones.
+
+    Where components are nested, a move shifts them all, and its local fits say little.
+    """
 
     model: Mixture
     block: Block
     n_starts: int
     slack: float
+    at_random: bool = False
     label: ClassVar = "Splits and mergers"
 
     def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
@@ -59,7 +69,9 @@ class SplitMerge:
             ]
         pairs = [np.concatenate(field) for field in zip(*found, strict=True)]
         starts = [
-            self._starts(fit, neighbours[:, r], Pairs(*(field[r :: len(fits)] for field in pairs)))
+            self._starts(
+                fit, neighbours[:, r], Pairs(*(field[r :: len(fits)] for field in pairs)), rng
+            )
             for r, fit in enumerate(fits)
         ]
         return np.stack(starts, axis=1).reshape(-1, *fits.shape[1:])
@@ -84,7 +96,8 @@ class SplitMerge:
         own, held = step.responsibilities[:, owners], replaced(step.responsibilities)
         points = self.model.components.starts.points(block, len(owners), rng)
         misfits = partitions.misfits(points, log_density)
-        first = partitions.cut(points, block.weight, own, misfits, trials, rng).astype(float)
+        recipes = np.where(trials < _FIRST_SPLIT, partitions.HALF, trials - _FIRST_SPLIT - 1)
+        first = partitions.cut(points, block.weight, held, misfits, recipes, rng).astype(float)
         first[:, trials == _MERGER] = 0.5
         for trial, n_units in _HANDOVERS.items():
             runs = trials == trial
@@ -103,9 +116,15 @@ class SplitMerge:
             self.model, block, self.model.split(fits[owners])[1], held, log_odds, first
         )
 
-    def _starts(self, fit: Array, neighbours: Array, pairs: Pairs) -> Array:
+    def _starts(
+        self, fit: Array, neighbours: Array, pairs: Pairs, rng: np.random.Generator
+    ) -> Array:
         """The best moves from one fit (K, q). The first makes all those that gain, at once."""
         changes = _ranked(pairs.gains, neighbours, self.n_starts, self.slack)
+        if self.at_random:
+            changes = _ranked(pairs.gains, neighbours, 4 * self.n_starts, self.slack)
+            changes = [change for change in changes if change.trial >= _FIRST_SPLIT]
+            changes = [changes[i] for i in rng.permutation(len(changes))]
         starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
         together, involved = fit, list[set[int]]()
         for change in _ranked(pairs.gains, neighbours, len(fit) ** 2, self.slack):
@@ -116,18 +135,20 @@ class SplitMerge:
         return np.resize([together] * (len(involved) > 1) + starts, (self.n_starts, *fit.shape))
 
     def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
-        (_, trial, host, freed), changed = change, fit.copy()
+        (_, trial, host, freed, half), changed = change, fit.copy()
         (mixing, own), heir = self.model.split(changed), neighbours[freed]
         mixing[heir, 0] = np.logaddexp(mixing[heir, 0], mixing[freed, 0])
         if np.isfinite(pairs.gains[_MERGER, freed]):
             own[heir] = pairs.params[_MERGER, freed, 0]
         if np.isfinite(pairs.gains[trial, host]):
             shares, halves = pairs.shares[trial, host], pairs.params[trial, host]
-            host = heir if trial in _HANDOVERS else host
-            mixing[freed], own[freed] = mixing[host], halves[0]
-            mixing[[freed, host], 0] += np.log(shares)
+            host = heir if trial < _FIRST_SPLIT else host
+            mixing[freed], own[freed] = mixing[host], halves[half]
+            mixing[freed, 0] += np.log(shares[half])
+            if host != freed:
+                mixing[host, 0] += np.log(shares[1])
             # A host that has just taken over the freed component's rows must go on covering them.
-            if host != heir or trial in _HANDOVERS:
+            if host not in (heir, freed) or trial < _FIRST_SPLIT:
                 own[host] = halves[1]
         fixed = self.model.components.fixed
         np.copyto(own, fixed, where=~np.isnan(fixed))
@@ -143,7 +164,7 @@ def _neighbours(memberships: Array, weight: Array) -> Array:
 
 
 def _ranked(gains: Array, neighbours: Array, most: int, slack: float) -> list[_Change]:
-    """The handovers that gain, then the ``most`` promising splits with a merger.
+    """Handovers that gain, divisions of the pairs that differ least, and splits with a merger.
 
     Splits of one component often end alike, so its second best waits until every other choice of
     host and merger has had its turn.
@@ -152,8 +173,9 @@ def _ranked(gains: Array, neighbours: Array, most: int, slack: float) -> list[_C
     trials = _FIRST_SPLIT + np.argsort(-gains[_FIRST_SPLIT:], axis=0, stable=True)
     expected = gains[trials, k][:, :, None] + gains[_MERGER]
     # Two that are each other's neighbours make one merger, not two.
-    repeated = (neighbours[neighbours] == k) & (neighbours < k) & (k[:, None] != neighbours)
-    allowed = np.broadcast_to((k[:, None] != k) & ~repeated, expected.shape)
+    is_second = (neighbours[neighbours] == k) & (neighbours < k)
+    repeated = is_second & (k[:, None] != neighbours) & (k[:, None] != k)
+    allowed = np.broadcast_to(~repeated, expected.shape)
     places = np.argwhere(allowed)
     places = places[np.lexsort([-expected[allowed], places[:, 0]])[:most]]
     best = gains[:_FIRST_SPLIT].argmax(axis=0)
@@ -162,7 +184,14 @@ def _ranked(gains: Array, neighbours: Array, most: int, slack: float) -> list[_C
         for j, t in enumerate(best)
         if t in _HANDOVERS and gains[t, j] > slack
     ]
-    return handovers + [
-        _Change(expected[turn, host, freed], trials[turn, host], host, freed)
-        for turn, host, freed in places
-    ]
+    pairs = [j for j in np.argsort(-gains[_MERGER], stable=True) if not is_second[j]]
+    divisions = [_Change(gains[t, j], t, j, j) for j in pairs for t in _DIVISIONS]
+    return (
+        handovers
+        + divisions[: most // 4]
+        + [
+            _Change(expected[turn, host, freed], trials[turn, host], host, freed, half)
+            for turn, host, freed in places
+            for half in range(1 + (host == freed))
+        ]
+    )

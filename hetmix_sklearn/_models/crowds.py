@@ -30,7 +30,7 @@ def find_crowds(
         return []
     coordinates = points.coordinates[:, 0, precise].T
     # Some of the seeds are the rows of lowest density, where a few more already stand out.
-    n_sparse = min(len(precise), _N_SEEDS) // 8
+    n_sparse = min(len(precise) // 3, _N_SEEDS) // 8
     sparse = np.argpartition(log_density[precise], n_sparse)[:n_sparse]
     seeds = np.r_[sparse, rng.choice(len(precise), 7 * n_sparse, replace=False)]
     reach, near = KDTree(coordinates).query(coordinates[seeds], _SIZES[-1])

@@ -12,6 +12,8 @@ from .protocol import Points
 # One component needs no partition, but unequal errors can give its likelihood several maxima in
 # the spread. Its starts take these shares of the scatter, each with the best location for it.
 LADDER = np.array([1, 1e-12, 1e-2, 1e-1, 1e-3, 1e-4, 1e-6, 10])
+# The recipe of `cut` that halves a component.
+HALF = 3
 
 
 def draw(odds: Array, rng: np.random.Generator) -> Array:
@@ -133,7 +135,7 @@ def cut(
         half = apart < distances(points, 2 * middles[:, k] - seed)
         apart /= np.maximum(trust, 1e-12) ** 2
         near = _nearest_share(apart, held * (weight > 0), len(seed) + 2, rng)
-        inside[k] = np.where(recipes[:, None] == 3, half, near)
+        inside[k] = np.where(recipes[:, None] == HALF, half, near)
     return inside
 
 
