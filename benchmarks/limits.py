@@ -80,4 +80,8 @@ def run():
     table("Diagonal denoise of 5,000 rows, K = 2", ["Features", "Time", "For a value"], _denoise())
     header = ["Levels", "Default fit", "Over its starts alone", "Over its fresh starts alone"]
     table("A factor with 30 rows in each level, K = 2", header, _factor())
-    table("Memory at the limits", ["Call", "Peak allocation"], _at_the_limits())
+    table(
+        "Memory at the limits",
+        ["Call", "Peak allocation, without LAPACK's workspace"],
+        _at_the_limits(),
+    )

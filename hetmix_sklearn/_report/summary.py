@@ -169,9 +169,8 @@ def _facts(estimator: Any) -> dict[str, str]:
         )
     deviance, n_parameters = -2 * estimator.log_likelihood_, estimator.n_parameters_
     bic = deviance + 2 * estimator.sliver_gain_ + n_parameters * np.log(estimator.n_samples_)
-    charge = f", of which {2 * estimator.sliver_gain_:.2f} for slivers" * (
-        estimator.sliver_gain_ > 0
-    )
+    slivers = 2 * estimator.sliver_gain_
+    charge = f", of which {slivers:.2f} for slivers" if slivers else ""
     counts = estimator.local_maxima_["count"]
     facts = {
         "Rows": rows,
