@@ -104,6 +104,7 @@ def test_weights_alone_reach_the_maximum_of_a_convex_solver(seed, start):
         fixed_means=0,
         fixed_covariances=spreads**2,
         weights_init=start and np.r_[np.full(13, 1e-30), 1],
+        n_init=1 if start else 32,
         random_state=0,
     )
     model = Case(model, {"X": x, "sample_error_var": errors}).fit_quietly()

@@ -130,11 +130,12 @@ def test_criteria_are_those_of_the_features_that_the_fit_saw():
     rng = np.random.default_rng(0)
     levels = np.arange(120)[:, None] % 30
     y = rng.normal(levels[:, 0] % 3)
+    np.random.seed(0)  # noqa: NPY002 (the encoder shuffles its folds)
     pipeline = make_pipeline(TargetEncoder(), RegressionMixture(n_init=2, random_state=0))
     choice = select_n_components(pipeline, levels, y, n_components=[2, 1])
     table = choice.table
     deviance = -2 * table["log_likelihood"]
-    assert_allclose(table["bic"], deviance + table["n_parameters"] * np.log(120))
+    assert_allclose(table["aic"], deviance + 2 * table["n_parameters"])
     assert choice.best_estimator[-1].n_components == choice.best_n_components
     assert choice.best_estimator.predict(levels).shape == (120,)
     assert not hasattr(pipeline[0], "encodings_")
