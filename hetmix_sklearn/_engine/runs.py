@@ -64,6 +64,12 @@ class Runs(NamedTuple):
         contenders = np.where(height >= height.max(axis=0) - slack, status, Status.FAILED + 1)
         return contenders.argmin(axis=0) * n_replicates + np.arange(n_replicates)
 
+    def highest(self, n_runs: int, n_replicates: int) -> Array:
+        """The parameters (n_runs, R, K, q) of each replicate's best runs, proper ones first."""
+        heights = np.where(self.proper, self.merit, -np.inf).reshape(-1, n_replicates)
+        best = np.argsort(-heights, axis=0, stable=True)[:n_runs]
+        return self.params[best * n_replicates + np.arange(n_replicates)]
+
     def spread_over(self, owners: Array, n_replicates: int) -> "Runs":
         """Runs that take turns among ``owners``, with failed ones for the other replicates."""
         places = (

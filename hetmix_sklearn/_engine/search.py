@@ -170,14 +170,13 @@ class Search:
         cost = run_cost(self.model, rows.n_units)
         n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
+        # A trial does not pay for dropping only one or two.
         racing = cost > race.nanoseconds and n_starts > _CANDIDATES_KEPT + 2
         task = partial(self._climb_batch, rows, starts, owners, race.n_steps if racing else None)
         runs = Runs.join(dispatch(task, work, n_jobs, label if self.verbose else None))
         if not racing:
             return runs
-        heights = np.where(runs.proper, runs.merit, -np.inf).reshape(n_starts, len(owners))
-        best = np.argsort(-heights, axis=0, stable=True)[:_CANDIDATES_KEPT]
-        kept = runs.params[best * len(owners) + np.arange(len(owners))]
+        kept = runs.highest(_CANDIDATES_KEPT, len(owners))
         task = partial(self._climb_batch, rows, partial(_chosen, kept), owners, None)
         return Runs.join(dispatch(task, batches(len(kept), cost), n_jobs, None))
 

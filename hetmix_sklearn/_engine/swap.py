@@ -18,7 +18,7 @@ _TRIAL = Stopping(tol=1e-3, max_iter=2)
 class Swap:
     """Two components that are constrained differently trade their free parameters.
 
-    Every such swap gets a short trial, and the ``n_starts`` highest are proposed.
+    Up to `_MOST_TRIALS` such swaps get a short trial, and the ``n_starts`` highest are proposed.
     """
 
     model: Mixture
@@ -34,6 +34,4 @@ class Swap:
         starts = fits[:, orders].swapaxes(0, 1).reshape(-1, *fits.shape[1:])
         np.copyto(self.model.split(starts)[1], fixed, where=~np.isnan(fixed))
         trials = climb_by_em(self.model, self.rows, starts, np.resize(owners, len(starts)), _TRIAL)
-        heights = np.where(trials.proper, trials.merit, -np.inf).reshape(len(pairs), len(fits))
-        best = np.argsort(-heights, axis=0, stable=True)[: self.n_starts]
-        return trials.params[(best * len(fits) + np.arange(len(fits))).ravel()]
+        return np.concatenate(trials.highest(self.n_starts, len(fits)))
