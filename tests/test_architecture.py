@@ -27,6 +27,11 @@ def imports(path):
             yield from ([*module.split("."), alias.name] for alias in node.names)
 
 
+def test_every_folder_and_module_has_a_layer():
+    found = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
+    assert {name.removesuffix(".py") for name in found} == set(LAYERS)
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports(layer):
     paths = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]

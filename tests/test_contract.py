@@ -58,6 +58,13 @@ def test_the_likelihood_never_falls(name):
     assert (np.diff(heights) >= -1e-9).all()
 
 
+def test_a_start_reaches_its_maximum_in_a_few_steps(name):
+    """EM alone takes many times more, and so do Newton steps with a wrong curvature."""
+    model = CASES[name].fit(n_init=1, compute_standard_errors=False)
+    assert model.converged_
+    assert model.n_iter_ <= 15
+
+
 def test_standard_errors_match_finite_differences(name):
     model, data = fitted(name)
     gradient, information = naive.derivatives(model, data)

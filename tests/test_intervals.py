@@ -40,7 +40,7 @@ def test_a_regression_gets_students_intervals():
     assert_allclose(intervals["coef"].ravel() - line.slope, student, rtol=5e-3)
 
 
-def profile_deviance(model, x, errors, j, value):
+def profile_deviance(model, x, errors, j, value, reach=0.2):
     """With parameter j of (α₁, μ₁, μ₂, V₁, V₂) held, by SciPy from the nearest of the maxima."""
 
     def deviance(others):
@@ -53,8 +53,10 @@ def profile_deviance(model, x, errors, j, value):
         maxima["weights"][:, 0], maxima["means"][..., 0], maxima["covariances"][..., 0, 0]
     ]
     start = np.delete(starts[np.abs(starts[:2, j] - value).argmin()], j)
-    reach = 0.2 * np.maximum(np.abs(start), 1)
-    return optimize.minimize(deviance, start, bounds=np.c_[start - reach, start + reach]).fun
+    reach = reach * np.maximum(np.abs(start), 1)
+    valid = np.delete([[0.01, 0.99], [-99, 99], [-99, 99], [0, 99], [0, 99]], j, axis=0)
+    bounds = np.c_[start - reach, start + reach].clip(valid[:, :1], valid[:, 1:])
+    return optimize.minimize(deviance, start, bounds=bounds).fun
 
 
 def assert_ends_are_at_the_cut_off(model, x, errors):
@@ -75,6 +77,34 @@ def test_the_profile_of_a_mixture_falls_by_the_cut_off_at_each_end():
     x = rng.normal(4 * (rng.random(3000) < 0.3), np.sqrt(1 + errors))
     model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=errors)
     assert_ends_are_at_the_cut_off(model, x, errors)
+
+
+def test_the_cut_off_of_a_weight_is_raised_to_the_mean_of_the_binomial_statistic():
+    """The populations are so far apart that the labels are known: 6 rows of 30."""
+    x = np.random.default_rng(0).normal(np.repeat([0, 50], [6, 24]))
+    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=0.1)
+    ends = model.confidence_intervals(x, sample_error_var=0.1)["weights"][0]
+
+    def deviance(count, weight):
+        return 2 * (
+            stats.binom.logpmf(count, 30, count / 30) - stats.binom.logpmf(count, 30, weight)
+        )
+
+    mean = stats.binom(30, 0.2).expect(lambda count: deviance(count, 0.2))
+    assert_allclose(deviance(6, ends) / stats.chi2(1).ppf(0.95) - 1, mean - 1, rtol=0.25)
+
+
+def test_uncertain_labels_raise_the_cut_off_as_fewer_rows_would():
+    """A mean keeps the share (T/m)/SE² of the information of its m rows of total variance T."""
+    rng = np.random.default_rng(0)
+    x, errors = rng.normal(3.5 * (rng.random(120) < 0.5)), np.full(120, 0.1)
+    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=errors)
+    low = model.confidence_intervals(x, sample_error_var=errors)["means"][0, 0, 0]
+    rows = (model.covariances_[0].item() + 0.1) / model.standard_errors_["means"][0, 0] ** 2
+    assert rows < 0.7 * 120 * model.weights_[0]
+    mean = stats.t(rows - 1).expect(lambda t: rows * np.log1p(t**2 / (rows - 1)))
+    factor = profile_deviance(model, x, errors, 1, low, reach=2) / stats.chi2(1).ppf(0.95)
+    assert_allclose(factor - 1, mean - 1, rtol=0.05)
 
 
 @pytest.mark.parametrize(("stretch", "spans_both"), [(0.002, True), (0.05, False)])

@@ -1,4 +1,4 @@
-"""Random awkward problems end in a valid fit or in an error of ours.
+"""Random awkward problems end in a valid fit, or in a refusal that they deserve.
 
 HETMIX_EXAMPLES sets how many Gaussian problems are drawn; regressions get a third as many.
 """
@@ -10,19 +10,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from scipy.stats import iqr
 from simulated import COVARIANCE_TYPES, FAMILIES, Case
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
 
 pytestmark = pytest.mark.filterwarnings("error")
 N_EXAMPLES = int(os.environ.get("HETMIX_EXAMPLES", "150"))
-OUR_ERRORS = (
-    "far outside the rows",
-    "needs at least as many",
-    "nothing to fit",
-    "has no observed value",
-    "no coefficient",
-)
 
 
 def pick(rng, *options):
@@ -121,12 +115,35 @@ def regression_problem(seed):
     )
 
 
+def grounds_for_refusal(estimator, X, y=None, sample_weight=None, **data):
+    """Words of each refusal that the problem deserves."""
+    weight = np.ones(len(X)) if sample_weight is None else sample_weight
+    values, errors, seen = naive.measurements(X if y is None else y, **data)
+    seen &= weight[:, None] > 0
+    used, stds = seen.any(axis=1), np.sqrt(np.einsum("naa->na", errors))
+    distinct = np.unique(np.nan_to_num(np.c_[X, values, stds][used]), axis=0)
+    n_units = max(len(distinct), weight[used].sum())
+    if "groups" in data:
+        n_units = len(set(data["groups"][used]))
+    if n_units < estimator.n_components:
+        yield "needs at least as many" if n_units else "nothing to fit"
+    if not seen.any(axis=0).all():
+        yield "has no observed value"
+    for column, std, shown in zip(values.T, stds.T, seen.T, strict=True):
+        exact, noisy = column[shown & (std == 0)], column[shown & (std > 0)]
+        if noisy.size and (abs(exact - np.median(noisy)) > 10 * iqr(noisy)).any():
+            yield "far outside the rows"
+    columns = np.delete(X[used], getattr(estimator, "excluded_features", None) or [], axis=1)
+    if not (getattr(estimator, "fit_intercept", True) or columns.any()):
+        yield "no coefficient"
+
+
 def checked_fit(case):
     """The fit, after the checks that hold for both models; None if it was rightly refused."""
     try:
         model = case.fit_quietly()
     except ValueError as error:
-        if type(error) is ValueError and any(words in str(error) for words in OUR_ERRORS):
+        if any(words in str(error) for words in grounds_for_refusal(case.estimator, **case.data)):
             return None
         raise
     assert all(np.isfinite(value).all() for value in naive.parameters(model).values())

@@ -3,9 +3,10 @@
 import joblib
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import stats
 from simulated import CASES
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
@@ -16,6 +17,8 @@ from hetmix_sklearn import (
     RegressionMixture,
     select_n_components,
 )
+from hetmix_sklearn._engine import tasks
+from hetmix_sklearn._inference import replicates
 
 pytestmark = pytest.mark.filterwarnings("error")
 MODEL = HeteroscedasticGaussianMixture(n_init=8, random_state=0)
@@ -69,10 +72,25 @@ def test_p_values_are_uniform_under_the_null():
     assert stats.chisquare(np.histogram(ranks, [0, 5.5, 10.5, 15.5, 21])[0]).pvalue > 0.001
 
 
-def test_the_test_is_identical_for_any_n_jobs():
-    with joblib.parallel_config(n_jobs=2):
-        parallel = p_value(0)
-    assert parallel == p_value(0)
+def test_the_test_is_identical_for_any_n_jobs(monkeypatch):
+    simulated, dispatch = [], replicates.dispatch
+
+    def spy(task, work, n_jobs, progress):
+        simulated.append(dispatch(task, work, n_jobs, progress))
+        assert len(work) >= 4
+        assert joblib.effective_n_jobs(n_jobs) == len(simulated)
+        return simulated[-1]
+
+    monkeypatch.setattr(replicates, "dispatch", spy)
+    monkeypatch.setattr(tasks, "_NANOSECONDS_IN_A_TASK", 2e6)
+    monkeypatch.setattr(tasks, "_NANOSECONDS_WORTH_WORKERS", 0)
+    settings = {"n_components": [1, 2], "criterion": "bootstrap_lrt", "n_bootstrap": 39}
+    serial, parallel = (
+        select_n_components(clone(MODEL).set_params(n_jobs=n), populations(1), **settings)
+        for n in (1, 2)
+    )
+    assert_equal(*simulated)
+    assert_equal(parallel.table, serial.table)
 
 
 @pytest.mark.parametrize("criterion", ["bic", "bootstrap_lrt"])
