@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture
-from hetmix_sklearn._engine.passes import sum_pass
+from hetmix_sklearn._execution.passes import sum_pass
 
 
 class Shape(NamedTuple):

@@ -2,12 +2,12 @@
 
 from importlib.metadata import version
 
-from ._data.attach import AttachErrors
-from ._data.measurements import Measurements
-from ._data.propagate import PropagateErrors
 from ._estimators.gaussian import HeteroscedasticGaussianMixture
+from ._estimators.n_components import Selection, select_n_components
 from ._estimators.regression import RegressionMixture
-from ._estimators.selection import Selection, select_n_components
+from ._pipeline.attach import AttachErrors
+from ._pipeline.measurements import Measurements
+from ._pipeline.propagate import PropagateErrors
 from ._report import Summary
 
 __version__ = version("hetmix-sklearn")

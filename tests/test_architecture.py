@@ -11,8 +11,9 @@ import hetmix_sklearn
 
 PACKAGE = Path(hetmix_sklearn.__file__).parent
 # Each may import from those before it.
-LAYERS = ["_typing", "_saving", "_data", "_models", "_engine", "_inference", "_report"]
-LAYERS += ["_estimators", "__init__", "plot", "demo"]
+LAYERS = ["_typing", "_saving", "_input", "_pipeline", "_linalg", "_core", "_gaussian", "_glm"]
+LAYERS += ["_execution", "_optimize", "_search", "_inference", "_report", "_estimators"]
+LAYERS += ["__init__", "plot", "demo"]
 OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}
 OUTSIDE |= {"dask", "pandas", "matplotlib"}
 

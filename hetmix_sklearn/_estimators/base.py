@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._engine.passes import sum_pass
-from .._engine.tasks import shared_out
+from .._execution.passes import sum_pass
+from .._execution.tasks import shared_out
 from .._inference.fit import Fit
 from .._inference.intervals import percentile_interval, wald_interval
 from .._inference.profile import profile_intervals

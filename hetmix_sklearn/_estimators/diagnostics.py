@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._engine.passes import sum_pass
-from .._engine.runs import Runs, Status
+from .._execution.passes import sum_pass
 from .._inference.fit import Fit
 from .._inference.louis import Louis, empty_components
+from .._optimize.runs import Runs, Status
 from .._report.phrases import components_named, listed
 from .._typing import Arrays
 from .problem import Problem

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.climb import Stopping
-from .._engine.maxima import distinct_maxima
-from .._engine.runs import Runs, Status
-from .._engine.search import Search
-from .._engine.threads import one_blas_thread
+from .._execution.threads import one_blas_thread
 from .._inference.alignment import align, relabel
 from .._inference.bootstrap import bootstrap
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._inference.replicates import replicate_size
+from .._optimize.climb import Stopping
+from .._optimize.runs import Runs, Status
+from .._search.maxima import distinct_maxima
+from .._search.schedule import Search
 from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .problem import Problem

@@ -9,23 +9,24 @@ from sklearn.base import DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.features import check_columns
-from .._data.lost_keywords import refuse_lost_keywords
-from .._data.observations import Observations, read_observations, refuse_errors_as_y
-from .._engine.passes import row_pass
-from .._models.frame import Frame
-from .._models.gaussian.components import GaussianComponents
-from .._models.gaussian.measured import standardise
-from .._models.gaussian.posterior import (
+from .._core.frame import Frame
+from .._core.mixing import ConstantWeights
+from .._core.mixture import Mixture
+from .._execution.passes import row_pass
+from .._gaussian.components import GaussianComponents
+from .._gaussian.measured import standardise
+from .._gaussian.posterior import (
     component_posteriors,
     denoise,
     hidden_components,
     without_unlikely_gaps,
 )
-from .._models.gaussian.structure import Structure
-from .._models.mixing import ConstantWeights
-from .._models.mixture import Mixture
-from .._models.spread import is_singular, outer
+from .._gaussian.structure import Structure
+from .._input.features import check_columns
+from .._linalg.packed import outer
+from .._linalg.spreads import is_singular
+from .._pipeline.lost_keywords import refuse_lost_keywords
+from .._pipeline.observations import Observations, read_observations, refuse_errors_as_y
 from .._typing import Array, Arrays
 from . import settings
 from .base import BaseMixture

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.measurements import Measurements
-from .._data.numeric import as_numeric, is_dask
-from .._data.observations import Observations, read_observations, read_row_vector
-from .._data.placeholders import refuse_placeholders
-from .._data.shapes import in_feature_order
-from .._data.tables import Columns
-from .._data.units import Units, factor, unit_of, units_of
-from .._data.validity import check_observations, covariance_fault, variances_of
-from .._engine.rows import Rows
-from .._models.block import Block
-from .._models.gaussian.measured import as_matrices, read_block
-from .._models.gaussian.structure import Structure
+from .._core.block import Block
+from .._execution.rows import Rows
+from .._gaussian.measured import as_matrices, read_block
+from .._gaussian.structure import Structure
+from .._input.numeric import as_numeric, is_dask
+from .._input.placeholders import refuse_placeholders
+from .._input.shapes import in_feature_order
+from .._input.tables import Columns
+from .._input.units import Units, factor, unit_of, units_of
+from .._input.validity import check_observations, covariance_fault, variances_of
+from .._pipeline.measurements import Measurements
+from .._pipeline.observations import Observations, read_observations, read_row_vector
 from .._typing import Array
 from .settings import check_weights
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from .._data.observations import Observations
-from .._engine.passes import total_pass
+from .._core import partitions
+from .._core.block import Block
+from .._core.frame import Frame
+from .._core.mixing import ConstantWeights
+from .._core.mixture import Mixture
+from .._execution.passes import total_pass
+from .._gaussian.components import GaussianComponents
+from .._gaussian.measured import frame_of, standardise
+from .._gaussian.structure import Structure
 from .._inference.fit import Fit
-from .._models import partitions
-from .._models.block import Block
-from .._models.frame import Frame
-from .._models.gaussian.components import GaussianComponents
-from .._models.gaussian.measured import frame_of, standardise
-from .._models.gaussian.structure import Structure
-from .._models.mixing import ConstantWeights
-from .._models.mixture import Mixture
-from .._models.spread import diagonal, outer
+from .._linalg.packed import diagonal, outer
+from .._pipeline.observations import Observations
 from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings

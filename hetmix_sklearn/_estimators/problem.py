@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from .._engine.passes import row_pass, total_pass
-from .._engine.rows import Rows
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._execution.passes import row_pass, total_pass
+from .._execution.rows import Rows
 from .._inference.fit import Fit
-from .._models.block import Block
-from .._models.mixture import Mixture
 from .._typing import Array, Arrays
 
 

@@ -8,16 +8,16 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.features import check_columns
-from .._data.lost_keywords import refuse_lost_keywords
-from .._engine.passes import row_pass
-from .._models.block import Block
-from .._models.frame import Frame
-from .._models.mixing import ConstantWeights, LogitWeights
-from .._models.mixture import Mixture
-from .._models.regression.components import RegressionComponents
-from .._models.regression.design import Design
-from .._models.regression.families import FAMILIES
+from .._core.block import Block
+from .._core.frame import Frame
+from .._core.mixing import ConstantWeights, LogitWeights
+from .._core.mixture import Mixture
+from .._execution.passes import row_pass
+from .._glm.components import RegressionComponents
+from .._glm.design import Design
+from .._glm.families import FAMILIES
+from .._input.features import check_columns
+from .._pipeline.lost_keywords import refuse_lost_keywords
 from .._typing import Array, Arrays
 from .base import BaseMixture
 from .problem import Query

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.labels import align_rows, column_labels, is_error_of, lone_label, row_index
-from .._data.measurements import Measurements
-from .._data.numeric import DUMMIES, is_dask
-from .._data.observations import Observations, read_groups, read_observations, read_row_vector
-from .._data.tables import columns_of
-from .._data.units import as_strings, factor, first_known, ratio_factor, scaled, units_of
+from .._input.labels import align_rows, column_labels, is_error_of, lone_label, row_index
+from .._input.numeric import DUMMIES, is_dask
+from .._input.tables import columns_of
+from .._input.units import as_strings, factor, first_known, ratio_factor, scaled, units_of
+from .._pipeline.measurements import Measurements
+from .._pipeline.observations import Observations, read_groups, read_observations, read_row_vector
 from .._typing import Array
 
 KEYWORDS = ("offset", "trials", "groups", "sample_error_var")

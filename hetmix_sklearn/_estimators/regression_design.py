@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from scipy.linalg import qr
 
-from .._engine.rows import Rows
-from .._models.block import Block
-from .._models.frame import Frame
-from .._models.regression.design import FAR, Design
+from .._core.block import Block
+from .._core.frame import Frame
+from .._execution.rows import Rows
+from .._glm.design import FAR, Design
 from .._typing import Array
 
 

@@ -4,13 +4,13 @@ from typing import cast
 
 import numpy as np
 
-from .._engine.passes import sum_pass
+from .._core.block import Block
+from .._core.mixing import LogitWeights
+from .._core.mixture import EStep
+from .._execution.passes import sum_pass
+from .._glm.components import RegressionComponents, RegressionTerms
 from .._inference.fit import Fit
 from .._inference.separation import separated
-from .._models.block import Block
-from .._models.mixing import LogitWeights
-from .._models.mixture import EStep
-from .._models.regression.components import RegressionComponents, RegressionTerms
 from .._report.phrases import components_named
 from .._typing import Array, Arrays
 from .problem import Findings

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.numeric import is_dask
-from .._data.observations import Observations
-from .._data.placeholders import refuse_placeholders
-from .._engine.rows import Rows
-from .._models.block import Block
+from .._core.block import Block
+from .._execution.rows import Rows
+from .._input.numeric import is_dask
+from .._input.placeholders import refuse_placeholders
+from .._pipeline.observations import Observations
 from .._typing import Array
 from .regression_arguments import Arguments
 from .settings import check_weights, refuse_rows

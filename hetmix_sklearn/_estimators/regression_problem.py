@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.rows import Rows
+from .._core.block import Block
+from .._core.frame import Frame
+from .._core.mixing import ConstantWeights, LogitWeights
+from .._core.mixture import Mixture
+from .._execution.rows import Rows
+from .._glm.components import RegressionComponents
+from .._glm.design import Design
+from .._glm.families import FAMILIES
 from .._inference.fit import Fit
-from .._models.block import Block
-from .._models.frame import Frame
-from .._models.mixing import ConstantWeights, LogitWeights
-from .._models.mixture import Mixture
-from .._models.regression.components import RegressionComponents
-from .._models.regression.design import Design
-from .._models.regression.families import FAMILIES
 from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings

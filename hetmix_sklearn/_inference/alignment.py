@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._engine.passes import total_pass
-from .._engine.rows import Rows
-from .._models.block import Block
-from .._models.mixture import Mixture
-from .._models.partitions import one_hot
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._core.partitions import one_hot
+from .._execution.passes import total_pass
+from .._execution.rows import Rows
 from .._typing import Array
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._engine.climb import climb
-from .._engine.maxima import distinct_maxima
-from .._engine.passes import sum_pass
-from .._engine.runs import Runs, Status
-from .._engine.search import Search
+from .._execution.passes import sum_pass
+from .._optimize.climb import climb
+from .._optimize.runs import Runs, Status
+from .._search.maxima import distinct_maxima
+from .._search.schedule import Search
 from .._typing import Array
 from .alignment import align
 from .fit import Fit

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .._engine.climb import Stopping
-from .._engine.rows import Rows
-from .._models.mixture import Mixture
+from .._core.mixture import Mixture
+from .._execution.rows import Rows
+from .._optimize.climb import Stopping
 from .._typing import Array, Arrays
 
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from .._engine.search import Search
-from .._models.mixture import Mixture
+from .._core.mixture import Mixture
+from .._search.schedule import Search
 from .._typing import Array
 from .fit import Fit
 from .replicates import Seed, for_replicates, simulate

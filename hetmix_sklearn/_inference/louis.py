@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .._engine.climb import NEGLIGIBLE_ROWS
-from .._engine.newton import spectrum
-from .._engine.passes import sum_pass
-from .._models.protocol import Chart
+from .._execution.passes import sum_pass
+from .._linalg.chart import Chart
+from .._optimize.climb import NEGLIGIBLE_ROWS
+from .._optimize.newton import spectrum
 from .._typing import Array, Arrays
 from .fit import Fit
 

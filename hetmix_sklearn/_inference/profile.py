@@ -13,10 +13,11 @@ from functools import partial
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from .._engine.climb import Stopping, climb_by_newton
-from .._engine.passes import sum_pass
-from .._engine.tasks import batches, dispatch, run_cost, worth_workers
-from .._engine.threads import one_blas_thread
+from .._execution.costs import run_cost
+from .._execution.passes import sum_pass
+from .._execution.tasks import batches, dispatch, worth_workers
+from .._execution.threads import one_blas_thread
+from .._optimize.climb import Stopping, climb_by_newton
 from .._typing import Array, Arrays
 from .alignment import align
 from .bartlett import bartlett_factors

@@ -7,11 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._engine.rows import Rows
-from .._engine.search import sample_size
-from .._engine.tasks import batches, dispatch, run_cost, worth_workers
-from .._models.block import Block
-from .._models.mixture import Mixture
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._execution.costs import run_cost
+from .._execution.rows import Rows
+from .._execution.tasks import batches, dispatch, worth_workers
+from .._search.schedule import sample_size
 from .fit import Fit
 
 T = TypeVar("T")

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._engine.passes import total_pass
-from .._models.block import Block
-from .._models.mixture import EStep
+from .._core.block import Block
+from .._core.mixture import EStep
+from .._execution.passes import total_pass
 from .._typing import Array
 from .fit import Fit
 

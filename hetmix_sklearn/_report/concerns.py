@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._models.spread import is_singular
+from .._linalg.spreads import is_singular
 from .fitted import (
     Parameter,
     covariance_matrices,

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.features import input_names
+from .._input.features import input_names
 from .._typing import Array, Arrays
 
 

@@ -10,7 +10,7 @@ from .._typing import Array, Arrays
 from .concerns import concerns
 from .digits import written
 from .fitted import is_regression, parameters
-from .layout import Page
+from .page import Page
 from .phrases import counted
 
 _ERRORS = {"standard_error": "Louis SE", "bootstrap_standard_error": "bootstrap SE"}

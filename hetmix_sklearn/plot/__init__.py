@@ -18,8 +18,8 @@ from ._density import DensityDisplay
 from ._ellipses import EllipseDisplay
 from ._errors import ErrorDisplay
 from ._fit_check import FitCheckDisplay
+from ._n_components import SelectionDisplay
 from ._regression import RegressionDisplay
-from ._selection import SelectionDisplay
 
 __all__ = [
     "BootstrapDisplay",

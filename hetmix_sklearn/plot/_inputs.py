@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.observations import Observations, read_row_vector
-from .._data.validity import check_observations, find_missing, variances_of
 from .._estimators.base import BaseMixture
 from .._estimators.gaussian import HeteroscedasticGaussianMixture
-from .._estimators.pipelines import last_step
 from .._estimators.settings import check_weights
+from .._input.validity import check_observations, find_missing, variances_of
+from .._pipeline.last_step import last_step
+from .._pipeline.observations import Observations, read_row_vector
 from .._report.fitted import feature_names, true_variances
 from .._typing import Array
 

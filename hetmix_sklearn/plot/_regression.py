@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from .._estimators.regression import RegressionMixture
 from .._estimators.settings import check_integer
-from .._models.regression.families import FAMILIES
+from .._glm.families import FAMILIES
 from .._typing import Array, Arrays
 from ._display import (
     GREY,

@@ -1,0 +1,176 @@
+"""Mixing weights: constant, or a multinomial logit of each unit's features.
+
+Both hold unnormalised log-weights, (B, K, width), which are free of constraints. Adding one
+number to all components changes nothing; that direction has no gradient and no information.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._linalg.basis import Basis
+from .._linalg.packed import outer
+from .._linalg.spreads import padded
+from .._typing import Array, Arrays
+from .block import Block
+
+
+def _log_softmax(logits: Array, axis: int) -> Array:
+    shifted = logits - logits.max(axis=axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
+
+
+def _multinomial_covariance(shares: Array) -> Array:
+    return shares[..., None] * np.eye(shares.shape[-1]) - outer(shares, shares)
+
+
+@dataclass(frozen=True)
+class ConstantWeights:
+    """One weight per component. ``fixed`` (K,) is NaN where free; those share what is left."""
+
+    fixed: Array
+    width = 1
+
+    def _split(self, params: Array) -> tuple[Array, Array, float]:
+        """Which weights are free, their log shares of what is left (B, K), and what is left."""
+        free = np.isnan(self.fixed)
+        if free.all():
+            return free, _log_softmax(params[..., 0], axis=1), 1.0
+        log_shares = np.full(params.shape[:2], -np.inf)
+        if free.any():
+            log_shares[:, free] = _log_softmax(params[:, free, 0], axis=1)
+        return free, log_shares, 1 - self.fixed[~free].sum()
+
+    def log_weights(self, params: Array, block: Block) -> Array:
+        """(K, B, 1)."""
+        free, log_shares, left = self._split(params)
+        if not free.all():
+            log_shares[:, ~free] = np.log(self.fixed[~free])
+            log_shares[:, free] += np.log(left if free.any() else 1)
+        return log_shares.T[..., None]
+
+    def scores(self, block: Block) -> Array:
+        """Derivatives of a component's unnormalised log-weight by its parameters."""
+        return np.ones((1, 1, 1, 1))
+
+    def sums(self, log_weights: Array, block: Block, weighted: Array) -> Arrays:
+        return {}
+
+    def derivatives(self, params: Array, sums: Arrays) -> tuple[Array, Array]:
+        """Gradient (B, K) and complete-data information (B, K, K)."""
+        free, log_shares, _ = self._split(params)
+        counts, shares = sums["counts"] * free, np.exp(log_shares)
+        total = counts.sum(axis=1, keepdims=True)
+        return counts - total * shares, total[..., None] * _multinomial_covariance(shares)
+
+    def follow_normaliser(self, params: Array) -> Array:
+        """Derivatives (B, K, K) of logits of which the fixed ones track log Σ_free exp(logit)."""
+        free, log_shares, _ = self._split(params)
+        return np.where(free[:, None], np.eye(len(free)), np.exp(log_shares)[:, None])
+
+    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
+        counts = sums["counts"]
+        target = np.log(counts / counts.sum(axis=1, keepdims=True))[..., None]
+        return params + step[:, None, None] * (target - params)
+
+    def jacobian(self, sums: Arrays) -> Array:
+        """dθ/du of the chart, which is linear, (B, K, K)."""
+        return np.diag(np.isnan(self.fixed)) / np.sqrt(padded(sums["counts"]))[:, None]
+
+    def shares(self, params: Array) -> Array:
+        """The weights, (B, K)."""
+        free, log_shares, left = self._split(params)
+        return np.where(free, left * np.exp(log_shares), self.fixed)
+
+    def share_jacobian(self, params: Array) -> Array:
+        """Derivatives of `shares` by the flat parameters, (B, K, K)."""
+        _, log_shares, left = self._split(params)
+        return left * _multinomial_covariance(np.exp(log_shares))
+
+    def estimates(self, params: Array) -> Arrays:
+        return {}
+
+
+@dataclass(frozen=True)
+class LogitWeights:
+    """Weights proportional to exp(γ_k' v), with v the block's ``"weight_design"``.
+
+    Attributes
+    ----------
+    fixed : array of shape (K,)
+        All NaN.
+    to_user : array of shape (1 + n_weight_features, width)
+        From γ to the intercept and coefficients in the user's units.
+    reference : pairs of arrays of shapes (width, n) and (n,)
+        The units over which `shares` averages, in pieces: their v, and their share of the weight.
+    """
+
+    fixed: Array
+    to_user: Array
+    reference: Sequence[tuple[Array, Array]] = ()
+
+    @property
+    def width(self) -> int:
+        return self.to_user.shape[1]
+
+    @staticmethod
+    def design(block: Block) -> Array:
+        """v for each unit, (width, n_units)."""
+        design = block.fields["weight_design"][:, 0]
+        return design if block.first_rows is None else design[:, block.first_rows]
+
+    def log_weights(self, params: Array, block: Block) -> Array:
+        """(K, B, n_units)."""
+        return _log_softmax(params.swapaxes(0, 1) @ self.design(block), axis=0)
+
+    def scores(self, block: Block) -> Array:
+        return self.design(block)[:, None, None]
+
+    def sums(self, log_weights: Array, block: Block, weighted: Array) -> Arrays:
+        design, prior = self.design(block), np.exp(log_weights)
+        n_components, n_runs, n_units = prior.shape
+        expected = prior * block.weight
+        products = design[:, None, None] * prior
+        flat = products.reshape(-1, n_runs, n_units).swapaxes(0, 1)
+        own = np.einsum("akbn,cn,kl->bakcl", products * block.weight, design, np.eye(n_components))
+        between = (flat * block.weight[:, None]) @ flat.mT
+        gradient = ((weighted - expected) @ design.T).transpose(1, 2, 0)
+        return {
+            "mixing_gradient": gradient.reshape(n_runs, -1),
+            "mixing_information": own.reshape(between.shape) - between,
+        }
+
+    def derivatives(self, params: Array, sums: Arrays) -> tuple[Array, Array]:
+        return sums["mixing_gradient"], sums["mixing_information"]
+
+    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
+        jacobian = self.jacobian(sums)
+        change = jacobian @ (jacobian.mT @ sums["mixing_gradient"][..., None])
+        return params + step[:, None, None] * change.reshape(len(params), self.width, -1).mT
+
+    def jacobian(self, sums: Arrays) -> Array:
+        information = sums["mixing_information"]
+        floor = 1e-2 * sums["counts"].mean(axis=1)[:, None, None] * np.eye(information.shape[1])
+        return Basis.of(information + floor).forward
+
+    def _at_reference(self, params: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each piece, the weights (K, B, n) of its units, their v and their shares."""
+        for design, share in self.reference:
+            yield np.exp(_log_softmax(params.swapaxes(0, 1) @ design, axis=0)), design, share
+
+    def shares(self, params: Array) -> Array:
+        return np.sum([prior @ share for prior, _, share in self._at_reference(params)], axis=0).T
+
+    def share_jacobian(self, params: Array) -> Array:
+        n_runs, n_components, width = params.shape
+        total = np.zeros((n_runs, n_components, width, n_components))
+        for prior, design, share in self._at_reference(params):
+            total += np.einsum("kbn,an,kl->bkal", prior, design * share, np.eye(n_components))
+            total -= np.einsum("kbn,an,lbn->bkal", prior, design * share, prior)
+        return total.reshape(n_runs, n_components, -1)
+
+    def estimates(self, params: Array) -> Arrays:
+        """Log-odds against the first component."""
+        coefficients = (params - params[..., :1, :]) @ self.to_user.T
+        return {"weight_intercept": coefficients[..., 0], "weight_coef": coefficients[..., 1:]}

@@ -1,1 +1,0 @@
-"""The input layer: conversion, shapes, validity, and errors that travel with the data."""

@@ -1,1 +1,0 @@
-"""Maximum likelihood for any `Mixture`: passes over the rows, the climb, and the search."""

@@ -1,0 +1,168 @@
+"""The choice of the number of components."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from .._inference.likelihood_ratio import likelihood_ratio_test
+from .._pipeline.last_step import fit_recorded, last_step, with_last_step
+from .._report.phrases import listed
+from .._typing import Arrays
+from . import diagnostics, settings
+from .base import BaseMixture
+
+_CRITERIA = ("bic", "aic", "icl", "bootstrap_lrt")
+# The modules to which a candidate's own warnings are attributed.
+_CALLERS_OF_FIT = f"{__name__}|{fit_recorded.__module__}"
+
+
+@dataclass(frozen=True, repr=False)
+class Selection:
+    """The result of `select_n_components`. It prints as a table.
+
+    Attributes
+    ----------
+    best_n_components : int
+    best_estimator : estimator
+        Fitted with that many components.
+    table : dict of arrays
+        A row for each candidate, in ascending order: ``"n_components"``, ``"log_likelihood"``,
+        ``"n_parameters"``, ``"aic"``, ``"bic"``, ``"icl"``, ``"converged"`` and ``"collapsed"``.
+        The bootstrap test adds the ``"statistic"``, ``"p_value"`` and ``"n_failed"`` replicates
+        of each candidate against the next, NaN where no test was needed.
+    criterion : str
+    """
+
+    best_n_components: int
+    best_estimator: Any
+    table: Arrays
+    criterion: str
+
+    def __repr__(self) -> str:
+        columns = [
+            [
+                name,
+                *(f"{value:.3f}" if column.dtype.kind == "f" else str(value) for value in column),
+            ]
+            for name, column in self.table.items()
+        ]
+        padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+        lines = ["  ".join(row) for row in zip(*padded, strict=True)]
+        verdict = f"Best by {self.criterion}: {self.best_n_components}"
+        if self.best_n_components == self.table["n_components"][-1]:
+            verdict += ", the largest candidate; more may be better still"
+        return "\n".join([*lines, verdict])
+
+
+def select_n_components(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    n_components: Iterable[int],
+    criterion: str = "bic",
+    level: float = 0.05,
+    n_bootstrap: int = 199,
+    **fit_params: Any,
+) -> Selection:
+    """Fit each candidate number of components, and choose one.
+
+    A candidate that collapsed is passed over, with a warning. The other warnings are the chosen
+    fit's.
+
+    Parameters
+    ----------
+    estimator : HeteroscedasticGaussianMixture, RegressionMixture, or a Pipeline that ends in one
+        It is cloned. Its ``random_state``, ``n_jobs`` and ``verbose`` also serve the test.
+    X : array-like of shape (n, d), Measurements, or None
+    y : array-like of shape (n,) or Measurements, default=None
+    n_components : iterable of int
+        The candidates, in any order.
+    criterion : {"bic", "aic", "icl", "bootstrap_lrt"}, default="bic"
+        The parametric bootstrap likelihood-ratio test goes up from the smallest candidate, and
+        stops at the first that is not rejected in favour of the next.
+    level : float, default=0.05
+        The significance level of each test.
+    n_bootstrap : int, default=199
+        The replicates of each test.
+    **fit_params
+        Passed to ``fit``, such as ``sample_error_var``.
+
+    Returns
+    -------
+    selection : Selection
+        With ``best_n_components``, ``best_estimator`` and ``table``.
+    """
+    settings.check_choice("criterion", criterion, _CRITERIA)
+    settings.check_level(level)
+    settings.check_integer("n_bootstrap", n_bootstrap, 1)
+    if criterion == "bootstrap_lrt" and (n_bootstrap + 1) * level < 1 - 1e-9:
+        raise ValueError(f"n_bootstrap={n_bootstrap} is too few to ever reject at level={level}.")
+    if not isinstance(last_step(estimator)[0], BaseMixture):
+        raise ValueError(
+            "estimator must be a HeteroscedasticGaussianMixture, a RegressionMixture, or a "
+            f"Pipeline that ends in one, got {estimator!r}."
+        )
+    candidates = list(n_components) if isinstance(n_components, Iterable) else []
+    if not candidates:
+        raise ValueError(
+            f"n_components must list candidates, such as range(1, 6), got {n_components!r}."
+        )
+    for candidate in candidates:
+        settings.check_integer("Each of n_components", candidate, 1)
+    candidates = sorted(set(map(int, candidates)))
+
+    mixtures = [clone(last_step(estimator)[0]).set_params(n_components=k) for k in candidates]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=UserWarning, module=_CALLERS_OF_FIT)
+        # The steps before the mixture are fitted once, so all candidates see the same rows.
+        fitted, X, y, keywords = fit_recorded(estimator, mixtures[0], X, y, fit_params)
+        for mixture in mixtures[1:]:
+            mixture.fit(X, y, **keywords)
+    rows = [
+        {
+            "n_components": mixture.n_components,
+            "log_likelihood": mixture.log_likelihood_,
+            "n_parameters": mixture.n_parameters_,
+            **mixture._criteria(mixture._query(X, y, **keywords)),
+            "converged": mixture.converged_,
+            "collapsed": "collapse" in mixture.diagnostics_,
+        }
+        for mixture in mixtures
+    ]
+    table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    proper = np.flatnonzero(~table["collapsed"]).tolist() or [0]
+    if criterion != "bootstrap_lrt":
+        best = min(proper, key=lambda i: table[criterion][i])
+    else:
+        table |= {name: np.full(len(rows), np.nan) for name in ("statistic", "p_value", "n_failed")}
+        best, seed = proper[0], settings.draw_seed(mixtures[0].random_state)
+        for smaller, larger in pairwise(proper):
+            null, rival = mixtures[smaller], mixtures[larger]
+            statistic = max(2 * (rival.log_likelihood_ - null.log_likelihood_), 0)
+            table["statistic"][smaller] = statistic
+            table["p_value"][smaller], table["n_failed"][smaller] = likelihood_ratio_test(
+                null._restored(null._problem(X, y, **keywords)),
+                rival._problem(X, y, **keywords).model,
+                statistic,
+                n_replicates=n_bootstrap,
+                n_init=null.n_init,
+                seed=(seed, 2, smaller),
+                n_jobs=null.n_jobs,
+                verbose=bool(null.verbose),
+            )
+            if table["p_value"][smaller] > level:
+                break
+            best = larger
+    if 0 < table["collapsed"].sum() < len(candidates):
+        passed_over = table["n_components"][table["collapsed"]]
+        reason = mixtures[table["collapsed"].argmax()].diagnostics_["collapse"]
+        message = f"n_components={listed(passed_over)} could not be compared. {reason}"
+        diagnostics.warn({"collapse": message}, stacklevel=2)
+    diagnostics.warn(mixtures[best].diagnostics_, stacklevel=2)
+    return Selection(candidates[best], with_last_step(fitted, mixtures[best]), table, criterion)

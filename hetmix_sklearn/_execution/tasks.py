@@ -1,0 +1,82 @@
+"""Independent tasks through joblib, with progress."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from joblib import Parallel, delayed, effective_n_jobs
+
+from .._core.mixture import Mixture
+from .costs import pass_cost
+from .rows import Rows
+from .threads import one_blas_thread
+
+T = TypeVar("T")
+
+_NANOSECONDS_IN_A_TASK = 1e8
+_NANOSECONDS_IN_A_SHARED_PASS = 4e7
+# Starting worker processes takes about this long, so less work is done sooner without them.
+_NANOSECONDS_WORTH_WORKERS = 7e8
+
+
+def batches(n_items: int, cost: float) -> list[range]:
+    """Items of the given cost in even batches. They never depend on ``n_jobs``, nor do results."""
+    n_batches = int(n_items * cost / _NANOSECONDS_IN_A_TASK) + 1
+    # Every batch waits for its slowest run, so little work stays whole. Otherwise a multiple of
+    # four keeps two or four workers busy to the end.
+    n_batches = min(n_items, 1 if n_batches < 4 else 4 * -(-n_batches // 4))
+    return [
+        range(n_items * b // n_batches, n_items * (b + 1) // n_batches) for b in range(n_batches)
+    ]
+
+
+def worth_workers(n_jobs: int | None, cost: float) -> int | None:
+    """``n_jobs``, or None for little work: serial, unless `joblib.parallel_config` is set."""
+    return n_jobs if n_jobs == 1 or cost > _NANOSECONDS_WORTH_WORKERS else None
+
+
+@contextmanager
+def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]:
+    """The rows, with every pass divided among processes if it is long enough to gain.
+
+    While the pool is open, joblib keeps one shared copy of an array that is not a memory map.
+    Threads gain nothing here: NumPy's calls on a cache-sized block are too short.
+    """
+    long_enough = pass_cost(model, rows.n_units) > _NANOSECONDS_IN_A_SHARED_PASS
+    if long_enough and len(rows.parts) > 1 and not rows.on_dask and effective_n_jobs(n_jobs) > 1:
+        with Parallel(n_jobs) as workers:
+            yield replace(rows, workers=workers)
+    else:
+        yield rows
+
+
+@one_blas_thread()
+def _run(task: Callable[[range], T], batch: range) -> T:
+    return task(batch)
+
+
+def dispatch(
+    task: Callable[[range], T], work: Sequence[range], n_jobs: int | None, progress: str | None
+) -> list[T]:
+    """The results of the task for each batch. ``progress`` labels a line with the time left.
+
+    The task must not be a closure, which joblib's multiprocessing backend cannot send.
+    """
+    began, results = time.monotonic(), list[T]()
+    # Not every backend hands over results as they come, so progress is shown between waves.
+    wave = effective_n_jobs(n_jobs) * (1 + len(work) // 40) if progress else max(len(work), 1)
+    with Parallel(n_jobs) as workers:
+        for first in range(0, len(work), wave):
+            results += workers(delayed(_run)(task, batch) for batch in work[first : first + wave])
+            if progress:
+                done, total = work[len(results) - 1].stop, work[-1].stop
+                _show(progress, done, total, time.monotonic() - began)
+    return results
+
+
+def _show(label: str, done: int, total: int, spent: float) -> None:
+    line = f"{label}: {done}/{total}, {spent:.1f} s, about {spent * (total / done - 1):.0f} s left"
+    # A carriage return rewrites the line in terminals and notebooks alike.
+    print(f"\r{line:<60}", end="\n" if done == total else "", flush=True)

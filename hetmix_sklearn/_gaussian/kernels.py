@@ -1,0 +1,346 @@
+"""The Gaussian likelihood of a block, in forms that differ only in what they can skip.
+
+With T = V_k + S_i, P = T⁻¹ and z = P (w_i - μ_k), each returns the weighted sums of z, z z', P
+and the squared diagonal of P. The scores are z for μ and (z z' - P)/2 for V.
+
+Symmetric matrices are packed lower triangles with the entry on the first axis, so each entry is
+one contiguous (K, B, n) array. A missing value has infinite error variance: its row and column
+of P come out as exact zeros, which is marginalisation.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property
+
+import numpy as np
+
+from .._core.block import Block
+from .._linalg.basis import Basis
+from .._linalg.packed import congruence, diagonal, lower, outer, pack, packed_index
+from .._linalg.spreads import SMALLEST_PIVOT, SMALLEST_VARIANCE
+from .._typing import Array, Arrays
+
+# Up to this many features, dot products beat a matrix product.
+_NARROW = 4
+WIDE = 16
+_BAND = 24
+
+
+def _by_entry(params: Array) -> Array:
+    """(B, K, e) as (e, K, B, 1)."""
+    return np.ascontiguousarray(params.T)[..., None]
+
+
+def _residuals(means: Array, block: Block) -> Array:
+    return block.fields["values"][:, None] - _by_entry(means)
+
+
+def _weighted_sums(entries: Array, weighted: Array) -> Array:
+    """Σ_i weighted · entries, from (e, K, B, n or 1) to (B, K, e)."""
+    if entries.shape[-1] == 1:
+        return (entries[..., 0] * weighted.sum(axis=-1)).T
+    return np.vecdot(entries, weighted).T
+
+
+def _products(left: Array, right: Array) -> Array:
+    """Σ_i left · right', from (e, K, B, n) and (f, K, B, n) to (B, K, e, f)."""
+    return left.transpose(2, 1, 0, 3) @ right.transpose(2, 1, 3, 0)
+
+
+def _transform(matrices: Array, entries: Array) -> Array:
+    """Matrices (B, K, e, e) applied to each row's entries (e, K, B, n)."""
+    result = np.empty(entries.shape)
+    np.matmul(matrices, entries.swapaxes(0, 2), out=result.swapaxes(0, 2))
+    return result
+
+
+def _symmetric(upper_left: Array, lower_left: Array, lower_right: Array) -> Array:
+    top = np.concatenate([upper_left, lower_left.mT], axis=-1)
+    return np.concatenate([top, np.concatenate([lower_left, lower_right], axis=-1)], axis=-2)
+
+
+def _pool_variances(information: Array, per_feature: Array, scores: Array) -> Array:
+    """Store the scores of d variances, or of one that stands for all; return its information."""
+    d = len(per_feature)
+    if len(scores) == d:
+        np.multiply(per_feature, 0.5, out=scores)
+        return information
+    np.multiply(per_feature.sum(axis=0), 0.5, out=scores[0])
+    between = information[..., d:, :].sum(axis=-2, keepdims=True)
+    own = between[..., d:].sum(axis=-1, keepdims=True)
+    return _symmetric(information[..., :d, :d], between[..., :d], own)
+
+
+class DiagonalTerms:
+    """V and S both diagonal: every feature on its own. ``errors`` is (d, R, n) or (d, 1, 1)."""
+
+    def __init__(self, means: Array, variances: Array, errors: Array, block: Block) -> None:
+        residuals = _residuals(means, block)
+        total = _by_entry(variances + SMALLEST_VARIANCE) + errors[:, None]
+        self.precision = np.reciprocal(total)
+        self.z = residuals * self.precision
+        np.log(total, out=total)
+        if "missing" in block.fields:
+            np.copyto(total, 0, where=block.fields["missing"][:, None])
+        if len(residuals) == 1:
+            energy = np.multiply(residuals[0], self.z[0], out=residuals[0])
+            energy += total[0]
+        else:
+            energy = np.einsum("akbn,akbn->kbn", residuals, self.z)
+            energy += total.sum(axis=0)
+        energy *= -0.5
+        self.log_density = energy
+
+    def sums(self, weighted: Array) -> Arrays:
+        return {
+            "z": _weighted_sums(self.z, weighted),
+            "zz": _weighted_sums(np.square(self.z), weighted),
+            "p": _weighted_sums(self.precision, weighted),
+            "pp": _weighted_sums(np.square(self.precision), weighted),
+        }
+
+    def derivatives(self, weighted: Array, scores: Array) -> Array:
+        d = len(self.z)
+        scores[:d] = self.z
+        excess = np.square(self.z)
+        excess -= self.precision
+        scaled = self.precision * weighted
+        by_variance = np.vecdot(scaled, excess) + 0.5 * (scaled * self.precision).sum(axis=-1)
+        information = np.zeros((*weighted.shape[1::-1], 2 * d, 2 * d))
+        a = np.arange(d)
+        information[..., a, a] = scaled.sum(axis=-1).T
+        information[..., a + d, a] = information[..., a, a + d] = np.vecdot(scaled, self.z).T
+        information[..., a + d, a + d] = by_variance.T
+        return _pool_variances(information, excess, scores[d:])
+
+
+@cache
+def _row_starts(d: int) -> list[int]:
+    return [a * (a + 1) // 2 for a in range(d + 1)]
+
+
+def invert(total: Array, z: Array, missing: Array | None) -> Array:
+    """Overwrite packed T with T⁻¹ and residuals z with T⁻¹ z; return log|T| + z' T⁻¹ z.
+
+    This is the sweep operator, run over the entries with all rows and components at once.
+    """
+    d = len(z)
+    index, starts = packed_index(d), _row_starts(d)
+    floors = total[diagonal(index)[1:]] * SMALLEST_PIVOT
+    energy = np.zeros(z.shape[1:])
+    column, ratios, work = np.empty((3, d - 1, *total.shape[1:]))
+    spare = np.empty((d, *z.shape[1:]))
+    for p in range(d):
+        pivot, own = total[index[p, p]], slice(starts[p], starts[p] + p)
+        if p:
+            np.maximum(pivot, floors[p - 1], out=pivot)
+        logarithm = np.log(pivot, out=spare[0])
+        if missing is not None:
+            np.copyto(logarithm, 0, where=missing[p])
+        energy += logarithm
+        np.reciprocal(pivot, out=pivot)
+        column[:p] = total[own]
+        for a in range(p + 1, d):
+            column[a - 1] = total[starts[a] + p]
+        np.multiply(column, pivot, out=ratios)
+        # The swept block holds +T⁻¹ rather than the textbook's -T⁻¹, hence the signs.
+        for a in range(p):
+            total[starts[a] : starts[a + 1]] += np.multiply(
+                column[: a + 1], ratios[a], out=work[: a + 1]
+            )
+        for a in range(p + 1, d):
+            np.multiply(column[:a], ratios[a - 1], out=work[:a])
+            total[starts[a] : starts[a] + p] -= work[:p]
+            total[starts[a] + p + 1 : starts[a + 1]] -= work[p:a]
+            total[starts[a] + p] = ratios[a - 1]
+        np.negative(ratios[:p], out=total[own])
+        np.multiply(ratios, z[p], out=spare[1:])
+        z[:p] -= spare[1 : p + 1]
+        z[p + 1 :] -= spare[p + 1 :]
+        spare[0] = z[p]
+        z[p] *= pivot
+        energy += np.multiply(spare[0], z[p], out=spare[0])
+    return energy
+
+
+@cache
+def _hessian_gathers(d: int) -> tuple[Array, ...]:
+    """Indices that turn sums of P_ab z_c and of P_ab U_cd into derivatives by packed entries."""
+    index, (a, b) = packed_index(d), lower(d)
+    return a, b, index[a], index[b], np.where(a == b, 0.5, 1.0)
+
+
+class _MatrixTerms:
+    """What the two kernels with a full precision share."""
+
+    z: Array
+    precision: Array
+    working_basis: Callable[[], Basis]
+
+    def derivatives(self, weighted: Array, scores: Array) -> Array:
+        """For symmetric directions E and F, -∂²/∂μ∂E = P E z and -∂²/∂E∂F = tr(E P F U).
+
+        Here U = z z' - P/2. Products of two precisions square the condition number, so a full
+        covariance is differentiated in a basis where the component is about round.
+        """
+        z, precision, d = self.z, self.precision, len(self.z)
+        index, is_matrix = packed_index(d), len(scores) - d == len(precision)
+        if is_matrix:
+            root = self.working_basis().inverse
+            z, precision = _transform(root, z), _transform(congruence(root), precision)
+        scores[:d] = z
+        by_means = _weighted_sums(precision, weighted)[..., index]
+        if not is_matrix:
+            scaled = precision[index] * (z * weighted)[:, None]
+            squares = _weighted_sums(np.square(precision), weighted)[..., index]
+            information = _symmetric(
+                by_means,
+                scaled.sum(axis=-1).transpose(3, 2, 0, 1),
+                np.vecdot(scaled, z).T - 0.5 * squares,
+            )
+            return _pool_variances(information, z * z - precision[diagonal(index)], scores[d:])
+
+        starts, excess = _row_starts(d), scores[d:]
+        for row in range(d):
+            np.multiply(z[: row + 1], z[row], out=excess[starts[row] : starts[row + 1]])
+        excess -= precision
+        if precision.shape[-1] == 1:
+            mixed = outer(precision[..., 0].T, _weighted_sums(scores, weighted))
+            squares = outer(precision[..., 0].T, _weighted_sums(precision, weighted))
+        else:
+            scaled = precision * weighted
+            mixed, squares = _products(scaled, scores), _products(scaled, precision)
+        for entry in diagonal(index):
+            excess[entry] *= 0.5
+
+        a, b, row_a, row_b, half = _hessian_gathers(d)
+        with_u = mixed[..., d:] + 0.5 * squares
+        aa, ab, ba, bb = row_a[:, a], row_a[:, b], row_b[:, a], row_b[:, b]
+        by_spread = (
+            with_u[..., aa, bb] + with_u[..., ab, ba] + with_u[..., ba, ab] + with_u[..., bb, aa]
+        )
+        between = mixed[..., row_a, b[:, None]] + mixed[..., row_b, a[:, None]]
+        return _symmetric(by_means, between * half[:, None], by_spread * outer(half, half))
+
+
+class PerRowTerms(_MatrixTerms):
+    """Each row with its own error: (d, R, n) variances or (d (d + 1)/2, R, n) covariances."""
+
+    def __init__(self, means: Array, covariances: Array, errors: Array, block: Block) -> None:
+        d = means.shape[-1]
+        spread = _by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(d)))
+        self.z = _residuals(means, block)
+        if len(errors) == len(spread):
+            self.precision = spread + errors[:, None]
+        else:
+            self.precision = np.repeat(spread, block.n_rows, axis=-1)
+            for a, entry in enumerate(diagonal(packed_index(d))):
+                self.precision[entry] += errors[a]
+        self.log_density = invert(self.precision, self.z, block.fields.get("missing"))
+        self.log_density *= -0.5
+
+    def sums(self, weighted: Array) -> Arrays:
+        z, scaled = self.z, self.z * weighted
+        lengths = self.precision[diagonal(packed_index(len(z)))]
+        if len(z) <= _NARROW:
+            squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
+        else:
+            squares = pack(_products(scaled, z))
+        return {
+            "z": _weighted_sums(z, weighted),
+            "zz": squares,
+            "p": _weighted_sums(self.precision, weighted),
+            "pp": _weighted_sums(np.square(lengths, out=lengths), weighted),
+        }
+
+
+def whitening(total: Array) -> Array:
+    """Lower triangular W with W T W' = I, for (..., d, d); pivots are floored as in `invert`."""
+    d = total.shape[-1]
+    total = total + SMALLEST_VARIANCE * np.eye(d)
+    floors = SMALLEST_PIVOT * diagonal(total)
+    # With many features LAPACK is far quicker, and serves unless a floor is needed.
+    with suppress(np.linalg.LinAlgError):
+        if d > WIDE and (diagonal(factor := np.linalg.cholesky(total)) ** 2 >= floors).all():
+            return np.tril(np.linalg.inv(factor))
+    rows = np.zeros(total.shape)
+    factor = np.zeros(total.shape)
+    for a in range(d):
+        known = factor[..., a : a + 1, :a]
+        column = total[..., a:, a] - (factor[..., a:, :a] @ known.mT)[..., 0]
+        root = np.sqrt(np.maximum(column[..., :1], floors[..., a : a + 1]))
+        factor[..., a:, a] = column / root
+        rows[..., a, :a] = -(known @ rows[..., :a, :a])[..., 0, :] / root
+        rows[..., a, a : a + 1] = 1 / root
+    return rows
+
+
+class SharedTerms(_MatrixTerms):
+    """One error for all rows: each component is factored once, to ``whiten`` (B, K, d, d)."""
+
+    def __init__(self, means: Array, whiten: Array, block: Block) -> None:
+        self.whiten, self.means = whiten.swapaxes(0, 1), means.swapaxes(0, 1)[..., None]
+        self.values = block.fields["values"].swapaxes(0, 1)
+        self.log_density = self._distances()
+        self.log_density *= -0.5
+        self.log_density += np.log(diagonal(self.whiten)).sum(axis=-1, keepdims=True)
+        self.precision = _by_entry(pack(whiten.mT @ whiten))
+
+    @cached_property
+    def white(self) -> Array:
+        """W (w_i - μ_k), (K, B, d, n)."""
+        self.spare = self.values - self.means
+        return self.whiten @ self.spare
+
+    def _distances(self) -> Array:
+        return np.einsum("kban,kban->kbn", self.white, self.white)
+
+    def _moments(self, weighted: Array) -> tuple[Array, Array]:
+        """The weighted sums of `white` and of its outer products."""
+        scaled = np.multiply(self.white, np.sqrt(weighted)[:, :, None], out=self.spare)
+        return np.vecdot(self.white, weighted[:, :, None]), scaled @ scaled.mT
+
+    def sums(self, weighted: Array) -> Arrays:
+        first, second = self._moments(weighted)
+        lengths = self.precision[diagonal(packed_index(first.shape[-1]))]
+        return {
+            "z": (first[:, :, None] @ self.whiten)[:, :, 0].swapaxes(0, 1),
+            "zz": pack(self.whiten.mT @ second @ self.whiten).swapaxes(0, 1),
+            "p": _weighted_sums(self.precision, weighted),
+            "pp": _weighted_sums(np.square(lengths), weighted),
+        }
+
+    def derivatives(self, weighted: Array, scores: Array) -> Array:
+        self.z = (self.whiten.mT @ self.white).transpose(2, 0, 1, 3)
+        return super().derivatives(weighted, scores)
+
+
+class WideTerms(SharedTerms):
+    """`SharedTerms` for many features, one component at a time so as to stay in the cache."""
+
+    def _each(self) -> Iterator[tuple[tuple[int, int], Array]]:
+        for k, b in np.ndindex(self.whiten.shape[:2]):
+            yield (k, b), self.values[b % len(self.values)]
+
+    def _distances(self) -> Array:
+        *_, d, n = self.values.shape
+        distances, (residuals, white) = np.empty((*self.whiten.shape[:2], n)), np.empty((2, d, n))
+        for one, values in self._each():
+            np.subtract(values, self.means[one], out=residuals)
+            # In bands, to skip most of the zeros above the diagonal.
+            for top in range(0, d, _BAND):
+                band, seen = slice(top, top + _BAND), slice(top + _BAND)
+                np.matmul(self.whiten[one][band, seen], residuals[seen], out=white[band])
+            np.einsum("an,an->n", white, white, out=distances[one])
+        return distances
+
+    def _moments(self, weighted: Array) -> tuple[Array, Array]:
+        first, second = np.empty(self.means.shape), np.empty(self.whiten.shape)
+        for one, values in self._each():
+            # Most rows add less to a component's sums than rounding does.
+            rows = np.flatnonzero(weighted[one] > 1e-20 * weighted[one].max())
+            root, scaled = np.sqrt(weighted[one][rows]), values.take(rows, axis=1, mode="clip")
+            scaled -= self.means[one]
+            scaled *= root
+            first[one], second[one] = np.vecdot(scaled, root)[:, None], scaled @ scaled.T
+        return (self.whiten @ first)[..., 0], self.whiten @ second @ self.whiten.mT

@@ -1,0 +1,95 @@
+"""The four covariance types, as stacks of spreads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._linalg.packed import diagonal, pack, packed_index
+from .._typing import Array
+
+
+@dataclass(frozen=True)
+class Structure:
+    """How a covariance type is stored, and which sums it pools.
+
+    A component's covariance is G blocks of s × s: one of d × d for "full" and "tied", d of
+    1 × 1 for "diag", and one of 1 × 1 for "spherical".
+    """
+
+    name: str
+    n_features: int
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.name in ("full", "tied") and self.n_features > 1
+
+    @property
+    def width(self) -> int:
+        d = self.n_features
+        return d * (d + 1) // 2 if self.is_matrix else d if self.name == "diag" else 1
+
+    def blocks(self, packed: Array) -> Array:
+        """Parameters or per-feature sums (..., e) as (..., G, s, s)."""
+        if self.is_matrix:
+            return packed[..., None, packed_index(self.n_features)]
+        if packed.shape[-1] > self.n_features:
+            packed = packed[..., diagonal(packed_index(self.n_features))]
+        return packed[..., None, None]
+
+    def vectors(self, per_feature: Array) -> Array:
+        """(..., d) as (..., G, s), to go with `blocks` of sums."""
+        return per_feature[..., None, :] if self.is_matrix else per_feature[..., None]
+
+    def pool(self, sums: Array) -> Array:
+        """Add (B, K, G, ...) over the components or features that share a spread."""
+        if self.name == "tied":
+            return sums.sum(axis=1, keepdims=True)
+        return sums.sum(axis=2, keepdims=True) if self.name == "spherical" else sums
+
+    def distinct(self, per_component: Array) -> Array:
+        """(B, K, ...) without the repeats of a tied covariance."""
+        return per_component[:, :1] if self.name == "tied" else per_component
+
+    def variances(self, packed: Array) -> Array:
+        """The diagonal, (..., d)."""
+        if self.is_matrix:
+            return packed[..., diagonal(packed_index(self.n_features))]
+        return np.broadcast_to(packed, (*packed.shape[:-1], self.n_features))
+
+    def matrices(self, packed: Array) -> Array:
+        """(..., d, d)."""
+        if self.is_matrix:
+            return packed[..., packed_index(self.n_features)]
+        return packed[..., None] * np.eye(self.n_features)
+
+    def packed(self, matrices: Array) -> Array:
+        """The inverse of `matrices`."""
+        return pack(matrices) if self.is_matrix else diagonal(matrices)[..., : self.width]
+
+    def shape(self, n_components: int) -> tuple[int, ...]:
+        """That of ``covariances_``, as in scikit-learn."""
+        k, d = n_components, self.n_features
+        return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[self.name]
+
+    def to_attribute(self, packed: Array) -> Array:
+        """(..., K, e) in the shape of ``covariances_``."""
+        if self.name == "tied":
+            return self.matrices(packed[..., 0, :])
+        if self.name == "full":
+            return self.matrices(packed)
+        return packed if self.name == "diag" else packed[..., 0]
+
+    def from_attribute(self, covariances: Array, n_components: int) -> Array:
+        """The inverse of `to_attribute`."""
+        if self.name == "tied":
+            covariances = np.repeat(covariances[..., None, :, :], n_components, axis=-3)
+        if self.name in ("full", "tied"):
+            return self.packed(covariances)
+        return covariances if self.name == "diag" else covariances[..., None]
+
+
+def keep_fixed(fixed: Array, means: Array, spreads: Array) -> Array:
+    """Parameters from means (B, K, d) and packed spreads (B, K or 1, ...), or from ``fixed``."""
+    spreads = spreads.reshape(*spreads.shape[:2], -1)
+    spreads = np.broadcast_to(spreads, (*means.shape[:2], spreads.shape[-1]))
+    return np.where(np.isnan(fixed), np.concatenate([means, spreads], axis=-1), fixed)

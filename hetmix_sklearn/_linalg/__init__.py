@@ -1,0 +1,1 @@
+"""Symmetric matrices: packed, checked, and as parameters that stay positive semi-definite."""

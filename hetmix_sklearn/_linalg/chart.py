@@ -1,0 +1,34 @@
+"""Local coordinates for Newton steps and standard errors."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._typing import Array
+
+
+class Chart(NamedTuple):
+    """Unconstrained coordinates u around the current parameters.
+
+    They are scaled so that, were the labels known, a unit of u would be about a standard error.
+    That makes steps and tolerances free of the data's units. A coordinate that would move a
+    fixed parameter moves nothing.
+
+    Attributes
+    ----------
+    jacobian : array of shape (B, P, P)
+        dθ/du at u = 0.
+    curvature : array of shape (B, P, P)
+        Σ_j (∂ℓ/∂θ_j) ∂²θ_j/∂u², the chart's own share of the Hessian.
+    move : callable
+        From u (B, P) to valid parameters (B, K, q).
+    boundary : boolean array of shape (B, K, q)
+        The parameters of a spread that is zero in some direction.
+    to_working : array of shape (B, P, P), or None for the identity
+        From a change of θ to one of the linear coordinates in which `Terms.derivatives` works.
+    """
+
+    jacobian: Array
+    curvature: Array
+    move: Callable[[Array], Array]
+    boundary: Array
+    to_working: Array | None = None

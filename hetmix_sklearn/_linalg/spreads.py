@@ -1,0 +1,50 @@
+"""Spreads: stacks (..., s, s) of positive semi-definite matrices. A variance has s = 1."""
+
+import numpy as np
+
+from .._typing import Array
+from .packed import diagonal, outer
+
+# Exact rows under a zero variance have infinite density. These two limits of float64, relative
+# to the spread of the data and of the component, keep such a fit finite until it is recognised.
+SMALLEST_VARIANCE = 1e-26
+SMALLEST_PIVOT = 1e-12
+THINNEST = 100 * SMALLEST_PIVOT
+
+
+def eigh(matrices: Array) -> tuple[Array, Array]:
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0], np.ones_like(matrices)
+    return np.linalg.eigh(matrices)
+
+
+def square_root(matrices: Array) -> Array:
+    """F with F F' equal to the given matrices, which may be singular or badly scaled."""
+    scale = np.sqrt(np.maximum(diagonal(matrices), 0))
+    divisor = np.where(scale > 0, scale, 1)
+    values, vectors = eigh(matrices / outer(divisor, divisor))
+    return scale[..., :, None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
+
+
+def is_degenerate(precision: Array, thinnest: Array | float = THINNEST) -> Array:
+    """Whether mean precisions (..., s, s) have run into the limits of float64."""
+    lengths = diagonal(precision)
+    degenerate = lengths.max(axis=-1) > 1e-5 / SMALLEST_VARIANCE
+    if precision.shape[-1] > 1:
+        scale = np.sqrt(np.maximum(lengths, SMALLEST_VARIANCE))
+        correlation = precision / outer(scale, scale)
+        np.einsum("...aa->...a", correlation)[...] = 1
+        degenerate |= np.linalg.eigvalsh(correlation)[..., 0] < thinnest
+    return degenerate
+
+
+def is_singular(spreads: Array) -> Array:
+    """Whether matrices (..., s, s) have no spread in some direction, but for rounding."""
+    scale = np.sqrt(diagonal(spreads))
+    scale = np.where(scale > 0, scale, 1)[..., None]
+    return eigh(spreads / scale / scale.mT)[0][..., 0] < SMALLEST_PIVOT
+
+
+def padded(counts: Array) -> Array:
+    """Counts (B, K) kept away from zero, so that a dying component takes steps of finite size."""
+    return counts + 1e-3 * counts.mean(axis=1, keepdims=True)

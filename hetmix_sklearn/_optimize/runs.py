@@ -1,0 +1,132 @@
+"""The state and the outcome of a batch of runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.mixture import Mixture
+from .._typing import Array, Arrays
+
+# When runs are dropped, one that repeats a maximum ranks this much lower.
+_WORTH_OF_VARIETY = 10
+
+
+class Status(IntEnum):
+    """How a run ended, best first."""
+
+    CONVERGED = 0
+    UNFINISHED = 1
+    COLLAPSED = 2
+    FAILED = 3
+
+
+class Runs(NamedTuple):
+    """Parameters (B, K, q), and a log-likelihood, a `Status` and an iteration count for each.
+
+    Runs are ranked by ``merit``: the log-likelihood less the first of `Mixture.sliver_gains`.
+    ``sliver_gain`` is the second.
+    """
+
+    params: Array
+    log_likelihood: Array
+    status: Array
+    n_iter: Array
+    merit: Array
+    sliver_gain: Array
+
+    def take(self, index: Array | slice) -> "Runs":
+        return Runs(*(field[index] for field in self))
+
+    def put(self, index: Array | int, runs: "Runs") -> None:
+        for field, values in zip(self, runs, strict=True):
+            field[index] = values
+
+    @staticmethod
+    def join(batches: Sequence["Runs"]) -> "Runs":
+        return Runs(*(np.concatenate(fields) for fields in zip(*batches, strict=True)))
+
+    @property
+    def proper(self) -> Array:
+        return self.status <= Status.UNFINISHED
+
+    def best(self, n_replicates: int, slack: float) -> Array:
+        """The winner of each replicate, where run b belongs to replicate b mod ``n_replicates``.
+
+        A collapsed run never beats a proper one. Among runs within ``slack`` of the highest the
+        first converged one wins, so that rounding does not pick the winner.
+        """
+        status = self.status.reshape(-1, n_replicates)
+        rank = np.maximum(status, Status.UNFINISHED)
+        height = np.where(rank == rank.min(axis=0), self.merit.reshape(rank.shape), -np.inf)
+        contenders = np.where(height >= height.max(axis=0) - slack, status, Status.FAILED + 1)
+        return contenders.argmin(axis=0) * n_replicates + np.arange(n_replicates)
+
+    def highest(self, n_runs: int, n_replicates: int) -> Array:
+        """The parameters (n_runs, R, K, q) of each replicate's best runs, proper ones first."""
+        heights = np.where(self.proper, self.merit, -np.inf).reshape(-1, n_replicates)
+        best = np.argsort(-heights, axis=0, stable=True)[:n_runs]
+        return self.params[best * n_replicates + np.arange(n_replicates)]
+
+    def spread_over(self, owners: Array, n_replicates: int) -> "Runs":
+        """Runs that take turns among ``owners``, with failed ones for the other replicates."""
+        places = (
+            np.arange(len(self.params) // len(owners))[:, None] * n_replicates + owners
+        ).ravel()
+        spread = self.take(np.zeros(len(self.params) // len(owners) * n_replicates, dtype=np.intp))
+        spread.status[:] = Status.FAILED
+        spread.put(places, self)
+        return spread
+
+    def at_most(self, n_runs: int, n_replicates: int, slack: float) -> "Runs":
+        """The highest ``n_runs`` of each replicate, in their order.
+
+        A repeat of a maximum goes before a close rival does. Each replicate's first run stays: the
+        bootstrap knows a warm start by its place.
+        """
+        heights = np.where(self.proper, self.merit, -1e300).reshape(-1, n_replicates)
+        order = np.argsort(-heights, axis=0, stable=True)
+        repeated = np.diff(np.take_along_axis(heights, order, 0), axis=0, prepend=np.inf) > -slack
+        heights[order, np.arange(n_replicates)] -= _WORTH_OF_VARIETY * repeated
+        heights[0] = np.inf
+        kept = np.sort(np.argsort(-heights, axis=0, stable=True)[:n_runs], axis=0)
+        return self.take((kept * n_replicates + np.arange(n_replicates)).ravel())
+
+
+@dataclass
+class Ascent:
+    """Runs under way: each at its highest point so far, with the sums taken there."""
+
+    params: Array
+    sums: Arrays
+    status: Array
+    n_iter: Array
+
+    def at(self, runs: Array) -> tuple[Array, Arrays]:
+        return self.params[runs], {name: value[runs] for name, value in self.sums.items()}
+
+    def offer(self, runs: Array, trial: Array, sums: Arrays, noise: Array | float = 0.0) -> Array:
+        """Move the runs whose trial is no lower, give or take rounding. Returns all the gains."""
+        gain = sums["log_likelihood"] - self.sums["log_likelihood"][runs]
+        accepted = gain >= -noise
+        self.params[runs[accepted]] = trial[accepted]
+        for name, value in sums.items():
+            self.sums[name][runs[accepted]] = value[accepted]
+        self.n_iter[runs] += 1
+        return gain
+
+    def noise(self, runs: Array) -> Array:
+        """The rounding error of the log-likelihood."""
+        size = np.abs(self.sums["log_likelihood"][runs]) + self.sums["counts"][runs].sum(axis=1)
+        return 1e-14 * size
+
+    def unfinished(self, max_iter: int) -> Array:
+        return (self.status == Status.UNFINISHED) & (self.n_iter < max_iter)
+
+    def result(self, model: Mixture) -> Runs:
+        height = self.sums["log_likelihood"]
+        proper, gains = np.flatnonzero(self.status <= Status.UNFINISHED), np.zeros((2, len(height)))
+        gains[:, proper] = model.sliver_gains(*self.at(proper))
+        return Runs(self.params, height, self.status, self.n_iter, height - gains[0], gains[1])

@@ -1,0 +1,1 @@
+"""Errors that travel with the data: `Measurements`, the transformers, and the guard."""

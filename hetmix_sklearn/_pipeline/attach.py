@@ -1,0 +1,343 @@
+"""The pipeline step that turns a table's columns into `Measurements`."""
+
+from collections.abc import Mapping, Sequence, Set
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._input.features import check_columns, input_names, record_columns
+from .._input.labels import feature_names, named_after, row_index, stems
+from .._input.numeric import as_numeric, is_dask
+from .._input.shapes import read_values
+from .._input.tables import Columns, columns_of, frame_library
+from .._input.units import Units, as_strings, converted, factor, first_known, ratio_factor, unit_of
+from .._input.validity import find_missing
+from .._saving import Saved
+from .._typing import Array
+from .measurements import Measurements, labelled
+
+Column = str | int
+Pairs = Mapping[tuple[Column, Column], Column]
+_PAIRED = ("correlation", "covariance")
+
+
+class _Feature(NamedTuple):
+    """A value column, its error columns (none, one, or below and above), and their convention."""
+
+    column: Column
+    errors: list[Column]
+    n_sigma: float
+    relative: bool | str
+
+
+class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Make `Measurements` from the value and error columns of a table.
+
+    As the first step of a pipeline, it lets searches and cross-validation split one table,
+    errors included. Strings select columns by name and integers by position. Other columns
+    are ignored, and need not be numeric.
+
+    Parameters
+    ----------
+    values : column or list of columns
+        The observed values, one column per feature.
+    std : column, list of columns or dict, default=None
+        The standard deviation of each feature's error, in the order of `values` or keyed by them.
+        None in place of a column marks an exact feature. A pair of columns holds the errors below
+        and above, of either sign, and stands for their mean size. Give either `std` or `var`.
+    var : column, list of columns or dict, default=None
+        Like `std`, for columns that hold variances.
+    correlation : dict, default=None
+        Maps a pair of `values` to the column with the correlation of their errors, as in
+        ``{("pmra", "pmdec"): "pmra_pmdec_corr"}``. Other pairs are uncorrelated.
+    covariance : dict, default=None
+        Like `correlation`, for columns that hold the covariance of the errors.
+    missing : number or list of numbers, default=None
+        Codes such as -99. A value is missing where it, or its error, is one of them. With NaN
+        among them, a value that has no error is missing too, and not refused.
+    n_sigma : float, list or dict, default=1
+        How many standard deviations the `std` columns hold, for all features or for each.
+    relative : bool, "percent", list or dict, default=False
+        Whether they hold fractions (True) or percentages of the value, for all or for each.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns of the table seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if all are strings.
+
+    Examples
+    --------
+    >>> from hetmix_sklearn import AttachErrors
+    >>> AttachErrors(values=[0], std=[1]).fit_transform([[10.0, 0.5], [12.0, 2.0]]).error_var
+    array([[0.25],
+           [4.  ]])
+    """
+
+    def __init__(
+        self,
+        values: Column | Sequence[Column],
+        *,
+        std: Any = None,
+        var: Any = None,
+        correlation: Pairs | None = None,
+        covariance: Pairs | None = None,
+        missing: float | Sequence[float] | None = None,
+        n_sigma: Any = 1,
+        relative: Any = False,
+    ) -> None:
+        self.values = values
+        self.std = std
+        self.var = var
+        self.correlation = correlation
+        self.covariance = covariance
+        self.missing = missing
+        self.n_sigma = n_sigma
+        self.relative = relative
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check that a table or 2-D array has the columns, and note their units."""
+        table, features = _read_table(X), self._features()
+        for column in self._used_columns():
+            _label(table, column)
+        if not isinstance(self.std if self.var is None else self.var, Mapping):
+            _refuse_crossed_names(features)
+        record_columns(self, len(table), feature_names(list(table)))
+        self._units = as_strings([_unit(table, feature.column) for feature in features])
+        return self
+
+    def transform(self, X: Any) -> Measurements:
+        """Return `Measurements`, named after the value columns and in the units seen in `fit`.
+
+        If all columns are selected by name, X needs only those.
+        """
+        check_is_fitted(self)
+        table, features, columns = _read_table(X), self._features(), _as_list(self.values)
+        if not all(isinstance(column, str) for column in self._used_columns()):
+            check_columns(self, len(table), feature_names(list(table)))
+        units = first_known([_unit(table, column) for column in columns], self._units)
+        read = [self._read(table, *pair) for pair in zip(features, units, strict=True)]
+        values, errors = (np.stack(arrays, axis=1) for arrays in zip(*read, strict=True))
+        if self._pairs():
+            errors = self._matrices(table, values, errors, units)
+        values, errors, units = converted(values, errors, units, self._units or units, columns)
+        names = feature_names([_label(table, column) for column in columns])
+        return labelled(values, errors, names, row_index(X), units, frame_library(X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the value columns, given those of all columns if `fit` saw none."""
+        names, columns = input_names(self, input_features), _as_list(self.values)
+        return np.array([c if isinstance(c, str) else names[c] for c in columns], dtype=object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Ignore a pipeline's output setting, because a data frame has no place for the errors."""
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        # skops stores dicts as JSON, whose keys cannot be pairs.
+        state = super().__getstate__()
+        return state | {k: list(state[k].items()) for k in _PAIRED if state[k] is not None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        dicts = {k: dict(state[k]) for k in _PAIRED if state.get(k) is not None}
+        super().__setstate__(state | dicts)
+
+    def _features(self) -> list[_Feature]:
+        """Return the checked parameters, feature by feature."""
+        if (self.std is None) == (self.var is None):
+            raise ValueError(
+                "Give either std (standard deviations) or var (variances), as in "
+                "AttachErrors(values=['a', 'b'], std=['a_error', 'b_error'])."
+            )
+        name, given = ("std", self.std) if self.var is None else ("var", self.var)
+        if isinstance(self.values, Set | Mapping) or isinstance(given, Set):
+            raise ValueError(f"values and {name} are paired in order, so they must be lists.")
+        values = _as_list(self.values)
+        if isinstance(given, Mapping) and given.keys() != set(values):
+            raise ValueError(f"The keys of {name} must be values={values}, got {list(given)}.")
+        listed = [given[v] for v in values] if isinstance(given, Mapping) else _as_list(given)
+        if len(values) == 1 and isinstance(given, tuple) and len(given) == 2:
+            listed = [given]
+        errors = [[] if entry is None else _as_list(entry) for entry in listed]
+        if any(0 in columns for columns in errors) and all(isinstance(v, str) for v in values):
+            raise ValueError(
+                f"{name}={listed} holds 0 beside named values. Write None for an exact feature, or "
+                "the name of the first column."
+            )
+        too_many = any(len(columns) > (2 if name == "std" else 1) for columns in errors)
+        if not values or None in values or len(values) != len(errors) or too_many:
+            raise ValueError(
+                f"values must list at least one column, and {name} one column for each (None for "
+                f"an exact feature; in std, a pair for errors below and above); got "
+                f"values={values} and {name}={listed}."
+            )
+        n_sigma = _for_each(values, "n_sigma", self.n_sigma, 1)
+        relative = _for_each(values, "relative", self.relative, False)
+        if not all(isinstance(n, Real) and 0 < float(n) < np.inf for n in n_sigma):
+            raise ValueError(f"n_sigma must hold positive numbers, got {self.n_sigma!r}.")
+        if not all(setting in (False, True, "percent") for setting in relative):
+            raise ValueError(f"relative must hold False, True or 'percent', got {self.relative!r}.")
+        if isinstance(self.missing, Mapping):
+            raise ValueError(
+                f"missing lists codes for all columns, as in [-99]; got {self.missing}."
+            )
+        if name == "var" and (any(relative) or set(n_sigma) != {1}):
+            raise ValueError("n_sigma and relative describe std columns, and do not apply to var.")
+        return list(map(_Feature, values, errors, n_sigma, relative))
+
+    def _pairs(self) -> dict[tuple[int, int], tuple[str, Column]]:
+        """Return the kind and the column for each pair j < k of features with correlated errors."""
+        values, pairs = _as_list(self.values), {}
+        for kind in _PAIRED:
+            for pair, column in (getattr(self, kind) or {}).items():
+                members = _as_list(pair)
+                features = sorted({values.index(member) for member in members if member in values})
+                if not len(members) == len(features) == 2 or tuple(features) in pairs:
+                    raise ValueError(
+                        f"Each key of {kind} must be a pair of two of values={values}, named only "
+                        f"once in correlation and covariance; got {pair!r}."
+                    )
+                pairs[features[0], features[1]] = kind, column
+        return pairs
+
+    def _used_columns(self) -> list[Column]:
+        columns = [c for feature in self._features() for c in (feature.column, *feature.errors)]
+        return columns + [column for _, column in self._pairs().values()]
+
+    @np.errstate(invalid="ignore", over="ignore")  # in the errors of missing values
+    def _read(self, table: Columns, feature: _Feature, unit: Any) -> tuple[Array, Array]:
+        """Return one feature's values, NaN where a code marks them, and variances; both (n,)."""
+        codes = as_numeric([] if self.missing is None else _as_list(self.missing), "missing")
+        codes = np.r_[codes, codes.astype(np.float32)]  # as a float32 column holds them
+        values = _numbers(table, feature.column)
+        coded, error = np.isin(values, codes), np.zeros_like(values)
+        for column in feature.errors:
+            if self.var is None and _label(table, column) == _label(table, feature.column):
+                raise ValueError(
+                    f"std gives column {column!r} as the error of {feature.column!r}, which is the "
+                    "same column. Name the column of the errors, or None for an exact feature."
+                )
+            side, name, own = _numbers(table, column), f"X column {column!r}", _unit(table, column)
+            coded |= np.isin(side, codes[codes != 0]) | (np.isnan(side) & np.isnan(codes).any())
+            _require(
+                (side >= 0) | ((side < 0) & (len(feature.errors) == 2)) | coded | np.isnan(values),
+                column,
+                "an error of at least 0. To treat it as missing, name what stands in the error's "
+                "place, as in missing=[-99], or missing=[np.nan] for a blank",
+            )
+            if feature.relative:
+                one = "%" if feature.relative == "percent" else ""
+                share = side * ratio_factor(name, own, one) / (100 if one else 1)
+                side = np.where(np.isinf(share), share, share * abs(values))
+            else:
+                side = side * factor(name, own, *[unit] * (1 if self.var is None else 2))
+            error = error + (abs(side) / 2 if len(feature.errors) == 2 else side) / feature.n_sigma
+        # Keeping the sign lets the fit refuse a negative error in a lazy array.
+        return np.where(coded, np.nan, values), error * abs(error) if self.var is None else error
+
+    @np.errstate(invalid="ignore")
+    def _matrices(self, table: Columns, values: Array, variances: Array, units: Units) -> Array:
+        """Return the covariance matrices, (n, d, d)."""
+        d, stds, missing = len(units), np.sqrt(abs(variances)), find_missing(values, variances)
+        zeros = np.zeros_like(values[:, 0])
+        entries = [[variances[:, j] if j == k else zeros for k in range(d)] for j in range(d)]
+        for (j, k), (kind, column) in self._pairs().items():
+            entry, most = _numbers(table, column), stds[:, j] * stds[:, k]
+            if kind == "correlation":
+                valid, entry = abs(entry) <= 1, entry * most
+            else:
+                own = _unit(table, column)
+                entry = entry * factor(f"X column {column!r}", own, units[j], units[k])
+                valid = abs(entry) <= most * (1 + 1e-6)
+            expected = (
+                "a covariance that makes " * (kind == "covariance") + "a correlation from -1 to 1"
+            )
+            _require(valid | missing[:, j] | missing[:, k], column, expected)
+            entries[j][k] = entries[k][j] = entry
+        # Stacking, unlike assignment, keeps Dask arrays lazy.
+        return np.stack([np.stack(row, axis=1) for row in entries], axis=1)
+
+
+def _read_table(X: Any) -> Columns:
+    if isinstance(X, Measurements):
+        raise TypeError("X already holds its errors. Remove the AttachErrors step.")
+    if (table := columns_of(X, "X")) is not None:
+        return table
+    array = read_values(X, "X", with_errors=False)
+    return Columns(enumerate((array if unit_of(X) is None else X).T))
+
+
+def _label(table: Columns, column: Any) -> Any:
+    """Return the label of a column that is given by name or by position."""
+    if isinstance(column, Integral) and -len(table) <= int(column) < len(table):
+        return list(table)[column]
+    if not isinstance(column, str) or column not in table:
+        raise ValueError(
+            f"X has {len(table)} feature(s), and none is column {column!r}. Select columns by "
+            f"position, or by name from {[label for label in table if isinstance(label, str)]}."
+        )
+    return column
+
+
+def _unit(table: Columns, column: Column) -> Any:
+    return unit_of(table[_label(table, column)])
+
+
+def _numbers(table: Columns, column: Column) -> Array:
+    numbers = as_numeric(table[_label(table, column)], f"X column {column!r}")
+    if numbers.ndim != 1:
+        raise ValueError(f"X column {column!r} holds several numbers in each row. Split it up.")
+    return numbers.astype(np.float64, copy=False)
+
+
+def _as_list(columns: Any) -> list[Any]:
+    return list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
+
+
+def _for_each(values: list[Column], name: str, setting: Any, default: Any) -> list[Any]:
+    """Return a setting for each of `values`, from one for all, a list, or a dict for some."""
+    if isinstance(setting, Mapping) and setting.keys() <= set(values):
+        return [setting.get(value, default) for value in values]
+    if isinstance(setting, str) or not np.iterable(setting):
+        return [setting] * len(values)
+    if isinstance(setting, Mapping | Set) or len(_as_list(setting)) != len(values):
+        raise ValueError(f"{name} must be one setting, or one for each of {values}; got {setting}.")
+    return list(setting)
+
+
+def _refuse_crossed_names(features: list[_Feature]) -> None:
+    """Raise if an error column is named after another feature, whose own errors are not."""
+    values = [feature.column for feature in features if isinstance(feature.column, str)]
+    uses = [(f.column, error, named_after(error, values)) for f in features for error in f.errors]
+    errors = [error for _, error, _ in uses if isinstance(error, str)]
+    if len(uses) == len(values) == len(errors) > 1 and sorted(stems(errors)) == sorted(
+        stems(values)
+    ):
+        owner = dict(zip(stems(values), values, strict=True))  # as in psfMag_g and psfMagErr_g
+        uses = [(v, e, [owner[s]]) for (v, e, _), s in zip(uses, stems(errors), strict=True)]
+    served = {value for value, _, _ in uses} - {v for v, _, owners in uses if v not in owners}
+    for value, error, owners in uses:
+        if owners and value not in owners and served.isdisjoint(owners):
+            raise ValueError(
+                f"Column {error!r} is given as the error of {value!r}, but is named after "
+                f"{owners[0]!r}. List the errors in the order of values. If this is meant, say so "
+                f"with a dict: {{{value!r}: {error!r}, ...}}."
+            )
+
+
+def _require(valid: Array, column: Column, expected: str) -> None:
+    """Name the table's own column, which the estimator's later check no longer knows."""
+    if not is_dask(valid) and not valid.all():
+        row = np.argmin(valid)
+        raise ValueError(f"X column {column!r}, row {row}: an observed value needs {expected}.")

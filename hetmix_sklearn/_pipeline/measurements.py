@@ -1,0 +1,183 @@
+"""Values and their errors in one object."""
+
+import copy
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from .._input.labels import align_rows, column_labels, feature_names, lone_label, row_index
+from .._input.numeric import as_numeric, is_dask
+from .._input.shapes import in_feature_order, read_errors, read_values
+from .._input.tables import frame_library
+from .._input.units import as_strings, units_of
+from .._saving import Saved
+from .._typing import Array
+
+# Lets a correlation that was computed in float32 pass as 1.
+_CORRELATION_TOLERANCE = 1e-6
+
+
+class Measurements(Saved):
+    """Values with their known errors, to be passed as X, or as the y of a regression.
+
+    Searches, cross-validation and pipelines split and forward this object as they do an
+    array, so each row keeps its error. It refuses to become a plain array, so no step can
+    drop the errors unnoticed. Arrays are held, not copied; memory maps and Dask arrays stay
+    unread.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_samples, n_features) or (n_samples,)
+        The observed values, with NaN where one is missing.
+    error_var : float or array-like
+        Error **variances**, in any shape that `sample_error_var` takes: a scalar,
+        (n_samples,), (n_samples or 1, n_features), or (n_samples or 1, n_features, n_features)
+        for covariance matrices. 0 is an exact value and `inf` a missing one.
+
+    Attributes
+    ----------
+    values : array of shape (n_samples, n_features)
+        The observed values.
+    error_var : array
+        Shape (n_samples or 1, n_features or 1) for independent errors, and
+        (n_samples or 1, n_features, n_features) for covariance matrices.
+    feature_names : ndarray of shape (n_features,) or None
+        The column names of `values`, if it had any and all were strings.
+    index : pandas.Index or None
+        The row labels of `values`, if it was a pandas object.
+
+    Examples
+    --------
+    >>> from hetmix_sklearn import Measurements
+    >>> data = Measurements.from_std([1.0, 2.0, 4.0], [0.5, 1.0, 2.0])
+    >>> data[1:].error_var
+    array([[1.],
+           [4.]])
+    """
+
+    def __init__(self, values: Any, error_var: Any) -> None:
+        if error_var is None:
+            raise ValueError("error_var is None. Pass the error variances, or 0 for exact values.")
+        self.values = read_values(values, "values", with_errors=True)
+        units = units_of(values, self.shape[1])
+        self.error_var = read_errors(error_var, "error_var", values, len(self), units)
+        self.feature_names = feature_names(column_labels(values))
+        self.index = row_index(values)
+        self._library, self._units = frame_library(values), as_strings(units)
+        self._lone_labels = lone_label(values), lone_label(error_var)
+
+    @classmethod
+    @np.errstate(invalid="ignore")  # inf * 0, in the entries of a missing feature
+    def from_std(cls, values: Any, std: Any, correlation: Any = None) -> Self:
+        """Build measurements from standard deviations and, optionally, correlations.
+
+        Parameters
+        ----------
+        values : array-like of shape (n_samples, n_features) or (n_samples,)
+            The observed values.
+        std : float or array-like of shape (n_samples,) or (n_samples or 1, n_features)
+            Standard deviations of the errors.
+        correlation : float or array-like, default=None
+            Correlations between the errors of a row: one matrix (n_features, n_features),
+            a matrix per row (n_samples, n_features, n_features) or, for two features, a
+            scalar or shape (n_samples,). None means independent errors.
+
+        Returns
+        -------
+        Measurements
+            With S_jk = std_j std_k correlation_jk.
+        """
+        measurements = cls(values, 0.0)
+        (n, d), measurements._lone_labels = (
+            measurements.shape,
+            (lone_label(values), lone_label(std)),
+        )
+        std = read_errors(std, "std", values, n, units_of(values, d), power=1).astype(np.float64)
+        if std.ndim == 3:
+            raise ValueError(
+                f"std has shape {std.shape}, but must hold one number per value. Pass "
+                "covariance matrices as Measurements(values, error_var)."
+            )
+        # Keeping the sign lets the fit refuse a placeholder such as -99 beside a value, and
+        # ignore it beside a missing one, without reading a lazy array here.
+        if correlation is None:
+            measurements.error_var = std * abs(std)
+        else:
+            matrices = _read_correlation(correlation, values, n, d)
+            measurements.error_var = std[:, :, None] * abs(std)[:, None, :] * matrices
+        return measurements
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values, (n_samples, n_features)."""
+        return self.values.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> Self:
+        """Select rows by position, or by a mask. The result is 2-D even for a single row."""
+        if isinstance(rows, tuple):
+            whole = (key is ... or (type(key) is slice and key == slice(None)) for key in rows[1:])
+            if not rows or not all(whole):
+                raise IndexError(
+                    "Measurements can only be indexed by row. Select columns before attaching "
+                    "the errors, or with PropagateErrors(ColumnTransformer(...))."
+                )
+            rows = rows[0]
+        rows = slice(None) if rows is ... else rows
+        if row_index(rows) is not None and rows.ndim == 1 and rows.dtype.kind == "b":
+            rows = np.asarray(align_rows(rows, "mask", self.index), dtype=bool)
+        if not isinstance(rows, slice):
+            rows = np.atleast_1d(rows)
+            if rows.ndim > 1:
+                raise IndexError(f"Rows are selected by a 1-D index, got shape {rows.shape}.")
+            rows = rows if rows.size else slice(0)
+
+        subset = copy.copy(self)
+        subset.values = self.values[rows]
+        subset.error_var = self.error_var if len(self.error_var) == 1 else self.error_var[rows]
+        subset.index = None if self.index is None else self.index[rows]
+        return subset
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(
+            "Measurements cannot become a plain array, because the errors would be lost. In a "
+            "pipeline, wrap the transformer: PropagateErrors(StandardScaler()). Transform a y "
+            "with that before the fit. For the values alone, use the attribute .values."
+        )
+
+    def __repr__(self) -> str:
+        kind = "covariances" if self.error_var.ndim == 3 else "variances"
+        names = "" if self.feature_names is None else f", features {self.feature_names.tolist()}"
+        return f"<Measurements of shape {self.shape}, error {kind} {self.error_var.shape}{names}>"
+
+
+def labelled(values: Array, error_var: Array, *labels: Any) -> Measurements:
+    """Return arrays with their feature names, index, units and DataFrame library."""
+    result = Measurements(values, error_var)
+    result.feature_names, result.index, result._units, result._library = labels
+    return result
+
+
+def _read_correlation(correlation: Any, values: Any, n: int, d: int) -> Array:
+    """Return correlation matrices of shape (n or 1, d, d)."""
+    array = as_numeric(correlation, "correlation")
+    if d == 2 and array.shape in ((), (n,)):
+        array = as_numeric(align_rows(correlation, "correlation", row_index(values)), "correlation")
+        return np.where(np.eye(2, dtype=bool), 1.0, array.reshape(-1, 1, 1))
+    if array.shape == (d, d):
+        matrix = in_feature_order(correlation, "correlation", column_labels(values), square=True)
+        array = as_numeric(matrix, "correlation")[None]
+    if array.shape not in ((1, d, d), (n, d, d)):
+        raise ValueError(
+            f"correlation has shape {array.shape}, and the values have shape {n, d}. Pass shape "
+            f"({d}, {d}) or ({n}, {d}, {d}); for two features, a scalar or ({n},) also serves."
+        )
+    not_one = abs(np.diagonal(array, axis1=1, axis2=2) - 1.0) > _CORRELATION_TOLERANCE
+    if not is_dask(array) and not_one.any():
+        raise ValueError(
+            f"correlation must have 1 on its diagonal, but row {np.argwhere(not_one)[0, 0]} does "
+            "not. Pass covariance matrices as Measurements(values, error_var)."
+        )
+    return array

@@ -1,0 +1,137 @@
+"""Read the X, the errors and the other per-row arguments that an estimator's method was given."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .._input.labels import align_rows, column_labels, feature_names, row_index
+from .._input.numeric import as_numeric, is_categorical, is_dask, is_missing
+from .._input.shapes import read_errors, read_values
+from .._input.tables import columns_of, wrapped
+from .._input.units import Units, converted, first_known, units_of
+from .._typing import Array
+from .measurements import Measurements
+
+# Enough of y to tell labels from variances, without reading the whole of a lazy array.
+_ROWS_OF_Y_TO_READ = 10_000
+
+
+class Observations(NamedTuple):
+    """The attributes of `Measurements`, with `error_var` None if no errors were given.
+
+    Shapes have been checked, but not the numbers, which may be in a memory map or a Dask array.
+    """
+
+    values: Array
+    error_var: Array | None
+    units: Units
+    feature_names: Array | None
+    row_labels: Any
+
+
+def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None) -> Observations:
+    """Bring X and its errors to standard shapes, and to the `fitted` units if there are any."""
+    given = isinstance(X, Measurements)
+    if given and sample_error_var is not None:
+        raise ValueError(
+            "X is a Measurements object, which already holds its errors, and "
+            "sample_error_var was given too. Leave sample_error_var out."
+        )
+    values = read_values(X.values if given else X, "X", with_errors=sample_error_var is not None)
+    n, d = values.shape
+    if fitted is None or len(fitted) != d:  # the caller refuses another number of features
+        fitted = [None] * d
+    units = first_known((X._units or fitted) if given else units_of(X, d), fitted)
+    names = X.feature_names if given else feature_names(column_labels(X))
+    errors = X.error_var if given else None
+    if sample_error_var is not None:
+        errors = read_errors(sample_error_var, "sample_error_var", X, n, units)
+    values, errors, units = converted(values, errors, units, fitted, names)
+    return Observations(values, errors, units, names, row_index(X))
+
+
+def read_row_vector(data: Any, name: str, rows: Observations) -> Any:
+    """Return a numeric argument with shape (n,), paired with `rows` by their labels, or None.
+
+    A scalar is broadcast (read-only), and lazy arrays stay lazy. Values are not checked.
+    """
+    if data is None:
+        return None
+    array = as_numeric(align_rows(data, name, rows.row_labels), name)
+    if array.ndim == 0:
+        return np.broadcast_to(np.asarray(array), len(rows.values))
+    return _one_per_row(array, name, len(rows.values))
+
+
+def read_groups(groups: Any, rows: Observations) -> Array:
+    """Return codes 0, 1, ... of shape (n,) for labels of any hashable type, in sorted order."""
+    groups = align_rows(groups, "groups", rows.row_labels)
+    if (columns := columns_of(groups, "groups")) and len(columns) == 1:
+        (groups,) = columns.values()
+    if is_categorical(groups) and isinstance(series := wrapped(groups, "groups"), nw.Series):
+        groups = series.to_list()  # as an array, an Arrow dictionary has labels for its nulls
+    if isinstance(groups, list | tuple) and not any(isinstance(label, list) for label in groups):
+        # np.asarray would unpack tuples, and merge 1 with "1".
+        groups = np.fromiter(groups, dtype=object)
+    labels = _one_per_row(np.asarray(groups), "groups", len(rows.values))
+
+    are_objects = labels.dtype == object
+    missing = np.array([is_missing(label) for label in labels]) if are_objects else labels != labels
+    if hasattr(type(groups), "filled"):
+        missing |= np.ravel(groups.mask)
+    if missing.any():
+        raise ValueError(
+            f"groups has no label in row {np.argmax(missing)}. Give a row that belongs to no "
+            "group a label of its own."
+        )
+    if not are_objects:
+        return np.unique(labels, return_inverse=True)[1]
+    try:
+        distinct = sorted(set(labels))
+    except TypeError:  # labels of mixed types have no order of their own
+        distinct = sorted(set(labels), key=repr)
+    codes = {label: code for code, label in enumerate(distinct)}
+    return np.array([codes[label] for label in labels], dtype=np.intp)
+
+
+def _one_per_row(array: Array, name: str, n: int) -> Array:
+    if array.shape not in ((n,), (n, 1)):
+        raise ValueError(
+            f"{name} has shape {array.shape}, but X has {n} rows. Pass one entry per row, "
+            f"with shape ({n},)."
+        )
+    return array if array.ndim == 1 else array[:, 0]
+
+
+def refuse_errors_as_y(y: Any, observations: Observations, warn: bool = False) -> None:
+    """Raise if the ignored argument y looks like the errors, as in ``fit(X, Xerr)``.
+
+    That is a scalar, a number per entry of X, a matrix per row, or non-negative numbers that
+    are not all whole. Whole numbers may be labels, so at most they get a warning.
+    """
+    if y is None or observations.error_var is not None or is_categorical(y):
+        return
+    try:
+        numbers = y if is_dask(y) else as_numeric(np.asarray(y), "y")
+    except (TypeError, ValueError):
+        return  # labels need not be numbers
+    message = (
+        f"The second argument, y, is ignored, but it looks like errors (shape {numbers.shape}). "
+        "Pass error variances by keyword, as in fit(X, sample_error_var=Xerr), or as "
+        "fit(Measurements(X, Xerr)). If it is not the errors, leave it out."
+    )
+    n_features = observations.values.shape[1]
+    if numbers.ndim not in (1, 2) or (numbers.ndim == 2 and 1 < numbers.shape[1] == n_features):
+        raise ValueError(message)
+    head = np.asarray(numbers[:_ROWS_OF_Y_TO_READ])
+    distinct = np.unique(head[np.isfinite(head)])
+    if distinct.size == 0 or distinct[0] < 0:
+        return
+    if (distinct % 1).any():
+        raise ValueError(message)
+    # Classes are counted from about 0 with few gaps. As floats, they start at 0 or are few.
+    are_counted = distinct[0] <= 2 and distinct[-1] < 2 * len(distinct)
+    if warn and not (are_counted and (head.dtype.kind != "f" or 0 in distinct or distinct[-1] < 8)):
+        warnings.warn(message, stacklevel=2)

@@ -1,0 +1,230 @@
+"""The pipeline step that carries errors through a transformer."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._input.features import check_columns, input_names, record_columns
+from .._input.labels import column_labels, feature_names
+from .._input.numeric import as_numeric
+from .._input.placeholders import refuse_placeholders
+from .._input.tables import make_frame
+from .._input.validity import check_observations, find_missing
+from .._saving import Saved
+from .._typing import Array
+from .jacobians import MISSING_REMEDY, Map, center_and_spread
+from .measurements import Measurements, labelled
+from .observations import read_observations
+
+
+class PropagateErrors(
+    Saved, MetaEstimatorMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
+):  # type: ignore[call-arg]
+    """Apply a transformer to the values of `Measurements`, and its derivative to the errors.
+
+    An affine transformer, x -> A x + b, turns an error covariance S into exactly A S A'.
+    Scalers, PCA and column selections are affine; any other is refused unless `linearize` is
+    set. Data without errors simply pass through the transformer.
+
+    A missing value stays missing, in every output that depends on it. A row is refused if one
+    output mixes its missing and its observed features, as PCA does.
+
+    Parameters
+    ----------
+    transformer : transformer
+        Cloned, and fitted on the values alone, with NaN where they are missing. Named columns
+        reach it as a polars DataFrame if they came from one, and else as a pandas one.
+    linearize : bool, default=False
+        Use each row's own derivative for A, which is right to first order. A log then gives
+        the variance (std / value)², a good approximation while the ratio is small.
+
+    Attributes
+    ----------
+    transformer_ : transformer
+        The fitted clone.
+    jacobian_ : ndarray of shape (n_features_out, n_features) or None
+        The matrix A. None if `linearize` is set, or the data had no errors.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from hetmix_sklearn import Measurements, PropagateErrors
+    >>> data = Measurements([0.0, 4.0], [1.0, 2.0])
+    >>> PropagateErrors(StandardScaler()).fit_transform(data).error_var
+    array([[0.25],
+           [0.5 ]])
+    """
+
+    jacobian_: Array | None
+    _names_out: Any
+    _with_errors: bool
+    transformer_: Any
+
+    def __init__(self, transformer: Any, linearize: bool = False) -> None:
+        self.transformer = transformer
+        self.linearize = linearize
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Fit the transformer on the values, y and the `params` it requests, and find its matrix A.
+
+        Memory maps and Dask arrays are read into memory.
+        """
+        self._fit(X, y, self._routed("fit", params), "fit")
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """`fit`, then `transform`. Data without errors take the transformer's own shortcut."""
+        if not isinstance(X, Measurements) and hasattr(self.transformer, "fit_transform"):
+            return self._fit(X, y, self._routed("fit_transform", params), "fit_transform")
+        self._fit(X, y, self._routed("fit_transform", params), "fit")
+        return self.transform(X)
+
+    def _fit(self, X: Any, y: Any, params: dict[str, Any], method: str) -> Any:
+        if not isinstance(self.linearize, bool | np.bool_):
+            raise ValueError(f"linearize must be True or False, got {self.linearize!r}.")
+        # On a copy: half a fit, with no matrix A, would pass for one with linearize=True.
+        new, output = copy.copy(self), None
+        new.transformer_, new.jacobian_, new._names_out = clone(self.transformer), None, None
+        new._with_errors = isinstance(X, Measurements)
+        if new._with_errors:
+            new._fit_measurements(X, y, params)
+        else:
+            output = getattr(new.transformer_, method)(X, y, **params)
+            validate_data(new, X, skip_check_array=True)
+        self.__dict__ = new.__dict__
+        return output
+
+    def _fit_measurements(self, X: Measurements, y: Any, params: dict[str, Any]) -> None:
+        values, error_var = _load(X, None)
+        refuse_placeholders(lambda scan: [scan((values, error_var, None), 0)], X.feature_names)
+        record_columns(self, values.shape[1], X.feature_names)
+        self._library, self._units = X._library, X._units
+        try:
+            self.transformer_.fit(make_frame(self._library, values, X.feature_names), y, **params)
+        except ValueError as error:
+            if not (np.isnan(values).any() and "NaN" in str(error)):
+                raise
+            row, column = np.argwhere(np.isnan(values))[0]
+            raise ValueError(
+                f"X is missing in row {row}, column {column}, and {self.transformer!r} cannot be "
+                f"fitted with missing values. {MISSING_REMEDY}"
+            ) from error
+
+        self._center, self._spread = center_and_spread(values)
+        if X.feature_names is not None:
+            try:
+                self._names_out = self.transformer_.get_feature_names_out(X.feature_names)
+            except AttributeError:  # FunctionTransformer(np.log) has only the columns it returns
+                output = self._call("transform", X.feature_names, self._center[None])
+                self._names_out = feature_names(column_labels(output))
+        if not self.linearize:
+            self.jacobian_ = self._forward().matrix(values)
+
+    def transform(self, X: Any, **params: Any) -> Any:
+        """Transform the values and their errors. X is `Measurements` if and only if `fit`'s was."""
+        check_is_fitted(self, "transformer_")
+        if isinstance(X, Measurements) != self._with_errors:
+            # Plain values here may mean that their errors are bypassing this step by keyword.
+            raise ValueError(
+                "PropagateErrors needs Measurements in both fit and transform, or in neither. "
+                "Pass Measurements(X, error_var), with error_var=0 for exact values."
+            )
+        params = self._routed("transform", params)
+        if not self._with_errors:
+            return self.transformer_.transform(X, **params)
+        if params:
+            raise ValueError(f"Errors cannot follow a transform that depends on {list(params)}.")
+        check_columns(self, X.shape[1], X.feature_names)
+        carried = self._forward().carry(*_load(X, self._units), self.jacobian_)
+        return labelled(*carried, self._names_out, X.index, None, X._library)
+
+    @available_if(lambda self: hasattr(self.transformer, "inverse_transform"))
+    def inverse_transform(self, X: Any) -> Any:
+        """Take `Measurements`, or plain values such as ``means_``, back to the units of `fit`."""
+        check_is_fitted(self, "transformer_")
+        if not isinstance(X, Measurements):
+            return self.transformer_.inverse_transform(X)
+        if not self._with_errors:
+            raise ValueError("PropagateErrors was fitted without errors. Fit it on Measurements.")
+        center = self._forward().function(self._center[None])[0]
+        names: Any = self._names_out if X.feature_names is None else X.feature_names
+        if X.shape[1] != len(center) or not np.array_equal(names, self._names_out):
+            raise ValueError(f"X must have the {len(center)} features that transform returns.")
+        values, error_var = _load(X, None)
+        spread = center_and_spread(values)[1]
+        if self.jacobian_ is not None:
+            spread = np.maximum(spread, abs(self.jacobian_) @ self._spread)
+        inverse = self._map("inverse_transform", names, center, spread)
+        matrix = None if self.jacobian_ is None else inverse.matrix(values)
+        carried = inverse.carry(values, error_var, matrix)
+        names = getattr(self, "feature_names_in_", None)
+        return labelled(*carried, names, X.index, self._units, X._library)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the transformer's names for its outputs, given those of its inputs."""
+        names = input_names(self, input_features)
+        if self._names_out is not None:
+            return self._names_out.copy()
+        return self.transformer_.get_feature_names_out(names)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Set the transformer's output container. `Measurements` stay `Measurements`."""
+        for transformer in (self.transformer, getattr(self, "transformer_", self.transformer)):
+            if hasattr(transformer, "set_output"):
+                transformer.set_output(transform=transform)
+        return self
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Request whatever the transformer requests."""
+        mapping = MethodMapping()
+        for method in ("fit", "fit_transform", "transform"):
+            mapping.add(caller=method, callee=method)
+        return MetadataRouter(owner=self).add(transformer=self.transformer, method_mapping=mapping)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        tags.transformer_tags = inner.transformer_tags or tags.transformer_tags
+        return tags
+
+    def _routed(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        if not get_config()["enable_metadata_routing"]:
+            return params
+        return process_routing(self, method, **params).transformer[method]
+
+    @np.errstate(all="ignore")  # a row outside the domain is reported by its number instead
+    def _call(self, method: str, names: Array | None, rows: Array) -> Any:
+        return getattr(self.transformer_, method)(make_frame(self._library, rows, names))
+
+    def _map(self, method: str, names: Array | None, center: Array, spread: Array) -> Map:
+        def function(rows: Array) -> Array:
+            output = self._call(method, names, rows)
+            images = as_numeric(output, f"The output of {type(self.transformer_).__name__}")
+            return images.astype(np.float64, copy=False).reshape(len(rows), -1)
+
+        return Map(function, self.transformer, center, spread)
+
+    def _forward(self) -> Map:
+        names = getattr(self, "feature_names_in_", None)
+        return self._map("transform", names, self._center, self._spread)
+
+
+def _load(X: Measurements, units: list[Any] | None) -> tuple[Array, Array]:
+    """Return checked values in the given units, with NaN where missing, and finite errors."""
+    values, errors = map(np.asarray, read_observations(X, None, units)[:2])
+    error_var = errors.astype(np.result_type(errors.dtype, np.float32), copy=False)
+    # Before the errors are mixed, which could hide a negative variance in a positive sum.
+    check_observations(values, error_var)
+    values = np.where(find_missing(values, error_var), np.nan, values.astype(np.float64))
+    return values, np.where(np.isfinite(error_var), error_var, 0)

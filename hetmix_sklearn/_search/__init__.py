@@ -1,0 +1,1 @@
+"""The search for the highest of many maxima."""

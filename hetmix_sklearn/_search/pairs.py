@@ -1,0 +1,95 @@
+"""Two components fitted in place of one or two, with the rest of the mixture held.
+
+If the replaced components hold the share h_i of row i, and have the mixing weight α, the pair
+changes the fit's density f to f · (1 - h_i + α Σ share · f_half / f). So a few EM steps on the
+pair alone give the exact change in the log-likelihood (Ueda et al. 2000), and one run of the model
+holds a half for each of its K components.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._core.slivers import allowance
+from .._execution.passes import add_sums, all_finite, blocks
+from .._typing import Array, Arrays
+
+_LOCAL_STEPS = 4
+# Ratios of densities are kept within exp(±this), so that their sums stay finite and positive.
+_WIDEST_LOG_RATIO = 200
+
+
+class Pairs(NamedTuple):
+    """A pair of components for each of K places, in each of B trials.
+
+    Attributes
+    ----------
+    params : array of shape (B, K, 2, q)
+        The components' own parameters.
+    shares : array of shape (B, K, 2)
+        How the two divide the weight that they replace.
+    gains : array of shape (B, K)
+        The change in the log-likelihood, less what is owed to slivers; -inf if the trial failed.
+    """
+
+    params: Array
+    shares: Array
+    gains: Array
+
+
+def fit_pairs(
+    model: Mixture, block: Block, before: Array, held: Array, log_odds: Array, first: Array
+) -> Pairs:
+    """Fit the pairs of B trials, whose components had the own parameters ``before`` (B, K, q).
+
+    ``held`` is h, ``log_odds`` is log(α/f), and ``first`` is the share of h that the first of the
+    pair starts with. Each is (K, B, n_units).
+    """
+    components, n_own = model.components, model.components.layout.n_own
+    log_odds = log_odds + block.to_units(block.fields["constant"])
+    block = block.with_fields(held=block.to_rows(held), log_odds=block.to_rows(log_odds))
+    # Runs b and B + b are the two halves of trial b.
+    trials = np.tile(np.arange(len(before)), 2)
+    block, memberships = block.replicates(trials), np.hstack([held * first, held * (1 - first)])
+    params = components.starts.from_memberships(block, memberships)
+    counts = np.vecdot(memberships, block.weight).T
+    for steps_left in reversed(range(_LOCAL_STEPS + 1)):
+        params[..., n_own:] = before[trials, :, n_own:]
+        counts = counts.reshape(2, len(before), -1) + np.finfo(float).tiny
+        shares = counts / counts.sum(axis=0)
+        pieces = blocks(model, block, information=False, n_runs=len(before) // 2)
+        sums = add_sums(map(partial(_sums, model, params, shares), pieces))
+        gains, counts = sums.pop("gains"), sums["counts"]
+        sound = all_finite(sums)
+        sums = {name: value[sound] for name, value in sums.items()}
+        if steps_left and sound.any():
+            params[sound] = components.m_step(params[sound], sums, np.ones(sound.sum()))
+
+    by_chance = np.full(counts.shape, np.inf)
+    if sound.any():
+        charges = components.spreads(params[sound], sums).charges()[0]
+        excess = np.maximum(charges - allowance(sums["counts"])[:, None], 0)
+        by_chance[sound] = np.where(components.collapsed(sums), np.inf, excess)
+    gains -= by_chance.reshape(shares.shape).sum(axis=0)
+    return Pairs(
+        np.stack(np.split(params, 2), axis=2),
+        np.moveaxis(shares, 0, -1),
+        np.where(np.isfinite(gains), gains, -np.inf),
+    )
+
+
+def _sums(model: Mixture, params: Array, shares: Array, block: Block) -> Arrays:
+    units = slice(None) if block.first_rows is None else block.first_rows
+    (_, n_trials, n_places), terms = shares.shape, model.components.evaluate(params, block)
+    ratios = terms.log_density + block.fields["log_odds"][..., units]
+    ratios = ratios.reshape(n_places, 2, n_trials, -1)
+    ratios += np.log(shares).transpose(2, 0, 1)[..., None]
+    np.exp(np.clip(ratios, -_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO, out=ratios), out=ratios)
+    change = np.maximum(1 - block.fields["held"][:, :n_trials, units], 0) + ratios.sum(axis=1)
+    ratios /= change[:, None]
+    weighted = ratios.reshape(n_places, 2 * n_trials, -1) * block.weight
+    gains = np.vecdot(np.log(change), block.weight[:n_trials]).T
+    return {"gains": gains, "counts": weighted.sum(axis=-1).T, **terms.sums(weighted)}

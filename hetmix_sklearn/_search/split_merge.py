@@ -1,0 +1,197 @@
+"""From one maximum to a higher one: two components merge, and the one set free splits another.
+
+Every split and merger is first fitted on its own. Their changes to the log-likelihood add up to
+what a move can be expected to gain.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from .._core import partitions
+from .._core.block import Block
+from .._core.mixture import EStep, Mixture
+from .._typing import Array
+from .crowds import find_crowds
+from .pairs import Pairs, fit_pairs
+
+# The trials of each component, by number. It merges with its neighbour. It hands that one so many
+# of the rows that it explains worst, which EM will not do across a gap. The two divide their rows
+# anew. And it is split in several ways.
+_MERGER = 0
+_HANDOVERS = {1: 1, 2: 4}
+_DIVISIONS = (3, 4)
+_FIRST_SPLIT = 5
+_MOST_SPLITS = 8
+_NUMBERS_AT_ONCE = 2**17
+
+
+class _Change(NamedTuple):
+    """``freed`` merges into its neighbour, and becomes a ``half`` from the ``trial`` of ``host``.
+
+    It may be its own host, and then keeps one half of its rows and lets the others go.
+    """
+
+    expected_gain: float
+    trial: int
+    host: int
+    freed: int
+    half: int = 0
+
+
+@dataclass(frozen=True)
+class SplitMerge:
+    """Proposes the ``n_starts`` moves of highest expected gain on the block, or random ones.
+
+    Where components are nested, a move shifts them all, and its local fits say little.
+    """
+
+    model: Mixture
+    block: Block
+    n_starts: int
+    slack: float
+    at_random: bool = False
+    label: ClassVar = "Splits and mergers"
+
+    def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
+        block = self.block.replicates(owners)
+        trials = np.arange(_FIRST_SPLIT + min(self.n_starts, _MOST_SPLITS))
+        with np.errstate(all="ignore"):
+            step = self.model.e_step(fits, block)
+            neighbours = _neighbours(step.responsibilities, block.weight)
+            n_batches = min(
+                -(-len(trials) * step.responsibilities.size // _NUMBERS_AT_ONCE), len(trials)
+            )
+            found = [
+                self._try(fits, block, step, neighbours, batch, rng)
+                for batch in np.array_split(trials, n_batches)
+            ]
+        pairs = [np.concatenate(field) for field in zip(*found, strict=True)]
+        starts = [
+            self._starts(
+                fit, neighbours[:, r], Pairs(*(field[r :: len(fits)] for field in pairs)), rng
+            )
+            for r, fit in enumerate(fits)
+        ]
+        return np.stack(starts, axis=1).reshape(-1, *fits.shape[1:])
+
+    def _try(
+        self,
+        fits: Array,
+        block: Block,
+        step: EStep,
+        neighbours: Array,
+        trials: Array,
+        rng: np.random.Generator,
+    ) -> Pairs:
+        """The pairs of some trials, each for all the fits in turn."""
+        owners, trials = np.tile(range(len(fits)), len(trials)), np.repeat(trials, len(fits))
+        block, log_density = block.replicates(owners), step.log_likelihood[owners]
+
+        def replaced(values: Array) -> Array:
+            of_neighbours = np.take_along_axis(values, neighbours[..., None], axis=0)[:, owners]
+            return values[:, owners] + (trials < _FIRST_SPLIT)[:, None] * of_neighbours
+
+        own, held = step.responsibilities[:, owners], replaced(step.responsibilities)
+        points = self.model.components.starts.points(block, len(owners), rng)
+        misfits = partitions.misfits(points, log_density)
+        recipes = np.where(trials < _FIRST_SPLIT, partitions.HALF, trials - _FIRST_SPLIT - 1)
+        first = partitions.cut(points, block.weight, held, misfits, recipes, rng).astype(float)
+        first[:, trials == _MERGER] = 0.5
+        for trial, n_units in _HANDOVERS.items():
+            runs = trials == trial
+            kept = own[:, runs] / held[:, runs]
+            weight = np.broadcast_to(block.weight, misfits.shape)[runs]
+            np.put_along_axis(
+                kept, partitions.worst(own[:, runs], weight, misfits[runs], n_units), 0, -1
+            )
+            first[:, runs] = kept
+        if len(fits) == 1 and _FIRST_SPLIT in trials:
+            for crowd in reversed(find_crowds(points, block.weight[0], log_density[0], rng)):
+                host = own[:, 0, crowd].sum(axis=1).argmax()
+                first[host, trials == _FIRST_SPLIT] = np.isin(np.arange(block.n_units), crowd)
+        log_odds = np.log(replaced(np.exp(step.log_weights))) - log_density
+        return fit_pairs(
+            self.model, block, self.model.split(fits[owners])[1], held, log_odds, first
+        )
+
+    def _starts(
+        self, fit: Array, neighbours: Array, pairs: Pairs, rng: np.random.Generator
+    ) -> Array:
+        """The best moves from one fit (K, q). The first makes all those that gain, at once."""
+        changes = _ranked(pairs.gains, neighbours, self.n_starts, self.slack)
+        if self.at_random:
+            changes = _ranked(pairs.gains, neighbours, 4 * self.n_starts, self.slack)
+            changes = [change for change in changes if change.trial >= _FIRST_SPLIT]
+            changes = [changes[i] for i in rng.permutation(len(changes))]
+        starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
+        together, involved = fit, list[set[int]]()
+        for change in _ranked(pairs.gains, neighbours, len(fit) ** 2, self.slack):
+            needed = {change.host, change.freed, neighbours[change.freed]}
+            if change.expected_gain > self.slack and all(map(needed.isdisjoint, involved)):
+                together = self._changed(together, neighbours, pairs, change)
+                involved.append(needed)
+        return np.resize([together] * (len(involved) > 1) + starts, (self.n_starts, *fit.shape))
+
+    def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
+        (_, trial, host, freed, half), changed = change, fit.copy()
+        (mixing, own), heir = self.model.split(changed), neighbours[freed]
+        mixing[heir, 0] = np.logaddexp(mixing[heir, 0], mixing[freed, 0])
+        if np.isfinite(pairs.gains[_MERGER, freed]):
+            own[heir] = pairs.params[_MERGER, freed, 0]
+        if np.isfinite(pairs.gains[trial, host]):
+            shares, halves = pairs.shares[trial, host], pairs.params[trial, host]
+            host = heir if trial < _FIRST_SPLIT else host
+            mixing[freed], own[freed] = mixing[host], halves[half]
+            mixing[freed, 0] += np.log(shares[half])
+            if host != freed:
+                mixing[host, 0] += np.log(shares[1])
+            # A host that has just taken over the freed component's rows must go on covering them.
+            if host not in (heir, freed) or trial < _FIRST_SPLIT:
+                own[host] = halves[1]
+        fixed = self.model.components.fixed
+        np.copyto(own, fixed, where=~np.isnan(fixed))
+        return changed
+
+
+def _neighbours(memberships: Array, weight: Array) -> Array:
+    """For each component (K, R), the other one that overlaps it most."""
+    roots = np.sqrt(memberships * weight).swapaxes(0, 1)
+    overlap = roots @ roots.mT
+    overlap /= np.sqrt(np.diagonal(overlap, axis1=1, axis2=2))[:, None]
+    return np.where(np.eye(len(memberships)), -1, overlap).argmax(axis=2).T
+
+
+def _ranked(gains: Array, neighbours: Array, most: int, slack: float) -> list[_Change]:
+    """Handovers that gain, divisions of the pairs that differ least, and splits with a merger.
+
+    Splits of one component often end alike, so its second best waits until every other choice of
+    host and merger has had its turn.
+    """
+    k = np.arange(len(neighbours))
+    trials = _FIRST_SPLIT + np.argsort(-gains[_FIRST_SPLIT:], axis=0, stable=True)
+    expected = gains[trials, k][:, :, None] + gains[_MERGER]
+    # Two that are each other's neighbours make one merger, not two.
+    is_second = (neighbours[neighbours] == k) & (neighbours < k)
+    repeated = is_second & (k[:, None] != neighbours) & (k[:, None] != k)
+    allowed = np.broadcast_to(~repeated, expected.shape)
+    places = np.argwhere(allowed)
+    places = places[np.lexsort([-expected[allowed], places[:, 0]])[:most]]
+    best = gains[:_FIRST_SPLIT].argmax(axis=0)
+    handovers = [
+        _Change(gains[t, j], t, j, j)
+        for j, t in enumerate(best)
+        if t in _HANDOVERS and gains[t, j] > slack
+    ]
+    pairs = [j for j in np.argsort(-gains[_MERGER], stable=True) if not is_second[j]]
+    divisions = [_Change(gains[t, j], t, j, j) for j in pairs for t in _DIVISIONS]
+    return (
+        handovers
+        + divisions[: most // 4]
+        + [
+            _Change(expected[turn, host, freed], trials[turn, host], host, freed, half)
+            for turn, host, freed in places
+            for half in range(1 + (host == freed))
+        ]
+    )

@@ -1,0 +1,37 @@
+"""From one maximum to a higher one, by giving a fixed value to another cluster."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from .._core.mixture import Mixture
+from .._execution.rows import Rows
+from .._optimize.climb import Stopping, climb_by_em
+from .._typing import Array
+
+_MOST_TRIALS = 100
+_TRIAL = Stopping(tol=1e-3, max_iter=2)
+
+
+@dataclass(frozen=True)
+class Swap:
+    """Two components that are constrained differently trade their free parameters.
+
+    Up to `_MOST_TRIALS` such swaps get a short trial, and the ``n_starts`` highest are proposed.
+    """
+
+    model: Mixture
+    rows: Rows
+    n_starts: int
+    label: ClassVar = "Swaps"
+
+    def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
+        kinds, fixed = self.model.kinds, self.model.components.fixed
+        pairs = rng.permutation(np.argwhere(kinds[:, None] < kinds))[:_MOST_TRIALS]
+        orders = np.tile(np.arange(len(kinds)), (len(pairs), 1))
+        np.put_along_axis(orders, pairs, pairs[:, ::-1], axis=1)
+        starts = fits[:, orders].swapaxes(0, 1).reshape(-1, *fits.shape[1:])
+        np.copyto(self.model.split(starts)[1], fixed, where=~np.isnan(fixed))
+        trials = climb_by_em(self.model, self.rows, starts, np.resize(owners, len(starts)), _TRIAL)
+        return np.concatenate(trials.highest(self.n_starts, len(fits)))

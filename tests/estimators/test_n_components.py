@@ -1,0 +1,159 @@
+"""The choice of the number of components."""
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from scipy import stats
+from simulated import CASES
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, TargetEncoder
+
+from hetmix_sklearn import (
+    HeteroscedasticGaussianMixture,
+    Measurements,
+    PropagateErrors,
+    RegressionMixture,
+    select_n_components,
+)
+from hetmix_sklearn._execution import tasks
+from hetmix_sklearn._inference import replicates
+
+pytestmark = pytest.mark.filterwarnings("error")
+MODEL = HeteroscedasticGaussianMixture(n_init=8, random_state=0)
+
+
+def populations(n_true, n=150, seed=0):
+    rng = np.random.default_rng(seed)
+    errors = rng.uniform(0, 1, n)
+    return Measurements(rng.normal(8 * rng.integers(n_true, size=n), np.sqrt(1 + errors)), errors)
+
+
+@pytest.mark.parametrize("criterion", ["bic", "aic", "icl"])
+def test_the_table_holds_each_fit_and_the_lowest_wins(criterion):
+    data = populations(3)
+    choice = select_n_components(MODEL, data, n_components=[3, 1, 6, 3], criterion=criterion)
+    assert_array_equal(choice.table["n_components"], [1, 3, 6])
+    best = [1, 3, 6][choice.table[criterion].argmin()]
+    assert choice.best_n_components == choice.best_estimator.n_components == best
+    assert best == 3 or (criterion == "aic" and best > 3), "only AIC is prone to overfit"
+    assert_allclose(choice.table[criterion].min(), getattr(choice.best_estimator, criterion)(data))
+    assert f"Best by {criterion}: {best}" in repr(choice)
+    assert not hasattr(MODEL, "weights_")
+
+
+def test_the_test_stops_at_the_first_candidate_that_stands():
+    choice = select_n_components(
+        MODEL,
+        populations(3),
+        n_components=[5, 1, 3, 4],
+        criterion="bootstrap_lrt",
+        n_bootstrap=99,
+        level=0.01,
+    )
+    assert choice.best_n_components == 3
+    assert choice.table["p_value"][0] == 0.01
+    assert np.isnan(choice.table["p_value"][2:]).all()
+    assert_allclose(choice.table["statistic"][:2], 2 * np.diff(choice.table["log_likelihood"])[:2])
+
+
+def p_value(seed):
+    data = populations(1, 40, seed)
+    choice = select_n_components(
+        MODEL, data, n_components=[1, 2], criterion="bootstrap_lrt", n_bootstrap=19
+    )
+    return choice.table["p_value"][0]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_p_values_are_uniform_under_the_null():
+    ranks = [20 * p_value(seed) for seed in range(60)]
+    assert stats.chisquare(np.histogram(ranks, [0, 5.5, 10.5, 15.5, 21])[0]).pvalue > 0.001
+
+
+def test_the_test_is_identical_for_any_n_jobs(monkeypatch):
+    simulated, dispatch = [], replicates.dispatch
+
+    def spy(task, work, n_jobs, progress):
+        simulated.append(dispatch(task, work, n_jobs, progress))
+        assert len(work) >= 4
+        assert joblib.effective_n_jobs(n_jobs) == len(simulated)
+        return simulated[-1]
+
+    monkeypatch.setattr(replicates, "dispatch", spy)
+    monkeypatch.setattr(tasks, "_NANOSECONDS_IN_A_TASK", 2e6)
+    monkeypatch.setattr(tasks, "_NANOSECONDS_WORTH_WORKERS", 0)
+    settings = {"n_components": [1, 2], "criterion": "bootstrap_lrt", "n_bootstrap": 39}
+    serial, parallel = (
+        select_n_components(clone(MODEL).set_params(n_jobs=n), populations(1), **settings)
+        for n in (1, 2)
+    )
+    assert_equal(*simulated)
+    assert_equal(parallel.table, serial.table)
+
+
+@pytest.mark.parametrize("criterion", ["bic", "bootstrap_lrt"])
+def test_regressions_and_pipelines_are_selected(criterion):
+    settings = {"n_components": [1, 2], "criterion": criterion, "n_bootstrap": 19}
+    estimator, data = CASES["everything"]
+    assert select_n_components(estimator, **data, **settings).best_n_components == 2
+    pipeline = make_pipeline(PropagateErrors(StandardScaler()), MODEL)
+    choice = select_n_components(pipeline, populations(2), **settings)
+    assert choice.best_estimator.predict_proba(populations(2)).shape == (150, 2)
+
+
+def test_a_collapsed_candidate_never_wins():
+    X = np.repeat([[7.0], [14.0]], 20, axis=0)
+    with pytest.warns(UserWarning, match="n_components=2 could not be compared.*collapsed"):
+        choice = select_n_components(MODEL, X, n_components=[1, 2])
+    assert_array_equal(choice.table["collapsed"], [False, True])
+    assert choice.best_n_components == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"n_components": 4}, "must list candidates"),
+        ({"n_components": [0, 1]}, "n_components must be an integer"),
+        ({"criterion": "cv"}, "criterion must be"),
+        ({"criterion": "bootstrap_lrt", "n_bootstrap": 10}, "too few"),
+        ({"estimator": StandardScaler()}, "estimator must be"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        select_n_components(
+            **{"estimator": MODEL, "X": populations(1), "n_components": [1, 2]} | arguments
+        )
+
+
+def test_the_fit_parameters_of_other_steps_stay_out_of_the_criteria():
+    pipeline, weights = make_pipeline(StandardScaler(), MODEL), np.arange(150) % 3
+    X = populations(2).values
+    table = select_n_components(
+        pipeline, X, n_components=[1, 2], standardscaler__sample_weight=weights
+    ).table
+    assert_allclose(table["aic"], 2 * (table["n_parameters"] - table["log_likelihood"]))
+
+
+def test_weights_that_sum_to_one_are_refused_and_not_left_without_a_penalty():
+    case = CASES["full-1d"].using(sample_weight=np.full(200, 1 / 200))
+    with pytest.raises(ValueError, match="scale it to sum to the number of rows"):
+        select_n_components(case.estimator, n_components=[1, 2], **case.data)
+    assert "one_row" in case.fit().summary().concerns
+
+
+def test_criteria_are_those_of_the_features_that_the_fit_saw():
+    rng = np.random.default_rng(0)
+    levels = np.arange(120)[:, None] % 30
+    y = rng.normal(levels[:, 0] % 3)
+    np.random.seed(0)  # noqa: NPY002 (the encoder shuffles its folds)
+    pipeline = make_pipeline(TargetEncoder(), RegressionMixture(n_init=2, random_state=0))
+    choice = select_n_components(pipeline, levels, y, n_components=[2, 1])
+    table = choice.table
+    deviance = -2 * table["log_likelihood"]
+    assert_allclose(table["aic"], deviance + 2 * table["n_parameters"])
+    assert choice.best_estimator[-1].n_components == choice.best_n_components
+    assert choice.best_estimator.predict(levels).shape == (120,)
+    assert not hasattr(pipeline[0], "encodings_")
