@@ -46,5 +46,7 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     for base in cls.__mro__:
         state = _ATTRIBUTES_NEW_IN_2.get(base.__name__, {}) | state
     if "_state" in state:
-        state |= {"_state": _STATE_NEW_IN_2 | state["_state"], "sliver_gain_": 0.0}
+        remembered = _STATE_NEW_IN_2 | state["_state"]
+        remembered["model_type"] = remembered.pop("kind")
+        state |= {"_state": remembered, "sliver_gain_": 0.0}
     return state

@@ -8,12 +8,51 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._linalg.basis import Basis
 from .._linalg.packed import outer
 from .._linalg.spreads import padded
 from .._typing import Array, Arrays
 from .block import Block
+from .sums import LogitSums, Sums
+from .table import Attribute, Constraint, Role
+
+# Under separation the information vanishes. Steps are sized as if it were this share of a count.
+_LEAST_INFORMATION = 1e-2
+
+
+def weights_attribute(n_components: int, free: ArrayLike) -> Attribute:
+    return Attribute(
+        "weights",
+        (n_components,),
+        "weight",
+        Role.WEIGHT,
+        free,
+        Constraint.SHARE,
+        listed=n_components > 1,
+        linear=False,
+    )
+
+
+def log_odds_attributes(n_components: int, columns: Array) -> tuple[Attribute, ...]:
+    """Those of `LogitWeights.log_odds`, which are 0 for the first component."""
+    later = np.arange(n_components) > 0
+    shape, rows = (n_components, len(columns)), later[:, None]
+    return (
+        Attribute(
+            "weight_intercept", later.shape, "weight intercept", Role.LOG_ODDS, later, listed=later
+        ),
+        Attribute(
+            "weight_coef",
+            shape,
+            "weight coef[{}]",
+            Role.LOG_ODDS,
+            rows,
+            listed=rows,
+            features=columns,
+        ),
+    )
 
 
 def _log_softmax(logits: Array, axis: int) -> Array:
@@ -31,6 +70,12 @@ class ConstantWeights:
 
     fixed: Array
     width = 1
+
+    @property
+    def attributes(self) -> tuple[Attribute, ...]:
+        """The last free weight is what the others leave."""
+        free = np.isnan(self.fixed)
+        return (weights_attribute(len(free), free & (np.cumsum(free) < free.sum())),)
 
     def _split(self, params: Array) -> tuple[Array, Array, float]:
         """Which weights are free, their log shares of what is left (B, K), and what is left."""
@@ -54,13 +99,13 @@ class ConstantWeights:
         """Derivatives of a component's unnormalised log-weight by its parameters."""
         return np.ones((1, 1, 1, 1))
 
-    def sums(self, log_weights: Array, block: Block, weighted: Array) -> Arrays:
-        return {}
+    def sums(self, log_weights: Array, block: Block, weighted: Array) -> None:
+        return None
 
-    def derivatives(self, params: Array, sums: Arrays) -> tuple[Array, Array]:
+    def derivatives(self, params: Array, sums: Sums) -> tuple[Array, Array]:
         """Gradient (B, K) and complete-data information (B, K, K)."""
         free, log_shares, _ = self._split(params)
-        counts, shares = sums["counts"] * free, np.exp(log_shares)
+        counts, shares = sums.counts * free, np.exp(log_shares)
         total = counts.sum(axis=1, keepdims=True)
         return counts - total * shares, total[..., None] * _multinomial_covariance(shares)
 
@@ -69,32 +114,32 @@ class ConstantWeights:
         free, log_shares, _ = self._split(params)
         return np.where(free[:, None], np.eye(len(free)), np.exp(log_shares)[:, None])
 
-    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
-        counts = sums["counts"]
+    def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
+        counts = sums.counts
         target = np.log(counts / counts.sum(axis=1, keepdims=True))[..., None]
         return params + step[:, None, None] * (target - params)
 
-    def jacobian(self, sums: Arrays) -> Array:
+    def jacobian(self, sums: Sums) -> Array:
         """dθ/du of the chart, which is linear, (B, K, K)."""
-        return np.diag(np.isnan(self.fixed)) / np.sqrt(padded(sums["counts"]))[:, None]
+        return np.diag(np.isnan(self.fixed)) / np.sqrt(padded(sums.counts))[:, None]
 
-    def shares(self, params: Array) -> Array:
+    def weights(self, params: Array) -> Array:
         """The weights, (B, K)."""
         free, log_shares, left = self._split(params)
         return np.where(free, left * np.exp(log_shares), self.fixed)
 
-    def share_jacobian(self, params: Array) -> Array:
-        """Derivatives of `shares` by the flat parameters, (B, K, K)."""
+    def weight_jacobian(self, params: Array) -> Array:
+        """Derivatives of `weights` by the flat parameters, (B, K, K)."""
         _, log_shares, left = self._split(params)
         return left * _multinomial_covariance(np.exp(log_shares))
 
-    def estimates(self, params: Array) -> Arrays:
+    def log_odds(self, params: Array) -> Arrays:
         return {}
 
 
 @dataclass(frozen=True)
 class LogitWeights:
-    """Weights proportional to exp(γ_k' v), with v the block's ``"weight_design"``.
+    """Weights proportional to exp(γ_k' v), with v the block's ``weight_design``.
 
     Attributes
     ----------
@@ -102,22 +147,31 @@ class LogitWeights:
         All NaN.
     to_user : array of shape (1 + n_weight_features, width)
         From γ to the intercept and coefficients in the user's units.
+    columns : array of shape (n_weight_features,)
+        The numbers of those features in X.
     reference : pairs of arrays of shapes (width, n) and (n,)
-        The units over which `shares` averages, in pieces: their v, and their share of the weight.
+        The units over which `weights` averages, in blocks: their v, and their share of the weight.
     """
 
     fixed: Array
     to_user: Array
+    columns: Array
     reference: Sequence[tuple[Array, Array]] = ()
 
     @property
     def width(self) -> int:
         return self.to_user.shape[1]
 
+    @property
+    def attributes(self) -> tuple[Attribute, ...]:
+        k = len(self.fixed)
+        return weights_attribute(k, free=False), *log_odds_attributes(k, self.columns)
+
     @staticmethod
     def design(block: Block) -> Array:
         """v for each unit, (width, n_units)."""
-        design = block.fields["weight_design"][:, 0]
+        assert block.weight_design is not None
+        design = block.weight_design[:, 0]
         return design if block.first_rows is None else design[:, block.first_rows]
 
     def log_weights(self, params: Array, block: Block) -> Array:
@@ -127,7 +181,7 @@ class LogitWeights:
     def scores(self, block: Block) -> Array:
         return self.design(block)[:, None, None]
 
-    def sums(self, log_weights: Array, block: Block, weighted: Array) -> Arrays:
+    def sums(self, log_weights: Array, block: Block, weighted: Array) -> LogitSums:
         design, prior = self.design(block), np.exp(log_weights)
         n_components, n_runs, n_units = prior.shape
         expected = prior * block.weight
@@ -136,33 +190,36 @@ class LogitWeights:
         own = np.einsum("akbn,cn,kl->bakcl", products * block.weight, design, np.eye(n_components))
         between = (flat * block.weight[:, None]) @ flat.mT
         gradient = ((weighted - expected) @ design.T).transpose(1, 2, 0)
-        return {
-            "mixing_gradient": gradient.reshape(n_runs, -1),
-            "mixing_information": own.reshape(between.shape) - between,
-        }
+        return LogitSums(gradient.reshape(n_runs, -1), own.reshape(between.shape) - between)
 
-    def derivatives(self, params: Array, sums: Arrays) -> tuple[Array, Array]:
-        return sums["mixing_gradient"], sums["mixing_information"]
+    def derivatives(self, params: Array, sums: Sums) -> tuple[Array, Array]:
+        assert sums.mixing is not None
+        return sums.mixing
 
-    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
+    def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
         jacobian = self.jacobian(sums)
-        change = jacobian @ (jacobian.mT @ sums["mixing_gradient"][..., None])
+        change = jacobian @ (jacobian.mT @ self.derivatives(params, sums)[0][..., None])
         return params + step[:, None, None] * change.reshape(len(params), self.width, -1).mT
 
-    def jacobian(self, sums: Arrays) -> Array:
-        information = sums["mixing_information"]
-        floor = 1e-2 * sums["counts"].mean(axis=1)[:, None, None] * np.eye(information.shape[1])
+    def jacobian(self, sums: Sums) -> Array:
+        assert sums.mixing is not None
+        information = sums.mixing.information
+        floor = (
+            _LEAST_INFORMATION
+            * sums.counts.mean(axis=1)[:, None, None]
+            * np.eye(information.shape[1])
+        )
         return Basis.of(information + floor).forward
 
     def _at_reference(self, params: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """For each piece, the weights (K, B, n) of its units, their v and their shares."""
+        """For each block, the weights (K, B, n) of its units, their v and their shares."""
         for design, share in self.reference:
             yield np.exp(_log_softmax(params.swapaxes(0, 1) @ design, axis=0)), design, share
 
-    def shares(self, params: Array) -> Array:
+    def weights(self, params: Array) -> Array:
         return np.sum([prior @ share for prior, _, share in self._at_reference(params)], axis=0).T
 
-    def share_jacobian(self, params: Array) -> Array:
+    def weight_jacobian(self, params: Array) -> Array:
         n_runs, n_components, width = params.shape
         total = np.zeros((n_runs, n_components, width, n_components))
         for prior, design, share in self._at_reference(params):
@@ -170,7 +227,7 @@ class LogitWeights:
             total -= np.einsum("kbn,an,lbn->bkal", prior, design * share, prior)
         return total.reshape(n_runs, n_components, -1)
 
-    def estimates(self, params: Array) -> Arrays:
+    def log_odds(self, params: Array) -> Arrays:
         """Log-odds against the first component."""
         coefficients = (params - params[..., :1, :]) @ self.to_user.T
         return {"weight_intercept": coefficients[..., 0], "weight_coef": coefficients[..., 1:]}

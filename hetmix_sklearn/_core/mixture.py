@@ -1,69 +1,89 @@
-"""A mixture: mixing weights and a family of components, as one model for the engine."""
+"""A mixture: mixing weights and components, as one model for the engine."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._linalg.chart import Chart
 from .._typing import Array, Arrays
+from .backend import NUMPY, Backend
 from .block import Block
-from .layout import Layout
+from .layout import Layout, Segment
 from .mixing import ConstantWeights, LogitWeights
 from .protocol import Components, Terms
 from .slivers import sliver_gain
+from .sums import LouisSums, Sums
+from .table import Table
 
-# While fitting, responsibilities stop at exp(-250): no count is ever zero, and no product of
-# them falls among the subnormal numbers, which are slow.
-_LOWEST_LOG_RESPONSIBILITY = -250.0
+# While fitting, memberships stop at exp(-250): no count is ever zero, and no product of them
+# falls among the subnormal numbers, which are slow.
+_LOWEST_LOG_MEMBERSHIP = -250.0
 # A weight that an EM step would raise by less than this share is at rest.
 _LEAST_GROWTH = 1e-6
+# Its square is lost in rounding, and dividing by a power of 2 is exact.
+_IMAGINARY_STEP = 2.0**-40
 
 
 class EStep(NamedTuple):
-    """Log-likelihood (B, n_units) and responsibilities (K, B, n_units), and what led to them."""
+    """Log-likelihood (B, n_units) and memberships (K, B, n_units), and what led to them."""
 
     log_likelihood: Array
-    responsibilities: Array
+    memberships: Array
     log_weights: Array
     terms: Terms
 
 
+class Split(NamedTuple):
+    """Views of a mixture's parameters: those of its weights, and those of its components."""
+
+    mixing: Array
+    components: Array
+
+
 @dataclass(frozen=True)
 class Mixture:
-    """Parameters are (B, K, q): the mixing parameters of a component, then its own."""
+    """Parameters are (B, K, q): the segment ``"mixing"``, then those of the components."""
 
     mixing: ConstantWeights | LogitWeights
     components: Components
+    backend: Backend = NUMPY
 
     @cached_property
     def layout(self) -> Layout:
         own = self.components.layout
-        return Layout(own.n_components, self.mixing.width + own.width, own.n_shared)
+        return Layout(own.n_components, (Segment("mixing", self.mixing.width), *own.segments))
+
+    @cached_property
+    def table(self) -> Table:
+        weights, *log_odds = self.mixing.attributes
+        return Table((weights, *self.components.attributes, *log_odds))
 
     @property
     def n_components(self) -> int:
         return self.layout.n_components
 
     @cached_property
-    def kinds(self) -> Array:
-        """Equal numbers (K,) for components that are constrained alike, and so may swap labels."""
-        pattern = np.nan_to_num(np.c_[self.mixing.fixed, self.components.fixed], nan=np.inf)
-        return (pattern[:, None] == pattern).all(axis=-1).argmax(axis=1)
+    def patterns(self) -> Array:
+        """Equal numbers (K,) for components with the same fixed values, which may swap labels."""
+        fixed = np.nan_to_num(np.c_[self.mixing.fixed, self.components.fixed], nan=np.inf)
+        return (fixed[:, None] == fixed).all(axis=-1).argmax(axis=1)
 
-    def split(self, params: Array) -> tuple[Array, Array]:
-        return params[..., : self.mixing.width], params[..., self.mixing.width :]
+    def split(self, params: Array) -> Split:
+        return Split(params[..., : self.mixing.width], params[..., self.mixing.width :])
 
-    def assemble(self, shares: Array, component_params: Array) -> Array:
-        """Parameters with the constant weights ``shares`` (B, K)."""
-        mixing = np.zeros((*shares.shape, self.mixing.width))
-        mixing[..., 0] = np.log(np.maximum(shares, np.finfo(float).tiny))
+    def log_sizes(self, params: Array) -> Array:
+        """A view (..., K) to which log c can be added to make a component c times as heavy."""
+        return params[..., 0]
+
+    def assemble(self, weights: Array, component_params: Array) -> Array:
+        """Parameters with the constant ``weights`` (..., K)."""
+        mixing = np.zeros((*weights.shape, self.mixing.width))
+        mixing[..., 0] = np.log(np.maximum(weights, np.finfo(float).tiny))
         return np.concatenate([mixing, component_params], axis=-1)
 
-    def e_step(
-        self, params: Array, block: Block, lowest: float = _LOWEST_LOG_RESPONSIBILITY
-    ) -> EStep:
+    def e_step(self, params: Array, block: Block, lowest: float = _LOWEST_LOG_MEMBERSHIP) -> EStep:
         mixing, own = self.split(params)
         terms = self.components.evaluate(own, block)
         log_weights = self.mixing.log_weights(mixing, block)
@@ -75,23 +95,11 @@ class Mixture:
         np.exp(joint, out=joint)
         total = joint.sum(axis=0)
         peak += np.log(total)
-        peak += block.to_units(block.fields["constant"])
+        peak += block.to_units(block.constant)
         joint *= np.reciprocal(total, out=total)
         return EStep(peak, joint, log_weights, terms)
 
-    def sums(self, params: Array, block: Block, information: bool) -> Arrays:
-        """Everything that one iteration needs from a block, as sums over its units."""
-        step = self.e_step(params, block)
-        weighted = step.responsibilities * block.weight
-        sums = {
-            "log_likelihood": np.vecdot(step.log_likelihood, block.weight),
-            "counts": weighted.sum(axis=-1).T,
-            **step.terms.sums(weighted),
-            **self.mixing.sums(step.log_weights, block, weighted),
-        }
-        return sums | self._louis_sums(step, block, weighted) if information else sums
-
-    def _louis_sums(self, step: EStep, block: Block, weighted: Array) -> Arrays:
+    def louis_sums(self, step: EStep, block: Block, weighted: Array, sums: Any) -> LouisSums:
         """The sums of Louis' identity, I = Σ_i [g_i g_i' - Σ_k r_ik (H_ik + s_ik s_ik')].
 
         s_ik and H_ik are the score and Hessian of log(α_k f_k) at unit i, and g_i = Σ_k r_ik s_ik.
@@ -100,28 +108,26 @@ class Mixture:
         width = self.mixing.width
         scores = np.empty((self.layout.width, *weighted.shape))
         scores[:width] = self.mixing.scores(block)
-        complete = step.terms.derivatives(weighted, scores[width:])
+        complete = step.terms.derivatives(weighted, sums, scores[width:])
         if (block.weight != 1).any():
             scores *= np.sqrt(block.weight)
-        expected = scores * step.responsibilities
+        expected = scores * step.memberships
         unit_scores = self.layout.fold(expected).swapaxes(0, 1)
-        return {
-            "complete": complete,
-            "within": expected.transpose(2, 1, 0, 3) @ scores.transpose(2, 1, 3, 0),
-            "between": unit_scores @ unit_scores.mT,
-        }
+        within = expected.transpose(2, 1, 0, 3) @ scores.transpose(2, 1, 3, 0)
+        return LouisSums(complete, within, unit_scores @ unit_scores.mT)
 
-    def gradient(self, params: Array, sums: Arrays) -> Array:
+    def gradient(self, params: Array, sums: Sums) -> Array:
         """∂ℓ/∂θ, (B, P), from the sums over all blocks."""
-        own = self.components.layout.fold(self.components.gradient(sums).T).T
-        return np.hstack([self.mixing.derivatives(self.split(params)[0], sums)[0], own])
+        own = self.components.layout.fold(self.components.gradient(sums.components).T).T
+        return np.hstack([self.mixing.derivatives(self.split(params).mixing, sums)[0], own])
 
-    def information(self, params: Array, sums: Arrays) -> Array:
+    def information(self, params: Array, sums: Sums) -> Array:
         """The observed information (B, P, P) in working coordinates, from all blocks' sums."""
+        assert sums.louis is not None
         width = self.mixing.width
-        blocks = -sums["within"]
-        blocks[..., width:, width:] += sums["complete"]
-        information = self.layout.fold_matrix(blocks) + sums["between"]
+        blocks = -sums.louis.within
+        blocks[..., width:, width:] += sums.louis.complete
+        information = self.layout.fold_matrix(blocks) + sums.louis.between
         size, mixing = width * self.n_components, params[..., :width]
         if isinstance(self.mixing, ConstantWeights) and not np.isnan(self.mixing.fixed).all():
             # Fixed weights stand outside the normaliser, which is as if their logits followed it.
@@ -131,43 +137,50 @@ class Mixture:
         information[:, :size, :size] += self.mixing.derivatives(mixing, sums)[1]
         return information
 
-    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
-        mixing, own = self.split(params)
-        moved = [self.mixing.m_step(mixing, sums, step), self.components.m_step(own, sums, step)]
-        return np.concatenate(moved, axis=-1)
+    def labelled_information(self, sums: Sums) -> Array:
+        """The information (B, P, P) about the components alone, were the labels known."""
+        assert sums.louis is not None
+        before = self.mixing.width, 0
+        return self.layout.fold_matrix(
+            np.pad(sums.louis.complete, [(0, 0), (0, 0), before, before])
+        )
 
-    def revive(self, params: Array, sums: Arrays, negligible: float) -> Array:
+    def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
+        mixing, own = self.split(params)
+        own = self.components.m_step(own, sums.components, step)
+        return np.concatenate([self.mixing.m_step(mixing, sums, step), own], axis=-1)
+
+    def revive(self, params: Array, sums: Sums, negligible: float) -> Array:
         """The parameters with rows put back into components that should not have lost theirs.
 
         The slope by a log-weight vanishes with the weight, so a climb can come to rest at a weight
         of almost 0 although the slope by the weight itself is positive, which no maximum allows.
         Those whose count is below ``negligible`` get ten times that.
         """
-        counts = sums["counts"]
-        slopes = self.mixing.derivatives(self.split(params)[0], sums)[0][:, : self.n_components]
-        stranded = (counts < negligible) & (slopes > _LEAST_GROWTH * counts)
+        slopes = self.mixing.derivatives(self.split(params).mixing, sums)[0][:, : self.n_components]
+        stranded = (sums.counts < negligible) & (slopes > _LEAST_GROWTH * sums.counts)
         revived = params.copy()
-        revived[stranded, 0] += np.log(10 * negligible / counts[stranded])
+        self.log_sizes(revived)[stranded] += np.log(10 * negligible / sums.counts[stranded])
         return revived
 
-    def sliver_gains(self, params: Array, sums: Arrays) -> tuple[Array, Array]:
+    def sliver_gains(self, params: Array, sums: Sums) -> tuple[Array, Array]:
         """What fits (B,) may owe to chance: through thinness alone, and with separation too.
 
         Maxima of one model are ranked by the first. The second, with which models are compared,
         would favour a maximum that blurs a small cluster into its surroundings.
         """
-        thinness, separation = self.components.spreads(self.split(params)[1], sums).charges()
-        counts = sums["counts"]
-        return sliver_gain(thinness, counts), sliver_gain(thinness + separation, counts)
+        thin, apart = self.components.charges(self.split(params).components, sums.components)
+        return sliver_gain(thin, sums.counts), sliver_gain(thin + apart, sums.counts)
 
-    def project(self, params: Array, sums: Arrays) -> Array:
+    def project(self, params: Array, sums: Sums) -> Array:
         mixing, own = self.split(params)
-        return np.concatenate([mixing, self.components.project(own, sums)], axis=-1)
+        return np.concatenate([mixing, self.components.project(own, sums.components)], axis=-1)
 
-    def chart(self, params: Array, sums: Arrays, gradient: Array) -> Chart:
+    def chart(self, params: Array, sums: Sums, gradient: Array) -> Chart:
         mixing, own = self.split(params)
         size = self.mixing.width * self.n_components
-        inner = self.components.chart(own, sums, self.split(gradient[:, self.layout.index])[1])
+        by_own = self.split(gradient[:, self.layout.index]).components
+        inner = self.components.chart(own, sums.components, by_own)
         mixing_jacobian = self.mixing.jacobian(sums)
         jacobian, curvature = np.zeros((2, len(params), self.layout.size, self.layout.size))
         jacobian[:, :size, :size] = mixing_jacobian
@@ -195,12 +208,43 @@ class Mixture:
         labels = (rng.random((n_replicates, block.n_units)) > thresholds[:-1]).sum(axis=0)
         return self.components.simulate(own, labels, block, rng), labels
 
-    def affine_estimates(self, params: Array) -> Arrays:
+    def weights(self, params: Array) -> Array:
+        """(B, K)."""
+        return self.mixing.weights(self.split(params).mixing)
+
+    def _other_estimates(self, params: Array) -> Arrays:
         mixing, own = self.split(params)
-        return self.components.estimates(own) | self.mixing.estimates(mixing)
+        return self.components.estimates(own) | self.mixing.log_odds(mixing)
 
     def estimates(self, params: Array) -> Arrays:
-        """What users see, in their units, with B first."""
-        return {"weights": self.mixing.shares(self.split(params)[0])} | self.affine_estimates(
-            params
-        )
+        """The attributes of the table, in the user's units and with B first."""
+        return {"weights": self.weights(params)} | self._other_estimates(params)
+
+    def from_estimates(self, estimates: Arrays) -> Array:
+        """The parameters (K, q) of one fit's estimates, with constant weights."""
+        weights = np.asarray(estimates["weights"])
+        return self.assemble(weights, self.components.from_estimates(estimates))
+
+    def _weight_slopes(self, params: Array) -> Array:
+        slopes = self.mixing.weight_jacobian(self.split(params).mixing)
+        return np.pad(slopes, [(0, 0), (0, 0), (0, self.layout.size - slopes.shape[-1])])
+
+    def _other_slopes(self, params: Array) -> Arrays:
+        """Derivatives (P, ...) at one point (K, q). An imaginary step loses no digits."""
+        steps = 1j * _IMAGINARY_STEP * np.eye(self.layout.size)[:, self.layout.index]
+        moved = self._other_estimates(params + steps)
+        return {key: values.imag / _IMAGINARY_STEP for key, values in moved.items()}
+
+    def jacobian(self, params: Array) -> Array:
+        """Derivatives (Q, P) of the flat estimates by the flat parameters, at one point (K, q)."""
+        slopes = {"weights": self._weight_slopes(params[None])[0].T} | self._other_slopes(params)
+        return np.ascontiguousarray(self.table.flatten(slopes).T)
+
+    def tangent(self, key: str, params: Array) -> tuple[Array, Array]:
+        """The m entries (B, m) of one attribute, and their derivatives (B, m, P)."""
+        if key == "weights":
+            return self.weights(params), self._weight_slopes(params)
+        slopes = [
+            self._other_slopes(point)[key].reshape(self.layout.size, -1).T for point in params
+        ]
+        return self._other_estimates(params)[key].reshape(len(params), -1), np.array(slopes)

@@ -4,16 +4,24 @@ Imprecise coordinates count for less throughout, so a placeholder such as 9999 Â
 seeds a component nor drags one along.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .._typing import Array
-from .protocol import Points
 
 # One component needs no partition, but unequal errors can give its likelihood several maxima in
 # the spread. Its starts take these shares of the scatter, each with the best location for it.
 LADDER = np.array([1, 1e-12, 1e-2, 1e-1, 1e-3, 1e-4, 1e-6, 10])
 # The recipe of `cut` that halves a component.
 HALF = 3
+
+
+class Points(NamedTuple):
+    """Units as points (e, 1 or B, n_units) for starts to cluster; trust in each entry, 0 to 1."""
+
+    coordinates: Array
+    trust: Array
 
 
 def draw(odds: Array, rng: np.random.Generator) -> Array:
@@ -28,7 +36,7 @@ def one_hot(labels: Array, n_components: int) -> Array:
 
 
 def shares(memberships: Array, weight: Array) -> Array:
-    """The share (B, K) of each part, with one average unit added so that none is empty."""
+    """The share (B, K) of each cluster, with one average unit added so that none is empty."""
     counts = np.vecdot(memberships, weight).T + weight.mean(axis=-1)[:, None]
     return counts / counts.sum(axis=1, keepdims=True)
 

@@ -1,40 +1,43 @@
-"""What a family of components must provide to be fitted, and to have its uncertainty measured."""
+"""What components must provide to be fitted, and to have their uncertainty measured."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from .._linalg.chart import Chart
 from .._typing import Array, Arrays
+from . import partitions
 from .block import Block
 from .layout import Layout
-
-if TYPE_CHECKING:
-    from .slivers import Spreads
-
-
-class Points(NamedTuple):
-    """Units as points (e, 1 or B, n_units) for starts to cluster; trust in each entry, 0 to 1."""
-
-    coordinates: Array
-    trust: Array
+from .partitions import Points
+from .slivers import Charges, Spreads
+from .table import Attribute
 
 
 class Terms(Protocol):
     """One block evaluated at one batch of parameters.
 
-    ``weighted`` is each unit's weight times its responsibilities, (K, B, n_units).
+    ``weighted`` is each unit's weight times its memberships, (K, B, n_units).
     """
 
     log_density: Array
     """log f_k of each unit without the block's constant, (K, B, n_units); may be overwritten."""
 
-    def sums(self, weighted: Array) -> Arrays:
-        """Sums over the units, with B first, for `m_step`, `chart` and `collapsed`."""
+    def sums(self, weighted: Array) -> Any:
+        """A record of sums over the units, with B first. Its ``counts`` are those of `count`."""
 
-    def derivatives(self, weighted: Array, scores: Array) -> Array:
-        """Write ∂ log f_k/∂θ into ``scores`` (q, K, B, n_units); return -Σ r H, (B, K, q, q)."""
+    def derivatives(self, weighted: Array, sums: Any, scores: Array) -> Array:
+        """Write ∂ log f_k/∂θ into ``scores`` (q, K, B, n_units); return -Σ r H, (B, K, q, q).
+
+        ``sums`` are those of the same ``weighted``, and may hold some of the answer.
+        """
+
+
+def count(weighted: Array) -> Array:
+    """The expected number of units in each component, (B, K)."""
+    return weighted.sum(axis=-1).T
 
 
 class Level(Protocol):
@@ -59,79 +62,126 @@ class Level(Protocol):
         """The gradient (B, K, s) along the basis, and the labelled information (B, K, s, s)."""
 
 
-class Starts(Protocol):
-    """Rough parameters (B, K, q) of a family's components, to climb from."""
+class Starts(ABC):
+    """Rough parameters (B, K, q) of the components, to climb from."""
 
+    @property
+    @abstractmethod
+    def n_components(self) -> int: ...
+
+    @abstractmethod
     def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points: ...
 
+    @abstractmethod
     def from_memberships(self, block: Block, memberships: Array) -> Array:
-        """Parameters for the given memberships (K, B, n_units)."""
+        """Parameters for the given memberships (K, B, n_units), of which some may be all 0."""
 
-    def fresh(self, block: Block, kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Shares (B, K) and parameters; ``kinds`` (B,) counts through the recipes."""
+    def fresh(self, block: Block, numbers: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Weights (B, K) and parameters for the starts with these ``numbers`` (B,): by k-means."""
+        points, spread_out = self.points(block, len(numbers), rng), numbers % 2 == 0
+        unknown = np.full((self.n_components, len(points.coordinates)), np.nan)
+        centres = partitions.seed_centres(points, block.weight, spread_out, unknown, rng)
+        memberships = partitions.k_means(points, block.weight, centres, spread_out)
+        shares = partitions.shares(memberships, block.weight)
+        return shares, self.from_memberships(block, memberships)
 
     def levels(self, block: Block) -> Sequence[Level]:
         """The levels that the block shows, if any."""
+        return ()
 
 
-class Components(Protocol):
-    """An immutable family of K component densities.
+class SpreadSample(NamedTuple):
+    """For each component (B, K): the rows behind its spread, and the locations fitted to them.
 
-    ``params`` is (B, K, q). ``sums`` is what `Terms.sums` returns, added over all blocks, and
-    ``"counts"``, the expected number of units in each component, (B, K).
+    The rows are infinite where no spread is estimated.
+    """
+
+    rows: Array
+    n_locations: Array
+
+
+class Components(ABC):
+    """K component densities, immutable. The defaults suit those that have no spread to estimate.
+
+    ``params`` is (B, K, q). ``sums`` is the record of `Terms.sums`, added over all blocks.
     """
 
     @property
+    @abstractmethod
     def layout(self) -> Layout: ...
 
     @property
-    def fixed(self) -> Array:
-        """The value of each fixed parameter and NaN for each free one, (K, q)."""
+    @abstractmethod
+    def attributes(self) -> Sequence[Attribute]:
+        """The lines of the model's table for `estimates`."""
 
-    @property
-    def cost(self) -> float:
-        """Rough nanoseconds for one row and component. Plans the work without a clock."""
+    @abstractmethod
+    def estimates(self, params: Array) -> Arrays:
+        """What users see, in their units. It is differentiated by passing complex ``params``."""
 
-    @property
-    def footprint(self) -> int:
-        """About how many numbers a row and component take while `Terms.sums` is computed."""
+    @abstractmethod
+    def from_estimates(self, estimates: Arrays) -> Array:
+        """The parameters (K, q) that the estimates of one fit stand for."""
 
+    @abstractmethod
     def evaluate(self, params: Array, block: Block) -> Terms: ...
 
-    def gradient(self, sums: Arrays) -> Array:
+    @abstractmethod
+    def gradient(self, sums: Any) -> Array:
         """∂ℓ/∂θ, (B, K, q); of a shared parameter, each component's share."""
 
-    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
+    @abstractmethod
+    def m_step(self, params: Array, sums: Any, step: Array) -> Array:
         """Go the share ``step`` (B,) of one M-step. A short enough one must not go downhill."""
 
-    def project(self, params: Array, sums: Arrays) -> Array:
-        """The valid parameters nearest to extrapolated ones."""
-
-    def chart(self, params: Array, sums: Arrays, gradient: Array) -> Chart:
+    @abstractmethod
+    def chart(self, params: Array, sums: Any, gradient: Array) -> Chart:
         """Coordinates for Newton steps and standard errors, given ∂ℓ/∂θ as (B, K, q)."""
 
-    def collapsed(self, sums: Arrays) -> Array:
-        """Which components have shrunk onto exact rows, (B, K)."""
-
-    def spreads(self, params: Array, sums: Arrays) -> "Spreads":
-        """The spreads and the rows behind them, by which slivers are recognised."""
-
     @property
+    @abstractmethod
     def starts(self) -> Starts: ...
 
-    def without_errors(self, block: Block) -> "tuple[Components, Block] | None":
-        """The error-free problem whose fit is a start, or None where there is none."""
-
+    @abstractmethod
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
         """The block with R new responses, from parameters (K, q) and labels (R, n_units)."""
 
-    def estimates(self, params: Array) -> Arrays:
-        """What users see, in their units. Affine in ``params``, which may be complex."""
+    @property
+    def fixed(self) -> Array:
+        """The value of each fixed parameter and NaN for each free one, (K, q)."""
+        return np.full((self.layout.n_components, self.layout.width), np.nan)
 
-    def spread_sample(self, sums: Arrays) -> tuple[Array, Array]:
-        """For each component, the rows behind its spread and the locations fitted to those rows.
+    @property
+    def cost(self) -> float:
+        """Rough nanoseconds for one row and component in NumPy."""
+        return 20 + 2 * self.layout.width + 0.1 * self.layout.width**2
 
-        Both are (B, K). The rows are infinite where no spread is estimated.
-        """
+    @property
+    def footprint(self) -> int:
+        """About how many numbers a row and component take while `Terms.sums` is computed."""
+        return self.layout.width
+
+    def project(self, params: Array, sums: Any) -> Array:
+        """The valid parameters nearest to extrapolated ones."""
+        return params
+
+    def collapsed(self, sums: Any) -> Array:
+        """Which components have shrunk onto exact rows, (B, K)."""
+        return np.zeros(sums.counts.shape, dtype=bool)
+
+    def spreads(self, params: Array, sums: Any) -> Spreads | None:
+        """The spreads and the rows behind them, by which slivers are recognised."""
+        return None
+
+    def charges(self, params: Array, sums: Any) -> Charges:
+        spreads = self.spreads(params, sums)
+        return Charges(*np.zeros((2, *sums.counts.shape))) if spreads is None else spreads.charges()
+
+    def spread_sample(self, sums: Any) -> SpreadSample:
+        return SpreadSample(np.full(sums.counts.shape, np.inf), np.ones(sums.counts.shape))
+
+    def without_errors(self, block: Block) -> "tuple[Components, Block] | None":
+        """The error-free problem whose fit is a start, or None where there is none."""
+        return None

@@ -29,6 +29,13 @@ _ENOUGH_ROWS = 3.5
 _TINY = np.finfo(float).tiny
 
 
+class Charges(NamedTuple):
+    """What each component (B, K) is charged for being thin, and for lying apart."""
+
+    thinness: Array
+    separation: Array
+
+
 class Spreads(NamedTuple):
     """The spreads of a batch of fits, each G blocks of s × s, and the rows behind them.
 
@@ -59,8 +66,8 @@ class Spreads(NamedTuple):
     n_fitted: int
     shared: bool = False
 
-    def charges(self) -> tuple[Array, Array]:
-        """Two charges (B, K): for each tuned parameter, log thinness and ½ log separation.
+    def charges(self) -> Charges:
+        """For each tuned parameter, log thinness and ½ log separation.
 
         Thinness is how many times larger T would be under the typical spread, in each direction.
         Separation is the scatter of the locations over T; it catches pieces of one population that
@@ -71,18 +78,18 @@ class Spreads(NamedTuple):
         rows += _TINY
         n_charged = self._n_charged(rows)
         if not n_charged.any():
-            return np.zeros(rows.shape[:2]), np.zeros(rows.shape[:2])
+            return Charges(*np.zeros((2, *rows.shape[:2])))
         shares = rows / rows.sum(axis=1, keepdims=True)
         precision = self.precision / rows[..., None, None]
         whiten = Basis.of(precision + SMALLEST_VARIANCE * np.eye(precision.shape[-1])).inverse
         widening = whiten @ (self._typical_spread(shares) - self.true) @ whiten.mT
         thinness = np.maximum(1 + np.linalg.eigvalsh(widening), 1)
-        # A small component answers for a small part of the scatter.
+        # A small component answers for a small share of the scatter.
         scatter = np.minimum(2 * shares, 1) * (precision * self._scatter(shares)).sum((-2, -1))
         separation = (1 + scatter / thinness[..., -1]) / _ORDINARY_SEPARATION
         for_thinness = np.log(np.maximum(thinness / _ORDINARY_THINNESS, 1)).sum(axis=-1)
         for_separation = np.log(np.clip(separation, 1, _MOST_SEPARATION)) / 2
-        return np.vecdot(n_charged, for_thinness), np.vecdot(n_charged, for_separation)
+        return Charges(np.vecdot(n_charged, for_thinness), np.vecdot(n_charged, for_separation))
 
     def _n_charged(self, rows: Array) -> Array:
         """The tuned parameters (B, K, G), fading out with the rows that their spread rests on."""

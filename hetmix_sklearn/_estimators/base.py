@@ -1,4 +1,4 @@
-"""What the two estimators have in common."""
+"""What the estimators have in common."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -7,16 +7,18 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._execution.passes import sum_pass
+from .._core.table import Table
 from .._execution.tasks import shared_out
 from .._inference.fit import Fit
 from .._inference.intervals import percentile_interval, wald_interval
 from .._inference.profile import profile_intervals
+from .._input.features import input_names
 from .._report import Summary, summarise
+from .._report.description import Description, Wording
 from .._saving import Saved
 from .._typing import Array, Arrays
 from . import diagnostics, settings
-from .fitting import fitted_attributes, stopping, with_stds
+from .fitting import fitted_attributes, stopping
 from .problem import Problem, Query
 
 _WITHOUT = {
@@ -66,15 +68,33 @@ class BaseMixture(Saved, BaseEstimator):
         summary : Summary
             It prints as text, shows as HTML in a notebook, and has ``to_frame()``.
         """
-        return summarise(self, *training, level=level, method=method, **keywords)
+        check_is_fitted(self)
+        return summarise(self, self._describe(), training, keywords, level, method)
+
+    def _table(self) -> Table:
+        """The table of the fitted model, rebuilt from the attributes and ``_state``."""
+        raise NotImplementedError
+
+    def _wording(self) -> Wording:
+        return Wording(self._state["model_type"], "with known errors", {}, "")
+
+    def _with_derived(self, arrays: Arrays) -> Arrays:
+        """Arrays keyed like the attributes, with the estimates that are no attribute added."""
+        return arrays
 
     def _estimates(self) -> Arrays:
         """The fitted parameters, keyed like ``standard_errors_``."""
-        raise NotImplementedError
+        keys = (attribute.key for attribute in self._table() if not attribute.root)
+        return self._with_derived({key: getattr(self, f"{key}_") for key in keys})
 
-    def _positive(self) -> Arrays:
-        """Masks of the estimates that cannot be negative."""
-        raise NotImplementedError
+    def _describe(self) -> Description:
+        return Description(
+            self._table().entries(input_names(self, None).tolist()),
+            self._estimates(),
+            self._wording(),
+            bool(self._state["keywords"].get("sample_error_var")),
+            self._state["bootstrap"],
+        )
 
     def _is_warm(self) -> bool:
         """A collapsed fit is no start: the likelihood cannot be climbed out of it."""
@@ -86,8 +106,8 @@ class BaseMixture(Saved, BaseEstimator):
         return {} if afresh and not self._is_warm() else getattr(self, "_state", {})
 
     def _check_same_model(self, problem: Problem, purpose: str) -> None:
-        before: tuple[Any, ...] = len(self.weights_), self.n_features_in_, self._state["kind"]
-        now: tuple[Any, ...] = self.n_components, problem.n_features, problem.state["kind"]
+        before: tuple[Any, ...] = len(self.weights_), self.n_features_in_, self._state["model_type"]
+        now: tuple[Any, ...] = self.n_components, problem.n_features, problem.state["model_type"]
         names = getattr(self, "feature_names_in_", None)
         if names is not None and problem.feature_names is not None:
             before, now = (*before, *names), (*now, *problem.feature_names)
@@ -123,7 +143,7 @@ class BaseMixture(Saved, BaseEstimator):
         """The fit on its training rows, which the problem must hold."""
         self._check_same_model(problem, "Profile intervals are those of")
         fit = Fit(problem.model, problem.rows, self._params_in(problem), stopping(self, problem))
-        found = sum_pass(fit.model, fit.rows, fit.params[None])["log_likelihood"][0]
+        found = fit.sums.log_likelihood[0]
         same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
         same &= problem.n_parameters == self.n_parameters_
         if not same and "collapse" not in self.diagnostics_:
@@ -155,11 +175,10 @@ class BaseMixture(Saved, BaseEstimator):
                 name: np.full((*np.shape(value), 2), np.nan)
                 for name, value in self._estimates().items()
             }
-        positive = self._positive() | {"variances": np.array(True)}
-        intervals = profile_intervals(fit, self._rivals_in(problem), level, positive, self.n_jobs)
+        intervals = profile_intervals(fit, self._rivals_in(problem), level, self.n_jobs)
         for name, mask in problem.aliased().items():
             intervals[name][mask] = -np.inf, np.inf
-        return with_stds(intervals)
+        return fit.table.published(intervals)
 
     def _wald_intervals(self, level: float) -> Arrays:
         if not hasattr(self, "standard_errors_"):
@@ -167,16 +186,11 @@ class BaseMixture(Saved, BaseEstimator):
                 "method='wald' needs standard errors: fit with compute_standard_errors=True, or "
                 "pass the training rows for profile intervals."
             )
-        positive = self._positive()
+        estimates, errors = self._estimates(), self.standard_errors_
+        constraints = {a.public_key: a.full(a.constraint) for a in self._table()}
         return {
-            name: wald_interval(
-                estimate,
-                self.standard_errors_[name],
-                level,
-                is_share=name == "weights",
-                is_positive=positive.get(name, False),
-            )
-            for name, estimate in self._estimates().items()
+            key: wald_interval(estimates[key], errors[key], level, constraint)
+            for key, constraint in constraints.items()
         }
 
     def _bootstrap_intervals(self, level: float) -> Arrays:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._execution.passes import sum_pass
 from .._inference.fit import Fit
 from .._inference.louis import Louis, empty_components
 from .._optimize.runs import Runs, Status
@@ -35,11 +34,10 @@ def faults(
     found: dict[str, str],
     n_failed: int,
 ) -> dict[str, str]:
-    """A message for each kind of fault that the fit has, after those already ``found``."""
+    """A message for each fault of the fit, after those already ``found``."""
     found = dict(found)
     if maxima.status[0] == Status.COLLAPSED:
-        sums = sum_pass(fit.model, fit.rows, fit.params[None])
-        collapsed = fit.model.components.collapsed(sums)[0]
+        collapsed = fit.model.components.collapsed(fit.sums.components)[0]
         found["collapse"] = (
             f"No proper maximum was found: {components_named(collapsed)} collapsed onto exact "
             "rows, where the likelihood is unbounded, so log_likelihood_ and the information "
@@ -54,9 +52,8 @@ def faults(
             "often on the way to a collapse. Use fewer components."
         )
     if maxima.log_likelihood[0] - maxima.merit[0] > _NOTABLE_SLIVER:
-        params = fit.params[None]
-        sums = sum_pass(fit.model, fit.rows, params)
-        thinness = fit.model.components.spreads(fit.model.split(params)[1], sums).charges()[0]
+        own = fit.model.split(fit.params[None]).components
+        thinness = fit.model.components.charges(own, fit.sums.components).thinness
         found["sliver"] = (
             f"Component {thinness.argmax()} is a sliver: a few precise rows that may line up by "
             "chance. Check its stability with n_bootstrap, or use fewer components."
@@ -67,8 +64,8 @@ def faults(
             f"n_components={estimator.n_components}, or a given start or fixed value is far off."
         )
     if louis and not found and louis.unidentified.any():
-        masks = fit.unflatten(louis.unidentified)
-        names = entry_names({name: masks[name] for name in problem.free()})
+        masks = fit.table.unflatten(louis.unidentified)
+        names = entry_names({name: masks[name] for name in fit.table.free})
         found["singular"] = (
             f"The information matrix is singular: the data do not determine {listed(names)}, "
             "whose standard errors are NaN. Most often n_components is too large."
@@ -83,6 +80,6 @@ def faults(
 
 
 def warn(found: dict[str, str], stacklevel: int) -> None:
-    for kind, message in found.items():
-        category = ConvergenceWarning if kind in ("collapse", "convergence") else UserWarning
+    for name, message in found.items():
+        category = ConvergenceWarning if name in ("collapse", "convergence") else UserWarning
         warnings.warn(message, category, stacklevel=stacklevel + 1)

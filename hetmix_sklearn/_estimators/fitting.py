@@ -29,25 +29,18 @@ def stopping(estimator: Any, problem: Problem) -> Stopping:
     )
 
 
-def with_stds(arrays: Arrays, stds: Array | None = None) -> Arrays:
-    """The models' ``"variances"`` as the ``"stds"`` that users see: their roots, unless given."""
-    arrays = {name: np.array(value) for name, value in arrays.items()}
-    if "variances" in arrays:
-        variances = arrays.pop("variances")
-        arrays["stds"] = np.sqrt(variances) if stds is None else stds
-    return arrays
-
-
 def _parameters(problem: Problem, params: Array) -> Arrays:
+    """The estimates that become attributes."""
     estimates = problem.model.estimates(params)
-    return {name: np.array(value) for name, value in estimates.items() if name != "variances"}
+    return {a.key: np.array(estimates[a.key]) for a in problem.model.table if not a.root}
 
 
 def _sorted(problem: Problem, params: Array) -> Array:
     """Fits (B, K, q) with the components that may swap labels in ascending order."""
-    kinds, key = problem.model.kinds, problem.sort_key(params)
+    patterns, key = problem.model.patterns, problem.sort_key(params)
     order = np.empty(key.shape, dtype=np.intp)
-    order[:, np.argsort(kinds, stable=True)] = np.lexsort([key, np.broadcast_to(kinds, key.shape)])
+    ascending = np.lexsort([key, np.broadcast_to(patterns, key.shape)])
+    order[:, np.argsort(patterns, stable=True)] = ascending
     return relabel(params, order)
 
 
@@ -91,20 +84,22 @@ def _maxima(
 
 
 def _louis_attributes(problem: Problem, louis: Louis, undetermined: Array) -> dict[str, Any]:
-    fit, free = louis.fit, problem.free()
-    chosen = np.flatnonzero(fit.flat(free))
-    errors, stds = fit.unflatten(np.where(undetermined, np.nan, louis.standard_errors)), None
-    if "variances" in errors:
-        spread = np.sqrt(fit.estimates["variances"])
-        stds = errors["variances"] / (2 * np.where(spread > 0, spread, 1))
+    fit, table = louis.fit, louis.fit.table
+    chosen = np.flatnonzero(table.mask(table.free))
+    errors = table.unflatten(np.where(undetermined, np.nan, louis.standard_errors))
+    for key in (attribute.key for attribute in table if attribute.root):
+        roots = np.sqrt(fit.estimates[key])
+        errors[key] = errors[key] / (2 * np.where(roots > 0, roots, 1))
 
     def without(matrix: Array, mask: Array) -> Array:
         return np.where(mask[chosen, None] | mask[chosen], np.nan, matrix)
 
-    names = diagnostics.entry_names({name: free[name] for name in fit.estimates if name in free})
+    names = diagnostics.entry_names(table.free)
     return {
-        "standard_errors_": with_stds(errors, stds),
-        "information_matrix_": without(louis.information(chosen), fit.flat(problem.aliased())),
+        "standard_errors_": table.published(errors, root=np.array),
+        "information_matrix_": without(
+            louis.information(chosen), fit.table.mask(problem.aliased())
+        ),
         "parameter_covariance_": without(louis.covariance(chosen), undetermined),
         "parameter_names_": np.array(names, dtype=object),
     }
@@ -123,7 +118,7 @@ def _bootstrap_attributes(
         verbose=bool(estimator.verbose),
     )
     n_kept, solutions = len(result.params), result.solutions.params
-    samples = with_stds(fit.model.estimates(result.params))
+    samples = fit.table.published(fit.model.estimates(result.params))
     # Deviations from one replicate leave a fixed value with an error of exactly 0.
     errors = {
         name: (value - value[0]).std(axis=0, ddof=1)
@@ -131,8 +126,8 @@ def _bootstrap_attributes(
         else np.full(value.shape[1:], np.nan)
         for name, value in samples.items()
     }
-    for name, mask in with_stds(fit.unflatten(undetermined)).items():
-        errors[name][mask > 0] = np.nan
+    for name, mask in fit.table.published(fit.table.unflatten(undetermined), np.array).items():
+        errors[name][mask] = np.nan
     return {
         "bootstrap_samples_": samples,
         "bootstrap_standard_errors_": errors,
@@ -175,13 +170,13 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "n_samples_": problem.n_samples,
         "n_features_in_": problem.n_features,
         "local_maxima_": {"log_likelihood": maxima.log_likelihood, "count": counts, **parameters},
-        "_state": problem.state | {"free": problem.free(), "bootstrap": estimator.bootstrap},
+        "_state": problem.state | {"free": fit.table.free, "bootstrap": estimator.bootstrap},
     }
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
     found = problem.examine(fit)
     attributes["_state"]["unobserved"] = found.unobserved
-    undetermined = fit.flat(found.undetermined) | fit.flat(problem.aliased())
+    undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
     louis = Louis(fit) if with_errors else None
     if louis:
         attributes |= _louis_attributes(problem, louis, undetermined)

@@ -1,5 +1,6 @@
 """`HeteroscedasticGaussianMixture`."""
 
+from collections import defaultdict
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -10,8 +11,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights
+from .._core.mixing import ConstantWeights, weights_attribute
 from .._core.mixture import Mixture
+from .._core.table import Table
 from .._execution.passes import row_pass
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import standardise
@@ -22,16 +24,18 @@ from .._gaussian.posterior import (
     without_unlikely_gaps,
 )
 from .._gaussian.structure import Structure
-from .._input.features import check_columns
+from .._gaussian.table import gaussian_attributes
+from .._input.features import check_columns, input_names
 from .._linalg.packed import outer
 from .._linalg.spreads import is_singular
 from .._pipeline.lost_keywords import refuse_lost_keywords
 from .._pipeline.observations import Observations, read_observations, refuse_errors_as_y
+from .._report.description import Wording
 from .._typing import Array, Arrays
 from . import settings
 from .base import BaseMixture
 from .gaussian_inputs import MeasuredRows, measured_rows, one_object, sampling_errors
-from .gaussian_problem import GaussianProblem, encode, gaussian_components
+from .gaussian_problem import GaussianProblem, gaussian_components
 from .problem import Query
 
 _NO_WEIGHT = 1e-6
@@ -104,7 +108,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     log_likelihood_ : float
         The total over the training rows.
     sliver_gain_ : float
-        The part of it that thin components of few rows may owe to chance, which `bic` and `icl`
+        The share of it that thin components of few rows may owe to chance, which `bic` and `icl`
         leave out. Most often 0.
     converged_ : bool
     n_iter_ : int
@@ -119,7 +123,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         A row for each distinct maximum found, best first: ``"log_likelihood"``, the ``"count"`` of
         starts that reached it, ``"weights"``, ``"means"`` and ``"covariances"``.
     diagnostics_ : dict of str
-        The warnings of the fit, by kind. Empty when all is well.
+        The warnings of the fit, by name. Empty when all is well.
     standard_errors_ : dict of arrays
         ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
         (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
@@ -313,7 +317,8 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         model, _, params = self._model(measured, Frame(np.zeros(d), np.ones(d)))
         block = measured.rows.gather()
         drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
-        values = np.where(drawn.fields.get("missing", False), np.nan, drawn.fields["values"])
+        values, missing = drawn.data.values, drawn.data.missing
+        values = values if missing is None else np.where(missing, np.nan, values)
         return np.ascontiguousarray(values[:, 0].T), labels[0]
 
     def denoise(
@@ -371,17 +376,19 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         self._check_query(observations)
         measured = measured_rows(observations, None, per_row=True)
         raw = measured.rows.gather()
-        if "missing" not in raw.fields:
+        if raw.data.missing is None:
             raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
-        wanted = np.flatnonzero(raw.fields["missing"])
+        wanted = np.flatnonzero(raw.data.missing)
         model, components, params = self._model(measured)
         block = standardise(raw, components.frame)
-        means, spreads = component_posteriors(components, model.split(params)[1], block, True)
+        means, spreads = component_posteriors(
+            components, model.split(params).components, block, True
+        )
         centre, scale = components.frame.centre[wanted], components.frame.scale[wanted]
-        structure = Structure(self._state["kind"], len(wanted))
+        structure = Structure(self._state["model_type"], len(wanted))
         spreads = np.asarray(spreads)[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
         unobserved = self._unobserved[:, wanted]
-        memberships = model.e_step(params[None], block, -np.inf).responsibilities[:, 0]
+        memberships = model.e_step(params[None], block, -np.inf).memberships[:, 0]
         weights = without_unlikely_gaps(memberships, unobserved).ravel()
         gaps = np.where(unobserved & (weights > 0)[:, None], np.nan, 1)
         if structure.name in ("full", "diag"):
@@ -476,7 +483,7 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
 
     @property
     def _structure(self) -> Structure:
-        return Structure(self._state["kind"], self.n_features_in_)
+        return Structure(self._state["model_type"], self.n_features_in_)
 
     @property
     def _unobserved(self) -> Array:
@@ -513,12 +520,11 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
                 "never showed in the training rows, about which the model says nothing."
             )
         frame = frame or Frame(self._state["centre"], self._state["scale"])
-        free = np.full(
-            (len(self.weights_), 1 + self.n_features_in_ + self._structure.width), np.nan
-        )
-        components = gaussian_components(self._structure, frame, free[:, 1:], measured)
-        model = Mixture(ConstantWeights(free[:, 0]), components)
-        return model, components, encode(model, components, self._estimates())
+        layout = self._structure.layout(len(self.weights_))
+        free = np.full((layout.n_components, layout.width), np.nan)
+        components = gaussian_components(self._structure, frame, free, measured)
+        model = Mixture(ConstantWeights(np.full(layout.n_components, np.nan)), components)
+        return model, components, model.from_estimates(self._estimates())
 
     def _query_of(self, measured: MeasuredRows) -> Query:
         model, components, params = self._model(measured)
@@ -531,15 +537,35 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     ) -> Query:
         return self._query_of(self._measured(X, y, sample_error_var, sample_weight))
 
-    def _estimates(self) -> Arrays:
-        packed = self._structure.from_attribute(np.asarray(self.covariances_), len(self.weights_))
-        return {
-            "weights": self.weights_,
-            "means": self.means_,
-            "covariances": self.covariances_,
-            "stds": np.sqrt(self._structure.variances(packed)),
-        }
+    def _variances(self, covariances: ArrayLike) -> Array:
+        """The diagonals (..., K, d) of arrays shaped like ``covariances_``, or stacks."""
+        packed = self._structure.from_attribute(np.asarray(covariances), len(self.weights_))
+        return self._structure.variances(packed)
 
-    def _positive(self) -> Arrays:
-        diagonal = np.eye(self.n_features_in_, dtype=bool) if self._structure.is_matrix else True
-        return {"covariances": np.asarray(diagonal), "stds": np.array(True)}
+    def _with_derived(self, arrays: Arrays) -> Arrays:
+        return arrays | {"stds": np.sqrt(self._variances(arrays["covariances"]))}
+
+    def _table(self) -> Table:
+        # A mixture from `condition` has no free parameters, and lists only its covariances.
+        k, free = len(self.weights_), defaultdict(bool, self._state["free"])
+        own = gaussian_attributes(self._structure, k, free["means"], free["covariances"])
+        return Table((weights_attribute(k, free["weights"]), *own))
+
+    def _wording(self) -> Wording:
+        structure, names = self._structure, input_names(self, None)
+        packed = structure.from_attribute(self.covariances_, len(self.weights_))
+        lacking = defaultdict(list)
+        for k in np.flatnonzero(self._variances(self._state["free"]["covariances"])[:, 0]).tolist():
+            flat = structure.variances(packed[k]) == 0
+            if flat.all():
+                lacking["true spread"].append(k)
+            elif flat.any():
+                lacking[f"true spread in {', '.join(names[flat])}"].append(k)
+            elif is_singular(structure.blocks(packed[k])).any():
+                lacking["true spread along a combination of features"].append(k)
+        return Wording(
+            f"{structure.name} covariance",
+            "with known errors; the estimates describe the true values",
+            lacking,
+            "The measurement errors explain all of that scatter.",
+        )

@@ -32,9 +32,9 @@ class MeasuredRows(NamedTuple):
     correlated: bool
 
 
-def _scan(part: tuple[Any, ...], first_row: int) -> tuple[bool, Array | None, float, Array]:
-    """Check a part; return if it has gaps, its rows' common error, its weight, an exact row."""
-    values, error_var, weight = part
+def _scan(chunk: tuple[Any, ...], first_row: int) -> tuple[bool, Array | None, float, Array]:
+    """Check a chunk; return if it has gaps, its rows' common error, its weight, an exact row."""
+    values, error_var, weight = chunk
     check_observations(values, error_var, first_row)
     check_weights(weight, first_row)
     missing = bool(np.isnan(values.min()) or np.isinf(error_var).any())
@@ -68,8 +68,8 @@ def measured_rows(
         matrix = as_matrices(errors[0], values.shape[1])[0]
         shared = (matrix + matrix.T) / 2
 
-    def read(part: tuple[Any, ...]) -> Block:
-        return read_block(part[0], part[1] if shared is None else None, part[2], any_missing)
+    def read(chunk: tuple[Any, ...]) -> Block:
+        return read_block(chunk[0], chunk[1] if shared is None else None, chunk[2], any_missing)
 
     first_exact_row = min(np.concatenate(exact), default=None)
     if to_fit and first_exact_row is not None and len(error_var) > 1:

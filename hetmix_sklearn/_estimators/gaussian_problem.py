@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._core import partitions
 from .._core.block import Block
 from .._core.frame import Frame
 from .._core.mixing import ConstantWeights
@@ -13,12 +12,13 @@ from .._core.mixture import Mixture
 from .._execution.passes import total_pass
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import frame_of, standardise
+from .._gaussian.observation import ObservationModel
 from .._gaussian.structure import Structure
 from .._inference.fit import Fit
 from .._linalg.packed import diagonal, outer
 from .._pipeline.observations import Observations
 from .._report.phrases import listed
-from .._typing import Array, Arrays
+from .._typing import Array
 from . import settings
 from .gaussian_inputs import (
     MeasuredRows,
@@ -40,18 +40,8 @@ def gaussian_components(
     if (shared_error := measured.shared_error) is not None:
         shared_error = shared_error / outer(frame.scale, frame.scale)
     some_exact = measured.first_exact_row is not None
-    return GaussianComponents(
-        structure, frame, fixed_values, shared_error, some_exact, measured.correlated
-    )
-
-
-def encode(model: Mixture, components: GaussianComponents, estimates: Arrays) -> Array:
-    """The parameters (K, q) that published estimates stand for."""
-    weights = np.asarray(estimates["weights"])
-    covariances = np.asarray(estimates["covariances"])
-    spreads = components.structure.from_attribute(covariances, len(weights))
-    values = components.encode(np.c_[estimates["means"], spreads])
-    return model.assemble(weights, np.where(np.isnan(components.fixed), values, components.fixed))
+    observation = ObservationModel(len(frame.scale), shared_error, measured.correlated, some_exact)
+    return GaussianComponents(structure, frame, fixed_values, observation)
 
 
 class GaussianProblem(Problem):
@@ -64,23 +54,25 @@ class GaussianProblem(Problem):
         names = observations.feature_names
         self.n_features, self.feature_names = d, names
         self.structure = structure = Structure(estimator.covariance_type, d)
-        n_spreads = 1 if structure.name == "tied" else k
+        n_spreads, layout = 1 if structure.tied else k, structure.layout(k)
         settings.check_size(d, k, k - 1 + k * d + n_spreads * structure.width)
 
         def parameters(pattern: str, fixed: bool) -> tuple[Array, Array]:
-            def given(part: str) -> tuple[str, Any]:
-                name = pattern.format(part)
-                square = part == "covariances" and structure.is_matrix
+            def given(key: str) -> tuple[str, Any]:
+                name = pattern.format(key)
+                square = key == "covariances" and structure.is_matrix
                 return name, read_parameter(name, getattr(estimator, name), observations, square)
 
             means = read_means(*given("means"), k, d, fixed)
             spreads = read_covariances(*given("covariances"), k, structure, fixed)
-            return read_weights(*given("weights"), k, fixed), np.hstack([means, spreads])
+            return read_weights(*given("weights"), k, fixed), layout.join(
+                mean=means, spread=spreads
+            )
 
         fixed_weights, fixed_values = parameters("fixed_{}", fixed=True)
         self.initial = parameters("{}_init", fixed=False)
-        distinguishing = np.c_[self.initial][:, : 1 + d if structure.name == "tied" else None]
-        self.user_order = not np.isnan(distinguishing).all()
+        weights, values = self.initial
+        self.user_order = not np.isnan(np.c_[weights, values[:, ~layout.shared]]).all()
 
         measured = measured_rows(observations, sample_weight, to_fit=True)
         raw, shared_error, _, self.first_exact_row, self.any_missing, _ = measured
@@ -94,7 +86,7 @@ class GaussianProblem(Problem):
         self.components = gaussian_components(structure, frame, fixed_values, measured)
         self.model = Mixture(ConstantWeights(fixed_weights), self.components)
         self.state = {
-            "kind": structure.name,
+            "model_type": structure.name,
             "centre": frame.centre,
             "scale": frame.scale,
             "units": observations.units,
@@ -114,44 +106,15 @@ class GaussianProblem(Problem):
             scale = np.full(len(scale), scale.max())
         return Frame(centre, scale, error)
 
-    def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
-        return encode(self.model, self.components, estimates)
-
     def first_start(self, seed: int) -> Array | None:
-        """What the user left out comes from the rows nearest to each mean, or from k-means."""
-        (weights, values), components, d = self.initial, self.components, self.n_features
+        (weights, values), components = self.initial, self.components
         if np.isnan(np.c_[weights, values]).all():
             return None
         values = np.where(np.isnan(components.fixed), components.encode(values), components.fixed)
         if np.isnan(np.c_[weights, values]).any():
             block, rng = self.rows.sample(5000, (seed,)), np.random.default_rng(seed)
-            means = values[:, :d]
-            if np.isnan(means).any():
-                means = components.starts.fresh(block, np.zeros(1, dtype=int), rng)[1][0, :, :d]
-                means = np.where(
-                    np.isnan(values[:, :d]), means[np.argsort(means[:, 0])], values[:, :d]
-                )
-            memberships = partitions.nearest(
-                components.starts.points(block, 1, rng), means.T[..., None]
-            )
-            guessed = components.starts.from_memberships(block, memberships)[0]
-            values = np.where(np.isnan(values), guessed, values)
-            weights = np.where(
-                np.isnan(weights), partitions.shares(memberships, block.weight)[0], weights
-            )
+            weights, values = components.starts.completed(block, weights, values, rng)
         return self.model.assemble(weights, values)
-
-    def sort_key(self, params: Array) -> Array:
-        return self.model.split(params)[1][..., 0]
-
-    def free(self) -> Arrays:
-        structure, free = self.structure, np.isnan(self.components.fixed)
-        spreads = structure.to_attribute(free[:, self.n_features :]).astype(bool)
-        return {
-            "weights": self.free_weights(),
-            "means": free[:, : self.n_features],
-            "covariances": np.tril(spreads) if structure.is_matrix else spreads,
-        }
 
     def examine(self, fit: Fit) -> Findings:
         """Look for features that the rows of a component all but never show."""
@@ -160,15 +123,14 @@ class GaussianProblem(Problem):
         model, params = fit.model, fit.params[None]
 
         def counts(block: Block) -> Array:
-            memberships = model.e_step(params, block).responsibilities[:, 0]
-            missing = block.fields["missing"][:, 0].T
+            memberships = model.e_step(params, block).memberships[:, 0]
+            missing = block.data.missing[:, 0].T
             return (memberships * block.weight) @ np.stack([~missing, missing])
 
         row_weight = min(1, self.n_samples / self.rows.n_units)
         seen, unseen = total_pass(model, self.rows, counts) / row_weight
-        free, structure = np.isnan(self.components.fixed), self.structure
-        free_means, own_spread = free[:, : self.n_features], structure.name in ("full", "diag")
-        free_spreads = free[:, -1:] & own_spread
+        structure, free_means = self.structure, self.components.free_means
+        free_spreads = self.components.free_spreads[:, None] & (structure.name in ("full", "diag"))
         # A mean needs a value, and a spread another.
         lacking = (seen < free_means + free_spreads * 1 - 0.5) & (unseen > np.maximum(seen, 1))
         if not lacking.any():
@@ -187,7 +149,7 @@ class GaussianProblem(Problem):
 
     def explain_collapse(self) -> str:
         # The frame's centre is one of the values, and missing ones are held as 0.
-        varies = self.rows.map(lambda block: np.any(block.fields["values"] * block.weight, (1, 2)))
+        varies = self.rows.map(lambda block: np.any(block.data.values * block.weight, (1, 2)))
         constant = np.flatnonzero(~np.any(varies, axis=0) & (self.components.frame.error == 0))
         if self.rows.n_units <= self.n_features:
             return (

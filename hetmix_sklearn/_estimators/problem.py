@@ -1,6 +1,5 @@
 """What an estimator makes of its input: a problem to fit, or a query to answer."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from .._typing import Array, Arrays
 
 
 class Findings(NamedTuple):
-    """Warnings by kind, and masks of the estimates that a fit leaves undetermined.
+    """Warnings by name, and masks of the estimates that a fit leaves undetermined.
 
     ``unobserved`` (K, d) marks the features that a component's rows never show, if there are any.
     """
@@ -26,7 +25,7 @@ class Findings(NamedTuple):
     unobserved: Array | None = None
 
 
-class Problem(ABC):
+class Problem:
     """Training rows with their model, and what only the estimator knows about its parameters.
 
     Attributes
@@ -50,21 +49,18 @@ class Problem(ABC):
     user_order = False
     """Whether the first start gives the order of the components."""
 
-    @abstractmethod
     def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
         """The parameters (K, q), in this problem's model, of a fit that had the given state."""
+        return self.model.from_estimates(estimates)
 
     def first_start(self, seed: int) -> Array | None:
         """The start (K, q) that the user gave."""
         return None
 
-    @abstractmethod
     def sort_key(self, params: Array) -> Array:
-        """The value (B, K) by which components are ordered."""
-
-    @abstractmethod
-    def free(self) -> Arrays:
-        """Masks, shaped like the estimates, of a set of distinct parameters that are estimated."""
+        """The value (B, K) by which components are ordered: their first estimate."""
+        key = self.model.components.attributes[0].key
+        return self.model.estimates(params)[key].reshape(*params.shape[:2], -1)[..., 0]
 
     def aliased(self) -> Arrays:
         """Masks of the estimates that no data of this design could determine."""
@@ -72,20 +68,15 @@ class Problem(ABC):
 
     @property
     def n_parameters(self) -> int:
-        return int(sum(mask.sum() for mask in self.free().values()))
+        return int(sum(mask.sum() for mask in self.model.table.free.values()))
 
-    @abstractmethod
     def explain_collapse(self) -> str:
         """A sentence on why the fit collapsed, and what to do."""
+        return "Use fewer components."
 
-    @abstractmethod
     def examine(self, fit: Fit) -> Findings:
         """The faults that are particular to the model."""
-
-    def free_weights(self) -> Array:
-        """The last free weight is what the others leave."""
-        free = np.isnan(self.model.mixing.fixed)
-        return free & (np.cumsum(free) < free.sum())
+        return Findings({}, {})
 
     def feature(self, column: int | np.integer) -> str:
         return str(column) if self.feature_names is None else repr(self.feature_names[column])
@@ -130,7 +121,7 @@ class Query(NamedTuple):
         def evaluate(block: Block) -> tuple[Array]:
             step = self.model.e_step(self.params[None], block, -np.inf)
             log_density = block.to_rows(step.log_likelihood[0] / block.unit_sizes)
-            return (keep(log_density, block.to_rows(step.responsibilities[:, 0]).T),)
+            return (keep(log_density, block.to_rows(step.memberships[:, 0]).T),)
 
         return self.in_user_order(row_pass(self.model, self.rows, evaluate)[0])
 
@@ -140,7 +131,7 @@ class Query(NamedTuple):
     def totals(self) -> Totals:
         def add(block: Block) -> list[float]:
             step, weight = self.model.e_step(self.params[None], block, -np.inf), block.weight[0]
-            entropy = entr(step.responsibilities[:, 0]).sum(axis=0)
+            entropy = entr(step.memberships[:, 0]).sum(axis=0)
             return [
                 step.log_likelihood[0] @ weight,
                 entropy @ weight,

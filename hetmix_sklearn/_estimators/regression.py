@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.utils import Tags
@@ -10,14 +10,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights, LogitWeights
+from .._core.mixing import ConstantWeights, LogitWeights, log_odds_attributes, weights_attribute
 from .._core.mixture import Mixture
+from .._core.table import Table
 from .._execution.passes import row_pass
 from .._glm.components import RegressionComponents
 from .._glm.design import Design
 from .._glm.families import FAMILIES
+from .._glm.family import Family
+from .._glm.table import regression_attributes
 from .._input.features import check_columns
 from .._pipeline.lost_keywords import refuse_lost_keywords
+from .._report.description import Wording
 from .._typing import Array, Arrays
 from .base import BaseMixture
 from .problem import Query
@@ -61,7 +65,7 @@ class RegressionMixture(BaseMixture):
     weight_features : list of int or str, default=None
         Columns that also drive the mixing weights, by a multinomial logit.
     excluded_features : list of int or str, default=None
-        Columns that stay out of the regressions, such as weight features with no other part.
+        Columns that stay out of the regressions, such as weight features with no other role.
     tol : float, default=1e-6
     max_iter : int, default=1000
     n_init : int, default=32
@@ -109,6 +113,8 @@ class RegressionMixture(BaseMixture):
     __metadata_request__predict: ClassVar = {"offset": True, "trials": True}
     __metadata_request__predict_proba: ClassVar = _ALL_KEYWORDS | {"y": True}
 
+    dispersion_: Array
+
     def __init__(
         self,
         n_components: int = 1,
@@ -151,7 +157,8 @@ class RegressionMixture(BaseMixture):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        tags.target_tags.positive_only = self.family in ("poisson", "gamma")
+        family = FAMILIES.get(str(self.family))
+        tags.target_tags.positive_only = family is not None and family.positive_only
         return tags
 
     def __sklearn_clone__(self) -> Self:
@@ -331,8 +338,8 @@ class RegressionMixture(BaseMixture):
         query = self._query(X, None, **keywords)
         block = query.rows.gather()
         drawn, labels = query.model.simulate(query.params, block, 1, self._rng(random_state))
-        y = np.where(block.fields.get("observed", True), drawn.fields["y"], np.nan)[0]
-        y *= self._state["scale"]
+        y, observed = drawn.data.y[0] * self._state["scale"], block.data.observed
+        y = y if observed is None else np.where(observed[0], y, np.nan)
         return query.in_user_order(y), query.in_user_order(block.to_rows(labels[0]))
 
     def confidence_intervals(
@@ -379,7 +386,7 @@ class RegressionMixture(BaseMixture):
     def _arguments(self, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:
         """New rows, checked against the fit and in its units."""
         check_is_fitted(self)
-        given = read_arguments(self._state["kind"], X, y, keywords, self._state)
+        given = read_arguments(self._family, X, y, keywords, self._state)
         check_columns(self, given.X.values.shape[1], given.X.feature_names)
         self._require_keywords({k: value for k, value in given.keywords().items() if k in keywords})
         return given
@@ -392,40 +399,50 @@ class RegressionMixture(BaseMixture):
     def _query(self, X: Any, y: Any, **keywords: Any) -> Query:
         """The rows with the fitted mixture, rebuilt from the public attributes."""
         given = self._arguments(X, y, keywords)
-        family, drivers = self._state["kind"], self._state["weight_columns"]
+        family, drivers = self._family, self._state["weight_columns"]
         raw, places = regression_rows(family, given)
         check_constant_in_groups(raw, drivers, given.X.feature_names)
         k, p = len(self.weights_), self.n_features_in_
         design, frame = Design.plain(p, np.arange(p)), Frame(np.zeros(1), self._state["scale"])
-        components = RegressionComponents(k, FAMILIES[family], design, frame)
+        components = RegressionComponents(k, family, design, frame)
         logit, free = Design.plain(p, drivers) if drivers.size else None, np.full(k, np.nan)
-        mixing = LogitWeights(free, logit.to_user) if logit else ConstantWeights(free)
+        mixing = LogitWeights(free, logit.to_user, drivers) if logit else ConstantWeights(free)
         model = Mixture(mixing, components)
         rows = raw.apply(partial(standardise, components, logit))
-        params = encode(model, components, logit, self._estimates(), drivers)
+        params = encode(model, logit, self._estimates(), drivers)
         return Query(model, params, rows, places)
 
     def _means_and_weights(self, X: Any, keywords: dict[str, Any]) -> tuple[Array, ...]:
         model, params, rows, _ = self._query(X, None, **keywords)
         (mixing, own), scale = model.split(params), self._state["scale"]
-        family = FAMILIES[self._state["kind"]]
+        components = cast(RegressionComponents, model.components)
 
         def evaluate(block: Block) -> tuple[Array, Array]:
-            design = block.fields["design"][:, 0]
-            means = family.mean(
-                own[:, -len(design) :] @ design + block.fields["offset"], block.fields
-            )
+            eta = components.predictors(own, block) + block.data.offset
+            means = components.family.mean(eta, block.data)
             weights = np.exp(model.mixing.log_weights(mixing[None], block))[:, 0]
             return (scale * means).T, np.broadcast_to(weights, means.shape).T
 
         return row_pass(model, rows, evaluate)
 
-    def _estimates(self) -> Arrays:
-        names = ("weights", "intercept", "coef", "dispersion", "weight_intercept", "weight_coef")
-        return {name: vars(self)[f"{name}_"] for name in names if f"{name}_" in vars(self)}
+    @property
+    def _family(self) -> Family:
+        return FAMILIES[self._state["model_type"]]
 
-    def _positive(self) -> Arrays:
-        return {"dispersion": np.array(True)}
+    def _table(self) -> Table:
+        k, free, drivers = len(self.weights_), self._state["free"], self._state["weight_columns"]
+        own = regression_attributes(self._family, free["intercept"].any(), free["coef"])
+        log_odds = log_odds_attributes(k, drivers) if drivers.size else ()
+        return Table((weights_attribute(k, free["weights"]), *own, *log_odds))
+
+    def _wording(self) -> Wording:
+        family = self._family
+        return Wording(
+            f"{family.name} family",
+            "with known errors in y; X is taken as exact",
+            {str(family.dispersion_label): np.flatnonzero(self.dispersion_ == 0).tolist()},
+            family.zero_dispersion,
+        )
 
 
 def _keywords(*values: Any) -> dict[str, Any]:

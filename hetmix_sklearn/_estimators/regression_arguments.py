@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._glm.families import FAMILIES
+from .._glm.family import Family
 from .._input.labels import align_rows, column_labels, is_error_of, lone_label, row_index
 from .._input.numeric import DUMMIES, is_dask
 from .._input.tables import columns_of
@@ -13,7 +15,6 @@ from .._pipeline.observations import Observations, read_groups, read_observation
 from .._typing import Array
 
 KEYWORDS = ("offset", "trials", "groups", "sample_error_var")
-_ONLY_FOR = {"trials": "binomial", "sample_error_var": "gaussian"}
 
 
 class Arguments(NamedTuple):
@@ -34,7 +35,7 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(
-    family: str, X: Any, y: Any, keywords: dict[str, Any], fitted: dict[str, Any]
+    family: Family, X: Any, y: Any, keywords: dict[str, Any], fitted: dict[str, Any]
 ) -> Arguments:
     """Pair the arguments row by row, and convert them to the units of the ``fitted`` state."""
     features = _read_features(X, y, keywords, fitted.get("units"))
@@ -59,10 +60,11 @@ def read_arguments(
         )
         own = units_of(y, 1)
     given = keywords | {"y": y, "sample_error_var": errors}
-    for name, only in _ONLY_FOR.items():
-        if given.get(name) is not None and family != only:
+    for name in ("trials", "sample_error_var"):
+        if given.get(name) is not None and name not in family.keywords:
+            only = " or ".join(repr(f.name) for f in FAMILIES.values() if name in f.keywords)
             note = " The same holds for y as Measurements." * (name == "sample_error_var")
-            raise ValueError(f"{name} applies only to family={only!r}, not to {family!r}.{note}")
+            raise ValueError(f"{name} applies only to family={only}, not to {family.name!r}.{note}")
     names = ("y", "offset", "trials", "sample_error_var", "sample_weight")
     y, offset, trials, error_var, weight = (
         read_row_vector(given.get(n), n, features) for n in names
@@ -71,7 +73,7 @@ def read_arguments(
     # An offset or a variance without a unit is in that of y, and a y without one in the fit's or
     # else in the offset's.
     (unit,) = first_known(own or [None], [fitted.get("y_unit")])
-    if unit is None and family == "gaussian":
+    if unit is None and family.has_units:
         (unit,) = units_of(given.get("offset"), 1)
     to_fitted = factor("y", unit, fitted.get("y_unit"), of="the fit was")
     if y is not None:
@@ -81,7 +83,7 @@ def read_arguments(
         error_var = scaled(error_var, to_y * to_fitted**2)
     if offset is not None:
         (given_in,) = units_of(given["offset"], 1)
-        if family == "gaussian":
+        if family.has_units:
             offset = scaled(offset, factor("offset", given_in, unit, of="y is") * to_fitted)
         else:
             offset = scaled(offset, ratio_factor("offset", given_in))

@@ -29,7 +29,7 @@ def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: A
     def totals(block: Block) -> Array:
         bounded = weights(block)
         n_far = np.count_nonzero(bounded < _weights(block))
-        return np.r_[bounded.sum(), n_far, block.fields["features"][:, 0] @ bounded]
+        return np.r_[bounded.sum(), n_far, block.data.design[:, 0] @ bounded]
 
     total, n_far, *moments = np.sum(raw.map(totals), axis=0)
     centre = np.array(moments) / total * intercept
@@ -38,7 +38,7 @@ def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: A
         """R with R'R the mean of [1, x - centre][1, x - centre]', found without that square."""
 
         def of_block(block: Block) -> Array:
-            centred = block.fields["features"][:, 0] - centre[:, None]
+            centred = block.data.design[:, 0] - centre[:, None]
             columns = np.vstack([np.ones(block.n_rows), centred])
             return _triangle((columns * np.sqrt(weights(block) / total)).T)
 
@@ -57,13 +57,13 @@ def _weights(block: Block) -> Array:
 
 
 def _feature_frame(block: Block) -> Frame:
-    features = block.fields["features"][:, 0]
+    features = block.data.design[:, 0]
     absent = np.where(_weights(block) > 0, 0, np.inf)
     return Frame.of(features, np.broadcast_to(absent, features.shape))
 
 
 def _bounded_weights(frame: Frame, columns: Array, block: Block) -> Array:
     """Weights under which no row counts for more than one at `FAR` typical deviations."""
-    deviations = np.abs(block.fields["features"][columns, 0].T - frame.centre[columns])
+    deviations = np.abs(block.data.design[columns, 0].T - frame.centre[columns])
     distance = (deviations / frame.scale[columns]).max(axis=1, initial=FAR)
     return _weights(block) * (FAR / distance) ** 2

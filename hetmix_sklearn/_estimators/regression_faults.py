@@ -7,8 +7,8 @@ import numpy as np
 from .._core.block import Block
 from .._core.mixing import LogitWeights
 from .._core.mixture import EStep
-from .._execution.passes import sum_pass
-from .._glm.components import RegressionComponents, RegressionTerms
+from .._core.sums import LogitSums
+from .._glm.components import RegressionComponents, RegressionSums, RegressionTerms
 from .._inference.fit import Fit
 from .._inference.separation import separated
 from .._report.phrases import components_named
@@ -16,30 +16,35 @@ from .._typing import Array, Arrays
 from .problem import Findings
 
 
-def _separated_coefficients(fit: Fit, components: RegressionComponents, sums: Arrays) -> Arrays:
-    layout = components.coef_layout
+def _separated_coefficients(
+    fit: Fit, components: RegressionComponents, sums: RegressionSums
+) -> Arrays:
+
+    model = fit.model
 
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
         terms = cast(RegressionTerms, step.terms)
-        weights = block.row_weights(step.responsibilities * block.weight) * terms.slopes.eta_eta
-        return direction[:, -layout.width :] @ terms.design, weights[:, 0]
+        weights = block.row_weights(step.memberships * block.weight) * terms.slopes.eta_eta
+        return components.predictors(model.split(direction).components, block), weights[:, 0]
 
-    information = layout.fold_matrix(sums["coef_coef"])[0]
-    columns = np.arange(fit.model.layout.size)[-layout.size :]
-    masks = fit.unflatten(separated(fit, information, columns, predictors))
+    information = components.coef_layout.fold_matrix(sums.coef_information)[0]
+    columns = model.layout.positions("coef", "shared_coef")
+    masks = fit.table.unflatten(separated(fit, information, columns, predictors))
     return {name: masks[name] for name in ("intercept", "coef")}
 
 
-def _separated_weights(fit: Fit, mixing: LogitWeights, sums: Arrays) -> Arrays:
+def _separated_weights(fit: Fit, mixing: LogitWeights, sums: LogitSums) -> Arrays:
+    model = fit.model
+
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
         prior = np.exp(step.log_weights[:, 0])
-        change = direction[:, : mixing.width] @ mixing.design(block)
+        change = model.split(direction).mixing @ mixing.design(block)
         return change - (prior * change).sum(axis=0), prior * block.weight
 
     # Adding one predictor to all components changes nothing, so the first is held.
-    columns = fit.model.layout.index[1:, : mixing.width].ravel()
-    information = sums["mixing_information"][0][np.ix_(columns, columns)]
-    masks = fit.unflatten(separated(fit, information, columns, predictors))
+    columns = model.split(model.layout.index[1:]).mixing.ravel()
+    information = sums.information[0][np.ix_(columns, columns)]
+    masks = fit.table.unflatten(separated(fit, information, columns, predictors))
     return {name: masks[name] for name in ("weight_intercept", "weight_coef")}
 
 
@@ -49,14 +54,14 @@ def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: 
     ``own`` numbers the columns of X that are not shared, and ``row_weight`` is the mean weight.
     """
     found, mixing = Findings({}, {}), fit.model.mixing
-    sums, n_own = sum_pass(fit.model, fit.rows, fit.params[None]), components.coef_layout.n_own
-    thin = sums["rows"][0] < (n_own - 0.1) * min(1, row_weight)
+    sums, n_own = fit.sums.components, components.coef_layout.n_own
+    thin = sums.rows[0] < (n_own - 0.1) * min(1, row_weight)
     if thin.any():
         found.messages["thin"] = (
             f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "
             "which the data cannot determine. Use fewer components or features."
         )
-    if not components.family.has_dispersion:
+    if components.family.is_discrete:
         found.undetermined.update(masks := _separated_coefficients(fit, components, sums))
         affected = masks["intercept"] | masks["coef"][:, own].any(axis=1)
         if (affected := (affected if affected.any() else masks["coef"].any(axis=1)) & ~thin).any():
@@ -65,8 +70,8 @@ def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: 
                 "perfectly, or a column does not vary there, so coefficients have no finite best "
                 "value, and no standard error. Use fewer components or features."
             )
-    if isinstance(mixing, LogitWeights) and fit.model.n_components > 1:
-        found.undetermined.update(masks := _separated_weights(fit, mixing, sums))
+    if isinstance(mixing, LogitWeights) and fit.sums.mixing and fit.model.n_components > 1:
+        found.undetermined.update(masks := _separated_weights(fit, mixing, fit.sums.mixing))
         if any(mask.any() for mask in masks.values()):
             found.messages["weight_separation"] = (
                 "There is separation in the mixing weights: weight_features predict a "

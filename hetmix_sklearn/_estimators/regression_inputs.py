@@ -1,9 +1,6 @@
-"""The rows of a regression, checked and read.
+"""The rows of a regression, checked and read."""
 
-A block has ``"features"`` (p, 1, n), ``"y"`` and ``"offset"``, and where they apply ``"trials"``,
-``"error_var"`` with ``"observed"``, and a group's ``"row_weight"``, each (1, n).
-"""
-
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +8,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._execution.rows import Rows
+from .._glm.family import Family, Responses, is_count
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
 from .._pipeline.observations import Observations
@@ -46,8 +44,8 @@ def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
     return np.array(sorted(columns), dtype=np.intp)
 
 
-def _check(family: str, names: Array | None, part: tuple[Any, ...], first_row: int) -> None:
-    features, y, offset, trials, error_var, weight = part
+def _check(family: Family, names: Array | None, chunk: tuple[Any, ...], first_row: int) -> None:
+    features, y, offset, trials, error_var, weight = chunk
     if not np.isfinite(features).all():
         row, column = np.argwhere(~np.isfinite(features))[0]
         raise ValueError(
@@ -60,13 +58,10 @@ def _check(family: str, names: Array | None, part: tuple[Any, ...], first_row: i
     def refuse(name: str, values: Array, good: Array, rule: str) -> None:
         refuse_rows(~(good & np.isfinite(values)), first_row, name, values, rule)
 
-    def whole(values: Array) -> Array:
-        return (values >= 0) & (values == np.round(values))
-
     if offset is not None:
         refuse("offset", offset, np.array(True), "it must be finite")
     if trials is not None:
-        refuse("trials", trials, whole(trials), "it must be a whole number of at least 0")
+        refuse("trials", trials, is_count(trials), "it must be a whole number of at least 0")
     if error_var is not None:
         rule = "a variance cannot be negative or NaN"
         refuse_rows(~(error_var >= 0), first_row, "sample_error_var", error_var, rule)
@@ -74,47 +69,40 @@ def _check(family: str, names: Array | None, part: tuple[Any, ...], first_row: i
     if y is None:
         return
     refuse("y", y, np.array(True), "it must be finite (not NaN or inf)")
-    if family == "poisson":
-        rule = "family='poisson' needs whole counts of at least 0 (exposure goes in offset)"
-        refuse("y", y, whole(y), rule)
-    elif family == "binomial":
-        rule = "family='binomial' needs a whole number of successes from 0 to trials (by default 1)"
-        refuse("y", y, whole(y) & (y <= (1 if trials is None else trials)), rule)
-    elif family == "gamma":
-        refuse("y", y, y > 0, "family='gamma' needs positive values")
+    in_range = family.in_range(y, 1 if trials is None else trials)
+    refuse("y", y, in_range, f"family={family.name!r} needs {family.needs}")
 
 
-def _read_block(family: str, part: tuple[Any, ...]) -> Block:
-    features, y, offset, trials, error_var, weight = part
+def _read_block(family: Family, chunk: tuple[Any, ...]) -> Block:
+    features, y, offset, trials, error_var, weight = chunk
 
     def row(values: Array | None, default: float) -> Array:
         return np.full((1, len(features)), default if values is None else values, dtype=float)
 
-    fields = {
-        "y": row(y, 1 if family == "gamma" else 0),
-        "features": np.array(features.T[:, None], dtype=float, order="C"),
-        "offset": row(offset, 0),
-        "constant": row(None, 0),
-    }
-    if family == "binomial":
-        fields["trials"] = row(trials, 1)
-    if error_var is not None:
-        # A y of infinite variance is missing: `observed` masks it, and the rest is never used.
-        fields["observed"] = observed = np.isfinite(error_var)[None]
-        fields["error_var"] = np.where(observed, row(error_var, 0), 0)
-        fields["y"] = np.where(observed, fields["y"], 0)
-    return Block(fields, row(weight, 1) * fields.get("observed", 1))
+    rows = Responses(
+        y=row(y, family.placeholder),
+        design=np.array(features.T[:, None], dtype=float, order="C"),
+        offset=row(offset, 0),
+        trials=row(trials, 1) if "trials" in family.keywords else None,
+    )
+    if error_var is None:
+        return Block(rows, row(None, 0), row(weight, 1))
+    # A y of infinite variance is missing: `observed` masks it, and the rest is never used.
+    observed = np.isfinite(error_var)[None]
+    y, error_var = (np.where(observed, values, 0) for values in (rows.y, row(error_var, 0)))
+    rows = rows._replace(y=y, observed=observed, error_var=error_var)
+    return Block(rows, row(None, 0), row(weight, 1) * observed)
 
 
 def _refuse_placeholders(raw: Rows) -> None:
-    def of_y(scan: Any, part: tuple[Any, ...], first_row: int) -> Any:
-        _, y, _, _, error_var, weight = part
+    def of_y(scan: Any, chunk: tuple[Any, ...], first_row: int) -> Any:
+        _, y, _, _, error_var, weight = chunk
         return scan((y[:, None], error_var[:, None], weight), first_row)
 
     refuse_placeholders(lambda scan: raw.map_with_position(partial(of_y, scan)), None, "y")
 
 
-def regression_rows(family: str, given: Arguments, to_fit: bool = False) -> RegressionRows:
+def regression_rows(family: Family, given: Arguments, to_fit: bool = False) -> RegressionRows:
     """Check and read the rows. Without y, the blocks hold a placeholder in its range."""
     arrays = given.X.values, given.y, given.offset, given.trials, given.error_var, given.weight
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
@@ -129,5 +117,5 @@ def regression_rows(family: str, given: Arguments, to_fit: bool = False) -> Regr
     block = rows.gather().units(order)
     first_rows = np.flatnonzero(np.diff(codes[order], prepend=-1))
     present = np.add.reduceat(block.weight, first_rows, axis=-1) > 0
-    grouped = Block(block.fields | {"row_weight": block.weight}, present * 1.0, first_rows)
+    grouped = replace(block, weight=present * 1.0, first_rows=first_rows, row_weight=block.weight)
     return RegressionRows(Rows.of_block(grouped), np.argsort(order))

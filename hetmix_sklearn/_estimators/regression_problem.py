@@ -1,5 +1,6 @@
 """The problem that `RegressionMixture` fits."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._execution.rows import Rows
 from .._glm.components import RegressionComponents
 from .._glm.design import Design
 from .._glm.families import FAMILIES
+from .._glm.family import Family
 from .._inference.fit import Fit
 from .._report.phrases import listed
 from .._typing import Array, Arrays
@@ -26,36 +28,24 @@ from .regression_inputs import read_columns, regression_rows
 
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
     if logit is not None:
-        block = block.with_fields(weight_design=logit.of(block.fields["features"]))
+        block = replace(block, weight_design=logit.of(block.data.design))
     return components.standardise(block)
 
 
-def encode(
-    model: Mixture,
-    components: RegressionComponents,
-    logit: Design | None,
-    estimates: Arrays,
-    weight_columns: Array,
-) -> Array:
+def encode(model: Mixture, logit: Design | None, estimates: Arrays, weight_columns: Array) -> Array:
     """The parameters (K, q) that published estimates stand for."""
-    centre, scale, _ = components.frame
-    coefficients = np.c_[estimates["intercept"] - centre, estimates["coef"]]
-    own = components.design.from_user(coefficients / scale)
-    if components.family.has_dispersion:
-        own = np.c_[estimates["dispersion"] / scale**2, own]
-    params = model.assemble(estimates["weights"], own)
+    params = model.from_estimates(estimates)
     if logit is not None and "weight_coef" in estimates:
-        odds = np.zeros((len(own), len(logit.basis)))
+        odds = np.zeros((len(params), len(logit.basis)))
         odds[:, 0] = estimates["weight_intercept"]
         odds[:, 1 + weight_columns] = estimates["weight_coef"]
-        params[:, : model.mixing.width] = logit.from_user(odds)
-    params[:, model.layout.n_own :] = params[:, model.layout.n_own :].mean(axis=0)
+        model.split(params).mixing[:] = logit.from_user(odds)
     return params
 
 
 def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) -> None:
-    if rows.in_memory and (block := rows.parts[0]).first_rows is not None:
-        features = block.fields["features"][columns, 0]
+    if rows.in_memory and (block := rows.chunks[0]).first_rows is not None:
+        features = block.data.design[columns, 0]
         varies = (features != block.to_rows(features[:, block.first_rows])).any(axis=1)
         if varies.any():
             column = columns[varies.argmax()]
@@ -66,17 +56,18 @@ def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) ->
             )
 
 
-def _reference_pieces(total_weight: float, block: Block) -> list[tuple[Array, Array]]:
-    """A part of `LogitWeights.reference`, in pieces short enough to evaluate for many runs."""
-    design, shares = LogitWeights.design(block), block.weight[0] / total_weight
-    pieces = (slice(first, first + 4096) for first in range(0, block.n_units, 4096))
-    return [(design[:, piece], shares[piece]) for piece in pieces]
+def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Array]]:
+    """A chunk's `LogitWeights.reference`, in blocks short enough to evaluate for many runs."""
+    design, shares = LogitWeights.design(chunk), chunk.weight[0] / total_weight
+    slices = (slice(first, first + 4096) for first in range(0, chunk.n_units, 4096))
+    return [(design[:, units], shares[units]) for units in slices]
 
 
 def _response_frame(block: Block) -> Frame:
-    values = block.fields["y"] - block.fields["offset"]
+    values = block.data.y - block.data.offset
     absent = np.where(block.row_weights(block.weight) > 0, 0, np.inf)
-    return Frame.of(values, block.fields.get("error_var", 0) + absent)
+    error_var = block.data.error_var
+    return Frame.of(values, absent if error_var is None else error_var + absent)
 
 
 class RegressionProblem(Problem):
@@ -90,7 +81,8 @@ class RegressionProblem(Problem):
         settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
         if y is None:
             raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
-        given = read_arguments(estimator.family, X, y, keywords, earlier)
+        family = FAMILIES[estimator.family]
+        given = read_arguments(family, X, y, keywords, earlier)
         observations = given.X
         k, p = estimator.n_components, observations.values.shape[1]
         self.n_features, self.feature_names = p, observations.feature_names
@@ -105,15 +97,15 @@ class RegressionProblem(Problem):
             )
         self.own = np.setdiff1d(np.arange(p), np.r_[self.shared, unused])
 
-        raw = regression_rows(estimator.family, given, to_fit=True).rows
+        raw = regression_rows(family, given, to_fit=True).rows
         check_constant_in_groups(raw, self.drivers, self.feature_names)
         if raw.in_memory:
             raw = raw.apply(Block.canonical)
         check_enough_rows(raw, k, "rows" if keywords.get("groups") is None else "groups")
         self.n_samples = float(sum(raw.map(lambda block: block.row_weights(block.weight).sum())))
-        self._build(estimator.family, k, raw)
+        self._build(family, k, raw)
         self.state = {
-            "kind": estimator.family,
+            "model_type": estimator.family,
             "scale": self.components.frame.scale,
             "weight_columns": self.drivers,
             "units": observations.units,
@@ -121,7 +113,7 @@ class RegressionProblem(Problem):
             "keywords": {name: value is not None for name, value in given.keywords().items()},
         }
 
-    def _build(self, family: str, n_components: int, raw: Rows) -> None:
+    def _build(self, family: Family, n_components: int, raw: Rows) -> None:
         columns, used = feature_frame(raw), np.r_[self.own, self.shared, self.drivers]
         settings.check_scales(columns.scale[used], lambda j: f"Column {self.feature(used[j])} of X")
         design = build_design(raw, columns, self.intercept, self.own, self.shared)
@@ -131,11 +123,11 @@ class RegressionProblem(Problem):
                 "zero or in excluded_features."
             )
         frame = Frame(np.zeros(1), np.ones(1))
-        if family == "gaussian":
+        if family.has_units:
             frame = Frame.join(raw.map(_response_frame))
             frame = frame._replace(centre=frame.centre * self.intercept)
             settings.check_scales(frame.scale, lambda _: "y")
-        self.components = RegressionComponents(n_components, FAMILIES[family], design, frame)
+        self.components = RegressionComponents(n_components, family, design, frame)
 
         self.logit = None
         if self.drivers.size:
@@ -145,34 +137,19 @@ class RegressionProblem(Problem):
         if self.logit is None:
             self.model = Mixture(ConstantWeights(free), self.components)
             return
-        parts = self.rows.map(partial(_reference_pieces, self.rows.total_weight))
-        reference = [piece for part in parts for piece in part]
+        chunks = self.rows.map(partial(_reference_blocks, self.rows.total_weight))
+        reference = [block for chunk in chunks for block in chunk]
         to_user = self.logit.to_user[np.r_[0, 1 + self.drivers]]
-        self.model = Mixture(LogitWeights(free, to_user, reference), self.components)
+        self.model = Mixture(LogitWeights(free, to_user, self.drivers, reference), self.components)
 
     def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
-        return encode(self.model, self.components, self.logit, estimates, state["weight_columns"])
+        return encode(self.model, self.logit, estimates, state["weight_columns"])
 
     def sort_key(self, params: Array) -> Array:
-        estimates = self.model.affine_estimates(params)
+        estimates = self.components.estimates(self.model.split(params).components)
         if self.intercept or not self.own.size:
             return estimates["intercept"]
         return estimates["coef"][..., self.own[0]]
-
-    def free(self) -> Arrays:
-        k = self.model.n_components
-        coef = np.zeros((k, self.n_features), dtype=bool)
-        coef[:, self.own] = coef[0, self.shared] = True
-        free = {
-            "weights": self.free_weights() & (self.logit is None),
-            "intercept": np.full(k, self.intercept),
-            "coef": coef,
-            "dispersion": np.full(k, self.components.family.has_dispersion),
-        }
-        if self.logit is not None:
-            free["weight_intercept"] = np.arange(k) > 0
-            free["weight_coef"] = np.outer(np.arange(k) > 0, np.ones(len(self.drivers), dtype=bool))
-        return free
 
     def aliased(self) -> Arrays:
         k, aliased = self.model.n_components, self.components.design.aliased

@@ -5,7 +5,7 @@ from .._core.mixture import Mixture
 
 def pass_cost(model: Mixture, n_units: int) -> float:
     """Rough nanoseconds for one plain pass of one run."""
-    return model.components.cost * model.n_components * n_units + 30 * model.layout.size
+    return model.backend.cost(model) * model.n_components * n_units + 30 * model.layout.size
 
 
 def newton_cost(model: Mixture, n_units: int) -> float:

@@ -14,47 +14,49 @@ from .threads import one_blas_thread
 
 T = TypeVar("T")
 
-# A part is converted to a block on every pass and dropped again. One of about this many numbers
+# A chunk is converted to a block on every pass and dropped again. One of about this many numbers
 # stays in the processor's cache until it has been used.
-_NUMBERS_IN_A_PART = 2**18
+_NUMBERS_IN_A_CHUNK = 2**18
 _NUMBERS_KEPT_IN_MEMORY = 2**20
 
 
 @one_blas_thread()
-def _run(steps: Sequence[Callable[[Any, int], Any]], part: Any, first_row: int) -> Any:
+def _run(steps: Sequence[Callable[[Any, int], Any]], chunk: Any, first_row: int) -> Any:
     for step in steps:
-        part = step(part, first_row)
-    return part
+        chunk = step(chunk, first_row)
+    return chunk
 
 
-def _run_all(task: Callable[[Any, int], T], parts: Sequence[Any], bounds: Sequence[int]) -> list[T]:
-    return list(map(task, parts, bounds))
+def _run_all(
+    task: Callable[[Any, int], T], chunks: Sequence[Any], bounds: Sequence[int]
+) -> list[T]:
+    return list(map(task, chunks, bounds))
 
 
-def _cut(part: tuple[Sequence[Any], Sequence[bool], int], first_row: int) -> tuple[Any, ...]:
-    arrays, per_row, size = part
+def _cut(chunk: tuple[Sequence[Any], Sequence[bool], int], first_row: int) -> tuple[Any, ...]:
+    arrays, per_row, size = chunk
     rows = slice(first_row, first_row + size)
     return tuple(array[rows] if cut else array for array, cut in zip(arrays, per_row, strict=True))
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Parts of the data, and the steps that turn a part into a `Block`.
+    """Chunks of the data, and the steps that turn a chunk into a `Block`.
 
     Attributes
     ----------
-    parts : sequence
-        One block, references to the user's arrays, or tuples of delayed Dask chunks.
+    chunks : sequence
+        One block, references to the user's arrays, or tuples of Dask's delayed arrays.
     bounds : sequence of int
-        The first unit of each part, then the number of units.
-    steps : tuple of functions of (part, first row)
-        Wrapped so that closures reach the workers of any joblib backend. The parts are not, so
+        The first unit of each chunk, then the number of units.
+    steps : tuple of functions of (chunk, first row)
+        Wrapped so that closures reach the workers of any joblib backend. The chunks are not, so
         that joblib still passes memory maps by reference.
     on_dask : bool
-    workers : an open `joblib.Parallel` that shares out the parts, or None
+    workers : an open `joblib.Parallel` that shares out the chunks, or None
     """
 
-    parts: Sequence[Any]
+    chunks: Sequence[Any]
     bounds: Sequence[int]
     steps: tuple[Callable[[Any, int], Any], ...] = ()
     on_dask: bool = False
@@ -66,13 +68,13 @@ class Rows:
 
     @classmethod
     def of_arrays(cls, arrays: Sequence[Any], on_dask: bool) -> "Rows":
-        """Parts of arrays with rows first. None, and an array of one row for all, go to each."""
+        """Chunks of arrays with rows first. None, and an array of one row for all, go to each."""
         n = arrays[0].shape[0]
         per_row = [array is not None and array.shape[0] == n for array in arrays]
         width = sum(array.size // n for array, cut in zip(arrays, per_row, strict=True) if cut)
         if on_dask:
             return cls._of_dask(arrays, per_row)
-        size = n if n * width <= _NUMBERS_KEPT_IN_MEMORY else max(_NUMBERS_IN_A_PART // width, 256)
+        size = n if n * width <= _NUMBERS_KEPT_IN_MEMORY else max(_NUMBERS_IN_A_CHUNK // width, 256)
         firsts = range(0, n, size)
         return cls([(arrays, per_row, size)] * len(firsts), [*firsts, n], (_cut,))
 
@@ -98,45 +100,45 @@ class Rows:
 
     @property
     def in_memory(self) -> bool:
-        return isinstance(self.parts[0], Block)
+        return isinstance(self.chunks[0], Block)
 
     def map_with_position(self, function: Callable[[Any, int], T]) -> list[T]:
-        """``function(part, first_row)`` for each part, in order. Only the results travel."""
+        """``function(chunk, first_row)`` for each chunk, in order. Only the results travel."""
         task = partial(_run, (*self.steps, wrap_non_picklable_objects(function)))
         if self.on_dask:
             import dask
 
             lazy = dask.delayed(task, pure=False)
-            return list(dask.compute(*map(lazy, self.parts, self.bounds)))
+            return list(dask.compute(*map(lazy, self.chunks, self.bounds)))
         if self.workers is None:
-            return _run_all(task, self.parts, self.bounds)
-        size = -(-len(self.parts) // effective_n_jobs(self.workers.n_jobs))
-        shares = (slice(first, first + size) for first in range(0, len(self.parts), size))
+            return _run_all(task, self.chunks, self.bounds)
+        size = -(-len(self.chunks) // effective_n_jobs(self.workers.n_jobs))
+        shares = (slice(first, first + size) for first in range(0, len(self.chunks), size))
         results = self.workers(
-            delayed(_run_all)(task, self.parts[s], self.bounds[s]) for s in shares
+            delayed(_run_all)(task, self.chunks[s], self.bounds[s]) for s in shares
         )
         return [result for share in results for result in share]
 
     def map(self, function: Callable[[Any], T]) -> list[T]:
-        return self.map_with_position(lambda part, _: function(part))
+        return self.map_with_position(lambda chunk, _: function(chunk))
 
     def apply_with_position(self, function: Callable[[Any, int], Block]) -> "Rows":
-        """The rows that ``function`` makes of each part: at once if they are few, else lazily."""
-        if len(self.parts) == 1 and not self.on_dask:
+        """The rows that ``function`` makes of each chunk: at once if they are few, else lazily."""
+        if len(self.chunks) == 1 and not self.on_dask:
             return Rows.of_block(self.map_with_position(function)[0])
         return replace(self, steps=(*self.steps, wrap_non_picklable_objects(function)))
 
     def apply(self, function: Callable[[Any], Block]) -> "Rows":
-        return self.apply_with_position(lambda part, _: function(part))
+        return self.apply_with_position(lambda chunk, _: function(chunk))
 
     @cached_property
-    def part_weights(self) -> list[float]:
-        """The total weight of each part, in the first replicate."""
+    def chunk_weights(self) -> list[float]:
+        """The total weight of each chunk, in the first replicate."""
         return self.map(lambda block: float(block.weight[0].sum()))
 
     @property
     def total_weight(self) -> float:
-        return sum(self.part_weights)
+        return sum(self.chunk_weights)
 
     def gather(self) -> Block:
         """All the rows as one block, in memory."""
@@ -148,7 +150,7 @@ class Rows:
         """About ``n_units`` random units as one block; all of them if there are no more.
 
         Units are drawn in proportion to their weight, and reweighted to stand for the whole.
-        ``needed`` gives, for the first unit of each part, units of it that are always taken.
+        ``needed`` gives, for the first unit of each chunk, units of it that are always taken.
         """
         if self.n_units <= n_units:
             return self.gather()

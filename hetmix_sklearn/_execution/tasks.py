@@ -45,7 +45,7 @@ def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]
     Threads gain nothing here: NumPy's calls on a cache-sized block are too short.
     """
     long_enough = pass_cost(model, rows.n_units) > _NANOSECONDS_IN_A_SHARED_PASS
-    if long_enough and len(rows.parts) > 1 and not rows.on_dask and effective_n_jobs(n_jobs) > 1:
+    if long_enough and len(rows.chunks) > 1 and not rows.on_dask and effective_n_jobs(n_jobs) > 1:
         with Parallel(n_jobs) as workers:
             yield replace(rows, workers=workers)
     else:

@@ -8,20 +8,36 @@ import numpy as np
 from .._core.block import Block
 from .._core.frame import Frame
 from .._core.layout import Layout
-from .._core.protocol import Terms
+from .._core.protocol import Components, SpreadSample, Terms
 from .._core.slivers import Spreads
+from .._core.table import Attribute
 from .._linalg.basis import Basis
 from .._linalg.chart import Chart
 from .._linalg.packed import congruence, diagonal, outer, pack, packed_index
 from .._linalg.spreads import SMALLEST_VARIANCE, THINNEST, is_degenerate, padded, square_root
 from .._typing import Array, Arrays
-from .kernels import WIDE, DiagonalTerms, PerRowTerms, SharedTerms, WideTerms, whitening
+from .kernels import (
+    GaussianSums,
+)
+from .measured import Measured
+from .observation import ObservationModel
 from .starts import GaussianStarts, points_of
 from .structure import Structure, keep_fixed
+from .table import gaussian_attributes
+
+# A feature that is missing throughout a component gets this share of a typical precision.
+_LEAST_PRECISION = 1e-8
+# Nothing holds back the spread of a component with no rows. It stops here, short of overflow.
+_LARGEST_SPREAD = 1e100
+# Where a few exact rows among noisy ones hold all the precision, no one basis suits both, and the
+# digits run out at this thinness.
+_THINNEST_IF_UNEVEN = 1e-7
+# A point mass with fewer rows than this has not collapsed: no exact row touches it.
+_UNTOUCHED = 1e-50
 
 
 @dataclass(frozen=True)
-class GaussianComponents:
+class GaussianComponents(Components):
     """A component's parameters are its mean, then its packed covariance, in the frame's units.
 
     Attributes
@@ -30,20 +46,13 @@ class GaussianComponents:
     frame : Frame
     fixed_values : array of shape (K, q)
         In the user's units; NaN where free.
-    shared_error : array of shape (d, d), or None if the blocks carry the errors
-        In the frame's units.
-    some_exact : bool
-        Whether any error variance is 0.
-    correlated_errors : bool
-        Whether the errors were given as matrices.
+    observation : ObservationModel
     """
 
     structure: Structure
     frame: Frame
     fixed_values: Array
-    shared_error: Array | None
-    some_exact: bool = False
-    correlated_errors: bool = True
+    observation: ObservationModel
 
     @property
     def d(self) -> int:
@@ -51,8 +60,7 @@ class GaussianComponents:
 
     @cached_property
     def layout(self) -> Layout:
-        n_shared = self.structure.width if self.structure.name == "tied" else 0
-        return Layout(len(self.fixed_values), self.d + self.structure.width, n_shared)
+        return self.structure.layout(len(self.fixed_values))
 
     @cached_property
     def _origin_and_unit(self) -> tuple[Array, Array]:
@@ -69,44 +77,41 @@ class GaussianComponents:
     def fixed(self) -> Array:
         return self.encode(self.fixed_values)
 
+    @cached_property
+    def free_means(self) -> Array:
+        """(K, d)."""
+        return np.isnan(self.layout.view(self.fixed, "mean"))
+
+    @cached_property
+    def free_spreads(self) -> Array:
+        """(K,): a covariance is fixed whole or not at all."""
+        return np.isnan(self.layout.view(self.fixed, "spread")[:, 0])
+
     @property
-    def _is_diagonal(self) -> bool:
-        return not (self.structure.is_matrix or self.correlated_errors)
+    def attributes(self) -> tuple[Attribute, ...]:
+        structure = self.structure
+        free = structure.to_attribute(np.isnan(self.layout.view(self.fixed, "spread"))).astype(bool)
+        free = np.tril(free) if structure.is_matrix else free
+        return gaussian_attributes(structure, len(self.fixed), self.free_means, free)
 
     @property
     def cost(self) -> float:
-        d = self.d
-        if self._is_diagonal:
-            return 4 + 4 * d
-        if self.shared_error is not None or d == 1:
-            return 6 + 2 * d + 0.06 * d**2
-        return 8 + 2 * d**2 + 0.3 * d**3
+        return self.observation.cost(self.structure)
 
     @property
     def footprint(self) -> int:
-        if self._is_diagonal or self.shared_error is not None:
-            return self.d
-        return self.d * (self.d + 3) // 2
+        return self.observation.footprint(self.structure)
 
     def evaluate(self, params: Array, block: Block) -> Terms:
-        d, structure, shared = self.d, self.structure, self.shared_error
-        means, spread = params[..., :d], params[..., d:]
-        if shared is None:
-            errors = block.fields["errors"]
-            independent = len(errors) == d
-        else:
-            errors = diagonal(shared)[:, None, None]
-            independent = np.count_nonzero(shared) == np.count_nonzero(errors)
-        if independent and not structure.is_matrix:
-            return DiagonalTerms(means, structure.variances(spread), errors, block)
-        terms: PerRowTerms | SharedTerms
-        if shared is None:
-            terms = PerRowTerms(means, structure.matrices(spread), errors, block)
-        else:
-            kernel = WideTerms if d > WIDE else SharedTerms
-            terms = kernel(means, whitening(structure.matrices(spread) + shared), block)
-        terms.working_basis = partial(self._working_basis, params)
-        return terms
+        means, spreads = params[..., : self.d], params[..., self.d :]
+        basis = partial(self._working_basis, params)
+        return self.observation.terms(self.structure, means, spreads, block, basis)
+
+    def _blocks(self, matrices: Array) -> Array:
+        """A matrix among the sums, as the blocks (B, K, G, s, s) that the spreads have."""
+        if not (self.structure.is_matrix or self.observation.is_diagonal(self.structure)):
+            matrices = matrices[..., diagonal(packed_index(self.d))]
+        return self.structure.blocks(matrices)
 
     def _working_basis(self, params: Array) -> Basis:
         """The basis in which V_k plus a typical error is the identity.
@@ -114,39 +119,39 @@ class GaussianComponents:
         Exact values can be far more precise than typical ones. A basis that mixed their feature
         with the others would drown those in rounding, and stall a run on its way to a collapse.
         """
-        error = self.shared_error
+        error = self.observation.shared_error
         if error is None:
             error = np.diag(np.square(self.frame.error / self.frame.scale))
         total = self.structure.matrices(params[..., self.d :]) + error
         return Basis.along_axes(total + SMALLEST_VARIANCE * np.eye(self.d))
 
-    def gradient(self, sums: Arrays) -> Array:
-        excess = self.structure.blocks(sums["zz"] - sums["p"])
+    def gradient(self, sums: GaussianSums) -> Array:
+        excess = self._blocks(sums.score_products - sums.precision)
         excess = pack(excess * (1 - np.eye(excess.shape[-1]) / 2)).reshape(*excess.shape[:2], -1)
-        if self.structure.name == "spherical":
+        if self.structure.spherical:
             excess = excess.sum(axis=-1, keepdims=True)
-        return np.concatenate([sums["z"], excess], axis=-1)
+        return np.concatenate([sums.score, excess], axis=-1)
 
-    def _metrics(self, params: Array, sums: Arrays) -> tuple[Array, Array, Basis, Array]:
+    def _metrics(self, params: Array, sums: GaussianSums) -> tuple[Array, Array, Basis, Array]:
         """The mean precision, its inverse root on the free means, a spread's basis and count.
 
         The information about a variance is Σ r P², so its basis has the root mean square of P
         on the diagonal. With the plain mean, steps overshoot when the errors differ widely.
         """
         structure = self.structure
-        counts = np.broadcast_to(sums["counts"][..., None], params[..., : self.d].shape)
+        counts = np.broadcast_to(sums.counts[..., None], params[..., : self.d].shape)
         counts = structure.vectors(counts)[..., :1]
-        # A feature that is missing throughout a component has no precision of its own.
-        floor = structure.vectors(1e-8 / (1 + structure.variances(params[..., self.d :]))) * counts
-        precision = structure.blocks(sums["p"]).copy()
+        typical = 1 + structure.variances(params[..., self.d :])
+        floor = structure.vectors(_LEAST_PRECISION / typical) * counts
+        precision = self._blocks(sums.precision).copy()
         np.einsum("...aa->...a", precision)[...] = np.maximum(diagonal(precision), floor)
 
         pooled = structure.pool(counts)
-        lengths = np.sqrt(structure.pool(structure.vectors(sums["pp"])) / pooled)
+        lengths = np.sqrt(structure.pool(structure.vectors(sums.squared_precision)) / pooled)
         lengths = np.maximum(lengths, structure.pool(diagonal(precision)) / pooled)
         for_spreads = Basis.of(structure.pool(precision), lengths)
         precision /= counts[..., None]
-        free = structure.vectors(np.isnan(self.fixed[:, : self.d]))
+        free = structure.vectors(self.free_means)
         coupled = outer(free, free) | np.eye(free.shape[-1], dtype=bool)
         for_means = Basis.of(precision * coupled).forward * free[..., None]
         return precision, for_means, for_spreads, pooled
@@ -154,41 +159,43 @@ class GaussianComponents:
     def _distinct_spreads(self, params: Array) -> Array:
         return self.structure.blocks(self.structure.distinct(params[..., self.d :]))
 
-    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
+    def m_step(self, params: Array, sums: GaussianSums, step: Array) -> Array:
         structure = self.structure
         precision, for_means, for_spreads, pooled = self._metrics(params, sums)
-        step, counts = step[:, None, None, None, None], sums["counts"][..., None, None, None]
-        score = structure.vectors(sums["z"])[..., None] / counts
+        step, counts = step[:, None, None, None, None], sums.counts[..., None, None, None]
+        score = structure.vectors(sums.score)[..., None] / counts
         shift = for_means @ (for_means.mT @ score)
         # The scatter is wanted about the new mean, and the sums were taken about the old one.
         absorbed = precision @ shift
         recentring = absorbed @ score.mT + score @ absorbed.mT - absorbed @ absorbed.mT
-        change = step * structure.blocks(sums["zz"] - sums["p"]) - step**2 * counts * recentring
+        change = (
+            step * self._blocks(sums.score_products - sums.precision)
+            - step**2 * counts * recentring
+        )
         spreads = for_spreads.step(
             self._distinct_spreads(params), structure.pool(change) / pooled[..., None]
         )
-        # Nothing holds back the spread of a component with no rows, until float64 overflows.
-        runaway = spreads.max(axis=(-2, -1), keepdims=True) > 1e100
+        runaway = spreads.max(axis=(-2, -1), keepdims=True) > _LARGEST_SPREAD
         spreads = np.where(runaway, self._distinct_spreads(params), spreads)
         means = params[..., : self.d] + (step * shift).reshape(*params.shape[:2], -1)
         return keep_fixed(self.fixed, means, pack(spreads))
 
-    def project(self, params: Array, sums: Arrays) -> Array:
+    def project(self, params: Array, sums: GaussianSums) -> Array:
         spreads = self._metrics(np.abs(params), sums)[2].step(self._distinct_spreads(params))
         return keep_fixed(self.fixed, params[..., : self.d], pack(spreads))
 
-    def chart(self, params: Array, sums: Arrays, gradient: Array) -> Chart:
+    def chart(self, params: Array, sums: GaussianSums, gradient: Array) -> Chart:
         d, structure, layout = self.d, self.structure, self.layout
         _, for_means, for_spreads, pooled = self._metrics(params, sums)
-        counts = padded(sums["counts"])[..., None, None]
+        counts = padded(sums.counts)[..., None, None]
         spreads = self._distinct_spreads(params)
         packed_shape = (*spreads.shape[:3], -1)
         inner = for_spreads.chart(
             spreads,
             structure.distinct(gradient[..., d:]).reshape(packed_shape),
-            pooled + (counts - sums["counts"][..., None, None])[:, :1],
+            pooled + (counts - sums.counts[..., None, None])[:, :1],
         )
-        free = np.isnan(self.fixed[:, -1])[:, None, None]
+        free = self.free_spreads[:, None, None]
         jacobian, curvature = np.zeros((2, *params.shape, params.shape[-1]))
         jacobian[..., :d, :d] = mean_jacobian = _block_diagonal(for_means) / np.sqrt(counts)
         jacobian[..., d:, d:] = _block_diagonal(inner.jacobian) * free
@@ -209,30 +216,26 @@ class GaussianComponents:
             to_working = layout.place(blocks)
         return Chart(layout.place(jacobian), layout.place(curvature), move, boundary, to_working)
 
-    def collapsed(self, sums: Arrays) -> Array:
-        precision = sums["p"] / sums["counts"][..., None]
-        if precision.shape[-1] > self.d:
-            # Where a few exact rows among noisy ones hold all the precision, no one basis suits
-            # both, and the digits run out sooner.
-            matrices = precision[..., packed_index(self.d)]
-            uneven = np.max(
-                sums["pp"] > 4 * diagonal(matrices) ** 2 * sums["counts"][..., None], -1
-            )
-            degenerate = is_degenerate(matrices, np.where(uneven & self.some_exact, 1e-7, THINNEST))
-        else:
+    def collapsed(self, sums: GaussianSums) -> Array:
+        precision = sums.precision / sums.counts[..., None]
+        if self.observation.is_diagonal(self.structure):
             degenerate = np.max(is_degenerate(precision[..., None, None]), axis=-1)
-        # A point mass that no exact row touches is merely empty.
-        return degenerate & (sums["counts"] > 1e-50)
+        else:
+            matrices = precision[..., packed_index(self.d)]
+            if_even = diagonal(matrices) ** 2 * sums.counts[..., None]
+            uneven = np.max(sums.squared_precision > 4 * if_even, -1) & self.observation.some_exact
+            degenerate = is_degenerate(matrices, np.where(uneven, _THINNEST_IF_UNEVEN, THINNEST))
+        return degenerate & (sums.counts > _UNTOUCHED)
 
-    def spreads(self, params: Array, sums: Arrays) -> Spreads:
+    def spreads(self, params: Array, sums: GaussianSums) -> Spreads:
         structure, d = self.structure, self.d
-        precision, tied = structure.blocks(sums["p"]), structure.name == "tied"
+        precision, tied = self._blocks(sums.precision), structure.tied
         return Spreads(
             true=np.broadcast_to(structure.blocks(params[..., d:]), precision.shape),
             precision=precision,
-            squared_precision=structure.vectors(sums["pp"]),
+            squared_precision=structure.vectors(sums.squared_precision),
             locations=structure.vectors(params[..., :d])[..., None],
-            estimated=np.isnan(self.fixed[:, -1]),
+            estimated=self.free_spreads,
             n_fitted=precision.shape[-1] + tied * (len(self.fixed) - 1),
             shared=tied,
         )
@@ -242,32 +245,23 @@ class GaussianComponents:
         return GaussianStarts(self.structure, self.fixed)
 
     def without_errors(self, block: Block) -> "tuple[GaussianComponents, Block] | None":
-        if self.shared_error is not None or not np.isnan(self.fixed).all():
+        if self.observation.shared_error is not None or not np.isnan(self.fixed).all():
             return None
         values, trust = points_of(block)
-        fields = {"values": values * trust, "constant": block.fields["constant"]}
-        exact = replace(self, shared_error=np.zeros((self.d, self.d)))
-        return exact, Block(fields, block.weight * trust.mean(axis=0) ** 2)
+        exact = replace(self.observation, shared_error=np.zeros((self.d, self.d)))
+        weight = block.weight * trust.mean(axis=0) ** 2
+        return replace(self, observation=exact), Block(
+            Measured(values * trust), block.constant, weight
+        )
 
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
         d = self.d
-        true, noise = rng.standard_normal((2, d, *labels.shape))
-        roots = square_root(self.structure.matrices(params[:, d:]))
-        values = np.empty(true.shape)
-        for k, root in enumerate(roots):
-            values[:, labels == k] = params[k, :d, None] + root @ true[:, labels == k]
-        if self.shared_error is not None:
-            values += np.tensordot(square_root(self.shared_error), noise, axes=1)
-        else:
-            errors = np.nan_to_num(block.fields["errors"], posinf=0)
-            if len(errors) > d:
-                error_roots = square_root(errors[:, 0].T[:, packed_index(d)])
-                values += np.einsum("nab,brn->arn", error_roots, noise)
-            else:
-                values += np.sqrt(errors) * noise
-        return block.with_fields(values=np.where(block.fields.get("missing", False), 0, values))
+        true = rng.standard_normal((d, *labels.shape))
+        for k, root in enumerate(square_root(self.structure.matrices(params[:, d:]))):
+            true[:, labels == k] = params[k, :d, None] + root @ true[:, labels == k]
+        return self.observation.observe(true, block, rng)
 
     def estimates(self, params: Array) -> Arrays:
         origin, unit = self._origin_and_unit
@@ -279,14 +273,21 @@ class GaussianComponents:
             "variances": self.structure.variances(spread),
         }
 
-    def spread_sample(self, sums: Arrays) -> tuple[Array, Array]:
+    def from_estimates(self, estimates: Arrays) -> Array:
+        spreads = self.structure.from_attribute(
+            np.asarray(estimates["covariances"]), len(self.fixed)
+        )
+        values = self.encode(np.c_[estimates["means"], spreads])
+        return np.where(np.isnan(self.fixed), values, self.fixed)
+
+    def spread_sample(self, sums: GaussianSums) -> SpreadSample:
         structure = self.structure
-        lengths = diagonal(structure.blocks(sums["p"]))
-        squares = structure.vectors(sums["pp"]) + np.finfo(float).tiny
+        lengths = diagonal(self._blocks(sums.precision))
+        squares = structure.vectors(sums.squared_precision) + np.finfo(float).tiny
         rows = (structure.pool(lengths) ** 2 / structure.pool(squares)).mean(axis=(2, 3))
-        locations = structure.pool(structure.vectors(np.isnan(self.fixed[None, :, : self.d])))
-        rows = np.where(np.isnan(self.fixed[:, -1]), rows, np.inf)
-        return rows, np.broadcast_to(locations.mean(axis=(2, 3)), rows.shape)
+        locations = structure.pool(structure.vectors(self.free_means[None]))
+        rows = np.where(self.free_spreads, rows, np.inf)
+        return SpreadSample(rows, np.broadcast_to(locations.mean(axis=(2, 3)), rows.shape))
 
 
 def _block_diagonal(blocks: Array) -> Array:

@@ -1,29 +1,54 @@
 """The Gaussian likelihood of a block, in forms that differ only in what they can skip.
 
-With T = V_k + S_i, P = T⁻¹ and z = P (w_i - μ_k), each returns the weighted sums of z, z z', P
-and the squared diagonal of P. The scores are z for μ and (z z' - P)/2 for V.
+With T = V_k + S_i, P = T⁻¹ and z = P (w_i - μ_k), the scores are z for μ and (z z' - P)/2 for V.
 
 Symmetric matrices are packed lower triangles with the entry on the first axis, so each entry is
 one contiguous (K, B, n) array. A missing value has infinite error variance: its row and column
 of P come out as exact zeros, which is marginalisation.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.block import Block
+from .._core.protocol import count
 from .._linalg.basis import Basis
 from .._linalg.packed import congruence, diagonal, lower, outer, pack, packed_index
 from .._linalg.spreads import SMALLEST_PIVOT, SMALLEST_VARIANCE
-from .._typing import Array, Arrays
+from .._typing import Array
+from .measured import Measured
 
 # Up to this many features, dot products beat a matrix product.
 _NARROW = 4
 WIDE = 16
 _BAND = 24
+# A row with this share of the heaviest one's weight adds less to the sums than rounding does.
+_NEGLIGIBLE_SHARE = 1e-20
+
+
+class GaussianSums(NamedTuple):
+    """Sums (B, K, ...) over the rows, weighted by their memberships.
+
+    The two matrices are packed, or only their diagonals where V + S is diagonal.
+
+    Attributes
+    ----------
+    counts : Σ 1
+    score : Σ z
+    score_products : Σ z z'
+    precision : Σ P
+    squared_precision : Σ diag(P)²
+    """
+
+    counts: Array
+    score: Array
+    score_products: Array
+    precision: Array
+    squared_precision: Array
 
 
 def _by_entry(params: Array) -> Array:
@@ -31,8 +56,8 @@ def _by_entry(params: Array) -> Array:
     return np.ascontiguousarray(params.T)[..., None]
 
 
-def _residuals(means: Array, block: Block) -> Array:
-    return block.fields["values"][:, None] - _by_entry(means)
+def _residuals(means: Array, data: Measured) -> Array:
+    return data.values[:, None] - _by_entry(means)
 
 
 def _weighted_sums(entries: Array, weighted: Array) -> Array:
@@ -74,14 +99,14 @@ def _pool_variances(information: Array, per_feature: Array, scores: Array) -> Ar
 class DiagonalTerms:
     """V and S both diagonal: every feature on its own. ``errors`` is (d, R, n) or (d, 1, 1)."""
 
-    def __init__(self, means: Array, variances: Array, errors: Array, block: Block) -> None:
-        residuals = _residuals(means, block)
+    def __init__(self, means: Array, variances: Array, errors: Array, data: Measured) -> None:
+        residuals = _residuals(means, data)
         total = _by_entry(variances + SMALLEST_VARIANCE) + errors[:, None]
         self.precision = np.reciprocal(total)
         self.z = residuals * self.precision
         np.log(total, out=total)
-        if "missing" in block.fields:
-            np.copyto(total, 0, where=block.fields["missing"][:, None])
+        if data.missing is not None:
+            np.copyto(total, 0, where=data.missing[:, None])
         if len(residuals) == 1:
             energy = np.multiply(residuals[0], self.z[0], out=residuals[0])
             energy += total[0]
@@ -91,15 +116,16 @@ class DiagonalTerms:
         energy *= -0.5
         self.log_density = energy
 
-    def sums(self, weighted: Array) -> Arrays:
-        return {
-            "z": _weighted_sums(self.z, weighted),
-            "zz": _weighted_sums(np.square(self.z), weighted),
-            "p": _weighted_sums(self.precision, weighted),
-            "pp": _weighted_sums(np.square(self.precision), weighted),
-        }
+    def sums(self, weighted: Array) -> GaussianSums:
+        return GaussianSums(
+            count(weighted),
+            _weighted_sums(self.z, weighted),
+            _weighted_sums(np.square(self.z), weighted),
+            _weighted_sums(self.precision, weighted),
+            _weighted_sums(np.square(self.precision), weighted),
+        )
 
-    def derivatives(self, weighted: Array, scores: Array) -> Array:
+    def derivatives(self, weighted: Array, sums: GaussianSums, scores: Array) -> Array:
         d = len(self.z)
         scores[:d] = self.z
         excess = np.square(self.z)
@@ -170,27 +196,30 @@ def _hessian_gathers(d: int) -> tuple[Array, ...]:
     return a, b, index[a], index[b], np.where(a == b, 0.5, 1.0)
 
 
-class _MatrixTerms:
-    """What the two kernels with a full precision share."""
+class _MatrixTerms(ABC):
+    """What the kernels with a full precision share. A full covariance needs a working basis."""
 
-    z: Array
     precision: Array
-    working_basis: Callable[[], Basis]
+    working_basis: Callable[[], Basis] | None
 
-    def derivatives(self, weighted: Array, scores: Array) -> Array:
+    @abstractmethod
+    def _scores(self) -> Array:
+        """z, (d, K, B, n)."""
+
+    def derivatives(self, weighted: Array, sums: GaussianSums, scores: Array) -> Array:
         """For symmetric directions E and F, -∂²/∂μ∂E = P E z and -∂²/∂E∂F = tr(E P F U).
 
         Here U = z z' - P/2. Products of two precisions square the condition number, so a full
         covariance is differentiated in a basis where the component is about round.
         """
-        z, precision, d = self.z, self.precision, len(self.z)
-        index, is_matrix = packed_index(d), len(scores) - d == len(precision)
-        if is_matrix:
+        z, precision = self._scores(), self.precision
+        d, index = len(z), packed_index(len(z))
+        if self.working_basis is not None:
             root = self.working_basis().inverse
             z, precision = _transform(root, z), _transform(congruence(root), precision)
         scores[:d] = z
         by_means = _weighted_sums(precision, weighted)[..., index]
-        if not is_matrix:
+        if self.working_basis is None:
             scaled = precision[index] * (z * weighted)[:, None]
             squares = _weighted_sums(np.square(precision), weighted)[..., index]
             information = _symmetric(
@@ -224,34 +253,44 @@ class _MatrixTerms:
 
 
 class PerRowTerms(_MatrixTerms):
-    """Each row with its own error: (d, R, n) variances or (d (d + 1)/2, R, n) covariances."""
+    """Each row with its own error."""
 
-    def __init__(self, means: Array, covariances: Array, errors: Array, block: Block) -> None:
-        d = means.shape[-1]
+    def __init__(
+        self,
+        means: Array,
+        covariances: Array,
+        data: Measured,
+        working_basis: Callable[[], Basis] | None = None,
+    ) -> None:
+        d, self.working_basis = means.shape[-1], working_basis
         spread = _by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(d)))
-        self.z = _residuals(means, block)
-        if len(errors) == len(spread):
-            self.precision = spread + errors[:, None]
+        self.z = _residuals(means, data)
+        if data.correlated_errors is not None:
+            self.precision = spread + data.correlated_errors[:, None]
         else:
-            self.precision = np.repeat(spread, block.n_rows, axis=-1)
-            for a, entry in enumerate(diagonal(packed_index(d))):
-                self.precision[entry] += errors[a]
-        self.log_density = invert(self.precision, self.z, block.fields.get("missing"))
+            self.precision = np.repeat(spread, data.values.shape[-1], axis=-1)
+            for entry, errors in zip(diagonal(packed_index(d)), data.error_variances, strict=True):
+                self.precision[entry] += errors
+        self.log_density = invert(self.precision, self.z, data.missing)
         self.log_density *= -0.5
 
-    def sums(self, weighted: Array) -> Arrays:
+    def _scores(self) -> Array:
+        return self.z
+
+    def sums(self, weighted: Array) -> GaussianSums:
         z, scaled = self.z, self.z * weighted
         lengths = self.precision[diagonal(packed_index(len(z)))]
         if len(z) <= _NARROW:
             squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
         else:
             squares = pack(_products(scaled, z))
-        return {
-            "z": _weighted_sums(z, weighted),
-            "zz": squares,
-            "p": _weighted_sums(self.precision, weighted),
-            "pp": _weighted_sums(np.square(lengths, out=lengths), weighted),
-        }
+        return GaussianSums(
+            count(weighted),
+            _weighted_sums(z, weighted),
+            squares,
+            _weighted_sums(self.precision, weighted),
+            _weighted_sums(np.square(lengths, out=lengths), weighted),
+        )
 
 
 def whitening(total: Array) -> Array:
@@ -278,9 +317,15 @@ def whitening(total: Array) -> Array:
 class SharedTerms(_MatrixTerms):
     """One error for all rows: each component is factored once, to ``whiten`` (B, K, d, d)."""
 
-    def __init__(self, means: Array, whiten: Array, block: Block) -> None:
+    def __init__(
+        self,
+        means: Array,
+        whiten: Array,
+        data: Measured,
+        working_basis: Callable[[], Basis] | None = None,
+    ) -> None:
         self.whiten, self.means = whiten.swapaxes(0, 1), means.swapaxes(0, 1)[..., None]
-        self.values = block.fields["values"].swapaxes(0, 1)
+        self.values, self.working_basis = data.values.swapaxes(0, 1), working_basis
         self.log_density = self._distances()
         self.log_density *= -0.5
         self.log_density += np.log(diagonal(self.whiten)).sum(axis=-1, keepdims=True)
@@ -292,6 +337,9 @@ class SharedTerms(_MatrixTerms):
         self.spare = self.values - self.means
         return self.whiten @ self.spare
 
+    def _scores(self) -> Array:
+        return (self.whiten.mT @ self.white).transpose(2, 0, 1, 3)
+
     def _distances(self) -> Array:
         return np.einsum("kban,kban->kbn", self.white, self.white)
 
@@ -300,19 +348,16 @@ class SharedTerms(_MatrixTerms):
         scaled = np.multiply(self.white, np.sqrt(weighted)[:, :, None], out=self.spare)
         return np.vecdot(self.white, weighted[:, :, None]), scaled @ scaled.mT
 
-    def sums(self, weighted: Array) -> Arrays:
+    def sums(self, weighted: Array) -> GaussianSums:
         first, second = self._moments(weighted)
         lengths = self.precision[diagonal(packed_index(first.shape[-1]))]
-        return {
-            "z": (first[:, :, None] @ self.whiten)[:, :, 0].swapaxes(0, 1),
-            "zz": pack(self.whiten.mT @ second @ self.whiten).swapaxes(0, 1),
-            "p": _weighted_sums(self.precision, weighted),
-            "pp": _weighted_sums(np.square(lengths), weighted),
-        }
-
-    def derivatives(self, weighted: Array, scores: Array) -> Array:
-        self.z = (self.whiten.mT @ self.white).transpose(2, 0, 1, 3)
-        return super().derivatives(weighted, scores)
+        return GaussianSums(
+            count(weighted),
+            (first[:, :, None] @ self.whiten)[:, :, 0].swapaxes(0, 1),
+            pack(self.whiten.mT @ second @ self.whiten).swapaxes(0, 1),
+            _weighted_sums(self.precision, weighted),
+            _weighted_sums(np.square(lengths), weighted),
+        )
 
 
 class WideTerms(SharedTerms):
@@ -337,8 +382,7 @@ class WideTerms(SharedTerms):
     def _moments(self, weighted: Array) -> tuple[Array, Array]:
         first, second = np.empty(self.means.shape), np.empty(self.whiten.shape)
         for one, values in self._each():
-            # Most rows add less to a component's sums than rounding does.
-            rows = np.flatnonzero(weighted[one] > 1e-20 * weighted[one].max())
+            rows = np.flatnonzero(weighted[one] > _NEGLIGIBLE_SHARE * weighted[one].max())
             root, scaled = np.sqrt(weighted[one][rows]), values.take(rows, axis=1, mode="clip")
             scaled -= self.means[one]
             scaled *= root

@@ -1,8 +1,7 @@
-"""Measured rows as blocks.
+"""Measured rows as blocks."""
 
-A block has ``"values"`` (d, R, n), zero where missing; ``"errors"``, as variances (d, R, n) or
-packed covariances, unless all rows share one; and ``"missing"`` (d, R, n) if any value is.
-"""
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,48 +11,82 @@ from .._linalg.packed import diagonal, lower, packed_index
 from .._typing import Array
 
 
+class Measured(NamedTuple):
+    """A block's rows of m measured values. They carry no errors if all rows share one.
+
+    Attributes
+    ----------
+    values : array of shape (m, R, n)
+        0 where missing.
+    independent_errors : array of shape (m, 1, n), or None
+        Variances, infinite where a value is missing.
+    correlated_errors : array of shape (m (m + 1)/2, 1, n), or None
+        In their place, packed covariances.
+    missing : boolean array of shape (m, 1, n), or None if no value is
+    """
+
+    values: Array
+    independent_errors: Array | None = None
+    correlated_errors: Array | None = None
+    missing: Array | None = None
+
+    @property
+    def has_errors(self) -> bool:
+        return self.independent_errors is not None or self.correlated_errors is not None
+
+    @property
+    def error_variances(self) -> Array:
+        """(m, 1, n), for rows that carry their errors."""
+        if self.correlated_errors is not None:
+            return self.correlated_errors[diagonal(packed_index(len(self.values)))]
+        assert self.independent_errors is not None
+        return self.independent_errors
+
+    def error_matrices(self) -> Array:
+        """(n, m, m), with 0 for a missing value."""
+        m = len(self.values)
+        if self.correlated_errors is not None:
+            return np.nan_to_num(self.correlated_errors[:, 0].T, posinf=0)[:, packed_index(m)]
+        return as_matrices(np.nan_to_num(self.error_variances[:, 0].T, posinf=0), m)
+
+
 def as_matrices(error_var: Array, d: int) -> Array:
     """Variances (n, d or 1) or covariances (n, d, d), as covariances."""
     return error_var if error_var.ndim == 3 else error_var[..., None] * np.eye(d)
 
 
-def error_variances(errors: Array, d: int) -> Array:
-    """The variances (d, R, n) among a block's errors."""
-    return errors if len(errors) == d else errors[diagonal(packed_index(d))]
-
-
 def read_block(
     values: Array, error_var: Array | None, weight: Array | None, any_missing: bool
 ) -> Block:
-    """Checked rows (n, d) as a block in the user's units. A row with no value gets no weight."""
-    n, d = values.shape
-    fields = {"values": np.array(values.T[:, None], dtype=float, order="C")}
+    """Checked rows (n, m) as a block in the user's units. A row with no value gets no weight."""
+    n, m = values.shape
+    data = Measured(np.array(values.T[:, None], dtype=float, order="C"))
     weight = np.ones((1, n)) if weight is None else np.array(weight, dtype=float)[None]
-    if error_var is not None:
-        fields["errors"] = errors = np.empty((d * (d + 1) // 2 if error_var.ndim == 3 else d, 1, n))
-        if error_var.ndim == 3:
-            for entry, (a, b) in enumerate(zip(*lower(d), strict=True)):
-                errors[entry, 0] = error_var[:, a, b]
-        else:
-            errors[:, 0] = error_var.T
-        if any_missing:
-            missing = np.isnan(fields["values"]) | (error_variances(errors, d) == np.inf)
-            a, b = lower(d) if len(errors) > d else (np.arange(d), np.arange(d))
-            np.copyto(
-                errors, np.where(a == b, np.inf, 0)[:, None, None], where=missing[a] | missing[b]
-            )
-            fields["values"][missing] = 0
-            fields["missing"] = missing
-            weight[missing.all(axis=0)] = 0
-    return Block(fields | {"constant": np.zeros((1, n))}, weight)
+    if error_var is None:
+        return Block(data, np.zeros((1, n)), weight)
+    correlated = error_var.ndim == 3 and m > 1
+    a, b = lower(m) if correlated else np.diag_indices(m)
+    errors = np.empty((len(a), 1, n))
+    if error_var.ndim == 3:
+        for entry, (row, column) in enumerate(zip(a, b, strict=True)):
+            errors[entry, 0] = error_var[:, row, column]
+    else:
+        errors[:, 0] = error_var.T
+    data = Measured(data.values, None, errors) if correlated else Measured(data.values, errors)
+    if any_missing:
+        missing = np.isnan(data.values) | (data.error_variances == np.inf)
+        np.copyto(errors, np.where(a == b, np.inf, 0)[:, None, None], where=missing[a] | missing[b])
+        data.values[missing] = 0
+        weight[missing.all(axis=0)] = 0
+        data = data._replace(missing=missing)
+    return Block(data, np.zeros((1, n)), weight)
 
 
 def frame_of(block: Block, shared_variances: Array) -> Frame:
-    """The frame of a block; ``shared_variances`` (d,) stand in if it has no errors of its own."""
-    values = block.fields["values"][:, 0]
-    variances = shared_variances[:, None]
-    if "errors" in block.fields:
-        variances = error_variances(block.fields["errors"], len(values))[:, 0]
+    """The frame of a block; ``shared_variances`` (m,) stand in if it has no errors of its own."""
+    data: Measured = block.data
+    values = data.values[:, 0]
+    variances = data.error_variances[:, 0] if data.has_errors else shared_variances[:, None]
     if not block.weight.all():
         variances = np.where(block.weight > 0, variances, np.inf)
     return Frame.of(values, np.broadcast_to(variances, values.shape))
@@ -61,15 +94,18 @@ def frame_of(block: Block, shared_variances: Array) -> Frame:
 
 def standardise(block: Block, frame: Frame) -> Block:
     """The block in the frame's units, with a constant that keeps the density in the user's."""
-    scale, d = frame.scale, len(frame.scale)
-    values = block.fields["values"] - frame.centre[:, None, None]
-    values /= scale[:, None, None]
-    per_feature = -np.log(scale * np.sqrt(2 * np.pi))
-    fields = {"values": values, "constant": np.full((1, block.n_rows), per_feature.sum())}
-    if (errors := block.fields.get("errors")) is not None:
-        a, b = lower(d) if len(errors) > d else (np.arange(d), np.arange(d))
-        fields["errors"] = errors / (scale[a] * scale[b])[:, None, None]
-    if (missing := block.fields.get("missing")) is not None:
+    values, independent, correlated, missing = block.data
+    scale, per_feature = frame.scale[:, None, None], -np.log(frame.scale * np.sqrt(2 * np.pi))
+    values = values - frame.centre[:, None, None]
+    values /= scale
+    if independent is not None:
+        independent = independent / (scale * scale)
+    if correlated is not None:
+        a, b = lower(len(scale))
+        correlated = correlated / (scale[a] * scale[b])
+    constant = np.full((1, block.n_rows), per_feature.sum())
+    if missing is not None:
         values[missing] = 0
-        fields["constant"] = np.einsum("a,arn->rn", per_feature, ~missing)
-    return block.with_fields(**fields)
+        constant = np.einsum("a,arn->rn", per_feature, ~missing)
+    data = Measured(values, independent, correlated, missing)
+    return replace(block, data=data, constant=constant)

@@ -9,7 +9,7 @@ from .._linalg.spreads import is_singular, square_root
 from .._typing import Array
 from .components import GaussianComponents
 from .kernels import DiagonalTerms, PerRowTerms
-from .measured import error_variances, standardise
+from .measured import Measured, standardise
 
 # A row takes no gaps over from a component that is this much less likely than its own.
 _UNLIKELY = 0.01
@@ -24,33 +24,30 @@ def component_posteriors(
     G S G', which keeps its digits when the error is far below the spread. The block must carry
     its errors.
     """
-    d, errors, structure = components.d, block.fields["errors"], components.structure
-    means, finite_errors = params[:, :d], np.nan_to_num(errors[:, 0].T, posinf=0)
-    if len(errors) == d and not structure.is_matrix:
-        variances = structure.variances(params[:, d:])
-        independent = DiagonalTerms(means[None], variances[None], errors, block)
+    data: Measured = block.data
+    d, structure = components.d, components.structure
+    means, spread = params[:, :d], params[:, d:]
+    if components.observation.is_diagonal(structure):
+        variances = structure.variances(spread)
+        independent = DiagonalTerms(means[None], variances[None], data.error_variances, data)
         variances = variances[:, None]
         centres = means[:, None] + variances * independent.z[:, :, 0].transpose(1, 2, 0)
         if not with_covariances:
             return centres, None
         gain = variances * independent.precision[:, :, 0].transpose(1, 2, 0)
-        left = (1 - gain) ** 2 * variances + gain**2 * finite_errors
+        errors = np.nan_to_num(data.error_variances[:, 0].T, posinf=0)
+        left = (1 - gain) ** 2 * variances + gain**2 * errors
         return centres, left[..., None] * np.eye(d)
 
-    spread = structure.matrices(params[:, d:])
-    terms = PerRowTerms(means[None], spread[None], errors, block)
+    spread = structure.matrices(spread)
+    terms = PerRowTerms(means[None], spread[None], data)
     z, precision = terms.z[:, :, 0], terms.precision[:, :, 0]
     centres = means[:, None] + z.transpose(1, 2, 0) @ spread
     if not with_covariances:
         return centres, None
-    errors = (
-        finite_errors[:, packed_index(d)]
-        if len(errors) > d
-        else finite_errors[..., None] * np.eye(d)
-    )
     gain = spread[:, None] @ precision.transpose(1, 2, 0)[..., packed_index(d)]
     unexplained = (np.eye(d) - gain) @ square_root(spread)[:, None]
-    covariances = unexplained @ unexplained.mT + gain @ errors @ gain.mT
+    covariances = unexplained @ unexplained.mT + gain @ data.error_matrices() @ gain.mT
     # Under a singular error, rounding can leave a variance of zero just below it.
     covariances = np.where(np.eye(d), np.abs(covariances), (covariances + covariances.mT) / 2)
     return centres, covariances
@@ -78,16 +75,18 @@ def denoise(
     """
     centre, scale, _ = components.frame
     block = standardise(raw, components.frame)
-    memberships = model.e_step(params[None], block, -np.inf).responsibilities[:, 0]
-    variances = error_variances(raw.fields["errors"], components.d)[:, 0].T
+    memberships = model.e_step(params[None], block, -np.inf).memberships[:, 0]
+    variances = raw.data.error_variances[:, 0].T
     noisy = variances > 0
     if unobserved.any():
         memberships = without_unlikely_gaps(memberships, unobserved)
         guessed = (memberships.T @ unobserved > 0) & np.isinf(variances)
         scale = np.where(guessed | (unobserved[memberships.argmax(axis=0)] & noisy), np.nan, scale)
-    centres, spreads = component_posteriors(components, model.split(params)[1], block, covariances)
+    centres, spreads = component_posteriors(
+        components, model.split(params).components, block, covariances
+    )
     mean = np.einsum("kn,kna->na", memberships, centres)
-    values = np.where(noisy, centre + scale * mean, raw.fields["values"][:, 0].T)
+    values = np.where(noisy, centre + scale * mean, raw.data.values[:, 0].T)
     if spreads is None:
         return (values,)
     spreads += outer(centres - mean, centres - mean)
@@ -98,7 +97,7 @@ def denoise(
 def hidden_components(covariances: Array, shared_error: Array | None, raw: Block) -> Array:
     """Which components (K,) have no density at any row: their spread is 0 where it is exact."""
     if shared_error is None:
-        variances = error_variances(raw.fields["errors"], covariances.shape[-1])[:, 0].T
+        variances = raw.data.error_variances[:, 0].T
         exact = variances[raw.weight[0] > 0] == 0
     else:
         exact = diagonal(shared_error)[None] == 0

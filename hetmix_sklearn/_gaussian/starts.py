@@ -1,4 +1,4 @@
-"""Starts for Gaussian components. No one kind finds the best maximum on all data."""
+"""Starts for Gaussian components. No one recipe finds the best maximum on all data."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,12 @@ import numpy as np
 
 from .._core import partitions
 from .._core.block import Block
-from .._core.protocol import Points
+from .._core.partitions import Points
+from .._core.protocol import Starts
 from .._linalg.packed import outer, pack
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
-from .measured import error_variances
+from .measured import Measured
 from .structure import Structure, keep_fixed
 
 _RECIPES = np.array([0, 3, 2, 1, 3, 0, 3, 2, 0, 3, 1, 3, 2, 3, 1, 3])
@@ -18,41 +19,45 @@ _RECIPES = np.array([0, 3, 2, 1, 3, 0, 3, 2, 0, 3, 1, 3, 2, 3, 1, 3])
 
 def points_of(block: Block) -> Points:
     """The values. An error of up to twice the typical deviation is trusted in full."""
-    values = block.fields["values"]
-    if "errors" not in block.fields:
-        return Points(values, np.ones((1, 1, block.n_rows)))
-    return Points(values, 4 / np.maximum(error_variances(block.fields["errors"], len(values)), 4))
+    data: Measured = block.data
+    if not data.has_errors:
+        return Points(data.values, np.ones((1, 1, block.n_rows)))
+    return Points(data.values, 4 / np.maximum(data.error_variances, 4))
 
 
 @dataclass(frozen=True)
-class GaussianStarts:
+class GaussianStarts(Starts):
     """Starts that keep the values in ``fixed`` (K, q)."""
 
     structure: Structure
     fixed: Array
 
+    @property
+    def n_components(self) -> int:
+        return len(self.fixed)
+
     def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points:
         return points_of(block)
 
     def from_memberships(self, block: Block, memberships: Array) -> Array:
-        """Each part's mean and scatter, the latter mixed with one row's worth of the whole."""
+        """Each cluster's mean and scatter, the latter mixed with one row's worth of the whole."""
         structure, points = self.structure, points_of(block)
         weighted = memberships * block.weight
         means = partitions.centroids(points, weighted)
         one_row = block.weight.mean(axis=-1)[:, None, None]
         counts = np.vecdot(points.trust[:, None], weighted).T + one_row
         counts = structure.vectors(np.broadcast_to(counts, means.T.shape))
-        parts = []
+        scatters = []
         for mean, weights in zip(means.swapaxes(0, 1), weighted, strict=True):
             residuals = (points.coordinates - mean[..., None]) * np.sqrt(points.trust * weights)
             residuals = structure.vectors(residuals.transpose(1, 2, 0)).transpose(0, 2, 3, 1)
-            parts.append(residuals @ residuals.mT)
+            scatters.append(residuals @ residuals.mT)
         whole = one_row[..., None, None] * np.eye(counts.shape[-1]) / len(memberships) ** 2
         roots = np.sqrt(structure.pool(counts))
-        spreads = structure.pool(np.stack(parts, axis=1) + whole) / outer(roots, roots)
+        spreads = structure.pool(np.stack(scatters, axis=1) + whole) / outer(roots, roots)
         return keep_fixed(self.fixed, means.T, pack(spreads))
 
-    def fresh(self, block: Block, kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    def fresh(self, block: Block, numbers: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Four recipes; the last, which does best on real catalogues, comes up most often.
 
         0. k-means.
@@ -61,11 +66,11 @@ class GaussianStarts:
         3. As 1, with covariances of very different sizes, for a cluster inside a field.
         """
         if len(self.fixed) == 1:
-            return np.ones((len(kinds), 1)), self._ladder(block, kinds)
+            return np.ones((len(numbers), 1)), self._ladder(block, numbers)
         d, n_components, recipe = (
             self.structure.n_features,
             len(self.fixed),
-            _RECIPES[kinds % len(_RECIPES)],
+            _RECIPES[numbers % len(_RECIPES)],
         )
         points, partitioned = points_of(block), recipe % 2 == 0
         centres = partitions.seed_centres(points, block.weight, partitioned, self.fixed[:, :d], rng)
@@ -73,21 +78,35 @@ class GaussianStarts:
         memberships[:, ~partitioned] = 1
         params = self.from_memberships(block, memberships)
         params[~partitioned, :, :d] = centres.T[~partitioned]
-        sizes = 10 ** rng.uniform(-2.5, 0.5, (len(kinds), n_components, 1))
+        sizes = 10 ** rng.uniform(-2.5, 0.5, (len(numbers), n_components, 1))
         sizes = self.structure.distinct(np.where(recipe[:, None, None] == 3, sizes, 1))
         shares = partitions.shares(memberships, block.weight)
         return shares, keep_fixed(self.fixed, params[..., :d], params[..., d:] * sizes)
 
-    def levels(self, block: Block) -> tuple[()]:
-        return ()
+    def completed(
+        self, block: Block, weights: Array, params: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """A user's weights (K,) and parameters (K, q), with their NaN filled in.
 
-    def _ladder(self, block: Block, kinds: Array) -> Array:
+        The values come from the rows nearest to each mean, and missing means from k-means.
+        """
+        means = given = params[:, : self.structure.n_features]
+        if np.isnan(given).any():
+            found = self.fresh(block, np.zeros(1, dtype=int), rng)[1][0, :, : given.shape[1]]
+            means = np.where(np.isnan(given), found[np.argsort(found[:, 0])], given)
+        memberships = partitions.nearest(points_of(block), means.T[..., None])
+        return (
+            np.where(np.isnan(weights), partitions.shares(memberships, block.weight)[0], weights),
+            np.where(np.isnan(params), self.from_memberships(block, memberships)[0], params),
+        )
+
+    def _ladder(self, block: Block, numbers: Array) -> Array:
         d, points = self.structure.n_features, points_of(block)
-        params = self.from_memberships(block, np.ones((1, len(kinds), block.n_units)))
+        params = self.from_memberships(block, np.ones((1, len(numbers), block.n_units)))
         means, spreads = params[..., :d], params[..., d:]
-        if "errors" in block.fields:
-            spreads = spreads * partitions.LADDER[kinds, None, None]
+        if block.data.has_errors:
+            spreads = spreads * partitions.LADDER[numbers, None, None]
             total = self.structure.variances(spreads).T[:, 0, :, None] + SMALLEST_VARIANCE
-            precision = 1 / (total + error_variances(block.fields["errors"], d))
+            precision = 1 / (total + block.data.error_variances)
             means = partitions.centroids(points._replace(trust=precision), block.weight[None]).T
         return keep_fixed(self.fixed, means, spreads)

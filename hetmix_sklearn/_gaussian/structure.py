@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._core.layout import Layout, Segment
 from .._linalg.packed import diagonal, pack, packed_index
 from .._typing import Array
 
@@ -24,6 +25,19 @@ class Structure:
         return self.name in ("full", "tied") and self.n_features > 1
 
     @property
+    def tied(self) -> bool:
+        return self.name == "tied"
+
+    @property
+    def spherical(self) -> bool:
+        return self.name == "spherical"
+
+    def layout(self, n_components: int) -> Layout:
+        """A component's mean, then its packed covariance."""
+        mean, spread = Segment("mean", self.n_features), Segment("spread", self.width, self.tied)
+        return Layout(n_components, (mean, spread))
+
+    @property
     def width(self) -> int:
         d = self.n_features
         return d * (d + 1) // 2 if self.is_matrix else d if self.name == "diag" else 1
@@ -32,8 +46,6 @@ class Structure:
         """Parameters or per-feature sums (..., e) as (..., G, s, s)."""
         if self.is_matrix:
             return packed[..., None, packed_index(self.n_features)]
-        if packed.shape[-1] > self.n_features:
-            packed = packed[..., diagonal(packed_index(self.n_features))]
         return packed[..., None, None]
 
     def vectors(self, per_feature: Array) -> Array:
@@ -42,13 +54,13 @@ class Structure:
 
     def pool(self, sums: Array) -> Array:
         """Add (B, K, G, ...) over the components or features that share a spread."""
-        if self.name == "tied":
+        if self.tied:
             return sums.sum(axis=1, keepdims=True)
-        return sums.sum(axis=2, keepdims=True) if self.name == "spherical" else sums
+        return sums.sum(axis=2, keepdims=True) if self.spherical else sums
 
     def distinct(self, per_component: Array) -> Array:
         """(B, K, ...) without the repeats of a tied covariance."""
-        return per_component[:, :1] if self.name == "tied" else per_component
+        return per_component[:, :1] if self.tied else per_component
 
     def variances(self, packed: Array) -> Array:
         """The diagonal, (..., d)."""
@@ -73,7 +85,7 @@ class Structure:
 
     def to_attribute(self, packed: Array) -> Array:
         """(..., K, e) in the shape of ``covariances_``."""
-        if self.name == "tied":
+        if self.tied:
             return self.matrices(packed[..., 0, :])
         if self.name == "full":
             return self.matrices(packed)
@@ -81,7 +93,7 @@ class Structure:
 
     def from_attribute(self, covariances: Array, n_components: int) -> Array:
         """The inverse of `to_attribute`."""
-        if self.name == "tied":
+        if self.tied:
             covariances = np.repeat(covariances[..., None, :, :], n_components, axis=-3)
         if self.name in ("full", "tied"):
             return self.packed(covariances)

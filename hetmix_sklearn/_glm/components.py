@@ -1,63 +1,92 @@
 """Components y_i ~ F(g⁻¹(offset_i + x_i'β_k), φ_k)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.layout import Layout
+from .._core.layout import Layout, Segment
+from .._core.protocol import Components, SpreadSample, count
 from .._core.slivers import Spreads
+from .._core.table import Attribute
 from .._linalg.basis import Basis
 from .._linalg.chart import Chart
 from .._linalg.spreads import SMALLEST_VARIANCE, is_degenerate, padded
 from .._typing import Array, Arrays
 from .design import Design
-from .families import Family, Slopes
+from .family import Family, Responses, Slopes
 from .least_squares import gram, inverse_root, solve
 from .starts import RegressionStarts
+from .table import regression_attributes
 
-_SLIGHT = 1e-9
+# The least information about a coefficient, as a share of a typical one: in a chart, and in EM.
+_SLIGHT, _SLIGHTER = 1e-9, 1e-3
+
+
+class RegressionSums(NamedTuple):
+    """Sums (B, K, ...) over the rows, weighted by their memberships.
+
+    Attributes
+    ----------
+    counts, rows
+        The number of units, and of rows.
+    coef_score, coef_information
+        The gradient (r,) by the coefficients, and their labelled information (r, r).
+    dispersion_score, precision, squared_precision
+        The gradient by φ, and the sums of `Slopes.precision` and its square. None without φ.
+    """
+
+    counts: Array
+    rows: Array
+    coef_score: Array
+    coef_information: Array
+    dispersion_score: Any = None
+    precision: Any = None
+    squared_precision: Any = None
 
 
 class RegressionTerms:
-    """A block with ``"design"`` (r, 1, n), ``"offset"`` and the family's fields."""
+    """A standardised block of `Responses`."""
 
     def __init__(self, family: Family, coef: Array, phi: Array, block: Block) -> None:
-        self.family, self.block, self.design = family, block, block.fields["design"][:, 0]
-        self.eta = coef.swapaxes(0, 1) @ self.design + block.fields["offset"]
+        self.family, self.block, self.design = family, block, block.data.design[:, 0]
+        self.eta = coef.swapaxes(0, 1) @ self.design + block.data.offset
         self.phi = phi.T[..., None] + SMALLEST_VARIANCE
-        log_density = family.log_density(self.eta, self.phi, block.fields)
-        if "observed" in block.fields:
-            log_density *= block.fields["observed"]
+        log_density = family.log_density(self.eta, self.phi, block.data)
+        if block.data.observed is not None:
+            log_density *= block.data.observed
         self.log_density = block.to_units(log_density)
 
     @cached_property
     def slopes(self) -> Slopes:
-        return self.family.slopes(self.eta, self.phi, self.block.fields)
+        return self.family.slopes(self.eta, self.phi, self.block.data)
 
-    def sums(self, weighted: Array) -> Arrays:
-        weighted, slopes = self.block.row_weights(weighted), self.slopes
-        self.by_coef = gram(self.design, weighted * slopes.eta_eta)
-        sums = {
-            "rows": weighted.sum(axis=-1).T,
-            "by_coef": ((weighted * slopes.by_eta) @ self.design.T).swapaxes(0, 1),
-            "coef_coef": self.by_coef,
-        }
-        if slopes.precision is not None:
-            scaled = weighted * slopes.precision
-            sums["by_phi"] = (weighted * slopes.by_phi).sum(axis=-1).T
-            sums["p"] = scaled.sum(axis=-1).T
-            sums["pp"] = (scaled * slopes.precision).sum(axis=-1).T
-        return sums
+    def sums(self, weighted: Array) -> RegressionSums:
+        per_row, slopes = self.block.row_weights(weighted), self.slopes
+        sums = RegressionSums(
+            count(weighted),
+            count(per_row),
+            ((per_row * slopes.by_eta) @ self.design.T).swapaxes(0, 1),
+            gram(self.design, per_row * slopes.eta_eta),
+        )
+        if slopes.precision is None:
+            return sums
+        scaled = per_row * slopes.precision
+        return sums._replace(
+            dispersion_score=count(per_row * slopes.by_phi),
+            precision=count(scaled),
+            squared_precision=count(scaled * slopes.precision),
+        )
 
-    def derivatives(self, weighted: Array, scores: Array) -> Array:
+    def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
         weighted, slopes = self.block.row_weights(weighted), self.slopes
         first = len(scores) - len(self.design)
         scores[first:] = self.block.to_units(self.design[:, None, None] * slopes.by_eta)
-        information = np.empty((*self.by_coef.shape[:2], len(scores), len(scores)))
-        information[..., first:, first:] = self.by_coef
+        information = np.empty((*sums.rows.shape, len(scores), len(scores)))
+        information[..., first:, first:] = sums.coef_information
         if slopes.by_phi is not None:
             scores[0] = self.block.to_units(slopes.by_phi)
             between = ((weighted * slopes.eta_phi) @ self.design.T).swapaxes(0, 1)
@@ -67,10 +96,10 @@ class RegressionTerms:
 
 
 @dataclass(frozen=True)
-class RegressionComponents:
+class RegressionComponents(Components):
     """A component's parameters are φ, if the family has one, then the design's coefficients.
 
-    ``frame`` is that of a Gaussian y, and the identity for the other families.
+    ``frame`` is that of y if the family has units, and otherwise the identity.
     """
 
     n_components: int
@@ -84,23 +113,24 @@ class RegressionComponents:
 
     @cached_property
     def coef_layout(self) -> Layout:
-        return Layout(self.n_components, self.design.basis.shape[1], self.design.n_shared)
+        width, n_shared = self.design.basis.shape[1], self.design.n_shared
+        own, shared = Segment("coef", width - n_shared), Segment("shared_coef", n_shared, True)
+        return Layout(self.n_components, (own, shared))
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.n_components, self._first + self.coef_layout.width, self.design.n_shared)
+        dispersion = Segment("dispersion", self._first)
+        return Layout(self.n_components, (dispersion, *self.coef_layout.segments))
 
     @property
-    def fixed(self) -> Array:
-        return np.full((self.n_components, self.layout.width), np.nan)
+    def attributes(self) -> tuple[Attribute, ...]:
+        free = np.zeros((self.n_components, len(self.design.centre)), dtype=bool)
+        free[:, self.design.own] = free[0, self.design.shared] = True
+        return regression_attributes(self.family, self.design.intercept, free)
 
-    @property
-    def cost(self) -> float:
-        return 20 + 2 * self.layout.width + 0.1 * self.layout.width**2
-
-    @property
-    def footprint(self) -> int:
-        return self.layout.width
+    def predictors(self, params: Array, block: Block) -> Array:
+        """x'β without the offset, (K, n), for parameters (K, q) or a change of them."""
+        return self._split(params)[0] @ block.data.design[:, 0]
 
     def _split(self, params: Array) -> tuple[Array, Array]:
         phi = params[..., 0] if self._first else np.ones(params.shape[:-1])
@@ -112,54 +142,56 @@ class RegressionComponents:
     def evaluate(self, params: Array, block: Block) -> RegressionTerms:
         return RegressionTerms(self.family, *self._split(params), block)
 
-    def gradient(self, sums: Arrays) -> Array:
-        return self._join(sums["by_coef"], sums.get("by_phi", sums["rows"]))
+    def gradient(self, sums: RegressionSums) -> Array:
+        return self._join(sums.coef_score, sums.dispersion_score)
 
-    def _floor(self, sums: Arrays) -> Array:
+    def _floor(self, sums: RegressionSums) -> Array:
         """A little information about every coefficient: without it, separation has no step size.
 
         It is slight, or it would outweigh a component whose rows span a narrow range of x.
         """
-        if self._first:
-            return _SLIGHT * padded(sums["rows"]) * sums["p"] / sums["rows"]
-        return _SLIGHT * padded(sums["rows"])
+        if self._first and not self.family.is_discrete:
+            return _SLIGHT * padded(sums.rows) * sums.precision / sums.rows
+        return _SLIGHT * padded(sums.rows)
 
-    def _phi_basis(self, sums: Arrays) -> Basis:
+    def _phi_basis(self, sums: RegressionSums) -> Basis:
         # The root mean square is never below the mean, except where its squares underflow.
-        typical = np.maximum(np.sqrt(sums["pp"] / sums["rows"]), sums["p"] / sums["rows"])
+        typical = np.maximum(
+            np.sqrt(sums.squared_precision / sums.rows), sums.precision / sums.rows
+        )
         return Basis.of(typical[..., None, None] + np.finfo(float).tiny)
 
-    def m_step(self, params: Array, sums: Arrays, step: Array) -> Array:
+    def m_step(self, params: Array, sums: RegressionSums, step: Array) -> Array:
         coef, phi = self._split(params)
         step = step[:, None]
         shift = solve(
-            self.coef_layout, sums["coef_coef"], 1e-3 * self._floor(sums), sums["by_coef"]
+            self.coef_layout, sums.coef_information, _SLIGHTER * self._floor(sums), sums.coef_score
         )
         if self._first:
             # The residuals are wanted about the new coefficients, which explain this much more.
-            pull = (sums["coef_coef"] @ shift[..., None])[..., 0]
-            explained = np.vecdot(shift, 2 * sums["by_coef"] - pull) * sums["p"] / sums["rows"]
-            change = (2 * step * sums["by_phi"] - step**2 * explained) / sums["rows"]
+            pull = (sums.coef_information @ shift[..., None])[..., 0]
+            explained = np.vecdot(shift, 2 * sums.coef_score - pull) * sums.precision / sums.rows
+            change = (2 * step * sums.dispersion_score - step**2 * explained) / sums.rows
             phi = self._phi_basis(sums).step(phi[..., None, None], change[..., None, None])[
                 ..., 0, 0
             ]
         return self._join(coef + step[..., None] * shift, phi)
 
-    def project(self, params: Array, sums: Arrays) -> Array:
+    def project(self, params: Array, sums: RegressionSums) -> Array:
         coef, phi = self._split(params)
         return self._join(coef, np.maximum(phi, 0))
 
-    def chart(self, params: Array, sums: Arrays, gradient: Array) -> Chart:
+    def chart(self, params: Array, sums: RegressionSums, gradient: Array) -> Chart:
         coef, phi = self._split(params)
         first = self._first * self.n_components
         jacobian, curvature = np.zeros((2, len(params), self.layout.size, self.layout.size))
-        information = sums["coef_coef"] * (padded(sums["rows"]) / sums["rows"])[..., None, None]
+        information = sums.coef_information * (padded(sums.rows) / sums.rows)[..., None, None]
         root = inverse_root(self.coef_layout, information, self._floor(sums))
         jacobian[:, first:, first:] = root
         boundary = np.zeros(params.shape, dtype=bool)
         if first:
             inner = self._phi_basis(sums).chart(
-                phi[..., None, None], gradient[..., :1], padded(sums["rows"])[..., None]
+                phi[..., None, None], gradient[..., :1], padded(sums.rows)[..., None]
             )
             k = np.arange(first)
             jacobian[:, k, k], curvature[:, k, k] = (
@@ -175,20 +207,21 @@ class RegressionComponents:
 
         return Chart(jacobian, curvature, move, boundary)
 
-    def collapsed(self, sums: Arrays) -> Array:
+    def collapsed(self, sums: RegressionSums) -> Array:
         if not self._first:
-            return np.zeros(sums["rows"].shape, dtype=bool)
-        return is_degenerate((sums["p"] / sums["rows"])[..., None, None])
+            return super().collapsed(sums)
+        return is_degenerate((sums.precision / sums.rows)[..., None, None])
 
-    def spreads(self, params: Array, sums: Arrays) -> Spreads:
+    def spreads(self, params: Array, sums: RegressionSums) -> Spreads | None:
+        if not self._first:
+            return None
         coef, phi = self._split(params)
-        precision, squared = (sums.get(name, sums["rows"])[..., None, None] for name in ("p", "pp"))
         return Spreads(
             true=phi[..., None, None, None],
-            precision=precision[..., None],
-            squared_precision=squared,
+            precision=sums.precision[..., None, None, None],
+            squared_precision=sums.squared_precision[..., None, None],
             locations=coef[:, :, None, None],
-            estimated=np.array([self.family.has_dispersion]),
+            estimated=np.array([True]),
             n_fitted=self.coef_layout.n_own,
         )
 
@@ -196,30 +229,30 @@ class RegressionComponents:
     def starts(self) -> RegressionStarts:
         return RegressionStarts(self.family, self.coef_layout, self.design.own_columns)
 
-    def without_errors(self, block: Block) -> None:
-        return None
-
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
-        coef, phi = self._split(params)
         labels = block.to_rows(labels)
-        eta = np.take_along_axis(coef @ block.fields["design"][:, 0], labels, axis=0)
-        phi = phi[labels] + SMALLEST_VARIANCE
-        y = self.family.draw(eta + block.fields["offset"], phi, block.fields, rng)
-        return block.with_fields(y=y, constant=self._constant(block.fields | {"y": y}))
+        eta = np.take_along_axis(self.predictors(params, block), labels, axis=0)
+        phi = self._split(params)[1][labels] + SMALLEST_VARIANCE
+        y = self.family.draw(eta + block.data.offset, phi, block.data, rng)
+        return self._with_rows(block, block.data._replace(y=y))
 
-    def _constant(self, fields: Arrays) -> Array:
-        return (self.family.constant(fields) - np.log(self.frame.scale)) * fields.get("observed", 1)
+    def _with_rows(self, block: Block, rows: Responses) -> Block:
+        constant = self.family.constant(rows) - np.log(self.frame.scale)
+        observed = 1 if rows.observed is None else rows.observed
+        return replace(block, data=rows, constant=constant * observed)
 
     def standardise(self, block: Block) -> Block:
-        """A block with ``"features"`` (p, 1, n) in the user's units, in the form that is fitted."""
-        fields, (centre, scale, _) = dict(block.fields), self.frame
-        fields["design"] = self.design.of(fields.pop("features"))
-        fields["y"], fields["offset"] = (fields["y"] - centre) / scale, fields["offset"] / scale
-        if "error_var" in fields:
-            fields["error_var"] = fields["error_var"] / scale**2
-        return Block(fields | {"constant": self._constant(fields)}, block.weight, block.first_rows)
+        """A block in the user's units, in the form that is fitted."""
+        raw, (centre, scale, _) = block.data, self.frame
+        rows = raw._replace(
+            y=(raw.y - centre) / scale,
+            design=self.design.of(raw.design),
+            offset=raw.offset / scale,
+            error_var=None if raw.error_var is None else raw.error_var / scale**2,
+        )
+        return self._with_rows(block, rows)
 
     def estimates(self, params: Array) -> Arrays:
         (coef, phi), (centre, scale, _) = self._split(params), self.frame
@@ -230,6 +263,17 @@ class RegressionComponents:
             "dispersion": phi * scale**2,
         }
 
-    def spread_sample(self, sums: Arrays) -> tuple[Array, Array]:
-        rows = sums["p"] ** 2 / sums["pp"] if self._first else np.full(sums["rows"].shape, np.inf)
-        return rows, np.full(rows.shape, self.coef_layout.size / self.n_components)
+    def from_estimates(self, estimates: Arrays) -> Array:
+        centre, scale, _ = self.frame
+        coef = self.design.from_user(
+            np.c_[estimates["intercept"] - centre, estimates["coef"]] / scale
+        )
+        shared = self.coef_layout.view(coef, "shared_coef")
+        shared[:] = shared.mean(axis=0)
+        return self._join(coef, estimates["dispersion"] / scale**2)
+
+    def spread_sample(self, sums: RegressionSums) -> SpreadSample:
+        rows = np.full(sums.rows.shape, np.inf)
+        if self._first:
+            rows = sums.precision**2 / sums.squared_precision
+        return SpreadSample(rows, np.full(rows.shape, self.coef_layout.size / self.n_components))

@@ -9,6 +9,10 @@ from .._typing import Array
 
 # A direction in which columns of unit length differ by less than this is taken as collinear.
 _RANK_TOLERANCE = 1e-7
+# A column that varies by less than this share of its mean is constant but for rounding.
+_CONSTANT = 1e-13
+# A column with more than this share in a collinear direction has no coefficient of its own.
+_INVOLVED = 1e-6
 # A row that lies more than this many typical deviations from the middle of a column is far.
 FAR = 30
 
@@ -26,6 +30,9 @@ class Design(NamedTuple):
         Which of the intercept and the coefficients the data cannot determine.
     own_columns : array of shape (n_own_columns, r - n_shared)
         The columns of X that are not shared, scaled to length 1, in terms of the design.
+    intercept : bool
+    own, shared : int arrays
+        The columns of X with a coefficient for each component, and with one for all.
     """
 
     centre: Array
@@ -33,13 +40,18 @@ class Design(NamedTuple):
     n_shared: int
     aliased: Array
     own_columns: Array
+    intercept: bool
+    own: Array
+    shared: Array
 
     @classmethod
     def plain(cls, n_features: int, columns: Array) -> "Design":
         """The intercept and the given columns, as they are."""
         basis = np.eye(1 + n_features)[:, np.r_[0, 1 + columns]]
         aliased = np.zeros(1 + n_features, dtype=bool)
-        return cls(np.zeros(n_features), basis, 0, aliased, basis[1 + columns])
+        return cls(
+            np.zeros(n_features), basis, 0, aliased, basis[1 + columns], True, columns, columns[:0]
+        )
 
     @classmethod
     def orthonormal(
@@ -60,7 +72,7 @@ class Design(NamedTuple):
         is turned so that it is orthogonal under that too: a far row is then large in few columns.
         """
         lengths = np.linalg.norm(factor, axis=0)
-        constant = lengths <= 1e-13 * np.abs(np.r_[0, centre])
+        constant = lengths <= _CONSTANT * np.abs(np.r_[0, centre])
         lengths = np.where(constant, 1, lengths)
         factor = factor / lengths * ~constant
         identity = np.eye(len(lengths))
@@ -77,11 +89,12 @@ class Design(NamedTuple):
                 kept = kept @ np.linalg.svd(with_far_rows / lengths @ kept)[2].T
             basis = np.c_[basis, kept]
             null = np.c_[null, rest @ directions[n_kept:].T]
-        involved = np.abs(null) > 1e-6
+        involved = np.abs(null) > _INVOLVED
         pulls = (np.r_[0, centre] / lengths)[:, None] * null * involved
-        involved[0] |= np.abs(pulls.sum(axis=0)) > 1e-6 * np.abs(pulls).sum(axis=0)
+        involved[0] |= np.abs(pulls.sum(axis=0)) > _INVOLVED * np.abs(pulls).sum(axis=0)
         own_columns = factor[:, 1 + own].T @ factor @ basis[:, : basis.shape[1] - n_kept]
-        return cls(centre, basis / lengths[:, None], n_kept, involved.sum(axis=1) > 0, own_columns)
+        basis, aliased = basis / lengths[:, None], involved.sum(axis=1) > 0
+        return cls(centre, basis, n_kept, aliased, own_columns, intercept, own, shared)
 
     @property
     def to_user(self) -> Array:

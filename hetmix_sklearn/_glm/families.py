@@ -1,184 +1,185 @@
-"""Response distributions, as functions of the linear predictor η and the dispersion φ.
-
-``fields`` holds a block's ``"y"`` and, where they apply, ``"trials"`` and ``"error_var"``.
-"""
-
-from typing import NamedTuple, Protocol
+"""The response distributions."""
 
 import numpy as np
+from scipy import stats
 from scipy.special import digamma, expit, gammaln, polygamma
 
-from .._typing import Array, Arrays
+from .._gaussian.univariate import normal_cdf
+from .._typing import Array
+from .family import Family, Responses, Shown, Slopes, is_count
 
 # A row this far from a component has no share in it, and must add 0, not 0 × inf, to its sums.
 _HIGHEST_EXPONENT = 100
+# NumPy draws no counts with a mean much above the exponential of this.
+_HIGHEST_LOG_COUNT = 40
 
 
-class Slopes(NamedTuple):
-    """First and negated second derivatives of the log-density.
-
-    ``precision`` is the P for which the information about φ is close to P²/2.
-    """
-
-    by_eta: Array
-    eta_eta: Array
-    by_phi: Array | None = None
-    eta_phi: Array | None = None
-    phi_phi: Array | None = None
-    precision: Array | None = None
+def _known_variance(rows: Responses) -> Array | float:
+    return 0 if rows.error_var is None else rows.error_var
 
 
-class Family(Protocol):
-    """A distribution with its link."""
-
-    has_dispersion: bool
-
-    def mean(self, eta: Array, fields: Arrays) -> Array: ...
-
-    def constant(self, fields: Arrays) -> Array:
-        """The part of the log-density that holds no parameter."""
-
-    def log_density(self, eta: Array, phi: Array, fields: Arrays) -> Array: ...
-
-    def slopes(self, eta: Array, phi: Array, fields: Arrays) -> Slopes: ...
-
-    def linearised(self, fields: Arrays) -> tuple[Array, Array]:
-        """The response on the scale of η, and its relative precision there. For starts."""
-
-    def draw(self, eta: Array, phi: Array, fields: Arrays, rng: np.random.Generator) -> Array: ...
-
-
-class Gaussian:
+class Gaussian(Family):
     """y ~ N(η, φ + error_var)."""
 
-    has_dispersion = True
+    name = "gaussian"
+    dispersion_label = "residual variance"
+    zero_dispersion = "The measurement errors explain all of that scatter."
+    keywords = ("sample_error_var",)
+    has_units = True
+    positive_only = False
 
-    def mean(self, eta: Array, fields: Arrays) -> Array:
+    def mean(self, eta: Array, rows: Responses) -> Array:
         return eta
 
-    def constant(self, fields: Arrays) -> Array:
-        return np.full(fields["y"].shape, -0.5 * np.log(2 * np.pi))
+    def constant(self, rows: Responses) -> Array:
+        return np.full(rows.y.shape, -0.5 * np.log(2 * np.pi))
 
-    def log_density(self, eta: Array, phi: Array, fields: Arrays) -> Array:
-        total = phi + fields.get("error_var", 0)
-        return -0.5 * (np.log(total) + np.square(fields["y"] - eta) / total)
+    def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
+        total = phi + _known_variance(rows)
+        return -0.5 * (np.log(total) + np.square(rows.y - eta) / total)
 
-    def slopes(self, eta: Array, phi: Array, fields: Arrays) -> Slopes:
-        precision = 1 / (phi + fields.get("error_var", 0))
-        z = (fields["y"] - eta) * precision
+    def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
+        precision = 1 / (phi + _known_variance(rows))
+        z = (rows.y - eta) * precision
         by_phi = 0.5 * (z * z - precision)
         phi_phi = precision * (z * z - 0.5 * precision)
         return Slopes(z, precision, by_phi, z * precision, phi_phi, precision)
 
-    def linearised(self, fields: Arrays) -> tuple[Array, Array]:
-        return fields["y"], 1 / (1 + fields.get("error_var", np.zeros(fields["y"].shape)))
+    def linearised(self, rows: Responses) -> tuple[Array, Array]:
+        return rows.y, np.ones(rows.y.shape) / (1 + _known_variance(rows))
 
-    def draw(self, eta: Array, phi: Array, fields: Arrays, rng: np.random.Generator) -> Array:
-        return rng.normal(eta, np.sqrt(phi + fields.get("error_var", 0)))
+    def draw(self, eta: Array, phi: Array, rows: Responses, rng: np.random.Generator) -> Array:
+        return rng.normal(eta, np.sqrt(phi + _known_variance(rows)))
+
+    def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
+        return normal_cdf(rows.y - mean, phi + _known_variance(rows))
+
+    def shown(self, rows: Responses, name: str, with_offset: bool) -> Shown:
+        return Shown(rows.y - rows.offset, name + " − offset" * with_offset)
 
 
-class Poisson:
+class Poisson(Family):
     """y ~ Poisson(exp η)."""
 
-    has_dispersion = False
+    name = "poisson"
+    needs = "whole counts of at least 0 (exposure goes in offset)"
+    is_discrete = True
 
-    def mean(self, eta: Array, fields: Arrays) -> Array:
-        return np.exp(eta)
+    def constant(self, rows: Responses) -> Array:
+        return -gammaln(rows.y + 1)
 
-    def constant(self, fields: Arrays) -> Array:
-        return -gammaln(fields["y"] + 1)
-
-    def log_density(self, eta: Array, phi: Array, fields: Arrays) -> Array:
+    def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
         eta = np.minimum(eta, _HIGHEST_EXPONENT)
-        return fields["y"] * eta - np.exp(eta)
+        return rows.y * eta - np.exp(eta)
 
-    def slopes(self, eta: Array, phi: Array, fields: Arrays) -> Slopes:
+    def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
         mean = np.exp(np.minimum(eta, _HIGHEST_EXPONENT))
-        return Slopes(fields["y"] - mean, mean)
+        return Slopes(rows.y - mean, mean)
 
-    def linearised(self, fields: Arrays) -> tuple[Array, Array]:
-        return np.log(fields["y"] + 0.5), np.sqrt(fields["y"] + 0.5)
+    def linearised(self, rows: Responses) -> tuple[Array, Array]:
+        return np.log(rows.y + 0.5), np.sqrt(rows.y + 0.5)
 
-    def draw(self, eta: Array, phi: Array, fields: Arrays, rng: np.random.Generator) -> Array:
-        return rng.poisson(np.exp(np.minimum(eta, 40))).astype(float)
+    def draw(self, eta: Array, phi: Array, rows: Responses, rng: np.random.Generator) -> Array:
+        return rng.poisson(np.exp(np.minimum(eta, _HIGHEST_LOG_COUNT))).astype(float)
+
+    def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
+        return stats.poisson.cdf(rows.y, mean)
 
 
-class Binomial:
+class Binomial(Family):
     """y ~ Binomial(trials, expit η)."""
 
-    has_dispersion = False
+    name = "binomial"
+    needs = "a whole number of successes from 0 to trials (by default 1)"
+    keywords = ("trials",)
+    is_discrete = True
+    positive_only = False
 
-    def mean(self, eta: Array, fields: Arrays) -> Array:
-        return fields["trials"] * expit(eta)
+    def in_range(self, y: Array, trials: Array | int) -> Array:
+        return is_count(y) & (y <= trials)
 
-    def constant(self, fields: Arrays) -> Array:
-        y, trials = fields["y"], fields["trials"]
+    def mean(self, eta: Array, rows: Responses) -> Array:
+        return rows.trials * expit(eta)
+
+    def constant(self, rows: Responses) -> Array:
+        y, trials = rows.y, rows.trials
         return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
-    def log_density(self, eta: Array, phi: Array, fields: Arrays) -> Array:
+    def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
         softplus = np.maximum(eta, 0) + np.log1p(np.exp(-np.abs(eta)))
-        return fields["y"] * eta - fields["trials"] * softplus
+        return rows.y * eta - rows.trials * softplus
 
-    def slopes(self, eta: Array, phi: Array, fields: Arrays) -> Slopes:
+    def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
         chance = expit(eta)
-        mean = fields["trials"] * chance
-        return Slopes(fields["y"] - mean, mean * (1 - chance))
+        mean = rows.trials * chance
+        return Slopes(rows.y - mean, mean * (1 - chance))
 
-    def linearised(self, fields: Arrays) -> tuple[Array, Array]:
-        successes, failures = fields["y"] + 0.5, fields["trials"] - fields["y"] + 0.5
+    def linearised(self, rows: Responses) -> tuple[Array, Array]:
+        successes, failures = rows.y + 0.5, rows.trials - rows.y + 0.5
         return np.log(successes / failures), np.sqrt(successes * failures / (successes + failures))
 
-    def draw(self, eta: Array, phi: Array, fields: Arrays, rng: np.random.Generator) -> Array:
-        return rng.binomial(fields["trials"].astype(np.int64), expit(eta)).astype(float)
+    def draw(self, eta: Array, phi: Array, rows: Responses, rng: np.random.Generator) -> Array:
+        return rng.binomial(rows.trials.astype(np.int64), expit(eta)).astype(float)
+
+    def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
+        return stats.binom.cdf(rows.y, rows.trials, mean / rows.trials.clip(1))
+
+    def shown(self, rows: Responses, name: str, with_offset: bool) -> Shown:
+        """An offset cannot be taken out of a count, so the curves get the mean one."""
+        shares = rows.y / np.where(rows.trials > 0, rows.trials, np.nan)
+        return Shown(shares, f"{name} per trial", rows.offset.mean())
 
 
-class Gamma:
+class Gamma(Family):
     """y has mean exp η and shape ν = 1/φ.
 
     log f = c(ν) - ν D - log y, with c(ν) = ν log ν - ν - log Γ(ν), D = e^t - 1 - t and
     t = log y - η. For large ν, c and its derivatives cancel badly and come from Stirling's series.
     """
 
-    has_dispersion = True
+    name = "gamma"
+    needs = "positive values"
+    dispersion_label = "dispersion"
+    placeholder = 1
     _STIRLING = 1e3
 
-    def mean(self, eta: Array, fields: Arrays) -> Array:
-        return np.exp(eta)
+    def in_range(self, y: Array, trials: Array | int) -> Array:
+        return y > 0
 
-    def constant(self, fields: Arrays) -> Array:
-        return -np.log(fields["y"])
+    def constant(self, rows: Responses) -> Array:
+        return -np.log(rows.y)
 
-    def _ratio_and_deviance(self, eta: Array, fields: Arrays) -> tuple[Array, Array]:
-        t = np.minimum(np.log(fields["y"]) - eta, _HIGHEST_EXPONENT)
+    def _ratio_and_deviance(self, eta: Array, rows: Responses) -> tuple[Array, Array]:
+        t = np.minimum(np.log(rows.y) - eta, _HIGHEST_EXPONENT)
         excess = np.expm1(t)
         return excess, excess - t
 
-    def log_density(self, eta: Array, phi: Array, fields: Arrays) -> Array:
+    def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
         nu = 1 / phi
         series = 0.5 * np.log(nu / (2 * np.pi)) - phi / 12
         c = np.where(nu > self._STIRLING, series, nu * np.log(nu) - nu - gammaln(nu))
-        return c - nu * self._ratio_and_deviance(eta, fields)[1]
+        return c - nu * self._ratio_and_deviance(eta, rows)[1]
 
-    def slopes(self, eta: Array, phi: Array, fields: Arrays) -> Slopes:
+    def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
         nu, large = 1 / phi, phi * self._STIRLING < 1
         first = np.where(large, phi / 2 + phi**2 / 12, np.log(nu) - digamma(nu))
         second = np.where(large, -(phi**2) / 2 - phi**3 / 6, phi - polygamma(1, nu))
-        excess, deviance = self._ratio_and_deviance(eta, fields)
+        excess, deviance = self._ratio_and_deviance(eta, rows)
         by_phi = nu**2 * (deviance - first)
         phi_phi = 2 * nu * by_phi - nu**4 * second
         precision = nu**2 * np.sqrt(-2 * second)
         return Slopes(nu * excess, nu * (excess + 1), by_phi, nu**2 * excess, phi_phi, precision)
 
-    def linearised(self, fields: Arrays) -> tuple[Array, Array]:
-        return np.log(fields["y"]), np.ones(fields["y"].shape)
+    def linearised(self, rows: Responses) -> tuple[Array, Array]:
+        return np.log(rows.y), np.ones(rows.y.shape)
 
-    def draw(self, eta: Array, phi: Array, fields: Arrays, rng: np.random.Generator) -> Array:
+    def draw(self, eta: Array, phi: Array, rows: Responses, rng: np.random.Generator) -> Array:
         return np.maximum(rng.gamma(1 / phi, np.exp(eta) * phi), np.finfo(float).tiny)
+
+    def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
+        return stats.gamma.cdf(rows.y, 1 / phi, scale=mean * phi)
 
 
 FAMILIES: dict[str, Family] = {
-    "gaussian": Gaussian(),
-    "poisson": Poisson(),
-    "binomial": Binomial(),
-    "gamma": Gamma(),
+    family.name: family for family in (Gaussian(), Poisson(), Binomial(), Gamma())
 }

@@ -26,7 +26,7 @@ class FactorLevel(NamedTuple):
     local: Array
 
     def _design(self, block: Block) -> Array:
-        return self.local.T @ block.fields["design"][: len(self.local), 0]
+        return self.local.T @ block.data.design[: len(self.local), 0]
 
     def units(self, block: Block) -> Array:
         inside = np.abs(self._design(block)).max(axis=0) > _LEAK

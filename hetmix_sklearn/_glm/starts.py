@@ -1,6 +1,6 @@
 """Starts for regression components, by least squares on the linearised response.
 
-Random partitions alone are not enough: each part then sees the same cloud, and two parallel
+Random partitions alone are not enough: each cluster then sees the same cloud, and two parallel
 lines are missed.
 """
 
@@ -12,15 +12,16 @@ from scipy.stats import rankdata
 from .._core import partitions
 from .._core.block import Block
 from .._core.layout import Layout
-from .._core.protocol import Points
+from .._core.partitions import Points
+from .._core.protocol import Starts
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
 from .design import FAR
-from .families import Family
+from .family import Family
 from .least_squares import gram, solve
 from .levels import FactorLevel, find_levels
 
-# Both are slight, or they would outweigh a part whose rows span a narrow range of x.
+# Both are slight, or they would outweigh a cluster whose rows span a narrow range of x.
 _TRACE = 1e-10
 _RIDGE = 1e-3 * _TRACE
 # How far the second and third coordinates of a point count beside the first.
@@ -29,7 +30,7 @@ _STRESSES = np.array([[0, 1, 4, 1, 0, 0, 0, 0], [0, 0, 0, 1, 4, 16, 16, 16]])
 
 def _ordinary(block: Block) -> Array:
     """A mask (n,) of the rows that are not far. The design's columns have a mean square of 1."""
-    design = block.fields["design"][:, 0]
+    design = block.data.design[:, 0]
     return np.einsum("an,an->n", design, design) < max(FAR**2, block.n_rows) * len(design)
 
 
@@ -41,23 +42,27 @@ def _crowding(columns: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class RegressionStarts:
+class RegressionStarts(Starts):
     """Starts for a family whose coefficients have the given layout, and `Design.own_columns`."""
 
     family: Family
     layout: Layout
     own_columns: Array
 
+    @property
+    def n_components(self) -> int:
+        return self.layout.n_components
+
     def _least_squares(
         self, block: Block, memberships: Array, precision: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """Coefficients (B, K, r) for the linearised response; residuals and weights (K, B, n).
 
-        Every part also sees a trace of all rows, so that none is undetermined.
+        Every cluster also sees a trace of all rows, so that none is undetermined.
         """
-        response, typical = self.family.linearised(block.fields)
+        response, typical = self.family.linearised(block.data)
         precision = typical if precision is None else precision
-        response, design = response - block.fields["offset"], block.fields["design"][:, 0]
+        response, design = response - block.data.offset, block.data.design[:, 0]
         trace = _TRACE / block.n_units * _ordinary(block) * block.row_weights(block.weight)
         weights = (block.row_weights(memberships * block.weight) + trace) * precision
         gradient = ((weights * response) @ design.T).swapaxes(0, 1)
@@ -66,14 +71,14 @@ class RegressionStarts:
         return coef, response - coef.swapaxes(0, 1) @ design, weights
 
     def from_memberships(self, block: Block, memberships: Array) -> Array:
-        """Each part's line, through its far rows or without them, whichever is likelier.
+        """Each cluster's line, through its far rows or without them, whichever is likelier.
 
         A far row holds a line flat, and a climb cannot tell whether it would agree with a slope.
         """
         coef, phi = self._lines(block, memberships, None)
         if not (ordinary := _ordinary(block)).all():
             others = self._lines(
-                block, memberships, self.family.linearised(block.fields)[1] * ordinary
+                block, memberships, self.family.linearised(block.data)[1] * ordinary
             )
             heights = [self._heights(block, memberships, *lines) for lines in ((coef, phi), others)]
             better = heights[1] > heights[0]
@@ -90,28 +95,28 @@ class RegressionStarts:
         return coef, squares.T + 1e-3 * squares.mean(axis=0)[:, None]
 
     def _heights(self, block: Block, memberships: Array, coef: Array, phi: Array) -> Array:
-        """The log-likelihood (B, K) of each part's rows."""
-        eta = coef.swapaxes(0, 1) @ block.fields["design"][:, 0] + block.fields["offset"]
+        """The log-likelihood (B, K) of each cluster's rows."""
+        eta = coef.swapaxes(0, 1) @ block.data.design[:, 0] + block.data.offset
         phi = phi.T[..., None] + SMALLEST_VARIANCE
         with np.errstate(all="ignore"):
-            densities = self.family.log_density(eta, phi, block.fields)
+            densities = self.family.log_density(eta, phi, block.data)
             return np.vecdot(densities, block.row_weights(memberships * block.weight)).T
 
     def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points:
         """The residual of one regression, then its product with a feature, then a feature.
 
-        Parallel lines lie apart in the first, crossing ones in the second, pieces in the third.
+        Parallel lines lie apart in the first, crossing ones in the second, stretches in the third.
         The first feature is a random combination, and the second a column, most often one with
         rows crowded into a narrow range. Both are taken by rank, so that such rows lie apart too,
         and runs stress them differently.
         """
         everyone = np.ones((self.layout.n_components, len(block.weight), block.n_units))
-        precision, ordinary = self.family.linearised(block.fields)[1], _ordinary(block)
+        precision, ordinary = self.family.linearised(block.data)[1], _ordinary(block)
         _, residuals, weights = self._least_squares(block, everyone, precision * ordinary)
         residuals, weights = residuals[0], weights[0]
         spread = np.sqrt(np.vecdot(residuals**2, weights) / weights.sum(axis=-1))
         residuals = residuals / (spread[:, None] + SMALLEST_VARIANCE)
-        design = block.fields["design"][:, 0]
+        design = block.data.design[:, 0]
         directions = rng.standard_normal((2, n_runs, len(design)))
         if len(self.own_columns):
             odds = _crowding(self.own_columns @ design[: self.layout.n_own])
@@ -125,7 +130,7 @@ class RegressionStarts:
         trust = np.minimum(4 * total / np.median(total, axis=-1, keepdims=True), 1)
         return Points(block.to_units(coordinates * precision) / total, trust[None])
 
-    def fresh(self, block: Block, kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    def fresh(self, block: Block, numbers: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Four recipes in turn.
 
         0. k-means on the residuals of one regression: parallel lines, and small outlying groups.
@@ -134,23 +139,23 @@ class RegressionStarts:
         3. A random partition.
         """
         if self.layout.n_components == 1:
-            return np.ones((len(kinds), 1)), self._ladder(block, kinds)
-        n_components, n_runs, recipe = self.layout.n_components, len(kinds), kinds % 4
+            return np.ones((len(numbers), 1)), self._ladder(block, numbers)
+        n_components, n_runs, recipe = self.layout.n_components, len(numbers), numbers % 4
         points = self.points(block, n_runs, rng)
         points.coordinates[1:, recipe == 0] = 0
         free = np.full((n_components, len(points.coordinates)), np.nan)
         centres = partitions.seed_centres(points, block.weight, recipe % 2 == 0, free, rng)
-        memberships = partitions.k_means(points, block.weight, centres, kinds % 8 < 4)
+        memberships = partitions.k_means(points, block.weight, centres, numbers % 8 < 4)
         labels = rng.integers(n_components, size=(n_runs, block.n_units))
         memberships[:, recipe == 3] = partitions.one_hot(labels[recipe == 3], n_components)
         if (lines := np.flatnonzero(recipe == 1)).size:
-            memberships[:, lines] = self._random_lines(block.replicates(lines), len(lines), rng)
+            memberships[:, lines] = self._random_lines(block.for_runs(lines), len(lines), rng)
         return partitions.shares(memberships, block.weight), self.from_memberships(
             block, memberships
         )
 
     def levels(self, block: Block) -> list[FactorLevel]:
-        design = block.fields["design"][: self.layout.n_own, 0]
+        design = block.data.design[: self.layout.n_own, 0]
         padding = int(self.family.has_dispersion), self.layout.n_shared
         return find_levels(design, self.own_columns, padding)
 
@@ -166,11 +171,14 @@ class RegressionStarts:
             memberships = partitions.one_hot(misfit.argmin(axis=0), self.layout.n_components)
         return memberships
 
-    def _ladder(self, block: Block, kinds: Array) -> Array:
-        everyone = np.ones((1, len(kinds), block.n_units))
+    def _ladder(self, block: Block, numbers: Array) -> Array:
+        everyone = np.ones((1, len(numbers), block.n_units))
         params = self.from_memberships(block, everyone)
-        if "error_var" in block.fields:
-            params[..., 0] *= partitions.LADDER[kinds, None]
-            precision = 1 / (params[..., 0] + block.fields["error_var"] + SMALLEST_VARIANCE)
+        # Counts scatter of themselves, as rows with errors do, so φ may have a maximum at 0 too.
+        has_noise = self.family.is_discrete or block.data.error_var is not None
+        if self.family.has_dispersion and has_noise:
+            params[..., 0] *= partitions.LADDER[numbers, None]
+        if block.data.error_var is not None:
+            precision = 1 / (params[..., 0] + block.data.error_var + SMALLEST_VARIANCE)
             params[..., 1:] = self._least_squares(block, everyone, precision)[0]
         return params

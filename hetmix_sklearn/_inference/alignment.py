@@ -26,12 +26,12 @@ def align(model: Mixture, rows: Rows, reference: Array, params: Array) -> tuple[
 
     def tables(block: Block) -> Array:
         with np.errstate(all="ignore"):
-            soft = model.e_step(fits, block).responsibilities
+            soft = model.e_step(fits, block).memberships
         both = np.stack([soft, one_hot(soft.argmax(axis=0), n_components)])
         return (both[:, None, :, 0] * block.weight) @ both[:, :, 1:].transpose(0, 2, 3, 1)
 
     soft, hard = total_pass(model, rows, tables)
-    costs = np.where(model.kinds[:, None] == model.kinds, -soft, np.inf)
+    costs = np.where(model.patterns[:, None] == model.patterns, -soft, np.inf)
     order = np.empty(params.shape[:2], dtype=np.intp)
     for run, cost in enumerate(costs):
         order[run] = linear_sum_assignment(cost)[1]

@@ -13,10 +13,13 @@ informative: its own rows, discounted for unequal errors and for uncertain label
 import numpy as np
 from scipy.special import digamma
 
+from .._core.records import take_runs
+from .._core.table import SHARED, Role
 from .._typing import Array
 from .louis import Louis
 
-SPREADS = ("covariances", "variances", "dispersion")
+# The factors are 1 to seven digits at this many rows, and rounding takes over beyond.
+_MOST_ROWS = 1e7
 
 
 def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
@@ -29,23 +32,23 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
 
 def bartlett_factors(louis: Louis) -> Array:
     """The factor (Q,) by which each estimate's cut-off is raised."""
-    fit, layout = louis.fit, louis.fit.model.layout
-    rows, locations = (array[0] for array in fit.model.components.spread_sample(louis.sums))
-    is_spread = fit.flat(dict.fromkeys(SPREADS, np.array(True)))
-    owned = np.abs(fit.jacobian[:, layout.index[:, : layout.n_own]]).sum(axis=-1)
-    component, shared = owned.argmax(axis=1), ~owned.any(axis=1) & ~is_spread
-    m = np.where(shared, rows.sum(), rows[component])
-    p = np.where(shared, locations.sum(), locations[component])
+    fit, roles = louis.fit, louis.fit.table.roles
+    rows, locations = take_runs(fit.model.components.spread_sample(louis.sums.components), 0)
+    owner = fit.table.column(lambda attribute: attribute.owners)
+    # The sample of a shared spread is already that of all the components.
+    pooled = (owner == SHARED) & (roles != Role.SPREAD)
+    m = np.where(pooled, rows.sum(), rows[owner])
+    p = np.where(pooled, locations.sum(), locations[owner])
 
     with np.errstate(invalid="ignore", divide="ignore"):
         kept = np.nan_to_num((louis.labelled_errors / louis.standard_errors) ** 2, nan=1)
-    of_mixing = fit.jacobian[:, : fit.model.mixing.width * layout.n_components].any(axis=1)
-    m, kept = np.where(of_mixing, np.inf, m), np.where(of_mixing, 1, kept)
-    m = np.clip(np.minimum(m, 1e7) * np.minimum(kept, 1), p + 1, None)
+    m = np.minimum(m, _MOST_ROWS) * np.minimum(kept, 1)
+    m = np.maximum(np.where(roles == Role.LOG_ODDS, _MOST_ROWS, m), p + 1)
     for_location, for_variance = normal_factors(m, p)
-    factors = np.where(is_spread, for_variance, for_location)
+    factors = np.where(roles == Role.SPREAD, for_variance, for_location)
 
     # A weight is a binomial share of n, whose statistic has mean 1 + (1/(α (1 - α)) - 1)/(6 n).
-    weights, n = fit.estimates["weights"], louis.sums["counts"].sum()
-    factors[: len(weights)] = 1 + (1 / np.maximum(weights * (1 - weights), 0.5 / n) - 1) / (6 * n)
+    weights, n = fit.estimates["weights"], louis.sums.counts.sum()
+    variances = np.maximum(weights * (1 - weights), 0.5 / n)
+    factors[roles == Role.WEIGHT] = 1 + (1 / variances - 1) / (6 * n)
     return factors

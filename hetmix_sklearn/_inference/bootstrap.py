@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._execution.passes import sum_pass
+from .._core.records import join_runs
 from .._optimize.climb import climb
 from .._optimize.runs import Runs, Status
 from .._search.maxima import distinct_maxima
@@ -14,6 +14,9 @@ from .._typing import Array
 from .alignment import align
 from .fit import Fit
 from .replicates import Seed, for_replicates, resample, simulate
+
+# A replicate is one noisy draw, and needs fewer digits than the fit.
+_TOLERANCE = 1e-4
 
 
 class Bootstrap(NamedTuple):
@@ -43,13 +46,8 @@ def _fit_replicates(
 ) -> tuple[Array, Array, Array, Runs]:
     """The winners, their overlaps, which came from fresh starts, and where those lead."""
     model, n, seed = fit.model, len(numbers), (*seed, numbers.start)
-    # A replicate is one noisy draw, and needs fewer digits than the fit.
-    search = Search(
-        model,
-        fit.stop._replace(tol=float(np.clip(1e-4, fit.stop.tol, 100 * fit.stop.tol))),
-        seed,
-        n,
-    )
+    tol = float(np.clip(_TOLERANCE, fit.stop.tol, fit.stop.slack))
+    search = Search(model, fit.stop._replace(tol=tol), seed, n)
     rows = (simulate if parametric else resample)(fit, n, seed)
     runs = search.run(rows, fit.params[None], n_init, near=True)
     best = runs.best(n, search.slack)
@@ -58,10 +56,10 @@ def _fit_replicates(
     fresh = best >= n
     basins = runs.take(best[fresh])
     if fresh.any():
-        basins = climb(model, fit.rows, params[fresh], np.zeros(fresh.sum(), np.intp), fit.stop)
+        basins = climb(fit.objective, params[fresh], fit.stop)
         # A solution that collapses on the original rows exists only in its replicate.
         basins.params[~basins.proper] = params[fresh][~basins.proper]
-        basins.log_likelihood[:] = sum_pass(model, fit.rows, basins.params)["log_likelihood"]
+        basins.log_likelihood[:] = fit.objective.at(basins.params).height
     return params, overlaps, fresh, basins
 
 
@@ -91,12 +89,12 @@ def bootstrap(
         progress="Bootstrap" if verbose else None,
     )
     params, overlaps, fresh = (np.concatenate([outcome[i] for outcome in kept]) for i in range(3))
-    height = sum_pass(fit.model, fit.rows, fit.params[None])["log_likelihood"]
+    height = fit.sums.log_likelihood
     converged, no_steps = np.array([Status.CONVERGED]), np.zeros(1, dtype=int)
     fitted = Runs(fit.params[None], height, converged, no_steps, height, np.zeros(1))
-    basins = Runs.join([fitted, *(outcome[3] for outcome in kept)])
+    basins = join_runs([fitted, *(outcome[3] for outcome in kept)])
     probe = fit.rows.sample(1000, seed)
-    leaders, basin_members = distinct_maxima(fit.model, probe, basins, 100 * fit.stop.tol)
+    leaders, basin_members = distinct_maxima(fit.model, probe, basins, fit.stop.slack)
     members = basin_members[np.where(fresh, np.cumsum(fresh), 0)]
     counts = np.bincount(members)
     order = np.argsort(-counts, stable=True)

@@ -1,19 +1,16 @@
-"""A fit, with the estimates that users see as one flat vector."""
+"""A fit, with the estimates that users see."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from .._core.mixture import Mixture
+from .._core.sums import Sums
+from .._core.table import Table
+from .._execution.passes import sum_pass
 from .._execution.rows import Rows
 from .._optimize.climb import Stopping
+from .._optimize.objective import Objective
 from .._typing import Array, Arrays
-
-
-def flatten(estimates: Arrays) -> Array:
-    """Arrays with B first as one array (B, Q)."""
-    return np.concatenate([value.reshape(len(value), -1) for value in estimates.values()], axis=1)
 
 
 @dataclass(frozen=True)
@@ -25,38 +22,28 @@ class Fit:
     params: Array
     stop: Stopping
 
+    @property
+    def table(self) -> Table:
+        return self.model.table
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.model, self.rows)
+
+    @cached_property
+    def sums(self) -> Sums:
+        return sum_pass(self.model, self.rows, self.params[None])
+
     @cached_property
     def estimates(self) -> Arrays:
         return {name: value[0] for name, value in self.model.estimates(self.params[None]).items()}
 
-    def unflatten(self, flat: Array) -> Arrays:
-        """(Q, ...) as arrays shaped like the estimates, with the further axes last."""
-        cuts = np.cumsum([value.size for value in self.estimates.values()])[:-1]
-        return {
-            name: piece.reshape(value.shape + flat.shape[1:])
-            for (name, value), piece in zip(
-                self.estimates.items(), np.split(flat, cuts), strict=True
-            )
-        }
-
-    def flat(self, arrays: Arrays) -> Array:
-        """The inverse of `unflatten` for masks; an estimate that is left out gets False."""
-        masks = (np.broadcast_to(arrays.get(k, False), v.shape) for k, v in self.estimates.items())
-        return np.concatenate([mask.ravel() for mask in masks])
-
-    def share_jacobian(self, params: Array) -> Array:
-        """Derivatives of the weights by all the flat parameters, (B, K, P)."""
-        jacobian = self.model.mixing.share_jacobian(self.model.split(params)[0])
-        return np.pad(jacobian, [(0, 0), (0, 0), (0, self.model.layout.size - jacobian.shape[-1])])
+    @cached_property
+    def flat_estimates(self) -> Array:
+        """(Q,)."""
+        return self.table.column(lambda attribute: self.estimates[attribute.key])
 
     @cached_property
     def jacobian(self) -> Array:
-        """Derivatives of the flat estimates by the flat parameters, (Q, P).
-
-        An affine map sends imaginary unit vectors to its exact slopes, however far its origin is.
-        """
-        layout = self.model.layout
-        slopes = flatten(
-            self.model.affine_estimates(1j * np.eye(layout.size)[:, layout.index])
-        ).imag
-        return np.vstack([self.share_jacobian(self.params[None])[0], slopes.T])
+        """Derivatives of the flat estimates by the flat parameters, (Q, P)."""
+        return self.model.jacobian(self.params)

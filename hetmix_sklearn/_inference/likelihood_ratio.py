@@ -50,5 +50,5 @@ def likelihood_ratio_test(
         )
     )
     valid = np.maximum(simulated[~np.isnan(simulated)], 0)
-    as_large = (valid >= statistic - 1000 * null.stop.tol).sum()
+    as_large = (valid >= statistic - 10 * null.stop.slack).sum()
     return float((1 + as_large) / (1 + len(valid))), n_replicates - len(valid)

@@ -5,15 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
+from .._core.sums import Sums
+from .._core.table import Role
 from .._execution.passes import sum_pass
 from .._linalg.chart import Chart
 from .._optimize.climb import NEGLIGIBLE_ROWS
 from .._optimize.newton import spectrum
-from .._typing import Array, Arrays
+from .._typing import Array
 from .fit import Fit
 
 # A direction that keeps less than this share of the information of known labels is undetermined.
 _SINGULAR = 1e-5
+# So is an estimate with more than this share of its gradient along such directions.
+_INVOLVED = 1e-3
 
 
 def empty_components(fit: Fit, counts: Array) -> Array:
@@ -32,12 +36,19 @@ class Louis:
     fit: Fit
 
     @cached_property
-    def sums(self) -> Arrays:
+    def sums(self) -> Sums:
         return sum_pass(self.fit.model, self.fit.rows, self.fit.params[None], information=True)
 
     @cached_property
+    @np.errstate(all="ignore")
+    def observed_information(self) -> Array:
+        """(1, P, P), in working coordinates."""
+        return self.fit.model.information(self.fit.params[None], self.sums)
+
+    @cached_property
     def chart(self) -> Chart:
-        return self.fit.model.chart(self.fit.params[None], self.sums, self.sums["gradient"])
+        model, params = self.fit.model, self.fit.params[None]
+        return model.chart(params, self.sums, model.gradient(params, self.sums))
 
     def _root(self, information: Array) -> tuple[Array, Array]:
         """R (Q, r) with R R' the covariance of the estimates, and which of them it misses."""
@@ -45,30 +56,25 @@ class Louis:
         loadings = self.fit.jacobian @ (self.chart.jacobian[0] @ directions)
         regular = curvatures > _SINGULAR
         root = loadings[:, regular] / np.sqrt(curvatures[regular])
-        missed = np.linalg.norm(loadings[:, ~regular], axis=1) > 1e-3 * np.linalg.norm(
-            loadings, axis=1
-        )
-        return root, missed
+        singular, whole = (np.linalg.norm(a, axis=1) for a in (loadings[:, ~regular], loadings))
+        return root, singular > _INVOLVED * whole
 
     @cached_property
     def _inverse(self) -> tuple[Array, Array]:
-        return self._root(self.sums["information"])
+        return self._root(self.observed_information)
 
     def _involving(self, parameters: Array) -> Array:
         """The estimates, weights aside, that depend on any of the marked parameters (K, q)."""
         slopes = self.fit.jacobian[:, self.fit.model.layout.index[parameters]]
-        involved = np.count_nonzero(slopes, axis=1) > 0
-        involved[: self.fit.model.n_components] = False
-        return involved
+        return (np.count_nonzero(slopes, axis=1) > 0) & (self.fit.table.roles != Role.WEIGHT)
 
     @cached_property
     def irregular(self) -> Array:
         """Estimates on a boundary, or of a collapsed or empty component, (Q,)."""
-        model, empty = self.fit.model, empty_components(self.fit, self.sums["counts"][0])
-        own = np.arange(model.layout.width) < model.layout.n_own
-        lost = (empty | model.components.collapsed(self.sums)[0])[:, None] & own
-        irregular = self._involving(self.chart.boundary[0] | lost)
-        irregular[: len(empty)] = empty & np.isnan(model.mixing.fixed)
+        model, empty = self.fit.model, empty_components(self.fit, self.sums.counts[0])
+        lost = (empty | model.components.collapsed(self.sums.components)[0])[:, None]
+        irregular = self._involving(self.chart.boundary[0] | (lost & ~model.layout.shared))
+        irregular[model.table.spans["weights"]] = empty & np.isnan(model.mixing.fixed)
         return irregular
 
     @property
@@ -95,12 +101,10 @@ class Louis:
         inverse = np.linalg.pinv(jacobian / lengths[:, None]) / lengths
         if self.chart.to_working is not None:
             inverse = self.chart.to_working[0] @ inverse
-        information = inverse.T @ self.sums["information"][0] @ inverse
+        information = inverse.T @ self.observed_information[0] @ inverse
         return (information + information.T) / 2
 
     @property
     def labelled_errors(self) -> Array:
         """The standard errors (Q,) that the components' estimates would have with known labels."""
-        layout, width = self.fit.model.layout, self.fit.model.mixing.width
-        complete = np.pad(self.sums["complete"], [(0, 0), (0, 0), (width, 0), (width, 0)])
-        return np.linalg.norm(self._root(layout.fold_matrix(complete))[0], axis=1)
+        return np.linalg.norm(self._root(self.fit.model.labelled_information(self.sums))[0], axis=1)

@@ -24,7 +24,7 @@ _MOST_SIMULATED_COPIES = 10**7
 def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
     """Units drawn with replacement. A replicate is only a new vector of weights."""
     rows, rng = fit.rows, np.random.default_rng(seed)
-    shares = np.array(rows.part_weights) / rows.total_weight
+    shares = np.array(rows.chunk_weights) / rows.total_weight
     draws = dict(zip(rows.bounds, rng.multinomial(round(rows.total_weight), shares), strict=False))
 
     def reweight(block: Block, first_row: int) -> Block:

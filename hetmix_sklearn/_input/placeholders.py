@@ -18,19 +18,21 @@ _NEAR, _FAR = 1, 20
 _MOST_CODES, _MOST_WITH_NINES = 3, 12
 
 
-def refuse_placeholders(map_parts: Callable[[Any], list[Any]], names: Any, name: str = "X") -> None:
+def refuse_placeholders(
+    map_chunks: Callable[[Any], list[Any]], names: Any, name: str = "X"
+) -> None:
     """Raise for exact values far outside their column's other ones. A zero count is no code.
 
-    ``map_parts(function)`` lists ``function((values, error_var, weight), first_row)`` for each
-    part of the checked rows. `names` are those of the columns, or None.
+    ``map_chunks(function)`` lists ``function((values, error_var, weight), first_row)`` for each
+    chunk of the checked rows. `names` are those of the columns, or None.
     """
-    ranges = np.array(map_parts(_range_with_errors))
+    ranges = np.array(map_chunks(_range_with_errors))
     low, negated_high, error = ranges[:, :3].min(axis=0)
     for j, n_with_errors in enumerate(ranges[:, 3].sum(axis=0)):
         if n_with_errors == 0 or not ranges[:, 4, j].any():
             continue
-        found = map_parts(partial(_exact_outliers, j, low[j], -negated_high[j], error[j]))
-        rows = {value: row for part in found[::-1] for value, row in part.items()}
+        found = map_chunks(partial(_exact_outliers, j, low[j], -negated_high[j], error[j]))
+        rows = {value: row for chunk in found[::-1] for value, row in chunk.items()}
         # Nobody picks a code with a long fraction. Seven digits hide the rounding of float32.
         codes = [v for v in rows if _is_nines(v) and len(rows) <= _MOST_WITH_NINES]
         if len(rows) <= _MOST_CODES:
@@ -49,16 +51,16 @@ def _is_nines(value: float) -> bool:
     return re.fullmatch(r"-9|-?9[9.]*9(e.*)?", f"{value:.7g}") is not None
 
 
-def _split(part: tuple[Any, ...]) -> tuple[Array, Array]:
+def _split(chunk: tuple[Any, ...]) -> tuple[Array, Array]:
     """Return the values and their standard deviations, inf where they do not count; (n, d)."""
-    values, error_var, weight = part
+    values, error_var, weight = chunk
     counts = ~np.isnan(values) if weight is None else ~np.isnan(values) & (weight > 0)[:, None]
     return values, np.sqrt(np.where(counts, variances_of(error_var), np.inf))
 
 
-def _range_with_errors(part: tuple[Any, ...], first_row: int) -> list[Array]:
+def _range_with_errors(chunk: tuple[Any, ...], first_row: int) -> list[Array]:
     """Each value is drawn in by its error, so that one such as 9999 ± 10⁶ widens nothing."""
-    values, stds = _split(part)
+    values, stds = _split(chunk)
     noisy = (stds > 0) & (stds < np.inf)
     values = np.where(noisy, values, 0.0)
     ends = np.where(noisy, [stds + values, stds - values, stds], np.inf).min(axis=1)
@@ -67,10 +69,10 @@ def _range_with_errors(part: tuple[Any, ...], first_row: int) -> list[Array]:
 
 @np.errstate(over="ignore")
 def _exact_outliers(
-    column: int, low: float, high: float, error: float, part: tuple[Any, ...], first_row: int
+    column: int, low: float, high: float, error: float, chunk: tuple[Any, ...], first_row: int
 ) -> dict[float, int]:
     """Return the first row of each distinct outlier, stopping once they are too many for codes."""
-    values, stds = (array[:, column] for array in _split(part))
+    values, stds = (array[:, column] for array in _split(chunk))
     distances = np.maximum(low - values, values - high) / (abs(high - low) + 2 * error)
     rows = np.flatnonzero((stds == 0) & (values != 0) & (distances > _NEAR))
     found: dict[float, int] = {}

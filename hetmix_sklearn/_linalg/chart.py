@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from .._typing import Array
 
 
@@ -32,3 +34,13 @@ class Chart(NamedTuple):
     move: Callable[[Array], Array]
     boundary: Array
     to_working: Array | None = None
+
+    @classmethod
+    def linear(cls, params: Array, jacobian: Array, index: Array) -> "Chart":
+        """The chart θ + J u of parameters with no constraint; ``index`` is that of their layout."""
+        return cls(
+            jacobian,
+            np.zeros(jacobian.shape),
+            lambda coordinates: params + (jacobian @ coordinates[..., None])[:, index, 0],
+            np.zeros(params.shape, dtype=bool),
+        )

@@ -1,67 +1,103 @@
 """EM over the labels, safeguarded and extrapolated."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from .._core.mixture import Mixture
-from .._typing import Array, Arrays
+from .._core.records import take_runs
+from .._core.sums import Sums
+from .._typing import Array
 from .runs import Ascent, Status
 
-Evaluate = Callable[[Array, Array], Arrays]
-"""From parameters (B, K, q) and the numbers of their runs (B,) to the sums of one pass."""
+# A run stops once what is left to gain is estimated at this share of the tolerance.
+_MARGIN = 1e-2
+# A step or a leap that gains is doubled, and one that does not is quartered.
+_GROWTH, _SHRINKAGE = 2, 0.25
+# If a step this short does not gain, the run is at a maximum but for rounding.
+_SHORTEST_STEP = 1e-8
+# Bounds on a leap, in steps: at first, and ever.
+_FIRST_REACH, _LEAST_REACH, _MOST_REACH = 4.0, 2, 1e3
+# A leap of about one step would only repeat the current point.
+_SHORTEST_LEAP = 1.5
+_STEPS_BEFORE_A_LEAP = 3
 
 
-def mark_collapsed(model: Mixture, ascent: Ascent, runs: Array) -> None:
-    collapsed = model.components.collapsed(ascent.at(runs)[1]).any(axis=1)
-    ascent.status[runs[collapsed]] = Status.COLLAPSED
+def leap(first: Array, second: Array, third: Array, length: Array) -> Array:
+    """The point ``length`` steps along the parabola through three (Varadhan and Roland 2008).
 
-
-def em(
-    model: Mixture, evaluate: Evaluate, ascent: Ascent, tol: float, max_iter: int, cautious: bool
-) -> None:
-    """Climb by M-steps. A ``cautious`` climb stops at a collapse.
-
-    A step that would lower the likelihood is not taken, and the next is shorter. After two steps
-    in a row, their gains give the rate ρ at which EM is converging, and the next trial leaps
-    1/(1 - ρ) steps ahead along the parabola through the three points (SQUAREM; Varadhan and
-    Roland 2008). The slowest rate seen, with the slope along the next step, estimates the distance
-    left to the maximum.
+    If the steps shrink by ρ each time, a length of 1/(1 - ρ) lands on their limit.
     """
-    n_runs = len(ascent.params)
-    step, reach, slowest = np.ones(n_runs), np.full(n_runs, 4.0), np.ones(n_runs)
-    gains, in_a_row = np.zeros((2, n_runs)), np.zeros(n_runs, dtype=int)
-    trail = np.zeros((2, *ascent.params.shape))
-    while (runs := np.flatnonzero(ascent.unfinished(max_iter))).size:
-        params, sums = ascent.at(runs)
-        trial = model.m_step(params, sums, step[runs])
-        noise = ascent.noise(runs)
-        small = np.maximum(1e-2 * tol / slowest[runs], noise)
-        rise = np.vecdot(model.gradient(params, sums), model.layout.flatten(trial - params))
-        if (level := np.abs(rise) <= small * step[runs]).any():
-            ascent.status[runs[level]] = Status.CONVERGED
-            continue
-        leaping = (in_a_row[runs] >= 2) & (ascent.n_iter[runs] >= 3)
-        if leaping.any():
-            leapers = runs[leaping]
-            rate = np.sqrt(gains[1, leapers] / gains[0, leapers])
-            length = 1 / np.maximum(1 - rate, 1 / reach[leapers])
-            slowest[leapers] = np.maximum(slowest[leapers], length)
-            (first, second), ahead = trail[:, leapers], length[:, None, None]
-            bend = params[leaping] - 2 * second + first
-            leap = first + 2 * ahead * (second - first) + ahead**2 * bend
-            # A leap of about one step would only repeat the current point.
-            leaping[leaping] = worthwhile = length > 1.5
-            trial[leaping] = model.project(leap, ascent.at(leapers)[1])[worthwhile]
+    return first + 2 * length * (second - first) + length**2 * (third - 2 * second + first)
 
-        gain = ascent.offer(runs, trial, evaluate(trial, runs), noise)
+
+class _Climb:
+    """What EM remembers of each run.
+
+    Attributes
+    ----------
+    step : the share of an M-step to take next
+    trail, gains : the two points before the current one, and what the moves from them gained
+    in_a_row : how many plain steps have gained since the last leap or refusal
+    reach : the longest leap to try
+    slowest : the longest leap that the gains have called for
+    """
+
+    def __init__(self, ascent: Ascent, tol: float) -> None:
+        n_runs = len(ascent.params)
+        self.ascent, self.model, self.tol = ascent, ascent.objective.model, tol
+        self.step, self.in_a_row = np.ones(n_runs), np.zeros(n_runs, dtype=int)
+        self.trail, self.gains = np.zeros((2, *ascent.params.shape)), np.zeros((2, n_runs))
+        self.reach, self.slowest = np.full(n_runs, _FIRST_REACH), np.ones(n_runs)
+
+    def stop(self, runs: Array, params: Array, sums: Sums, trial: Array) -> bool:
+        """End the runs with too little left to gain, and say whether there were any.
+
+        That is the slope along the next step, times the slowest convergence seen.
+        """
+        small = np.maximum(_MARGIN * self.tol / self.slowest[runs], self.ascent.noise(runs))
+        change = self.model.layout.flatten(trial - params)
+        rise = np.vecdot(self.model.gradient(params, sums), change)
+        level = np.abs(rise) <= small * self.step[runs]
+        self.ascent.status[runs[level]] = Status.CONVERGED
+        return bool(level.any())
+
+    def propose(self, runs: Array, params: Array, sums: Sums, trial: Array) -> Array:
+        """Put a leap into ``trial`` where two steps have shown a rate; return a mask of those."""
+        leaping = (self.in_a_row[runs] >= 2) & (self.ascent.n_iter[runs] >= _STEPS_BEFORE_A_LEAP)
+        if not leaping.any():
+            return leaping
+        leapers = runs[leaping]
+        rate = np.sqrt(self.gains[1, leapers] / self.gains[0, leapers])
+        length = 1 / np.maximum(1 - rate, 1 / self.reach[leapers])
+        self.slowest[leapers] = np.maximum(self.slowest[leapers], length)
+        first, second = self.trail[:, leapers]
+        ahead = leap(first, second, params[leaping], length[:, None, None])
+        ahead = self.model.project(ahead, take_runs(sums, leaping))
+        leaping[leaping] = worthwhile = length > _SHORTEST_LEAP
+        trial[leaping] = ahead[worthwhile]
+        return leaping
+
+    def accept(self, runs: Array, params: Array, trial: Array, leaping: Array) -> None:
+        """Move to the trials that are no lower, and size the next step or leap by the outcome."""
+        gain = self.ascent.offer(runs, trial, give=self.ascent.noise(runs))
         rose, stepped = gain > 0, ~leaping
-        trail[:, runs] = trail[1, runs], params
-        gains[:, runs] = gains[1, runs], gain
-        in_a_row[runs] = np.where(rose & stepped, in_a_row[runs] + 1, 0)
-        reach[runs] = np.clip(reach[runs] * np.where(leaping, np.where(rose, 2, 0.25), 1), 2, 1e3)
-        step[runs] = np.minimum(step[runs] * np.where(stepped, np.where(rose, 2, 0.25), 1), 1)
+        self.trail[:, runs] = self.trail[1, runs], params
+        self.gains[:, runs] = self.gains[1, runs], gain
+        self.in_a_row[runs] = np.where(rose & stepped, self.in_a_row[runs] + 1, 0)
+        factor = np.where(rose, _GROWTH, _SHRINKAGE)
+        reach = self.reach[runs] * np.where(leaping, factor, 1)
+        self.reach[runs] = np.clip(reach, _LEAST_REACH, _MOST_REACH)
+        self.step[runs] = np.minimum(self.step[runs] * np.where(stepped, factor, 1), 1)
+        self.ascent.status[runs[self.step[runs] < _SHORTEST_STEP]] = Status.CONVERGED
 
-        ascent.status[runs[step[runs] < 1e-8]] = Status.CONVERGED
+
+def em(ascent: Ascent, tol: float, max_iter: int, cautious: bool) -> None:
+    """Climb by M-steps and leaps. A ``cautious`` climb stops at a collapse."""
+    climb = _Climb(ascent, tol)
+    while (runs := np.flatnonzero(ascent.unfinished(max_iter))).size:
+        params, sums = ascent.params[runs], take_runs(ascent.here.sums, runs)
+        trial = climb.model.m_step(params, sums, climb.step[runs])
+        if climb.stop(runs, params, sums, trial):
+            continue
+        leaping = climb.propose(runs, params, sums, trial)
+        climb.accept(runs, params, trial, leaping)
         if cautious:
-            mark_collapsed(model, ascent, runs)
+            ascent.mark_collapsed(runs)

@@ -1,17 +1,18 @@
 """The state and the outcome of a batch of runs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.mixture import Mixture
-from .._typing import Array, Arrays
+from .._core.records import map_arrays, take_runs
+from .._typing import Array
+from .objective import Objective
 
 # When runs are dropped, one that repeats a maximum ranks this much lower.
 _WORTH_OF_VARIETY = 10
+# The relative rounding error of a sum over the rows.
+_ROUNDING = 1e-14
 
 
 class Status(IntEnum):
@@ -26,7 +27,7 @@ class Status(IntEnum):
 class Runs(NamedTuple):
     """Parameters (B, K, q), and a log-likelihood, a `Status` and an iteration count for each.
 
-    Runs are ranked by ``merit``: the log-likelihood less the first of `Mixture.sliver_gains`.
+    Runs are ranked by ``merit``: the objective less the first of `Mixture.sliver_gains`.
     ``sliver_gain`` is the second.
     """
 
@@ -38,15 +39,11 @@ class Runs(NamedTuple):
     sliver_gain: Array
 
     def take(self, index: Array | slice) -> "Runs":
-        return Runs(*(field[index] for field in self))
+        return take_runs(self, index)
 
     def put(self, index: Array | int, runs: "Runs") -> None:
         for field, values in zip(self, runs, strict=True):
             field[index] = values
-
-    @staticmethod
-    def join(batches: Sequence["Runs"]) -> "Runs":
-        return Runs(*(np.concatenate(fields) for fields in zip(*batches, strict=True)))
 
     @property
     def proper(self) -> Array:
@@ -70,12 +67,14 @@ class Runs(NamedTuple):
         best = np.argsort(-heights, axis=0, stable=True)[:n_runs]
         return self.params[best * n_replicates + np.arange(n_replicates)]
 
-    def spread_over(self, owners: Array, n_replicates: int) -> "Runs":
-        """Runs that take turns among ``owners``, with failed ones for the other replicates."""
+    def spread_over(self, replicates: Array, n_replicates: int) -> "Runs":
+        """Runs that take turns among ``replicates``, with failed ones for the other replicates."""
         places = (
-            np.arange(len(self.params) // len(owners))[:, None] * n_replicates + owners
+            np.arange(len(self.params) // len(replicates))[:, None] * n_replicates + replicates
         ).ravel()
-        spread = self.take(np.zeros(len(self.params) // len(owners) * n_replicates, dtype=np.intp))
+        spread = self.take(
+            np.zeros(len(self.params) // len(replicates) * n_replicates, dtype=np.intp)
+        )
         spread.status[:] = Status.FAILED
         spread.put(places, self)
         return spread
@@ -95,38 +94,52 @@ class Runs(NamedTuple):
         return self.take((kept * n_replicates + np.arange(n_replicates)).ravel())
 
 
-@dataclass
 class Ascent:
-    """Runs under way: each at its highest point so far, with the sums taken there."""
+    """Runs under way: each at its highest point so far, ``params``, with the objective ``here``."""
 
-    params: Array
-    sums: Arrays
-    status: Array
-    n_iter: Array
+    def __init__(self, objective: Objective, starts: Array, derivatives: bool = False) -> None:
+        self.objective, self.params = objective, starts.copy()
+        self.here = objective.at(starts, derivatives)
+        self.status = np.where(np.isfinite(self.here.height), Status.UNFINISHED, Status.FAILED)
+        self.n_iter = np.zeros(len(starts), dtype=int)
 
-    def at(self, runs: Array) -> tuple[Array, Arrays]:
-        return self.params[runs], {name: value[runs] for name, value in self.sums.items()}
+    def offer(
+        self, runs: Array, trial: Array, derivatives: bool = False, give: Array | float = 0.0
+    ) -> Array:
+        """Move the runs whose trial is lower by no more than ``give``. Returns all the gains."""
+        there = self.objective.take(runs).at(trial, derivatives)
+        gain = there.height - self.here.height[runs]
+        accepted = gain >= -give
+        moved = runs[accepted]
 
-    def offer(self, runs: Array, trial: Array, sums: Arrays, noise: Array | float = 0.0) -> Array:
-        """Move the runs whose trial is no lower, give or take rounding. Returns all the gains."""
-        gain = sums["log_likelihood"] - self.sums["log_likelihood"][runs]
-        accepted = gain >= -noise
-        self.params[runs[accepted]] = trial[accepted]
-        for name, value in sums.items():
-            self.sums[name][runs[accepted]] = value[accepted]
+        def put(new: Array, old: Array) -> None:
+            old[moved] = new[accepted]
+
+        map_arrays(put, (trial, there), (self.params, self.here))
         self.n_iter[runs] += 1
         return gain
 
     def noise(self, runs: Array) -> Array:
-        """The rounding error of the log-likelihood."""
-        size = np.abs(self.sums["log_likelihood"][runs]) + self.sums["counts"][runs].sum(axis=1)
-        return 1e-14 * size
+        """The rounding error of the objective."""
+        return _ROUNDING * (
+            np.abs(self.here.height[runs]) + self.here.sums.counts[runs].sum(axis=1)
+        )
 
     def unfinished(self, max_iter: int) -> Array:
         return (self.status == Status.UNFINISHED) & (self.n_iter < max_iter)
 
-    def result(self, model: Mixture) -> Runs:
-        height = self.sums["log_likelihood"]
+    def mark_collapsed(self, runs: Array) -> None:
+        sums = take_runs(self.here.sums.components, runs)
+        collapsed = self.objective.model.components.collapsed(sums).any(axis=1)
+        self.status[runs[collapsed]] = Status.COLLAPSED
+
+    def result(self) -> Runs:
+        height, sums = self.here.height, self.here.sums
         proper, gains = np.flatnonzero(self.status <= Status.UNFINISHED), np.zeros((2, len(height)))
-        gains[:, proper] = model.sliver_gains(*self.at(proper))
-        return Runs(self.params, height, self.status, self.n_iter, height - gains[0], gains[1])
+        gains[:, proper] = self.objective.model.sliver_gains(
+            self.params[proper], take_runs(sums, proper)
+        )
+        log_likelihood = np.where(np.isfinite(height), sums.log_likelihood, -np.inf)
+        return Runs(
+            self.params, log_likelihood, self.status, self.n_iter, height - gains[0], gains[1]
+        )

@@ -1,4 +1,4 @@
-"""The summary of a fit. It reads a fitted estimator's attributes, and imports no estimator."""
+"""The summary of a fit. It reads an estimator's public attributes and its `Description`."""
 
 from .summary import Summary, summarise
 

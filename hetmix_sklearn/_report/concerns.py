@@ -1,22 +1,13 @@
 """What should worry the reader of a fit, in plain words."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from .._linalg.spreads import is_singular
-from .fitted import (
-    Parameter,
-    covariance_matrices,
-    feature_names,
-    is_regression,
-    parameters,
-    true_variances,
-)
+from .._core.table import Entry
+from .description import Description
 from .phrases import listed
 
 # A maximum this close to the best is less than 20 times less likely.
@@ -29,52 +20,32 @@ _ERROR_RATIO = 1.5
 _some = partial(listed, most=4, separator="; ")
 
 
-def concerns(estimator: Any) -> dict[str, str]:
-    """The fit's own warnings, then whatever else its attributes show, by kind."""
+def concerns(estimator: Any, description: Description) -> dict[str, str]:
+    """The fit's own warnings, then whatever else its attributes show, by name."""
     found = dict(estimator.diagnostics_)
-    for kind, (attribute, check) in _CHECKS.items():
-        if hasattr(estimator, attribute) and (message := check(estimator)):
-            found[kind] = message
+    for name, (attribute, check) in _CHECKS.items():
+        if hasattr(estimator, attribute) and (message := check(estimator, description)):
+            found[name] = message
     return found
 
 
-def _flat_components(estimator: Any) -> dict[str, list[int]]:
-    """The components whose estimated spread is 0 in some direction, by what they lack."""
-    if is_regression(estimator):
-        return {"residual variance": np.flatnonzero(estimator.dispersion_ == 0).tolist()}
-    free = estimator._state["free"]["covariances"]
-    matrices = covariance_matrices(estimator, estimator.covariances_)
-    found = defaultdict(list)
-    for k in np.flatnonzero(true_variances(estimator, free)[:, 0]).tolist():
-        stds = np.sqrt(np.diag(matrices[k]))
-        if not stds.any():
-            found["true spread"].append(k)
-        elif not stds.all():
-            names = ", ".join(compress(feature_names(estimator), stds == 0))
-            found[f"true spread in {names}"].append(k)
-        elif is_singular(matrices[k]):
-            found["true spread along a combination of features"].append(k)
-    return found
-
-
-def _boundary(estimator: Any) -> str | None:
+def _boundary(estimator: Any, description: Description) -> str | None:
     cases = [
         f"components {', '.join(map(str, flat))} have no {spread}"
         if flat[1:]
         else f"component {flat[0]} has no {spread}"
-        for spread, flat in _flat_components(estimator).items()
+        for spread, flat in description.wording.lacking.items()
         if flat
     ]
     if not cases or estimator.diagnostics_.keys() & {"collapse", "unobserved"}:
         return None
     return (
-        f"The fit is on a boundary: {_some(cases)}. The measurement errors explain all of that "
-        "scatter. A spread on the boundary has no Louis standard error; its profile interval "
-        "says how large it could be."
+        f"The fit is on a boundary: {_some(cases)}. {description.wording.why_lacking} A spread on "
+        "the boundary has no Louis standard error; its profile interval says how large it could be."
     )
 
 
-def _one_row(estimator: Any) -> str | None:
+def _one_row(estimator: Any, description: Description) -> str | None:
     if estimator.n_samples_ >= 2:
         return None
     return (
@@ -84,7 +55,7 @@ def _one_row(estimator: Any) -> str | None:
     )
 
 
-def _rival(estimator: Any) -> str | None:
+def _rival(estimator: Any, description: Description) -> str | None:
     heights = estimator.local_maxima_["log_likelihood"]
     gaps = heights[0] - heights[1:]
     if not (n_rivals := np.count_nonzero(gaps < _RIVAL_GAP)):
@@ -98,14 +69,14 @@ def _rival(estimator: Any) -> str | None:
     )
 
 
-def _single_start(estimator: Any) -> str | None:
+def _single_start(estimator: Any, description: Description) -> str | None:
     counts = estimator.local_maxima_["count"]
     if counts[0] > 1 or len(counts) == 1:
         return None
     return "Only one start reached the best maximum, so a higher one may exist. Raise n_init."
 
 
-def _unstable(estimator: Any) -> str | None:
+def _unstable(estimator: Any, description: Description) -> str | None:
     stability = estimator.bootstrap_stability_
     unstable = [f"component {k}, {stability[k]:.2f}" for k in np.flatnonzero(stability < _STABLE)]
     if not unstable:
@@ -117,7 +88,7 @@ def _unstable(estimator: Any) -> str | None:
     )
 
 
-def _solutions(estimator: Any) -> str | None:
+def _solutions(estimator: Any, description: Description) -> str | None:
     shares = estimator.bootstrap_solutions_["share"]
     if len(shares) < 2 or shares[0] >= _USUAL_SHARE:
         return None
@@ -128,12 +99,12 @@ def _solutions(estimator: Any) -> str | None:
     )
 
 
-def _disagreement(estimator: Any) -> str | None:
+def _disagreement(estimator: Any, description: Description) -> str | None:
     n_replicates = len(estimator.bootstrap_labels_)
     if n_replicates < 2 or not hasattr(estimator, "standard_errors_"):
         return None
-    ratios: dict[Parameter, float] = {}
-    for parameter in parameters(estimator):
+    ratios: dict[Entry, float] = {}
+    for parameter in description.entries:
         louis = parameter.of(estimator.standard_errors_)
         bootstrap = parameter.of(estimator.bootstrap_standard_errors_)
         if louis > 0 and bootstrap > 0:
@@ -152,7 +123,7 @@ def _disagreement(estimator: Any) -> str | None:
 
 
 # Each check, after the attribute without which it has nothing to read.
-_CHECKS: dict[str, tuple[str, Callable[[Any], str | None]]] = {
+_CHECKS: dict[str, tuple[str, Callable[[Any, Description], str | None]]] = {
     "one_row": ("local_maxima_", _one_row),
     "boundary": ("local_maxima_", _boundary),
     "rival": ("local_maxima_", _rival),

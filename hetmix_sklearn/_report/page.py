@@ -49,7 +49,7 @@ class Page(NamedTuple):
         rows = _table_row("th", self.header) + "".join(_table_row("td", r) for r in self.rows)
         table = "border-collapse:collapse;margin:.6em 0;white-space:nowrap"
         prose = "max-width:48em;margin:.5em 0"
-        parts = [
+        sections = [
             f"<strong>{escape(self.title)}</strong>",
             f'<table style="{table}">{facts}</table>',
             f'<table style="{table};border-bottom:{_RULE}">{rows}</table>',
@@ -57,13 +57,13 @@ class Page(NamedTuple):
         ]
         if self.concerns:
             items = "".join(f"<li>{escape(concern)}</li>" for concern in self.concerns)
-            parts.append(
+            sections.append(
                 f'<div style="{prose};padding:.1em .8em;border-left:4px solid #e69f00">'
                 f'<strong>Take care</strong><ul style="margin:.3em 0">{items}</ul></div>'
             )
         # The classes keep MathJax 2 and 3 away from dollar signs in feature names.
         frame = 'class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto"'
-        return f"<div {frame}>{''.join(parts)}</div>"
+        return f"<div {frame}>{''.join(sections)}</div>"
 
 
 def _cell(tag: str, text: str, align: str) -> str:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
+from .._core.table import SHARED
 from .._typing import Array, Arrays
 from .concerns import concerns
+from .description import Description
 from .digits import written
-from .fitted import is_regression, parameters
 from .page import Page
 from .phrases import counted
 
@@ -38,7 +38,7 @@ class Summary:
     method : {"profile", "wald", "bootstrap"} or None
         How the intervals were found. None if there are none.
     concerns : dict of str
-        A message for each kind of concern: those of ``diagnostics_``, then ``"one_row"``,
+        A message for each concern, by name: those of ``diagnostics_``, then ``"one_row"``,
         ``"boundary"``, ``"rival"``, ``"single_start"``, ``"unstable"``, ``"solutions"`` and
         ``"disagreement"``. Empty when none was found.
     """
@@ -105,39 +105,29 @@ def _cells(numbers: dict[str, float]) -> list[str]:
 
 
 def summarise(
-    estimator: Any, *training: Any, level: float = 0.95, method: str | None = None, **keywords: Any
+    estimator: Any,
+    description: Description,
+    training: tuple[Any, ...],
+    keywords: dict[str, Any],
+    level: float,
+    method: str | None,
 ) -> Summary:
-    """Gather the summary of a fitted estimator.
-
-    Parameters
-    ----------
-    estimator : HeteroscedasticGaussianMixture or RegressionMixture
-    *training, **keywords
-        The training rows as ``confidence_intervals`` takes them. Only profile intervals need them.
-    level : float, default=0.95
-    method : {"profile", "wald", "bootstrap"}, default=None
-        "profile" with the training rows; otherwise "wald", if there are standard errors.
-
-    Returns
-    -------
-    summary : Summary
-    """
-    check_is_fitted(estimator)
+    """The summary of a fitted estimator, for the arguments of its ``summary``."""
     rows = *training[:2], keywords.get("X"), keywords.get("y")
     if method is None and any(argument is not None for argument in rows):
         method = "profile"
     elif method is None and hasattr(estimator, "standard_errors_"):
         method = "wald"
-    listed = parameters(estimator)
+    listed = description.entries
 
     def column(arrays: Arrays) -> Array:
         return np.array([parameter.of(arrays) for parameter in listed], dtype=float)
 
-    owners = [parameter.component for parameter in listed]
+    owners = [parameter.owner for parameter in listed]
     table = {
-        "component": np.array(["all" if k is None else k for k in owners], dtype=object),
-        "parameter": np.array([parameter.name for parameter in listed], dtype=object),
-        "estimate": column(estimator._estimates()),
+        "component": np.array(["all" if k == SHARED else k for k in owners], dtype=object),
+        "parameter": np.array([parameter.label for parameter in listed], dtype=object),
+        "estimate": column(description.estimates),
     }
     for name in _ERRORS:
         if hasattr(estimator, f"{name}s_"):
@@ -148,25 +138,19 @@ def summarise(
             table[name] = column({key: ends[..., end] for key, ends in found.items()})
     if hasattr(estimator, "bootstrap_stability_"):
         stability = estimator.bootstrap_stability_
-        table["stability"] = np.array([np.nan if k is None else stability[k] for k in owners])
-    return Summary(_title(estimator), _facts(estimator), table, level, method, concerns(estimator))
+        table["stability"] = np.array([np.nan if k == SHARED else stability[k] for k in owners])
+    size = counted(len(estimator.weights_), "component")
+    title = f"{type(estimator).__name__}: {size}, {description.wording.model}"
+    facts = _facts(estimator, description)
+    return Summary(title, facts, table, level, method, concerns(estimator, description))
 
 
-def _title(estimator: Any) -> str:
-    kind = f"{estimator._state['kind']} {'family' if is_regression(estimator) else 'covariance'}"
-    return f"{type(estimator).__name__}: {counted(len(estimator.weights_), 'component')}, {kind}"
-
-
-def _facts(estimator: Any) -> dict[str, str]:
+def _facts(estimator: Any, description: Description) -> dict[str, str]:
     rows = f"{estimator.n_samples_:,.10g}"
     if not hasattr(estimator, "local_maxima_"):
         return {"Conditional": f"on one object's measurements, from a fit to {rows} rows"}
-    if estimator._state["keywords"].get("sample_error_var"):
-        rows += (
-            ", with known errors in y; X is taken as exact"
-            if is_regression(estimator)
-            else ", with known errors; the estimates describe the true values"
-        )
+    if description.with_errors:
+        rows += f", {description.wording.known_errors}"
     deviance, n_parameters = -2 * estimator.log_likelihood_, estimator.n_parameters_
     bic = deviance + 2 * estimator.sliver_gain_ + n_parameters * np.log(estimator.n_samples_)
     slivers = 2 * estimator.sliver_gain_
@@ -188,6 +172,6 @@ def _facts(estimator: Any) -> dict[str, str]:
     if hasattr(estimator, "bootstrap_n_failed_"):
         n_failed = estimator.bootstrap_n_failed_
         total = len(estimator.bootstrap_labels_) + n_failed
-        replicates = counted(total, f"{estimator._state['bootstrap']} replicate")
+        replicates = counted(total, f"{description.bootstrap} replicate")
         facts["Bootstrap"] = f"{replicates}, of which {n_failed} failed"
     return facts

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._core.protocol import Points
+from .._core.partitions import Points
 from .._typing import Array
 
 _SIZES = (12, 48, 192)

@@ -4,22 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations, permutations
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from .._core.block import Block
 from .._core.mixture import Mixture
 from .._core.protocol import Level
-from .._execution.passes import add_sums, blocks
+from .._core.records import add_records
+from .._execution.passes import blocks
 from .._execution.rows import Rows
-from .._typing import Array, Arrays
+from .._typing import Array
 
 MOST_COMPONENTS = 20
 _SWAPS_FOLLOWED = 3
 _LOCAL_STEPS = 3
 # A share of the components' mean information, which holds back one that has no rows in a level.
 _DAMPING = 1e-2
+
+
+class _LevelSums(NamedTuple):
+    """The log-likelihood of the units that a level touches, and `Level.derivatives`."""
+
+    log_likelihood: Array
+    gradient: Array
+    information: Array
 
 
 @dataclass(frozen=True)
@@ -54,9 +63,9 @@ class Exchange:
                 moves += [np.outer(b + c - a, a - (b + c) / 2) for b, c in pairs]
         return np.array(moves)
 
-    def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
+    def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
         """One start with the best move of every level that gains; failing that, the nearest."""
-        shifts, gains = self._try(fits, owners)
+        shifts, gains = self._try(fits, replicates)
         gaining = gains.max(axis=1) > self.slack
         if not (gaining.any() or self.thorough):
             return fits[:0]
@@ -86,48 +95,53 @@ class Exchange:
     ) -> Array:
         moved = fit.copy()
         for level, move in choice:
-            self.model.split(moved)[1][:] += shifts[level][move, r] @ self.levels[level].basis.T
+            self.model.split(moved).components[:] += (
+                shifts[level][move, r] @ self.levels[level].basis.T
+            )
         return moved
 
-    def _try(self, fits: Array, owners: Array) -> tuple[list[Array], Array]:
+    def _try(self, fits: Array, replicates: Array) -> tuple[list[Array], Array]:
         """For each level, every move's shift (M, R, K, s) of its coefficients; gains (L, M, R)."""
-        own = self.model.split(fits)[1]
+        own = self.model.split(fits).components
         trials = [self._moves[:, None] @ own @ level.dual for level in self.levels]
         shifts = [trial.copy() for trial in trials]
         heights = np.full((len(self.levels), len(self._moves), len(fits)), -np.inf)
         for _ in range(1 + (_LOCAL_STEPS if self.thorough else 1)):
-            parts = self.rows.map(partial(self._sums, fits, owners, trials))
-            for level, sums in enumerate(map(add_sums, zip(*parts, strict=True))):
-                higher = sums["log_likelihood"] > heights[level]
+            chunks = self.rows.map(partial(self._sums, fits, replicates, trials))
+            for level, sums in enumerate(map(add_records, zip(*chunks, strict=True))):
+                higher = sums.log_likelihood > heights[level]
                 shifts[level][higher] = trials[level][higher]
-                heights[level][higher] = sums["log_likelihood"][higher]
-                information = sums["information"][higher]
+                heights[level][higher] = sums.log_likelihood[higher]
+                information = sums.information[higher]
                 information += _DAMPING * information.mean(axis=1, keepdims=True)
                 information += np.finfo(float).eps * np.eye(information.shape[-1])
                 step = (
-                    np.linalg.pinv(information, hermitian=True)
-                    @ sums["gradient"][higher, ..., None]
+                    np.linalg.pinv(information, hermitian=True) @ sums.gradient[higher, ..., None]
                 )
                 trials[level][higher] += step[..., 0]
         gains = heights - heights[:, :1]
         gains[:, 0] = -np.inf
         return shifts, gains
 
-    def _sums(self, fits: Array, owners: Array, trials: list[Array], part: Block) -> list[Arrays]:
+    def _sums(
+        self, fits: Array, replicates: Array, trials: list[Array], chunk: Block
+    ) -> list[_LevelSums]:
         """For each level, the sums (M, R, ...) of its trials over the units that it touches."""
         found = []
         for level, trial in zip(self.levels, trials, strict=True):
             params = np.tile(fits, (len(trial), 1, 1))
-            self.model.split(params)[1][:] += trial.reshape(*params.shape[:2], -1) @ level.basis.T
-            block = part.units(level.units(part)).replicates(np.tile(owners, len(trial)))
-            pieces = blocks(self.model, block, information=False, n_runs=len(params) // 8)
+            self.model.split(params).components[:] += (
+                trial.reshape(*params.shape[:2], -1) @ level.basis.T
+            )
+            block = chunk.units(level.units(chunk)).for_runs(np.tile(replicates, len(trial)))
+            short_blocks = blocks(self.model, block, information=False, n_runs=len(params) // 8)
             with np.errstate(all="ignore"):
-                sums = add_sums(self._piece_sums(level, params, piece) for piece in pieces)
-            found.append({n: v.reshape(*trial.shape[:2], *v.shape[1:]) for n, v in sums.items()})
+                sums = add_records(self._block_sums(level, params, short) for short in short_blocks)
+            found.append(_LevelSums(*(v.reshape(*trial.shape[:2], *v.shape[1:]) for v in sums)))
         return found
 
-    def _piece_sums(self, level: Level, params: Array, block: Block) -> Arrays:
+    def _block_sums(self, level: Level, params: Array, block: Block) -> _LevelSums:
         step = self.model.e_step(params, block)
-        gradient, information = level.derivatives(step.terms, step.responsibilities * block.weight)
+        gradient, information = level.derivatives(step.terms, step.memberships * block.weight)
         height = np.vecdot(step.log_likelihood, block.weight)
-        return {"log_likelihood": height, "gradient": gradient, "information": information}
+        return _LevelSums(height, gradient, information)

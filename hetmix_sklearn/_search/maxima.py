@@ -8,6 +8,8 @@ from .._optimize.runs import Runs
 from .._typing import Array
 
 _PROBES = 32
+# Runs whose fingerprints differ by more than this anywhere group the units differently.
+_SAME_GROUPING = 0.2
 
 
 def _fingerprints(model: Mixture, block: Block, params: Array) -> Array:
@@ -18,7 +20,7 @@ def _fingerprints(model: Mixture, block: Block, params: Array) -> Array:
     """
     probes = block.units(np.linspace(0, block.n_units - 1, min(_PROBES, block.n_units)).astype(int))
     with np.errstate(all="ignore"):
-        memberships = model.e_step(params, probes).responsibilities.swapaxes(0, 1)
+        memberships = model.e_step(params, probes).memberships.swapaxes(0, 1)
         shared = (memberships / memberships.sum(axis=-1, keepdims=True)).mT @ memberships
         lengths = np.sqrt(np.diagonal(shared, axis1=1, axis2=2))
         return (shared / lengths[:, None] / lengths[..., None]).reshape(len(params), -1)
@@ -37,7 +39,7 @@ def distinct_maxima(model: Mixture, block: Block, runs: Runs, slack: float) -> t
         leader = left[runs.take(left).best(1, slack)[0]]
         height = runs.log_likelihood[leader]
         same = np.isclose(runs.log_likelihood[left], height, rtol=1e-12, atol=10 * slack)
-        same &= np.abs(fingerprints[left] - fingerprints[leader]).max(axis=1) < 0.2
+        same &= np.abs(fingerprints[left] - fingerprints[leader]).max(axis=1) < _SAME_GROUPING
         members[leader] = members[left[same]] = len(leaders)
         leaders.append(leader)
     return np.array(leaders), members

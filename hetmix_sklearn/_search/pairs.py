@@ -6,16 +6,17 @@ pair alone give the exact change in the log-likelihood (Ueda et al. 2000), and o
 holds a half for each of its K components.
 """
 
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.backend import make_room
 from .._core.block import Block
 from .._core.mixture import Mixture
+from .._core.records import add_records, all_finite, take_runs
 from .._core.slivers import allowance
-from .._execution.passes import add_sums, all_finite, blocks
-from .._typing import Array, Arrays
+from .._execution.passes import block_slices
+from .._typing import Array
 
 _LOCAL_STEPS = 4
 # Ratios of densities are kept within exp(±this), so that their sums stay finite and positive.
@@ -48,30 +49,33 @@ def fit_pairs(
     ``held`` is h, ``log_odds`` is log(α/f), and ``first`` is the share of h that the first of the
     pair starts with. Each is (K, B, n_units).
     """
-    components, n_own = model.components, model.components.layout.n_own
-    log_odds = log_odds + block.to_units(block.fields["constant"])
-    block = block.with_fields(held=block.to_rows(held), log_odds=block.to_rows(log_odds))
+    components, shared = model.components, model.components.layout.shared
+    make_room(model, held.size, information=False)
+    log_odds = log_odds + block.to_units(block.constant)
     # Runs b and B + b are the two halves of trial b.
     trials = np.tile(np.arange(len(before)), 2)
-    block, memberships = block.replicates(trials), np.hstack([held * first, held * (1 - first)])
+    block, memberships = block.for_runs(trials), np.hstack([held * first, held * (1 - first)])
+    log_odds = log_odds[:, trials] if len(before) > 1 else log_odds
+    short_blocks = [
+        (block.units(units), held[..., units], log_odds[..., units])
+        for units in block_slices(model, block, information=False, n_runs=len(before) // 2)
+    ]
     params = components.starts.from_memberships(block, memberships)
     counts = np.vecdot(memberships, block.weight).T
     for steps_left in reversed(range(_LOCAL_STEPS + 1)):
-        params[..., n_own:] = before[trials, :, n_own:]
+        params[..., shared] = before[trials][..., shared]
         counts = counts.reshape(2, len(before), -1) + np.finfo(float).tiny
         shares = counts / counts.sum(axis=0)
-        pieces = blocks(model, block, information=False, n_runs=len(before) // 2)
-        sums = add_sums(map(partial(_sums, model, params, shares), pieces))
-        gains, counts = sums.pop("gains"), sums["counts"]
-        sound = all_finite(sums)
-        sums = {name: value[sound] for name, value in sums.items()}
+        gains, sums = add_records(_sums(model, params, shares, *short) for short in short_blocks)
+        counts, sound = sums.counts, all_finite(sums)
+        sums = take_runs(sums, sound)
         if steps_left and sound.any():
             params[sound] = components.m_step(params[sound], sums, np.ones(sound.sum()))
 
     by_chance = np.full(counts.shape, np.inf)
     if sound.any():
-        charges = components.spreads(params[sound], sums).charges()[0]
-        excess = np.maximum(charges - allowance(sums["counts"])[:, None], 0)
+        charges = components.charges(params[sound], sums).thinness
+        excess = np.maximum(charges - allowance(sums.counts)[:, None], 0)
         by_chance[sound] = np.where(components.collapsed(sums), np.inf, excess)
     gains -= by_chance.reshape(shares.shape).sum(axis=0)
     return Pairs(
@@ -81,15 +85,17 @@ def fit_pairs(
     )
 
 
-def _sums(model: Mixture, params: Array, shares: Array, block: Block) -> Arrays:
-    units = slice(None) if block.first_rows is None else block.first_rows
+def _sums(
+    model: Mixture, params: Array, shares: Array, block: Block, held: Array, log_odds: Array
+) -> tuple[Array, Any]:
+    """The gains (B, K), and the components' sums for the 2 B halves."""
     (_, n_trials, n_places), terms = shares.shape, model.components.evaluate(params, block)
-    ratios = terms.log_density + block.fields["log_odds"][..., units]
+    ratios = terms.log_density + log_odds
     ratios = ratios.reshape(n_places, 2, n_trials, -1)
     ratios += np.log(shares).transpose(2, 0, 1)[..., None]
     np.exp(np.clip(ratios, -_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO, out=ratios), out=ratios)
-    change = np.maximum(1 - block.fields["held"][:, :n_trials, units], 0) + ratios.sum(axis=1)
+    change = np.maximum(1 - held, 0) + ratios.sum(axis=1)
     ratios /= change[:, None]
     weighted = ratios.reshape(n_places, 2 * n_trials, -1) * block.weight
     gains = np.vecdot(np.log(change), block.weight[:n_trials]).T
-    return {"gains": gains, "counts": weighted.sum(axis=-1).T, **terms.sums(weighted)}
+    return gains, terms.sums(weighted)

@@ -13,11 +13,13 @@ import numpy as np
 from .._core import partitions
 from .._core.block import Block
 from .._core.mixture import Mixture
+from .._core.records import join_runs
 from .._execution.costs import run_cost
-from .._execution.passes import blocks, sum_pass
+from .._execution.passes import blocks
 from .._execution.rows import Rows
 from .._execution.tasks import batches, dispatch, worth_workers
 from .._optimize.climb import Stopping, climb, climb_by_em
+from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
 from .._typing import Array
 from .exchange import MOST_COMPONENTS, Exchange
@@ -57,8 +59,8 @@ class Move(Protocol):
 
     label: ClassVar[str]
 
-    def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
-        """Starts (m R, K, q) from fits (R, K, q) of the replicates ``owners``, which take turns."""
+    def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
+        """Starts (m R, K, q) from fits (R, K, q) of the ``replicates``, which take turns."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,7 @@ class Search:
 
     @property
     def slack(self) -> float:
-        """Log-likelihoods closer than this are one maximum's."""
-        return 100 * self.stop.tol
+        return self.stop.slack
 
     def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
@@ -92,35 +93,35 @@ class Search:
         found = []
         if len(given):
             starts = np.repeat(given, self.n_replicates, axis=0)
-            owners = np.arange(len(starts)) % self.n_replicates
-            found.append(climb(self.model, rows, starts, owners, self.stop, near))
+            replicates = np.arange(len(starts)) % self.n_replicates
+            found.append(climb(Objective(self.model, rows, replicates), starts, self.stop, near))
         if not n_starts:
             return found[0]
         if rows.in_memory and rows.n_units <= sample_size(self.model):
-            return self._explore(rows.parts[0], found, n_starts, len(given) + n_starts)
-        return Runs.join([*found, self._explore_samples(rows, n_starts)])
+            return self._explore(rows.chunks[0], found, n_starts, len(given) + n_starts)
+        return join_runs([*found, self._explore_samples(rows, n_starts)])
 
     def _n_moves(self, n_starts: int) -> int:
         return n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
 
     def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
         rows, n_moves = Rows.of_block(block), self._n_moves(n_starts)
-        runs = Runs.join([*found, self._fresh(block, n_starts - n_moves)])
+        runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
         if n_moves and not runs.proper.any():
             # A collapsed fit is no base to build on.
-            runs = Runs.join([runs, replace(self, seed=(*self.seed, 1))._fresh(block, n_moves)])
+            runs = join_runs([runs, replace(self, seed=(*self.seed, 1))._fresh(block, n_moves)])
         return self._improve(rows, runs, self._moves(rows, block, n_moves, n_moves > 0), n_kept)
 
     def _fresh(self, block: Block, n_starts: int) -> Runs:
-        starts, owners = partial(self._fresh_starts, block), np.arange(self.n_replicates)
+        starts, replicates = partial(self._fresh_starts, block), np.arange(self.n_replicates)
         return self._climb_all(
-            Rows.of_block(block), starts, n_starts, owners, _RACE, "Fresh starts"
+            Rows.of_block(block), starts, n_starts, replicates, _RACE, "Fresh starts"
         )
 
     def _fresh_starts(self, block: Block, batch: range) -> Array:
         rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
-        owners = np.tile(range(self.n_replicates), len(batch))
-        return fresh_starts(self.model, block, np.repeat(batch, self.n_replicates), owners, rng)
+        replicates = np.tile(range(self.n_replicates), len(batch))
+        return fresh_starts(self.model, block, np.repeat(batch, self.n_replicates), replicates, rng)
 
     def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
         """The moves for the rows, of which the block is all or a sample."""
@@ -129,7 +130,7 @@ class Search:
         )
         if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
             moves.append(SplitMerge(self.model, block, n_splits, self.slack, at_random=True))
-        if n_splits and self.model.kinds.any():
+        if n_splits and self.model.patterns.any():
             moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
         if 1 < self.model.n_components <= MOST_COMPONENTS and (
             levels := self.model.components.starts.levels(block)
@@ -147,14 +148,16 @@ class Search:
             if not (untried := untried & best.proper).any():
                 break
             turn = untried.any(axis=1).argmax()
-            move, owners = moves[turn], np.flatnonzero(untried[turn])
+            move, replicates = moves[turn], np.flatnonzero(untried[turn])
             untried[turn] = False
-            if not len(starts := move.propose(best.params[owners], owners, rng)):
+            if not len(starts := move.propose(best.params[replicates], replicates, rng)):
                 continue
-            starts = starts.reshape(-1, len(owners), *starts.shape[1:])
+            starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
             chosen = partial(_chosen, starts)
-            found = self._climb_all(rows, chosen, len(starts), owners, race, move.label)
-            runs = Runs.join([runs, found.spread_over(owners, n)]).at_most(n_kept, n, self.slack)
+            found = self._climb_all(rows, chosen, len(starts), replicates, race, move.label)
+            runs = join_runs([runs, found.spread_over(replicates, n)]).at_most(
+                n_kept, n, self.slack
+            )
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
         return runs
 
@@ -163,7 +166,7 @@ class Search:
         rows: Rows,
         starts: Callable[[range], Array],
         n_starts: int,
-        owners: Array,
+        replicates: Array,
         race: _Race,
         label: str,
     ) -> Runs:
@@ -173,27 +176,29 @@ class Search:
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
         # A trial does not pay for dropping only one or two.
         racing = cost > race.nanoseconds and n_starts > _CANDIDATES_KEPT + 2
-        task = partial(self._climb_batch, rows, starts, owners, race.n_steps if racing else None)
-        runs = Runs.join(dispatch(task, work, n_jobs, label if self.verbose else None))
+        task = partial(
+            self._climb_batch, rows, starts, replicates, race.n_steps if racing else None
+        )
+        runs = join_runs(dispatch(task, work, n_jobs, label if self.verbose else None))
         if not racing:
             return runs
-        kept = runs.highest(_CANDIDATES_KEPT, len(owners))
-        task = partial(self._climb_batch, rows, partial(_chosen, kept), owners, None)
-        return Runs.join(dispatch(task, batches(len(kept), cost), n_jobs, None))
+        kept = runs.highest(_CANDIDATES_KEPT, len(replicates))
+        task = partial(self._climb_batch, rows, partial(_chosen, kept), replicates, None)
+        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs, None))
 
     def _climb_batch(
         self,
         rows: Rows,
         starts: Callable[[range], Array],
-        owners: Array,
+        replicates: Array,
         n_steps: int | None,
         batch: range,
     ) -> Runs:
-        owners = np.tile(owners, len(batch))
+        objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
         if n_steps is None:
-            return climb(self.model, rows, starts(batch), owners, self.stop)
+            return climb(objective, starts(batch), self.stop)
         stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
-        return climb_by_em(self.model, rows, starts(batch), owners, stop)
+        return climb_by_em(objective, starts(batch), stop)
 
     def _explore_samples(self, rows: Rows, n_starts: int) -> Runs:
         """Explore a subsample, then carry its best maxima through a larger one to all the rows.
@@ -224,12 +229,12 @@ class Search:
         margin = (10 + self.model.layout.size) * rows.total_weight / rows.n_units
         close = runs.log_likelihood[leaders] >= runs.log_likelihood[leaders[0]] - margin
         candidates = np.flatnonzero(close)[: 2 * _CANDIDATES_KEPT]
+        objective = Objective(self.model, rows)
         if len(candidates) > 1:
-            height = sum_pass(self.model, rows, runs.params[leaders[candidates]])["log_likelihood"]
+            height = objective.at(runs.params[leaders[candidates]]).height
             order = np.argsort(-height, stable=True)[:_CANDIDATES_KEPT]
             candidates = candidates[order[height[order] >= height.max() - margin * growth / 2]]
-        starts, owners = runs.params[leaders[candidates]], np.zeros(len(candidates), dtype=np.intp)
-        refitted = climb(self.model, rows, starts, owners, self.stop, near=True)
+        refitted = climb(objective, runs.params[leaders[candidates]], self.stop, near=True)
         times_found = np.bincount(members)[candidates]
         return refitted.take(np.repeat(np.arange(len(candidates)), times_found))
 
@@ -237,9 +242,8 @@ class Search:
         """When every run has collapsed, fit what is left to fit around the collapse."""
         starts = runs.params[runs.status == Status.COLLAPSED]
         starts = starts[: 1 if rows.n_units > sample_size(self.model) else 8]
-        owners = np.zeros(len(starts), dtype=np.intp)
         stop = Stopping(self.stop.tol, min(self.stop.max_iter, 200))
-        return climb_by_em(self.model, rows, starts, owners, stop, cautious=False)
+        return climb_by_em(Objective(self.model, rows), starts, stop, cautious=False)
 
 
 def _chosen(starts: Array, batch: range) -> Array:
@@ -248,15 +252,15 @@ def _chosen(starts: Array, batch: range) -> Array:
 
 
 def _worst_units(model: Mixture, rows: Rows, fit: Array) -> dict[int, Array]:
-    """The units that a fit (1, K, q) explains worst, by the first unit of their part."""
+    """The units that a fit (1, K, q) explains worst, by the first unit of their chunk."""
 
-    def candidates(part: Block) -> tuple[Array, Array]:
-        points = model.components.starts.points(part, 1, np.random.default_rng(0))
+    def candidates(chunk: Block) -> tuple[Array, Array]:
+        points = model.components.starts.points(chunk, 1, np.random.default_rng(0))
         with np.errstate(all="ignore"):
-            densities = [model.e_step(fit, b).log_likelihood for b in blocks(model, part, False)]
+            densities = [model.e_step(fit, b).log_likelihood for b in blocks(model, chunk, False)]
         misfits = partitions.misfits(points, np.hstack(densities))[0]
-        misfits = np.where(part.weight[0] > 0, misfits, -np.inf)
-        n_kept = min(_WORST_ROWS_TAKEN, part.n_units)
+        misfits = np.where(chunk.weight[0] > 0, misfits, -np.inf)
+        n_kept = min(_WORST_ROWS_TAKEN, chunk.n_units)
         units = np.argpartition(-misfits, n_kept - 1)[:n_kept]
         return units.copy(), misfits[units]
 

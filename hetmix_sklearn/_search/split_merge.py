@@ -12,6 +12,7 @@ import numpy as np
 from .._core import partitions
 from .._core.block import Block
 from .._core.mixture import EStep, Mixture
+from .._core.records import join_runs, take_runs
 from .._typing import Array
 from .crowds import find_crowds
 from .pairs import Pairs, fit_pairs
@@ -54,24 +55,22 @@ class SplitMerge:
     at_random: bool = False
     label: ClassVar = "Splits and mergers"
 
-    def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
-        block = self.block.replicates(owners)
+    def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
+        block = self.block.for_runs(replicates)
         trials = np.arange(_FIRST_SPLIT + min(self.n_starts, _MOST_SPLITS))
         with np.errstate(all="ignore"):
             step = self.model.e_step(fits, block)
-            neighbours = _neighbours(step.responsibilities, block.weight)
+            neighbours = _neighbours(step.memberships, block.weight)
             n_batches = min(
-                -(-len(trials) * step.responsibilities.size // _NUMBERS_AT_ONCE), len(trials)
+                -(-len(trials) * step.memberships.size // _NUMBERS_AT_ONCE), len(trials)
             )
             found = [
                 self._try(fits, block, step, neighbours, batch, rng)
                 for batch in np.array_split(trials, n_batches)
             ]
-        pairs = [np.concatenate(field) for field in zip(*found, strict=True)]
+        pairs = join_runs(found)
         starts = [
-            self._starts(
-                fit, neighbours[:, r], Pairs(*(field[r :: len(fits)] for field in pairs)), rng
-            )
+            self._starts(fit, neighbours[:, r], take_runs(pairs, slice(r, None, len(fits))), rng)
             for r, fit in enumerate(fits)
         ]
         return np.stack(starts, axis=1).reshape(-1, *fits.shape[1:])
@@ -86,15 +85,15 @@ class SplitMerge:
         rng: np.random.Generator,
     ) -> Pairs:
         """The pairs of some trials, each for all the fits in turn."""
-        owners, trials = np.tile(range(len(fits)), len(trials)), np.repeat(trials, len(fits))
-        block, log_density = block.replicates(owners), step.log_likelihood[owners]
+        replicates, trials = np.tile(range(len(fits)), len(trials)), np.repeat(trials, len(fits))
+        block, log_density = block.for_runs(replicates), step.log_likelihood[replicates]
 
         def replaced(values: Array) -> Array:
-            of_neighbours = np.take_along_axis(values, neighbours[..., None], axis=0)[:, owners]
-            return values[:, owners] + (trials < _FIRST_SPLIT)[:, None] * of_neighbours
+            of_neighbours = np.take_along_axis(values, neighbours[..., None], axis=0)[:, replicates]
+            return values[:, replicates] + (trials < _FIRST_SPLIT)[:, None] * of_neighbours
 
-        own, held = step.responsibilities[:, owners], replaced(step.responsibilities)
-        points = self.model.components.starts.points(block, len(owners), rng)
+        own, held = step.memberships[:, replicates], replaced(step.memberships)
+        points = self.model.components.starts.points(block, len(replicates), rng)
         misfits = partitions.misfits(points, log_density)
         recipes = np.where(trials < _FIRST_SPLIT, partitions.HALF, trials - _FIRST_SPLIT - 1)
         first = partitions.cut(points, block.weight, held, misfits, recipes, rng).astype(float)
@@ -113,7 +112,7 @@ class SplitMerge:
                 first[host, trials == _FIRST_SPLIT] = np.isin(np.arange(block.n_units), crowd)
         log_odds = np.log(replaced(np.exp(step.log_weights))) - log_density
         return fit_pairs(
-            self.model, block, self.model.split(fits[owners])[1], held, log_odds, first
+            self.model, block, self.model.split(fits[replicates]).components, held, log_odds, first
         )
 
     def _starts(
@@ -136,17 +135,18 @@ class SplitMerge:
 
     def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
         (_, trial, host, freed, half), changed = change, fit.copy()
-        (mixing, own), heir = self.model.split(changed), neighbours[freed]
-        mixing[heir, 0] = np.logaddexp(mixing[heir, 0], mixing[freed, 0])
+        (mixing, own), sizes = self.model.split(changed), self.model.log_sizes(changed)
+        heir = neighbours[freed]
+        sizes[heir] = np.logaddexp(sizes[heir], sizes[freed])
         if np.isfinite(pairs.gains[_MERGER, freed]):
             own[heir] = pairs.params[_MERGER, freed, 0]
         if np.isfinite(pairs.gains[trial, host]):
             shares, halves = pairs.shares[trial, host], pairs.params[trial, host]
             host = heir if trial < _FIRST_SPLIT else host
             mixing[freed], own[freed] = mixing[host], halves[half]
-            mixing[freed, 0] += np.log(shares[half])
+            sizes[freed] += np.log(shares[half])
             if host != freed:
-                mixing[host, 0] += np.log(shares[1])
+                sizes[host] += np.log(shares[1])
             # A host that has just taken over the freed component's rows must go on covering them.
             if host not in (heir, freed) or trial < _FIRST_SPLIT:
                 own[host] = halves[1]

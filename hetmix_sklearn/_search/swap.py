@@ -8,6 +8,7 @@ import numpy as np
 from .._core.mixture import Mixture
 from .._execution.rows import Rows
 from .._optimize.climb import Stopping, climb_by_em
+from .._optimize.objective import Objective
 from .._typing import Array
 
 _MOST_TRIALS = 100
@@ -26,12 +27,13 @@ class Swap:
     n_starts: int
     label: ClassVar = "Swaps"
 
-    def propose(self, fits: Array, owners: Array, rng: np.random.Generator) -> Array:
-        kinds, fixed = self.model.kinds, self.model.components.fixed
-        pairs = rng.permutation(np.argwhere(kinds[:, None] < kinds))[:_MOST_TRIALS]
-        orders = np.tile(np.arange(len(kinds)), (len(pairs), 1))
+    def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
+        patterns, fixed = self.model.patterns, self.model.components.fixed
+        pairs = rng.permutation(np.argwhere(patterns[:, None] < patterns))[:_MOST_TRIALS]
+        orders = np.tile(np.arange(len(patterns)), (len(pairs), 1))
         np.put_along_axis(orders, pairs, pairs[:, ::-1], axis=1)
         starts = fits[:, orders].swapaxes(0, 1).reshape(-1, *fits.shape[1:])
-        np.copyto(self.model.split(starts)[1], fixed, where=~np.isnan(fixed))
-        trials = climb_by_em(self.model, self.rows, starts, np.resize(owners, len(starts)), _TRIAL)
+        np.copyto(self.model.split(starts).components, fixed, where=~np.isnan(fixed))
+        objective = Objective(self.model, self.rows, np.resize(replicates, len(starts)))
+        trials = climb_by_em(objective, starts, _TRIAL)
         return np.concatenate(trials.highest(self.n_starts, len(fits)))

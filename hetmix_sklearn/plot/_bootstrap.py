@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._report import fitted
+from .._core.table import SHARED
+from .._estimators.inspection import describe, with_derived
 from .._typing import Array, Arrays
 from ._display import GREY, Display, colour, component_label, ink, key
 from ._inputs import fitted_mixture
@@ -69,8 +70,8 @@ class BootstrapDisplay(Display):
                 "estimator has no bootstrap replicates. Fit it with n_bootstrap=200, say, or with "
                 "fewer components if all failed."
             )
-        listed = fitted.parameters(mixture)
-        known = list(dict.fromkeys(parameter.name for parameter in listed))
+        listed, estimates, *_ = describe(mixture)
+        known = list(dict.fromkeys(parameter.label for parameter in listed))
         if parameters is None:
             parameters = (sorted(known, key="weight".__eq__) * 2)[:2]
         if len(parameters) != 2 or not set(parameters) <= set(known):
@@ -81,20 +82,18 @@ class BootstrapDisplay(Display):
             """(..., K, 2), with NaN where a component lacks the parameter."""
             found = np.full((*arrays["weights"].shape, 2), np.nan)
             for axis, name in enumerate(names):
-                for parameter in (p for p in listed if p.name == name):
-                    owners = slice(None) if parameter.component is None else [parameter.component]
+                for parameter in (p for p in listed if p.label == name):
+                    owners = slice(None) if parameter.owner == SHARED else [parameter.owner]
                     found[..., owners, axis] = parameter.of(arrays)[..., None]
             return found
 
-        solutions = dict(mixture.bootstrap_solutions_)
-        if not fitted.is_regression(mixture):
-            solutions["stds"] = np.sqrt(fitted.true_variances(mixture, solutions["covariances"]))
+        solutions = with_derived(mixture, mixture.bootstrap_solutions_)
         return cls(
             replicates=points(mixture.bootstrap_samples_),
             labels=mixture.bootstrap_labels_,
             solutions=points(solutions),
             shares=solutions["share"],
-            estimates=points(mixture._estimates()),
+            estimates=points(estimates),
             weights=mixture.weights_,
             stability=mixture.bootstrap_stability_,
             names=names,

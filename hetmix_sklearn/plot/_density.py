@@ -21,7 +21,7 @@ _TALLEST = 4
 class DensityDisplay(Display):
     """The deconvolved density of one feature, and the broadened one that the data should match.
 
-    A component with no variance is a point mass. It is drawn as a vertical line, and is no part of
+    A component with no variance is a point mass. It is drawn as a vertical line, and is left out of
     ``components`` or ``band``.
 
     Attributes
@@ -90,7 +90,7 @@ class DensityDisplay(Display):
         display : DensityDisplay
         """
         check_level(level)
-        mixture = fitted_mixture(estimator, kind=HeteroscedasticGaussianMixture)[0]
+        mixture = fitted_mixture(estimator, required=HeteroscedasticGaussianMixture)[0]
         column, name = read_feature(mixture, feature)
         marginal, broadened, histogram = Marginal.of(mixture, column), None, None
         if X is None:

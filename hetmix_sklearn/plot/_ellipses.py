@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patheffects import withStroke
 
+from .._estimators.inspection import covariance_matrices
 from .._estimators.settings import check_integer, check_level
-from .._report.fitted import covariance_matrices
 from .._typing import Array
 from ._display import (
     GREY,

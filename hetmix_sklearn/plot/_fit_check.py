@@ -7,13 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
+from .._estimators.inspection import family_of, generator
+from .._estimators.regression import RegressionMixture
 from .._estimators.settings import check_choice, check_integer, check_level
-from .._report.fitted import is_regression
+from .._gaussian.univariate import normal_cdf
 from .._typing import Array
 from ._display import GREY, Display, ink
 from ._inputs import fitted_mixture, read_feature, read_measured, read_responses, row_weights
 from ._marginal import Marginal
-from ._transforms import feature_transforms, response_transforms
 
 _KINDS = ("distance", "value")
 # These are not the components' colours, because the groups are not components.
@@ -43,7 +44,7 @@ class FitCheckDisplay(Display):
     Attributes
     ----------
     transforms, shares : ndarrays of shape (n_used, K) or (n_used, 1)
-        The transforms, and the part of its row that each stands for. They have one column for
+        The transforms, and the share of its row that each stands for. They have one column for
         "value" or a single component.
     errors : ndarray of shape (n_used,)
         Standard deviations.
@@ -118,31 +119,36 @@ class FitCheckDisplay(Display):
         check_choice("kind", kind, _KINDS)
         check_level(level)
         mixture, inputs = fitted_mixture(estimator, X)
-        if is_regression(mixture):
+        if isinstance(mixture, RegressionMixture):
             keywords = dict(offset=offset, trials=trials, groups=groups)
             given = read_responses(
                 mixture, inputs, y, **keywords, sample_error_var=sample_error_var
             )
             weights = row_weights(sample_weight, given.X)
-            name, variances, memberships = "y", given.error_var, given.memberships
+            name, variances, memberships = "y", given.rows.error_var, given.memberships
             mixing = mixture.predict_proba(inputs)
             used = (weights > 0) & np.isfinite(variances)
-            transforms = response_transforms(
-                mixture._state["kind"],
-                given.y,
-                means=mixture.predict_components(
-                    inputs, offset=given.offset, trials=None if trials is None else given.trials
-                ),
-                dispersion=mixture.dispersion_,
-                error_var=variances,
-                trials=given.trials,
-                rng=mixture._rng(random_state),
+            means = mixture.predict_components(
+                inputs,
+                offset=given.rows.offset,
+                trials=None if trials is None else given.rows.trials,
+            )
+            transforms = (
+                family_of(mixture)
+                .transforms(
+                    means.T,
+                    mixture.dispersion_[:, None],
+                    given.rows,
+                    generator(mixture, random_state),
+                )
+                .T
             )
         else:
             rows = read_measured(estimator, X, sample_error_var)
             column, name = read_feature(mixture, feature)
             values, variances = rows.values[:, column], rows.variances[:, column]
-            transforms = feature_transforms(Marginal.of(mixture, column), values, variances)
+            _, means, spreads = Marginal.of(mixture, column)
+            transforms = normal_cdf(values[:, None] - means, spreads + variances[:, None])
             memberships, mixing = rows.memberships(), mixture.weights_
             weights = row_weights(sample_weight, rows.observations)
             used = (weights > 0) & rows.observed(column)

@@ -8,22 +8,24 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._estimators.base import BaseMixture
 from .._estimators.gaussian import HeteroscedasticGaussianMixture
+from .._estimators.inspection import arguments_for, observations_for, true_variances
 from .._estimators.settings import check_weights
+from .._glm.family import Responses
+from .._input.features import input_names
 from .._input.validity import check_observations, find_missing, variances_of
 from .._pipeline.last_step import last_step
 from .._pipeline.observations import Observations, read_row_vector
-from .._report.fitted import feature_names, true_variances
 from .._typing import Array
 
 # An error this many times the scatter of the data marks a placeholder, such as 9999 ± 10⁶.
 _UNINFORMATIVE = 10
 
 
-def fitted_mixture(estimator: Any, X: Any = None, kind: type = BaseMixture) -> tuple[Any, Any]:
+def fitted_mixture(estimator: Any, X: Any = None, required: type = BaseMixture) -> tuple[Any, Any]:
     """The fitted mixture, alone or at the end of a pipeline, and X as it arrives there."""
     mixture, X = last_step(estimator, X)
-    if not isinstance(mixture, kind):
-        wanted = "mixture of hetmix_sklearn" if kind is BaseMixture else kind.__name__
+    if not isinstance(mixture, required):
+        wanted = "mixture of hetmix_sklearn" if required is BaseMixture else required.__name__
         raise TypeError(
             f"estimator must be a {wanted}, or a Pipeline that ends in one, for this display; got "
             f"{type(mixture).__name__}."
@@ -34,7 +36,7 @@ def fitted_mixture(estimator: Any, X: Any = None, kind: type = BaseMixture) -> t
 
 def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple[int, str]:
     """The number and the name of a feature that is given by either."""
-    names = feature_names(mixture)
+    names = input_names(mixture, None).tolist()
     if isinstance(feature, str) and feature in names:
         return names.index(feature), feature
     if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
@@ -55,33 +57,30 @@ def row_weights(sample_weight: Any, rows: Observations) -> Array:
     return weights
 
 
-class Responses(NamedTuple):
-    """A regression's rows in memory and in its units, each (n,), and their memberships (n, K)."""
+class ResponsePoints(NamedTuple):
+    """A regression's rows in memory and in its units, each array (n,); their memberships (n, K)."""
 
     X: Observations
-    y: Array
-    offset: Array
-    trials: Array
-    error_var: Array
+    rows: Responses
     memberships: Array
 
 
-def read_responses(mixture: Any, X: Any, y: Any, **keywords: Any) -> Responses:
+def read_responses(mixture: Any, X: Any, y: Any, **keywords: Any) -> ResponsePoints:
     if y is None:
         raise ValueError("y is None. Pass the responses of the regression, as to fit.")
     memberships = mixture.predict_proba(X, y, **keywords)  # which checks the rows
-    given = mixture._arguments(X, y, keywords)
-    return Responses(
-        given.X,
-        per_row(given.y, "y", given.X, np.nan),
-        per_row(given.offset, "offset", given.X, 0),
-        per_row(given.trials, "trials", given.X, 1),
-        per_row(given.error_var, "sample_error_var", given.X, 0),
-        memberships,
+    given = arguments_for(mixture, X, y, **keywords)
+    rows = Responses(
+        y=per_row(given.y, "y", given.X, np.nan),
+        design=np.empty(0),
+        offset=per_row(given.offset, "offset", given.X, 0),
+        trials=per_row(given.trials, "trials", given.X, 1),
+        error_var=per_row(given.error_var, "sample_error_var", given.X, 0),
     )
+    return ResponsePoints(given.X, rows, memberships)
 
 
-class Measured(NamedTuple):
+class MeasuredPoints(NamedTuple):
     """A Gaussian mixture with rows in memory.
 
     Attributes
@@ -113,7 +112,7 @@ class Measured(NamedTuple):
         """Which rows (n,) have the feature."""
         present = ~np.isnan(self.values[:, column])
         if not present.any():
-            name = feature_names(self.mixture)[column]
+            name = input_names(self.mixture, None).tolist()[column]
             raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
         return present
 
@@ -127,14 +126,14 @@ class Measured(NamedTuple):
         return variances <= _UNINFORMATIVE**2 * scatter
 
 
-def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> Measured:
+def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> MeasuredPoints:
     if isinstance(estimator, Pipeline) and sample_error_var is not None:
         raise ValueError(
             "sample_error_var would skip the steps of the Pipeline. Pass X as Measurements, or "
             "start the Pipeline with AttachErrors."
         )
     mixture, X = fitted_mixture(estimator, X, HeteroscedasticGaussianMixture)
-    observations = mixture._observations(X, sample_error_var)
+    observations = observations_for(mixture, X, sample_error_var)
     values = np.asarray(observations.values, dtype=float)
     error_var = np.asarray(
         [[0]] if observations.error_var is None else observations.error_var, float
@@ -142,4 +141,4 @@ def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> Measured:
     check_observations(values, error_var)
     missing = find_missing(values, error_var)
     values, variances = (np.where(missing, np.nan, a) for a in (values, variances_of(error_var)))
-    return Measured(mixture, X, sample_error_var, values, variances, error_var, observations)
+    return MeasuredPoints(mixture, X, sample_error_var, values, variances, error_var, observations)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
-from .._report.fitted import true_variances
+from .._estimators.inspection import true_variances
 from .._typing import Array, Arrays
 
 _MOST_DISTINCT_ERRORS = 500
@@ -22,7 +22,7 @@ class Marginal(NamedTuple):
     @classmethod
     def of(cls, mixture: Any, column: int, arrays: Arrays | None = None) -> Self:
         """Of the fit, or of arrays keyed and shaped like its estimates after any leading axes."""
-        weights, means, covariances = ((arrays or mixture._estimates())[name] for name in _KEYS)
+        weights, means, covariances = ((arrays or _estimates(mixture))[name] for name in _KEYS)
         return cls(weights, means[..., column], true_variances(mixture, covariances)[..., column])
 
     def densities(self, grid: Array, error_var: float = 0) -> Array:
@@ -40,6 +40,10 @@ class Marginal(NamedTuple):
         pooled = [(weights[g].sum(), np.average(error_var[g], weights=weights[g])) for g in groups]
         total = sum(weight * self.densities(grid, var).sum(axis=0) for weight, var in pooled)
         return total / weights.sum()
+
+
+def _estimates(mixture: Any) -> Arrays:
+    return {key: getattr(mixture, f"{key}_") for key in _KEYS}
 
 
 def _widened(variances: Array) -> Array:
@@ -81,7 +85,7 @@ def louis_band(mixture: Any, column: int, grid: Array, level: float) -> Array | 
 
 def _unit_steps(mixture: Any) -> Arrays:
     """How the estimates move with each of the P ``parameter_names_``: arrays (P, ...)."""
-    names, estimates = mixture.parameter_names_, mixture._estimates()
+    names, estimates = mixture.parameter_names_, _estimates(mixture)
     steps = {key: np.zeros((len(names), *estimates[key].shape)) for key in _KEYS}
     for row, name in enumerate(names):
         key, _, position = name.removesuffix("]").partition("[")

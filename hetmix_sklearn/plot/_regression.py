@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
+from .._estimators.inspection import describe, family_of
 from .._estimators.regression import RegressionMixture
 from .._estimators.settings import check_integer
-from .._glm.families import FAMILIES
 from .._typing import Array, Arrays
 from ._display import (
     GREY,
@@ -27,7 +27,7 @@ from ._inputs import fitted_mixture, per_row, read_feature, read_responses
 class RegressionDisplay(Display):
     """Each component's mean curve among its bootstrap replicates, as in Grün and Leisch (2004).
 
-    Responses are shown per trial, and with their offset taken out. A binomial offset cannot be
+    ResponsePoints are shown per trial, and with their offset taken out. A binomial offset cannot be
     taken out of a count, so those curves are drawn at the mean offset.
 
     Attributes
@@ -97,7 +97,7 @@ class RegressionDisplay(Display):
         """
         check_integer("max_replicates", max_replicates, 0)
         mixture, X = fitted_mixture(estimator, X, RegressionMixture)
-        family = mixture._state["kind"]
+        family = family_of(mixture)
         keywords = dict(offset=offset, trials=trials, groups=groups)
         given = read_responses(mixture, X, y, **keywords, sample_error_var=sample_error_var)
         features = np.asarray(given.X.values, dtype=float)
@@ -115,35 +115,27 @@ class RegressionDisplay(Display):
             grid, first = np.unique(x, return_index=True)
             design = features[first]
 
-        shown, y_name = given.y, _name_of(y, "y")
-        offsets, curve_offset = given.offset, 0.0
-        if family == "binomial":
-            counts, curve_offset = given.trials, offsets.mean()
-            shown, y_name = shown / np.where(counts > 0, counts, np.nan), f"{y_name} per trial"
-        elif offset is not None and family == "gaussian":
-            shown, y_name = shown - offsets, f"{y_name} − offset"
-        elif offset is not None:
-            shown, y_name = shown / np.exp(offsets), f"{y_name} / exp(offset)"
+        shown = family.shown(given.rows, _name_of(y, "y"), with_offset=offset is not None)
 
         def means(arrays: Arrays) -> Array:
-            linear = arrays["intercept"][..., None] + arrays["coef"] @ design.T + curve_offset
-            return FAMILIES[family].mean(linear, {"trials": np.ones(1)})
+            linear = arrays["intercept"][..., None] + arrays["coef"] @ design.T + shown.offset
+            return family.mean(linear, given.rows._replace(trials=1))
 
-        curves = means(mixture._estimates())
+        curves = means(describe(mixture).estimates)
         replicates = np.empty((0, *curves.shape))
         if samples := getattr(mixture, "bootstrap_samples_", None):
             drawn = spread_out(len(samples["coef"]), max_replicates)
             replicates = means({name: values[drawn] for name, values in samples.items()})
         return cls(
             x=x,
-            y=shown,
-            errors=np.sqrt(given.error_var),
+            y=shown.y,
+            errors=np.sqrt(given.rows.error_var),
             labels=given.memberships.argmax(axis=1),
             grid=grid,
             curves=curves,
             replicates=replicates,
             weights=mixture.weights_,
-            names=(x_name, y_name),
+            names=(x_name, shown.label),
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Rows that are read part by part: large arrays, memory maps and Dask arrays."""
+"""Rows that are read chunk by chunk: large arrays, memory maps and Dask arrays."""
 
 import os
 import signal
@@ -22,28 +22,28 @@ START = {
 
 
 @pytest.fixture
-def small_parts(monkeypatch):
+def small_chunks(monkeypatch):
     """Makes a few hundred rows take the path of many millions."""
     monkeypatch.setattr(rows, "_NUMBERS_KEPT_IN_MEMORY", 0)
-    monkeypatch.setattr(rows, "_NUMBERS_IN_A_PART", 0)
+    monkeypatch.setattr(rows, "_NUMBERS_IN_A_CHUNK", 0)
     monkeypatch.setattr(tasks, "_NANOSECONDS_IN_A_SHARED_PASS", 0)
 
 
 @pytest.mark.parametrize("name", ["tied-missing", "full-matrix", "weight-features", "everything"])
-def test_parts_give_the_fit_of_the_whole(name, request):
+def test_chunks_give_the_fit_of_the_whole(name, request):
     case = CASES[name].rows(np.tile(np.arange(200), 4))
     whole = case.fit()
-    request.getfixturevalue("small_parts")
-    in_parts = case.fit()
-    assert_same_fit(in_parts, whole)
+    request.getfixturevalue("small_chunks")
+    in_chunks = case.fit()
+    assert_same_fit(in_chunks, whole)
     assert_allclose(
-        in_parts.predict_proba(**case.data), whole.predict_proba(**case.data), atol=1e-4
+        in_chunks.predict_proba(**case.data), whole.predict_proba(**case.data), atol=1e-4
     )
-    np.testing.assert_equal(case.fit(n_jobs=2).standard_errors_, in_parts.standard_errors_)
+    np.testing.assert_equal(case.fit(n_jobs=2).standard_errors_, in_chunks.standard_errors_)
 
 
 @pytest.mark.parametrize("kind", ["nonparametric", "parametric"])
-def test_parts_are_bootstrapped_and_profiled(kind, small_parts):
+def test_chunks_are_bootstrapped_and_profiled(kind, small_chunks):
     case = gaussian(1, "rows", n=700)
     model = case.fit(n_bootstrap=60, bootstrap=kind, bootstrap_n_init=0, n_jobs=2)
     assert_dicts_close(model.bootstrap_standard_errors_, model.standard_errors_, rtol=0.35)
@@ -52,14 +52,14 @@ def test_parts_are_bootstrapped_and_profiled(kind, small_parts):
     )
 
 
-def test_separation_is_found_in_parts_shared_among_workers(small_parts):
+def test_separation_is_found_in_chunks_shared_among_workers(small_chunks):
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=1000), np.arange(1000) < 3]
     with pytest.warns(UserWarning, match="separation"):
         RegressionMixture(family="poisson", n_jobs=2).fit(X, rng.poisson(1 - X[:, 1]))
 
 
-def test_a_bad_row_is_named_by_its_place_in_the_whole(small_parts):
+def test_a_bad_row_is_named_by_its_place_in_the_whole(small_chunks):
     errors = np.where(np.arange(1000) == 777, -1.0, 1)
     with pytest.raises(ValueError, match="row 777"):
         HeteroscedasticGaussianMixture().fit(np.arange(1000), sample_error_var=errors)

@@ -30,14 +30,16 @@ def assert_sums(terms, X, means, totals, packed=True):
         assert_allclose(terms.log_density[k, b, i] - constant, density.logpdf(X[i, seen]))
     rows, columns = np.tril_indices(d) if packed else np.diag_indices(d)
     expected = {
-        "z": z,
-        "zz": z[..., rows] * z[..., columns],
-        "p": precision[..., rows, columns],
-        "pp": np.einsum("...aa->...a", precision) ** 2,
+        "counts": np.ones((*z.shape[:-1], 1)),
+        "score": z,
+        "score_products": z[..., rows] * z[..., columns],
+        "precision": precision[..., rows, columns],
+        "squared_precision": np.einsum("...aa->...a", precision) ** 2,
     }
     sums = terms.sums(weighted)
     for name, per_row in expected.items():
-        assert_allclose(sums[name], np.einsum("kbn,bkne->bke", weighted, per_row), atol=1e-9)
+        found = getattr(sums, name).reshape(N_RUNS, K, -1)
+        assert_allclose(found, np.einsum("kbn,bkne->bke", weighted, per_row), atol=1e-9)
 
 
 def rows_and_means(rng, d, gaps):
@@ -53,7 +55,7 @@ def test_independent_features(d, gaps):
     X, means = rows_and_means(rng, d, gaps)
     variances, errors = rng.random((N_RUNS, K, d)), rng.random((N, d))
     block = read_block(X, errors, None, gaps)
-    terms = kernels.DiagonalTerms(means, variances, block.fields["errors"], block)
+    terms = kernels.DiagonalTerms(means, variances, block.data.error_variances, block.data)
     totals = (variances[:, :, None] + errors)[..., None] * np.eye(d)
     assert_sums(terms, X, means, totals, packed=False)
 
@@ -67,7 +69,7 @@ def test_an_error_for_each_row(d, correlated, gaps):
     spreads, errors = matrices(rng, N_RUNS, K, d), matrices(rng, N, d)
     errors *= 1 if correlated else np.eye(d)
     block = read_block(X, errors if correlated else np.einsum("naa->na", errors), None, gaps)
-    terms = kernels.PerRowTerms(means, spreads, block.fields["errors"], block)
+    terms = kernels.PerRowTerms(means, spreads, block.data)
     assert_sums(terms, X, means, spreads[:, :, None] + errors)
 
 
@@ -77,5 +79,5 @@ def test_one_error_for_all_rows(kernel, d):
     rng = np.random.default_rng(0)
     X, means = rows_and_means(rng, d, False)
     totals = matrices(rng, N_RUNS, K, d) + np.eye(d)
-    terms = kernel(means, kernels.whitening(totals), read_block(X, None, None, False))
+    terms = kernel(means, kernels.whitening(totals), read_block(X, None, None, False).data)
     assert_sums(terms, X, means, np.repeat(totals[:, :, None], N, axis=2))

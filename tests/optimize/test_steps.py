@@ -7,7 +7,9 @@ from scipy import optimize, stats
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture
 from hetmix_sklearn._optimize.climb import Stopping, climb_by_em
+from hetmix_sklearn._optimize.em import leap
 from hetmix_sklearn._optimize.newton import trust_step
+from hetmix_sklearn._optimize.objective import Objective
 
 
 def gain(step, curvatures, slopes):
@@ -38,6 +40,14 @@ def test_the_trust_step_leaves_a_saddle_that_has_no_slope():
     assert_allclose(abs(step), [[0.5, 0]])
 
 
+@pytest.mark.parametrize("rate", [0.3, 0.9, 0.999])
+def test_a_leap_lands_on_the_limit_of_steps_that_shrink_evenly(rate):
+    limit, gap = np.array([1.0, -2.0]), np.array([0.5, 3.0])
+    points = [limit + gap * rate**n for n in range(3)]
+    assert_allclose(leap(*points, 1 / (1 - rate)), limit, rtol=1e-8)
+    assert_allclose(leap(*points, 1), points[2])
+
+
 def test_extrapolation_halves_the_steps_of_plain_em():
     rng = np.random.default_rng(0)
     x = rng.normal(2 * (rng.random(2000) < 0.4))
@@ -45,7 +55,7 @@ def test_extrapolation_halves_the_steps_of_plain_em():
     start = {"weights_init": weights, "means_init": means, "covariances_init": variances}
     problem = HeteroscedasticGaussianMixture(2, **start)._problem(x[:, None])
     starts, stop = problem.first_start(0)[None], Stopping(1e-6, 10_000)
-    runs = climb_by_em(problem.model, problem.rows, starts, np.zeros(1, dtype=int), stop)
+    runs = climb_by_em(Objective(problem.model, problem.rows), starts, stop)
 
     heights = [-np.inf]
     while heights[-1] < runs.log_likelihood[0] and len(heights) < 10_000:

@@ -192,7 +192,7 @@ def test_a_large_model_is_identical_under_any_backend_and_number_of_threads(back
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:.*fork.*:RuntimeWarning")
-def test_intervals_and_rows_in_parts_reach_workers_of_the_multiprocessing_backend():
+def test_intervals_and_rows_in_chunks_reach_workers_of_the_multiprocessing_backend():
     small, large = regression(), gaussian(1, "rows", n=600_000, n_init=2, n_bootstrap=2)
     model = small.fit()
     expected = model.confidence_intervals(**small.data), large.fit(bootstrap_n_init=0).means_

@@ -1,0 +1,75 @@
+"""Who computes the sums of a pass. Every EM and Newton step gets them through this seam."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from .._typing import Array
+from .block import Block
+from .sums import Sums
+
+if TYPE_CHECKING:
+    from .mixture import Mixture
+
+# Row-component pairs, and numbers, in a block that suits the processor's cache.
+_MOST_PAIRS, _MOST_NUMBERS = 2**15, 2**20
+# Shorter blocks cannot hide the interpreter, so wide models may hold more numbers, up to a limit.
+_FEWEST_PAIRS, _LIMIT_OF_NUMBERS = 2**11, 2**24
+# Twice this many numbers hold the arrays of any block that suits the cache.
+_MOST_ROOM = 5 * 2**19
+
+
+class Backend(Protocol):
+    """A whole pass: densities, memberships and sums in one call, so that they can be fused."""
+
+    def sums(self, model: "Mixture", params: Array, block: Block, information: bool) -> Sums:
+        """The sums of one block, with Louis' if ``information`` is wanted."""
+
+    def block_size(self, model: "Mixture", information: bool) -> int:
+        """How many pairs of a row and a component one call should get, over all its runs."""
+
+    def cost(self, model: "Mixture") -> float:
+        """Rough nanoseconds for one such pair, without the information."""
+
+
+def make_room(model: "Mixture", n_pairs: int, information: bool) -> None:
+    """Ask at once for the memory that the `Terms` of a block may take in many small arrays.
+
+    glibc keeps freed memory only up to twice the largest array that it has seen. Otherwise every
+    block faults its pages in anew, and a fit takes up to half as long again.
+    """
+    numbers = 4 * (model.components.footprint + model.layout.width * information + 2)
+    _allocate_once(min(1 << (numbers * n_pairs).bit_length(), _MOST_ROOM))
+
+
+@cache
+def _allocate_once(n_numbers: int) -> None:
+    np.empty(n_numbers)
+
+
+class NumpyBackend:
+    """The pass of any model, put together from its `Terms`."""
+
+    def sums(self, model: "Mixture", params: Array, block: Block, information: bool) -> Sums:
+        make_room(model, len(params) * model.n_components * block.n_rows, information)
+        step = model.e_step(params, block)
+        weighted = step.memberships * block.weight
+        components = step.terms.sums(weighted)
+        return Sums(
+            np.vecdot(step.log_likelihood, block.weight),
+            components,
+            model.mixing.sums(step.log_weights, block, weighted),
+            model.louis_sums(step, block, weighted, components) if information else None,
+        )
+
+    def block_size(self, model: "Mixture", information: bool) -> int:
+        numbers = max(model.components.footprint, model.layout.width * information)
+        in_cache = min(_MOST_PAIRS, _MOST_NUMBERS // numbers)
+        return max(in_cache, min(_FEWEST_PAIRS, _LIMIT_OF_NUMBERS // numbers))
+
+    def cost(self, model: "Mixture") -> float:
+        return model.components.cost
+
+
+NUMPY = NumpyBackend()

@@ -1,0 +1,44 @@
+"""What a pass keeps of the rows. Every array has B first, and adds up over the blocks."""
+
+from typing import Any, NamedTuple
+
+from .._typing import Array
+
+
+class LogitSums(NamedTuple):
+    """The gradient (B, K r) of weights that follow features, and their labelled information."""
+
+    gradient: Array
+    information: Array
+
+
+class LouisSums(NamedTuple):
+    """The three terms of Louis' identity, as `Mixture.louis_sums` writes it.
+
+    Attributes
+    ----------
+    complete : array of shape (B, K, q', q')
+        -Σ r H, for the q' parameters of the components alone.
+    within : array of shape (B, K, q, q)
+        Σ r s s'.
+    between : array of shape (B, P, P)
+        Σ g g'.
+    """
+
+    complete: Array
+    within: Array
+    between: Array
+
+
+class Sums(NamedTuple):
+    """The log-likelihood (B,), the record that `Terms.sums` returns, and what else was needed."""
+
+    log_likelihood: Array
+    components: Any
+    mixing: LogitSums | None
+    louis: LouisSums | None
+
+    @property
+    def counts(self) -> Array:
+        """The expected number of units in each component, (B, K)."""
+        return self.components.counts

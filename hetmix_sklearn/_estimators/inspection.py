@@ -1,0 +1,54 @@
+"""What plots may know of a fitted estimator beyond its public attributes."""
+
+from typing import Any
+
+import numpy as np
+
+from .._glm.family import Family
+from .._pipeline.observations import Observations
+from .._report.description import Description
+from .._typing import Array, Arrays
+from .base import BaseMixture
+from .gaussian import HeteroscedasticGaussianMixture
+from .regression import RegressionMixture
+from .regression_arguments import Arguments
+
+
+def describe(mixture: BaseMixture) -> Description:
+    return mixture._describe()
+
+
+def with_derived(mixture: BaseMixture, arrays: Arrays) -> Arrays:
+    """Arrays keyed like the fitted attributes, and those that follow from them, such as stds."""
+    return mixture._with_derived(arrays)
+
+
+def generator(mixture: BaseMixture, random_state: Any) -> np.random.Generator:
+    return mixture._rng(random_state)
+
+
+def covariance_matrices(mixture: HeteroscedasticGaussianMixture, covariances: Array) -> Array:
+    """Arrays shaped like ``covariances_``, after any leading axes, as (..., K, d, d)."""
+    structure = mixture._structure
+    return structure.matrices(structure.from_attribute(covariances, len(mixture.weights_)))
+
+
+def true_variances(mixture: HeteroscedasticGaussianMixture, covariances: Array) -> Array:
+    """The diagonals (..., K, d) of `covariance_matrices`."""
+    return mixture._variances(covariances)
+
+
+def observations_for(
+    mixture: HeteroscedasticGaussianMixture, X: Any, sample_error_var: Any
+) -> Observations:
+    """New rows, checked against the fit and in its units."""
+    return mixture._observations(X, sample_error_var)
+
+
+def arguments_for(mixture: RegressionMixture, X: Any, y: Any, **keywords: Any) -> Arguments:
+    """New rows, checked against the fit and in its units."""
+    return mixture._arguments(X, y, keywords)
+
+
+def family_of(mixture: RegressionMixture) -> Family:
+    return mixture._family

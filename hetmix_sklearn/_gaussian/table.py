@@ -1,0 +1,48 @@
+"""The attributes of Gaussian components."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._core.table import SHARED, Attribute, Constraint, Role
+from .structure import Structure
+
+
+def gaussian_attributes(
+    structure: Structure, n_components: int, free_means: ArrayLike, free_covariances: ArrayLike
+) -> tuple[Attribute, ...]:
+    """Means, standard deviations and covariances. A summary shows a variance by its root."""
+    shape, tied, spherical = (
+        (n_components, structure.n_features),
+        structure.tied,
+        structure.spherical,
+    )
+    component, feature = np.indices(shape, sparse=True)
+    owner = SHARED if tied else None
+    above, positive = np.array(False), np.array(True)
+    if structure.is_matrix:
+        row, column = np.indices(shape[1:] * 2)
+        above, positive = row < column, row == column
+    return (
+        Attribute("means", shape, "mean[{}]", Role.LOCATION, free_means),
+        Attribute(
+            "variances",
+            shape,
+            "std" if spherical else "std[{}]",
+            Role.SPREAD,
+            free=False,
+            constraint=Constraint.POSITIVE,
+            owner=owner,
+            listed=component == 0 if tied else feature == 0 if spherical else True,
+            root="stds",
+        ),
+        Attribute(
+            "covariances",
+            structure.shape(n_components),
+            "cov[{}, {}]",
+            Role.SPREAD,
+            free=free_covariances,
+            constraint=np.where(positive, Constraint.POSITIVE, Constraint.NONE),
+            owner=owner,
+            listed=above,
+        ),
+    )

@@ -1,0 +1,37 @@
+"""What an estimator tells a summary, beside its public attributes."""
+
+from typing import NamedTuple
+
+from .._core.table import Entry
+from .._typing import Arrays
+
+
+class Wording(NamedTuple):
+    """The phrases that depend on the model.
+
+    Attributes
+    ----------
+    model : str
+        Such as "full covariance".
+    known_errors : str
+        What follows the number of rows if they had errors.
+    lacking : dict
+        For each spread that can vanish, by its name, the components in which it has.
+    why_lacking : str
+        A sentence on what that says about the data.
+    """
+
+    model: str
+    known_errors: str
+    lacking: dict[str, list[int]]
+    why_lacking: str
+
+
+class Description(NamedTuple):
+    """A fit's lines, its estimates keyed like ``standard_errors_``, and how it was made."""
+
+    entries: list[Entry]
+    estimates: Arrays
+    wording: Wording
+    with_errors: bool
+    bootstrap: str
