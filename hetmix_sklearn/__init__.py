@@ -1,13 +1,21 @@
 """Mixture models for measurements with known errors, as scikit-learn estimators."""
 
-from importlib.metadata import version
+# A saved file names an estimator by the module that declares it, and users of skops trust it by
+# that name. So the estimators are declared here, each with its parameters and its documentation,
+# while the modules that hold their methods are free to move.
 
-from ._estimators.gaussian import HeteroscedasticGaussianMixture
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ._estimators.gaussian import BaseHeteroscedasticGaussianMixture
 from ._estimators.n_components import Selection, select_n_components
-from ._estimators.regression import RegressionMixture
-from ._pipeline.attach import AttachErrors
+from ._estimators.regression import BaseRegressionMixture
+from ._pipeline.attach import BaseAttachErrors, Column, Pairs
 from ._pipeline.measurements import Measurements
-from ._pipeline.propagate import PropagateErrors
+from ._pipeline.propagate import BasePropagateErrors
 from ._report import Summary
 
 __version__ = version("hetmix-sklearn")
@@ -23,6 +31,390 @@ __all__ = [
     "select_n_components",
 ]
 
-# Saved models name each class by its module, so this lets the private modules move.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+
+class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
+    """A Gaussian mixture for rows that each have their own known measurement error.
+
+    Row i is observed as w_i = x_i + u_i, with u_i ~ N(0, S_i) and S_i known. The true x_i come
+    from a mixture, so w_i ~ Σ_k α_k N(μ_k, V_k + S_i). The fit is by maximum likelihood with no
+    ridge, and the fitted attributes describe the true values.
+
+    Every method that takes rows takes the S_i as ``sample_error_var``, or inside a `Measurements`
+    passed as X. They are **variances**: a scalar, (n,), (n, d), (1, d), (n, d, d) or (1, d, d).
+    0 is an exact value; ``inf``, or NaN in X, is a missing one.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of populations, K.
+    covariance_type : {"full", "diag", "tied", "spherical"}, default="full"
+        The form of the V_k, as in `sklearn.mixture.GaussianMixture`. Errors may be correlated
+        under any of them.
+    tol : float, default=1e-6
+        A run stops when its total log-likelihood is estimated to be this close to the maximum.
+    max_iter : int, default=1000
+        The most EM and Newton steps in one run.
+    n_init : int, default=32
+        The number of starts: half fresh, and half made from the best of those. One component gets
+        at most eight, and a model in which only the weights are free needs one.
+    weights_init : array-like of shape (K,), default=None
+    means_init : array-like of shape (K, d), default=None
+    covariances_init : array-like shaped like ``covariances_``, default=None
+        The first start; with ``n_init=1`` the only one. What is left out is taken from the data.
+        Components keep the order given here.
+    warm_start : bool, default=False
+        Whether a further `fit` has the last solution as its only start.
+    fixed_weights : float or array-like of shape (K,), default=None
+    fixed_means : float or array-like of shape (K, d), default=None
+    fixed_covariances : float or array-like shaped like ``covariances_``, default=None
+        Values to hold fixed, with NaN for those that are free. A scalar holds for all; for
+        covariances it multiplies the identity, so 0 gives point masses. A component's covariance
+        is fixed whole or not at all.
+    compute_standard_errors : "auto" or bool, default="auto"
+        "auto" computes them for up to 500 free parameters.
+    n_bootstrap : int, default=0
+        The number of bootstrap replicates.
+    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
+        Resample the rows with their errors, or simulate from the fit with each row's error.
+    bootstrap_n_init : int, default=4
+        Fresh starts for each replicate, beside the fitted solution. With 0 the bootstrap is
+        faster, and blind to other solutions.
+    n_jobs : int, default=None
+        Processes for the starts, the replicates and the rows of a large fit. Results do not
+        depend on it.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the starts, the bootstrap and `sample`.
+    verbose : int, default=0
+        Above 0, show progress and the time left.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (K,)
+    means_ : ndarray of shape (K, d)
+        In ascending order of the first feature, unless ``*_init`` or ``fixed_*`` gave an order.
+    covariances_ : ndarray
+        Of shape (K, d, d) if "full", (K, d) if "diag", (d, d) if "tied", (K,) if "spherical".
+    log_likelihood_ : float
+        The total over the training rows.
+    sliver_gain_ : float
+        The share of it that thin components of few rows may owe to chance, which `bic` and `icl`
+        leave out. Most often 0.
+    converged_ : bool
+    n_iter_ : int
+    n_parameters_ : int
+        The number of free parameters.
+    n_samples_ : float
+        The total weight of the training rows that hold a value.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (d,)
+        Only if X had string column names.
+    local_maxima_ : dict of arrays
+        A row for each distinct maximum found, best first: ``"log_likelihood"``, the ``"count"`` of
+        starts that reached it, ``"weights"``, ``"means"`` and ``"covariances"``.
+    diagnostics_ : dict of str
+        The warnings of the fit, by name. Empty when all is well.
+    standard_errors_ : dict of arrays
+        ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
+        (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
+        or not identified.
+    information_matrix_ : ndarray of shape (n_parameters, n_parameters)
+    parameter_covariance_ : ndarray of shape (n_parameters, n_parameters)
+    parameter_names_ : ndarray of shape (n_parameters,)
+        The rows of both matrices, such as ``"means[1, 0]"``.
+    bootstrap_stability_ : ndarray of shape (K,)
+        The mean Jaccard overlap between the rows of a component and those of its match in a
+        replicate. 1 is stable.
+    bootstrap_standard_errors_ : dict of arrays
+        Keyed like ``standard_errors_``.
+    bootstrap_samples_ : dict of arrays
+        The same keys, for each replicate that did not fail, with labels aligned to the fit.
+    bootstrap_solutions_ : dict of arrays
+        A row for each maximum of the training likelihood that replicates led to, commonest first:
+        their ``"share"``, its ``"log_likelihood"``, and its parameters.
+    bootstrap_labels_ : ndarray of shape (n_replicates,)
+        The row of ``bootstrap_solutions_`` for each replicate.
+    bootstrap_n_failed_ : int
+        Replicates that collapsed or did not converge.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hetmix_sklearn import HeteroscedasticGaussianMixture
+    >>> rng = np.random.default_rng(0)
+    >>> variances = rng.uniform(0, 2, 2000)
+    >>> measured = rng.normal(rng.choice([0, 8], 2000), np.sqrt(1 + variances))
+    >>> model = HeteroscedasticGaussianMixture(2, random_state=0)
+    >>> model.fit(measured, sample_error_var=variances).covariances_.round().ravel()
+    array([1., 1.])
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        n_init: int = 32,
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        covariances_init: ArrayLike | None = None,
+        warm_start: bool = False,
+        fixed_weights: ArrayLike | None = None,
+        fixed_means: ArrayLike | None = None,
+        fixed_covariances: ArrayLike | None = None,
+        compute_standard_errors: bool | str = "auto",
+        n_bootstrap: int = 0,
+        bootstrap: str = "nonparametric",
+        bootstrap_n_init: int = 4,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.covariances_init = covariances_init
+        self.warm_start = warm_start
+        self.fixed_weights = fixed_weights
+        self.fixed_means = fixed_means
+        self.fixed_covariances = fixed_covariances
+        self.compute_standard_errors = compute_standard_errors
+        self.n_bootstrap = n_bootstrap
+        self.bootstrap = bootstrap
+        self.bootstrap_n_init = bootstrap_n_init
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+
+class RegressionMixture(BaseRegressionMixture):
+    """A mixture of generalised linear models.
+
+    y_i | x_i ~ Σ_k α_k F(g⁻¹(offset_i + b_k + x_i'β_k), φ_k), fitted by maximum likelihood.
+
+    Methods share these per-row keywords, each of shape (n,) or, but for ``groups``, a scalar. A
+    model that was fitted with one needs it wherever it matters afterwards.
+
+    ``offset``
+        Added to the linear predictor, such as the log of an exposure.
+    ``trials``
+        For "binomial": y counts the successes out of these. 1 if not given.
+    ``groups``
+        Labels. The rows of a group come from one component.
+    ``sample_error_var``
+        For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
+        ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
+        with no metadata routing.
+    ``sample_weight``
+        A weight of 3 equals three copies of the row, in its group if it has one.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of regressions, K.
+    family : {"gaussian", "poisson", "binomial", "gamma"}, default="gaussian"
+        The links are identity, log, logit and log.
+    fit_intercept : bool, default=True
+    shared_features : list of int or str, default=None
+        Columns with one coefficient for all components.
+    weight_features : list of int or str, default=None
+        Columns that also drive the mixing weights, by a multinomial logit.
+    excluded_features : list of int or str, default=None
+        Columns that stay out of the regressions, such as weight features with no other role.
+    tol : float, default=1e-6
+    max_iter : int, default=1000
+    n_init : int, default=32
+    warm_start : bool, default=False
+    compute_standard_errors : "auto" or bool, default="auto"
+    n_bootstrap : int, default=0
+    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
+    bootstrap_n_init : int, default=4
+    n_jobs : int, default=None
+    random_state : int, RandomState or Generator, default=None
+    verbose : int, default=0
+        As for `HeteroscedasticGaussianMixture`. The nonparametric bootstrap resamples whole groups.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (K,)
+        Shares of the rows, or of the groups. With weight features, their training average.
+    intercept_ : ndarray of shape (K,)
+        Ascending. Without an intercept, components are ordered by their first own coefficient.
+    coef_ : ndarray of shape (K, p)
+    dispersion_ : ndarray of shape (K,)
+        The true residual variance for "gaussian", 1/shape for "gamma", and otherwise 1.
+    weight_intercept_ : ndarray of shape (K,)
+    weight_coef_ : ndarray of shape (K, n_weight_features)
+        With weight features, in the order of X: the log-odds of each component against the first.
+
+    Notes
+    -----
+    The other attributes are those of `HeteroscedasticGaussianMixture`, from ``log_likelihood_`` on.
+    Their dicts are keyed by the names above, without the underscore.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hetmix_sklearn import RegressionMixture
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(0, 10, (500, 1))
+    >>> y = rng.choice([-1, 2], 500) * X[:, 0] + rng.normal(size=500)
+    >>> np.sort(RegressionMixture(2, random_state=0).fit(X, y).coef_.ravel()).round()
+    array([-1.,  2.])
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        family: str = "gaussian",
+        fit_intercept: bool = True,
+        shared_features: Any = None,
+        weight_features: Any = None,
+        excluded_features: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        n_init: int = 32,
+        warm_start: bool = False,
+        compute_standard_errors: bool | str = "auto",
+        n_bootstrap: int = 0,
+        bootstrap: str = "nonparametric",
+        bootstrap_n_init: int = 4,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.fit_intercept = fit_intercept
+        self.shared_features = shared_features
+        self.weight_features = weight_features
+        self.excluded_features = excluded_features
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.warm_start = warm_start
+        self.compute_standard_errors = compute_standard_errors
+        self.n_bootstrap = n_bootstrap
+        self.bootstrap = bootstrap
+        self.bootstrap_n_init = bootstrap_n_init
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+
+class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Make `Measurements` from the value and error columns of a table.
+
+    As the first step of a pipeline, it lets searches and cross-validation split one table,
+    errors included. Strings select columns by name and integers by position. Other columns
+    are ignored, and need not be numeric.
+
+    Parameters
+    ----------
+    values : column or list of columns
+        The observed values, one column per feature.
+    std : column, list of columns or dict, default=None
+        The standard deviation of each feature's error, in the order of `values` or keyed by them.
+        None in place of a column marks an exact feature. A pair of columns holds the errors below
+        and above, of either sign, and stands for their mean size. Give either `std` or `var`.
+    var : column, list of columns or dict, default=None
+        Like `std`, for columns that hold variances.
+    correlation : dict, default=None
+        Maps a pair of `values` to the column with the correlation of their errors, as in
+        ``{("pmra", "pmdec"): "pmra_pmdec_corr"}``. Other pairs are uncorrelated.
+    covariance : dict, default=None
+        Like `correlation`, for columns that hold the covariance of the errors.
+    missing : number or list of numbers, default=None
+        Codes such as -99. A value is missing where it, or its error, is one of them. With NaN
+        among them, a value that has no error is missing too, and not refused.
+    n_sigma : float, list or dict, default=1
+        How many standard deviations the `std` columns hold, for all features or for each.
+    relative : bool, "percent", list or dict, default=False
+        Whether they hold fractions (True) or percentages of the value, for all or for each.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns of the table seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if all are strings.
+
+    Examples
+    --------
+    >>> from hetmix_sklearn import AttachErrors
+    >>> AttachErrors(values=[0], std=[1]).fit_transform([[10.0, 0.5], [12.0, 2.0]]).error_var
+    array([[0.25],
+           [4.  ]])
+    """
+
+    def __init__(
+        self,
+        values: Column | Sequence[Column],
+        *,
+        std: Any = None,
+        var: Any = None,
+        correlation: Pairs | None = None,
+        covariance: Pairs | None = None,
+        missing: float | Sequence[float] | None = None,
+        n_sigma: Any = 1,
+        relative: Any = False,
+    ) -> None:
+        self.values = values
+        self.std = std
+        self.var = var
+        self.correlation = correlation
+        self.covariance = covariance
+        self.missing = missing
+        self.n_sigma = n_sigma
+        self.relative = relative
+
+
+class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Apply a transformer to the values of `Measurements`, and its derivative to the errors.
+
+    An affine transformer, x -> A x + b, turns an error covariance S into exactly A S A'.
+    Scalers, PCA and column selections are affine; any other is refused unless `linearize` is
+    set. Data without errors simply pass through the transformer.
+
+    A missing value stays missing, in every output that depends on it. A row is refused if one
+    output mixes its missing and its observed features, as PCA does.
+
+    Parameters
+    ----------
+    transformer : transformer
+        Cloned, and fitted on the values alone, with NaN where they are missing. Named columns
+        reach it as a polars DataFrame if they came from one, and else as a pandas one.
+    linearize : bool, default=False
+        Use each row's own derivative for A, which is right to first order. A log then gives
+        the variance (std / value)², a good approximation while the ratio is small.
+
+    Attributes
+    ----------
+    transformer_ : transformer
+        The fitted clone.
+    jacobian_ : ndarray of shape (n_features_out, n_features) or None
+        The matrix A. None if `linearize` is set, or the data had no errors.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from hetmix_sklearn import Measurements, PropagateErrors
+    >>> data = Measurements([0.0, 4.0], [1.0, 2.0])
+    >>> PropagateErrors(StandardScaler()).fit_transform(data).error_var
+    array([[0.25],
+           [0.5 ]])
+    """
+
+    def __init__(self, transformer: Any, linearize: bool = False) -> None:
+        self.transformer = transformer
+        self.linearize = linearize

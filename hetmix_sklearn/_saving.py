@@ -5,6 +5,7 @@ attributes and, in the mixtures, ``_state``. A release that changes the meaning 
 of them raises `FORMAT` by one, and adds the step from the old format to `Saved.__setstate__`.
 """
 
+from importlib import import_module
 from typing import Any
 
 FORMAT = 2
@@ -23,6 +24,20 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
     "PropagateErrors": {"_units": None},
 }
 _STATE_NEW_IN_2: dict[str, Any] = {"units": None, "y_unit": None, "unobserved": None}
+
+
+def blank(name: str) -> Any:
+    """An empty instance of a public class. Pickles name this function, so it never moves."""
+    return object.__new__(getattr(import_module(__package__), name))
+
+
+class SavedByName:
+    """For a public class in a private module, whose path is to stay out of pickles."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not type(self).__module__.startswith(f"{__package__}."):
+            return super().__reduce_ex__(protocol)
+        return blank, (type(self).__name__,), self.__getstate__()
 
 
 class Saved:

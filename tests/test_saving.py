@@ -16,7 +16,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import hetmix_sklearn
-from hetmix_sklearn import AttachErrors, HeteroscedasticGaussianMixture, PropagateErrors
+from hetmix_sklearn import (
+    AttachErrors,
+    HeteroscedasticGaussianMixture,
+    Measurements,
+    PropagateErrors,
+    select_n_components,
+)
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -50,9 +56,7 @@ def by_joblib(model, path):
 
 def by_skops(model, path):
     skops.io.dump(model, path)
-    return skops.io.load(
-        path, trusted=[f"hetmix_sklearn.{name}" for name in hetmix_sklearn.__all__]
-    )
+    return open_with_skops(path)
 
 
 @pytest.mark.parametrize("round_trip", [by_pickle, by_joblib, by_skops])
@@ -64,10 +68,23 @@ def test_models_and_pipelines_round_trip(models, round_trip, tmp_path):
         assert_equal(vars(after), vars(before))
 
 
+def paths_in(saved):
+    strings = {str(argument) for _, argument, _ in pickletools.genops(pickle.dumps(saved))}
+    return {text for text in strings if text.startswith("hetmix")}
+
+
 def test_only_public_paths_are_saved(models):
     for model, _ in models:
-        strings = {str(argument) for _, argument, _ in pickletools.genops(pickle.dumps(model))}
-        assert {text for text in strings if text.startswith("hetmix")} == {"hetmix_sklearn"}
+        assert paths_in(model) == {"hetmix_sklearn"}
+
+
+def test_data_and_results_are_saved_without_the_paths_of_their_modules():
+    X = Measurements(*CASES["full-1d"].data.values())
+    choice = select_n_components(CASES["full-1d"].estimator, X, n_components=[1, 2])
+    for saved in X, choice, choice.best_estimator.summary():
+        assert paths_in(saved) <= {"hetmix_sklearn", "hetmix_sklearn._saving"}
+        loaded = pickle.loads(pickle.dumps(saved))
+        assert (type(loaded), repr(loaded)) == (type(saved), repr(saved))
 
 
 def test_a_newer_format_is_refused():
@@ -76,10 +93,19 @@ def test_a_newer_format_is_refused():
         model.__setstate__(model.__getstate__() | {"_format": 3})
 
 
+def open_with_skops(path):
+    public = [f"hetmix_sklearn.{name}" for name in hetmix_sklearn.__all__]
+    return skops.io.load(path, trusted=public)
+
+
+@pytest.mark.parametrize("tool", ["pkl", "joblib", "skops"])
 @pytest.mark.parametrize("name", ["gaussian", "regression"])
-def test_format_1_opens_whole(name):
-    """The files are never rewritten. Each holds a model, its simulated rows, and its answers."""
+def test_format_1_opens_whole(name, tool):
+    """The files are never rewritten. A pickle holds a model, its simulated rows and answers."""
     model, data, answers = pickle.loads((SAVED / f"{name}_format_1.pkl").read_bytes())
+    if tool != "pkl":
+        load = joblib.load if tool == "joblib" else open_with_skops
+        model = load(SAVED / f"{name}_format_1.{tool}")
     assert_allclose(model.score(**data), answers["score"], rtol=1e-10)
     assert_allclose(model.predict_proba(**data), answers["predict_proba"], atol=1e-10)
     for method in ("wald", "bootstrap", "profile"):

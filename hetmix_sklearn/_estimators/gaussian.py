@@ -1,4 +1,4 @@
-"""`HeteroscedasticGaussianMixture`."""
+"""The methods of `HeteroscedasticGaussianMixture`."""
 
 from collections import defaultdict
 from functools import partial
@@ -43,121 +43,8 @@ _ERRORS = {"sample_error_var": True}
 _ERRORS_AND_WEIGHTS = _ERRORS | {"sample_weight": True}
 
 
-class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
-    """A Gaussian mixture for rows that each have their own known measurement error.
-
-    Row i is observed as w_i = x_i + u_i, with u_i ~ N(0, S_i) and S_i known. The true x_i come
-    from a mixture, so w_i ~ Σ_k α_k N(μ_k, V_k + S_i). The fit is by maximum likelihood with no
-    ridge, and the fitted attributes describe the true values.
-
-    Every method that takes rows takes the S_i as ``sample_error_var``, or inside a `Measurements`
-    passed as X. They are **variances**: a scalar, (n,), (n, d), (1, d), (n, d, d) or (1, d, d).
-    0 is an exact value; ``inf``, or NaN in X, is a missing one.
-
-    Parameters
-    ----------
-    n_components : int, default=1
-        The number of populations, K.
-    covariance_type : {"full", "diag", "tied", "spherical"}, default="full"
-        The form of the V_k, as in `sklearn.mixture.GaussianMixture`. Errors may be correlated
-        under any of them.
-    tol : float, default=1e-6
-        A run stops when its total log-likelihood is estimated to be this close to the maximum.
-    max_iter : int, default=1000
-        The most EM and Newton steps in one run.
-    n_init : int, default=32
-        The number of starts: half fresh, and half made from the best of those. One component gets
-        at most eight, and a model in which only the weights are free needs one.
-    weights_init : array-like of shape (K,), default=None
-    means_init : array-like of shape (K, d), default=None
-    covariances_init : array-like shaped like ``covariances_``, default=None
-        The first start; with ``n_init=1`` the only one. What is left out is taken from the data.
-        Components keep the order given here.
-    warm_start : bool, default=False
-        Whether a further `fit` has the last solution as its only start.
-    fixed_weights : float or array-like of shape (K,), default=None
-    fixed_means : float or array-like of shape (K, d), default=None
-    fixed_covariances : float or array-like shaped like ``covariances_``, default=None
-        Values to hold fixed, with NaN for those that are free. A scalar holds for all; for
-        covariances it multiplies the identity, so 0 gives point masses. A component's covariance
-        is fixed whole or not at all.
-    compute_standard_errors : "auto" or bool, default="auto"
-        "auto" computes them for up to 500 free parameters.
-    n_bootstrap : int, default=0
-        The number of bootstrap replicates.
-    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
-        Resample the rows with their errors, or simulate from the fit with each row's error.
-    bootstrap_n_init : int, default=4
-        Fresh starts for each replicate, beside the fitted solution. With 0 the bootstrap is
-        faster, and blind to other solutions.
-    n_jobs : int, default=None
-        Processes for the starts, the replicates and the rows of a large fit. Results do not
-        depend on it.
-    random_state : int, RandomState or Generator, default=None
-        Seeds the starts, the bootstrap and `sample`.
-    verbose : int, default=0
-        Above 0, show progress and the time left.
-
-    Attributes
-    ----------
-    weights_ : ndarray of shape (K,)
-    means_ : ndarray of shape (K, d)
-        In ascending order of the first feature, unless ``*_init`` or ``fixed_*`` gave an order.
-    covariances_ : ndarray
-        Of shape (K, d, d) if "full", (K, d) if "diag", (d, d) if "tied", (K,) if "spherical".
-    log_likelihood_ : float
-        The total over the training rows.
-    sliver_gain_ : float
-        The share of it that thin components of few rows may owe to chance, which `bic` and `icl`
-        leave out. Most often 0.
-    converged_ : bool
-    n_iter_ : int
-    n_parameters_ : int
-        The number of free parameters.
-    n_samples_ : float
-        The total weight of the training rows that hold a value.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (d,)
-        Only if X had string column names.
-    local_maxima_ : dict of arrays
-        A row for each distinct maximum found, best first: ``"log_likelihood"``, the ``"count"`` of
-        starts that reached it, ``"weights"``, ``"means"`` and ``"covariances"``.
-    diagnostics_ : dict of str
-        The warnings of the fit, by name. Empty when all is well.
-    standard_errors_ : dict of arrays
-        ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
-        (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
-        or not identified.
-    information_matrix_ : ndarray of shape (n_parameters, n_parameters)
-    parameter_covariance_ : ndarray of shape (n_parameters, n_parameters)
-    parameter_names_ : ndarray of shape (n_parameters,)
-        The rows of both matrices, such as ``"means[1, 0]"``.
-    bootstrap_stability_ : ndarray of shape (K,)
-        The mean Jaccard overlap between the rows of a component and those of its match in a
-        replicate. 1 is stable.
-    bootstrap_standard_errors_ : dict of arrays
-        Keyed like ``standard_errors_``.
-    bootstrap_samples_ : dict of arrays
-        The same keys, for each replicate that did not fail, with labels aligned to the fit.
-    bootstrap_solutions_ : dict of arrays
-        A row for each maximum of the training likelihood that replicates led to, commonest first:
-        their ``"share"``, its ``"log_likelihood"``, and its parameters.
-    bootstrap_labels_ : ndarray of shape (n_replicates,)
-        The row of ``bootstrap_solutions_`` for each replicate.
-    bootstrap_n_failed_ : int
-        Replicates that collapsed or did not converge.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from hetmix_sklearn import HeteroscedasticGaussianMixture
-    >>> rng = np.random.default_rng(0)
-    >>> variances = rng.uniform(0, 2, 2000)
-    >>> measured = rng.normal(rng.choice([0, 8], 2000), np.sqrt(1 + variances))
-    >>> model = HeteroscedasticGaussianMixture(2, random_state=0)
-    >>> model.fit(measured, sample_error_var=variances).covariances_.round().ravel()
-    array([1., 1.])
-    """
+class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
+    """The methods of `hetmix_sklearn.HeteroscedasticGaussianMixture`."""
 
     __metadata_request__fit: ClassVar = _ERRORS_AND_WEIGHTS
     __metadata_request__score: ClassVar = _ERRORS_AND_WEIGHTS
@@ -166,49 +53,6 @@ class HeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
 
     means_: Array
     covariances_: Array
-
-    def __init__(
-        self,
-        n_components: int = 1,
-        *,
-        covariance_type: str = "full",
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_init: int = 32,
-        weights_init: ArrayLike | None = None,
-        means_init: ArrayLike | None = None,
-        covariances_init: ArrayLike | None = None,
-        warm_start: bool = False,
-        fixed_weights: ArrayLike | None = None,
-        fixed_means: ArrayLike | None = None,
-        fixed_covariances: ArrayLike | None = None,
-        compute_standard_errors: bool | str = "auto",
-        n_bootstrap: int = 0,
-        bootstrap: str = "nonparametric",
-        bootstrap_n_init: int = 4,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.weights_init = weights_init
-        self.means_init = means_init
-        self.covariances_init = covariances_init
-        self.warm_start = warm_start
-        self.fixed_weights = fixed_weights
-        self.fixed_means = fixed_means
-        self.fixed_covariances = fixed_covariances
-        self.compute_standard_errors = compute_standard_errors
-        self.n_bootstrap = n_bootstrap
-        self.bootstrap = bootstrap
-        self.bootstrap_n_init = bootstrap_n_init
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,8 +9,8 @@ from .._pipeline.observations import Observations
 from .._report.description import Description
 from .._typing import Array, Arrays
 from .base import BaseMixture
-from .gaussian import HeteroscedasticGaussianMixture
-from .regression import RegressionMixture
+from .gaussian import BaseHeteroscedasticGaussianMixture
+from .regression import BaseRegressionMixture
 from .regression_arguments import Arguments
 
 
@@ -27,28 +27,28 @@ def generator(mixture: BaseMixture, random_state: Any) -> np.random.Generator:
     return mixture._rng(random_state)
 
 
-def covariance_matrices(mixture: HeteroscedasticGaussianMixture, covariances: Array) -> Array:
+def covariance_matrices(mixture: BaseHeteroscedasticGaussianMixture, covariances: Array) -> Array:
     """Arrays shaped like ``covariances_``, after any leading axes, as (..., K, d, d)."""
     structure = mixture._structure
     return structure.matrices(structure.from_attribute(covariances, len(mixture.weights_)))
 
 
-def true_variances(mixture: HeteroscedasticGaussianMixture, covariances: Array) -> Array:
+def true_variances(mixture: BaseHeteroscedasticGaussianMixture, covariances: Array) -> Array:
     """The diagonals (..., K, d) of `covariance_matrices`."""
     return mixture._variances(covariances)
 
 
 def observations_for(
-    mixture: HeteroscedasticGaussianMixture, X: Any, sample_error_var: Any
+    mixture: BaseHeteroscedasticGaussianMixture, X: Any, sample_error_var: Any
 ) -> Observations:
     """New rows, checked against the fit and in its units."""
     return mixture._observations(X, sample_error_var)
 
 
-def arguments_for(mixture: RegressionMixture, X: Any, y: Any, **keywords: Any) -> Arguments:
+def arguments_for(mixture: BaseRegressionMixture, X: Any, y: Any, **keywords: Any) -> Arguments:
     """New rows, checked against the fit and in its units."""
     return mixture._arguments(X, y, keywords)
 
 
-def family_of(mixture: RegressionMixture) -> Family:
+def family_of(mixture: BaseRegressionMixture) -> Family:
     return mixture._family

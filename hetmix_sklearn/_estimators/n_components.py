@@ -12,6 +12,7 @@ from sklearn.base import clone
 from .._inference.likelihood_ratio import likelihood_ratio_test
 from .._pipeline.last_step import fit_recorded, last_step, with_last_step
 from .._report.phrases import listed
+from .._saving import SavedByName
 from .._typing import Arrays
 from . import diagnostics, settings
 from .base import BaseMixture
@@ -22,7 +23,7 @@ _CALLERS_OF_FIT = f"{__name__}|{fit_recorded.__module__}"
 
 
 @dataclass(frozen=True, repr=False)
-class Selection:
+class Selection(SavedByName):
     """The result of `select_n_components`. It prints as a table.
 
     Attributes

@@ -1,4 +1,4 @@
-"""`RegressionMixture`."""
+"""The methods of `RegressionMixture`."""
 
 import warnings
 from functools import partial
@@ -32,81 +32,10 @@ from .regression_problem import RegressionProblem, check_constant_in_groups, enc
 _ALL_KEYWORDS = dict.fromkeys(KEYWORDS, True)
 
 
-class RegressionMixture(BaseMixture):
-    """A mixture of generalised linear models.
+class BaseRegressionMixture(BaseMixture):
+    """The methods of `hetmix_sklearn.RegressionMixture`."""
 
-    y_i | x_i ~ Σ_k α_k F(g⁻¹(offset_i + b_k + x_i'β_k), φ_k), fitted by maximum likelihood.
-
-    Methods share these per-row keywords, each of shape (n,) or, but for ``groups``, a scalar. A
-    model that was fitted with one needs it wherever it matters afterwards.
-
-    ``offset``
-        Added to the linear predictor, such as the log of an exposure.
-    ``trials``
-        For "binomial": y counts the successes out of these. 1 if not given.
-    ``groups``
-        Labels. The rows of a group come from one component.
-    ``sample_error_var``
-        For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
-        ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
-        with no metadata routing.
-    ``sample_weight``
-        A weight of 3 equals three copies of the row, in its group if it has one.
-
-    Parameters
-    ----------
-    n_components : int, default=1
-        The number of regressions, K.
-    family : {"gaussian", "poisson", "binomial", "gamma"}, default="gaussian"
-        The links are identity, log, logit and log.
-    fit_intercept : bool, default=True
-    shared_features : list of int or str, default=None
-        Columns with one coefficient for all components.
-    weight_features : list of int or str, default=None
-        Columns that also drive the mixing weights, by a multinomial logit.
-    excluded_features : list of int or str, default=None
-        Columns that stay out of the regressions, such as weight features with no other role.
-    tol : float, default=1e-6
-    max_iter : int, default=1000
-    n_init : int, default=32
-    warm_start : bool, default=False
-    compute_standard_errors : "auto" or bool, default="auto"
-    n_bootstrap : int, default=0
-    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
-    bootstrap_n_init : int, default=4
-    n_jobs : int, default=None
-    random_state : int, RandomState or Generator, default=None
-    verbose : int, default=0
-        As for `HeteroscedasticGaussianMixture`. The nonparametric bootstrap resamples whole groups.
-
-    Attributes
-    ----------
-    weights_ : ndarray of shape (K,)
-        Shares of the rows, or of the groups. With weight features, their training average.
-    intercept_ : ndarray of shape (K,)
-        Ascending. Without an intercept, components are ordered by their first own coefficient.
-    coef_ : ndarray of shape (K, p)
-    dispersion_ : ndarray of shape (K,)
-        The true residual variance for "gaussian", 1/shape for "gamma", and otherwise 1.
-    weight_intercept_ : ndarray of shape (K,)
-    weight_coef_ : ndarray of shape (K, n_weight_features)
-        With weight features, in the order of X: the log-odds of each component against the first.
-
-    Notes
-    -----
-    The other attributes are those of `HeteroscedasticGaussianMixture`, from ``log_likelihood_`` on.
-    Their dicts are keyed by the names above, without the underscore.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from hetmix_sklearn import RegressionMixture
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.uniform(0, 10, (500, 1))
-    >>> y = rng.choice([-1, 2], 500) * X[:, 0] + rng.normal(size=500)
-    >>> np.sort(RegressionMixture(2, random_state=0).fit(X, y).coef_.ravel()).round()
-    array([-1.,  2.])
-    """
+    family: str
 
     __metadata_request__fit: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
     __metadata_request__score: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
@@ -114,45 +43,6 @@ class RegressionMixture(BaseMixture):
     __metadata_request__predict_proba: ClassVar = _ALL_KEYWORDS | {"y": True}
 
     dispersion_: Array
-
-    def __init__(
-        self,
-        n_components: int = 1,
-        *,
-        family: str = "gaussian",
-        fit_intercept: bool = True,
-        shared_features: Any = None,
-        weight_features: Any = None,
-        excluded_features: Any = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_init: int = 32,
-        warm_start: bool = False,
-        compute_standard_errors: bool | str = "auto",
-        n_bootstrap: int = 0,
-        bootstrap: str = "nonparametric",
-        bootstrap_n_init: int = 4,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        verbose: int = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.family = family
-        self.fit_intercept = fit_intercept
-        self.shared_features = shared_features
-        self.weight_features = weight_features
-        self.excluded_features = excluded_features
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.warm_start = warm_start
-        self.compute_standard_errors = compute_standard_errors
-        self.n_bootstrap = n_bootstrap
-        self.bootstrap = bootstrap
-        self.bootstrap_n_init = bootstrap_n_init
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

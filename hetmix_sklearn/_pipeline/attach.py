@@ -34,71 +34,17 @@ class _Feature(NamedTuple):
     relative: bool | str
 
 
-class AttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Make `Measurements` from the value and error columns of a table.
+class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """The methods of `hetmix_sklearn.AttachErrors`."""
 
-    As the first step of a pipeline, it lets searches and cross-validation split one table,
-    errors included. Strings select columns by name and integers by position. Other columns
-    are ignored, and need not be numeric.
-
-    Parameters
-    ----------
-    values : column or list of columns
-        The observed values, one column per feature.
-    std : column, list of columns or dict, default=None
-        The standard deviation of each feature's error, in the order of `values` or keyed by them.
-        None in place of a column marks an exact feature. A pair of columns holds the errors below
-        and above, of either sign, and stands for their mean size. Give either `std` or `var`.
-    var : column, list of columns or dict, default=None
-        Like `std`, for columns that hold variances.
-    correlation : dict, default=None
-        Maps a pair of `values` to the column with the correlation of their errors, as in
-        ``{("pmra", "pmdec"): "pmra_pmdec_corr"}``. Other pairs are uncorrelated.
-    covariance : dict, default=None
-        Like `correlation`, for columns that hold the covariance of the errors.
-    missing : number or list of numbers, default=None
-        Codes such as -99. A value is missing where it, or its error, is one of them. With NaN
-        among them, a value that has no error is missing too, and not refused.
-    n_sigma : float, list or dict, default=1
-        How many standard deviations the `std` columns hold, for all features or for each.
-    relative : bool, "percent", list or dict, default=False
-        Whether they hold fractions (True) or percentages of the value, for all or for each.
-
-    Attributes
-    ----------
-    n_features_in_ : int
-        The number of columns of the table seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if all are strings.
-
-    Examples
-    --------
-    >>> from hetmix_sklearn import AttachErrors
-    >>> AttachErrors(values=[0], std=[1]).fit_transform([[10.0, 0.5], [12.0, 2.0]]).error_var
-    array([[0.25],
-           [4.  ]])
-    """
-
-    def __init__(
-        self,
-        values: Column | Sequence[Column],
-        *,
-        std: Any = None,
-        var: Any = None,
-        correlation: Pairs | None = None,
-        covariance: Pairs | None = None,
-        missing: float | Sequence[float] | None = None,
-        n_sigma: Any = 1,
-        relative: Any = False,
-    ) -> None:
-        self.values = values
-        self.std = std
-        self.var = var
-        self.correlation = correlation
-        self.covariance = covariance
-        self.missing = missing
-        self.n_sigma = n_sigma
-        self.relative = relative
+    values: Column | Sequence[Column]
+    std: Any
+    var: Any
+    correlation: Pairs | None
+    covariance: Pairs | None
+    missing: float | Sequence[float] | None
+    n_sigma: Any
+    relative: Any
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check that a table or 2-D array has the columns, and note their units."""

@@ -10,14 +10,14 @@ from .._input.numeric import as_numeric, is_dask
 from .._input.shapes import in_feature_order, read_errors, read_values
 from .._input.tables import frame_library
 from .._input.units import as_strings, units_of
-from .._saving import Saved
+from .._saving import Saved, SavedByName
 from .._typing import Array
 
 # Lets a correlation that was computed in float32 pass as 1.
 _CORRELATION_TOLERANCE = 1e-6
 
 
-class Measurements(Saved):
+class Measurements(Saved, SavedByName):
     """Values with their known errors, to be passed as X, or as the y of a regression.
 
     Searches, cross-validation and pipelines split and forward this object as they do an

@@ -24,56 +24,18 @@ from .measurements import Measurements, labelled
 from .observations import read_observations
 
 
-class PropagateErrors(
+class BasePropagateErrors(
     Saved, MetaEstimatorMixin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
 ):  # type: ignore[call-arg]
-    """Apply a transformer to the values of `Measurements`, and its derivative to the errors.
+    """The methods of `hetmix_sklearn.PropagateErrors`."""
 
-    An affine transformer, x -> A x + b, turns an error covariance S into exactly A S A'.
-    Scalers, PCA and column selections are affine; any other is refused unless `linearize` is
-    set. Data without errors simply pass through the transformer.
-
-    A missing value stays missing, in every output that depends on it. A row is refused if one
-    output mixes its missing and its observed features, as PCA does.
-
-    Parameters
-    ----------
-    transformer : transformer
-        Cloned, and fitted on the values alone, with NaN where they are missing. Named columns
-        reach it as a polars DataFrame if they came from one, and else as a pandas one.
-    linearize : bool, default=False
-        Use each row's own derivative for A, which is right to first order. A log then gives
-        the variance (std / value)², a good approximation while the ratio is small.
-
-    Attributes
-    ----------
-    transformer_ : transformer
-        The fitted clone.
-    jacobian_ : ndarray of shape (n_features_out, n_features) or None
-        The matrix A. None if `linearize` is set, or the data had no errors.
-    n_features_in_ : int
-        The number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if they had any.
-
-    Examples
-    --------
-    >>> from sklearn.preprocessing import StandardScaler
-    >>> from hetmix_sklearn import Measurements, PropagateErrors
-    >>> data = Measurements([0.0, 4.0], [1.0, 2.0])
-    >>> PropagateErrors(StandardScaler()).fit_transform(data).error_var
-    array([[0.25],
-           [0.5 ]])
-    """
+    transformer: Any
+    linearize: bool
 
     jacobian_: Array | None
     _names_out: Any
     _with_errors: bool
     transformer_: Any
-
-    def __init__(self, transformer: Any, linearize: bool = False) -> None:
-        self.transformer = transformer
-        self.linearize = linearize
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Fit the transformer on the values, y and the `params` it requests, and find its matrix A.

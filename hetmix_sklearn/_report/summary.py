@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core.table import SHARED
+from .._saving import SavedByName
 from .._typing import Array, Arrays
 from .concerns import concerns
 from .description import Description
@@ -18,7 +19,7 @@ _METHODS = {"profile": "profile-likelihood", "wald": "Wald", "bootstrap": "boots
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Summary:
+class Summary(SavedByName):
     """The estimates of a fit, their uncertainty, and what should worry their reader.
 
     It prints as aligned text and shows as HTML in a notebook. Numbers are shown down to the second

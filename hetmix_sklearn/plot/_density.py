@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._estimators.gaussian import HeteroscedasticGaussianMixture
+from .. import HeteroscedasticGaussianMixture
 from .._estimators.settings import check_level
 from .._typing import Array
 from ._display import GREY, Display, bulk, colour, component_label, ink

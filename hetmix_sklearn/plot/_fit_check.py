@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
+from .. import RegressionMixture
 from .._estimators.inspection import family_of, generator
-from .._estimators.regression import RegressionMixture
 from .._estimators.settings import check_choice, check_integer, check_level
 from .._gaussian.univariate import normal_cdf
 from .._typing import Array

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from .. import HeteroscedasticGaussianMixture
 from .._estimators.base import BaseMixture
-from .._estimators.gaussian import HeteroscedasticGaussianMixture
 from .._estimators.inspection import arguments_for, observations_for, true_variances
 from .._estimators.settings import check_weights
 from .._glm.family import Responses

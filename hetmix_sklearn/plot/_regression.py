@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
+from .. import RegressionMixture
 from .._estimators.inspection import describe, family_of
-from .._estimators.regression import RegressionMixture
 from .._estimators.settings import check_integer
 from .._typing import Array, Arrays
 from ._display import (

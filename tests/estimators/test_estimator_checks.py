@@ -31,8 +31,10 @@ def documented(function, section):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_docstrings_list_the_parameters_in_order(estimator):
     assert documented(estimator, "Parameters") == list(inspect.signature(estimator).parameters)
-    for name, method in vars(estimator).items():
-        if not name.startswith(("_", "set_")) and (listed := documented(method, "Parameters")):
+    for name, method in inspect.getmembers(estimator, inspect.isfunction):
+        if name.startswith(("_", "set_", "get_", "summary")):
+            continue
+        if listed := documented(method, "Parameters"):
             assert listed == list(inspect.signature(method).parameters)[1:], name
 
 
