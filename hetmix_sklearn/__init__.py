@@ -217,8 +217,8 @@ class RegressionMixture(BaseRegressionMixture):
     ----------
     n_components : int, default=1
         The number of regressions, K.
-    family : {"gaussian", "poisson", "binomial", "gamma"}, default="gaussian"
-        The links are identity, log, logit and log.
+    family : {"gaussian", "poisson", "negative_binomial", "binomial", "gamma"}, default="gaussian"
+        The link is the identity for "gaussian", the logit for "binomial", and otherwise the log.
     fit_intercept : bool, default=True
     shared_features : list of int or str, default=None
         Columns with one coefficient for all components.
@@ -247,7 +247,8 @@ class RegressionMixture(BaseRegressionMixture):
         Ascending. Without an intercept, components are ordered by their first own coefficient.
     coef_ : ndarray of shape (K, p)
     dispersion_ : ndarray of shape (K,)
-        The true residual variance for "gaussian", 1/shape for "gamma", and otherwise 1.
+        The true residual variance for "gaussian", 1/shape for "gamma", φ in the variance μ + φ μ²
+        for "negative_binomial", and otherwise 1.
     weight_intercept_ : ndarray of shape (K,)
     weight_coef_ : ndarray of shape (K, n_weight_features)
         With weight features, in the order of X: the log-odds of each component against the first.

@@ -87,6 +87,8 @@ def responses(family, params, X, offset=0, trials=1, sample_error_var=0, **_):
         return stats.norm, (eta, np.sqrt(phi + errors))
     if family == "poisson":
         return stats.poisson, (np.exp(eta),)
+    if family == "negative_binomial":
+        return stats.nbinom, (1 / phi, 1 / (1 + phi * np.exp(eta)))
     if family == "binomial":
         return stats.binom, (np.reshape(trials, (-1, 1)), expit(eta))
     return stats.gamma, (1 / phi, 0, np.exp(eta) * phi)

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -25,7 +26,15 @@ def table(name):
 
 @cache
 def reference(case):
-    return json.loads(_path("references.json").read_text())["cases"][case]
+    files = (json.loads(_path(f"{more}references.json").read_text()) for more in ("", "more_"))
+    return next(file["cases"][case] for file in files if case in file["cases"])
+
+
+def quine():
+    """Dummies, named as R names them, and the days absent."""
+    rows = pd.read_csv(_path("quine.csv"))
+    dummies = pd.get_dummies(rows.drop(columns="Days"), prefix_sep="", drop_first=True)
+    return dummies, rows["Days"]
 
 
 def best_known(case):

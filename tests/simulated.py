@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
-FAMILIES = ("gaussian", "poisson", "binomial", "gamma")
+FAMILIES = ("gaussian", "poisson", "negative_binomial", "binomial", "gamma")
 
 
 class Case(NamedTuple):
@@ -80,7 +80,8 @@ def regression(family="gaussian", keywords=(), n=240, **parameters):
     }
     data = {key: available[key] for key in (*keywords, *["trials"] * (family == "binomial"))}
     truth = {
-        "intercept": np.array([0.5, 2.5]) - 1.5 * (family == "binomial"),
+        "intercept": np.array([0.5, 2.5])
+        + {"binomial": -1.5, "negative_binomial": 2}.get(family, 0),
         "coef": np.array([[0.6, 0.3, 0], [-0.4, 0.3, 0]]),
         "dispersion": np.array([0.2, 0.3]),
     }

@@ -1,6 +1,7 @@
 """The response distributions."""
 
 import numpy as np
+from numpy.polynomial.polynomial import polyder, polyval
 from scipy import stats
 from scipy.special import digamma, expit, gammaln, polygamma
 
@@ -180,6 +181,106 @@ class Gamma(Family):
         return stats.gamma.cdf(rows.y, 1 / phi, scale=mean * phi)
 
 
+class NegativeBinomial(Family):
+    """Counts with mean μ = exp η and variance μ + φ μ². At φ = 0 they are Poisson's.
+
+    The textbook's log Γ(y + 1/φ) - log Γ(1/φ) loses all its digits as φ goes to 0. With
+    h(t) = log(1 + t)/t, and s(1/x) the error of Stirling's formula for log Γ(x), none are lost in
+
+        log f = y η - log y! - y + (y - ½) log(1 + φ y) + y h(φ y) + s(φ/(1 + φ y)) - s(φ)
+                - y log(1 + φ μ) - μ h(φ μ).
+    """
+
+    name = "negative_binomial"
+    needs = Poisson.needs
+    dispersion_label = "overdispersion"
+    zero_dispersion = "Those counts scatter no more than Poisson's."
+    is_discrete = True
+
+    # Below this argument, the series of h and s are exact to rounding.
+    _SMALL = 0.05
+    _SERIES_OF_H = (-1.0) ** np.arange(15) / np.arange(1, 16)
+    _SERIES_OF_S = (
+        0,
+        1 / 12,
+        0,
+        -1 / 360,
+        0,
+        1 / 1260,
+        0,
+        -1 / 1680,
+        0,
+        1 / 1188,
+        0,
+        -691 / 360360,
+    )
+    # With φ μ below this, the CDF is Poisson's to about as many digits.
+    _POISSON = 1e-8
+    # Smaller means say nothing about φ, and would call for steps in it that overflow.
+    _LEAST_MEAN = 1e-6
+
+    def _h(self, t: Array, order: int = 0) -> Array:
+        """h, or its derivative of the first or second ``order``."""
+        large = np.maximum(t, self._SMALL)
+        exact = np.log1p(large) / large
+        for n in range(1, order + 1):
+            exact = ((-1) ** (n - 1) / (1 + large) ** n - n * exact) / large
+        small = t < self._SMALL
+        exact[small] = polyval(t[small], polyder(self._SERIES_OF_H, order))
+        return exact
+
+    def _s(self, u: Array, order: int = 0) -> Array:
+        """s, or its derivative of the first or second ``order``."""
+        found = polyval(np.minimum(u, self._SMALL), polyder(self._SERIES_OF_S, order))
+        # Counts repeat, and the special functions are slow.
+        x, places = np.unique(1 / u[u > self._SMALL], return_inverse=True)
+        if order == 0:
+            exact = gammaln(x) - (x - 0.5) * np.log(x) + x - 0.5 * np.log(2 * np.pi)
+        else:
+            exact = x**2 * (np.log(x) - digamma(x)) - x / 2
+        if order == 2:
+            exact = x**4 * polygamma(1, x) - x**3 - x**2 / 2 - 2 * x * exact
+        found[u > self._SMALL] = exact[places]
+        return found
+
+    def constant(self, rows: Responses) -> Array:
+        return -gammaln(rows.y + 1) - rows.y
+
+    def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
+        eta, y = np.minimum(eta, _HIGHEST_EXPONENT), rows.y
+        mean = np.exp(eta)
+        of_y = (y - 0.5) * np.log1p(phi * y) + y * self._h(phi * y)
+        of_y += self._s(phi / (1 + phi * y)) - self._s(phi)
+        return of_y + y * (eta - np.log1p(phi * mean)) - mean * self._h(phi * mean)
+
+    def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
+        mean, y = np.exp(np.minimum(eta, _HIGHEST_EXPONENT)), rows.y
+        a, b = 1 / (1 + phi * y), 1 / (1 + phi * mean)
+        precision, by_eta, slope_of_s = mean * b, (y - mean) * b, self._s(phi * a, 1)
+        by_phi = (
+            (y - 0.5) * y * a + y**2 * self._h(phi * y, 1) + slope_of_s * a**2 - self._s(phi, 1)
+        )
+        by_phi -= y * precision + mean**2 * self._h(phi * mean, 1)
+        phi_phi = (y - 0.5) * (y * a) ** 2 - y**3 * self._h(phi * y, 2) + self._s(phi, 2)
+        phi_phi += 2 * y * a**3 * slope_of_s - a**4 * self._s(phi * a, 2)
+        phi_phi += mean**3 * self._h(phi * mean, 2) - y * precision**2
+        for_steps = 1 / (phi + 1 / np.maximum(mean, self._LEAST_MEAN))
+        return Slopes(by_eta, precision * b / a, by_phi, precision * by_eta, phi_phi, for_steps)
+
+    def linearised(self, rows: Responses) -> tuple[Array, Array]:
+        return Poisson().linearised(rows)
+
+    def draw(self, eta: Array, phi: Array, rows: Responses, rng: np.random.Generator) -> Array:
+        frailty = np.maximum(rng.gamma(1 / phi, phi), np.finfo(float).tiny)
+        return Poisson().draw(eta + np.log(frailty), phi, rows, rng)
+
+    def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
+        excess = np.maximum(phi * mean, self._POISSON)
+        cdf = stats.nbinom.cdf(rows.y, mean / excess, 1 / (1 + excess))
+        return np.where(excess > self._POISSON, cdf, Poisson().cdf(mean, phi, rows))
+
+
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Gaussian(), Poisson(), Binomial(), Gamma())
+    family.name: family
+    for family in (Gaussian(), Poisson(), NegativeBinomial(), Binomial(), Gamma())
 }

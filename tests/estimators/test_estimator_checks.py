@@ -16,7 +16,10 @@ ESTIMATORS = [HeteroscedasticGaussianMixture, RegressionMixture]
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
     [estimator(k) for estimator in ESTIMATORS for k in (1, 2)]
-    + [RegressionMixture(2, family=family, n_init=4) for family in ("poisson", "gamma")]
+    + [
+        RegressionMixture(2, family=family, n_init=4)
+        for family in ("poisson", "negative_binomial", "gamma")
+    ]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -88,6 +88,9 @@ def regression_problem(seed):
         data["sample_error_var"] = pick(rng, None, errors)
     elif family == "poisson":
         y = rng.poisson(np.exp(eta + pick(rng, -3, 0, 5)))
+    elif family == "negative_binomial":
+        shape = pick(rng, 0.1, 2, 1e6)
+        y = rng.poisson(np.exp(eta + pick(rng, -3, 0, 5)) * rng.gamma(shape, 1 / shape, n))
     elif family == "binomial":
         data["trials"] = rng.integers(pick(rng, 0, 1), pick(rng, 2, 10, 10_000), n)
         y = rng.binomial(data["trials"], expit(eta))
