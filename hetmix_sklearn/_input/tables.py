@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-# The attribute that betrays each kind of container, what it holds, and what to pass instead.
+# The attribute that betrays each container, what it holds, and what to pass instead.
 _UNREAD = {
     "toarray": ("sparse data", "{0}.toarray()"),
     "to_dask_array": ("lazy rows", "{0}.to_dask_array(lengths=True)"),

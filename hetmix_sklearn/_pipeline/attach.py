@@ -143,18 +143,18 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         return list(map(_Feature, values, errors, n_sigma, relative))
 
     def _pairs(self) -> dict[tuple[int, int], tuple[str, Column]]:
-        """Return the kind and the column for each pair j < k of features with correlated errors."""
+        """Return the argument and the column for each pair j < k of correlated features."""
         values, pairs = _as_list(self.values), {}
-        for kind in _PAIRED:
-            for pair, column in (getattr(self, kind) or {}).items():
+        for argument in _PAIRED:
+            for pair, column in (getattr(self, argument) or {}).items():
                 members = _as_list(pair)
                 features = sorted({values.index(member) for member in members if member in values})
                 if not len(members) == len(features) == 2 or tuple(features) in pairs:
                     raise ValueError(
-                        f"Each key of {kind} must be a pair of two of values={values}, named only "
-                        f"once in correlation and covariance; got {pair!r}."
+                        f"Each key of {argument} must be a pair of two of values={values}, named "
+                        f"only once in correlation and covariance; got {pair!r}."
                     )
-                pairs[features[0], features[1]] = kind, column
+                pairs[features[0], features[1]] = argument, column
         return pairs
 
     def _used_columns(self) -> list[Column]:
@@ -198,16 +198,17 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         d, stds, missing = len(units), np.sqrt(abs(variances)), find_missing(values, variances)
         zeros = np.zeros_like(values[:, 0])
         entries = [[variances[:, j] if j == k else zeros for k in range(d)] for j in range(d)]
-        for (j, k), (kind, column) in self._pairs().items():
+        for (j, k), (argument, column) in self._pairs().items():
             entry, most = _numbers(table, column), stds[:, j] * stds[:, k]
-            if kind == "correlation":
+            if argument == "correlation":
                 valid, entry = abs(entry) <= 1, entry * most
             else:
                 own = _unit(table, column)
                 entry = entry * factor(f"X column {column!r}", own, units[j], units[k])
                 valid = abs(entry) <= most * (1 + 1e-6)
             expected = (
-                "a covariance that makes " * (kind == "covariance") + "a correlation from -1 to 1"
+                "a covariance that makes " * (argument == "covariance")
+                + "a correlation from -1 to 1"
             )
             _require(valid | missing[:, j] | missing[:, k], column, expected)
             entries[j][k] = entries[k][j] = entry

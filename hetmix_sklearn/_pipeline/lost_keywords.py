@@ -179,11 +179,11 @@ def _refuse_withheld_groups(estimator: Any, caller: _Caller, is_fit: bool) -> No
         )
 
 
-def _holds(holder: Any, kind: type) -> bool:
-    """Look for an estimator of `kind` in standard meta-estimators and in their grids."""
+def _holds(holder: Any, wanted: type) -> bool:
+    """Look for a `wanted` estimator in standard meta-estimators and in their grids."""
     if isinstance(holder, BaseEstimator) and _is_standard(type(holder).__module__, holder):
         holder = holder.get_params(deep=False)
-    parts = list(holder.values()) if isinstance(holder, dict) else holder
-    if isinstance(parts, list | tuple):
-        return any(_holds(part, kind) for part in parts)
-    return isinstance(holder, kind)
+    members = list(holder.values()) if isinstance(holder, dict) else holder
+    if isinstance(members, list | tuple):
+        return any(_holds(member, wanted) for member in members)
+    return isinstance(holder, wanted)

@@ -148,9 +148,9 @@ class Measurements(Saved, SavedByName):
         )
 
     def __repr__(self) -> str:
-        kind = "covariances" if self.error_var.ndim == 3 else "variances"
+        form = "covariances" if self.error_var.ndim == 3 else "variances"
         names = "" if self.feature_names is None else f", features {self.feature_names.tolist()}"
-        return f"<Measurements of shape {self.shape}, error {kind} {self.error_var.shape}{names}>"
+        return f"<Measurements of shape {self.shape}, error {form} {self.error_var.shape}{names}>"
 
 
 def labelled(values: Array, error_var: Array, *labels: Any) -> Measurements:

@@ -28,6 +28,7 @@ def best_by_bic(case):
 @pytest.mark.parametrize(
     "setting", [(20, 1e-5, 1e-5), (15, 0.01, 10), (15, 0.1, 1, True), (25, 0.01, 10, True)]
 )
+@pytest.mark.slow
 def test_bic_rarely_invents_a_population(setting):
     """The rate is to be at most 15%, which gives 7 of 20 in one such test of fifty."""
     assert sum(best_by_bic(one_population(seed, *setting)) > 1 for seed in range(20)) < 7

@@ -67,6 +67,7 @@ def p_value(seed):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_p_values_are_uniform_under_the_null():
     ranks = [20 * p_value(seed) for seed in range(60)]
     assert stats.chisquare(np.histogram(ranks, [0, 5.5, 10.5, 15.5, 21])[0]).pvalue > 0.001

@@ -63,6 +63,7 @@ def heights(case, **changes):
 
 
 @pytest.mark.parametrize("case", [*FREE, *FIXED, *META_REGRESSIONS, *FLEXMIX, "npreg_gaussian_k2"])
+@pytest.mark.slow
 def test_the_best_known_maximum_is_reached_in_nine_seeds_of_ten(case):
     shortfalls = best_known(case) - heights(case)
     assert (shortfalls < 0.01).sum() >= 9, shortfalls

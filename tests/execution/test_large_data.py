@@ -124,6 +124,7 @@ def assert_equal_to_1e_8(found, expected):
     assert_dicts_close(found.standard_errors_, expected.standard_errors_, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_fit_of_memory_also_when_a_worker_is_lost(client, monkeypatch):
     case = gaussian(missing=0.1, n=3000)
     expected, lazy = case.fit(**START), chunked(case)
@@ -145,6 +146,7 @@ def test_a_cluster_gives_the_fit_of_memory_also_when_a_worker_is_lost(client, mo
     assert "Block" not in repr(passes), "rows travelled to the client"
 
 
+@pytest.mark.slow
 def test_restarts_and_replicates_run_on_a_cluster(client):
     case = gaussian(1, "rows", n=500)
     with joblib.parallel_config(backend="dask"):
@@ -164,6 +166,7 @@ def test_every_method_takes_dask_arrays():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_tight_cluster_of_a_few_rows_in_a_thousand_is_found_in_a_field(seed):
     rng = np.random.default_rng(seed)
     errors, centre = rng.uniform(0, 1e-3, (60_000, 2)), rng.normal(0, 0.5, 2)

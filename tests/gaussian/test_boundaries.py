@@ -124,6 +124,7 @@ def test_standard_errors_are_automatic_up_to_500_parameters():
     assert not {"standard_errors_", "information_matrix_"} & vars(model).keys()
 
 
+@pytest.mark.slow
 def test_slivers_rarely_beat_the_populations_of_a_small_exact_sample():
     """Ranked by likelihood alone, a component of under 12 rows wins in most of these samples."""
     right = 0

@@ -176,6 +176,7 @@ def test_units_of_the_response_change_nothing_else(factor):
     ("sizes", "intercepts"),
     [([150, 150], [0, 5]), ([970, 30], [0, 10]), ([485, 485, 30], [0, 5, 15])],
 )
+@pytest.mark.slow
 def test_parallel_lines_and_small_components_are_found_in_nine_seeds_of_ten(sizes, intercepts):
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 10, (sum(sizes), 1))

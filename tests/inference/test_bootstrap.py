@@ -71,6 +71,7 @@ def test_the_errors_of_old_faithful_match_mclust(kind):
     assert_allclose(errors["means"], expected["means"][::-1], rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_spurious_component_is_unstable_in_most_samples():
     fits = [separated(seed, 3).fit_quietly(n_bootstrap=30) for seed in range(7)]
     assert np.mean([model.bootstrap_stability_.min() < 0.8 for model in fits]) > 0.5

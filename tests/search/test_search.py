@@ -131,6 +131,7 @@ def test_a_regression_component_with_no_weight_comes_back():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_dozen_distant_rows_among_very_many_are_found(seed):
     """Placeholders of still lower density must not hide them."""
     rng = np.random.default_rng(seed)
@@ -142,6 +143,7 @@ def test_a_dozen_distant_rows_among_very_many_are_found(seed):
     assert_allclose(model.weights_[0] * model.n_samples_, 12, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_a_dozen_rows_off_two_lines_among_very_many_are_found():
     rng = np.random.default_rng(0)
     x, labels = rng.normal(size=200_000), np.r_[rng.integers(2, size=199_988), [2] * 12]
@@ -151,6 +153,7 @@ def test_a_dozen_rows_off_two_lines_among_very_many_are_found():
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_many_unequal_populations_are_all_found(seed):
     rng, k = np.random.default_rng(seed), 16
     means = 7 * np.indices((4, 4)).reshape(2, k).T + rng.normal(size=(k, 2))
@@ -168,6 +171,7 @@ def test_many_unequal_populations_are_all_found(seed):
 
 
 @pytest.mark.parametrize(("k", "best_known"), [(5, -13382.636), (6, -13338.653)])
+@pytest.mark.slow
 def test_both_clusters_in_the_gaia_field_are_found(k, best_known):
     """``benchmarks search`` says where these maxima come from."""
     X, errors = gaia(["pmra", "pmdec"])
