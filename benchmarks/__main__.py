@@ -6,12 +6,13 @@ import platform
 from importlib import import_module
 from importlib.metadata import version
 
-SPEED = ("peers", "error_free", "flexmix", "scale", "parallel", "limits")
-SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "populations", "search")
+SPEED = ("peers", "error_free", "flexmix", "scale", "parallel", "limits", "uncertainty")
+SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "coverage", "concerns")
+SIMULATIONS += ("populations", "search")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
-    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next six"
+    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next seven"
 )
 parser.add_argument("--samples", type=int, default=1000, help="for each setting of a simulation")
 arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""The simulations of Thamerus (1996), with the coverage of each kind of interval.
+"""The simulations of Thamerus (1996), with the coverage of each method's intervals.
 
 thamerus_1996.csv holds the figures printed in his Tables 1, 2 and 4 to 7.
 """
@@ -78,7 +78,7 @@ def _flat(arrays):
 
 
 def _one_sample(setting, seed):
-    """Estimates, standard errors, which intervals cover, and whether the search went higher."""
+    """Estimates, standard errors, what covers, if the search went higher, and the widening."""
     warnings.simplefilter("ignore")
     X, errors = simulate(setting, np.random.default_rng(seed))
     start = setting.weights, setting.means, np.square(setting.stds)
@@ -101,7 +101,11 @@ def _one_sample(setting, seed):
         )
     intervals.append(_flat(searched.confidence_intervals(X, sample_error_var=errors)))
     low, high = np.moveaxis(intervals, -1, 0)
-    return estimates, standard_errors, (low <= setting.truth) & (setting.truth <= high), higher
+    covered, widening = (low <= setting.truth) & (setting.truth <= high), np.ones(len(estimates))
+    if searched.summary().widening:
+        plain = _flat(searched.confidence_intervals(X, sample_error_var=errors, robust=False))
+        widening = np.nan_to_num((high - low)[-1] / np.diff(plain).ravel(), nan=1, posinf=np.inf)
+    return estimates, standard_errors, covered, higher, widening
 
 
 def _figures(estimates, errors, truth):
@@ -175,7 +179,7 @@ def run(n_samples=1000):
         samples = Parallel(-1)(
             delayed(_one_sample)(setting, (1996, number, i)) for i in range(n_samples)
         )
-        estimates, errors, covered, higher = map(np.array, zip(*samples, strict=True))
+        estimates, errors, covered, higher, widening = map(np.array, zip(*samples, strict=True))
         coverage = covered.mean(axis=0)
         rows = _beside_the_paper(setting, estimates, errors, disagreements)
         table(
@@ -184,8 +188,14 @@ def run(n_samples=1000):
             ((*row, *(f"{share:.3f}" for share in coverage[1:, j])) for j, row in enumerate(rows)),
         )
         ranges = (f"{shares.min():.3f}–{shares.max():.3f}" for shares in coverage)
-        summary.append((setting.label, *ranges, f"{higher.mean():.1%}"))
-    table("95% coverage, over the parameters", ["Setting", *METHODS, "Search went higher"], summary)
+        longer = f"{widening[np.isfinite(widening)].mean() - 1:.1%}"
+        print(f"Made infinite by widening: {np.isinf(widening).mean():.2%}")
+        summary.append((setting.label, *ranges, f"{higher.mean():.1%}", longer))
+    table(
+        "95% coverage, over the parameters",
+        ["Setting", *METHODS, "Search went higher", "Widened by"],
+        summary,
+    )
     header = ["Setting", "Parameter", "Figure", "Paper", "Ours", "Monte Carlo errors"]
     table("Figures that differ from the paper's", header, disagreements)
     header = ["Setting", "mu1", "sigma1", "sigma2", "sigma3"]

@@ -10,9 +10,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ._estimators.gaussian import BaseHeteroscedasticGaussianMixture
+from ._estimators.intervals import Interval
 from ._estimators.n_components import Selection, select_n_components
 from ._estimators.regression import BaseRegressionMixture
+from ._estimators.true_values import BaseHeteroscedasticGaussianMixture
+from ._gaussian.univariate import Distribution
 from ._pipeline.attach import BaseAttachErrors, Column, Pairs
 from ._pipeline.measurements import Measurements
 from ._pipeline.propagate import BasePropagateErrors
@@ -22,7 +24,9 @@ __version__ = version("hetmix-sklearn")
 
 __all__ = [
     "AttachErrors",
+    "Distribution",
     "HeteroscedasticGaussianMixture",
+    "Interval",
     "Measurements",
     "PropagateErrors",
     "RegressionMixture",
@@ -70,6 +74,10 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         Values to hold fixed, with NaN for those that are free. A scalar holds for all; for
         covariances it multiplies the identity, so 0 gives point masses. A component's covariance
         is fixed whole or not at all.
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        What ``sample_weight`` holds. Frequency weights are copies of a row. Sampling weights, as
+        from a survey or 1/completeness, say how many like it the row stands for; they have no
+        scale, and all uncertainty allows for them. "auto" is "frequency" if every weight is whole.
     compute_standard_errors : "auto" or bool, default="auto"
         "auto" computes them for up to 500 free parameters.
     n_bootstrap : int, default=0
@@ -104,7 +112,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     n_parameters_ : int
         The number of free parameters.
     n_samples_ : float
-        The total weight of the training rows that hold a value.
+        The total weight of the training rows that hold a value. With sampling weights, their
+        effective number (Σ w)²/Σ w², to which the weights are scaled.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (d,)
         Only if X had string column names.
@@ -116,7 +125,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     standard_errors_ : dict of arrays
         ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
         (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
-        or not identified.
+        or not identified. With sampling weights they are the robust ones.
+    robust_standard_errors_ : dict of arrays
+        The same from the sandwich, which holds when the rows scatter otherwise than the model says.
     information_matrix_ : ndarray of shape (n_parameters, n_parameters)
     parameter_covariance_ : ndarray of shape (n_parameters, n_parameters)
     parameter_names_ : ndarray of shape (n_parameters,)
@@ -163,6 +174,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         fixed_weights: ArrayLike | None = None,
         fixed_means: ArrayLike | None = None,
         fixed_covariances: ArrayLike | None = None,
+        weight_type: str = "auto",
         compute_standard_errors: bool | str = "auto",
         n_bootstrap: int = 0,
         bootstrap: str = "nonparametric",
@@ -183,6 +195,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         self.fixed_weights = fixed_weights
         self.fixed_means = fixed_means
         self.fixed_covariances = fixed_covariances
+        self.weight_type = weight_type
         self.compute_standard_errors = compute_standard_errors
         self.n_bootstrap = n_bootstrap
         self.bootstrap = bootstrap
@@ -211,7 +224,8 @@ class RegressionMixture(BaseRegressionMixture):
         ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
         with no metadata routing.
     ``sample_weight``
-        A weight of 3 equals three copies of the row, in its group if it has one.
+        Frequency weights are copies of the row, in its group if it has one. With sampling weights,
+        a group weighs the mean of its rows.
 
     Parameters
     ----------
@@ -230,6 +244,7 @@ class RegressionMixture(BaseRegressionMixture):
     max_iter : int, default=1000
     n_init : int, default=32
     warm_start : bool, default=False
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
     compute_standard_errors : "auto" or bool, default="auto"
     n_bootstrap : int, default=0
     bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
@@ -237,7 +252,8 @@ class RegressionMixture(BaseRegressionMixture):
     n_jobs : int, default=None
     random_state : int, RandomState or Generator, default=None
     verbose : int, default=0
-        As for `HeteroscedasticGaussianMixture`. The nonparametric bootstrap resamples whole groups.
+        As for `HeteroscedasticGaussianMixture`. The nonparametric bootstrap resamples whole groups,
+        and robust standard errors are clustered by them.
 
     Attributes
     ----------
@@ -282,6 +298,7 @@ class RegressionMixture(BaseRegressionMixture):
         max_iter: int = 1000,
         n_init: int = 32,
         warm_start: bool = False,
+        weight_type: str = "auto",
         compute_standard_errors: bool | str = "auto",
         n_bootstrap: int = 0,
         bootstrap: str = "nonparametric",
@@ -300,6 +317,7 @@ class RegressionMixture(BaseRegressionMixture):
         self.max_iter = max_iter
         self.n_init = n_init
         self.warm_start = warm_start
+        self.weight_type = weight_type
         self.compute_standard_errors = compute_standard_errors
         self.n_bootstrap = n_bootstrap
         self.bootstrap = bootstrap

@@ -8,6 +8,8 @@ of them raises `FORMAT` by one, and adds the step from the old format to `Saved.
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 FORMAT = 2
 
 # What format 1 lacks, with the values under which it answers as it did: attributes by the name of
@@ -20,10 +22,19 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
         "relative": False,
         "_units": None,
     },
+    "BaseMixture": {"weight_type": "frequency"},
     "Measurements": {"_units": None, "_lone_labels": (None, None)},
     "PropagateErrors": {"_units": None},
 }
-_STATE_NEW_IN_2: dict[str, Any] = {"units": None, "y_unit": None, "unobserved": None}
+_STATE_NEW_IN_2: dict[str, Any] = {
+    "units": None,
+    "y_unit": None,
+    "unobserved": None,
+    "sampling": False,
+    "calibration": None,
+    "predictive": None,
+    "checks": {},
+}
 
 
 def blank(name: str) -> Any:
@@ -64,4 +75,8 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
         remembered = _STATE_NEW_IN_2 | state["_state"]
         remembered["model_type"] = remembered.pop("kind")
         state |= {"_state": remembered, "sliver_gain_": 0.0}
+    if errors := state.get("standard_errors_"):
+        state["robust_standard_errors_"] = {
+            k: np.full(np.shape(e), np.nan) for k, e in errors.items()
+        }
     return state

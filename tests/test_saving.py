@@ -118,6 +118,18 @@ def test_format_1_opens_whole(name, tool):
     assert_allclose(model.set_params(warm_start=True).fit(**data).weights_, refitted.weights_, 1e-4)
 
 
+def test_format_1_lacks_the_uncertainty_of_its_fit_and_answers_as_it_did():
+    model, data, answers = pickle.loads((SAVED / "gaussian_format_1.pkl").read_bytes())
+    assert_allclose(model.confidence_intervals()["weights"], answers["wald"], rtol=1e-12)
+    assert_equal(*(model.denoise(**data, return_cov=True, plug_in=p) for p in (False, True)))
+    assert model.prediction_interval() == model.prediction_interval(plug_in=True)
+    assert np.isnan(model.robust_standard_errors_["means"]).all()
+    with pytest.raises(ValueError, match=r"format 1.*Pass the training rows"):
+        model.interval(lambda m: m.weights_[0])
+    ends = model.interval(lambda m: m.weights_[0], **data)[2:]
+    assert_allclose(ends, answers["profile"][0], rtol=1e-2)
+
+
 def test_the_steps_and_measurements_of_format_1_open_whole():
     """The file holds three fitted steps, their simulated table, its Measurements, and answers."""
     steps, columns, data, answers = pickle.loads((SAVED / "pipeline_format_1.pkl").read_bytes())

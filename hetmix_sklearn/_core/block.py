@@ -105,20 +105,21 @@ class Block:
 
         return self._map_rows(choose, choose(self.weight), self.first_rows)
 
-    def canonical(self) -> "Block":
+    def canonical(self, merge: bool = True) -> "Block":
         """The same data as distinct, sorted rows of positive weight; groups keep their order.
 
         Starts drawn from the result depend neither on the order of the rows, nor on whether a
-        row was repeated or weighted.
+        row was repeated or weighted. Without ``merge``, equal units stay apart.
         """
         keys = [key for array in arrays_in(self.data) for key in array.reshape(-1, self.n_rows)]
         if self.row_weight is None:
-            rows, weight = _distinct(keys, self.weight)
+            ties = [] if merge else [self.weight[0], np.arange(self.n_rows)]
+            rows, weight = _distinct([*keys, *ties], self.weight)
             return replace(self.units(rows), weight=weight)
         group = self.to_rows(np.arange(self.n_units))
         rows, row_weight = _distinct([group, *keys], self.row_weight)
         first_rows = np.flatnonzero(np.diff(group[rows], prepend=-1))
-        weight = np.ones((1, len(first_rows)))
+        weight = _columns(self.weight, group[rows[first_rows]])
         block = self._map_rows(lambda array: _columns(array, rows), weight, first_rows)
         return replace(block, row_weight=row_weight)
 

@@ -109,6 +109,15 @@ class ConstantWeights:
         total = counts.sum(axis=1, keepdims=True)
         return counts - total * shares, total[..., None] * _multinomial_covariance(shares)
 
+    def normaliser(self, params: Array) -> Array:
+        """The matrices (B, K, K) that take a unit's memberships to its gradient."""
+        free, log_shares, _ = self._split(params)
+        return np.diag(free) - np.exp(log_shares)[..., None] * free
+
+    def unit_scores(self, params: Array, block: Block, memberships: Array) -> Array:
+        """The gradient of each unit, (width, K, B, n_units)."""
+        return (self.normaliser(params) @ memberships.swapaxes(0, 1)).swapaxes(0, 1)[None]
+
     def follow_normaliser(self, params: Array) -> Array:
         """Derivatives (B, K, K) of logits of which the fixed ones track log Σ_free exp(logit)."""
         free, log_shares, _ = self._split(params)
@@ -180,6 +189,9 @@ class LogitWeights:
 
     def scores(self, block: Block) -> Array:
         return self.design(block)[:, None, None]
+
+    def unit_scores(self, params: Array, block: Block, memberships: Array) -> Array:
+        return self.scores(block) * (memberships - np.exp(self.log_weights(params, block)))
 
     def sums(self, log_weights: Array, block: Block, weighted: Array) -> LogitSums:
         design, prior = self.design(block), np.exp(log_weights)

@@ -105,16 +105,40 @@ class Mixture:
         s_ik and H_ik are the score and Hessian of log(α_k f_k) at unit i, and g_i = Σ_k r_ik s_ik.
         The normaliser of the weights is common to all components and left to `information`.
         """
-        width = self.mixing.width
-        scores = np.empty((self.layout.width, *weighted.shape))
-        scores[:width] = self.mixing.scores(block)
-        complete = step.terms.derivatives(weighted, sums, scores[width:])
+        scores, complete = self._scores(step, block, weighted, sums)
         if (block.weight != 1).any():
             scores *= np.sqrt(block.weight)
         expected = scores * step.memberships
         unit_scores = self.layout.fold(expected).swapaxes(0, 1)
         within = expected.transpose(2, 1, 0, 3) @ scores.transpose(2, 1, 3, 0)
         return LouisSums(complete, within, unit_scores @ unit_scores.mT)
+
+    def _scores(self, step: EStep, block: Block, weighted: Array, sums: Any) -> tuple[Array, Array]:
+        """s (q, K, B, n_units), and the components' -Σ r H."""
+        width = self.mixing.width
+        scores = np.empty((self.layout.width, *weighted.shape))
+        scores[:width] = self.mixing.scores(block)
+        return scores, step.terms.derivatives(weighted, sums, scores[width:])
+
+    def unit_scores(self, params: Array, block: Block) -> Array:
+        """Each unit's whole gradient (P, n_units) at one point (K, q), in working coordinates."""
+        step = self.e_step(params[None], block)
+        weighted = step.memberships * block.weight
+        scores = self._scores(step, block, weighted, step.terms.sums(weighted))[0]
+        scores *= step.memberships
+        mixing = self.split(params[None]).mixing
+        scores[: self.mixing.width] = self.mixing.unit_scores(mixing, block, step.memberships)
+        return self.layout.fold(scores)[:, 0]
+
+    def score_scatter(self, params: Array, sums: Sums) -> Array | None:
+        """Σ g g' (P, P) of the `unit_scores`, if Louis' sums give it: with constant weights."""
+        if not isinstance(self.mixing, ConstantWeights) or sums.louis is None:
+            return None
+        k, scatter = self.n_components, sums.louis.between[0].copy()
+        normalise = self.mixing.normaliser(self.split(params[None]).mixing)[0]
+        scatter[:k] = normalise @ scatter[:k]
+        scatter[:, :k] = scatter[:, :k] @ normalise.T
+        return scatter
 
     def gradient(self, params: Array, sums: Sums) -> Array:
         """∂ℓ/∂θ, (B, P), from the sums over all blocks."""

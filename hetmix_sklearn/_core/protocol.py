@@ -1,7 +1,7 @@
 """What components must provide to be fitted, and to have their uncertainty measured."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -100,6 +100,32 @@ class SpreadSample(NamedTuple):
     n_locations: Array
 
 
+class Residuals(NamedTuple):
+    """A block's m measured quantities under each component, for the checks of fit.
+
+    Attributes
+    ----------
+    values, error_var : arrays of shape (m, n)
+        The variance is infinite where a value is missing.
+    transforms : array of shape (m, K, n)
+        The probability of a lower value, which is uniform among a component's rows.
+    cdf : callable, or None for counts
+        From the number of a quantity and one value of it, to that probability (K, n).
+    n_locations : array of shape (m, K)
+        How many parameters were fitted to the place of each.
+    score, precision : arrays of shape (m, K, n), or None if there are no errors
+        z = P (w - μ), and the diagonal of P.
+    """
+
+    values: Array
+    error_var: Array
+    transforms: Array
+    cdf: Callable[[int, Array], Array] | None
+    n_locations: Array
+    score: Any = None
+    precision: Any = None
+
+
 class Components(ABC):
     """K component densities, immutable. The defaults suit those that have no spread to estimate.
 
@@ -181,6 +207,14 @@ class Components(ABC):
 
     def spread_sample(self, sums: Any) -> SpreadSample:
         return SpreadSample(np.full(sums.counts.shape, np.inf), np.ones(sums.counts.shape))
+
+    def with_typical_errors(self, params: Array, sums: Any) -> Array:
+        """The parameters with each spread replaced by the typical total variance of its rows."""
+        return params
+
+    def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals | None:
+        """Those of ungrouped rows at one point (K, q); None if the fit cannot be checked."""
+        return None
 
     def without_errors(self, block: Block) -> "tuple[Components, Block] | None":
         """The error-free problem whose fit is a start, or None where there is none."""

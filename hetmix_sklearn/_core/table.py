@@ -58,6 +58,8 @@ class Attribute:
         If given, users see only the square root, under this key.
     linear : bool
         Whether the estimates are an affine function of the parameters.
+    symmetric : bool
+        Whether the last two axes are those of a symmetric matrix.
     """
 
     key: str
@@ -71,6 +73,7 @@ class Attribute:
     features: Array | None = None
     root: str | None = None
     linear: bool = True
+    symmetric: bool = False
 
     @property
     def public_key(self) -> str:
@@ -149,6 +152,22 @@ class Table:
     def published(self, arrays: Arrays, root: Callable[[Array], Array] = np.sqrt) -> Arrays:
         """Copies under the keys that users see, with ``root`` applied where it is due."""
         return {a.public_key: (root if a.root else np.array)(arrays[a.key]) for a in self}
+
+    def published_errors(self, errors: Array, estimates: Array) -> Arrays:
+        """Flat standard errors under the keys that users see. That of √v is error/(2 √v)."""
+        is_square = self.column(lambda attribute: attribute.root is not None) & (estimates > 0)
+        divisors = np.where(is_square, 2 * np.sqrt(np.abs(estimates)), 1)
+        return self.published(self.unflatten(errors / divisors), root=np.array)
+
+    def unpublished(self, arrays: Arrays) -> Array:
+        """Estimates under the keys that users see, after any leading axes, as (..., Q)."""
+        columns = []
+        for attribute in self:
+            values = np.asarray(arrays[attribute.public_key], dtype=float)
+            leading = values.shape[: values.ndim - len(attribute.shape)]
+            values = values.reshape(*leading, prod(attribute.shape))
+            columns.append(np.square(values) if attribute.root else values)
+        return np.concatenate(columns, axis=-1)
 
     def entries(self, feature_names: Sequence[str]) -> list[Entry]:
         """The lines of a summary: by component, with the shared ones last."""

@@ -8,10 +8,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.table import Table
+from .._execution.rows import Rows
 from .._execution.tasks import shared_out
+from .._execution.threads import one_blas_thread
+from .._inference.calibration import Calibration
 from .._inference.fit import Fit
-from .._inference.intervals import percentile_interval, wald_interval
-from .._inference.profile import profile_intervals
 from .._input.features import input_names
 from .._report import Summary, summarise
 from .._report.description import Description, Wording
@@ -19,7 +20,9 @@ from .._saving import Saved
 from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .fitting import fitted_attributes, stopping
+from .intervals import Interval, Request, Training
 from .problem import Problem, Query
+from .weights import weighted_rows
 
 _WITHOUT = {
     "sample_error_var": "exact values, pass sample_error_var=0",
@@ -34,6 +37,7 @@ class BaseMixture(Saved, BaseEstimator):
 
     n_components: int
     warm_start: bool
+    weight_type: str
     n_jobs: int | None
     random_state: Any
 
@@ -50,7 +54,13 @@ class BaseMixture(Saved, BaseEstimator):
     _state: dict[str, Any]
 
     def summary(
-        self, *training: Any, level: float = 0.95, method: str | None = None, **keywords: Any
+        self,
+        *training: Any,
+        level: float = 0.95,
+        method: str | None = None,
+        robust: bool | str = "auto",
+        parameters: Any = None,
+        **keywords: Any,
     ) -> Summary:
         """The estimates with their uncertainty, the fit's statistics, and what should worry you.
 
@@ -59,8 +69,7 @@ class BaseMixture(Saved, BaseEstimator):
         *training, **keywords
             The training rows as `confidence_intervals` takes them, for profile intervals. Without
             them the intervals are Wald's.
-        level : float, default=0.95
-        method : {"profile", "wald", "bootstrap"}, default=None
+        level, method, robust, parameters
             As in `confidence_intervals`.
 
         Returns
@@ -69,7 +78,68 @@ class BaseMixture(Saved, BaseEstimator):
             It prints as text, shows as HTML in a notebook, and has ``to_frame()``.
         """
         check_is_fitted(self)
-        return summarise(self, self._describe(), training, keywords, level, method)
+        rows, intervals = self._training(*training, **keywords), None
+        if rows or method or hasattr(self, "standard_errors_"):
+            with one_blas_thread():
+                intervals = Request(self, rows, level, method, robust).for_summary(parameters)
+        return summarise(self, self._describe(), intervals, level)
+
+    @one_blas_thread()
+    def interval(
+        self,
+        function: Callable[[Any], Any],
+        X: Any = None,
+        y: Any = None,
+        *,
+        level: float = 0.95,
+        method: str | None = None,
+        robust: bool | str = "auto",
+        **keywords: Any,
+    ) -> Interval:
+        """An interval for any number that follows from the fit.
+
+        Parameters
+        ----------
+        function : callable
+            From a model with the fitted attributes to one number, as in
+            ``lambda m: m.means_[1, 0] - m.means_[0, 0]``. It is called many times, with the
+            attributes changed, and should be continuous in them.
+        X, y : default=None
+            The training rows as `fit` had them. With them the interval is by profile likelihood,
+            which is the one to report.
+        level : float, default=0.95
+        method : {"profile", "wald", "bootstrap"}, default=None
+        robust : "auto" or bool, default="auto"
+            As in `confidence_intervals`.
+        **keywords
+            The per-row keywords that `fit` had, such as ``sample_error_var``.
+
+        Returns
+        -------
+        interval : named tuple (estimate, standard_error, low, high)
+            The standard error is the delta method's, on the sandwich if the interval was widened,
+            or else the replicates'. It is NaN if the number rests on an estimate that has none.
+        """
+        training = self._training(X, y, **keywords)
+        return Request(self, training, level, method, robust).of_function(function)
+
+    def _training(self, X: Any = None, y: Any = None, **keywords: Any) -> Training:
+        """What reads the training rows, if any are given."""
+        raise NotImplementedError
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        kept = self._state["calibration"]
+        return kept and Calibration(**kept)
+
+    def _vanished_variances(self) -> dict[int, Callable[[Any], float]]:
+        """By owner, functions of a model: variances that are 0 in the fit, yet not listed."""
+        return {}
+
+    def _query_weights(self, rows: Rows, sample_weight: Any) -> tuple[Rows, bool]:
+        """`weighted_rows` for new rows. After sampling weights, whole ones are no copies either."""
+        weight_type = "sampling" if self._state["sampling"] else self.weight_type
+        return weighted_rows(rows, weight_type, sample_weight is not None)
 
     def _table(self) -> Table:
         """The table of the fitted model, rebuilt from the attributes and ``_state``."""
@@ -93,7 +163,9 @@ class BaseMixture(Saved, BaseEstimator):
             self._estimates(),
             self._wording(),
             bool(self._state["keywords"].get("sample_error_var")),
+            self._state["sampling"],
             self._state["bootstrap"],
+            self._state["checks"],
         )
 
     def _is_warm(self) -> bool:
@@ -142,7 +214,13 @@ class BaseMixture(Saved, BaseEstimator):
     def _restored(self, problem: Problem) -> Fit:
         """The fit on its training rows, which the problem must hold."""
         self._check_same_model(problem, "Profile intervals are those of")
-        fit = Fit(problem.model, problem.rows, self._params_in(problem), stopping(self, problem))
+        fit = Fit(
+            problem.model,
+            problem.rows,
+            self._params_in(problem),
+            stopping(self, problem),
+            problem.sampling,
+        )
         found = fit.sums.log_likelihood[0]
         same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
         same &= problem.n_parameters == self.n_parameters_
@@ -154,52 +232,11 @@ class BaseMixture(Saved, BaseEstimator):
             )
         return fit
 
+    @one_blas_thread()
     def _confidence_intervals(
-        self, training: Callable[[], Problem] | None, level: float, method: str | None
+        self, training: Training, level: float, method: str | None, robust: Any, parameters: Any
     ) -> Arrays:
-        check_is_fitted(self)
-        settings.check_level(level)
-        method = method or ("profile" if training else "wald")
-        settings.check_choice("method", method, ("profile", "wald", "bootstrap"))
-        if method == "wald":
-            return self._wald_intervals(level)
-        if method == "bootstrap":
-            return self._bootstrap_intervals(level)
-        if training is None:
-            raise ValueError("method='profile' needs the training rows: pass them as to fit.")
-        problem = training()
-        settings.check_information_size(problem.model.layout.size, "Profile intervals")
-        fit = self._restored(problem)
-        if "collapse" in self.diagnostics_:
-            return {
-                name: np.full((*np.shape(value), 2), np.nan)
-                for name, value in self._estimates().items()
-            }
-        intervals = profile_intervals(fit, self._rivals_in(problem), level, self.n_jobs)
-        for name, mask in problem.aliased().items():
-            intervals[name][mask] = -np.inf, np.inf
-        return fit.table.published(intervals)
-
-    def _wald_intervals(self, level: float) -> Arrays:
-        if not hasattr(self, "standard_errors_"):
-            raise ValueError(
-                "method='wald' needs standard errors: fit with compute_standard_errors=True, or "
-                "pass the training rows for profile intervals."
-            )
-        estimates, errors = self._estimates(), self.standard_errors_
-        constraints = {a.public_key: a.full(a.constraint) for a in self._table()}
-        return {
-            key: wald_interval(estimates[key], errors[key], level, constraint)
-            for key, constraint in constraints.items()
-        }
-
-    def _bootstrap_intervals(self, level: float) -> Arrays:
-        if not hasattr(self, "bootstrap_samples_"):
-            raise ValueError("method='bootstrap' needs replicates: fit with n_bootstrap=1000, say.")
-        return {
-            name: percentile_interval(replicates, self.bootstrap_standard_errors_[name], level)
-            for name, replicates in self.bootstrap_samples_.items()
-        }
+        return Request(self, training, level, method, robust).of_estimates(parameters)
 
     def _criteria(self, query: Query) -> dict[str, float]:
         return query.criteria(self.n_parameters_, self.sliver_gain_)

@@ -1,5 +1,6 @@
 """From a problem to the attributes of a fitted estimator."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from .._execution.threads import one_blas_thread
 from .._inference.alignment import align, relabel
 from .._inference.bootstrap import bootstrap
+from .._inference.calibration import Calibration
+from .._inference.checks import symptoms
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._inference.replicates import replicate_size
@@ -16,6 +19,7 @@ from .._search.maxima import distinct_maxima
 from .._search.schedule import Search
 from .._typing import Array, Arrays
 from . import diagnostics, settings
+from .misfit import misfit_concerns
 from .problem import Problem
 
 # A sliver that loses by less than this is still shown as a rival.
@@ -83,25 +87,27 @@ def _maxima(
     return maxima, np.bincount(members)
 
 
-def _louis_attributes(problem: Problem, louis: Louis, undetermined: Array) -> dict[str, Any]:
+def _error_attributes(problem: Problem, louis: Louis, calibration: Calibration) -> dict[str, Any]:
     fit, table = louis.fit, louis.fit.table
-    chosen = np.flatnonzero(table.mask(table.free))
-    errors = table.unflatten(np.where(undetermined, np.nan, louis.standard_errors))
-    for key in (attribute.key for attribute in table if attribute.root):
-        roots = np.sqrt(fit.estimates[key])
-        errors[key] = errors[key] / (2 * np.where(roots > 0, roots, 1))
+    chosen, lacking = (
+        np.flatnonzero(table.mask(table.free)),
+        calibration.boundary | calibration.unknown,
+    )
+    root, errors = calibration.root[chosen], np.where(lacking, np.nan, louis.standard_errors)
+    if fit.sampling:
+        # The weighted information alone is no measure of how the estimates vary.
+        root, errors = root * np.sqrt(calibration.ratios), calibration.robust_errors
 
     def without(matrix: Array, mask: Array) -> Array:
         return np.where(mask[chosen, None] | mask[chosen], np.nan, matrix)
 
-    names = diagnostics.entry_names(table.free)
+    published = partial(table.published_errors, estimates=fit.flat_estimates)
     return {
-        "standard_errors_": table.published(errors, root=np.array),
-        "information_matrix_": without(
-            louis.information(chosen), fit.table.mask(problem.aliased())
-        ),
-        "parameter_covariance_": without(louis.covariance(chosen), undetermined),
-        "parameter_names_": np.array(names, dtype=object),
+        "standard_errors_": published(errors),
+        "robust_standard_errors_": published(calibration.robust_errors),
+        "information_matrix_": without(louis.information(chosen), table.mask(problem.aliased())),
+        "parameter_covariance_": without(root @ root.T, lacking),
+        "parameter_names_": np.array(diagnostics.entry_names(table.free), dtype=object),
     }
 
 
@@ -152,13 +158,19 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     elif with_errors:
         settings.check_information_size(size, "Standard errors")
     if estimator.n_bootstrap:
-        replicate_size(problem.rows, estimator.bootstrap == "parametric")
+        replicate_size(problem.rows, estimator.bootstrap == "parametric", problem.sampling)
 
     seed = settings.draw_seed(estimator.random_state)
     given = estimator._params_in(problem) if warm else problem.first_start(seed)
     n_starts = 0 if warm else estimator.n_init - (given is not None)
     maxima, counts = _maxima(estimator, problem, given, n_starts, seed)
-    fit = Fit(problem.model, problem.rows, maxima.params[0], stopping(estimator, problem))
+    fit = Fit(
+        problem.model,
+        problem.rows,
+        maxima.params[0],
+        stopping(estimator, problem),
+        problem.sampling,
+    )
     parameters = _parameters(problem, maxima.params)
     attributes: dict[str, Any] = {f"{name}_": value[0].copy() for name, value in parameters.items()}
     attributes |= {
@@ -170,16 +182,29 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "n_samples_": problem.n_samples,
         "n_features_in_": problem.n_features,
         "local_maxima_": {"log_likelihood": maxima.log_likelihood, "count": counts, **parameters},
-        "_state": problem.state | {"free": fit.table.free, "bootstrap": estimator.bootstrap},
+    }
+    attributes["_state"] = state = problem.state | {
+        "free": fit.table.free,
+        "bootstrap": estimator.bootstrap,
+        "sampling": problem.sampling,
+        "calibration": None,
+        "predictive": None,
+        "checks": {},
     }
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
     found = problem.examine(fit)
-    attributes["_state"]["unobserved"] = found.unobserved
+    state["unobserved"] = found.unobserved
     undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
     louis = Louis(fit) if with_errors else None
     if louis:
-        attributes |= _louis_attributes(problem, louis, undetermined)
+        calibration = Calibration.of(louis, undetermined)
+        attributes |= _error_attributes(problem, louis, calibration)
+        state["calibration"] = calibration._asdict()
+    if maxima.proper[0]:
+        state["checks"] = misfit_concerns(problem, symptoms(fit, (seed, 3)))
+        if louis:
+            state["predictive"] = problem.predictive(fit, louis.sums, calibration)
     if estimator.n_bootstrap:
         attributes |= _bootstrap_attributes(estimator, problem, fit, undetermined, seed)
     n_failed = attributes.get("bootstrap_n_failed_", 0)

@@ -1,6 +1,7 @@
-"""The methods of `HeteroscedasticGaussianMixture`."""
+"""`HeteroscedasticGaussianMixture` as a density of measured rows."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,31 +12,27 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights, weights_attribute
+from .._core.mixing import weights_attribute
 from .._core.mixture import Mixture
-from .._core.table import Table
-from .._execution.passes import row_pass
+from .._core.table import SHARED, Table
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import standardise
 from .._gaussian.posterior import (
-    component_posteriors,
-    denoise,
     hidden_components,
-    without_unlikely_gaps,
 )
 from .._gaussian.structure import Structure
 from .._gaussian.table import gaussian_attributes
 from .._input.features import check_columns, input_names
-from .._linalg.packed import outer
-from .._linalg.spreads import is_singular
+from .._linalg.spreads import is_singular, nullity
 from .._pipeline.lost_keywords import refuse_lost_keywords
 from .._pipeline.observations import Observations, read_observations, refuse_errors_as_y
 from .._report.description import Wording
 from .._typing import Array, Arrays
 from . import settings
 from .base import BaseMixture
-from .gaussian_inputs import MeasuredRows, measured_rows, one_object, sampling_errors
-from .gaussian_problem import GaussianProblem, gaussian_components
+from .gaussian_inputs import MeasuredRows, measured_rows, sampling_errors
+from .gaussian_problem import GaussianProblem, mixture_of
+from .intervals import Training
 from .problem import Query
 
 _NO_WEIGHT = 1e-6
@@ -43,8 +40,8 @@ _ERRORS = {"sample_error_var": True}
 _ERRORS_AND_WEIGHTS = _ERRORS | {"sample_weight": True}
 
 
-class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
-    """The methods of `hetmix_sklearn.HeteroscedasticGaussianMixture`."""
+class GaussianDensity(DensityMixin, BaseMixture):
+    """Fitting, and all that concerns measured rows. Its subclass adds their true values."""
 
     __metadata_request__fit: ClassVar = _ERRORS_AND_WEIGHTS
     __metadata_request__score: ClassVar = _ERRORS_AND_WEIGHTS
@@ -74,7 +71,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         sample_error_var : float or array-like, default=None
             The error variances. Without them this is an ordinary Gaussian mixture.
         sample_weight : array-like of shape (n,), default=None
-            A weight of 3 equals three copies of the row, in the standard errors too.
+            Copies of each row, or sampling weights: see ``weight_type``.
 
         Returns
         -------
@@ -165,101 +162,6 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         values = values if missing is None else np.where(missing, np.nan, values)
         return np.ascontiguousarray(values[:, 0].T), labels[0]
 
-    def denoise(
-        self, X: Any, *, sample_error_var: Any = None, return_cov: bool = False
-    ) -> Array | tuple[Array, Array]:
-        """Estimate the true value behind each row, missing features included.
-
-        The fitted parameters are taken as known. A feature that the training rows of the row's
-        component never showed comes back as NaN.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d), or Measurements
-        sample_error_var : float or array-like, default=None
-        return_cov : bool, default=False
-
-        Returns
-        -------
-        means : ndarray of shape (n, d)
-            The posterior means.
-        covariances : ndarray of shape (n, d, d)
-            The posterior covariances, if ``return_cov``.
-        """
-        measured = self._measured(X, None, sample_error_var, None, per_row=True)
-        model, components, params = self._model(measured)
-        each_block = partial(
-            denoise, model, components, params, self._unobserved, covariances=return_cov
-        )
-        means, *covariances = row_pass(model, measured.rows, each_block)
-        return (means, covariances[0]) if return_cov else means
-
-    def condition(self, X: Any, *, sample_error_var: Any = None) -> Self:
-        """The mixture over the true values of the features that one object lacks.
-
-        Parameters
-        ----------
-        X : array-like of shape (d,) or (1, d), Measurements of one row, or dict
-            The object's measurements, with NaN for the features wanted; or a dict from feature
-            names or numbers to the values that are known.
-        sample_error_var : float, array-like or dict, default=None
-            As for one row, or a dict like X. Entries of the wanted features are ignored. After a
-            fit with errors, pass 0 for exact values.
-
-        Returns
-        -------
-        conditional : HeteroscedasticGaussianMixture
-            Fitted, over the wanted features in their order, with the components in this
-            estimator's order. It has no standard errors, and can be called without errors. Its
-            parameters are NaN for a feature that the object's component never showed.
-        """
-        check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
-        units = self._state["units"]
-        observations = one_object(X, sample_error_var, self.n_features_in_, names, units)
-        self._check_query(observations)
-        measured = measured_rows(observations, None, per_row=True)
-        raw = measured.rows.gather()
-        if raw.data.missing is None:
-            raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
-        wanted = np.flatnonzero(raw.data.missing)
-        model, components, params = self._model(measured)
-        block = standardise(raw, components.frame)
-        means, spreads = component_posteriors(
-            components, model.split(params).components, block, True
-        )
-        centre, scale = components.frame.centre[wanted], components.frame.scale[wanted]
-        structure = Structure(self._state["model_type"], len(wanted))
-        spreads = np.asarray(spreads)[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
-        unobserved = self._unobserved[:, wanted]
-        memberships = model.e_step(params[None], block, -np.inf).memberships[:, 0]
-        weights = without_unlikely_gaps(memberships, unobserved).ravel()
-        gaps = np.where(unobserved & (weights > 0)[:, None], np.nan, 1)
-        if structure.name in ("full", "diag"):
-            spreads *= outer(gaps, gaps)
-
-        free = {"covariances": np.zeros(structure.shape(len(params)), dtype=bool)}
-        state = {"centre": centre, "scale": scale, "keywords": {}, "free": free}
-        state["unobserved"] = unobserved
-        conditional = type(self)(
-            len(params), covariance_type=structure.name, random_state=self.random_state
-        )
-        conditional.__dict__ |= dict(
-            weights_=weights,
-            means_=centre + scale * means[:, 0, wanted] * gaps,
-            covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
-            log_likelihood_=np.nan,
-            n_features_in_=len(wanted),
-            diagnostics_=dict(self.diagnostics_),
-            _state=self._state | state | {"units": units and [units[j] for j in wanted]},
-            **{
-                name: vars(self)[name]
-                for name in ("sliver_gain_", "converged_", "n_iter_", "n_parameters_", "n_samples_")
-            },
-            **({} if names is None else {"feature_names_in_": names[wanted]}),
-        )
-        return conditional
-
     def confidence_intervals(
         self,
         X: Any = None,
@@ -268,6 +170,8 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         sample_weight: Any = None,
         level: float = 0.95,
         method: str | None = None,
+        robust: bool | str = "auto",
+        parameters: Any = None,
     ) -> Arrays:
         """An interval for every parameter.
 
@@ -277,21 +181,37 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
             The training rows as `fit` had them. Only profile intervals need them.
         level : float, default=0.95
         method : {"profile", "wald", "bootstrap"}, default=None
-            "profile" if X is given, else "wald". Profile likelihood has a small-sample correction
-            and is the one to report. Wald intervals are symmetric in the logit of a weight and
-            the log of a variance. "bootstrap" gives percentiles of ``bootstrap_samples_``.
+            "profile" if X is given, else "wald". Profile likelihood is the one to report. Wald
+            intervals are symmetric in the logit of a weight and the log of a variance. Both have a
+            small-sample correction. "bootstrap" gives percentiles of ``bootstrap_samples_``.
+        robust : "auto" or bool, default="auto"
+            Whether the intervals follow ``robust_standard_errors_``. "auto" widens them to those
+            when the rows scatter more than the model allows. With sampling weights they always do.
+        parameters : list of str, default=None
+            Keys such as ``"means"``, or entries of ``parameter_names_``. The others are NaN, and
+            are not profiled.
 
         Returns
         -------
         intervals : dict of arrays
             Keyed like ``standard_errors_``, with a last axis (low, high).
         """
+        training = self._training(X, sample_error_var=sample_error_var, sample_weight=sample_weight)
+        return self._confidence_intervals(training, level, method, robust, parameters)
 
-        def training() -> GaussianProblem:
+    def _training(  # type: ignore[override]
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+    ) -> Training:
+        def read() -> GaussianProblem:
             self._observations(X, sample_error_var)
-            return self._problem(X, None, sample_error_var, sample_weight)
+            return self._problem(X, y, sample_error_var, sample_weight)
 
-        return self._confidence_intervals(None if X is None else training, level, method)
+        return None if X is None else read
 
     def _problem(
         self,
@@ -358,17 +278,20 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         self, measured: MeasuredRows, frame: Frame | None = None
     ) -> tuple[Mixture, GaussianComponents, Array]:
         """The fitted mixture, rebuilt from the public attributes, with its parameters."""
+        frame = frame or self._frame
+        return mixture_of(self._structure, frame, self._known_estimates(), measured)
+
+    @property
+    def _frame(self) -> Frame:
+        return Frame(self._state["centre"], self._state["scale"])
+
+    def _known_estimates(self) -> Arrays:
         if np.isnan(self.means_).any():
             raise ValueError(
                 "means_ holds NaN. condition gives that for a feature that the object's component "
                 "never showed in the training rows, about which the model says nothing."
             )
-        frame = frame or Frame(self._state["centre"], self._state["scale"])
-        layout = self._structure.layout(len(self.weights_))
-        free = np.full((layout.n_components, layout.width), np.nan)
-        components = gaussian_components(self._structure, frame, free, measured)
-        model = Mixture(ConstantWeights(np.full(layout.n_components, np.nan)), components)
-        return model, components, model.from_estimates(self._estimates())
+        return self._estimates()
 
     def _query_of(self, measured: MeasuredRows) -> Query:
         model, components, params = self._model(measured)
@@ -379,7 +302,9 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
     def _query(
         self, X: Any, y: Any = None, sample_error_var: Any = None, sample_weight: Any = None
     ) -> Query:
-        return self._query_of(self._measured(X, y, sample_error_var, sample_weight))
+        measured = self._measured(X, y, sample_error_var, sample_weight)
+        rows, sampling = self._query_weights(measured.rows, sample_weight)
+        return self._query_of(measured._replace(rows=rows))._replace(sampling=sampling)
 
     def _variances(self, covariances: ArrayLike) -> Array:
         """The diagonals (..., K, d) of arrays shaped like ``covariances_``, or stacks."""
@@ -395,21 +320,38 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture):
         own = gaussian_attributes(self._structure, k, free["means"], free["covariances"])
         return Table((weights_attribute(k, free["weights"]), *own))
 
-    def _wording(self) -> Wording:
-        structure, names = self._structure, input_names(self, None)
+    def _flat_components(self) -> Iterator[tuple[int, Array]]:
+        """The components with an estimated spread that is singular, and their features without."""
+        structure = self._structure
         packed = structure.from_attribute(self.covariances_, len(self.weights_))
-        lacking = defaultdict(list)
         for k in np.flatnonzero(self._variances(self._state["free"]["covariances"])[:, 0]).tolist():
-            flat = structure.variances(packed[k]) == 0
-            if flat.all():
-                lacking["true spread"].append(k)
-            elif flat.any():
-                lacking[f"true spread in {', '.join(names[flat])}"].append(k)
-            elif is_singular(structure.blocks(packed[k])).any():
-                lacking["true spread along a combination of features"].append(k)
+            if is_singular(structure.blocks(packed[k])).any():
+                yield k, structure.variances(packed[k]) == 0
+
+    def _wording(self) -> Wording:
+        names, lacking = input_names(self, None), defaultdict(list)
+        for k, flat in self._flat_components():
+            where = (
+                f" in {', '.join(names[flat])}"
+                if flat.any()
+                else " along a combination of features"
+            )
+            lacking["true spread" + where * (not flat.all())].append(k)
         return Wording(
-            f"{structure.name} covariance",
+            f"{self._structure.name} covariance",
             "with known errors; the estimates describe the true values",
             lacking,
             "The measurement errors explain all of that scatter.",
         )
+
+    def _vanished_variances(self) -> dict[int, Callable[[Any], float]]:
+        """The largest of the eigenvalues that are 0, where no one feature shows that."""
+        tied, found = self._structure.tied, dict[int, Callable[[Any], float]]()
+
+        def eigenvalue(owner: int, place: int, model: Any) -> float:
+            return np.linalg.eigvalsh(model.covariances_[... if tied else owner])[place]
+
+        for k in (k for k, flat in self._flat_components() if not flat.any()):
+            n_vanished = nullity(self.covariances_[... if tied else k])
+            found[SHARED if tied else k] = partial(eigenvalue, k, int(n_vanished) - 1)
+        return found

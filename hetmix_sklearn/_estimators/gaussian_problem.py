@@ -9,16 +9,19 @@ from .._core.block import Block
 from .._core.frame import Frame
 from .._core.mixing import ConstantWeights
 from .._core.mixture import Mixture
+from .._core.sums import Sums
 from .._execution.passes import total_pass
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import frame_of, standardise
 from .._gaussian.observation import ObservationModel
+from .._gaussian.predictive import MOST_ROWS_READ, predictive
 from .._gaussian.structure import Structure
+from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._linalg.packed import diagonal, outer
 from .._pipeline.observations import Observations
 from .._report.phrases import listed
-from .._typing import Array
+from .._typing import Array, Arrays
 from . import settings
 from .gaussian_inputs import (
     MeasuredRows,
@@ -29,6 +32,7 @@ from .gaussian_inputs import (
     read_weights,
 )
 from .problem import Findings, Problem, check_enough_rows
+from .weights import weighted_rows
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 
@@ -42,6 +46,17 @@ def gaussian_components(
     some_exact = measured.first_exact_row is not None
     observation = ObservationModel(len(frame.scale), shared_error, measured.correlated, some_exact)
     return GaussianComponents(structure, frame, fixed_values, observation)
+
+
+def mixture_of(
+    structure: Structure, frame: Frame, estimates: Arrays, measured: MeasuredRows
+) -> tuple[Mixture, GaussianComponents, Array]:
+    """The mixture with these estimates, for rows like these; its components; its parameters."""
+    layout = structure.layout(len(estimates["weights"]))
+    free = np.full((layout.n_components, layout.width), np.nan)
+    components = gaussian_components(structure, frame, free, measured)
+    model = Mixture(ConstantWeights(np.full(layout.n_components, np.nan)), components)
+    return model, components, model.from_estimates(estimates)
 
 
 class GaussianProblem(Problem):
@@ -76,8 +91,9 @@ class GaussianProblem(Problem):
 
         measured = measured_rows(observations, sample_weight, to_fit=True)
         raw, shared_error, _, self.first_exact_row, self.any_missing, _ = measured
+        raw, self.sampling = weighted_rows(raw, estimator.weight_type, sample_weight is not None)
         if raw.in_memory:
-            raw = raw.apply(Block.canonical)
+            raw = raw.apply(partial(Block.canonical, merge=not self.sampling))
         self.n_samples = raw.total_weight
         check_enough_rows(raw, k, "rows")
         variances = np.zeros(d) if shared_error is None else diagonal(shared_error)
@@ -146,6 +162,16 @@ class GaussianProblem(Problem):
         masks = {"covariances": structure.to_attribute(pairs), "variances": spreads}
         masks["means"] = lacking & free_means
         return Findings({"unobserved": message}, masks, lacking)
+
+    def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array]:
+        ratios = fit.table.unflatten(calibration.variance_ratios)
+        find = partial(predictive, fit.model, fit.params, sums, ratios)
+        few = self.rows.n_units <= MOST_ROWS_READ
+        return (self.rows.on_sample(find, MOST_ROWS_READ, ()) if few else find(None))._asdict()
+
+    def checked_value(self, number: int, value: float) -> float:
+        centre, scale, _ = self.components.frame
+        return centre[number] + scale[number] * value
 
     def explain_collapse(self) -> str:
         # The frame's centre is one of the values, and missing ones are held as 0.

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from .._core.block import Block
+from .._execution.rows import Rows
 from .._glm.family import Family
 from .._pipeline.observations import Observations
 from .._report.description import Description
 from .._typing import Array, Arrays
 from .base import BaseMixture
-from .gaussian import BaseHeteroscedasticGaussianMixture
 from .regression import BaseRegressionMixture
 from .regression_arguments import Arguments
+from .true_values import BaseHeteroscedasticGaussianMixture
 
 
 def describe(mixture: BaseMixture) -> Description:
@@ -25,6 +27,12 @@ def with_derived(mixture: BaseMixture, arrays: Arrays) -> Arrays:
 
 def generator(mixture: BaseMixture, random_state: Any) -> np.random.Generator:
     return mixture._rng(random_state)
+
+
+def weights_for(mixture: BaseMixture, weights: Array) -> Array:
+    """Weights (n,) on the scale on which the estimator takes them."""
+    rows = Rows.of_block(Block(None, np.zeros((1, len(weights))), weights[None]))
+    return mixture._query_weights(rows, weights)[0].gather().weight[0]
 
 
 def covariance_matrices(mixture: BaseHeteroscedasticGaussianMixture, covariances: Array) -> Array:

@@ -8,8 +8,10 @@ from scipy.special import entr
 
 from .._core.block import Block
 from .._core.mixture import Mixture
+from .._core.sums import Sums
 from .._execution.passes import row_pass, total_pass
 from .._execution.rows import Rows
+from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._typing import Array, Arrays
 
@@ -46,6 +48,11 @@ class Problem:
     n_features: int
     feature_names: Array | None
     state: dict[str, Any]
+    sampling = False
+    """Whether the rows have sampling weights."""
+    misfit_advice = (
+        "Try more components, another scale such as the logarithm, or look for outliers."
+    )
     user_order = False
     """Whether the first start gives the order of the components."""
 
@@ -66,6 +73,10 @@ class Problem:
         """Masks of the estimates that no data of this design could determine."""
         return {}
 
+    def is_estimable(self, slopes: Arrays) -> bool:
+        """Whether a function with these slopes by the estimates is free of what is aliased."""
+        return True
+
     @property
     def n_parameters(self) -> int:
         return int(sum(mask.sum() for mask in self.model.table.free.values()))
@@ -77,6 +88,18 @@ class Problem:
     def examine(self, fit: Fit) -> Findings:
         """The faults that are particular to the model."""
         return Findings({}, {})
+
+    def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array] | None:
+        """What the estimator keeps in order to predict with the uncertainty of the fit."""
+        return None
+
+    def checked_name(self, number: int) -> str:
+        """The name of one of the quantities in the model's `Residuals`."""
+        return f"column {self.feature(number)}"
+
+    def checked_value(self, number: int, value: float) -> float:
+        """A value of that quantity, in the user's units."""
+        return value
 
     def feature(self, column: int | np.integer) -> str:
         return str(column) if self.feature_names is None else repr(self.feature_names[column])
@@ -114,6 +137,7 @@ class Query(NamedTuple):
     params: Array
     rows: Rows
     places: Array | None = None
+    sampling: bool = False
 
     def per_row(self, keep: Callable[[Array, Array], Array]) -> Array:
         """``keep(log_density (n,), memberships (n, K))``. A group's rows share its log-density."""
@@ -145,11 +169,11 @@ class Query(NamedTuple):
 
     def criteria(self, n_parameters: int, sliver_gain: float) -> dict[str, float]:
         log_likelihood, entropy, n_samples = self.totals()
-        if n_samples < 2 <= self.rows.n_units:
+        if n_samples < 2 <= self.rows.n_units and not self.sampling:
             raise ValueError(
                 f"The rows have a total weight of {n_samples:.3g}, so a criterion would take them "
-                "for one row at most. sample_weight counts copies of a row: scale it to sum to the "
-                "number of rows."
+                "for one row at most. Frequency weights count copies of a row; see "
+                "weight_type='sampling'."
             )
         bic = -2 * (log_likelihood - sliver_gain) + n_parameters * float(np.log(n_samples))
         return {"aic": -2 * log_likelihood + 2 * n_parameters, "bic": bic, "icl": bic + 2 * entropy}

@@ -24,6 +24,7 @@ from .._pipeline.lost_keywords import refuse_lost_keywords
 from .._report.description import Wording
 from .._typing import Array, Arrays
 from .base import BaseMixture
+from .intervals import Training
 from .problem import Query
 from .regression_arguments import KEYWORDS, Arguments, read_arguments
 from .regression_inputs import regression_rows
@@ -244,6 +245,8 @@ class BaseRegressionMixture(BaseMixture):
         sample_weight: Any = None,
         level: float = 0.95,
         method: str | None = None,
+        robust: bool | str = "auto",
+        parameters: Any = None,
     ) -> Arrays:
         """An interval for every parameter, as in `HeteroscedasticGaussianMixture`.
 
@@ -254,6 +257,8 @@ class BaseRegressionMixture(BaseMixture):
         level : float, default=0.95
         method : {"profile", "wald", "bootstrap"}, default=None
             "profile" if the rows are given, else "wald".
+        robust : "auto" or bool, default="auto"
+        parameters : list of str, default=None
 
         Returns
         -------
@@ -261,14 +266,27 @@ class BaseRegressionMixture(BaseMixture):
             Keyed like ``standard_errors_``, with a last axis (low, high).
         """
         keywords = _keywords(offset, trials, groups, sample_error_var)
+        training = self._training(X, y, **keywords, sample_weight=sample_weight)
+        return self._confidence_intervals(training, level, method, robust, parameters)
 
-        def training() -> RegressionProblem:
+    def _training(  # type: ignore[override]
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+    ) -> Training:
+        keywords = _keywords(offset, trials, groups, sample_error_var)
+
+        def read() -> RegressionProblem:
             self._arguments(X, y, keywords)
             return self._problem(X, y, **keywords, sample_weight=sample_weight)
 
-        return self._confidence_intervals(
-            None if X is None and y is None else training, level, method
-        )
+        return None if X is None and y is None else read
 
     def _problem(self, X: Any, y: Any, afresh: bool = False, **keywords: Any) -> RegressionProblem:
         return RegressionProblem(self, X, y, keywords, self._earlier_state(afresh))
@@ -292,6 +310,7 @@ class BaseRegressionMixture(BaseMixture):
         family, drivers = self._family, self._state["weight_columns"]
         raw, places = regression_rows(family, given)
         check_constant_in_groups(raw, drivers, given.X.feature_names)
+        raw, sampling = self._query_weights(raw, given.weight)
         k, p = len(self.weights_), self.n_features_in_
         design, frame = Design.plain(p, np.arange(p)), Frame(np.zeros(1), self._state["scale"])
         components = RegressionComponents(k, family, design, frame)
@@ -300,10 +319,10 @@ class BaseRegressionMixture(BaseMixture):
         model = Mixture(mixing, components)
         rows = raw.apply(partial(standardise, components, logit))
         params = encode(model, logit, self._estimates(), drivers)
-        return Query(model, params, rows, places)
+        return Query(model, params, rows, places, sampling)
 
     def _means_and_weights(self, X: Any, keywords: dict[str, Any]) -> tuple[Array, ...]:
-        model, params, rows, _ = self._query(X, None, **keywords)
+        model, params, rows, *_ = self._query(X, None, **keywords)
         (mixing, own), scale = model.split(params), self._state["scale"]
         components = cast(RegressionComponents, model.components)
 

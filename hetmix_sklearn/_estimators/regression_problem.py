@@ -24,6 +24,10 @@ from .regression_arguments import read_arguments
 from .regression_design import build_design, feature_frame
 from .regression_faults import examine
 from .regression_inputs import read_columns, regression_rows
+from .weights import weighted_rows
+
+# Slopes from differences cancel along a collinear direction to this share of their size.
+_CANCELLED = 1e-4
 
 
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
@@ -99,11 +103,13 @@ class RegressionProblem(Problem):
 
         raw = regression_rows(family, given, to_fit=True).rows
         check_constant_in_groups(raw, self.drivers, self.feature_names)
+        raw, self.sampling = weighted_rows(raw, estimator.weight_type, given.weight is not None)
         if raw.in_memory:
-            raw = raw.apply(Block.canonical)
+            raw = raw.apply(partial(Block.canonical, merge=not self.sampling))
         check_enough_rows(raw, k, "rows" if keywords.get("groups") is None else "groups")
         self.n_samples = float(sum(raw.map(lambda block: block.row_weights(block.weight).sum())))
         self._build(family, k, raw)
+        self.misfit_advice = family.if_misfit
         self.state = {
             "model_type": estimator.family,
             "scale": self.components.frame.scale,
@@ -159,10 +165,24 @@ class RegressionProblem(Problem):
             masks["weight_coef"] = np.outer(np.arange(k) > 0, self.logit.aliased[1 + self.drivers])
         return masks
 
+    def is_estimable(self, slopes: Arrays) -> bool:
+        lines = [(np.c_[slopes["intercept"], slopes["coef"]], self.components.design.null)]
+        if self.logit is not None:
+            odds = np.c_[slopes["weight_intercept"], slopes["weight_coef"]]
+            lines.append((odds, self.logit.null[np.r_[0, 1 + self.drivers]]))
+        return all((abs(a @ null) <= _CANCELLED * abs(a) @ abs(null)).all() for a, null in lines)
+
     @property
     def n_parameters(self) -> int:
         """Collinear columns count once."""
         return self.model.layout.size - self.model.mixing.width
+
+    def checked_name(self, number: int) -> str:
+        return "y"
+
+    def checked_value(self, number: int, value: float) -> float:
+        centre, scale, _ = self.components.frame
+        return centre[0] + scale[0] * value
 
     def explain_collapse(self) -> str:
         return (

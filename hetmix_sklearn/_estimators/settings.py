@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .._typing import Array
+from .weights import WEIGHT_TYPES
 
 MOST_FEATURES = 1000
 MOST_COMPONENTS = 1000
@@ -44,6 +45,7 @@ def check_common(estimator: Any) -> None:
     check_choice(
         "compute_standard_errors", estimator.compute_standard_errors, ("auto", True, False)
     )
+    check_choice("weight_type", estimator.weight_type, WEIGHT_TYPES)
     check_choice("bootstrap", estimator.bootstrap, ("nonparametric", "parametric"))
     if not isinstance(estimator.verbose, bool):
         check_integer("verbose", estimator.verbose, 0)

@@ -144,16 +144,36 @@ class Rows:
         """All the rows as one block, in memory."""
         return Block.join(self.map(lambda block: block))
 
+    def _joined(self, choose: Callable[[Block, int], Block], function: Callable[[Block], T]) -> T:
+        """``function`` of what ``choose`` takes from all chunks. On Dask, a worker computes it."""
+        if not self.on_dask:
+            return function(Block.join(self.map_with_position(choose)))
+        import dask
+
+        lazy = dask.delayed(partial(_run, (*self.steps, choose)), pure=False)
+        joined = dask.delayed(Block.join)(list(map(lazy, self.chunks, self.bounds)))
+        last = dask.delayed(partial(_run, [lambda block, _: function(block)]), pure=False)
+        return last(joined, 0).compute()
+
     def sample(
         self, n_units: int, seed: Sequence[int], needed: Mapping[int, Array] | None = None
     ) -> Block:
-        """About ``n_units`` random units as one block; all of them if there are no more.
+        return self.on_sample(lambda block: block, n_units, seed, needed)
+
+    def on_sample(
+        self,
+        function: Callable[[Block], T],
+        n_units: int,
+        seed: Sequence[int],
+        needed: Mapping[int, Array] | None = None,
+    ) -> T:
+        """``function`` of about ``n_units`` random units as one block; of all if there are no more.
 
         Units are drawn in proportion to their weight, and reweighted to stand for the whole.
         ``needed`` gives, for the first unit of each chunk, units of it that are always taken.
         """
-        if self.n_units <= n_units:
-            return self.gather()
+        if (n_all := self.n_units) <= n_units:
+            return self._joined(lambda block, _: block, function)
         rate = n_units / self.total_weight
 
         def choose(block: Block, first_row: int) -> Block:
@@ -165,5 +185,7 @@ class Rows:
             drawn = block.units(chosen)
             return replace(drawn, weight=drawn.weight / chance[chosen])
 
-        block = Block.join(self.map_with_position(choose))
-        return replace(block, weight=block.weight * (block.n_units / self.n_units))
+        def rescaled(block: Block) -> T:
+            return function(replace(block, weight=block.weight * (block.n_units / n_all)))
+
+        return self._joined(choose, rescaled)

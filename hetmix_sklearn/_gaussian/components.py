@@ -8,7 +8,7 @@ import numpy as np
 from .._core.block import Block
 from .._core.frame import Frame
 from .._core.layout import Layout
-from .._core.protocol import Components, SpreadSample, Terms
+from .._core.protocol import Components, Residuals, SpreadSample
 from .._core.slivers import Spreads
 from .._core.table import Attribute
 from .._linalg.basis import Basis
@@ -18,12 +18,14 @@ from .._linalg.spreads import SMALLEST_VARIANCE, THINNEST, is_degenerate, padded
 from .._typing import Array, Arrays
 from .kernels import (
     GaussianSums,
+    GaussianTerms,
 )
 from .measured import Measured
 from .observation import ObservationModel
 from .starts import GaussianStarts, points_of
 from .structure import Structure, keep_fixed
 from .table import gaussian_attributes
+from .univariate import normal_cdf
 
 # A feature that is missing throughout a component gets this share of a typical precision.
 _LEAST_PRECISION = 1e-8
@@ -102,12 +104,12 @@ class GaussianComponents(Components):
     def footprint(self) -> int:
         return self.observation.footprint(self.structure)
 
-    def evaluate(self, params: Array, block: Block) -> Terms:
+    def evaluate(self, params: Array, block: Block) -> GaussianTerms:
         means, spreads = params[..., : self.d], params[..., self.d :]
         basis = partial(self._working_basis, params)
         return self.observation.terms(self.structure, means, spreads, block, basis)
 
-    def _blocks(self, matrices: Array) -> Array:
+    def blocks(self, matrices: Array) -> Array:
         """A matrix among the sums, as the blocks (B, K, G, s, s) that the spreads have."""
         if not (self.structure.is_matrix or self.observation.is_diagonal(self.structure)):
             matrices = matrices[..., diagonal(packed_index(self.d))]
@@ -126,7 +128,7 @@ class GaussianComponents(Components):
         return Basis.along_axes(total + SMALLEST_VARIANCE * np.eye(self.d))
 
     def gradient(self, sums: GaussianSums) -> Array:
-        excess = self._blocks(sums.score_products - sums.precision)
+        excess = self.blocks(sums.score_products - sums.precision)
         excess = pack(excess * (1 - np.eye(excess.shape[-1]) / 2)).reshape(*excess.shape[:2], -1)
         if self.structure.spherical:
             excess = excess.sum(axis=-1, keepdims=True)
@@ -143,7 +145,7 @@ class GaussianComponents(Components):
         counts = structure.vectors(counts)[..., :1]
         typical = 1 + structure.variances(params[..., self.d :])
         floor = structure.vectors(_LEAST_PRECISION / typical) * counts
-        precision = self._blocks(sums.precision).copy()
+        precision = self.blocks(sums.precision).copy()
         np.einsum("...aa->...a", precision)[...] = np.maximum(diagonal(precision), floor)
 
         pooled = structure.pool(counts)
@@ -169,8 +171,7 @@ class GaussianComponents(Components):
         absorbed = precision @ shift
         recentring = absorbed @ score.mT + score @ absorbed.mT - absorbed @ absorbed.mT
         change = (
-            step * self._blocks(sums.score_products - sums.precision)
-            - step**2 * counts * recentring
+            step * self.blocks(sums.score_products - sums.precision) - step**2 * counts * recentring
         )
         spreads = for_spreads.step(
             self._distinct_spreads(params), structure.pool(change) / pooled[..., None]
@@ -229,7 +230,7 @@ class GaussianComponents(Components):
 
     def spreads(self, params: Array, sums: GaussianSums) -> Spreads:
         structure, d = self.structure, self.d
-        precision, tied = self._blocks(sums.precision), structure.tied
+        precision, tied = self.blocks(sums.precision), structure.tied
         return Spreads(
             true=np.broadcast_to(structure.blocks(params[..., d:]), precision.shape),
             precision=precision,
@@ -280,9 +281,36 @@ class GaussianComponents(Components):
         values = self.encode(np.c_[estimates["means"], spreads])
         return np.where(np.isnan(self.fixed), values, self.fixed)
 
+    def principal_axes(self, params: Array, sums: GaussianSums) -> tuple[Array, Array]:
+        """λ and F with V = F diag(λ) F', and F F' a typical V + S, for each distinct spread."""
+        return self._metrics(params, sums)[2].decompose(self._distinct_spreads(params))
+
+    def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
+        values, errors = block.data.values[:, 0], self.observation.variances(block.data)
+        means = params[:, : self.d].T[..., None]
+        totals = self.structure.variances(params[:, self.d :]).T[..., None] + errors
+        score, precision = self.evaluate(params[None], block).per_row()
+        if not self.observation.is_diagonal(self.structure):
+            precision = precision[diagonal(packed_index(self.d))]
+        return Residuals(
+            values,
+            np.broadcast_to(errors[:, 0], values.shape),
+            normal_cdf(values[:, None] - means, totals),
+            lambda j, value: np.broadcast_to(
+                normal_cdf(value - means[j], totals[j]), score[j, :, 0].shape
+            ),
+            self.free_means.T,
+            *np.broadcast_arrays(score[:, :, 0], precision[:, :, 0]),
+        )
+
+    def with_typical_errors(self, params: Array, sums: GaussianSums) -> Array:
+        """Off the diagonal stands the product of the two standard deviations."""
+        stds = np.linalg.norm(self._metrics(params, sums)[2].forward, axis=-1)
+        return keep_fixed(self.fixed, params[..., : self.d], pack(outer(stds, stds)))
+
     def spread_sample(self, sums: GaussianSums) -> SpreadSample:
         structure = self.structure
-        lengths = diagonal(self._blocks(sums.precision))
+        lengths = diagonal(self.blocks(sums.precision))
         squares = structure.vectors(sums.squared_precision) + np.finfo(float).tiny
         rows = (structure.pool(lengths) ** 2 / structure.pool(squares)).mean(axis=(2, 3))
         locations = structure.pool(structure.vectors(self.free_means[None]))

@@ -11,11 +11,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._core.protocol import count
+from .._core.protocol import Terms, count
 from .._linalg.basis import Basis
 from .._linalg.packed import congruence, diagonal, lower, outer, pack, packed_index
 from .._linalg.spreads import SMALLEST_PIVOT, SMALLEST_VARIANCE
@@ -96,6 +96,11 @@ def _pool_variances(information: Array, per_feature: Array, scores: Array) -> Ar
     return _symmetric(information[..., :d, :d], between[..., :d], own)
 
 
+class GaussianTerms(Terms, Protocol):
+    def per_row(self) -> tuple[Array, Array]:
+        """z (d, K, B, n), and P (e, K, B, n or 1) in the form that the sums have it."""
+
+
 class DiagonalTerms:
     """V and S both diagonal: every feature on its own. ``errors`` is (d, R, n) or (d, 1, 1)."""
 
@@ -115,6 +120,9 @@ class DiagonalTerms:
             energy += total.sum(axis=0)
         energy *= -0.5
         self.log_density = energy
+
+    def per_row(self) -> tuple[Array, Array]:
+        return self.z, self.precision
 
     def sums(self, weighted: Array) -> GaussianSums:
         return GaussianSums(
@@ -203,8 +211,7 @@ class _MatrixTerms(ABC):
     working_basis: Callable[[], Basis] | None
 
     @abstractmethod
-    def _scores(self) -> Array:
-        """z, (d, K, B, n)."""
+    def per_row(self) -> tuple[Array, Array]: ...
 
     def derivatives(self, weighted: Array, sums: GaussianSums, scores: Array) -> Array:
         """For symmetric directions E and F, -∂²/∂μ∂E = P E z and -∂²/∂E∂F = tr(E P F U).
@@ -212,7 +219,7 @@ class _MatrixTerms(ABC):
         Here U = z z' - P/2. Products of two precisions square the condition number, so a full
         covariance is differentiated in a basis where the component is about round.
         """
-        z, precision = self._scores(), self.precision
+        z, precision = self.per_row()
         d, index = len(z), packed_index(len(z))
         if self.working_basis is not None:
             root = self.working_basis().inverse
@@ -274,8 +281,8 @@ class PerRowTerms(_MatrixTerms):
         self.log_density = invert(self.precision, self.z, data.missing)
         self.log_density *= -0.5
 
-    def _scores(self) -> Array:
-        return self.z
+    def per_row(self) -> tuple[Array, Array]:
+        return self.z, self.precision
 
     def sums(self, weighted: Array) -> GaussianSums:
         z, scaled = self.z, self.z * weighted
@@ -337,8 +344,8 @@ class SharedTerms(_MatrixTerms):
         self.spare = self.values - self.means
         return self.whiten @ self.spare
 
-    def _scores(self) -> Array:
-        return (self.whiten.mT @ self.white).transpose(2, 0, 1, 3)
+    def per_row(self) -> tuple[Array, Array]:
+        return (self.whiten.mT @ self.white).transpose(2, 0, 1, 3), self.precision
 
     def _distances(self) -> Array:
         return np.einsum("kban,kban->kbn", self.white, self.white)

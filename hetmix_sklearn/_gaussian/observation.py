@@ -7,12 +7,19 @@ from functools import cached_property
 import numpy as np
 
 from .._core.block import Block
-from .._core.protocol import Terms
 from .._linalg.basis import Basis
 from .._linalg.packed import diagonal
 from .._linalg.spreads import square_root
 from .._typing import Array
-from .kernels import WIDE, DiagonalTerms, PerRowTerms, SharedTerms, WideTerms, whitening
+from .kernels import (
+    WIDE,
+    DiagonalTerms,
+    GaussianTerms,
+    PerRowTerms,
+    SharedTerms,
+    WideTerms,
+    whitening,
+)
 from .measured import Measured
 from .structure import Structure
 
@@ -48,6 +55,11 @@ class ObservationModel:
         """Whether V + S is. The sums then have one entry for each feature, and else are packed."""
         return self._independent and not structure.is_matrix
 
+    def variances(self, data: Measured) -> Array:
+        """The diagonal of S, (m, 1, n or 1)."""
+        shared = self.shared_error
+        return data.error_variances if shared is None else diagonal(shared)[:, None, None]
+
     def terms(
         self,
         structure: Structure,
@@ -55,12 +67,11 @@ class ObservationModel:
         spreads: Array,
         block: Block,
         working_basis: Callable[[], Basis],
-    ) -> Terms:
+    ) -> GaussianTerms:
         """The block under means (B, K, d) and packed spreads."""
         data, shared = block.data, self.shared_error
         if self.is_diagonal(structure):
-            errors = data.error_variances if shared is None else diagonal(shared)[:, None, None]
-            return DiagonalTerms(means, structure.variances(spreads), errors, data)
+            return DiagonalTerms(means, structure.variances(spreads), self.variances(data), data)
         basis = working_basis if structure.is_matrix else None
         if shared is None:
             return PerRowTerms(means, structure.matrices(spreads), data, basis)

@@ -1,23 +1,43 @@
 """What a fitted mixture says about the true values behind measured rows."""
 
+from typing import cast
+
 import numpy as np
 
 from .._core.block import Block
-from .._core.mixture import Mixture
+from .._core.mixture import EStep, Mixture
 from .._linalg.packed import diagonal, outer, packed_index
 from .._linalg.spreads import is_singular, square_root
 from .._typing import Array
 from .components import GaussianComponents
-from .kernels import DiagonalTerms, PerRowTerms
+from .kernels import DiagonalTerms, GaussianTerms, PerRowTerms
 from .measured import Measured, standardise
+from .predictive import predictive_structure
+from .structure import Structure
 
 # A row takes no gaps over from a component that is this much less likely than its own.
 _UNLIKELY = 0.01
 
 
+def _centres(means: Array, spreads: Array, score: Array) -> Array:
+    """μ + V z, (K, n, d), for variances (K, d) or matrices (K, d, d), and z (d, K, 1, n)."""
+    score = score[:, :, 0].transpose(1, 2, 0)
+    return means[:, None] + (spreads[:, None] * score if spreads.ndim == 2 else score @ spreads)
+
+
+def _spreads(components: GaussianComponents, params: Array, excess: Array | None = None) -> Array:
+    """Each V, with any `Predictive.excess`: as variances if V + S is diagonal, else as matrices."""
+    structure, packed = components.structure, components.layout.view(params, "spread")
+    as_form = (
+        Structure.variances if components.observation.is_diagonal(structure) else Structure.matrices
+    )
+    added = 0 if excess is None else as_form(predictive_structure(structure), excess)
+    return as_form(structure, packed) + added
+
+
 def component_posteriors(
-    components: GaussianComponents, params: Array, block: Block, with_covariances: bool
-) -> tuple[Array, Array | None]:
+    components: GaussianComponents, params: Array, block: Block, excess: Array | None = None
+) -> tuple[Array, Array]:
     """Means (K, n, d) and covariances (K, n, d, d) of the true values, given the component.
 
     They are μ + V z and V - G V, with G = V P. The latter is computed as (I - G) V (I - G)' +
@@ -25,32 +45,23 @@ def component_posteriors(
     its errors.
     """
     data: Measured = block.data
-    d, structure = components.d, components.structure
-    means, spread = params[:, :d], params[:, d:]
-    if components.observation.is_diagonal(structure):
-        variances = structure.variances(spread)
-        independent = DiagonalTerms(means[None], variances[None], data.error_variances, data)
-        variances = variances[:, None]
-        centres = means[:, None] + variances * independent.z[:, :, 0].transpose(1, 2, 0)
-        if not with_covariances:
-            return centres, None
-        gain = variances * independent.precision[:, :, 0].transpose(1, 2, 0)
+    d, means = components.d, components.layout.view(params, "mean")
+    if (spreads := _spreads(components, params, excess)).ndim == 2:
+        z, precision = DiagonalTerms(
+            means[None], spreads[None], data.error_variances, data
+        ).per_row()
+        gain = spreads[:, None] * precision[:, :, 0].transpose(1, 2, 0)
         errors = np.nan_to_num(data.error_variances[:, 0].T, posinf=0)
-        left = (1 - gain) ** 2 * variances + gain**2 * errors
-        return centres, left[..., None] * np.eye(d)
+        left = (1 - gain) ** 2 * spreads[:, None] + gain**2 * errors
+        return _centres(means, spreads, z), left[..., None] * np.eye(d)
 
-    spread = structure.matrices(spread)
-    terms = PerRowTerms(means[None], spread[None], data)
-    z, precision = terms.z[:, :, 0], terms.precision[:, :, 0]
-    centres = means[:, None] + z.transpose(1, 2, 0) @ spread
-    if not with_covariances:
-        return centres, None
-    gain = spread[:, None] @ precision.transpose(1, 2, 0)[..., packed_index(d)]
-    unexplained = (np.eye(d) - gain) @ square_root(spread)[:, None]
+    z, precision = PerRowTerms(means[None], spreads[None], data).per_row()
+    gain = spreads[:, None] @ precision[:, :, 0].transpose(1, 2, 0)[..., packed_index(d)]
+    unexplained = (np.eye(d) - gain) @ square_root(spreads)[:, None]
     covariances = unexplained @ unexplained.mT + gain @ data.error_matrices() @ gain.mT
     # Under a singular error, rounding can leave a variance of zero just below it.
     covariances = np.where(np.eye(d), np.abs(covariances), (covariances + covariances.mT) / 2)
-    return centres, covariances
+    return _centres(means, spreads, z), covariances
 
 
 def without_unlikely_gaps(memberships: Array, unobserved: Array) -> Array:
@@ -60,38 +71,73 @@ def without_unlikely_gaps(memberships: Array, unobserved: Array) -> Array:
     return kept / kept.sum(axis=0)
 
 
+def _weigh(step: EStep, unobserved: Array, block: Block) -> tuple[Array, Array]:
+    """Memberships (K, n), and 1 or NaN (n, d) for each true value.
+
+    NaN is for a feature that is ``unobserved`` (K, d) in the row's most probable component or, if
+    the row lacks the feature too, in any that is not unlikely.
+    """
+    memberships = step.memberships[:, 0]
+    if not unobserved.any():
+        return memberships, np.ones((1, unobserved.shape[1]))
+    memberships, variances = (
+        without_unlikely_gaps(memberships, unobserved),
+        block.data.error_variances[:, 0].T,
+    )
+    guessed = (memberships.T @ unobserved > 0) & np.isinf(variances)
+    unknown = guessed | (unobserved[memberships.argmax(axis=0)] & (variances > 0))
+    return memberships, np.where(unknown, np.nan, 1)
+
+
 def denoise(
     model: Mixture,
-    components: GaussianComponents,
     params: Array,
     unobserved: Array,
-    raw: Block,
     covariances: bool,
+    excess: Array | None,
+    raw: Block,
 ) -> tuple[Array, ...]:
-    """Posterior means (n, d) and, if asked, covariances (n, d, d) in the user's units.
+    """Posterior means (n, d) and, if asked, covariances (n, d, d), all in the user's units.
 
-    They are NaN in a feature that is ``unobserved`` (K, d) in the row's most probable component
-    or, if the row lacks the feature too, in any that is not unlikely.
+    The covariances are about those means, for true values with spreads wider by the ``excess``.
     """
-    centre, scale, _ = components.frame
-    block = standardise(raw, components.frame)
-    memberships = model.e_step(params[None], block, -np.inf).memberships[:, 0]
-    variances = raw.data.error_variances[:, 0].T
-    noisy = variances > 0
-    if unobserved.any():
-        memberships = without_unlikely_gaps(memberships, unobserved)
-        guessed = (memberships.T @ unobserved > 0) & np.isinf(variances)
-        scale = np.where(guessed | (unobserved[memberships.argmax(axis=0)] & noisy), np.nan, scale)
-    centres, spreads = component_posteriors(
-        components, model.split(params).components, block, covariances
-    )
+    components = cast(GaussianComponents, model.components)
+    (centre, scale, _), block = components.frame, standardise(raw, components.frame)
+    if excess is not None:
+        excess = excess / predictive_structure(components.structure).packed(outer(scale, scale))
+    step, own = model.e_step(params[None], block, -np.inf), model.split(params).components
+    memberships, known = _weigh(step, unobserved, block)
+    noisy, scale = raw.data.error_variances[:, 0].T > 0, scale * known
+    z = cast(GaussianTerms, step.terms).per_row()[0]
+    centres = _centres(components.layout.view(own, "mean"), _spreads(components, own), z)
     mean = np.einsum("kn,kna->na", memberships, centres)
     values = np.where(noisy, centre + scale * mean, raw.data.values[:, 0].T)
-    if spreads is None:
+    if not covariances:
         return (values,)
+    centres, spreads = component_posteriors(components, own, block, excess)
     spreads += outer(centres - mean, centres - mean)
     total = np.einsum("kn,knab->nab", memberships, spreads)
     return values, total * outer(scale * noisy, scale * noisy)
+
+
+def feature_posteriors(
+    model: Mixture, params: Array, unobserved: Array, feature: int, prior_means: Array, raw: Block
+) -> tuple[Array, Array, Array]:
+    """The weights, means and variances (n, K) of one feature's true value, in the user's units.
+
+    Means are counted from the ``prior_means`` (K,), so that a point mass stays exactly in place.
+    """
+    components = cast(GaussianComponents, model.components)
+    block, own = standardise(raw, components.frame), model.split(params).components
+    memberships, known = _weigh(model.e_step(params[None], block, -np.inf), unobserved, block)
+    centres, spreads = component_posteriors(components, own, block)
+    scale = components.frame.scale[feature] * known[:, [feature]]
+    means = prior_means + scale * (
+        centres[..., feature].T - components.layout.view(own, "mean")[:, feature]
+    )
+    variances = scale**2 * spreads[..., feature, feature].T
+    exact = raw.data.error_variances[feature].T == 0
+    return memberships.T, np.where(exact, raw.data.values[feature].T, means), variances * ~exact
 
 
 def hidden_components(covariances: Array, shared_error: Array | None, raw: Block) -> Array:

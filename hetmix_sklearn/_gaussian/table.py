@@ -44,5 +44,6 @@ def gaussian_attributes(
             constraint=np.where(positive, Constraint.POSITIVE, Constraint.NONE),
             owner=owner,
             listed=above,
+            symmetric=structure.is_matrix,
         ),
     )

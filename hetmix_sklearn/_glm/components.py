@@ -9,7 +9,7 @@ import numpy as np
 from .._core.block import Block
 from .._core.frame import Frame
 from .._core.layout import Layout, Segment
-from .._core.protocol import Components, SpreadSample, count
+from .._core.protocol import Components, Residuals, SpreadSample, count
 from .._core.slivers import Spreads
 from .._core.table import Attribute
 from .._linalg.basis import Basis
@@ -271,6 +271,35 @@ class RegressionComponents(Components):
         shared = self.coef_layout.view(coef, "shared_coef")
         shared[:] = shared.mean(axis=0)
         return self._join(coef, estimates["dispersion"] / scale**2)
+
+    def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
+        rows, family, terms = block.data, self.family, self.evaluate(params[None], block)
+        mean, phi = family.mean(terms.eta[:, 0], rows), terms.phi[:, 0]
+
+        def cdf(_: int, value: Array) -> Array:
+            return family.cdf(mean, phi, rows._replace(y=np.full(rows.y.shape, value)))
+
+        n_locations = np.full((1, self.n_components), self.coef_layout.size / self.n_components)
+        transforms = family.transforms(mean, phi, rows, rng)[None]
+        found = Residuals(
+            rows.y,
+            np.zeros(rows.y.shape),
+            transforms,
+            None if family.is_discrete else cdf,
+            n_locations,
+        )
+        if rows.error_var is None:
+            return found
+        return found._replace(
+            error_var=np.where(rows.observed, rows.error_var, np.inf),
+            score=terms.slopes.by_eta.swapaxes(0, 1),
+            precision=terms.slopes.eta_eta.swapaxes(0, 1),
+        )
+
+    def with_typical_errors(self, params: Array, sums: RegressionSums) -> Array:
+        if not self._first:
+            return params
+        return self._join(self._split(params)[0], self._phi_basis(sums).forward[..., 0, 0] ** 2)
 
     def spread_sample(self, sums: RegressionSums) -> SpreadSample:
         rows = np.full(sums.rows.shape, np.inf)

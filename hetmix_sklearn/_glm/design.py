@@ -30,6 +30,8 @@ class Design(NamedTuple):
         Which of the intercept and the coefficients the data cannot determine.
     own_columns : array of shape (n_own_columns, r - n_shared)
         The columns of X that are not shared, scaled to length 1, in terms of the design.
+    null : array of shape (1 + p, m)
+        The changes of the intercept and the coefficients that change no prediction.
     intercept : bool
     own, shared : int arrays
         The columns of X with a coefficient for each component, and with one for all.
@@ -40,6 +42,7 @@ class Design(NamedTuple):
     n_shared: int
     aliased: Array
     own_columns: Array
+    null: Array
     intercept: bool
     own: Array
     shared: Array
@@ -50,7 +53,15 @@ class Design(NamedTuple):
         basis = np.eye(1 + n_features)[:, np.r_[0, 1 + columns]]
         aliased = np.zeros(1 + n_features, dtype=bool)
         return cls(
-            np.zeros(n_features), basis, 0, aliased, basis[1 + columns], True, columns, columns[:0]
+            np.zeros(n_features),
+            basis,
+            0,
+            aliased,
+            basis[1 + columns],
+            basis[:, :0],
+            True,
+            columns,
+            columns[:0],
         )
 
     @classmethod
@@ -94,7 +105,9 @@ class Design(NamedTuple):
         involved[0] |= np.abs(pulls.sum(axis=0)) > _INVOLVED * np.abs(pulls).sum(axis=0)
         own_columns = factor[:, 1 + own].T @ factor @ basis[:, : basis.shape[1] - n_kept]
         basis, aliased = basis / lengths[:, None], involved.sum(axis=1) > 0
-        return cls(centre, basis, n_kept, aliased, own_columns, intercept, own, shared)
+        null = null * involved / lengths[:, None]
+        null[0] = (null[0] - centre @ null[1:]) * aliased[0]
+        return cls(centre, basis, n_kept, aliased, own_columns, null, intercept, own, shared)
 
     @property
     def to_user(self) -> Array:

@@ -64,6 +64,7 @@ class Poisson(Family):
 
     name = "poisson"
     needs = "whole counts of at least 0 (exposure goes in offset)"
+    if_misfit = "Try family='negative_binomial', or more components or features."
     is_discrete = True
 
     def constant(self, rows: Responses) -> Array:

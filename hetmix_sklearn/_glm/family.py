@@ -67,6 +67,8 @@ class Family(ABC):
     """What a summary calls φ; None if the family has none."""
     zero_dispersion: ClassVar[str] = ""
     """A sentence on what φ = 0 says about the data."""
+    if_misfit: ClassVar[str] = "Try more components or features, or look for outliers."
+    """What to try when the checks of fit fail."""
     keywords: ClassVar[tuple[str, ...]] = ()
     """Which of ``trials`` and ``sample_error_var`` it takes."""
     is_discrete: ClassVar[bool] = False

@@ -1,4 +1,4 @@
-"""The small-sample correction of profile intervals.
+"""The small-sample correction of intervals.
 
 For m normal rows with p fitted locations, the likelihood-ratio statistic has an exact mean:
 
@@ -10,6 +10,8 @@ treated as such a sample, with m the number of labelled rows of equal error that
 informative: its own rows, discounted for unequal errors and for uncertain labels.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import digamma
 
@@ -19,7 +21,22 @@ from .._typing import Array
 from .louis import Louis
 
 # The factors are 1 to seven digits at this many rows, and rounding takes over beyond.
-_MOST_ROWS = 1e7
+MOST_ROWS = 1e7
+# With fewer rows than this, a component has no others beside its heaviest.
+_SOME_OTHERS = 1.5
+
+
+class Samples(NamedTuple):
+    """For each flat estimate (Q,): m, p, and the factor by which its cut-off is raised.
+
+    If one row far outweighs the others, a mean has that row's error, which takes the spread to be
+    0. Only the others can tell whether it is, and their error is ``dominance`` times as large.
+    """
+
+    rows: Array
+    n_locations: Array
+    bartlett: Array
+    dominance: Array
 
 
 def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
@@ -30,8 +47,7 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
     )
 
 
-def bartlett_factors(louis: Louis) -> Array:
-    """The factor (Q,) by which each estimate's cut-off is raised."""
+def samples(louis: Louis) -> Samples:
     fit, roles = louis.fit, louis.fit.table.roles
     rows, locations = take_runs(fit.model.components.spread_sample(louis.sums.components), 0)
     owner = fit.table.column(lambda attribute: attribute.owners)
@@ -40,10 +56,13 @@ def bartlett_factors(louis: Louis) -> Array:
     m = np.where(pooled, rows.sum(), rows[owner])
     p = np.where(pooled, locations.sum(), locations[owner])
 
+    is_mean = (roles == Role.LOCATION) & (p <= 1) & (louis.sums.counts[0, owner] > _SOME_OTHERS)
     with np.errstate(invalid="ignore", divide="ignore"):
+        # The others' share of the precision is about (m - 1)/2.
+        dominance = np.where(is_mean & (m > 1), np.sqrt(2 / (m - 1)), 0)
         kept = np.nan_to_num((louis.labelled_errors / louis.standard_errors) ** 2, nan=1)
-    m = np.minimum(m, _MOST_ROWS) * np.minimum(kept, 1)
-    m = np.maximum(np.where(roles == Role.LOG_ODDS, _MOST_ROWS, m), p + 1)
+    m = np.minimum(m, MOST_ROWS) * np.minimum(kept, 1)
+    m = np.maximum(np.where(np.isin(roles, [Role.WEIGHT, Role.LOG_ODDS]), MOST_ROWS, m), p + 1)
     for_location, for_variance = normal_factors(m, p)
     factors = np.where(roles == Role.SPREAD, for_variance, for_location)
 
@@ -51,4 +70,4 @@ def bartlett_factors(louis: Louis) -> Array:
     weights, n = fit.estimates["weights"], louis.sums.counts.sum()
     variances = np.maximum(weights * (1 - weights), 0.5 / n)
     factors[roles == Role.WEIGHT] = 1 + (1 / variances - 1) / (6 * n)
-    return factors
+    return Samples(m, p, factors, dominance)

@@ -29,6 +29,10 @@ _FIRST_SHARE, _MOST_SHARE = 0.7, 0.99
 _MOST_GROWTH, _LEAST_SHARE = 3, 1e-3
 # A bracket this narrow, relative to its position, is closed; sooner if it ends in a collapse.
 _NARROW, _NARROW_AT_A_COLLAPSE = 1e-4, 1e-2
+# A search that cannot go on by this share of its first guess has met a wall.
+_STALLED = 1e-7
+# At a root of 0 its slope would be infinite.
+_LEAST_ROOT = 1e-2
 
 
 class Distance(Protocol):
@@ -61,24 +65,29 @@ class Tether(NamedTuple):
 
 
 class Goals(NamedTuple):
-    """For each end, the root of the deviance that is sought, and three distances.
+    """For each end, the root of the deviance that is sought, three distances, and a start.
 
-    They are a first ``guess``, the ``wall`` where the quantity's range ends, and the ``farthest``
-    to try, past which the profile is taken to stay level.
+    The distances are a first ``guess``, the ``wall`` where the quantity's range is known to end,
+    and the ``farthest`` to try, past which the profile is taken to stay level.
     """
 
     root: Array
     guess: Array
     wall: Array
     farthest: Array
+    start: Array
 
 
 class _Points(NamedTuple):
-    """Points of the profiles. ``root`` is NaN after a collapse, and ``rate`` its slope, or 0."""
+    """Points of the profiles. ``root`` is NaN after a collapse, and ``rate`` its slope, or 0.
+
+    ``pull`` is the slope of half the deviance.
+    """
 
     distance: Array
     root: Array
     rate: Array
+    pull: Array
 
 
 class _Ends:
@@ -86,7 +95,7 @@ class _Ends:
 
     def __init__(self, fit: Fit, peak: float, distance: Distance, goals: Goals) -> None:
         self.fit, self.peak, self.distance, self.goals = fit, peak, distance, goals
-        self.params = np.repeat(fit.params[None], len(goals.root), axis=0)
+        self.params = goals.start.copy()
         self.inner_params = self.params.copy()
         self.inner, self.outer = np.zeros(len(goals.root)), goals.wall.copy()
         self.outer_collapses = np.zeros(len(goals.root), dtype=bool)
@@ -106,8 +115,8 @@ class _Ends:
             2 * np.maximum(self.peak - np.where(runs.proper, runs.log_likelihood, np.nan), 0)
         )
         pull = stiffness * (tether.target - distance)
-        rising = (pull > 0) & (root > 0)
-        return _Points(distance, root, np.where(rising, pull, 0) / np.where(rising, root, 1))
+        rate = np.where(pull > 0, pull / np.maximum(root, _LEAST_ROOT), 0)
+        return _Points(distance, root, np.nan_to_num(rate), pull)
 
     def _newton(self, ends: Array, points: _Points) -> Array:
         """Where the tangent of the root reaches the goal."""
@@ -133,23 +142,31 @@ class _Ends:
         aim = np.where(high == self.goals.wall[ends], np.minimum(newton, limit), bracketed)
         self.aim[ends] = np.maximum(aim, _LEAST_SHARE * tried)
 
-    def stop(self, ends: Array, points: _Points) -> None:
-        """Record the ends that are at the goal, in a closed bracket, or out of reach."""
+    def stop(self, ends: Array, points: _Points, tolerance: float) -> None:
+        """Record the ends that are at the goal, in a closed bracket, at a wall, or out of reach."""
         low, high, wall = self.inner[ends], self.outer[ends], self.goals.wall[ends]
         collapses = self.outer_collapses[ends]
         closed = high - low < np.where(collapses, _NARROW_AT_A_COLLAPSE, _NARROW) * low
         # A profile that ends in a collapse before the cut-off excludes nothing on this side.
         found = np.where(closed, np.where((high == wall) | collapses, wall, low), np.nan)
+        # At a wall that was not known, the pull grows and the distance does not.
+        left = (self.goals.root[ends] ** 2 - points.root**2) / 2
+        found = np.where(
+            (left > 0) & (left < _STALLED * self.goals.guess[ends] * points.pull), low, found
+        )
         found = np.where(low > self.goals.farthest[ends], np.inf, found)
-        close = (points.rate > 0) & (np.abs(points.root - self.goals.root[ends]) < _CLOSE)
+        close = (points.rate > 0) & (np.abs(points.root - self.goals.root[ends]) < tolerance)
+        self.inner_params[ends[close]] = self.params[ends[close]]
         self.found[ends] = np.where(close, np.minimum(self._newton(ends, points), wall), found)
 
 
 @np.errstate(invalid="ignore")
-def find_ends(fit: Fit, peak: float, distance: Distance, goals: Goals, batch: range) -> Array:
+def find_ends(
+    fit: Fit, peak: float, distance: Distance, goals: Goals, batch: range, tolerance: float = _CLOSE
+) -> tuple[Array, Array]:
     """For a batch of ends, the distance at which the goal is reached, or else the wall.
 
-    ``peak`` is the log-likelihood of the fit.
+    Also returns the parameters of the last point before it. ``peak`` is the fit's log-likelihood.
     """
     search = _Ends(fit, peak, distance.take(batch), take_runs(goals, np.array(batch)))
     for _ in range(_MOST_ROUNDS):
@@ -157,6 +174,6 @@ def find_ends(fit: Fit, peak: float, distance: Distance, goals: Goals, batch: ra
             break
         points = search.propose(ends)
         search.accept(ends, points)
-        search.stop(ends, points)
+        search.stop(ends, points, tolerance)
     given_up = np.where(search.outer_collapses, search.goals.wall, search.outer)
-    return np.where(np.isnan(search.found), given_up, search.found)
+    return np.where(np.isnan(search.found), given_up, search.found), search.inner_params

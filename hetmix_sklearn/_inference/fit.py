@@ -15,12 +15,16 @@ from .._typing import Array, Arrays
 
 @dataclass(frozen=True)
 class Fit:
-    """Parameters (K, q) at a maximum of the model's likelihood on the rows."""
+    """Parameters (K, q) at a maximum of the model's likelihood on the rows.
+
+    With ``sampling``, the weights of the rows are sampling weights on their effective scale.
+    """
 
     model: Mixture
     rows: Rows
     params: Array
     stop: Stopping
+    sampling: bool = False
 
     @property
     def table(self) -> Table:

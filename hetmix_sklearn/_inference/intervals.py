@@ -1,30 +1,25 @@
 """Wald and percentile intervals."""
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
 from .._core.table import Constraint
 from .._typing import Array
 
 
-def wald_interval(estimate: Array, error: Array, level: float, constraint: Array) -> Array:
-    """estimate ± z · error on the logit scale for shares and the log scale for positive values."""
-    estimate = estimate[..., None]
-    reach = ndtri((1 + level) / 2) * error[..., None] * np.array([-1, 1])
+def wald_ends(estimates: Array, reach: Array, constraints: Array, totals: Array) -> Array:
+    """Estimates (Q,) moved by ``reach`` (..., Q): shares by their logit, spreads by their log.
+
+    A spread that the reach could take past 0 goes by the log of its total instead, which is the
+    spread with a typical error added. So it can start at 0, and can leave it.
+    """
+    noise = np.where(np.abs(reach) > estimates, np.maximum(totals - estimates, 0), 0)
     # Fixed values, which may be 0 or 1, divide 0 by 0 here and are put back below.
     with np.errstate(all="ignore"):
-        interval = np.select(
-            [
-                constraint[..., None] == Constraint.SHARE,
-                constraint[..., None] == Constraint.POSITIVE,
-            ],
-            [
-                expit(logit(estimate) + reach / (estimate * (1 - estimate))),
-                estimate * np.exp(reach / estimate),
-            ],
-            estimate + reach,
-        )
-    return np.where(reach == 0, estimate, interval)
+        shares = expit(logit(estimates) + reach / (estimates * (1 - estimates)))
+        positive = np.maximum((estimates + noise) * np.exp(reach / (estimates + noise)) - noise, 0)
+    ends = np.where(constraints == Constraint.POSITIVE, positive, estimates + reach)
+    return np.where(reach == 0, estimates, np.where(constraints == Constraint.SHARE, shares, ends))
 
 
 def percentile_interval(replicates: Array, error: Array, level: float) -> Array:

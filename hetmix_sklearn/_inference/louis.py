@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._core.records import take_runs
 from .._core.sums import Sums
 from .._core.table import Role
 from .._execution.passes import sum_pass
@@ -50,9 +51,13 @@ class Louis:
         model, params = self.fit.model, self.fit.params[None]
         return model.chart(params, self.sums, model.gradient(params, self.sums))
 
-    def _root(self, information: Array) -> tuple[Array, Array]:
+    @cached_property
+    def spectrum(self) -> tuple[Array, Array]:
+        """Eigenvalues (P,) and eigenvectors (P, P) of the information, in the chart."""
+        return take_runs(spectrum(self.chart, self.observed_information), 0)
+
+    def _root(self, curvatures: Array, directions: Array) -> tuple[Array, Array]:
         """R (Q, r) with R R' the covariance of the estimates, and which of them it misses."""
-        curvatures, directions = (array[0] for array in spectrum(self.chart, information))
         loadings = self.fit.jacobian @ (self.chart.jacobian[0] @ directions)
         regular = curvatures > _SINGULAR
         root = loadings[:, regular] / np.sqrt(curvatures[regular])
@@ -61,7 +66,19 @@ class Louis:
 
     @cached_property
     def _inverse(self) -> tuple[Array, Array]:
-        return self._root(self.observed_information)
+        return self._root(*self.spectrum)
+
+    @property
+    def root(self) -> Array:
+        return self._inverse[0]
+
+    @property
+    def whitening(self) -> Array:
+        """W (P, r): a score g in working coordinates moves the estimates by `root` W' g."""
+        (curvatures, directions), chart = self.spectrum, self.chart
+        regular = curvatures > _SINGULAR
+        whiten = chart.jacobian[0] @ directions[:, regular] / np.sqrt(curvatures[regular])
+        return whiten if chart.to_working is None else chart.to_working[0] @ whiten
 
     def _involving(self, parameters: Array) -> Array:
         """The estimates, weights aside, that depend on any of the marked parameters (K, q)."""
@@ -69,30 +86,33 @@ class Louis:
         return (np.count_nonzero(slopes, axis=1) > 0) & (self.fit.table.roles != Role.WEIGHT)
 
     @cached_property
-    def irregular(self) -> Array:
-        """Estimates on a boundary, or of a collapsed or empty component, (Q,)."""
+    def _lost(self) -> Array:
+        """Estimates of a collapsed or empty component, (Q,)."""
         model, empty = self.fit.model, empty_components(self.fit, self.sums.counts[0])
-        lost = (empty | model.components.collapsed(self.sums.components)[0])[:, None]
-        irregular = self._involving(self.chart.boundary[0] | (lost & ~model.layout.shared))
-        irregular[model.table.spans["weights"]] = empty & np.isnan(model.mixing.fixed)
-        return irregular
+        components = empty | model.components.collapsed(self.sums.components)[0]
+        lost = self._involving(components[:, None] & ~model.layout.shared)
+        lost[model.table.spans["weights"]] = empty & np.isnan(model.mixing.fixed)
+        return lost
+
+    @cached_property
+    def on_boundary(self) -> Array:
+        """Other estimates, of a spread that is 0 in some direction, (Q,)."""
+        return self._involving(self.chart.boundary[0]) & ~self._lost
+
+    @property
+    def irregular(self) -> Array:
+        return self.on_boundary | self._lost
 
     @property
     def unidentified(self) -> Array:
         """Other estimates that the information does not determine, (Q,)."""
         return self._inverse[1] & ~self.irregular
 
-    @property
+    @cached_property
     def standard_errors(self) -> Array:
         """(Q,), NaN where there is none."""
         root, missed = self._inverse
         return np.where(missed | self.irregular, np.nan, np.linalg.norm(root, axis=1))
-
-    def covariance(self, chosen: Array) -> Array:
-        """The covariance of the chosen estimates, NaN for those with no standard error."""
-        root = self._inverse[0][chosen]
-        valid = np.where(np.isnan(self.standard_errors[chosen]), np.nan, 1)
-        return root @ root.T * np.outer(valid, valid)
 
     def information(self, chosen: Array) -> Array:
         """The information about the chosen estimates, which must be a full set of parameters."""
@@ -107,4 +127,5 @@ class Louis:
     @property
     def labelled_errors(self) -> Array:
         """The standard errors (Q,) that the components' estimates would have with known labels."""
-        return np.linalg.norm(self._root(self.fit.model.labelled_information(self.sums))[0], axis=1)
+        labelled = spectrum(self.chart, self.fit.model.labelled_information(self.sums))
+        return np.linalg.norm(self._root(*take_runs(labelled, 0))[0], axis=1)

@@ -1,27 +1,26 @@
 """Profile-likelihood intervals for the estimates in a model's table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
 from .._core.mixing import ConstantWeights
+from .._core.records import join_runs
 from .._core.table import Constraint
 from .._execution.costs import run_cost
 from .._execution.tasks import batches, dispatch, worth_workers
-from .._execution.threads import one_blas_thread
-from .._typing import Array, Arrays
+from .._typing import Array
 from .alignment import align
-from .bartlett import bartlett_factors
 from .ends import Goals, find_ends
 from .fit import Fit
 from .louis import Louis
 
 # Past this many times the first guess, or past this logit, the profile is taken to stay level.
-_FARTHEST = 1e6
+FARTHEST = 1e6
 _FARTHEST_LOGIT = 25
 # Shares are kept this far from 0 and 1, so that they have a logit.
 _SHARES = 1e-300, 1 - 1e-15
@@ -64,28 +63,40 @@ class _EstimateDistance(NamedTuple):
         return self.sides * value - self.origin, self.sides[:, None] * gradient
 
 
-@one_blas_thread()
-def profile_intervals(
-    fit: Fit, rivals: Sequence[Array], level: float, n_jobs: int | None
-) -> Arrays:
-    """Intervals (..., 2) for the attributes of the table.
+def over_maxima(
+    louis: Louis,
+    rivals: Sequence[Array],
+    cut_offs: Array,
+    around: Callable[[Louis, Array], Array],
+    also_as_given: bool = False,
+) -> Array:
+    """Intervals (m, 2) that span ``around(maximum, what is left of the cut-offs)``.
 
     ``rivals`` are the parameters (K, q) of other maxima. One that is not rejected has accepted
-    values around it too, and the intervals span those, with its labels matched to the fit's.
+    values around it too, and counts with its labels matched to the fit's, and if wanted
+    also with those that it has.
     """
-    louis = Louis(_off_zero(fit))
-    cut_offs = ndtri((1 + level) / 2) ** 2 * bartlett_factors(louis)
-    intervals = _around(louis, cut_offs, n_jobs)
+    fit, intervals = louis.fit, around(louis, cut_offs)
     if rivals:
         others = np.array(rivals)
         deviances = 2 * (louis.sums.log_likelihood[0] - fit.objective.at(others).height)
         accepted = deviances < cut_offs.max()
-        others = align(fit.model, fit.rows, fit.params, others[accepted])[0]
-        for params, deviance in zip(others, deviances[accepted], strict=True):
-            rival = Louis(_off_zero(replace(fit, params=params)))
-            low, high = _around(rival, cut_offs - deviance, n_jobs).T
+        others, deviances = others[accepted], deviances[accepted].clip(0)
+        matched = align(fit.model, fit.rows, fit.params, others)[0]
+        again = (matched != others).any(axis=(1, 2)) & also_as_given
+        for params, deviance in zip(
+            [*matched, *others[again]], [*deviances, *deviances[again]], strict=True
+        ):
+            low, high = around(Louis(off_zero(replace(fit, params=params))), cut_offs - deviance).T
             intervals = np.c_[np.fmin(intervals[:, 0], low), np.fmax(intervals[:, 1], high)]
-    return fit.table.unflatten(intervals)
+    return intervals
+
+
+def profile_intervals(
+    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None
+) -> Array:
+    """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0."""
+    return over_maxima(louis, rivals, cut_offs, partial(_around, n_jobs=n_jobs))
 
 
 def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
@@ -95,6 +106,8 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
     _, distinct, copies = np.unique(fit.jacobian, axis=0, return_index=True, return_inverse=True)
     free = np.count_nonzero(fit.jacobian, axis=1) > 0
     distinct = np.where(free, distinct[copies.ravel()], np.arange(len(free)))
+    cut_offs = cut_offs.copy()
+    np.maximum.at(cut_offs, distinct, cut_offs.copy())
     sought = np.unique(distinct[free])
     sought = sought[cut_offs[sought] > 0]
 
@@ -116,22 +129,25 @@ def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) ->
     share = np.clip(estimate[is_share], *_SHARES)
 
     root = np.sqrt(np.repeat(cut_offs, 2))
-    guess = root * _first_scale(louis)[which]
+    guess = root * rough_errors(louis)[which]
     guess[is_share] = np.minimum(guess[is_share] / (share * (1 - share)), 2)
     wall = np.where((constraint == Constraint.POSITIVE) & (sides < 0), estimate, np.inf)
-    farthest = np.where(is_share, _FARTHEST_LOGIT - distance.origin, _FARTHEST * guess)
-    goals = Goals(root, guess, wall, farthest)
+    farthest = np.where(is_share, _FARTHEST_LOGIT - distance.origin, FARTHEST * guess)
+    goals = Goals(
+        root, guess, wall, farthest, np.broadcast_to(fit.params, (len(which), *fit.params.shape))
+    )
 
     find = partial(find_ends, fit, louis.sums.log_likelihood[0], distance, goals)
     cost = run_cost(fit.model, fit.rows.n_units)
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * len(which))
-    reach = sides * np.concatenate(dispatch(find, batches(len(which), cost), n_jobs, None))
+    reach = sides * join_runs(dispatch(find, batches(len(which), cost), n_jobs, None))[0]
     limits = estimate + reach
     limits[is_share] = expit(logit(share) + reach[is_share])
     return limits.reshape(-1, 2)
 
 
-def _off_zero(fit: Fit) -> Fit:
+def off_zero(fit: Fit) -> Fit:
+    """The fit from which a profile starts."""
     if not isinstance(fit.model.mixing, ConstantWeights):
         return fit
     params = fit.params.copy()
@@ -140,13 +156,18 @@ def _off_zero(fit: Fit) -> Fit:
     return replace(fit, params=params)
 
 
-def _first_scale(louis: Louis) -> Array:
-    """A rough standard error (Q,) even on a boundary: the change over one unit of the chart."""
-    fit, size = louis.fit, louis.fit.model.layout.size
+def rough_change(louis: Louis, of: Callable[[Array], Array]) -> Array:
+    """How much the numbers (B, m) of some parameters change over one unit of the chart, (m,)."""
+    size = louis.fit.model.layout.size
     # From a spread of 0, no one coordinate changes a covariance, so all are also moved at once.
     steps = np.r_[np.eye(size), np.ones((1, size))]
     moved = np.concatenate([louis.chart.move(step[None]) for step in steps])
-    changes = np.abs(fit.table.flatten(fit.model.estimates(moved)) - fit.flat_estimates)
-    rough = np.maximum(np.linalg.norm(changes[:-1], axis=0), changes[-1] / np.sqrt(size))
-    errors = louis.standard_errors
+    changes = np.abs(of(moved) - of(louis.fit.params[None]))
+    return np.maximum(np.linalg.norm(changes[:-1], axis=0), changes[-1] / np.sqrt(size))
+
+
+def rough_errors(louis: Louis) -> Array:
+    """A rough standard error (Q,) even on a boundary."""
+    fit, errors = louis.fit, louis.standard_errors
+    rough = rough_change(louis, lambda params: fit.table.flatten(fit.model.estimates(params)))
     return np.where(errors > 0, np.minimum(errors, 5 * rough), rough) + np.finfo(float).tiny

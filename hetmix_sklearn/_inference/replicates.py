@@ -13,6 +13,7 @@ from .._execution.costs import run_cost
 from .._execution.rows import Rows
 from .._execution.tasks import batches, dispatch, worth_workers
 from .._search.schedule import sample_size
+from .._typing import Array
 from .fit import Fit
 
 T = TypeVar("T")
@@ -23,16 +24,24 @@ _MOST_SIMULATED_COPIES = 10**7
 
 def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
     """Units drawn with replacement. A replicate is only a new vector of weights."""
-    rows, rng = fit.rows, np.random.default_rng(seed)
-    shares = np.array(rows.chunk_weights) / rows.total_weight
-    draws = dict(zip(rows.bounds, rng.multinomial(round(rows.total_weight), shares), strict=False))
+    rows, rng, sampling = fit.rows, np.random.default_rng(seed), fit.sampling
+
+    def copies(block: Block) -> Array:
+        """A unit with a sampling weight was drawn once, and takes its weight along."""
+        return (block.weight[0] > 0) * 1.0 if sampling else block.weight[0]
+
+    sizes = np.array(rows.map(lambda block: copies(block).sum()))
+    draws = dict(
+        zip(rows.bounds, rng.multinomial(round(sum(sizes)), sizes / sum(sizes)), strict=False)
+    )
 
     def reweight(block: Block, first_row: int) -> Block:
         if not draws[first_row]:
             return replace(block, weight=np.zeros((n_replicates, block.n_units)))
-        chances = block.weight[0] / block.weight[0].sum()
+        chances = copies(block) / copies(block).sum()
         rng = np.random.default_rng([*seed, 1, first_row])
-        return replace(block, weight=rng.multinomial(draws[first_row], chances, n_replicates) * 1.0)
+        drawn = rng.multinomial(draws[first_row], chances, n_replicates)
+        return replace(block, weight=drawn * (block.weight if sampling else 1.0))
 
     return rows.apply_with_position(reweight)
 
@@ -42,23 +51,24 @@ def simulate(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
 
     def draw(block: Block, first_row: int) -> Block:
         rng = np.random.default_rng([*seed, 1, first_row])
-        return fit.model.simulate(
-            fit.params, block.written_out(n_replicates, rng), n_replicates, rng
-        )[0]
+        block = block if fit.sampling else block.written_out(n_replicates, rng)
+        return fit.model.simulate(fit.params, block, n_replicates, rng)[0]
 
     return fit.rows.apply_with_position(draw)
 
 
-def replicate_size(rows: Rows, parametric: bool) -> int:
+def replicate_size(rows: Rows, parametric: bool, sampling: bool) -> int:
     """The rows in one replicate. Raises if the weights cannot be read as numbers of copies."""
     n_rows = sum(rows.map(lambda block: block.n_rows))
+    if sampling:
+        return n_rows
     drawn = rows.total_weight
     if parametric:
         drawn = sum(rows.map(lambda block: block.row_weights(block.weight).sum()))
     if drawn < 2:
         raise ValueError(
             f"A bootstrap draws as many rows (or groups) as the data hold, here {drawn:.3g}, and "
-            "needs 2. sample_weight counts copies of a row: scale it to sum to the number of rows."
+            "needs 2. Frequency weights count copies of a row; see weight_type='sampling'."
         )
     if not parametric:
         return n_rows
@@ -83,7 +93,7 @@ def for_replicates(
     progress: str | None,
 ) -> list[T]:
     """``task(fit, numbers)`` for batches of replicates that take ``n_runs`` runs of ``largest``."""
-    size = replicate_size(fit.rows, parametric)
+    size = replicate_size(fit.rows, parametric, fit.sampling)
     cost = n_runs * run_cost(largest, size)
     together = fit.rows.in_memory and size <= sample_size(fit.model)
     work = batches(n_replicates, cost if together else np.finfo(np.float32).max.item())

@@ -58,3 +58,16 @@ def _describe_mismatch(fitted: set[str], given: set[str]) -> str:
     if fitted == given:
         lines.append("Feature names must be in the same order as they were in fit.")
     return "\n".join(lines) + "\n"
+
+
+def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple[int, str]:
+    """The number and the name of a feature that is given by either."""
+    names = input_names(mixture, None).tolist()
+    if isinstance(feature, str) and feature in names:
+        return names.index(feature), feature
+    if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
+        return int(feature) % len(names), names[feature]
+    raise ValueError(
+        f"{argument} holds {feature!r}, which is no feature of the model. Use a number from 0 to "
+        f"{len(names) - 1}, or one of {names}."
+    )

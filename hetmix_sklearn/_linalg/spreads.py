@@ -38,11 +38,15 @@ def is_degenerate(precision: Array, thinnest: Array | float = THINNEST) -> Array
     return degenerate
 
 
-def is_singular(spreads: Array) -> Array:
-    """Whether matrices (..., s, s) have no spread in some direction, but for rounding."""
+def nullity(spreads: Array) -> Array:
+    """In how many directions matrices (..., s, s) have no spread, but for rounding."""
     scale = np.sqrt(diagonal(spreads))
     scale = np.where(scale > 0, scale, 1)[..., None]
-    return eigh(spreads / scale / scale.mT)[0][..., 0] < SMALLEST_PIVOT
+    return (eigh(spreads / scale / scale.mT)[0] < SMALLEST_PIVOT).sum(axis=-1)
+
+
+def is_singular(spreads: Array) -> Array:
+    return nullity(spreads) > 0
 
 
 def padded(counts: Array) -> Array:

@@ -36,7 +36,8 @@ def spectrum(
     if penalty_root is not None:
         pulled = penalty_root @ chart.jacobian
         matrix += pulled.mT @ pulled
-    return np.linalg.eigh(matrix)
+    values, vectors = np.linalg.eigh(matrix)
+    return values, vectors
 
 
 def trust_step(curvatures: Array, slopes: Array, radius: Array) -> Array:

@@ -21,8 +21,8 @@ _some = partial(listed, most=4, separator="; ")
 
 
 def concerns(estimator: Any, description: Description) -> dict[str, str]:
-    """The fit's own warnings, then whatever else its attributes show, by name."""
-    found = dict(estimator.diagnostics_)
+    """The fit's own warnings and failed checks, then whatever else its attributes show, by name."""
+    found = estimator.diagnostics_ | description.checks
     for name, (attribute, check) in _CHECKS.items():
         if hasattr(estimator, attribute) and (message := check(estimator, description)):
             found[name] = message
@@ -41,17 +41,18 @@ def _boundary(estimator: Any, description: Description) -> str | None:
         return None
     return (
         f"The fit is on a boundary: {_some(cases)}. {description.wording.why_lacking} A spread on "
-        "the boundary has no Louis standard error; its profile interval says how large it could be."
+        "the boundary has no Louis standard error; the summary with the training rows gives its "
+        "profile interval, which says how large it could be."
     )
 
 
 def _one_row(estimator: Any, description: Description) -> str | None:
-    if estimator.n_samples_ >= 2:
+    if estimator.n_samples_ >= 2 or description.sampling:
         return None
     return (
         f"The rows have a total weight of {estimator.n_samples_:.3g}, so the standard errors and "
-        "criteria are those of one row at most. sample_weight counts copies of a row: scale it to "
-        "sum to the number of rows."
+        "criteria are those of one row at most. Frequency weights count copies of a row; see "
+        "weight_type='sampling'."
     )
 
 

@@ -28,10 +28,33 @@ class Wording(NamedTuple):
 
 
 class Description(NamedTuple):
-    """A fit's lines, its estimates keyed like ``standard_errors_``, and how it was made."""
+    """A fit's lines, its estimates keyed like ``standard_errors_``, how it was made, its checks."""
 
     entries: list[Entry]
     estimates: Arrays
     wording: Wording
     with_errors: bool
+    sampling: bool
     bootstrap: str
+    checks: dict[str, str]
+
+
+class Widening(NamedTuple):
+    """Why intervals follow the sandwich ("scatter", "sampling" or "asked"); the top factor."""
+
+    reason: str
+    factor: float
+
+
+class Intervals(NamedTuple):
+    """The ``ends`` by one method, keyed like ``standard_errors_``.
+
+    ``robust_errors`` are given if there was a ``widening``. ``vanished`` holds, by owner, the upper
+    limit of a standard deviation that is 0 along a combination of features.
+    """
+
+    method: str
+    ends: Arrays
+    widening: Widening | None
+    robust_errors: Arrays | None
+    vanished: dict[int, float]

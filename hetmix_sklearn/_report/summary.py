@@ -7,14 +7,26 @@ import numpy as np
 
 from .._core.table import SHARED
 from .._saving import SavedByName
-from .._typing import Array, Arrays
+from .._typing import Arrays
 from .concerns import concerns
-from .description import Description
+from .description import Description, Intervals
 from .digits import written
 from .page import Page
 from .phrases import counted
 
-_ERRORS = {"standard_error": "Louis SE", "bootstrap_standard_error": "bootstrap SE"}
+_ERRORS = {
+    "standard_error": "Louis SE",
+    "robust_standard_error": "robust SE",
+    "bootstrap_standard_error": "bootstrap SE",
+}
+_WIDENINGS = {
+    "scatter": (
+        "They are widened up to {:.1f} times, to the robust SE, because the rows scatter more than "
+        "the model allows."
+    ),
+    "sampling": "They and the robust SE allow for the sampling weights.",
+    "asked": "They follow the robust SE.",
+}
 _METHODS = {"profile": "profile-likelihood", "wald": "Wald", "bootstrap": "bootstrap percentile"}
 
 
@@ -34,14 +46,19 @@ class Summary(SavedByName):
         A row for each distinct parameter: ``"component"`` (``"all"`` if shared), ``"parameter"``
         and ``"estimate"``. Where the fit has them, also ``"standard_error"`` (Louis),
         ``"bootstrap_standard_error"``, the interval's ``"low"`` and ``"high"``, and the
-        component's ``"stability"``.
+        component's ``"stability"``. If the intervals follow the sandwich, also
+        ``"robust_standard_error"``. With profile intervals, a covariance that is singular along a
+        combination of features has a row ``"std[vanished direction]"``.
     level : float
     method : {"profile", "wald", "bootstrap"} or None
         How the intervals were found. None if there are none.
     concerns : dict of str
-        A message for each concern, by name: those of ``diagnostics_``, then ``"one_row"``,
+        A message for each concern, by name: those of ``diagnostics_``, then ``"sharp_edge"``,
+        ``"errors_follow_values"``, ``"errors_too_large"``, ``"misfit"``, ``"one_row"``,
         ``"boundary"``, ``"rival"``, ``"single_start"``, ``"unstable"``, ``"solutions"`` and
         ``"disagreement"``. Empty when none was found.
+    widening : str or None
+        If the intervals follow the sandwich, a sentence that says so, and why.
     """
 
     title: str
@@ -50,6 +67,7 @@ class Summary(SavedByName):
     level: float
     method: str | None
     concerns: dict[str, str]
+    widening: str | None = None
 
     def to_frame(self) -> Any:
         """``table`` as a `pandas.DataFrame`, indexed by component and parameter."""
@@ -73,6 +91,8 @@ class Summary(SavedByName):
         headings = {"estimate": "estimate"} | _ERRORS
         headings |= {end: f"{100 * self.level:g}% {end}" for end in ("low", "high")}
         headings = {name: heading for name, heading in headings.items() if name in table}
+        if self.widening == _WIDENINGS["sampling"]:
+            headings.pop("standard_error", None)  # which then repeats the robust one
         rows = []
         for i, component in enumerate(table["component"]):
             numbers = {name: float(table[name][i]) for name in headings}
@@ -91,14 +111,18 @@ class Summary(SavedByName):
         if self.method is None:
             return "No intervals: this model has no Louis standard errors."
         legend = f"Intervals: {_METHODS[self.method]}."
+        if self.widening:
+            legend += f" {self.widening}"
         if self.method == "wald":
             legend += " Pass the training rows for profile intervals, which cover better."
-        return legend + " n/a: on a boundary, or not determined by the data." * has_gaps
+        return (
+            legend + " n/a: on a boundary, not determined by the data, or not asked for." * has_gaps
+        )
 
 
 def _cells(numbers: dict[str, float]) -> list[str]:
     """One parameter's numbers, all to the precision of its smallest error."""
-    if numbers.get("standard_error") == 0:
+    if numbers.get("standard_error", numbers.get("robust_standard_error")) == 0:
         return [f"{numbers['estimate'] + 0.0:.12g}", "fixed", *[""] * (len(numbers) - 2)]
     errors = [numbers[name] for name in _ERRORS if numbers.get(name, 0) > 0]
     error = min(errors, default=(numbers.get("high", 0) - numbers.get("low", 0)) / 4)
@@ -106,48 +130,55 @@ def _cells(numbers: dict[str, float]) -> list[str]:
 
 
 def summarise(
-    estimator: Any,
-    description: Description,
-    training: tuple[Any, ...],
-    keywords: dict[str, Any],
-    level: float,
-    method: str | None,
+    estimator: Any, description: Description, intervals: Intervals | None, level: float
 ) -> Summary:
-    """The summary of a fitted estimator, for the arguments of its ``summary``."""
-    rows = *training[:2], keywords.get("X"), keywords.get("y")
-    if method is None and any(argument is not None for argument in rows):
-        method = "profile"
-    elif method is None and hasattr(estimator, "standard_errors_"):
-        method = "wald"
-    listed = description.entries
+    size = counted(len(estimator.weights_), "component")
+    widening = intervals and intervals.widening
+    return Summary(
+        f"{type(estimator).__name__}: {size}, {description.wording.model}",
+        _facts(estimator, description),
+        _table(estimator, description, intervals),
+        level,
+        intervals.method if intervals else None,
+        concerns(estimator, description),
+        _WIDENINGS[widening.reason].format(widening.factor) if widening else None,
+    )
 
-    def column(arrays: Arrays) -> Array:
-        return np.array([parameter.of(arrays) for parameter in listed], dtype=float)
 
-    owners = [parameter.owner for parameter in listed]
+def _table(estimator: Any, description: Description, intervals: Intervals | None) -> Arrays:
+    columns = {
+        "estimate": description.estimates,
+        "standard_error": getattr(estimator, "standard_errors_", None),
+        "robust_standard_error": intervals.robust_errors if intervals else None,
+        "bootstrap_standard_error": getattr(estimator, "bootstrap_standard_errors_", None),
+    }
+    for end, name in enumerate(("low", "high")):
+        columns[name] = (
+            {key: e[..., end] for key, e in intervals.ends.items()} if intervals else None
+        )
+    given = {name: arrays for name, arrays in columns.items() if arrays}
+    lines = [
+        (entry.owner, entry.label, {name: entry.of(arrays) for name, arrays in given.items()})
+        for entry in description.entries
+    ]
+    for owner, high in intervals.vanished.items() if intervals else ():
+        lines.append((owner, "std[vanished direction]", {"estimate": 0, "low": 0, "high": high}))
+    owners, labels, numbers = zip(*sorted(lines, key=lambda x: (x[0] == SHARED, x[0])), strict=True)
     table = {
         "component": np.array(["all" if k == SHARED else k for k in owners], dtype=object),
-        "parameter": np.array([parameter.label for parameter in listed], dtype=object),
-        "estimate": column(description.estimates),
+        "parameter": np.array(labels, dtype=object),
     }
-    for name in _ERRORS:
-        if hasattr(estimator, f"{name}s_"):
-            table[name] = column(getattr(estimator, f"{name}s_"))
-    if method is not None:
-        found = estimator.confidence_intervals(*training, level=level, method=method, **keywords)
-        for end, name in enumerate(("low", "high")):
-            table[name] = column({key: ends[..., end] for key, ends in found.items()})
+    table |= {name: np.array([line.get(name, np.nan) for line in numbers], float) for name in given}
     if hasattr(estimator, "bootstrap_stability_"):
         stability = estimator.bootstrap_stability_
         table["stability"] = np.array([np.nan if k == SHARED else stability[k] for k in owners])
-    size = counted(len(estimator.weights_), "component")
-    title = f"{type(estimator).__name__}: {size}, {description.wording.model}"
-    facts = _facts(estimator, description)
-    return Summary(title, facts, table, level, method, concerns(estimator, description))
+    return table
 
 
 def _facts(estimator: Any, description: Description) -> dict[str, str]:
     rows = f"{estimator.n_samples_:,.10g}"
+    if description.sampling:
+        rows = f"{estimator.n_samples_:,.1f} in effect, under sampling weights"
     if not hasattr(estimator, "local_maxima_"):
         return {"Conditional": f"on one object's measurements, from a fit to {rows} rows"}
     if description.with_errors:

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._estimators.settings import check_integer
+from .._input.features import read_feature
 from .._typing import Array
 from ._display import GREY, Display, component_keys, ink, scatter_by_component, spread_out
-from ._inputs import read_feature, read_measured
+from ._inputs import read_measured
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 
 from .. import HeteroscedasticGaussianMixture
 from .._estimators.settings import check_level
+from .._input.features import read_feature
 from .._typing import Array
 from ._display import GREY, Display, bulk, colour, component_label, ink
-from ._inputs import fitted_mixture, read_feature, read_measured, row_weights
+from ._inputs import fitted_mixture, read_measured, row_weights
 from ._marginal import Marginal, bootstrap_band, louis_band
 
 # A peak this many times higher than the data leaves the axes, or it would flatten all else.
@@ -98,7 +99,7 @@ class DensityDisplay(Display):
         else:
             rows = read_measured(estimator, X, sample_error_var)
             values, variances = rows.values[:, column], rows.variances[:, column]
-            weights = row_weights(sample_weight, rows.observations)
+            weights = row_weights(mixture, sample_weight, rows.observations)
             used = rows.observed(column) & (weights > 0)
             shown = used & rows.informative(column)
             bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins

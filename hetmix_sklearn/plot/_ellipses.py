@@ -11,6 +11,7 @@ from matplotlib.patheffects import withStroke
 
 from .._estimators.inspection import covariance_matrices
 from .._estimators.settings import check_integer, check_level
+from .._input.features import read_feature
 from .._typing import Array
 from ._display import (
     GREY,
@@ -23,7 +24,7 @@ from ._display import (
     scatter_by_component,
     spread_out,
 )
-from ._inputs import read_feature, read_measured
+from ._inputs import read_measured
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
+from .._input.features import read_feature
 from .._typing import Array
 from ._display import Display, component_keys, scatter_by_component
-from ._inputs import read_feature, read_measured
+from ._inputs import read_measured
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

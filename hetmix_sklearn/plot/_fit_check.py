@@ -11,9 +11,10 @@ from .. import RegressionMixture
 from .._estimators.inspection import family_of, generator
 from .._estimators.settings import check_choice, check_integer, check_level
 from .._gaussian.univariate import normal_cdf
+from .._input.features import read_feature
 from .._typing import Array
 from ._display import GREY, Display, ink
-from ._inputs import fitted_mixture, read_feature, read_measured, read_responses, row_weights
+from ._inputs import fitted_mixture, read_measured, read_responses, row_weights
 from ._marginal import Marginal
 
 _KINDS = ("distance", "value")
@@ -124,7 +125,7 @@ class FitCheckDisplay(Display):
             given = read_responses(
                 mixture, inputs, y, **keywords, sample_error_var=sample_error_var
             )
-            weights = row_weights(sample_weight, given.X)
+            weights = row_weights(mixture, sample_weight, given.X)
             name, variances, memberships = "y", given.rows.error_var, given.memberships
             mixing = mixture.predict_proba(inputs)
             used = (weights > 0) & np.isfinite(variances)
@@ -150,7 +151,7 @@ class FitCheckDisplay(Display):
             _, means, spreads = Marginal.of(mixture, column)
             transforms = normal_cdf(values[:, None] - means, spreads + variances[:, None])
             memberships, mixing = rows.memberships(), mixture.weights_
-            weights = row_weights(sample_weight, rows.observations)
+            weights = row_weights(mixture, sample_weight, rows.observations)
             used = (weights > 0) & rows.observed(column)
         if component is not None:
             check_integer("component", component, 0)

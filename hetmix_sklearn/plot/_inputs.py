@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import HeteroscedasticGaussianMixture
 from .._estimators.base import BaseMixture
-from .._estimators.inspection import arguments_for, observations_for, true_variances
+from .._estimators.inspection import arguments_for, observations_for, true_variances, weights_for
 from .._estimators.settings import check_weights
 from .._glm.family import Responses
 from .._input.features import input_names
@@ -34,27 +34,14 @@ def fitted_mixture(estimator: Any, X: Any = None, required: type = BaseMixture) 
     return mixture, X
 
 
-def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple[int, str]:
-    """The number and the name of a feature that is given by either."""
-    names = input_names(mixture, None).tolist()
-    if isinstance(feature, str) and feature in names:
-        return names.index(feature), feature
-    if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
-        return int(feature) % len(names), names[feature]
-    raise ValueError(
-        f"{argument} holds {feature!r}, which is no feature of the model. Use a number from 0 to "
-        f"{len(names) - 1}, or one of {names}."
-    )
-
-
 def per_row(data: Any, name: str, rows: Observations, default: float) -> Array:
     return np.asarray(read_row_vector(default if data is None else data, name, rows), dtype=float)
 
 
-def row_weights(sample_weight: Any, rows: Observations) -> Array:
+def row_weights(mixture: Any, sample_weight: Any, rows: Observations) -> Array:
     weights = per_row(sample_weight, "sample_weight", rows, 1)
     check_weights(weights, 0)
-    return weights
+    return weights_for(mixture, weights)
 
 
 class ResponsePoints(NamedTuple):

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from .. import RegressionMixture
 from .._estimators.inspection import describe, family_of
 from .._estimators.settings import check_integer
+from .._input.features import read_feature
 from .._typing import Array, Arrays
 from ._display import (
     GREY,
@@ -20,7 +21,7 @@ from ._display import (
     scatter_by_component,
     spread_out,
 )
-from ._inputs import fitted_mixture, per_row, read_feature, read_responses
+from ._inputs import fitted_mixture, per_row, read_responses
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

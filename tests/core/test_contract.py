@@ -1,5 +1,7 @@
 """What must hold for every model."""
 
+import copy
+
 import naive
 import numpy as np
 import pytest
@@ -33,6 +35,7 @@ def test_likelihood_and_memberships_follow_the_definition(name):
 
 def test_score_and_criteria_follow_the_definition(name):
     model, data = fitted(name)
+    model = copy.copy(model).set_params(weight_type="frequency")
     data = data | {"sample_weight": weights_for(name) / 2}
     has_value = ~np.isnan(data["X"]).all(axis=1)
     n, p = data["sample_weight"] @ has_value, len(model.parameter_names_)
@@ -78,11 +81,40 @@ def test_standard_errors_match_finite_differences(name):
     assert_dicts_close(model.standard_errors_, expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("weight_type", ["frequency", "sampling"])
+def test_robust_errors_are_the_sandwich_of_finite_differences(name, weight_type):
+    case = CASES[name]
+    codes = naive.units(*fitted(name))[2]
+    weights = np.random.default_rng(1).integers(1, 4, codes.max() + 1)
+    weights *= np.bincount(codes, ~np.isnan(case.data["X"]).all(axis=1)) > 0
+    data = case.data | {"sample_weight": weights[codes]}
+    model = case.using(**data).fit(n_init=8, weight_type=weight_type)
+    names, n_rows = model.parameter_names_, np.count_nonzero(weights[codes])
+    if weight_type == "frequency":
+        n_rows, scale = weights[codes].sum(), 1
+    else:
+        # Each unit counts once, with its gradient times its weight.
+        data, scale = case.data, weights * weights.sum() / (weights @ weights)
+
+    def heights(steps):
+        joint = naive.units(model, data, naive.moved(model, names, steps))[0]
+        return scale * np.logaddexp.reduce(joint, axis=1)
+
+    scores = np.array([heights(h) - heights(-h) for h in 1e-6 * np.eye(len(names))]) / 2e-6
+    copies = naive.units(model, data)[1] * (weights > 0)
+    n_units = copies.sum()
+    bread = np.linalg.inv(model.information_matrix_)
+    factor = n_units / (n_units - 1) * (n_rows - 1) / (n_rows - len(names))
+    expected = np.sqrt(factor * np.diag(bread @ (scores * copies) @ scores.T @ bread))
+    found = [model.robust_standard_errors_[key][at] for key, at in map(naive.locate, names)]
+    assert_allclose(found, expected, rtol=1e-4)
+
+
 def test_second_derivatives_match_finite_differences_away_from_the_maximum(name):
     """Terms that vanish at the maximum still steer the climb. Weights are left out, because
     away from it their curvature depends on how they are parametrised."""
     case = CASES[name].rows(slice(80)).using(sample_weight=weights_for(name)[:80] / 2)
-    model = case.fit_quietly(n_init=1, max_iter=1)
+    model = case.fit_quietly(n_init=1, max_iter=1, weight_type="frequency")
     chosen = [i for i, label in enumerate(model.parameter_names_) if "weights" not in label][-8:]
     _, information = naive.derivatives(model, case.data, model.parameter_names_[chosen])
     assert_matrices_close(model.information_matrix_[np.ix_(chosen, chosen)], information)
@@ -95,6 +127,8 @@ def test_weights_equal_repeated_rows(name):
     assert weighted.n_samples_ == repeated.n_samples_
     assert_dicts_close(weighted.local_maxima_, repeated.local_maxima_)
     assert_dicts_close(weighted.standard_errors_, repeated.standard_errors_)
+    assert_dicts_close(weighted.confidence_intervals(), repeated.confidence_intervals())
+    assert weighted.summary().concerns == repeated.summary().concerns
     data = case.data | {"sample_weight": weights}
     assert_allclose(weighted.log_likelihood_, naive.log_likelihood(weighted, data))
 

@@ -38,7 +38,8 @@ def test_docstrings_list_the_parameters_in_order(estimator):
         if name.startswith(("_", "set_", "get_", "summary")):
             continue
         if listed := documented(method, "Parameters"):
-            assert listed == list(inspect.signature(method).parameters)[1:], name
+            names = list(inspect.signature(method).parameters)[1:]
+            assert listed == [each for each in names if each != "keywords"], name
 
 
 @pytest.mark.parametrize("name", ["full-1d", "everything"])

@@ -138,11 +138,12 @@ def test_the_fit_parameters_of_other_steps_stay_out_of_the_criteria():
     assert_allclose(table["aic"], 2 * (table["n_parameters"] - table["log_likelihood"]))
 
 
-def test_weights_that_sum_to_one_are_refused_and_not_left_without_a_penalty():
+def test_copies_that_sum_to_one_are_refused_and_not_left_without_a_penalty():
     case = CASES["full-1d"].using(sample_weight=np.full(200, 1 / 200))
-    with pytest.raises(ValueError, match="scale it to sum to the number of rows"):
-        select_n_components(case.estimator, n_components=[1, 2], **case.data)
-    assert "one_row" in case.fit().summary().concerns
+    model = case.fit(weight_type="frequency")
+    with pytest.raises(ValueError, match="see weight_type='sampling'"):
+        select_n_components(model, n_components=[1, 2], **case.data)
+    assert "one_row" in model.summary().concerns
 
 
 def test_criteria_are_those_of_the_features_that_the_fit_saw():

@@ -152,8 +152,12 @@ def checked_fit(case):
     assert all(np.isfinite(value).all() for value in naive.parameters(model).values())
     assert np.isfinite(model.log_likelihood_)
     assert model.converged_ or model.diagnostics_
-    for errors in model.standard_errors_.values():
+    for errors in (*model.standard_errors_.values(), *model.robust_standard_errors_.values()):
         assert not ((errors < 0) | np.isinf(errors)).any()
+    table = model.summary().table
+    slack = 1e-9 * abs(table["estimate"])
+    assert not (table["low"] > table["estimate"] + slack).any()
+    assert not (table["high"] < table["estimate"] - slack).any()
     rows = {key: value for key, value in case.data.items() if key != "sample_weight"}
     for shares in (model.weights_, model.predict_proba(**rows)):
         assert (shares >= 0).all()
@@ -183,6 +187,9 @@ def test_a_gaussian_fit_is_valid_or_refused(seed):
         assert (np.isfinite(covariances) == known[:, None] & known[..., None]).all()
         assert (np.einsum("naa->na", covariances)[known] >= 0).all()
         assert np.isfinite(model.sample(5)[0]).all()
+        low, high = model.posterior(X, sample_error_var=errors).interval()
+        assert (low <= high)[known[:, 0]].all() or "unobserved" in model.diagnostics_
+        assert np.diff(model.prediction_interval()) >= 0
 
 
 @pytest.mark.parametrize("seed", range(N_EXAMPLES // 3))

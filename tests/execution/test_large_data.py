@@ -131,16 +131,18 @@ def test_a_cluster_gives_the_fit_of_memory_also_when_a_worker_is_lost(client, mo
     lazy = lazy.using(**{name: array.persist() for name, array in lazy.data.items()})
     assert_equal_to_1e_8(lazy.fit(**START), expected)
 
-    passes, map_parts = [], rows.Rows.map_with_position
+    passes, map_chunks = [], rows.Rows.map_with_position
 
     def lose_a_worker(self, function):
-        passes.append(results := map_parts(self, function))
+        passes.append(results := map_chunks(self, function))
         if len(passes) == 6:
             os.kill(next(iter(client.cluster.workers.values())).pid, signal.SIGKILL)
         return results
 
     before = set(client.nthreads())
     monkeypatch.setattr(rows.Rows, "map_with_position", lose_a_worker)
+    joined = rows.Rows._joined
+    monkeypatch.setattr(rows.Rows, "_joined", lambda *a: passes.append(joined(*a)) or passes[-1])
     assert_equal_to_1e_8(lazy.fit(**START), expected)
     assert not before <= set(client.nthreads())
     assert "Block" not in repr(passes), "rows travelled to the client"

@@ -112,7 +112,10 @@ def test_units_change_nothing_else(kind, errors, factors, shift):
 @pytest.mark.parametrize("factor", [1e-9, 1e9])
 def test_a_common_factor_in_the_weights_only_scales_the_information(factor):
     case = gaussian()
-    model, other = case.fit(), case.using(sample_weight=np.full(200, factor)).fit()
+    model, other = (
+        case.fit(),
+        case.using(sample_weight=np.full(200, factor)).fit(weight_type="frequency"),
+    )
     assert_dicts_close(naive.parameters(other), naive.parameters(model), atol=1e-5)
     expected = {key: value / factor**0.5 for key, value in model.standard_errors_.items()}
     assert_dicts_close(other.standard_errors_, expected, rtol=1e-4)

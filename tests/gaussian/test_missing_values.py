@@ -22,7 +22,7 @@ def test_likelihood_and_denoise_match_scipy_row_by_row(name):
     assert_allclose(model.score_samples(**data), logsumexp(joint, axis=1), **CLOSE)
     means, covariances = naive.denoise(model, **data)
     assert_allclose(model.denoise(**data), means, **CLOSE)
-    found = model.denoise(**data, return_cov=True)
+    found = model.denoise(**data, return_cov=True, plug_in=True)
     assert_allclose(found[0], means, **CLOSE)
     assert_allclose(found[1], covariances, **CLOSE)
 

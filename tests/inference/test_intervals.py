@@ -8,6 +8,7 @@ from scipy.special import logit
 from simulated import CASES, assert_dicts_close, fitted, gaussian
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
+from hetmix_sklearn._inference import profile as profiles
 from hetmix_sklearn._inference.bartlett import normal_factors
 
 
@@ -159,21 +160,65 @@ def test_a_covariance_has_a_finite_interval_when_the_spread_is_zero(n_features):
     assert_allclose(deviance, stats.chi2(1).ppf(0.95), rtol=0.015)
 
 
-def test_wald_intervals_are_symmetric_in_the_logit_and_the_log():
+def test_wald_intervals_are_symmetric_in_the_logit_and_the_log_and_a_little_longer():
     model = fitted("full-3d")[0]
-    intervals, errors, reach = (
-        model.confidence_intervals(level=0.9),
-        model.standard_errors_,
-        1.6448536,
-    )
+    intervals, errors = model.confidence_intervals(level=0.9), model.standard_errors_
     weights, stds = model.weights_, np.sqrt(np.einsum("kaa->ka", model.covariances_))
-    assert_allclose(logit(intervals["weights"]).mean(axis=-1), logit(weights))
-    assert_allclose(
-        np.diff(logit(intervals["weights"])).ravel(), 2 * reach * errors["weights"] / weights.prod()
-    )
-    assert_allclose(intervals["stds"][..., 1], stds * np.exp(reach * errors["stds"] / stds))
+    for ends, estimate, error in [
+        (logit(intervals["weights"]), logit(weights), errors["weights"] / weights.prod()),
+        (np.log(intervals["stds"]), np.log(stds), errors["stds"] / stds),
+        (intervals["means"], model.means_, errors["means"]),
+    ]:
+        assert_allclose(ends.mean(axis=-1), estimate, atol=1e-12)
+        factors = (ends[..., 1] - estimate) / (stats.norm.ppf(0.95) * error)
+        assert ((factors > 1) & (factors < 1.05)).all()
     assert_allclose(np.einsum("kaae->kae", intervals["covariances"]), intervals["stds"] ** 2)
-    assert_allclose(intervals["means"][..., 0], model.means_ - reach * errors["means"])
+
+
+@pytest.mark.parametrize("n", [3, 10])
+def test_the_wald_interval_of_a_normal_mean_is_students(n):
+    x = np.random.default_rng(0).normal(size=(n, 1))
+    interval = HeteroscedasticGaussianMixture().fit(x).confidence_intervals()["means"].ravel()
+    assert_allclose(interval, stats.t.interval(0.95, n - 1, x.mean(), stats.sem(x.ravel())))
+
+
+@pytest.mark.parametrize("method", ["wald", "bootstrap"])
+def test_a_spread_on_its_boundary_gets_an_interval_from_zero(method):
+    """It reaches about as far as χ² would put it, had the scatter been that of the errors."""
+    x = 0.5 * stats.zscore(np.random.default_rng(0).normal(size=40))
+    model = HeteroscedasticGaussianMixture(n_bootstrap=50, random_state=0)
+    low, high = (
+        model.fit(x, sample_error_var=1).confidence_intervals(method=method)["covariances"].ravel()
+    )
+    assert low == 0
+    assert_allclose(1 + high, 40 / stats.chi2(39).ppf(0.025), rtol=0.1)
+
+
+@pytest.mark.parametrize("method", ["profile", "wald"])
+def test_only_the_parameters_that_are_asked_for_get_intervals(method):
+    model, data = fitted("full-3d")
+    everything = model.confidence_intervals(**data, method=method)
+    chosen = ["weights", "means[1, 2]", "covariances[0, 2, 1]", "stds[1, 0]"]
+    found = model.confidence_intervals(**data, method=method, parameters=chosen)
+    places = {key: np.argwhere(~np.isnan(ends[..., 0])).tolist() for key, ends in found.items()}
+    assert places == {
+        "weights": [[0], [1]],
+        "means": [[1, 2]],
+        "stds": [[1, 0]],
+        "covariances": [[0, 1, 2], [0, 2, 1]],
+    }
+    for key, ends in found.items():
+        assert_allclose(ends[~np.isnan(ends)], everything[key][~np.isnan(ends)], rtol=1e-6)
+    table = model.summary(**data, method=method, parameters="means").table
+    assert ((table["low"] < table["high"]) == ["mean" in p for p in table["parameter"]]).all()
+
+
+def test_what_is_not_asked_for_is_not_profiled(monkeypatch):
+    sought, find_ends = [], profiles.find_ends
+    monkeypatch.setattr(profiles, "find_ends", lambda *a: sought.extend(a[-1]) or find_ends(*a))
+    model, data = fitted("full-3d")
+    model.confidence_intervals(**data, parameters=["means[0, 0]"])
+    assert len(sought) == 2
 
 
 def test_bootstrap_intervals_are_percentiles():
@@ -210,6 +255,9 @@ def test_intervals_that_cannot_be_given_are_refused():
         ({"method": "bootstrap"}, "n_bootstrap"),
         ({"method": "bca"}, "method must be"),
         ({"level": 95}, "level must"),
+        ({"robust": "yes"}, "robust must"),
+        ({"parameters": ["mean"]}, r"holds 'mean'.*'means\[0, 0\]'"),
+        ({"parameters": ["means[2, 0]"]}, "parameters holds"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.confidence_intervals(**arguments)

@@ -32,7 +32,8 @@ def test_exact_rows_denoise_to_themselves(n_components):
     means, covariances = case.fit_quietly().denoise(**case.data, return_cov=True)
     assert means[:2, 0].tolist() == [1, 2]
     assert_array_equal(covariances[:2], 0)
-    assert (covariances[2:] < 1).all()
+    known = case.fit_quietly().denoise(**case.data, return_cov=True, plug_in=True)[1]
+    assert (known[2:] < 1).all()
 
 
 def test_exact_features_denoise_to_themselves_beside_noisy_and_missing_ones():
@@ -53,7 +54,7 @@ def test_an_empty_row_changes_nothing_and_gets_the_prior(value, variance):
     assert_allclose(model.bic(**longer.data), model.bic(**case.data))
     assert_allclose(model.predict_proba(**row)[0], model.weights_)
     assert_allclose(model.score_samples(**row), 0, atol=1e-12)
-    mean, covariance = model.denoise(**row, return_cov=True)
+    mean, covariance = model.denoise(**row, return_cov=True, plug_in=True)
     between = np.cov(model.means_.T, aweights=model.weights_, bias=True)
     assert_allclose(mean[0], model.weights_ @ model.means_)
     assert_allclose(covariance[0], between + np.tensordot(model.weights_, model.covariances_, 1))

@@ -1,0 +1,224 @@
+"""A fitted estimator's intervals, by each method: for its estimates, and for functions of them."""
+
+import copy
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.table import Table
+from .._inference.calibration import Calibration
+from .._inference.derived import Derived
+from .._inference.intervals import percentile_interval, wald_ends
+from .._inference.louis import Louis
+from .._inference.profile import off_zero, profile_intervals, rough_errors
+from .._report.description import Intervals, Widening
+from .._typing import Array, Arrays
+from . import settings
+from .problem import Problem
+
+if TYPE_CHECKING:
+    from .base import BaseMixture
+
+Training = Callable[[], Problem] | None
+"""Reads the training rows, if they were given."""
+
+
+class Interval(NamedTuple):
+    """A number that follows from a fit, with its uncertainty."""
+
+    estimate: float
+    standard_error: float
+    low: float
+    high: float
+
+
+class Request:
+    """One call for intervals, with its arguments checked."""
+
+    def __init__(
+        self, estimator: "BaseMixture", training: Training, level: float, method: Any, robust: Any
+    ) -> None:
+        check_is_fitted(estimator)
+        settings.check_level(level)
+        settings.check_choice("robust", robust, ("auto", True, False))
+        method = method or ("profile" if training else "wald")
+        settings.check_choice("method", method, ("profile", "wald", "bootstrap"))
+        self.estimator, self.level, self.method, self.robust = estimator, level, method, robust
+        self.table, self.calibration = estimator._table(), estimator._calibration
+        self.estimates = self.table.unpublished(estimator._estimates())
+        self.louis: Louis | None = None
+        if method == "profile":
+            self._prepare_profile(training)
+        elif method == "bootstrap" and not hasattr(estimator, "bootstrap_samples_"):
+            raise ValueError("method='bootstrap' needs replicates: fit with n_bootstrap=1000, say.")
+        elif method == "wald" and not hasattr(estimator, "standard_errors_"):
+            raise ValueError(
+                "method='wald' needs standard errors: fit with compute_standard_errors=True, or "
+                "pass the training rows for profile intervals."
+            )
+
+    def _prepare_profile(self, training: Training) -> None:
+        """A collapsed fit has no profile, and is left without `louis`."""
+        if training is None:
+            raise ValueError("method='profile' needs the training rows: pass them as to fit.")
+        problem = training()
+        settings.check_information_size(problem.model.layout.size, "Profile intervals")
+        fit = self.estimator._restored(problem)
+        if "collapse" not in self.estimator.diagnostics_:
+            self.problem, self.rivals = problem, self.estimator._rivals_in(problem)
+            self.aliased = self.table.mask(problem.aliased())
+            self.louis = Louis(off_zero(fit))
+            self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
+
+    def _required_calibration(self, wanted: str) -> Calibration:
+        if self.calibration is None:
+            raise ValueError(
+                f"This model was saved in format 1, which lacks what {wanted} needs without the "
+                "rows. Pass the training rows, or fit it again."
+            )
+        return self.calibration
+
+    def of_estimates(self, parameters: Any) -> Arrays:
+        """Keyed like ``standard_errors_``; NaN but for the chosen ``parameters``."""
+        ends = self._ends(_chosen(self.table, parameters))
+        return self.table.published(self.table.unflatten(ends))
+
+    def _ends(self, wanted: Array) -> Array:
+        """(Q, 2)."""
+        ends = np.full((len(wanted), 2), np.nan)
+        if self.method == "wald":
+            ends = self._wald()
+        elif self.method == "bootstrap":
+            ends = self._bootstrap()
+        elif self.louis and self.calibration:
+            cut_offs = self.calibration.cut_offs(self.level, self.robust) * wanted
+            ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs)
+            ends[self.aliased] = -np.inf, np.inf
+        ends[~wanted] = np.nan
+        return ends
+
+    def _wald(self) -> Array:
+        if self.calibration is None and self.robust is not True:
+            # Format 1 has the standard errors alone. That of a square is 2 root · error.
+            estimates, errors = self.estimator._estimates(), self.estimator.standard_errors_
+            reach = ndtri((1 + self.level) / 2) * self.table.column(
+                lambda a: 2 * estimates[a.root] * errors[a.root] if a.root else errors[a.key]
+            )
+            totals = self.estimates
+        else:
+            calibration = self._required_calibration("robust=True")
+            reach, totals = calibration.reach(self.level, self.robust), calibration.totals
+        return wald_ends(self.estimates, np.outer([-1, 1], reach), self.table.constraints, totals).T
+
+    def _bootstrap(self) -> Array:
+        samples, errors = (
+            self.estimator.bootstrap_samples_,
+            self.estimator.bootstrap_standard_errors_,
+        )
+        found = {key: percentile_interval(samples[key], errors[key], self.level) for key in samples}
+        ends = self.table.unpublished({key: np.moveaxis(e, -1, 0) for key, e in found.items()}).T
+        if self.calibration is not None:
+            # Most replicates of a spread on its boundary stay there, however large it could be.
+            on = self.calibration.boundary & ~np.isnan(ends[:, 0])
+            ends[on] = _spanning(ends, self._wald())[on]
+        return ends
+
+    def _on_estimates(self, function: Callable[[Any], Any]) -> Callable[[Array], float]:
+        """The user's function of a model, as one of the flat estimates."""
+        template = copy.copy(self.estimator)
+        template._state = template._state | {"calibration": None, "predictive": None}
+        places = [(f"{a.key}_", self.table.spans[a.key], a.shape) for a in self.table if not a.root]
+
+        def of_estimates(estimates: Array) -> float:
+            for name, span, shape in places:
+                setattr(template, name, estimates[span.start : span.stop].reshape(shape).copy())
+            value = np.asarray(function(template))
+            if value.size != 1 or not isinstance(value.item(), Real):
+                raise TypeError(
+                    f"function must return one real number, but gave {value.dtype} of shape "
+                    f"{value.shape}. Call interval once for each number."
+                )
+            return float(value.item())
+
+        return of_estimates
+
+    def of_function(
+        self, function: Callable[[Any], Any], sides: Sequence[int] = (-1, 1)
+    ) -> Interval:
+        if not callable(function):
+            raise TypeError(f"function must be like lambda m: m.weights_[0], got {function!r}.")
+        of_estimates = self._on_estimates(function)
+        if not np.isfinite(value := of_estimates(self.estimates)):
+            raise ValueError(f"function is {value} for the fitted model, so it has no interval.")
+        if self.method == "profile" and self.louis is None:
+            return Interval(value, np.nan, np.nan, np.nan)
+        error, ends = np.nan, np.full(2, np.nan)
+        if self.method == "bootstrap":
+            replicates = self.table.unpublished(self.estimator.bootstrap_samples_)
+            values = np.array([of_estimates(replicate) for replicate in replicates])
+            error = float(values.std(ddof=1)) if len(values) > 1 else np.nan
+            ends = percentile_interval(values[:, None], np.array([error]), self.level)[0]
+            if self.calibration is None:
+                return Interval(value, error, *ends.tolist())
+
+        calibration = self._required_calibration("interval")
+        derived = Derived(of_estimates, self.table, self.estimates, self._scales(calibration))
+        own = derived.calibrated(calibration)
+        if self.method != "bootstrap":
+            error = derived.standard_error(own, self.robust)
+        if (plain := derived.plain) is not None:
+            ends = self._ends(np.arange(len(self.estimates)) == plain)[plain]
+        elif self.louis is None:
+            if self.method == "wald" or own.boundary[0]:
+                wald = derived.wald_interval(calibration, own, self.level, self.robust)
+                ends = _spanning(ends, wald)
+        elif self.problem.is_estimable(self.table.unflatten(derived.by_estimate)):
+            (cut_off,) = own.cut_offs(self.level, self.robust)
+            ends = derived.profile_interval(self.louis, self.rivals, cut_off, sides)
+        else:
+            ends = np.array([-np.inf, np.inf])
+        return Interval(value, error, *ends.tolist())
+
+    def _scales(self, calibration: Calibration) -> Array:
+        """Rough standard errors (Q,) for all estimates but the fixed ones."""
+        if self.louis:
+            return rough_errors(self.louis) * self.louis.fit.jacobian.any(axis=1)
+        return np.where(calibration.unknown, np.abs(self.estimates) + 1, calibration.model_errors)
+
+    def for_summary(self, parameters: Any) -> Intervals:
+        ends, widening, robust_errors = self.of_estimates(parameters), None, None
+        calibration = self.calibration
+        if calibration and self.method != "bootstrap" and calibration.is_robust(self.robust):
+            reason = "scatter" if self.robust == "auto" else "asked"
+            reason = "sampling" if calibration.sampling else reason
+            widening = Widening(reason, float(calibration.stretch(self.level, self.robust).max()))
+            robust_errors = self.table.published_errors(calibration.robust_errors, self.estimates)
+        vanished = {}
+        if self.louis and parameters is None:
+            for k, variance in self.estimator._vanished_variances().items():
+                vanished[k] = np.sqrt(max(self.of_function(variance, sides=[1]).high, 0))
+        return Intervals(self.method, ends, widening, robust_errors, vanished)
+
+
+def _spanning(first: Array, second: Array) -> Array:
+    """The intervals (..., 2) that hold both, or the one that is not NaN."""
+    return np.stack([np.fmin(first, second)[..., 0], np.fmax(first, second)[..., 1]], axis=-1)
+
+
+def _chosen(table: Table, parameters: Any) -> Array:
+    """The flat estimates (Q,) that are named by a key, or as in ``parameter_names_``."""
+    masks = {a.public_key: np.full(a.shape, parameters is None) for a in table}
+    for name in [] if parameters is None else np.ravel(np.asarray(parameters, dtype=object)):
+        key, _, position = str(name).removesuffix("]").partition("[")
+        try:
+            masks[key][tuple(map(int, position.split(","))) if position else ...] = True
+        except (KeyError, IndexError, ValueError):
+            raise ValueError(
+                f"parameters holds {name!r}. Use the keys {list(masks)}, or entries of "
+                f"parameter_names_ such as '{list(masks)[1]}{[0] * masks[list(masks)[1]].ndim}'."
+            ) from None
+    return table.column(lambda a: masks[a.public_key] | (a.symmetric and masks[a.public_key].mT))

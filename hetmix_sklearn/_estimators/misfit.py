@@ -1,0 +1,63 @@
+"""The symptoms that the checks of fit found, in words. They are concerns of the summary."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from .._inference.checks import Symptom
+from .._report.phrases import listed
+from .problem import Problem
+
+# The most specific first: one fault often shows in several ways.
+_CONCERNS = {
+    "lower_edge": "sharp_edge",
+    "upper_edge": "sharp_edge",
+    "errors_follow_values": "errors_follow_values",
+    "errors_too_large": "errors_too_large",
+    "errors_too_small": "misfit",
+    "shape": "misfit",
+    "scatter": "misfit",
+}
+
+
+def misfit_concerns(problem: Problem, symptoms: Sequence[Symptom]) -> dict[str, str]:
+    by_concern = defaultdict(list)
+    for symptom in symptoms:
+        by_concern[_CONCERNS[symptom.name]].append(symptom)
+    return {
+        concern: _message(problem, concern, by_concern[concern])
+        for concern in dict.fromkeys(_CONCERNS.values())
+        if concern in by_concern
+    }
+
+
+def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
+    names = listed(dict.fromkeys(problem.checked_name(s.feature) for s in symptoms), most=4)
+    if concern == "errors_too_large":
+        return (
+            f"The errors of {names} look too large: the rows scatter less than those allow. Check "
+            "whether they are 2σ or 95% limits (AttachErrors has n_sigma), or standard deviations "
+            "where variances belong. Errors that are too large make true spreads too small."
+        )
+    if concern == "errors_follow_values":
+        trend = "grow" if symptoms[0].value > 0 else "shrink"
+        return (
+            f"The errors of {names} {trend} with the values, but the model takes an error to say "
+            "nothing about its value, so precise rows pull the estimates their way. Try a scale "
+            "on which the trend is gone, such as the logarithm (PropagateErrors with linearize)."
+        )
+    if concern == "sharp_edge":
+        edges = (
+            f"{'below' if s.name == 'lower_edge' else 'above'} "
+            f"{problem.checked_value(s.feature, s.value):.4g} in {problem.checked_name(s.feature)}"
+            for s in symptoms
+        )
+        return (
+            f"The rows end sharply: none lies {listed(edges, most=4)}, where the fit expects some. "
+            "If the sample was cut there, the estimates describe what is left, and more components "
+            "may only trace the edge. Refit with a wider cut; or, if the quantity cannot pass that "
+            "value, on a scale such as the logarithm."
+        )
+    advice = problem.misfit_advice
+    if any(symptom.name == "errors_too_small" for symptom in symptoms):
+        advice = f"Its errors look too small, so check those first. Otherwise: {advice}"
+    return f"The fit does not match the scatter of {names}; FitCheckDisplay shows how. {advice}"

@@ -1,0 +1,268 @@
+"""Checks of a fit against its own rows, on a bounded number of them.
+
+Each is a test whose statistic has mean 0 under the model. Fitting only makes such a statistic vary
+less, and so does weighting a row by its memberships, so the tests err towards silence.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammainc, gammaincc, kolmogorov, ndtr, ndtri
+
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._core.records import map_arrays
+from .._typing import Array
+from .fit import Fit
+from .replicates import Seed
+
+_MOST_ROWS, _FEWEST_ROWS, _FEWEST_GROUPS, _MOST_NUMBERS = 4000, 200, 20, 10**6
+# The level of each test, for all features together. ``benchmarks concerns`` has the rates.
+_FALSE_ALARMS = {
+    "shape": 0.0075,
+    "scatter": 0.005,
+    "errors_too_small": 0.01,
+    "errors_too_large": 0.02,
+    "errors_follow_values": 0.0075,
+    "lower_edge": 0.002,
+    "upper_edge": 0.002,
+}
+# Normal scores stop here, so that one wild row is noticed but stays finite.
+_WILDEST = 1e-9
+_N_BINS = 256
+# Rows do not thin out towards an edge if the fit expects fewer than this many for each.
+_CROWDED = 1.2
+# Gaps are not at random if they shift the place of another feature by this many standard errors.
+_GAPS_DEPEND = 2.5
+# Rows whose errors differ by less than this share have the same error.
+_SAME_ERROR = 1e-6
+
+
+class Symptom(NamedTuple):
+    """A test that one of the checked features failed.
+
+    ``value`` is the place of an edge in the frame's units, or the z-score of a trend.
+    """
+
+    name: str
+    feature: int
+    value: float
+
+
+class _Sample(NamedTuple):
+    """The rows that have one feature. Arrays are (n,), or (K, n) from ``memberships`` on."""
+
+    values: Array
+    error_var: Array
+    weight: Array
+    memberships: Array
+    mixing: Array
+    transforms: Array
+    score: Any = None
+    precision: Any = None
+
+
+def _rows_to_check(
+    model: Mixture, params: Array, block: Block, sampling: bool, most: int, rng: np.random.Generator
+) -> tuple[Block, Array, Array]:
+    """Single rows, with their memberships and mixing weights (K, n). Copies are written out."""
+    weight = block.row_weights(block.weight)[0]
+    copies = (weight > 0) * 1.0 if sampling else weight
+    # Systematic sampling, which leaves whole weights as they are if they are few enough.
+    drawn = np.floor(np.cumsum(copies * min(1, most / copies.sum())) + rng.random())
+    chosen = np.repeat(np.arange(block.n_rows), np.diff(drawn, prepend=0).astype(np.intp))
+    weight = weight if sampling else np.ones(len(weight))
+    single = replace(block, weight=weight[None], first_rows=None, row_weight=None).units(chosen)
+    # A row's membership is that of its whole group.
+    units, rows = (single, slice(None)) if block.first_rows is None else (block, chosen)
+    step = model.e_step(params[None], units)
+    memberships, mixing = np.broadcast_arrays(
+        step.memberships[:, 0], np.exp(step.log_weights[:, 0])
+    )
+    return single, units.to_rows(memberships)[:, rows], units.to_rows(mixing)[:, rows]
+
+
+def _chances(tail: Array, skewness: Array) -> Array:
+    """P(Z > tail) for a gamma variable Z with mean 0, variance 1 and this skewness."""
+    shape = 4 / np.clip(np.square(skewness), 1e-4, None)
+    position = np.maximum(shape + np.where(skewness < 0, -tail, tail) * np.sqrt(shape), 0)
+    return np.where(skewness < 0, gammainc(shape, position), gammaincc(shape, position))
+
+
+def _shape(rows: _Sample) -> float:
+    """The variance, skewness and kurtosis of the normal scores, as Hermite polynomials."""
+    x = ndtri(rows.transforms.clip(_WILDEST, 1 - _WILDEST))
+    squares, shares, w = x * x, rows.memberships * rows.weight, rows.weight
+    terms = [
+        (squares - 1) / 2**0.5,
+        x * (squares - 3) / 6**0.5,
+        (squares * (squares - 6) + 3) / 24**0.5,
+    ]
+    length = np.linalg.norm(w)
+    z = np.array([np.vdot(term, shares) for term in terms]) / length
+    skewness = np.array([8**0.5, 0, 216**0.5]) * np.vdot(w, w * w) / length**3
+    # The short tail is taken as normal, for a gamma's ends too soon. That makes six tests.
+    return 6 * np.where(z > 0, _chances(z, skewness), ndtr(z)).min()
+
+
+def _scatter(rows: _Sample) -> float:
+    """Kolmogorov's test for each third of the rows by error, as `FitCheckDisplay` draws it."""
+    cuts = np.sort(rows.error_var)[[(len(rows.values) - 1) // 3, (2 * len(rows.values) - 1) // 3]]
+    thirds = (rows.error_var > cuts[0]) * 1 + (rows.error_var > cuts[1])
+    sizes = np.bincount(thirds, rows.weight**2, 3)
+    by_value = (rows.transforms * rows.mixing).sum(axis=0)
+    # Rounded values climb in steps, and the tallest is no sign of anything.
+    tallest = np.unique(rows.values, return_counts=True)[1].max() - 1
+    largest, steps = 0.0, np.bincount(thirds, rows.weight, 3) * tallest / len(rows.values)
+    for u, weights in (
+        (abs(2 * rows.transforms - 1), rows.memberships * rows.weight),
+        (by_value, rows.weight),
+    ):
+        bins = np.minimum(u * _N_BINS, _N_BINS - 1).astype(np.intp) + _N_BINS * thirds
+        counts = np.bincount(bins.ravel(), weights.ravel(), 3 * _N_BINS).reshape(3, -1)[sizes > 0]
+        excess = (counts - counts.mean(axis=1, keepdims=True)).cumsum(axis=1)
+        gaps = (np.abs(excess).max(axis=1) - steps[sizes > 0]) / np.sqrt(sizes[sizes > 0])
+        largest = max(largest, gaps.max())
+    return np.count_nonzero(sizes) * kolmogorov(largest)
+
+
+def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
+    """The chances of errors that look this much too small, and too large.
+
+    The score of a factor on the errors is Σ h (q - 1), with q = z²/P a row's squared residual and
+    h = S P the error's share of its variance. A spread can make up for as much of h as is
+    proportional to P, unless it is at 0, so the test is made both without that and with it.
+    """
+    shares, precision = rows.memberships * rows.weight, rows.precision
+    weighted = shares * precision
+    # Fitting the locations takes its leverage out of each row's expected q.
+    leverage = weighted / (weighted.sum(axis=1, keepdims=True) + 1e-300)
+    kept = np.maximum(1 - n_locations[:, None] * leverage, 0)
+    excess, share = rows.score**2 / precision - kept, np.minimum(rows.error_var * precision, 1)
+    slope = np.vecdot(weighted, share) / (np.vecdot(weighted, precision) + 1e-300)
+    factors = rows.weight * np.stack([share, share - slope[:, None] * precision])
+    second, third = (
+        (rows.memberships * kept * power).sum(axis=(1, 2))
+        for power in (factors * factors, factors * factors * factors)
+    )
+    informative = second > _SAME_ERROR * second[0]
+    z = np.where(informative, (rows.memberships * factors * excess).sum(axis=(1, 2)), 0)
+    z, skewness = z / np.sqrt(2 * second + 1e-300), 8**0.5 * third / (second**1.5 + 1e-300)
+    # Rows that scatter too much on the whole are no sign of errors that are too large. Factors of
+    # both signs leave a longer lower tail than a gamma has, hence the half.
+    too_large = _chances(-z, -skewness * [1, 0.5]).min() if z[0] < 1 else 1
+    return _chances(z, skewness).min(), 2 * too_large
+
+
+def _trend(rows: _Sample) -> tuple[float, float]:
+    """The rank correlation of a row's error with its place in the fitted distribution."""
+    errors = np.round(np.log(rows.error_var + 1e-300) / _SAME_ERROR)
+    _, codes, counts = np.unique(errors, return_inverse=True, return_counts=True)
+    ranks = (counts.cumsum() - counts / 2)[codes]
+    places = (rows.transforms * rows.mixing).sum(axis=0)
+    if len(counts) == 1:
+        return 1, 0
+    ranks, places = (a - a @ rows.weight / rows.weight.sum() for a in (ranks, places))
+    terms = rows.weight * ranks * places
+    # Each of the two variances is too small in some cases: the model's, and the observed one.
+    variance = max(np.square(rows.weight * ranks).sum() / 12, terms @ terms)
+    z = terms.sum() / np.sqrt(variance)
+    return 2 * ndtr(-abs(z)), z
+
+
+def _edge(rows: _Sample, side: int, cdf: Callable[[Array], Array]) -> tuple[float, float]:
+    """The chance of no row beyond the outermost, if the rows do not thin out before it."""
+    n_near = min(max(int(np.sqrt(len(rows.values))), 3), len(rows.values) - 1)
+    order = np.argpartition(-side * rows.values, [0, n_near])[: n_near + 1]
+    edge, near = rows.values[order[[0, -1]]]
+    # A rounded value stands for half a step more.
+    if (tied := rows.values == edge).sum() > 1 and not tied.all():
+        edge += side * np.abs(rows.values[~tied] - edge).min() / 2
+    beyond, within = (
+        np.vdot(tail if side < 0 else 1 - tail, rows.mixing * rows.weight)
+        for tail in map(cdf, (edge, near))
+    )
+    weight = rows.weight[order].mean()
+    crowded = within - beyond < _CROWDED * n_near * weight
+    return np.exp(-beyond / max(weight, rows.weight.mean())) if crowded else 1, edge
+
+
+def _gaps_depend_on_others(seen: Array, places: Array) -> bool:
+    """Whether the rows with a feature differ in the ``places`` (m, n) of their other values."""
+    have, lack = (np.isfinite(places[:, rows]).sum(axis=1) for rows in (seen, ~seen))
+    shift = np.nansum(places[:, seen], axis=1) / have - np.nansum(places[:, ~seen], axis=1) / lack
+    return bool((np.abs(shift) > _GAPS_DEPEND * np.sqrt((1 / have + 1 / lack) / 12)).any())
+
+
+def _tests(
+    rows: _Sample, n_locations: Array, cdf: Any, representative: bool
+) -> Iterator[tuple[str, float, float]]:
+    """The name, the chance and the value of each symptom.
+
+    Unless the rows are ``representative``, they need not follow the feature's own distribution.
+    """
+    if representative:
+        yield "shape", _shape(rows), 0
+        yield "scatter", _scatter(rows), 0
+    if rows.error_var.any():
+        too_small, too_large = _error_scale(rows, n_locations)
+        yield "errors_too_small", too_small, 0
+        yield "errors_too_large", too_large, 0
+        if representative:
+            yield "errors_follow_values", *_trend(rows)
+    if cdf is not None:
+        yield "lower_edge", *_edge(rows, -1, cdf)
+        yield "upper_edge", *_edge(rows, 1, cdf)
+
+
+def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
+    """The tests that the fit fails, clearest first."""
+    model, rows = fit.model, fit.rows
+    most = _MOST_NUMBERS // (model.n_components * model.components.footprint)
+    most = min(max(most, _FEWEST_ROWS), _MOST_ROWS)
+    check = partial(_symptoms, model, fit.params, fit.sampling, most, seed)
+    if not rows.in_memory:
+        return rows.on_sample(check, most, seed)
+    if (block := rows.chunks[0]).first_rows is not None:
+        return rows.on_sample(
+            check, max(most * block.n_units // block.n_rows, _FEWEST_GROUPS), seed
+        )
+    # These rows are sorted, so a lottery with one seed would always miss the same outermost ones.
+    return check(block)
+
+
+@np.errstate(all="ignore")
+def _symptoms(
+    model: Mixture, params: Array, sampling: bool, most: int, seed: Seed, block: Block
+) -> list[Symptom]:
+    rng = np.random.default_rng([*seed, 1])
+    block, memberships, mixing = _rows_to_check(model, params, block, sampling, most, rng)
+    residuals = model.components.residuals(model.split(params).components, block, rng)
+    if residuals is None:
+        return []
+    found, weight = [], block.weight[0]
+    # Far from a component its CDF may overflow, for a row that has no share in it.
+    transforms = np.nan_to_num(residuals.transforms, nan=0.5)
+    places = np.where(residuals.error_var < np.inf, (transforms * mixing).sum(axis=1), np.nan)
+    for j, error_var in enumerate(residuals.error_var):
+        if (seen := error_var < np.inf).sum() < 3:
+            continue
+        rows = _Sample(residuals.values[j], error_var, weight, memberships, mixing, transforms[j])
+        if residuals.score is not None:
+            rows = rows._replace(score=residuals.score[j], precision=residuals.precision[j])
+        rows = map_arrays(partial(np.take, indices=np.flatnonzero(seen), axis=-1), rows)
+        cdf = residuals.cdf and partial(_cdf_of_rows, residuals.cdf, j, seen)
+        representative = seen.all() or not _gaps_depend_on_others(seen, places)
+        for name, chance, value in _tests(rows, residuals.n_locations[j], cdf, representative):
+            if chance * len(residuals.values) < _FALSE_ALARMS[name]:
+                found.append((chance, Symptom(name, j, float(value))))
+    return [symptom for _, symptom in sorted(found)]
+
+
+def _cdf_of_rows(
+    cdf: Callable[[int, Array], Array], feature: int, rows: Array, value: Array
+) -> Array:
+    return cdf(feature, value)[:, rows]

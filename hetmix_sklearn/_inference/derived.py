@@ -1,0 +1,227 @@
+"""Intervals for any number that follows from the estimates."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.table import Constraint, Table
+from .._linalg.packed import diagonal, outer
+from .._typing import Array
+from .calibration import Calibration, Robust
+from .ends import Goals, find_ends
+from .intervals import wald_ends
+from .louis import Louis
+from .profile import FARTHEST, over_maxima, rough_change
+
+# Steps of differences, in rough standard errors: for a slope, and for a function that is level at
+# the fit, as a tail probability is at a spread of 0.
+_SHORT_STEP, _LONG_STEP = 1e-4, 2.0
+# Trial points lie at these shares of the way to the cut-off, and at most so far in the chart.
+_TRIAL_SHARES, _FARTHEST_TRIAL = np.array([0.9, 0.3]), 3
+# The root of the deviance must come this close to its goal, as the ends are not extrapolated.
+_CLOSE = 5e-4
+# A search that ends below this share of the cut-off, so many usual changes out, has no end.
+_SHORT_OF_IT, _UNBOUNDED = 0.9, 300
+# A Wald interval looks at the function on these rings around the fit, and in these directions.
+_RADII, _ANGLES = np.linspace(0, 1, 9), np.linspace(0, 2 * np.pi, 25)
+
+
+class Derived:
+    """A function of the flat estimates (Q,), which are ``here`` at the fit.
+
+    ``scales`` are rough standard errors, and 0 for the estimates that are fixed.
+
+    Attributes
+    ----------
+    value : float
+    by_estimate : array of shape (Q,)
+        The slope by each estimate alone, in `unit`. It tells which ones matter. Where estimates are
+        nearly collinear it is too rough for an error, which takes slopes along their joint moves.
+    unit : float
+        The largest change over one of the scales, so that squares of slopes do not underflow.
+    """
+
+    def __init__(
+        self, function: Callable[[Array], float], table: Table, here: Array, scales: Array
+    ) -> None:
+        self.function, self.table, self.here, self.value = function, table, here, function(here)
+        self.lowest = np.where(table.constraints == Constraint.NONE, -np.inf, 0)
+        self.highest = np.where(table.constraints == Constraint.SHARE, 1, np.inf)
+        self.scales = scales
+        seen = scales * table.column(lambda attribute: attribute.root is None)
+        self.step, changes = _SHORT_STEP, self.slopes(here, np.diag(seen), _SHORT_STEP)
+        if not changes.any():
+            self.step, changes = _LONG_STEP, self.slopes(here, np.diag(seen), _LONG_STEP)
+        self.unit = float(np.abs(changes).max()) or 1.0
+        self.by_estimate = changes / self.unit / np.where(seen > 0, seen, 1)
+
+    def __call__(self, estimates: Array) -> float:
+        """NaN outside the estimates' range, and wherever else the function has no value."""
+        valid = estimates.clip(self.lowest, self.highest)
+        if (np.abs(valid - estimates) > _SHORT_STEP**2 * self.scales).any():
+            return np.nan
+        try:
+            with np.errstate(all="ignore"):
+                return self.function(valid)
+        except (ValueError, ArithmeticError):
+            return np.nan
+
+    def slopes(self, estimates: Array, moves: Array, step: float) -> Array:
+        """Differences along each of the moves (m, Q); one-sided where the other has no value."""
+        slopes, middle = np.zeros(len(moves)), self(estimates)
+        for j in np.flatnonzero(moves.any(axis=1)):
+            sides = [side * (self(estimates + side * step * moves[j]) - middle) for side in (-1, 1)]
+            if known := [change for change in sides if np.isfinite(change)]:
+                slopes[j] = sum(known) / len(known) / step
+        return slopes
+
+    @property
+    def plain(self) -> int | None:
+        """The number of the estimate that the function merely returns, if it does."""
+        j, *others = np.flatnonzero(self.by_estimate).tolist() or [0]
+        is_plain = self.value == self.here[j] and np.isclose(self.unit * self.by_estimate[j], 1)
+        return j if is_plain and not others else None
+
+    def calibrated(self, calibration: Calibration) -> Calibration:
+        """The calibration of the function's one value, in `unit`."""
+        root = self.slopes(self.here, calibration.root.T, self.step) / self.unit
+        return calibration.along(self.by_estimate, root)
+
+    def standard_error(self, own: Calibration, robust: Robust) -> float:
+        errors = own.robust_errors if own.is_robust(robust) else own.model_errors
+        return np.nan if own.boundary[0] or own.unknown[0] else self.unit * float(errors[0])
+
+    def wald_interval(
+        self, calibration: Calibration, own: Calibration, level: float, robust: Robust
+    ) -> Array:
+        """The function's range over two moves: that of its greatest doubt, and off the boundary.
+
+        Each estimate moves on the scale of its own Wald interval, and matrices stay valid.
+        """
+        if own.unknown[0]:
+            return np.full(2, np.nan)
+        ratios = np.nan_to_num(own.ratios, nan=1) if own.is_robust(robust) else 1
+        pull = ratios * own.root[0]
+        regular = calibration.root @ pull * own.reach(level, robust) / (own.root[0] @ pull or 1)
+        reach = np.where(calibration.boundary, calibration.reach(level, robust), 0)
+        shares = reach * self.by_estimate
+        outward = reach * shares / (np.linalg.norm(shares) or 1)
+        angles = _ANGLES if outward.any() else np.array([0, np.pi])
+        moves = np.outer(np.cos(angles), regular) + np.outer(np.sin(angles), outward)
+        moves = np.concatenate(_RADII[:, None, None] * moves)
+        points = wald_ends(self.here, moves, self.table.constraints, calibration.totals)
+        values = [self(self._with_valid_correlations(point)) for point in points]
+        return np.array([np.nanmin(values), np.nanmax(values)])
+
+    def _with_valid_correlations(self, estimates: Array) -> Array:
+        arrays = self.table.unflatten(estimates)
+        for key in (attribute.key for attribute in self.table if attribute.symmetric):
+            limits = np.sqrt(outer(diagonal(arrays[key]), diagonal(arrays[key])))
+            arrays[key] = arrays[key].clip(-limits, limits)
+        return self.table.column(lambda attribute: arrays[attribute.key])
+
+    def profile_interval(
+        self, louis: Louis, rivals: Sequence[Array], cut_off: float, sides: Sequence[int] = (-1, 1)
+    ) -> Array:
+        """Where the deviance reaches the cut-off. A side that is not sought stays at the value."""
+
+        def around(maximum: Louis, cut_offs: Array) -> Array:
+            profile = _Profile(self, maximum, cut_offs[0])
+            return np.array(
+                [[profile.end(s) if s in sides else profile.values[0] for s in (-1, 1)]]
+            )
+
+        # A contrast takes its sign from the order of the components, which matching may reverse.
+        owners = self.table.column(lambda attribute: attribute.owners)[self.by_estimate != 0]
+        return over_maxima(louis, rivals, np.array([cut_off]), around, len(set(owners)) > 1)[0]
+
+
+class _Profile:
+    """The profile of a function around one maximum.
+
+    A tether has no hold on a function that is level, so each end starts from the best of some
+    ``trials`` (B, K, q) that are not rejected. The first is the maximum.
+    """
+
+    def __init__(self, derived: Derived, louis: Louis, cut_off: float) -> None:
+        self.derived, self.fit, self.cut_off = derived, louis.fit, cut_off
+        self.peak, params = louis.sums.log_likelihood[0], louis.fit.params
+        self.scales = rough_change(louis, louis.fit.model.layout.flatten)
+        curvatures, axes = louis.spectrum
+        axes = axes / np.sqrt(np.maximum(curvatures, _FARTHEST_TRIAL**-2))
+        steepest = (
+            self.gradient(params, derived.step) / derived.unit @ louis.chart.jacobian[0] @ axes
+        )
+        steps = np.vstack([axes.T, axes @ steepest / (np.linalg.norm(steepest) or 1)])
+        lengths = np.sqrt(cut_off) * np.r_[_TRIAL_SHARES, -_TRIAL_SHARES]
+        moved = [louis.chart.move(length * step[None]) for step in steps for length in lengths]
+        accepted = np.concatenate(moved)
+        accepted = accepted[self.deviances(accepted) < cut_off]
+        trials = np.concatenate([params[None], accepted])
+        values = self.at(trials)
+        self.trials, self.values = trials[np.isfinite(values)], values[np.isfinite(values)]
+
+    def _estimates(self, params: Array) -> Array:
+        return self.fit.table.flatten(self.fit.model.estimates(params))
+
+    def at(self, params: Array) -> Array:
+        return np.array([self.derived(estimates) for estimates in self._estimates(params)])
+
+    def gradient(self, params: Array, step: float = _SHORT_STEP) -> Array:
+        """By the flat parameters (P,), at one point (K, q)."""
+        moves = (self.fit.model.jacobian(params) * self.scales).T
+        slopes = self.derived.slopes(self._estimates(params[None])[0], moves, step)
+        return slopes / np.where(self.scales > 0, self.scales, 1)
+
+    def deviances(self, params: Array) -> Array:
+        return 2 * (self.peak - self.fit.objective.at(params).height)
+
+    def end(self, side: int) -> float:
+        origin, changes, sizes = (
+            self.values[0],
+            np.abs(self.values - self.values[0]),
+            np.abs(self.values),
+        )
+        if not changes.any():
+            return origin
+        # A function that keeps its sign may span many powers of ten.
+        keeps_sign = np.ptp(np.sign(self.values)) == 0
+        distance = _FunctionDistance(self, side, sizes.min() if keeps_sign else 10 * sizes.max())
+        reached = distance.of_values(self.values)
+        best = reached.argmax()
+        # However small a probability is at the fit, the search must be able to take it past 1.
+        far = max(FARTHEST * changes.max(), 2 if self.values.min() >= 0 else 0)
+        goals = Goals(
+            root=np.sqrt([self.cut_off]),
+            guess=np.array([reached[best] or np.ptp(reached)]),
+            wall=np.array([np.inf]),
+            farthest=distance.of_values(np.array([origin + side * far])),
+            start=self.trials[[best]],
+        )
+        params = find_ends(self.fit, self.peak, distance, goals, range(1), _CLOSE)[1]
+        (end,) = self.at(params)
+        is_far = (
+            abs(end - origin) > _UNBOUNDED * np.median(changes[changes > 0]) and not 0 <= end <= 1
+        )
+        stopped_short = self.deviances(params)[0] < _SHORT_OF_IT * self.cut_off
+        return side * np.inf if is_far and stopped_short else end
+
+
+class _FunctionDistance(NamedTuple):
+    """The `Distance` of one run: that of asinh(f/knee), which is f near 0 and log f far from it."""
+
+    profile: _Profile
+    side: int
+    knee: float
+
+    def take(self, runs: Array | range) -> "_FunctionDistance":
+        return self
+
+    def of_values(self, values: Array) -> Array:
+        origin = self.profile.values[0]
+        return self.side * (np.arcsinh(values / self.knee) - np.arcsinh(origin / self.knee))
+
+    def at(self, params: Array) -> tuple[Array, Array]:
+        values, gradient = self.profile.at(params), self.profile.gradient(params[0])
+        return self.of_values(values), self.side * gradient / np.hypot(values[:, None], self.knee)
