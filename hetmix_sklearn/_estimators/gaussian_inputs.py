@@ -81,6 +81,8 @@ def measured_rows(
 
 def read_parameter(name: str, value: Any, observations: Observations, square: bool) -> Any:
     """An initial or fixed parameter in the order of the features. It must be in their units."""
+    if value is None:
+        return None
     value = in_feature_order(value, name, observations.feature_names, square)
     units, power = observations.units, 2 if "covariances" in name else 1
     for own, unit in zip(units_of(value, len(units)), units, strict=False):

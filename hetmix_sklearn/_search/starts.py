@@ -22,7 +22,8 @@ def fresh_starts(
         *model.components.starts.fresh(block.for_runs(replicates), numbers, rng)
     )
     chosen = np.flatnonzero(numbers % 8 == 0)
-    if chosen.size and (exact := model.components.without_errors(block)):
+    # The start of a single component is its error-free fit already.
+    if chosen.size and model.n_components > 1 and (exact := model.components.without_errors(block)):
         simple, rows = replace(model, components=exact[0]), Rows.of_block(exact[1])
         fitted = climb_by_em(Objective(simple, rows, replicates[chosen]), starts[chosen], _ROUGHLY)
         starts[chosen[fitted.proper]] = fitted.params[fitted.proper]
