@@ -132,13 +132,9 @@ class Rows:
         return self.apply_with_position(lambda chunk, _: function(chunk))
 
     @cached_property
-    def chunk_weights(self) -> list[float]:
-        """The total weight of each chunk, in the first replicate."""
-        return self.map(lambda block: float(block.weight[0].sum()))
-
-    @property
     def total_weight(self) -> float:
-        return sum(self.chunk_weights)
+        """That of the first replicate."""
+        return sum(self.map(lambda block: float(block.weight[0].sum())))
 
     def gather(self) -> Block:
         """All the rows as one block, in memory."""
