@@ -3,8 +3,7 @@
 # A saved file names an estimator by the module that declares it, and users of skops trust it by
 # that name. So the estimators are declared here, each with its parameters and its documentation,
 # while the modules that hold their methods are free to move.
-
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -15,7 +14,8 @@ from ._estimators.n_components import Selection, select_n_components
 from ._estimators.regression import BaseRegressionMixture
 from ._estimators.true_values import BaseHeteroscedasticGaussianMixture
 from ._gaussian.univariate import Distribution
-from ._pipeline.attach import BaseAttachErrors, Column, Pairs
+from ._pipeline.attach import BaseAttachErrors, Pairs
+from ._pipeline.columns import Column
 from ._pipeline.measurements import Measurements
 from ._pipeline.propagate import BasePropagateErrors
 from ._report import Summary
@@ -45,7 +45,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
 
     Every method that takes rows takes the S_i as ``sample_error_var``, or inside a `Measurements`
     passed as X. They are **variances**: a scalar, (n,), (n, d), (1, d), (n, d, d) or (1, d, d).
-    0 is an exact value; ``inf``, or NaN in X, is a missing one.
+    0 is an exact value; ``inf``, or NaN in X, is a missing one. Limits, cuts and projections
+    travel in `Measurements`.
 
     Parameters
     ----------
@@ -54,6 +55,15 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     covariance_type : {"full", "diag", "tied", "spherical"}, default="full"
         The form of the V_k, as in `sklearn.mixture.GaussianMixture`. Errors may be correlated
         under any of them.
+    background : {None, "uniform"}, default=None
+        "uniform" adds a component that is flat over the rows' ``bounds`` or, where those are open,
+        over the range of the training rows. Its density is the same for new rows outside that.
+        `predict` calls it -1, and it is the last column of `predict_proba`.
+    shared_means : bool, default=False
+        One mean for all components, which are then ordered by their spread. With two, the wider
+        takes the outliers.
+    error_scale : float or "fit", default=1.0
+        A factor on every error's standard deviation. Fitting it needs errors that differ.
     tol : float, default=1e-6
         A run stops when its total log-likelihood is estimated to be this close to the maximum.
     max_iter : int, default=1000
@@ -102,6 +112,12 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         In ascending order of the first feature, unless ``*_init`` or ``fixed_*`` gave an order.
     covariances_ : ndarray
         Of shape (K, d, d) if "full", (K, d) if "diag", (d, d) if "tied", (K,) if "spherical".
+    background_weight_ : float
+        What ``weights_`` leave of 1.
+    selected_weights_ : ndarray of shape (K,)
+        Each component's share of the rows. With ``bounds`` or ``completeness`` the attributes above
+        describe the population before that selection, and this the part that passed it.
+    error_scale_ : float
     log_likelihood_ : float
         The total over the training rows.
     sliver_gain_ : float
@@ -115,8 +131,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         The total weight of the training rows that hold a value. With sampling weights, their
         effective number (Σ w)²/Σ w², to which the weights are scaled.
     n_features_in_ : int
+        d, which with a projection is the number of true features.
     feature_names_in_ : ndarray of shape (d,)
-        Only if X had string column names.
+        Only if X had string column names, and no projection.
     local_maxima_ : dict of arrays
         A row for each distinct maximum found, best first: ``"log_likelihood"``, the ``"count"`` of
         starts that reached it, ``"weights"``, ``"means"`` and ``"covariances"``.
@@ -125,7 +142,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     standard_errors_ : dict of arrays
         ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
         (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
-        or not identified. With sampling weights they are the robust ones.
+        or not identified. With sampling weights they are the robust ones. Also
+        ``"background_weight"`` and ``"error_scale"``, if those are fitted.
     robust_standard_errors_ : dict of arrays
         The same from the sandwich, which holds when the rows scatter otherwise than the model says.
     information_matrix_ : ndarray of shape (n_parameters, n_parameters)
@@ -164,6 +182,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
+        background: str | None = None,
+        shared_means: bool = False,
+        error_scale: float | str = 1.0,
         tol: float = 1e-6,
         max_iter: int = 1000,
         n_init: int = 32,
@@ -185,6 +206,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.background = background
+        self.shared_means = shared_means
+        self.error_scale = error_scale
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
@@ -222,7 +246,7 @@ class RegressionMixture(BaseRegressionMixture):
     ``sample_error_var``
         For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
         ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
-        with no metadata routing.
+        with no metadata routing, and which can hold upper and lower limits.
     ``sample_weight``
         Frequency weights are copies of the row, in its group if it has one. With sampling weights,
         a group weighs the mean of its rows.
@@ -356,6 +380,16 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         How many standard deviations the `std` columns hold, for all features or for each.
     relative : bool, "percent", list or dict, default=False
         Whether they hold fractions (True) or percentages of the value, for all or for each.
+    upper_limit, lower_limit : dict, default=None
+        Maps some of `values` to a column. A boolean one flags the values that are limits. A
+        numeric one holds the limit where the value is missing. A limit's blank error is 0.
+    bounds : dict, default=None
+        Maps some of `values` to the (low, high) between which the rows were selected. Each end is
+        a number, None, or the name of a column.
+    completeness : callable, default=None
+        As in `Measurements`, of the `values` in their order.
+    projection : list of lists, default=None
+        For each of `values`, its coefficient on each true feature: a number or a column's name.
 
     Attributes
     ----------
@@ -383,6 +417,11 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         missing: float | Sequence[float] | None = None,
         n_sigma: Any = 1,
         relative: Any = False,
+        upper_limit: Mapping[Column, Column] | None = None,
+        lower_limit: Mapping[Column, Column] | None = None,
+        bounds: Mapping[Column, Any] | None = None,
+        completeness: Callable[[Any], Any] | None = None,
+        projection: Sequence[Sequence[str | float]] | None = None,
     ) -> None:
         self.values = values
         self.std = std
@@ -392,6 +431,11 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         self.missing = missing
         self.n_sigma = n_sigma
         self.relative = relative
+        self.upper_limit = upper_limit
+        self.lower_limit = lower_limit
+        self.bounds = bounds
+        self.completeness = completeness
+        self.projection = projection
 
 
 class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -402,7 +446,9 @@ class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type:
     set. Data without errors simply pass through the transformer.
 
     A missing value stays missing, in every output that depends on it. A row is refused if one
-    output mixes its missing and its observed features, as PCA does.
+    output mixes its missing and its observed features, as PCA does. Limits and bounds follow their
+    feature, which must not be mixed with others; a decreasing transform swaps their sides. A
+    completeness needs an ``inverse_transform``, and a projection a linear one without a shift.
 
     Parameters
     ----------

@@ -12,6 +12,7 @@ import numpy as np
 
 FORMAT = 2
 
+_INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
 # What format 1 lacks, with the values under which it answers as it did: attributes by the name of
 # the class or of a base class, and the entries of a fitted mixture's ``_state``.
 _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
@@ -21,9 +22,15 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
         "n_sigma": 1,
         "relative": False,
         "_units": None,
+        **_INCOMPLETE,
     },
     "BaseMixture": {"weight_type": "frequency"},
-    "Measurements": {"_units": None, "_lone_labels": (None, None)},
+    "HeteroscedasticGaussianMixture": {
+        "background": None,
+        "shared_means": False,
+        "error_scale": 1.0,
+    },
+    "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
     "PropagateErrors": {"_units": None},
 }
 _STATE_NEW_IN_2: dict[str, Any] = {
@@ -34,6 +41,13 @@ _STATE_NEW_IN_2: dict[str, Any] = {
     "calibration": None,
     "predictive": None,
     "checks": {},
+}
+_GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
+    "shared_means": False,
+    "fits_error_scale": False,
+    "background": None,
+    "reach": None,
+    "counted": None,
 }
 
 
@@ -75,6 +89,10 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
         remembered = _STATE_NEW_IN_2 | state["_state"]
         remembered["model_type"] = remembered.pop("kind")
         state |= {"_state": remembered, "sliver_gain_": 0.0}
+    if "means_" in state:
+        state["_state"] |= _GAUSSIAN_STATE_NEW_IN_2
+        state |= {"background_weight_": 0.0, "error_scale_": 1.0}
+        state["selected_weights_"] = np.array(state["weights_"])
     if errors := state.get("standard_errors_"):
         state["robust_standard_errors_"] = {
             k: np.full(np.shape(e), np.nan) for k, e in errors.items()

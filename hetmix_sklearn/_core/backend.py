@@ -53,15 +53,7 @@ class NumpyBackend:
 
     def sums(self, model: "Mixture", params: Array, block: Block, information: bool) -> Sums:
         make_room(model, len(params) * model.n_components * block.n_rows, information)
-        step = model.e_step(params, block)
-        weighted = step.memberships * block.weight
-        components = step.terms.sums(weighted)
-        return Sums(
-            np.vecdot(step.log_likelihood, block.weight),
-            components,
-            model.mixing.sums(step.log_weights, block, weighted),
-            model.louis_sums(step, block, weighted, components) if information else None,
-        )
+        return model.block_sums(params, block, information)
 
     def block_size(self, model: "Mixture", information: bool) -> int:
         numbers = max(model.components.footprint, model.layout.width * information)
@@ -69,7 +61,7 @@ class NumpyBackend:
         return max(in_cache, min(_FEWEST_PAIRS, _LIMIT_OF_NUMBERS // numbers))
 
     def cost(self, model: "Mixture") -> float:
-        return model.components.cost
+        return model.cost
 
 
 NUMPY = NumpyBackend()

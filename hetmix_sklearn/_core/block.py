@@ -53,7 +53,7 @@ class Block:
             return np.ones(self.n_units, dtype=np.intp)
         return np.diff(self.first_rows, append=self.n_rows)
 
-    def with_data(self, **fields: Array) -> "Block":
+    def with_data(self, **fields: Array | None) -> "Block":
         return replace(self, data=self.data._replace(**fields))
 
     @property

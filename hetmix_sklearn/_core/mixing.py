@@ -1,11 +1,14 @@
 """Mixing weights: constant, or a multinomial logit of each unit's features.
 
 Both hold unnormalised log-weights, (B, K, width), which are free of constraints. Adding one
-number to all components changes nothing; that direction has no gradient and no information.
+number to all components changes nothing; that direction has no gradient and no information. A
+background puts it to use, by having the log-weight 0.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,24 +18,23 @@ from .._linalg.packed import outer
 from .._linalg.spreads import padded
 from .._typing import Array, Arrays
 from .block import Block
-from .sums import LogitSums, Sums
-from .table import Attribute, Constraint, Role
+from .sums import CountSums, LogitSums, Sums
+from .table import SHARED, Attribute, Constraint, Role
 
 # Under separation the information vanishes. Steps are sized as if it were this share of a count.
 _LEAST_INFORMATION = 1e-2
 
 
-def weights_attribute(n_components: int, free: ArrayLike) -> Attribute:
-    return Attribute(
-        "weights",
-        (n_components,),
-        "weight",
-        Role.WEIGHT,
-        free,
-        Constraint.SHARE,
-        listed=n_components > 1,
-        linear=False,
+def weights_attributes(
+    n_components: int, free: ArrayLike, background: bool = False
+) -> tuple[Attribute, ...]:
+    share: dict[str, Any] = {"role": Role.WEIGHT, "constraint": Constraint.SHARE, "linear": False}
+    listed = n_components > 1 or background
+    weights = Attribute("weights", (n_components,), "weight", free=free, listed=listed, **share)
+    rest = Attribute(
+        "background_weight", (), "background weight", free=False, owner=SHARED, **share
     )
+    return (weights, rest) if background else (weights,)
 
 
 def log_odds_attributes(n_components: int, columns: Array) -> tuple[Attribute, ...]:
@@ -66,32 +68,47 @@ def _multinomial_covariance(shares: Array) -> Array:
 
 @dataclass(frozen=True)
 class ConstantWeights:
-    """One weight per component. ``fixed`` (K,) is NaN where free; those share what is left."""
+    """One weight per component. ``fixed`` (K,) is NaN where free; those share what is left.
+
+    A ``background`` is one more free weight, which comes last wherever weights are listed.
+    """
 
     fixed: Array
+    background: bool = False
     width = 1
+
+    @cached_property
+    def _all_fixed(self) -> Array:
+        return np.r_[self.fixed, [np.nan] * self.background]
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
         """The last free weight is what the others leave."""
-        free = np.isnan(self.fixed)
-        return (weights_attribute(len(free), free & (np.cumsum(free) < free.sum())),)
+        free, k = np.isnan(self._all_fixed), len(self.fixed)
+        return weights_attributes(k, (free & (np.cumsum(free) < free.sum()))[:k], self.background)
 
     def _split(self, params: Array) -> tuple[Array, Array, float]:
         """Which weights are free, their log shares of what is left (B, K), and what is left."""
-        free = np.isnan(self.fixed)
+        free, logits = np.isnan(self._all_fixed), params[..., 0]
+        if self.background:
+            logits = np.c_[logits, np.zeros(len(logits))]
         if free.all():
-            return free, _log_softmax(params[..., 0], axis=1), 1.0
-        log_shares = np.full(params.shape[:2], -np.inf)
+            return free, _log_softmax(logits, axis=1), 1.0
+        log_shares = np.full(logits.shape, -np.inf)
         if free.any():
-            log_shares[:, free] = _log_softmax(params[:, free, 0], axis=1)
-        return free, log_shares, 1 - self.fixed[~free].sum()
+            log_shares[:, free] = _log_softmax(logits[:, free], axis=1)
+        return free, log_shares, 1 - self._all_fixed[~free].sum()
+
+    def _shares(self, params: Array) -> tuple[Array, Array]:
+        """Of the components alone: which are free, and their shares (B, K) of what is left."""
+        (free, log_shares, _), k = self._split(params), len(self.fixed)
+        return free[:k], np.exp(log_shares[:, :k])
 
     def log_weights(self, params: Array, block: Block) -> Array:
         """(K, B, 1)."""
         free, log_shares, left = self._split(params)
         if not free.all():
-            log_shares[:, ~free] = np.log(self.fixed[~free])
+            log_shares[:, ~free] = np.log(self._all_fixed[~free])
             log_shares[:, free] += np.log(left if free.any() else 1)
         return log_shares.T[..., None]
 
@@ -99,20 +116,21 @@ class ConstantWeights:
         """Derivatives of a component's unnormalised log-weight by its parameters."""
         return np.ones((1, 1, 1, 1))
 
-    def sums(self, log_weights: Array, block: Block, weighted: Array) -> None:
-        return None
+    def sums(self, log_weights: Array, block: Block, weighted: Array, counts: Array) -> CountSums:
+        return CountSums(np.c_[counts, weighted[-1].sum(axis=-1)] if self.background else counts)
 
     def derivatives(self, params: Array, sums: Sums) -> tuple[Array, Array]:
         """Gradient (B, K) and complete-data information (B, K, K)."""
-        free, log_shares, _ = self._split(params)
-        counts, shares = sums.counts * free, np.exp(log_shares)
+        (seen, selected), shares = sums.mixing, self._shares(params)[1]
+        counts = (seen if selected is None else seen - selected) * np.isnan(self._all_fixed)
         total = counts.sum(axis=1, keepdims=True)
-        return counts - total * shares, total[..., None] * _multinomial_covariance(shares)
+        gradient = counts[:, : len(self.fixed)] - total * shares
+        return gradient, total[..., None] * _multinomial_covariance(shares)
 
     def normaliser(self, params: Array) -> Array:
         """The matrices (B, K, K) that take a unit's memberships to its gradient."""
-        free, log_shares, _ = self._split(params)
-        return np.diag(free) - np.exp(log_shares)[..., None] * free
+        (free, log_shares, _), k = self._split(params), len(self.fixed)
+        return (np.diag(free) - np.exp(log_shares)[..., None] * free)[:, :k]
 
     def unit_scores(self, params: Array, block: Block, memberships: Array) -> Array:
         """The gradient of each unit, (width, K, B, n_units)."""
@@ -120,27 +138,36 @@ class ConstantWeights:
 
     def follow_normaliser(self, params: Array) -> Array:
         """Derivatives (B, K, K) of logits of which the fixed ones track log Σ_free exp(logit)."""
-        free, log_shares, _ = self._split(params)
-        return np.where(free[:, None], np.eye(len(free)), np.exp(log_shares)[:, None])
+        free, shares = self._shares(params)
+        return np.where(free[:, None], np.eye(len(free)), shares[:, None])
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
-        counts = sums.counts
-        target = np.log(counts / counts.sum(axis=1, keepdims=True))[..., None]
-        return params + step[:, None, None] * (target - params)
+        (seen, selected), k = sums.mixing, len(self.fixed)
+        target = np.log(seen / (seen.sum(axis=1, keepdims=True) if selected is None else selected))
+        target = (target[:, :k] - target[:, k:].sum(axis=1, keepdims=True))[..., None]
+        return params + step[:, None, None] * (target - params * (selected is None))
 
     def jacobian(self, sums: Sums) -> Array:
         """dθ/du of the chart, which is linear, (B, K, K)."""
-        return np.diag(np.isnan(self.fixed)) / np.sqrt(padded(sums.counts))[:, None]
+        free, counts = np.isnan(self.fixed), padded(sums.counts)
+        jacobian = np.diag(free) / np.sqrt(counts)[:, None]
+        if self.background:
+            # What all log-weights have in common is known only as well as the background's.
+            common = np.sqrt(
+                counts / counts.sum(axis=1, keepdims=True) / (1 + sums.mixing.seen[:, -1:])
+            )
+            jacobian += outer(free, free * common)
+        return jacobian
 
     def weights(self, params: Array) -> Array:
         """The weights, (B, K)."""
         free, log_shares, left = self._split(params)
-        return np.where(free, left * np.exp(log_shares), self.fixed)
+        return np.where(free, left * np.exp(log_shares), self._all_fixed)
 
     def weight_jacobian(self, params: Array) -> Array:
         """Derivatives of `weights` by the flat parameters, (B, K, K)."""
         _, log_shares, left = self._split(params)
-        return left * _multinomial_covariance(np.exp(log_shares))
+        return left * _multinomial_covariance(np.exp(log_shares))[..., : len(self.fixed)]
 
     def log_odds(self, params: Array) -> Arrays:
         return {}
@@ -166,6 +193,7 @@ class LogitWeights:
     to_user: Array
     columns: Array
     reference: Sequence[tuple[Array, Array]] = ()
+    background = False
 
     @property
     def width(self) -> int:
@@ -174,7 +202,7 @@ class LogitWeights:
     @property
     def attributes(self) -> tuple[Attribute, ...]:
         k = len(self.fixed)
-        return weights_attribute(k, free=False), *log_odds_attributes(k, self.columns)
+        return *weights_attributes(k, free=False), *log_odds_attributes(k, self.columns)
 
     @staticmethod
     def design(block: Block) -> Array:
@@ -193,7 +221,7 @@ class LogitWeights:
     def unit_scores(self, params: Array, block: Block, memberships: Array) -> Array:
         return self.scores(block) * (memberships - np.exp(self.log_weights(params, block)))
 
-    def sums(self, log_weights: Array, block: Block, weighted: Array) -> LogitSums:
+    def sums(self, log_weights: Array, block: Block, weighted: Array, counts: Array) -> LogitSums:
         design, prior = self.design(block), np.exp(log_weights)
         n_components, n_runs, n_units = prior.shape
         expected = prior * block.weight

@@ -27,10 +27,14 @@ _IMAGINARY_STEP = 2.0**-40
 
 
 class EStep(NamedTuple):
-    """Log-likelihood (B, n_units) and memberships (K, B, n_units), and what led to them."""
+    """Log-likelihood (B, n_units) and memberships (K, B, n_units), and what led to them.
+
+    ``with_background`` and ``log_weights`` have one more row than K if there is a background.
+    """
 
     log_likelihood: Array
     memberships: Array
+    with_background: Array
     log_weights: Array
     terms: Terms
 
@@ -57,8 +61,22 @@ class Mixture:
 
     @cached_property
     def table(self) -> Table:
-        weights, *log_odds = self.mixing.attributes
-        return Table((weights, *self.components.attributes, *log_odds))
+        weights, *others = self.mixing.attributes
+        return Table((weights, *self.components.attributes, *others))
+
+    @property
+    def is_single(self) -> bool:
+        """Whether all units belong to one component."""
+        return self.n_components == 1 and not self.mixing.background
+
+    @property
+    def cost(self) -> float:
+        return self.components.cost
+
+    @property
+    def rough(self) -> "Mixture | None":
+        """A much cheaper model with nearly the same maxima, in which to look for them."""
+        return None
 
     @property
     def n_components(self) -> int:
@@ -78,16 +96,31 @@ class Mixture:
         return params[..., 0]
 
     def assemble(self, weights: Array, component_params: Array) -> Array:
-        """Parameters with the constant ``weights`` (..., K)."""
+        """Parameters with the constant ``weights`` (..., K), against 1 for a background."""
         mixing = np.zeros((*weights.shape, self.mixing.width))
         mixing[..., 0] = np.log(np.maximum(weights, np.finfo(float).tiny))
         return np.concatenate([mixing, component_params], axis=-1)
 
     def e_step(self, params: Array, block: Block, lowest: float = _LOWEST_LOG_MEMBERSHIP) -> EStep:
-        mixing, own = self.split(params)
-        terms = self.components.evaluate(own, block)
-        log_weights = self.mixing.log_weights(mixing, block)
+        terms = self.components.evaluate(self.split(params).components, block)
+        step = self.weigh(params, block, terms, lowest)
+        step.log_likelihood[:] += block.to_units(block.constant)
+        return step
+
+    def weigh(
+        self,
+        params: Array,
+        block: Block,
+        terms: Terms,
+        lowest: float = _LOWEST_LOG_MEMBERSHIP,
+        selected: bool = False,
+    ) -> EStep:
+        """The E-step of any terms, without the block's constant."""
+        log_weights = self.mixing.log_weights(self.split(params).mixing, block)
         joint = terms.log_density
+        if self.mixing.background:
+            flat = self.components.log_background(block, selected)
+            joint = np.concatenate([joint, np.broadcast_to(flat, joint[:1].shape)])
         joint += log_weights
         peak = joint.max(axis=0)
         joint -= peak
@@ -95,9 +128,38 @@ class Mixture:
         np.exp(joint, out=joint)
         total = joint.sum(axis=0)
         peak += np.log(total)
-        peak += block.to_units(block.constant)
         joint *= np.reciprocal(total, out=total)
-        return EStep(peak, joint, log_weights, terms)
+        return EStep(peak, joint[: self.n_components], joint, log_weights, terms)
+
+    def log_selected(self, params: Array, block: Block) -> Array | float:
+        """The log-chance (B, n_units) of being in the sample, which `e_step` leaves in."""
+        return 0.0
+
+    def expected_memberships(self, params: Array, block: Block) -> Array:
+        """Those (K, B, n_units or 1) before a unit's values are seen, with any background's."""
+        return np.exp(self.mixing.log_weights(self.split(params).mixing, block))
+
+    def block_sums(self, params: Array, block: Block, information: bool) -> Sums:
+        return self.step_sums(self.e_step(params, block), block, information)
+
+    def step_sums(self, step: EStep, block: Block, information: bool) -> Sums:
+        with_background = step.with_background * block.weight
+        weighted = with_background[: self.n_components]
+        components = step.terms.sums(weighted)
+        return Sums(
+            np.vecdot(step.log_likelihood, block.weight),
+            components,
+            self.mixing.sums(step.log_weights, block, with_background, components.counts),
+            self.louis_sums(step, block, weighted, components) if information else None,
+        )
+
+    def finish(self, params: Array, sums: Sums) -> Sums:
+        """The sums of all blocks, with the terms that belong to no row."""
+        return sums
+
+    def penalty(self, params: Array) -> Array:
+        """What `finish` takes off the log-likelihood, (B,)."""
+        return np.zeros(len(params))
 
     def louis_sums(self, step: EStep, block: Block, weighted: Array, sums: Any) -> LouisSums:
         """The sums of Louis' identity, I = Σ_i [g_i g_i' - Σ_k r_ik (H_ik + s_ik s_ik')].
@@ -122,17 +184,23 @@ class Mixture:
 
     def unit_scores(self, params: Array, block: Block) -> Array:
         """Each unit's whole gradient (P, n_units) at one point (K, q), in working coordinates."""
-        step = self.e_step(params[None], block)
+        return self.step_scores(params, self.e_step(params[None], block), block)
+
+    def step_scores(self, params: Array, step: EStep, block: Block) -> Array:
         weighted = step.memberships * block.weight
         scores = self._scores(step, block, weighted, step.terms.sums(weighted))[0]
         scores *= step.memberships
         mixing = self.split(params[None]).mixing
-        scores[: self.mixing.width] = self.mixing.unit_scores(mixing, block, step.memberships)
+        scores[: self.mixing.width] = self.mixing.unit_scores(mixing, block, step.with_background)
         return self.layout.fold(scores)[:, 0]
 
     def score_scatter(self, params: Array, sums: Sums) -> Array | None:
         """Σ g g' (P, P) of the `unit_scores`, if Louis' sums give it: with constant weights."""
-        if not isinstance(self.mixing, ConstantWeights) or sums.louis is None:
+        if (
+            not isinstance(self.mixing, ConstantWeights)
+            or self.mixing.background
+            or sums.louis is None
+        ):
             return None
         k, scatter = self.n_components, sums.louis.between[0].copy()
         normalise = self.mixing.normaliser(self.split(params[None]).mixing)[0]
@@ -227,14 +295,28 @@ class Mixture:
         self, params: Array, block: Block, n_replicates: int, rng: np.random.Generator
     ) -> tuple[Block, Array]:
         """Replicates of the block drawn from parameters (K, q), and their labels (R, n_units)."""
-        mixing, own = self.split(params)
-        thresholds = np.exp(self.mixing.log_weights(mixing[None], block)).cumsum(axis=0)
+        own = self.split(params).components
+        thresholds = self.expected_memberships(params[None], block).cumsum(axis=0)
         labels = (rng.random((n_replicates, block.n_units)) > thresholds[:-1]).sum(axis=0)
         return self.components.simulate(own, labels, block, rng), labels
 
+    def uncensor(self, params: Array, block: Block, rng: np.random.Generator) -> Block:
+        """The block as it might have been without its limits, given one fit (K, q)."""
+        if getattr(block.data, "limit", None) is None or not block.data.limit.any():
+            return block
+        thresholds = self.e_step(params[None], block).with_background[:, 0].cumsum(axis=0)
+        labels = (rng.random(block.n_units) > thresholds[:-1]).sum(axis=0)
+        return self.components.uncensor(self.split(params).components, labels, block, rng)
+
     def weights(self, params: Array) -> Array:
         """(B, K)."""
-        return self.mixing.weights(self.split(params).mixing)
+        return self._by_key(self.mixing.weights(self.split(params).mixing))["weights"]
+
+    def _by_key(self, weights: Array) -> Arrays:
+        """An array (B, K, ...) with any background last, as those of the attributes."""
+        if not self.mixing.background:
+            return {"weights": weights}
+        return {"weights": weights[:, :-1], "background_weight": weights[:, -1]}
 
     def _other_estimates(self, params: Array) -> Arrays:
         mixing, own = self.split(params)
@@ -242,16 +324,22 @@ class Mixture:
 
     def estimates(self, params: Array) -> Arrays:
         """The attributes of the table, in the user's units and with B first."""
-        return {"weights": self.weights(params)} | self._other_estimates(params)
+        weights = self.mixing.weights(self.split(params).mixing)
+        return self._by_key(weights) | self._other_estimates(params)
 
     def from_estimates(self, estimates: Arrays) -> Array:
         """The parameters (K, q) of one fit's estimates, with constant weights."""
         weights = np.asarray(estimates["weights"])
+        if self.mixing.background:
+            weights = weights / max(float(estimates.get("background_weight", 1)), 1e-300)
         return self.assemble(weights, self.components.from_estimates(estimates))
 
-    def _weight_slopes(self, params: Array) -> Array:
+    def _weight_slopes(self, params: Array) -> Arrays:
+        """(B, ..., P)."""
         slopes = self.mixing.weight_jacobian(self.split(params).mixing)
-        return np.pad(slopes, [(0, 0), (0, 0), (0, self.layout.size - slopes.shape[-1])])
+        return self._by_key(
+            np.pad(slopes, [(0, 0), (0, 0), (0, self.layout.size - slopes.shape[-1])])
+        )
 
     def _other_slopes(self, params: Array) -> Arrays:
         """Derivatives (P, ...) at one point (K, q). An imaginary step loses no digits."""
@@ -261,14 +349,13 @@ class Mixture:
 
     def jacobian(self, params: Array) -> Array:
         """Derivatives (Q, P) of the flat estimates by the flat parameters, at one point (K, q)."""
-        slopes = {"weights": self._weight_slopes(params[None])[0].T} | self._other_slopes(params)
+        slopes = {key: each[0].T for key, each in self._weight_slopes(params[None]).items()}
+        slopes |= self._other_slopes(params)
         return np.ascontiguousarray(self.table.flatten(slopes).T)
 
     def tangent(self, key: str, params: Array) -> tuple[Array, Array]:
         """The m entries (B, m) of one attribute, and their derivatives (B, m, P)."""
-        if key == "weights":
-            return self.weights(params), self._weight_slopes(params)
-        slopes = [
-            self._other_slopes(point)[key].reshape(self.layout.size, -1).T for point in params
-        ]
-        return self._other_estimates(params)[key].reshape(len(params), -1), np.array(slopes)
+        values, slopes = self.estimates(params)[key], self._weight_slopes(params).get(key)
+        if slopes is None:
+            slopes = np.array([np.moveaxis(self._other_slopes(p)[key], 0, -1) for p in params])
+        return values.reshape(len(params), -1), slopes.reshape(len(params), -1, self.layout.size)

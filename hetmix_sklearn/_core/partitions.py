@@ -58,7 +58,7 @@ def nearest(points: Points, centres: Array) -> Array:
     return one_hot(np.argmin(apart, axis=0), centres.shape[1])
 
 
-def _at(points: Points, units: Array) -> Array:
+def at(points: Points, units: Array) -> Array:
     """The coordinates (e, B) of one unit per run, pulled to the origin where imprecise."""
     return np.take_along_axis(points.coordinates * points.trust, units[None, :, None], -1)[..., 0]
 
@@ -79,7 +79,7 @@ def seed_centres(
         best = np.full(n_runs, np.inf)
         previous = gaps.copy()
         for attempt in range(2 + int(np.log(n_components)) if place else 1):
-            centre = _at(points, draw(chances, rng))
+            centre = at(points, draw(chances, rng))
             centre = np.where(np.isnan(known[k])[:, None], centre, known[k][:, None])
             closer = np.minimum(previous, distances(points, centre))
             potential = np.vecdot(closer, odds)
@@ -138,7 +138,7 @@ def cut(
     inside = np.empty(memberships.shape, dtype=bool)
     for k, held in enumerate(memberships):
         units = np.where(recipes == 1, worst_units[k, :, 0], draw(held * odds, rng))
-        seed = np.where(recipes == 0, middles[:, k], _at(points, units))
+        seed = np.where(recipes == 0, middles[:, k], at(points, units))
         apart = distances(points, seed)
         half = apart < distances(points, 2 * middles[:, k] - seed)
         apart /= np.maximum(trust, 1e-12) ** 2

@@ -212,6 +212,24 @@ class Components(ABC):
         """The parameters with each spread replaced by the typical total variance of its rows."""
         return params
 
+    def log_background(self, block: Block, selected: bool = False) -> Array:
+        """For a model with one: its `Terms.log_density` (R, n), or that of its `selection`."""
+        raise NotImplementedError
+
+    def selection(self, params: Array, block: Block) -> Terms:
+        """For a `SelectedMixture`: terms whose density is the chance that a unit is selected."""
+        raise NotImplementedError
+
+    def less(self, sums: Any, other: Any) -> Any:
+        """For a `SelectedMixture`: ``sums`` with the gradient of ``other`` taken off theirs."""
+        raise NotImplementedError
+
+    def uncensor(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        """For rows with a field ``limit``: the block with a value drawn behind each limit."""
+        raise NotImplementedError
+
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals | None:
         """Those of ungrouped rows at one point (K, q); None if the fit cannot be checked."""
         return None

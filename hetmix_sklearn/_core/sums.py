@@ -12,6 +12,16 @@ class LogitSums(NamedTuple):
     information: Array
 
 
+class CountSums(NamedTuple):
+    """The units (B, K) of each component, and then of any background.
+
+    Under a selection, ``selected`` are those that the model expects to have passed it.
+    """
+
+    seen: Array
+    selected: Array | None = None
+
+
 class LouisSums(NamedTuple):
     """The three terms of Louis' identity, as `Mixture.louis_sums` writes it.
 
@@ -31,11 +41,15 @@ class LouisSums(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """The log-likelihood (B,), the record that `Terms.sums` returns, and what else was needed."""
+    """The log-likelihood (B,), the record that `Terms.sums` returns, and what else was needed.
+
+    ``mixing`` holds `CountSums` or `LogitSums`. After a whole pass, the log-likelihood is less the
+    model's own `Mixture.penalty`.
+    """
 
     log_likelihood: Array
     components: Any
-    mixing: LogitSums | None
+    mixing: Any
     louis: LouisSums | None
 
     @property

@@ -21,6 +21,7 @@ class Role(IntEnum):
 
     LOCATION = auto()
     SPREAD = auto()
+    SCALE = auto()
     WEIGHT = auto()
     LOG_ODDS = auto()
 
@@ -132,6 +133,12 @@ class Table:
         return self.column(lambda attribute: attribute.constraint)
 
     @property
+    def ranges(self) -> Array:
+        """The least and the greatest value (Q, 2) that the constraints allow."""
+        lowest = np.where(self.constraints == Constraint.NONE, -np.inf, 0)
+        return np.c_[lowest, np.where(self.constraints == Constraint.SHARE, 1, np.inf)]
+
+    @property
     def free(self) -> Arrays:
         """The masks of the attributes that users see as they are."""
         return {a.key: np.array(a.full(a.free), dtype=bool) for a in self if not a.root}
@@ -151,7 +158,7 @@ class Table:
 
     def published(self, arrays: Arrays, root: Callable[[Array], Array] = np.sqrt) -> Arrays:
         """Copies under the keys that users see, with ``root`` applied where it is due."""
-        return {a.public_key: (root if a.root else np.array)(arrays[a.key]) for a in self}
+        return {a.public_key: (root if a.root else np.array)(arrays[a.key])[()] for a in self}
 
     def published_errors(self, errors: Array, estimates: Array) -> Arrays:
         """Flat standard errors under the keys that users see. That of √v is error/(2 √v)."""

@@ -136,6 +136,10 @@ class BaseMixture(Saved, BaseEstimator):
         """By owner, functions of a model: variances that are 0 in the fit, yet not listed."""
         return {}
 
+    def _unbounded(self) -> Arrays:
+        """Masks of the estimates about which this fit's profile says nothing."""
+        return {}
+
     def _query_weights(self, rows: Rows, sample_weight: Any) -> tuple[Rows, bool]:
         """`weighted_rows` for new rows. After sampling weights, whole ones are no copies either."""
         weight_type = "sampling" if self._state["sampling"] else self.weight_type
@@ -221,7 +225,7 @@ class BaseMixture(Saved, BaseEstimator):
             stopping(self, problem),
             problem.sampling,
         )
-        found = fit.sums.log_likelihood[0]
+        found = (fit.sums.log_likelihood + fit.model.penalty(fit.params[None]))[0]
         same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
         same &= problem.n_parameters == self.n_parameters_
         if not same and "collapse" not in self.diagnostics_:

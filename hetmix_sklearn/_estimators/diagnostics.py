@@ -19,7 +19,7 @@ _NOTABLE_SLIVER = 3
 def entry_names(masks: Arrays) -> list[str]:
     """Names such as ``"means[1, 0]"`` for the marked entries."""
     return [
-        f"{name}[{', '.join(map(str, index))}]"
+        f"{name}{index.tolist() or ''}"
         for name, mask in masks.items()
         for index in np.argwhere(mask)
     ]
@@ -58,7 +58,7 @@ def faults(
             f"Component {thinness.argmax()} is a sliver: a few precise rows that may line up by "
             "chance. Check its stability with n_bootstrap, or use fewer components."
         )
-    if (empty := empty_components(fit, fit.estimates["weights"] * fit.rows.total_weight)).any():
+    if (empty := empty_components(fit, fit.sums.counts[0])).any():
         found["empty"] = (
             f"No rows are left for {components_named(empty)}. Either the data support fewer than "
             f"n_components={estimator.n_components}, or a given start or fixed value is far off."

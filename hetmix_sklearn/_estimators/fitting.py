@@ -133,14 +133,14 @@ def _bootstrap_attributes(
         for name, value in samples.items()
     }
     for name, mask in fit.table.published(fit.table.unflatten(undetermined), np.array).items():
-        errors[name][mask] = np.nan
+        errors[name] = np.where(mask, np.nan, errors[name])[()]
     return {
         "bootstrap_samples_": samples,
         "bootstrap_standard_errors_": errors,
         "bootstrap_stability_": result.overlaps.sum(axis=0) / (n_kept or np.nan),
         "bootstrap_solutions_": {
             "share": result.shares,
-            "log_likelihood": result.solutions.log_likelihood,
+            "log_likelihood": result.solutions.log_likelihood + fit.model.penalty(solutions),
             **_parameters(problem, solutions),
         },
         "bootstrap_labels_": result.members,
@@ -172,16 +172,17 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         problem.sampling,
     )
     parameters = _parameters(problem, maxima.params)
+    heights = maxima.log_likelihood + problem.model.penalty(maxima.params)
     attributes: dict[str, Any] = {f"{name}_": value[0].copy() for name, value in parameters.items()}
     attributes |= {
-        "log_likelihood_": float(maxima.log_likelihood[0]),
+        "log_likelihood_": float(heights[0]),
         "sliver_gain_": float(maxima.sliver_gain[0]),
         "converged_": bool(maxima.status[0] == Status.CONVERGED),
         "n_iter_": max(int(maxima.n_iter[0]), 1),
         "n_parameters_": problem.n_parameters,
         "n_samples_": problem.n_samples,
         "n_features_in_": problem.n_features,
-        "local_maxima_": {"log_likelihood": maxima.log_likelihood, "count": counts, **parameters},
+        "local_maxima_": {"log_likelihood": heights, "count": counts, **parameters},
     }
     attributes["_state"] = state = problem.state | {
         "free": fit.table.free,
@@ -190,13 +191,15 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "calibration": None,
         "predictive": None,
         "checks": {},
+        "unobserved": None,
     }
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
-    found = problem.examine(fit)
-    state["unobserved"] = found.unobserved
-    undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
     louis = Louis(fit) if with_errors else None
+    found = problem.examine(fit, louis)
+    attributes |= found.attributes
+    state |= found.state
+    undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
     if louis:
         calibration = Calibration.of(louis, undetermined)
         attributes |= _error_attributes(problem, louis, calibration)

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.frame import Frame
-from .._core.mixing import weights_attribute
+from .._core.mixing import weights_attributes
 from .._core.mixture import Mixture
 from .._core.table import SHARED, Table
 from .._gaussian.components import GaussianComponents
@@ -30,10 +30,13 @@ from .._report.description import Wording
 from .._typing import Array, Arrays
 from . import settings
 from .base import BaseMixture
-from .gaussian_inputs import MeasuredRows, measured_rows, sampling_errors
+from .gaussian_faults import reweighted
+from .gaussian_inputs import sampling_errors
 from .gaussian_problem import GaussianProblem, mixture_of
 from .intervals import Training
-from .problem import Query
+from .measured_rows import MeasuredRows, measured_rows
+from .problem import Problem, Query
+from .windows import Reach, with_selection
 
 _NO_WEIGHT = 1e-6
 _ERRORS = {"sample_error_var": True}
@@ -50,6 +53,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
 
     means_: Array
     covariances_: Array
+    error_scale_: float
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -89,16 +93,21 @@ class GaussianDensity(DensityMixin, BaseMixture):
         return self.predict(X, sample_error_var=sample_error_var)
 
     def predict(self, X: Any, *, sample_error_var: Any = None) -> Array:
-        """The most probable component of each row, of shape (n,)."""
-        return self._query(X, None, sample_error_var).per_row(lambda _, r: r.argmax(axis=1))
+        """The most probable component of each row, of shape (n,); -1 for a background."""
+        labels = self._unselected(X, sample_error_var).per_row(lambda _, r: r.argmax(axis=1))
+        return np.where(labels < len(self.weights_), labels, -1)
 
     def predict_proba(self, X: Any, *, sample_error_var: Any = None) -> Array:
-        """The probability of each component given a row and its error, of shape (n, K)."""
-        return self._query(X, None, sample_error_var).per_row(lambda _, memberships: memberships)
+        """The probability of each component given a row and its error, of shape (n, K).
+
+        A background has one more column, the last.
+        """
+        return self._unselected(X, sample_error_var).per_row(lambda _, memberships: memberships)
 
     def score_samples(self, X: Any, *, sample_error_var: Any = None) -> Array:
         """The log-density of each row, of shape (n,). With errors of 0, that of the true values.
 
+        For rows with bounds or a completeness, it is the density among those that are selected.
         Raises if a component has no such density, because its covariance is singular.
         """
         measured = self._measured(X, None, sample_error_var, None)
@@ -134,7 +143,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
     def sample(
         self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None
     ) -> tuple[Array, Array]:
-        """Draw rows from the fitted mixture, in random order.
+        """Draw rows from the fitted mixture, in random order. They have passed no selection.
 
         Parameters
         ----------
@@ -148,19 +157,22 @@ class GaussianDensity(DensityMixin, BaseMixture):
         -------
         X : ndarray of shape (n_samples, d)
         labels : ndarray of shape (n_samples,)
+            -1 for a background.
         """
         check_is_fitted(self)
         settings.check_integer("n_samples", n_samples, 1)
         d = self.n_features_in_
         names = getattr(self, "feature_names_in_", None)
         template = sampling_errors(sample_error_var, (n_samples, d), names, self._state["units"])
-        measured = measured_rows(template, None)
+        measured = measured_rows(template, None, self.error_scale_)
         model, _, params = self._model(measured, Frame(np.zeros(d), np.ones(d)))
         block = measured.rows.gather()
         drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
         values, missing = drawn.data.values, drawn.data.missing
         values = values if missing is None else np.where(missing, np.nan, values)
-        return np.ascontiguousarray(values[:, 0].T), labels[0]
+        return np.ascontiguousarray(values[:, 0].T), np.where(
+            labels[0] < len(params), labels[0], -1
+        )
 
     def confidence_intervals(
         self,
@@ -233,7 +245,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
         return observations
 
     def _check_query(self, observations: Observations) -> None:
-        check_columns(self, observations.values.shape[1], observations.feature_names)
+        check_columns(self, observations.n_true, observations.true_names)
         self._require_keywords({"sample_error_var": observations.error_var})
 
     def _measured(
@@ -243,11 +255,12 @@ class GaussianDensity(DensityMixin, BaseMixture):
         refuse_lost_keywords(self, {"sample_error_var": sample_error_var})
         observations = self._observations(X, sample_error_var)
         refuse_errors_as_y(y, observations)
-        return measured_rows(observations, sample_weight, per_row)
+        return measured_rows(observations, sample_weight, self.error_scale_, per_row=per_row)
 
     @property
     def _structure(self) -> Structure:
-        return Structure(self._state["model_type"], self.n_features_in_)
+        name, *options = map(self._state.get, ("model_type", "shared_means", "fits_error_scale"))
+        return Structure(str(name), self.n_features_in_, *map(bool, options))
 
     @property
     def _unobserved(self) -> Array:
@@ -257,7 +270,11 @@ class GaussianDensity(DensityMixin, BaseMixture):
 
     def _require_density(self, measured: MeasuredRows) -> None:
         """Raise if no row could show a component, whose mass would then be missing unnoticed."""
-        if measured.first_exact_row is None or "collapse" in self.diagnostics_:
+        if (
+            measured.first_exact_row is None
+            or measured.projected
+            or "collapse" in self.diagnostics_
+        ):
             return
         structure, weights = self._structure, np.asarray(self.weights_)
         packed = structure.from_attribute(np.asarray(self.covariances_), len(weights))
@@ -275,11 +292,13 @@ class GaussianDensity(DensityMixin, BaseMixture):
             )
 
     def _model(
-        self, measured: MeasuredRows, frame: Frame | None = None
+        self, measured: MeasuredRows, frame: Frame | None = None, selection: Any = None
     ) -> tuple[Mixture, GaussianComponents, Array]:
         """The fitted mixture, rebuilt from the public attributes, with its parameters."""
-        frame = frame or self._frame
-        return mixture_of(self._structure, frame, self._known_estimates(), measured)
+        frame, background = frame or self._frame, self._state["background"]
+        return mixture_of(
+            self._structure, frame, self._known_estimates(), measured, background, selection
+        )
 
     @property
     def _frame(self) -> Frame:
@@ -291,13 +310,49 @@ class GaussianDensity(DensityMixin, BaseMixture):
                 "means_ holds NaN. condition gives that for a feature that the object's component "
                 "never showed in the training rows, about which the model says nothing."
             )
-        return self._estimates()
+        estimates, counted = self._estimates(), self._state["counted"]
+        return estimates if counted is None else estimates | reweighted(estimates, 1 / counted)
 
-    def _query_of(self, measured: MeasuredRows) -> Query:
-        model, components, params = self._model(measured)
+    def _params_in(self, problem: Problem) -> Array:
+        return problem.restore(self._known_estimates(), self._state)
+
+    def _unbounded(self) -> Arrays:
+        shares = () if self._state["counted"] is None else ("weights", "background_weight")
+        return dict.fromkeys(shares, np.array(True))
+
+    def _reach(self, measured: MeasuredRows) -> Reach | None:
+        """That of the fit if it had one, so that a row's score does not depend on the others."""
+        if measured.completeness is None:
+            return None
+        kept = self._state["reach"]
+        if kept is not None and len(kept["centre"]) == measured.n_measured:
+            reach, other = Reach(**kept), measured.outline.values
+        elif measured.projected:
+            return Reach.of(measured)
+        else:
+            stds = np.sqrt(
+                self._variances(self.covariances_) + np.nan_to_num(measured.frame().error) ** 2
+            )
+            box = np.array(
+                [(self.means_ - 6 * stds).min(axis=0), (self.means_ + 6 * stds).max(axis=0)]
+            )
+            reach, other = Reach(box, *self._frame[:2]), measured.outline.values
+        return reach._replace(
+            box=np.array([np.minimum(reach.box[0], other[0]), np.maximum(reach.box[1], other[1])])
+        )
+
+    def _query_of(self, measured: MeasuredRows, selected: bool = True) -> Query:
+        measured, selection = (
+            with_selection(measured, self._reach(measured)) if selected else (measured, None)
+        )
+        model, components, params = self._model(measured, selection=selection)
         return Query(
             model, params, measured.rows.apply(partial(standardise, frame=components.frame))
         )
+
+    def _unselected(self, X: Any, sample_error_var: Any) -> Query:
+        """For memberships, which no selection changes."""
+        return self._query_of(self._measured(X, None, sample_error_var, None), selected=False)
 
     def _query(
         self, X: Any, y: Any = None, sample_error_var: Any = None, sample_weight: Any = None
@@ -317,8 +372,13 @@ class GaussianDensity(DensityMixin, BaseMixture):
     def _table(self) -> Table:
         # A mixture from `condition` has no free parameters, and lists only its covariances.
         k, free = len(self.weights_), defaultdict(bool, self._state["free"])
-        own = gaussian_attributes(self._structure, k, free["means"], free["covariances"])
-        return Table((weights_attribute(k, free["weights"]), *own))
+        own = gaussian_attributes(
+            self._structure, k, free["means"], free["covariances"], free["error_scale"]
+        )
+        weights, *rest = weights_attributes(
+            k, free["weights"], self._state["background"] is not None
+        )
+        return Table((weights, *own, *rest))
 
     def _flat_components(self) -> Iterator[tuple[int, Array]]:
         """The components with an estimated spread that is singular, and their features without."""
@@ -338,7 +398,9 @@ class GaussianDensity(DensityMixin, BaseMixture):
             )
             lacking["true spread" + where * (not flat.all())].append(k)
         return Wording(
-            f"{self._structure.name} covariance",
+            f"{self._structure.name} covariance"
+            + ", shared means" * self._structure.shared_means
+            + ", on a uniform background" * (self._state["background"] is not None),
             "with known errors; the estimates describe the true values",
             lacking,
             "The measurement errors explain all of that scatter.",

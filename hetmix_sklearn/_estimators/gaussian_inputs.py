@@ -1,88 +1,27 @@
-"""Measured rows, and the initial and fixed parameters of a Gaussian mixture, checked and read."""
+"""The initial and fixed parameters of a Gaussian mixture, and single objects, checked and read."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._core.block import Block
-from .._execution.rows import Rows
-from .._gaussian.measured import as_matrices, read_block
 from .._gaussian.structure import Structure
-from .._input.numeric import as_numeric, is_dask
-from .._input.placeholders import refuse_placeholders
+from .._input.numeric import as_numeric
 from .._input.shapes import in_feature_order
 from .._input.tables import Columns
 from .._input.units import Units, factor, unit_of, units_of
-from .._input.validity import check_observations, covariance_fault, variances_of
+from .._input.validity import covariance_fault
 from .._pipeline.measurements import Measurements
-from .._pipeline.observations import Observations, read_observations, read_row_vector
+from .._pipeline.observations import Observations, read_observations
 from .._typing import Array
-from .settings import check_weights
-
-
-class MeasuredRows(NamedTuple):
-    """Blocks in the user's units; the error (d, d) of all rows, unless the blocks carry theirs."""
-
-    rows: Rows
-    shared_error: Array | None
-    total_weight: float
-    first_exact_row: int | None
-    any_missing: bool
-    correlated: bool
-
-
-def _scan(chunk: tuple[Any, ...], first_row: int) -> tuple[bool, Array | None, float, Array]:
-    """Check a chunk; return if it has gaps, its rows' common error, its weight, an exact row."""
-    values, error_var, weight = chunk
-    check_observations(values, error_var, first_row)
-    check_weights(weight, first_row)
-    missing = bool(np.isnan(values.min()) or np.isinf(error_var).any())
-    same = (error_var[-1] == error_var[0]).all() and (error_var == error_var[0]).all()
-    total = len(values) if weight is None else weight.sum(dtype=float)
-    variances = variances_of(error_var)
-    exact = first_row + np.flatnonzero(variances == 0)[:1] // variances.shape[1]
-    return missing, np.array(error_var[:1], dtype=float) if same else None, float(total), exact
-
-
-def measured_rows(
-    observations: Observations, sample_weight: Any, per_row: bool = False, to_fit: bool = False
-) -> MeasuredRows:
-    """Check and read the rows. With ``per_row`` the blocks always carry their errors.
-
-    Rows that are ``to_fit`` are also searched for placeholders, which a few new rows cannot show.
-    """
-    values, error_var = observations.values, observations.error_var
-    if error_var is None:
-        error_var = np.zeros((1, 1))
-    elif len(error_var) == 1:
-        error_var = np.asarray(error_var)
-    weight = read_row_vector(sample_weight, "sample_weight", observations)
-    arrays = values, error_var, weight
-    raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
-    gaps, errors, weights, exact = zip(*raw.map_with_position(_scan), strict=True)
-    any_missing, shared = any(gaps), None
-    if not (per_row or any_missing) and all(
-        e is not None and (e == errors[0]).all() for e in errors
-    ):
-        matrix = as_matrices(errors[0], values.shape[1])[0]
-        shared = (matrix + matrix.T) / 2
-
-    def read(chunk: tuple[Any, ...]) -> Block:
-        return read_block(chunk[0], chunk[1] if shared is None else None, chunk[2], any_missing)
-
-    first_exact_row = min(np.concatenate(exact), default=None)
-    if to_fit and first_exact_row is not None and len(error_var) > 1:
-        refuse_placeholders(raw.map_with_position, observations.feature_names)
-    return MeasuredRows(
-        raw.apply(read), shared, sum(weights), first_exact_row, any_missing, error_var.ndim == 3
-    )
 
 
 def read_parameter(name: str, value: Any, observations: Observations, square: bool) -> Any:
     """An initial or fixed parameter in the order of the features. It must be in their units."""
     if value is None:
         return None
+    if observations.incomplete.projection is not None:
+        return value
     value = in_feature_order(value, name, observations.feature_names, square)
     units, power = observations.units, 2 if "covariances" in name else 1
     for own, unit in zip(units_of(value, len(units)), units, strict=False):
@@ -106,17 +45,17 @@ def _read(name: str, value: Any, shape: tuple[int, ...], n_features: int, fixed:
     return array
 
 
-def read_weights(name: str, value: Any, n_components: int, fixed: bool) -> Array:
-    """(K,), NaN where not given."""
+def read_weights(name: str, value: Any, n_components: int, fixed: bool, background: bool) -> Array:
+    """(K,), NaN where not given. Beside a ``background``, fixed ones must leave it some."""
     if value is None or (fixed and as_numeric(value, name).ndim == 0):
         value, fixed = np.full(n_components, np.nan if value is None else value), True
     weights = _read(name, value, (n_components,), 0, fixed)
     if (bad := (weights <= 0) | (weights > 1)).any():
         raise ValueError(f"{name}[{bad.argmax()}] is {weights[bad][0]}; it must lie in (0, 1].")
     total = np.nansum(weights)
-    if np.isnan(weights).any() and total >= 1:
+    if (np.isnan(weights).any() or (background and fixed)) and total >= 1:
         raise ValueError(f"{name} sums to {total:.8g}, which leaves nothing for the free weights.")
-    if not np.isnan(weights).any() and abs(total - 1) > 1e-6:
+    if not np.isnan(weights).any() and not (-1 if background else -1e-6) <= total - 1 <= 1e-6:
         raise ValueError(f"{name} must sum to 1, but sums to {total:.8g}.")
     return weights
 
@@ -204,6 +143,11 @@ def one_object(
         raise ValueError(
             f"condition takes one object, but X has {len(observations.values)} rows. "
             "denoise gives the mean and covariance of the missing features for many."
+        )
+    if refused := {"upper_limit", "lower_limit", "projection"} & set(observations.incomplete.given):
+        raise ValueError(
+            f"condition cannot take {min(refused)}. For such a row, denoise and posterior give the "
+            "true values of all features."
         )
     return (
         observations._replace(feature_names=names)

@@ -1,6 +1,8 @@
 """The problem that `HeteroscedasticGaussianMixture` fits."""
 
+from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,66 +11,119 @@ from .._core.block import Block
 from .._core.frame import Frame
 from .._core.mixing import ConstantWeights
 from .._core.mixture import Mixture
+from .._core.selected import SelectedMixture
 from .._core.sums import Sums
-from .._execution.passes import total_pass
+from .._execution.rows import Rows
+from .._gaussian.completeness import CompletenessGrid
 from .._gaussian.components import GaussianComponents
-from .._gaussian.measured import frame_of, standardise
+from .._gaussian.measured import measured_frame, standardise
 from .._gaussian.observation import ObservationModel
-from .._gaussian.predictive import MOST_ROWS_READ, predictive
+from .._gaussian.predictive import MOST_ROWS_READ, predictive, with_lost_information
 from .._gaussian.structure import Structure
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
-from .._linalg.packed import diagonal, outer
+from .._inference.louis import Louis
+from .._linalg.packed import outer
 from .._pipeline.observations import Observations
 from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
-from .gaussian_inputs import (
-    MeasuredRows,
-    measured_rows,
-    read_covariances,
-    read_means,
-    read_parameter,
-    read_weights,
-)
+from .gaussian_faults import Examiner, are_interchangeable
+from .gaussian_inputs import read_covariances, read_means, read_parameter, read_weights
+from .measured_rows import MeasuredRows, measured_rows
 from .problem import Findings, Problem, check_enough_rows
 from .weights import weighted_rows
+from .windows import Reach, background_box, refuse_many_limits, selected_mixture, with_selection
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 
 
 def gaussian_components(
-    structure: Structure, frame: Frame, fixed_values: Array, measured: MeasuredRows
+    structure: Structure,
+    frame: Frame,
+    fixed_values: Array,
+    measured: MeasuredRows,
+    background: Array | None,
+    selection: Any = None,
 ) -> GaussianComponents:
-    """The components for rows whose errors are like these."""
-    if (shared_error := measured.shared_error) is not None:
-        shared_error = shared_error / outer(frame.scale, frame.scale)
-    some_exact = measured.first_exact_row is not None
-    observation = ObservationModel(len(frame.scale), shared_error, measured.correlated, some_exact)
+    """The components for rows like these. All is given in the user's units."""
+    if background is not None and measured.projected:
+        raise ValueError(
+            "background cannot be combined with a projection: the rows give it no range in the "
+            "true features. Use one more component, with a wide fixed covariance."
+        )
+    centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
+    if isinstance(selection, CompletenessGrid):
+        features = selection.features
+        selection = replace(selection, ends=(selection.ends - centre[features]) / scale[features])
+    observation = ObservationModel(
+        measured.n_measured,
+        None if measured.shared_error is None else measured.shared_error / outer(scale, scale),
+        measured.correlated,
+        some_exact=measured.first_exact_row is not None,
+        lifted=measured.has_limits or measured.projected or structure.fits_error_scale,
+        projected=measured.projected,
+        selection=selection,
+        background=None if background is None else (background - centre) / scale,
+    )
+    refuse_many_limits(measured, observation.is_diagonal(structure))
     return GaussianComponents(structure, frame, fixed_values, observation)
 
 
 def mixture_of(
-    structure: Structure, frame: Frame, estimates: Arrays, measured: MeasuredRows
+    structure: Structure,
+    frame: Frame,
+    estimates: Arrays,
+    measured: MeasuredRows,
+    background: Array | None,
+    selection: Any = None,
 ) -> tuple[Mixture, GaussianComponents, Array]:
     """The mixture with these estimates, for rows like these; its components; its parameters."""
+    structure = Structure(structure.name, structure.n_features)
     layout = structure.layout(len(estimates["weights"]))
     free = np.full((layout.n_components, layout.width), np.nan)
-    components = gaussian_components(structure, frame, free, measured)
-    model = Mixture(ConstantWeights(np.full(layout.n_components, np.nan)), components)
+    components = gaussian_components(structure, frame, free, measured, background, selection)
+    mixing = ConstantWeights(np.full(layout.n_components, np.nan), background is not None)
+    model = (Mixture if selection is None else SelectedMixture)(mixing, components)
     return model, components, model.from_estimates(estimates)
+
+
+def _read_structure(estimator: Any, observations: Observations) -> Structure:
+    settings.check_choice("covariance_type", estimator.covariance_type, COVARIANCE_TYPES)
+    settings.check_choice("shared_means", estimator.shared_means, (True, False))
+    if estimator.background is not None:
+        settings.check_choice("background", estimator.background, ("uniform", None))
+    scale = estimator.error_scale
+    fits_scale = isinstance(scale, str) and scale == "fit"
+    if not (fits_scale or (isinstance(scale, Real) and 0 < float(scale) < np.inf)):
+        raise ValueError(f"error_scale must be 'fit' or a positive number, got {scale!r}.")
+    if scale != 1 and observations.error_var is None:
+        raise ValueError(f"error_scale={scale!r} needs errors to scale. Pass sample_error_var.")
+    if (
+        estimator.shared_means
+        and estimator.covariance_type == "tied"
+        and estimator.n_components > 1
+    ):
+        raise ValueError(
+            "shared_means cannot be combined with covariance_type='tied': all components would be "
+            "the same."
+        )
+    shared_means = bool(estimator.shared_means)
+    return Structure(estimator.covariance_type, observations.n_true, shared_means, fits_scale)
 
 
 class GaussianProblem(Problem):
     """The checked parameters and rows of one call of `fit`."""
 
+    edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
+    scale_advice = " (error_scale='fit' estimates a factor on them)"
+
     def __init__(self, estimator: Any, observations: Observations, sample_weight: Any) -> None:
         settings.check_common(estimator)
-        settings.check_choice("covariance_type", estimator.covariance_type, COVARIANCE_TYPES)
-        k, d = estimator.n_components, observations.values.shape[1]
-        names = observations.feature_names
-        self.n_features, self.feature_names = d, names
-        self.structure = structure = Structure(estimator.covariance_type, d)
+        self.structure = structure = _read_structure(estimator, observations)
+        k, d = estimator.n_components, structure.n_features
+        self.n_features, self.feature_names = d, observations.true_names
+        has_background = estimator.background is not None
         n_spreads, layout = 1 if structure.tied else k, structure.layout(k)
         settings.check_size(d, k, k - 1 + k * d + n_spreads * structure.width)
 
@@ -80,29 +135,55 @@ class GaussianProblem(Problem):
 
             means = read_means(*given("means"), k, d, fixed)
             spreads = read_covariances(*given("covariances"), k, structure, fixed)
-            return read_weights(*given("weights"), k, fixed), layout.join(
-                mean=means, spread=spreads
-            )
+            if structure.shared_means and not np.array_equal(means[1:], means[:-1], equal_nan=True):
+                raise ValueError(
+                    f"With shared_means, all rows of {pattern.format('means')} must be equal."
+                )
+            scale = np.full((k, int(structure.fits_error_scale)), np.nan)
+            weights = read_weights(*given("weights"), k, fixed, has_background)
+            return weights, layout.join(mean=means, spread=spreads, error_scale=scale)
 
         fixed_weights, fixed_values = parameters("fixed_{}", fixed=True)
         self.initial = parameters("{}_init", fixed=False)
         weights, values = self.initial
         self.user_order = not np.isnan(np.c_[weights, values[:, ~layout.shared]]).all()
 
-        measured = measured_rows(observations, sample_weight, to_fit=True)
-        raw, shared_error, _, self.first_exact_row, self.any_missing, _ = measured
-        raw, self.sampling = weighted_rows(raw, estimator.weight_type, sample_weight is not None)
-        if raw.in_memory:
-            raw = raw.apply(partial(Block.canonical, merge=not self.sampling))
-        self.n_samples = raw.total_weight
+        self.error_scale = 1.0 if structure.fits_error_scale else float(estimator.error_scale)
+        measured = measured_rows(
+            observations,
+            sample_weight,
+            self.error_scale,
+            per_row=structure.fits_error_scale,
+            to_fit=True,
+            outlined=has_background or structure.fits_error_scale,
+        )
+        raw, self.sampling = weighted_rows(
+            measured.rows, estimator.weight_type, sample_weight is not None
+        )
         check_enough_rows(raw, k, "rows")
-        variances = np.zeros(d) if shared_error is None else diagonal(shared_error)
-        frame = self._frame(raw.map(partial(frame_of, shared_variances=variances)))
-        self.rows = raw.apply(partial(standardise, frame=frame))
-        self.components = gaussian_components(structure, frame, fixed_values, measured)
-        self.model = Mixture(ConstantWeights(fixed_weights), self.components)
+        self.measured = measured._replace(rows=self._in_order(raw))
+        frame = self._frame(self.measured.frame())
+        self.reach = None if measured.completeness is None else Reach.of(self.measured)
+        chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
+        raw = self.measured.rows if chanced.rows is raw else self._in_order(chanced.rows)
+        self.rows, self.n_samples = raw.apply(partial(standardise, frame=frame)), raw.total_weight
+
+        if structure.fits_error_scale and are_interchangeable(structure, fixed_values, measured):
+            layout.view(fixed_values, "error_scale")[:] = 1
+        box = background_box(measured) if has_background else None
+        self.components = gaussian_components(
+            structure, frame, fixed_values, measured, box, selection
+        )
+        self.model = Mixture(ConstantWeights(fixed_weights, has_background), self.components)
+        if selection is not None:
+            self.model = selected_mixture(self.model, self.components, self.rows, measured)
         self.state = {
             "model_type": structure.name,
+            "shared_means": structure.shared_means,
+            "fits_error_scale": structure.fits_error_scale,
+            "background": box,
+            "reach": self.reach and self.reach._asdict(),
+            "counted": None,
             "centre": frame.centre,
             "scale": frame.scale,
             "units": observations.units,
@@ -110,12 +191,20 @@ class GaussianProblem(Problem):
             "keywords": {"sample_error_var": observations.error_var is not None},
         }
 
-    def _frame(self, frames: list[Frame]) -> Frame:
-        centre, scale, error = Frame.join(frames)
+    def _in_order(self, raw: Rows) -> Rows:
+        return (
+            raw.apply(partial(Block.canonical, merge=not self.sampling)) if raw.in_memory else raw
+        )
+
+    def _frame(self, frame: Frame) -> Frame:
+        centre, scale, error = frame
         if np.isnan(centre).any():
+            column = int(np.isnan(centre).argmax())
             raise ValueError(
-                f"Column {self.feature(int(np.isnan(centre).argmax()))} of X has no observed "
-                "value: it is NaN, or has infinite variance, in every row with weight. Remove it."
+                f"No row's projection shows the true feature {column}. Remove it."
+                if self.measured.projected
+                else f"Column {self.feature(column)} of X has no observed value: it is NaN, or has "
+                "infinite variance, in every row with weight. Remove it."
             )
         settings.check_scales(scale, lambda j: f"Column {self.feature(j)} of X")
         if self.structure.name == "spherical":
@@ -130,53 +219,59 @@ class GaussianProblem(Problem):
         if np.isnan(np.c_[weights, values]).any():
             block, rng = self.rows.sample(5000, (seed,)), np.random.default_rng(seed)
             weights, values = components.starts.completed(block, weights, values, rng)
+        if self.model.mixing.background and weights.sum() < 1 - 1e-6:
+            weights = weights / (1 - weights.sum())
         return self.model.assemble(weights, values)
 
-    def examine(self, fit: Fit) -> Findings:
-        """Look for features that the rows of a component all but never show."""
-        if not self.any_missing:
-            return Findings({}, {})
-        model, params = fit.model, fit.params[None]
+    def sort_key(self, params: Array) -> Array:
+        if not self.structure.shared_means:
+            return super().sort_key(params)
+        return self.structure.variances(self.model.layout.view(params, "spread")).sum(axis=-1)
 
-        def counts(block: Block) -> Array:
-            memberships = model.e_step(params, block).memberships[:, 0]
-            missing = block.data.missing[:, 0].T
-            return (memberships * block.weight) @ np.stack([~missing, missing])
+    def aliased(self) -> Arrays:
+        held = ~np.isnan(self.structure.split(self.components.fixed)[2])
+        return {"error_scale": np.array(True)} if held.any() else {}
 
-        row_weight = min(1, self.n_samples / self.rows.n_units)
-        seen, unseen = total_pass(model, self.rows, counts) / row_weight
-        structure, free_means = self.structure, self.components.free_means
-        free_spreads = self.components.free_spreads[:, None] & (structure.name in ("full", "diag"))
-        # A mean needs a value, and a spread another.
-        lacking = (seen < free_means + free_spreads * 1 - 0.5) & (unseen > np.maximum(seen, 1))
-        if not lacking.any():
-            return Findings({}, {})
-        spreads = lacking & free_spreads
-        pairs = structure.packed(spreads[:, :, None] | spreads[:, None])
-        cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
-        message = (
-            f"There is at most one observed value of {listed(cases)}. Its mean and spread there "
-            "are arbitrary, so denoise and condition give NaN for it. Remove the column, or fix "
-            "those parameters."
+    def examine(self, fit: Fit, louis: Louis | None) -> Findings:
+        counts = fit.sums.mixing.seen[0]
+        found = Findings(
+            {}, {}, {"selected_weights_": counts[: len(fit.params)] / counts.sum()}, {}
         )
-        masks = {"covariances": structure.to_attribute(pairs), "variances": spreads}
-        masks["means"] = lacking & free_means
-        return Findings({"unobserved": message}, masks, lacking)
+        if not self.structure.fits_error_scale:
+            found.attributes["error_scale_"] = self.error_scale
+        if not self.model.mixing.background:
+            found.attributes["background_weight_"] = 0.0
+        Examiner(fit, self.components, self.measured, self.feature, found).run(louis, self.reach)
+        return found
 
     def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array]:
-        ratios = fit.table.unflatten(calibration.variance_ratios)
+        ratios, few = (
+            fit.table.unflatten(calibration.variance_ratios),
+            self.rows.n_units <= MOST_ROWS_READ,
+        )
+        if self.components.observation.lifted or self.components.observation.selection is not None:
+            errors = fit.table.unflatten(calibration.model_errors)
+            ratios, few = (
+                with_lost_information(self.components, sums.components, errors, ratios),
+                False,
+            )
         find = partial(predictive, fit.model, fit.params, sums, ratios)
-        few = self.rows.n_units <= MOST_ROWS_READ
         return (self.rows.on_sample(find, MOST_ROWS_READ, ()) if few else find(None))._asdict()
 
+    def checked_name(self, number: int) -> str:
+        names = self.measured.names
+        return f"column {number if names is None else repr(names[number])}"
+
     def checked_value(self, number: int, value: float) -> float:
-        centre, scale, _ = self.components.frame
+        centre, scale, _ = self.components.measured_frame
         return centre[number] + scale[number] * value
 
     def explain_collapse(self) -> str:
         # The frame's centre is one of the values, and missing ones are held as 0.
         varies = self.rows.map(lambda block: np.any(block.data.values * block.weight, (1, 2)))
-        constant = np.flatnonzero(~np.any(varies, axis=0) & (self.components.frame.error == 0))
+        constant = np.flatnonzero(
+            ~np.any(varies, axis=0) & (self.components.measured_frame.error == 0)
+        )
         if self.rows.n_units <= self.n_features:
             return (
                 f"X has {self.n_features} features and only {self.rows.n_units} distinct rows; "
@@ -185,9 +280,10 @@ class GaussianProblem(Problem):
         if constant.size:
             columns = listed(map(self.feature, constant))
             return f"Column {columns} of X is constant; remove it, or give it an error."
-        if np.any(self.components.frame.error) and self.first_exact_row is not None:
+        first_exact_row = self.measured.first_exact_row
+        if np.any(self.components.frame.error) and first_exact_row is not None:
             return (
-                f"Most rows have errors, but some, first row {self.first_exact_row}, have a "
+                f"Most rows have errors, but some, first row {first_exact_row}, have a "
                 "variance of 0. Give these their real error, or remove them."
             )
         return (

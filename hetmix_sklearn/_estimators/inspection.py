@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._core.block import Block
+from .._core.records import join_runs
+from .._execution.passes import blocks
 from .._execution.rows import Rows
 from .._glm.family import Family
 from .._pipeline.observations import Observations
@@ -14,6 +16,8 @@ from .base import BaseMixture
 from .regression import BaseRegressionMixture
 from .regression_arguments import Arguments
 from .true_values import BaseHeteroscedasticGaussianMixture
+
+_ROWS_SIMULATED = 4000
 
 
 def describe(mixture: BaseMixture) -> Description:
@@ -51,6 +55,61 @@ def observations_for(
 ) -> Observations:
     """New rows, checked against the fit and in its units."""
     return mixture._observations(X, sample_error_var)
+
+
+def background_of(mixture: BaseHeteroscedasticGaussianMixture) -> Array | None:
+    """The box (2, d) over which the background is flat, if there is one."""
+    return mixture._state["background"]
+
+
+def places(
+    mixture: BaseHeteroscedasticGaussianMixture,
+    X: Any,
+    sample_error_var: Any,
+    column: int,
+    rng: np.random.Generator,
+) -> tuple[Array, ...]:
+    """One column's `Residuals.transforms`, and the memberships after and before the values are seen.
+
+    Each is (n, K), with any background last. A value is drawn behind each limit.
+    """
+    model, params, rows, *_ = mixture._query(X, None, sample_error_var)
+    found = []
+    for block in blocks(model, rows.gather()):
+        whole = model.uncensor(params, block, rng)
+        residuals = model.components.residuals(model.split(params).components, whole, rng)
+        assert residuals is not None
+        after = model.e_step(params[None], whole, -np.inf).with_background[:, 0]
+        before = np.broadcast_to(model.expected_memberships(params[None], whole)[:, 0], after.shape)
+        found.append((residuals.transforms[column].T, after.T, before.T))
+    return join_runs(found)
+
+
+def simulated_values(
+    mixture: BaseHeteroscedasticGaussianMixture,
+    X: Any,
+    sample_error_var: Any,
+    weights: Array,
+    column: int,
+    n_values: int,
+) -> Array:
+    """Values of one column, drawn for rows like these and selected alike; NaN behind a limit."""
+    query, rng = mixture._query(X, None, sample_error_var), np.random.default_rng(0)
+    rows = query.rows.gather()
+    block = rows.units(rng.choice(len(weights), _ROWS_SIMULATED, p=weights / weights.sum()))
+    data = query.model.simulate(query.params, block, n_values // _ROWS_SIMULATED, rng)[0].data
+    centre, scale, _ = mixture._frame
+    limited = False if data.limit is None else data.limit[column] != 0
+    return np.where(limited, np.nan, centre[column] + scale[column] * data.values[column]).ravel()
+
+
+def uncensored_y(
+    mixture: BaseRegressionMixture, X: Any, y: Any, rng: np.random.Generator, **keywords: Any
+) -> Array:
+    """The responses (n,), with a value drawn behind each limit."""
+    query = mixture._query(X, y, **keywords)
+    drawn = query.model.uncensor(query.params, query.rows.gather(), rng).data.y[0]
+    return query.in_user_order(drawn * mixture._state["scale"])
 
 
 def arguments_for(mixture: BaseRegressionMixture, X: Any, y: Any, **keywords: Any) -> Arguments:

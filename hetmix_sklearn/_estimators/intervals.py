@@ -70,7 +70,7 @@ class Request:
         fit = self.estimator._restored(problem)
         if "collapse" not in self.estimator.diagnostics_:
             self.problem, self.rivals = problem, self.estimator._rivals_in(problem)
-            self.aliased = self.table.mask(problem.aliased())
+            self.aliased = self.table.mask(problem.aliased() | self.estimator._unbounded())
             self.louis = Louis(off_zero(fit))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
@@ -97,7 +97,7 @@ class Request:
         elif self.louis and self.calibration:
             cut_offs = self.calibration.cut_offs(self.level, self.robust) * wanted
             ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs)
-            ends[self.aliased] = -np.inf, np.inf
+            ends[self.aliased] = self.table.ranges[self.aliased]
         ends[~wanted] = np.nan
         return ends
 
@@ -135,7 +135,7 @@ class Request:
 
         def of_estimates(estimates: Array) -> float:
             for name, span, shape in places:
-                setattr(template, name, estimates[span.start : span.stop].reshape(shape).copy())
+                setattr(template, name, estimates[span.start : span.stop].reshape(shape).copy()[()])
             value = np.asarray(function(template))
             if value.size != 1 or not isinstance(value.item(), Real):
                 raise TypeError(

@@ -36,7 +36,8 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
         return (
             f"The errors of {names} look too large: the rows scatter less than those allow. Check "
             "whether they are 2σ or 95% limits (AttachErrors has n_sigma), or standard deviations "
-            "where variances belong. Errors that are too large make true spreads too small."
+            "where variances belong. Errors that are too large make true spreads too small"
+            f"{problem.scale_advice}."
         )
     if concern == "errors_follow_values":
         trend = "grow" if symptoms[0].value > 0 else "shrink"
@@ -54,10 +55,10 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
         return (
             f"The rows end sharply: none lies {listed(edges, most=4)}, where the fit expects some. "
             "If the sample was cut there, the estimates describe what is left, and more components "
-            "may only trace the edge. Refit with a wider cut; or, if the quantity cannot pass that "
-            "value, on a scale such as the logarithm."
+            f"may only trace the edge. {problem.edge_advice} If the quantity cannot pass that value, "
+            "use a scale such as the logarithm."
         )
     advice = problem.misfit_advice
     if any(symptom.name == "errors_too_small" for symptom in symptoms):
-        advice = f"Its errors look too small, so check those first. Otherwise: {advice}"
+        advice = f"Its errors look too small, so check those first{problem.scale_advice}. Otherwise: {advice}"
     return f"The fit does not match the scatter of {names}; FitCheckDisplay shows how. {advice}"

@@ -7,24 +7,26 @@ import numpy as np
 from scipy.special import entr
 
 from .._core.block import Block
-from .._core.mixture import Mixture
+from .._core.mixture import EStep, Mixture
 from .._core.sums import Sums
 from .._execution.passes import row_pass, total_pass
 from .._execution.rows import Rows
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
+from .._inference.louis import Louis
 from .._typing import Array, Arrays
 
 
 class Findings(NamedTuple):
     """Warnings by name, and masks of the estimates that a fit leaves undetermined.
 
-    ``unobserved`` (K, d) marks the features that a component's rows never show, if there are any.
+    ``attributes`` and ``state`` are added to the estimator's, or replace them.
     """
 
     messages: dict[str, str]
     undetermined: Arrays
-    unobserved: Array | None = None
+    attributes: dict[str, Any]
+    state: dict[str, Any]
 
 
 class Problem:
@@ -53,6 +55,8 @@ class Problem:
     misfit_advice = (
         "Try more components, another scale such as the logarithm, or look for outliers."
     )
+    edge_advice = "Refit with a wider cut, or flag the values that are limits."
+    scale_advice = ""
     user_order = False
     """Whether the first start gives the order of the components."""
 
@@ -85,9 +89,9 @@ class Problem:
         """A sentence on why the fit collapsed, and what to do."""
         return "Use fewer components."
 
-    def examine(self, fit: Fit) -> Findings:
+    def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         """The faults that are particular to the model."""
-        return Findings({}, {})
+        return Findings({}, {}, {}, {})
 
     def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array] | None:
         """What the estimator keeps in order to predict with the uncertainty of the fit."""
@@ -144,10 +148,13 @@ class Query(NamedTuple):
 
         def evaluate(block: Block) -> tuple[Array]:
             step = self.model.e_step(self.params[None], block, -np.inf)
-            log_density = block.to_rows(step.log_likelihood[0] / block.unit_sizes)
-            return (keep(log_density, block.to_rows(step.memberships[:, 0]).T),)
+            log_density = block.to_rows(self._log_likelihood(step, block) / block.unit_sizes)
+            return (keep(log_density, block.to_rows(step.with_background[:, 0]).T),)
 
         return self.in_user_order(row_pass(self.model, self.rows, evaluate)[0])
+
+    def _log_likelihood(self, step: EStep, block: Block) -> Array:
+        return (step.log_likelihood - self.model.log_selected(self.params[None], block))[0]
 
     def in_user_order(self, per_row: Array) -> Array:
         return np.ascontiguousarray(per_row if self.places is None else per_row[self.places])
@@ -155,9 +162,9 @@ class Query(NamedTuple):
     def totals(self) -> Totals:
         def add(block: Block) -> list[float]:
             step, weight = self.model.e_step(self.params[None], block, -np.inf), block.weight[0]
-            entropy = entr(step.memberships[:, 0]).sum(axis=0)
+            entropy = entr(step.with_background[:, 0]).sum(axis=0)
             return [
-                step.log_likelihood[0] @ weight,
+                self._log_likelihood(step, block) @ weight,
                 entropy @ weight,
                 block.row_weights(weight).sum(),
             ]

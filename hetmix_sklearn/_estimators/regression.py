@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights, LogitWeights, log_odds_attributes, weights_attribute
+from .._core.mixing import ConstantWeights, LogitWeights, log_odds_attributes, weights_attributes
 from .._core.mixture import Mixture
 from .._core.table import Table
 from .._execution.passes import row_pass
@@ -342,7 +342,7 @@ class BaseRegressionMixture(BaseMixture):
         k, free, drivers = len(self.weights_), self._state["free"], self._state["weight_columns"]
         own = regression_attributes(self._family, free["intercept"].any(), free["coef"])
         log_odds = log_odds_attributes(k, drivers) if drivers.size else ()
-        return Table((weights_attribute(k, free["weights"]), *own, *log_odds))
+        return Table((*weights_attributes(k, free["weights"]), *own, *log_odds))
 
     def _wording(self) -> Wording:
         family = self._family

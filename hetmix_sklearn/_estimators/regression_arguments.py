@@ -10,7 +10,7 @@ from .._input.labels import align_rows, column_labels, is_error_of, lone_label, 
 from .._input.numeric import DUMMIES, is_dask
 from .._input.tables import columns_of
 from .._input.units import as_strings, factor, first_known, ratio_factor, scaled, units_of
-from .._pipeline.measurements import Measurements
+from .._pipeline.measurements import Measurements, incomplete_of
 from .._pipeline.observations import Observations, read_groups, read_observations, read_row_vector
 from .._typing import Array
 
@@ -28,6 +28,7 @@ class Arguments(NamedTuple):
     weight: Any
     groups: Any
     y_unit: str | None
+    limit: Any = None
 
     def keywords(self) -> dict[str, Any]:
         values = self.offset, self.trials, self.groups, self.error_var
@@ -41,7 +42,7 @@ def read_arguments(
     features = _read_features(X, y, keywords, fitted.get("units"))
     if features.row_labels is None:
         keywords = {k: align_rows(data, k, row_index(y), "y") for k, data in keywords.items()}
-    errors = keywords.get("sample_error_var")
+    errors, limit = keywords.get("sample_error_var"), None
     if isinstance(y, Measurements):
         if errors is not None or y.shape[1] != 1:
             raise ValueError(
@@ -49,7 +50,11 @@ def read_arguments(
             )
         _refuse_errors_of_features(*y._lone_labels, False, features.feature_names)
         y = align_rows(y, "y", features.row_labels)
-        own, errors = y._units, y.error_var.ravel()
+        if refused := set(incomplete_of(y).given) - {"upper_limit", "lower_limit"}:
+            raise ValueError(f"A regression's y can have limits, but no {min(refused)}.")
+        own, errors, limit = y._units, y.error_var.ravel(), _sides(y)
+        if limit is not None:
+            errors = np.where((limit != 0) & np.isnan(errors), 0, errors)
         y, errors = y.values[:, 0], errors[0] if len(errors) == 1 else errors
         if is_dask(y) or np.isnan(y).any():  # in Measurements, NaN marks a missing value
             errors = np.where(np.isnan(y), np.inf, errors)
@@ -89,7 +94,16 @@ def read_arguments(
             offset = scaled(offset, ratio_factor("offset", given_in))
     groups = None if given.get("groups") is None else read_groups(given["groups"], features)
     (y_unit,) = as_strings(first_known([fitted.get("y_unit")], [unit]))
-    return Arguments(features, y, offset, trials, error_var, weight, groups, y_unit)
+    return Arguments(features, y, offset, trials, error_var, weight, groups, y_unit, limit)
+
+
+def _sides(y: Measurements) -> Any:
+    """`Incomplete.sides` (n,), with 2 for a row that is flagged twice."""
+    if (sides := incomplete_of(y).sides()) is None:
+        return None
+    if y.upper_limit is not None and y.lower_limit is not None:
+        sides = sides + 2 * ((y.upper_limit == 1) & (y.lower_limit == 1))
+    return sides[:, 0]
 
 
 def _read_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Observations:

@@ -53,7 +53,7 @@ def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: 
 
     ``own`` numbers the columns of X that are not shared, and ``row_weight`` is the mean weight.
     """
-    found, mixing = Findings({}, {}), fit.model.mixing
+    found, mixing = Findings({}, {}, {}, {}), fit.model.mixing
     sums, n_own = fit.sums.components, components.coef_layout.n_own
     thin = sums.rows[0] < (n_own - 0.1) * min(1, row_weight)
     if thin.any():
@@ -70,7 +70,7 @@ def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: 
                 "perfectly, or a column does not vary there, so coefficients have no finite best "
                 "value, and no standard error. Use fewer components or features."
             )
-    if isinstance(mixing, LogitWeights) and fit.sums.mixing and fit.model.n_components > 1:
+    if isinstance(mixing, LogitWeights) and fit.model.n_components > 1:
         found.undetermined.update(masks := _separated_weights(fit, mixing, fit.sums.mixing))
         if any(mask.any() for mask in masks.values()):
             found.messages["weight_separation"] = (

@@ -9,6 +9,7 @@ import numpy as np
 from .._core.block import Block
 from .._execution.rows import Rows
 from .._glm.family import Family, Responses, is_count
+from .._input.incomplete import without_limits
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
 from .._pipeline.observations import Observations
@@ -45,7 +46,7 @@ def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
 
 
 def _check(family: Family, names: Array | None, chunk: tuple[Any, ...], first_row: int) -> None:
-    features, y, offset, trials, error_var, weight = chunk
+    features, y, offset, trials, error_var, weight, limit = chunk
     if not np.isfinite(features).all():
         row, column = np.argwhere(~np.isfinite(features))[0]
         raise ValueError(
@@ -58,6 +59,8 @@ def _check(family: Family, names: Array | None, chunk: tuple[Any, ...], first_ro
     def refuse(name: str, values: Array, good: Array, rule: str) -> None:
         refuse_rows(~(good & np.isfinite(values)), first_row, name, values, rule)
 
+    if limit is not None:
+        refuse("y", np.nan_to_num(y), limit < 2, "it is flagged as both an upper and a lower limit")
     if offset is not None:
         refuse("offset", offset, np.array(True), "it must be finite")
     if trials is not None:
@@ -74,7 +77,7 @@ def _check(family: Family, names: Array | None, chunk: tuple[Any, ...], first_ro
 
 
 def _read_block(family: Family, chunk: tuple[Any, ...]) -> Block:
-    features, y, offset, trials, error_var, weight = chunk
+    features, y, offset, trials, error_var, weight, limit = chunk
 
     def row(values: Array | None, default: float) -> Array:
         return np.full((1, len(features)), default if values is None else values, dtype=float)
@@ -91,20 +94,23 @@ def _read_block(family: Family, chunk: tuple[Any, ...]) -> Block:
     observed = np.isfinite(error_var)[None]
     y, error_var = (np.where(observed, values, 0) for values in (rows.y, row(error_var, 0)))
     rows = rows._replace(y=y, observed=observed, error_var=error_var)
+    if limit is not None:
+        rows = rows._replace(limit=(limit * observed).astype(np.int8))
     return Block(rows, row(None, 0), row(weight, 1) * observed)
 
 
 def _refuse_placeholders(raw: Rows) -> None:
     def of_y(scan: Any, chunk: tuple[Any, ...], first_row: int) -> Any:
-        _, y, _, _, error_var, weight = chunk
-        return scan((y[:, None], error_var[:, None], weight), first_row)
+        _, y, _, _, error_var, weight, limit = chunk
+        return scan((without_limits(y, limit)[:, None], error_var[:, None], weight), first_row)
 
     refuse_placeholders(lambda scan: raw.map_with_position(partial(of_y, scan)), None, "y")
 
 
 def regression_rows(family: Family, given: Arguments, to_fit: bool = False) -> RegressionRows:
     """Check and read the rows. Without y, the blocks hold a placeholder in its range."""
-    arrays = given.X.values, given.y, given.offset, given.trials, given.error_var, given.weight
+    arrays: Any = given.X.values, given.y, given.offset, given.trials, given.error_var, given.weight
+    arrays = (*arrays, given.limit)
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
     raw.map_with_position(partial(_check, family, given.X.feature_names))
     if to_fit and given.error_var is not None:

@@ -16,6 +16,7 @@ from .._glm.design import Design
 from .._glm.families import FAMILIES
 from .._glm.family import Family
 from .._inference.fit import Fit
+from .._inference.louis import Louis
 from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
@@ -191,7 +192,7 @@ class RegressionProblem(Problem):
             "errors with sample_error_var."
         )
 
-    def examine(self, fit: Fit) -> Findings:
+    def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         found = examine(fit, self.components, self.own, self.n_samples / self.rows.n_units)
         aliased = self.components.design.aliased | (self.logit is not None and self.logit.aliased)
         if aliased.any():

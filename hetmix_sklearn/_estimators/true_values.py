@@ -16,14 +16,15 @@ from .._gaussian.posterior import (
 )
 from .._gaussian.predictive import Predictive, fingerprint, predictive_structure
 from .._gaussian.structure import Structure
-from .._gaussian.univariate import Distribution
+from .._gaussian.univariate import Distribution, with_flat_term
 from .._input.features import read_feature
 from .._linalg.packed import outer
 from .._typing import Array, Arrays
 from . import settings
 from .gaussian import GaussianDensity
-from .gaussian_inputs import measured_rows, one_object
+from .gaussian_inputs import one_object
 from .gaussian_problem import mixture_of
+from .measured_rows import measured_rows
 
 
 class BaseHeteroscedasticGaussianMixture(GaussianDensity):
@@ -51,8 +52,12 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         weights = np.asarray(prior["weights"])
         spreads = structure.from_attribute(np.asarray(prior["covariances"]), len(weights))
         variances = structure.variances(spreads)[:, column]
+        means = np.asarray(prior["means"])[:, column]
+        if (box := self._state["background"]) is None:
+            return Distribution(weights / weights.sum(), means, variances)
+        weights = np.r_[weights, prior["background_weight"]]
         return Distribution(
-            weights / weights.sum(), np.asarray(prior["means"])[:, column], variances
+            weights / weights.sum(), *with_flat_term(means, variances, None, *box[:, column])
         )
 
     def prediction_interval(
@@ -95,7 +100,9 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         """
         measured = self._measured(X, None, sample_error_var, None, per_row=True)
         column, (structure, prior) = read_feature(self, feature)[0], self._prior(plug_in)
-        model, _, params = mixture_of(structure, self._frame, prior, measured)
+        model, _, params = mixture_of(
+            structure, self._frame, prior, measured, self._state["background"]
+        )
         unobserved = np.resize(self._unobserved, np.shape(prior["means"]))
         means = np.asarray(prior["means"])[:, column]
         each_block = partial(feature_posteriors, model, params, unobserved, column, means)
@@ -119,7 +126,7 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         if (sets := self._predictive(plug_in)) is None:
             return self._structure, estimates
         structure = predictive_structure(self._structure)
-        return structure, {
+        return structure, estimates | {
             "weights": np.outer(sets.weights, estimates["weights"]).ravel(),
             "means": np.concatenate(sets.means),
             "covariances": structure.to_attribute(np.concatenate(sets.spreads)),
@@ -133,7 +140,7 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         return_cov: bool = False,
         plug_in: bool = False,
     ) -> Array | tuple[Array, Array]:
-        """Estimate the true value behind each row, missing features included.
+        """Estimate the true value behind each row, missing features and limits included.
 
         A feature that the training rows of the row's component never showed comes back as NaN.
 
@@ -184,7 +191,7 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         units = self._state["units"]
         observations = one_object(X, sample_error_var, self.n_features_in_, names, units)
         self._check_query(observations)
-        measured = measured_rows(observations, None, per_row=True)
+        measured = measured_rows(observations, None, self.error_scale_, per_row=True)
         raw = measured.rows.gather()
         if raw.data.missing is None:
             raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
@@ -196,8 +203,10 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         structure = Structure(self._state["model_type"], len(wanted))
         spreads = spreads[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
         unobserved = self._unobserved[:, wanted]
-        memberships = model.e_step(params[None], block, -np.inf).memberships[:, 0]
+        memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
         weights = without_unlikely_gaps(memberships, unobserved).ravel()
+        box = self._state["background"]
+        weights, rest = weights[: len(params)], float(weights[len(params) :].sum())
         gaps = np.where(unobserved & (weights > 0)[:, None], np.nan, 1)
         if structure.name in ("full", "diag"):
             spreads *= outer(gaps, gaps)
@@ -205,11 +214,19 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         free = {"covariances": np.zeros(structure.shape(len(params)), dtype=bool)}
         state = {"centre": centre, "scale": scale, "keywords": {}, "free": free}
         state |= {"unobserved": unobserved, "calibration": None, "predictive": None, "checks": {}}
+        state |= {"shared_means": False, "fits_error_scale": False, "reach": None, "counted": None}
+        state["background"] = None if box is None else box[:, wanted]
         conditional = type(self)(
-            len(params), covariance_type=structure.name, random_state=self.random_state
+            len(params),
+            covariance_type=structure.name,
+            background=None if box is None else "uniform",
+            random_state=self.random_state,
         )
         conditional.__dict__ |= dict(
             weights_=weights,
+            selected_weights_=weights.copy(),
+            background_weight_=rest,
+            error_scale_=self.error_scale_,
             means_=centre + scale * means[:, 0, wanted] * gaps,
             covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
             log_likelihood_=np.nan,

@@ -68,7 +68,8 @@ def sum_pass(
     """The model's sums for runs (B, K, q), run b on ``replicates[b]``. They may not be finite."""
     replicates = np.zeros(len(params), dtype=np.intp) if replicates is None else replicates
     with np.errstate(all="ignore"):
-        return add_records(rows.map(partial(_chunk_sums, model, params, replicates, information)))
+        chunks = rows.map(partial(_chunk_sums, model, params, replicates, information))
+        return model.finish(params, add_records(chunks))
 
 
 def row_pass(

@@ -14,21 +14,23 @@ from .._core.table import Attribute
 from .._linalg.basis import Basis
 from .._linalg.chart import Chart
 from .._linalg.packed import congruence, diagonal, outer, pack, packed_index
-from .._linalg.spreads import SMALLEST_VARIANCE, THINNEST, is_degenerate, padded, square_root
+from .._linalg.spreads import SMALLEST_VARIANCE, THINNEST, is_degenerate, padded
 from .._typing import Array, Arrays
 from .kernels import (
     GaussianSums,
     GaussianTerms,
 )
-from .measured import Measured
+from .measured import Measured, measured_frame
 from .observation import ObservationModel
+from .simulation import Simulator
 from .starts import GaussianStarts, points_of
-from .structure import Structure, keep_fixed
+from .structure import Structure
 from .table import gaussian_attributes
-from .univariate import normal_cdf
 
 # A feature that is missing throughout a component gets this share of a typical precision.
 _LEAST_PRECISION = 1e-8
+# Errors have no place among projected features, so this share of their scatter stands in.
+_PROJECTED_ERROR = 1e-4
 # Nothing holds back the spread of a component with no rows. It stops here, short of overflow.
 _LARGEST_SPREAD = 1e100
 # Where a few exact rows among noisy ones hold all the precision, no one basis suits both, and the
@@ -36,11 +38,13 @@ _LARGEST_SPREAD = 1e100
 _THINNEST_IF_UNEVEN = 1e-7
 # A point mass with fewer rows than this has not collapsed: no exact row touches it.
 _UNTOUCHED = 1e-50
+# An error scale stays above the first, and counts as 0 below this share of its standard error.
+_LEAST_SCALE, _NO_SCALE = 1e-12, 1e-2
 
 
 @dataclass(frozen=True)
 class GaussianComponents(Components):
-    """A component's parameters are its mean, then its packed covariance, in the frame's units.
+    """A component's parameters are those of `Structure.layout`, in the frame's units.
 
     Attributes
     ----------
@@ -60,6 +64,10 @@ class GaussianComponents(Components):
     def d(self) -> int:
         return self.structure.n_features
 
+    @property
+    def measured_frame(self) -> Frame:
+        return measured_frame(self.frame, self.observation.n_measured, self.observation.projected)
+
     @cached_property
     def layout(self) -> Layout:
         return self.structure.layout(len(self.fixed_values))
@@ -68,7 +76,8 @@ class GaussianComponents(Components):
     def _origin_and_unit(self) -> tuple[Array, Array]:
         centre, scale, _ = self.frame
         unit = self.structure.packed(outer(scale, scale))
-        return np.r_[centre, np.zeros(len(unit))], np.r_[scale, unit]
+        unit = np.r_[scale, unit, [1] * self.structure.fits_error_scale]
+        return np.pad(centre, (0, len(unit) - self.d)), unit
 
     def encode(self, values: Array) -> Array:
         """Parameters (..., K, q) from the user's units to the frame's."""
@@ -94,7 +103,8 @@ class GaussianComponents(Components):
         structure = self.structure
         free = structure.to_attribute(np.isnan(self.layout.view(self.fixed, "spread"))).astype(bool)
         free = np.tril(free) if structure.is_matrix else free
-        return gaussian_attributes(structure, len(self.fixed), self.free_means, free)
+        free_scale = np.isnan(self.layout.view(self.fixed, "error_scale")).any()
+        return gaussian_attributes(structure, len(self.fixed), self.free_means, free, free_scale)
 
     @property
     def cost(self) -> float:
@@ -105,9 +115,25 @@ class GaussianComponents(Components):
         return self.observation.footprint(self.structure)
 
     def evaluate(self, params: Array, block: Block) -> GaussianTerms:
-        means, spreads = params[..., : self.d], params[..., self.d :]
         basis = partial(self._working_basis, params)
-        return self.observation.terms(self.structure, means, spreads, block, basis)
+        return self.observation.terms(self.structure, params, block, basis)
+
+    def selection(self, params: Array, block: Block) -> GaussianTerms:
+        basis = partial(self._working_basis, params)
+        return self.observation.selected(self.structure, params, block, basis)
+
+    def less(self, sums: GaussianSums, other: GaussianSums) -> GaussianSums:
+        return sums._replace(
+            score=sums.score - other.score,
+            score_products=sums.score_products - (other.score_products - other.precision),
+            scale_score=None if sums.scale_score is None else sums.scale_score - other.scale_score,
+        )
+
+    def log_background(self, block: Block, selected: bool = False) -> Array:
+        return self.observation.log_background(block.data, selected)
+
+    def _spreads(self, params: Array) -> Array:
+        return self.layout.view(params, "spread")
 
     def blocks(self, matrices: Array) -> Array:
         """A matrix among the sums, as the blocks (B, K, G, s, s) that the spreads have."""
@@ -122,9 +148,13 @@ class GaussianComponents(Components):
         with the others would drown those in rounding, and stall a run on its way to a collapse.
         """
         error = self.observation.shared_error
-        if error is None:
+        if self.observation.projected:
+            error = _PROJECTED_ERROR * np.eye(self.d)
+        elif error is None:
             error = np.diag(np.square(self.frame.error / self.frame.scale))
-        total = self.structure.matrices(params[..., self.d :]) + error
+        total = self.structure.matrices(self._spreads(params)) + error
+        if self.structure.shared_means:
+            total[:] = total.mean(axis=1, keepdims=True)
         return Basis.along_axes(total + SMALLEST_VARIANCE * np.eye(self.d))
 
     def gradient(self, sums: GaussianSums) -> Array:
@@ -132,7 +162,8 @@ class GaussianComponents(Components):
         excess = pack(excess * (1 - np.eye(excess.shape[-1]) / 2)).reshape(*excess.shape[:2], -1)
         if self.structure.spherical:
             excess = excess.sum(axis=-1, keepdims=True)
-        return np.concatenate([sums.score, excess], axis=-1)
+        scale = [] if sums.scale_score is None else [sums.scale_score[..., None]]
+        return np.concatenate([sums.score, excess, *scale], axis=-1)
 
     def _metrics(self, params: Array, sums: GaussianSums) -> tuple[Array, Array, Basis, Array]:
         """The mean precision, its inverse root on the free means, a spread's basis and count.
@@ -143,7 +174,7 @@ class GaussianComponents(Components):
         structure = self.structure
         counts = np.broadcast_to(sums.counts[..., None], params[..., : self.d].shape)
         counts = structure.vectors(counts)[..., :1]
-        typical = 1 + structure.variances(params[..., self.d :])
+        typical = 1 + structure.variances(self._spreads(params))
         floor = structure.vectors(_LEAST_PRECISION / typical) * counts
         precision = self.blocks(sums.precision).copy()
         np.einsum("...aa->...a", precision)[...] = np.maximum(diagonal(precision), floor)
@@ -152,6 +183,8 @@ class GaussianComponents(Components):
         lengths = np.sqrt(structure.pool(structure.vectors(sums.squared_precision)) / pooled)
         lengths = np.maximum(lengths, structure.pool(diagonal(precision)) / pooled)
         for_spreads = Basis.of(structure.pool(precision), lengths)
+        if structure.shared_means:
+            precision[:], counts = precision.sum(1, keepdims=True), counts.sum(1, keepdims=True)
         precision /= counts[..., None]
         free = structure.vectors(self.free_means)
         coupled = outer(free, free) | np.eye(free.shape[-1], dtype=bool)
@@ -159,14 +192,18 @@ class GaussianComponents(Components):
         return precision, for_means, for_spreads, pooled
 
     def _distinct_spreads(self, params: Array) -> Array:
-        return self.structure.blocks(self.structure.distinct(params[..., self.d :]))
+        return self.structure.blocks(self.structure.distinct(self._spreads(params)))
 
     def m_step(self, params: Array, sums: GaussianSums, step: Array) -> Array:
         structure = self.structure
         precision, for_means, for_spreads, pooled = self._metrics(params, sums)
         step, counts = step[:, None, None, None, None], sums.counts[..., None, None, None]
         score = structure.vectors(sums.score)[..., None] / counts
-        shift = for_means @ (for_means.mT @ score)
+        pull = score
+        if structure.shared_means:
+            pull = (counts * score).sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
+            precision = self.blocks(sums.precision) / counts
+        shift = for_means @ (for_means.mT @ pull)
         # The scatter is wanted about the new mean, and the sums were taken about the old one.
         absorbed = precision @ shift
         recentring = absorbed @ score.mT + score @ absorbed.mT - absorbed @ absorbed.mT
@@ -179,11 +216,22 @@ class GaussianComponents(Components):
         runaway = spreads.max(axis=(-2, -1), keepdims=True) > _LARGEST_SPREAD
         spreads = np.where(runaway, self._distinct_spreads(params), spreads)
         means = params[..., : self.d] + (step * shift).reshape(*params.shape[:2], -1)
-        return keep_fixed(self.fixed, means, pack(spreads))
+        scale = structure.split(params)[2]
+        if structure.fits_error_scale:
+            # Half a scoring step in s², because the spreads move to explain the same scatter.
+            slope = sums.scale_score.sum(axis=1)[:, None, None] / (2 * scale)
+            change = step[..., 0, 0] * slope * self._scale_variance(sums) / 2
+            scale = np.sqrt(np.maximum(scale**2 + change, scale**2 / 4 + _LEAST_SCALE**2))
+        return structure.join(self.fixed, means, pack(spreads), scale)
+
+    def _scale_variance(self, sums: GaussianSums) -> Array:
+        """That of s² (B, 1, 1), were all else known."""
+        return 1 / (sums.scale_information.sum(axis=1)[:, None, None] + _LEAST_SCALE)
 
     def project(self, params: Array, sums: GaussianSums) -> Array:
         spreads = self._metrics(np.abs(params), sums)[2].step(self._distinct_spreads(params))
-        return keep_fixed(self.fixed, params[..., : self.d], pack(spreads))
+        means, _, scale = self.structure.split(params)
+        return self.structure.join(self.fixed, means, pack(spreads), abs(scale) + _LEAST_SCALE)
 
     def chart(self, params: Array, sums: GaussianSums, gradient: Array) -> Chart:
         d, structure, layout = self.d, self.structure, self.layout
@@ -193,27 +241,39 @@ class GaussianComponents(Components):
         packed_shape = (*spreads.shape[:3], -1)
         inner = for_spreads.chart(
             spreads,
-            structure.distinct(gradient[..., d:]).reshape(packed_shape),
+            structure.distinct(self._spreads(gradient)).reshape(packed_shape),
             pooled + (counts - sums.counts[..., None, None])[:, :1],
         )
         free = self.free_spreads[:, None, None]
         jacobian, curvature = np.zeros((2, *params.shape, params.shape[-1]))
-        jacobian[..., :d, :d] = mean_jacobian = _block_diagonal(for_means) / np.sqrt(counts)
-        jacobian[..., d:, d:] = _block_diagonal(inner.jacobian) * free
-        curvature[..., d:, d:] = _block_diagonal(inner.curvature) * free
+        of_means = counts.sum(axis=1, keepdims=True) if structure.shared_means else counts
+        jacobian[..., :d, :d] = mean_jacobian = _block_diagonal(for_means) / np.sqrt(of_means)
+        own, (means, _, scale) = layout.columns["spread"], structure.split(params)
+        jacobian[..., own, own] = _block_diagonal(inner.jacobian) * free
+        curvature[..., own, own] = _block_diagonal(inner.curvature) * free
+        unit = np.isnan(structure.split(self.fixed)[2]) * 1.0
+        if unit.size:
+            variance = self._scale_variance(sums)
+            unit = unit * np.sqrt(variance / (4 * scale**2 + np.sqrt(variance)))
+            jacobian[..., -1, -1:] = unit
 
         def move(coordinates: Array) -> Array:
-            coordinates = coordinates[:, layout.index]
-            means = params[..., :d] + (mean_jacobian @ coordinates[..., :d, None])[..., 0]
-            moved = inner.move(structure.distinct(coordinates[..., d:]).reshape(packed_shape))
-            return keep_fixed(self.fixed, means, moved)
+            of_means, of_spreads, of_scale = structure.split(coordinates[:, layout.index])
+            return structure.join(
+                self.fixed,
+                means + (mean_jacobian @ of_means[..., None])[..., 0],
+                inner.move(structure.distinct(of_spreads).reshape(packed_shape)),
+                np.maximum(abs(scale + unit * of_scale), _LEAST_SCALE),
+            )
 
         boundary = np.zeros(params.shape, dtype=bool)
-        boundary[..., d:] = inner.boundary.reshape(*spreads.shape[:2], -1) & free[:, 0]
+        boundary[..., own] = inner.boundary.reshape(*spreads.shape[:2], -1) & free[:, 0]
+        boundary[..., own.stop :] = scale < _NO_SCALE * unit
         to_working = None
         if structure.is_matrix:
             whiten, blocks = self._working_basis(params).forward.mT, np.zeros(jacobian.shape)
-            blocks[..., :d, :d], blocks[..., d:, d:] = whiten, congruence(whiten)
+            blocks[..., :d, :d], blocks[..., own, own] = whiten, congruence(whiten)
+            blocks[..., own.stop :, own.stop :] = 1
             to_working = layout.place(blocks)
         return Chart(layout.place(jacobian), layout.place(curvature), move, boundary, to_working)
 
@@ -232,7 +292,7 @@ class GaussianComponents(Components):
         structure, d = self.structure, self.d
         precision, tied = self.blocks(sums.precision), structure.tied
         return Spreads(
-            true=np.broadcast_to(structure.blocks(params[..., d:]), precision.shape),
+            true=np.broadcast_to(structure.blocks(self._spreads(params)), precision.shape),
             precision=precision,
             squared_precision=structure.vectors(sums.squared_precision),
             locations=structure.vectors(params[..., :d])[..., None],
@@ -243,10 +303,12 @@ class GaussianComponents(Components):
 
     @property
     def starts(self) -> GaussianStarts:
-        return GaussianStarts(self.structure, self.fixed)
+        return GaussianStarts(self.structure, self.fixed, self.observation.background is not None)
 
     def without_errors(self, block: Block) -> "tuple[GaussianComponents, Block] | None":
         if self.observation.shared_error is not None or not np.isnan(self.fixed).all():
+            return None
+        if not self.observation.is_plain:
             return None
         values, trust = points_of(block)
         exact = replace(self.observation, shared_error=np.zeros((self.d, self.d)))
@@ -258,55 +320,68 @@ class GaussianComponents(Components):
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
-        d = self.d
-        true = rng.standard_normal((d, *labels.shape))
-        for k, root in enumerate(square_root(self.structure.matrices(params[:, d:]))):
-            true[:, labels == k] = params[k, :d, None] + root @ true[:, labels == k]
-        return self.observation.observe(true, block, rng)
+        return Simulator(self.structure, self.observation, params, rng).observe(labels, block)
+
+    def uncensor(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        return Simulator(self.structure, self.observation, params, rng).uncensor(labels, block)
 
     def estimates(self, params: Array) -> Arrays:
         origin, unit = self._origin_and_unit
         values = np.where(np.isnan(self.fixed_values), origin + unit * params, self.fixed_values)
-        spread = values[..., self.d :]
+        means, spread, scale = self.structure.split(values)
         return {
-            "means": values[..., : self.d],
+            "means": means,
             "covariances": self.structure.to_attribute(spread),
             "variances": self.structure.variances(spread),
-        }
+        } | ({"error_scale": scale[..., 0, 0]} if self.structure.fits_error_scale else {})
 
     def from_estimates(self, estimates: Arrays) -> Array:
         spreads = self.structure.from_attribute(
             np.asarray(estimates["covariances"]), len(self.fixed)
         )
-        values = self.encode(np.c_[estimates["means"], spreads])
+        given = np.asarray(estimates["means"])[None], spreads[None], estimates.get("error_scale", 1)
+        values = self.encode(self.structure.join(self.fixed_values, *given)[0])
         return np.where(np.isnan(self.fixed), values, self.fixed)
 
     def principal_axes(self, params: Array, sums: GaussianSums) -> tuple[Array, Array]:
         """λ and F with V = F diag(λ) F', and F F' a typical V + S, for each distinct spread."""
         return self._metrics(params, sums)[2].decompose(self._distinct_spreads(params))
 
+    def shared_mean_root(self, params: Array, sums: GaussianSums) -> Array:
+        """F (G, s, s) with F F' the covariance of a shared mean, were the labels known."""
+        return self._metrics(params, sums)[1][0, 0] / np.sqrt(sums.counts.sum())
+
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
-        values, errors = block.data.values[:, 0], self.observation.variances(block.data)
-        means = params[:, : self.d].T[..., None]
-        totals = self.structure.variances(params[:, self.d :]).T[..., None] + errors
+        observation, values = self.observation, block.data.values[:, 0]
+        errors = (
+            observation.variances(block.data)[:, 0] * self.structure.split(params)[2][0].prod() ** 2
+        )
+        places = Simulator(self.structure, observation, params, rng).places(block)
+        padding = (0, 0), (0, int(observation.background is not None))
+        n_locations = np.pad(self.free_means.T, padding)
+        found = Residuals(values, np.broadcast_to(errors, values.shape), *places, n_locations)
+        if (
+            observation.selection is not None
+            or observation.projected
+            or self.structure.fits_error_scale
+        ):
+            return found
         score, precision = self.evaluate(params[None], block).per_row()
-        if not self.observation.is_diagonal(self.structure):
+        if not observation.is_diagonal(self.structure):
             precision = precision[diagonal(packed_index(self.d))]
-        return Residuals(
-            values,
-            np.broadcast_to(errors[:, 0], values.shape),
-            normal_cdf(values[:, None] - means, totals),
-            lambda j, value: np.broadcast_to(
-                normal_cdf(value - means[j], totals[j]), score[j, :, 0].shape
-            ),
-            self.free_means.T,
-            *np.broadcast_arrays(score[:, :, 0], precision[:, :, 0]),
+        score, precision = np.broadcast_arrays(score[:, :, 0], precision[:, :, 0])
+        return found._replace(
+            score=np.pad(score, [*padding, (0, 0)]),
+            precision=np.pad(precision, [*padding, (0, 0)], constant_values=_UNTOUCHED),
         )
 
     def with_typical_errors(self, params: Array, sums: GaussianSums) -> Array:
         """Off the diagonal stands the product of the two standard deviations."""
         stds = np.linalg.norm(self._metrics(params, sums)[2].forward, axis=-1)
-        return keep_fixed(self.fixed, params[..., : self.d], pack(outer(stds, stds)))
+        means, _, scale = self.structure.split(params)
+        return self.structure.join(self.fixed, means, pack(outer(stds, stds)), np.maximum(scale, 1))
 
     def spread_sample(self, sums: GaussianSums) -> SpreadSample:
         structure = self.structure

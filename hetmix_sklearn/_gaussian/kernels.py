@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class GaussianSums(NamedTuple):
     score_products : Σ z z'
     precision : Σ P
     squared_precision : Σ diag(P)²
+    scale_score, scale_information
+        If the error scale s is fitted, the gradient by s, and the expected information about s².
     """
 
     counts: Array
@@ -49,15 +51,17 @@ class GaussianSums(NamedTuple):
     score_products: Array
     precision: Array
     squared_precision: Array
+    scale_score: Any = None
+    scale_information: Any = None
 
 
-def _by_entry(params: Array) -> Array:
+def by_entry(params: Array) -> Array:
     """(B, K, e) as (e, K, B, 1)."""
     return np.ascontiguousarray(params.T)[..., None]
 
 
 def _residuals(means: Array, data: Measured) -> Array:
-    return data.values[:, None] - _by_entry(means)
+    return data.values[:, None] - by_entry(means)
 
 
 def _weighted_sums(entries: Array, weighted: Array) -> Array:
@@ -106,7 +110,7 @@ class DiagonalTerms:
 
     def __init__(self, means: Array, variances: Array, errors: Array, data: Measured) -> None:
         residuals = _residuals(means, data)
-        total = _by_entry(variances + SMALLEST_VARIANCE) + errors[:, None]
+        total = by_entry(variances + SMALLEST_VARIANCE) + errors[:, None]
         self.precision = np.reciprocal(total)
         self.z = residuals * self.precision
         np.log(total, out=total)
@@ -204,26 +208,49 @@ def _hessian_gathers(d: int) -> tuple[Array, ...]:
     return a, b, index[a], index[b], np.where(a == b, 0.5, 1.0)
 
 
-class _MatrixTerms(ABC):
+def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Array]:
+    """z and packed P in the working basis whose inverse is ``root``, if there is one."""
+    if root is None:
+        return z, precision
+    return _transform(root, z), _transform(congruence(root), precision)
+
+
+def matrix_sums(z: Array, precision: Array, weighted: Array) -> GaussianSums:
+    scaled, lengths = z * weighted, precision[diagonal(packed_index(len(z)))]
+    if len(z) <= _NARROW:
+        squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
+    else:
+        squares = pack(_products(scaled, z))
+    return GaussianSums(
+        count(weighted),
+        _weighted_sums(z, weighted),
+        squares,
+        _weighted_sums(precision, weighted),
+        _weighted_sums(np.square(lengths, out=lengths), weighted),
+    )
+
+
+class MatrixTerms(ABC):
     """What the kernels with a full precision share. A full covariance needs a working basis."""
 
-    precision: Array
     working_basis: Callable[[], Basis] | None
 
     @abstractmethod
     def per_row(self) -> tuple[Array, Array]: ...
 
     def derivatives(self, weighted: Array, sums: GaussianSums, scores: Array) -> Array:
+        root = None if self.working_basis is None else self.working_basis().inverse
+        return self.plain_derivatives(*in_basis(root, *self.per_row()), weighted, scores)
+
+    def plain_derivatives(
+        self, z: Array, precision: Array, weighted: Array, scores: Array
+    ) -> Array:
         """For symmetric directions E and F, -∂²/∂μ∂E = P E z and -∂²/∂E∂F = tr(E P F U).
 
         Here U = z z' - P/2. Products of two precisions square the condition number, so a full
         covariance is differentiated in a basis where the component is about round.
         """
-        z, precision = self.per_row()
         d, index = len(z), packed_index(len(z))
-        if self.working_basis is not None:
-            root = self.working_basis().inverse
-            z, precision = _transform(root, z), _transform(congruence(root), precision)
         scores[:d] = z
         by_means = _weighted_sums(precision, weighted)[..., index]
         if self.working_basis is None:
@@ -259,7 +286,7 @@ class _MatrixTerms(ABC):
         return _symmetric(by_means, between * half[:, None], by_spread * outer(half, half))
 
 
-class PerRowTerms(_MatrixTerms):
+class PerRowTerms(MatrixTerms):
     """Each row with its own error."""
 
     def __init__(
@@ -270,7 +297,7 @@ class PerRowTerms(_MatrixTerms):
         working_basis: Callable[[], Basis] | None = None,
     ) -> None:
         d, self.working_basis = means.shape[-1], working_basis
-        spread = _by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(d)))
+        spread = by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(d)))
         self.z = _residuals(means, data)
         if data.correlated_errors is not None:
             self.precision = spread + data.correlated_errors[:, None]
@@ -285,19 +312,7 @@ class PerRowTerms(_MatrixTerms):
         return self.z, self.precision
 
     def sums(self, weighted: Array) -> GaussianSums:
-        z, scaled = self.z, self.z * weighted
-        lengths = self.precision[diagonal(packed_index(len(z)))]
-        if len(z) <= _NARROW:
-            squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
-        else:
-            squares = pack(_products(scaled, z))
-        return GaussianSums(
-            count(weighted),
-            _weighted_sums(z, weighted),
-            squares,
-            _weighted_sums(self.precision, weighted),
-            _weighted_sums(np.square(lengths, out=lengths), weighted),
-        )
+        return matrix_sums(self.z, self.precision, weighted)
 
 
 def whitening(total: Array) -> Array:
@@ -321,7 +336,7 @@ def whitening(total: Array) -> Array:
     return rows
 
 
-class SharedTerms(_MatrixTerms):
+class SharedTerms(MatrixTerms):
     """One error for all rows: each component is factored once, to ``whiten`` (B, K, d, d)."""
 
     def __init__(
@@ -336,7 +351,7 @@ class SharedTerms(_MatrixTerms):
         self.log_density = self._distances()
         self.log_density *= -0.5
         self.log_density += np.log(diagonal(self.whiten)).sum(axis=-1, keepdims=True)
-        self.precision = _by_entry(pack(whiten.mT @ whiten))
+        self.precision = by_entry(pack(whiten.mT @ whiten))
 
     @cached_property
     def white(self) -> Array:

@@ -1,7 +1,7 @@
 """Measured rows as blocks."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,37 @@ class Measured(NamedTuple):
     correlated_errors : array of shape (m (m + 1)/2, 1, n), or None
         In their place, packed covariances.
     missing : boolean array of shape (m, 1, n), or None if no value is
+    limit : int array of shape (m, R, n), or None if no value is one
+        1 for an upper limit, -1 for a lower one, and else 0.
+    bounds : array of shape (2, m, 1, n), or None
+        Open where a value is missing.
+    projection : array of shape (m, d + 1, 1, n), or None
+        R, and a last column that is added to R x.
     """
 
     values: Array
     independent_errors: Array | None = None
     correlated_errors: Array | None = None
     missing: Array | None = None
+    limit: Any = None
+    bounds: Any = None
+    projection: Any = None
+
+    @property
+    def hidden(self) -> Array | None:
+        """Where there is no measured value."""
+        if self.limit is None:
+            return self.missing
+        return self.limit != 0 if self.missing is None else (self.limit != 0) | self.missing
+
+    def intervals(self) -> tuple[Array, Array]:
+        """The ends (m, R, n) between which each value behind a limit lies."""
+        low, high = (-np.inf, np.inf) if self.bounds is None else self.bounds
+        low, high = (
+            np.where(self.limit < 0, np.maximum(self.values, low), low),
+            np.where(self.limit > 0, np.minimum(self.values, high), high),
+        )
+        return np.where(self.limit == 0, -np.inf, low), np.where(self.limit == 0, np.inf, high)
 
     @property
     def has_errors(self) -> bool:
@@ -82,30 +107,92 @@ def read_block(
     return Block(data, np.zeros((1, n)), weight)
 
 
-def frame_of(block: Block, shared_variances: Array) -> Frame:
+def with_fields(block: Block, limit: Any, bounds: Any, projection: Any) -> Block:
+    """The block with sides (n, m), bounds (2, n or 1, m) and a projection (n or 1, m, d), or None."""
+    data: Measured = block.data
+    present = np.ones(data.values.shape, dtype=bool) if data.missing is None else ~data.missing
+    if limit is not None:
+        data = data._replace(
+            limit=np.where(present, limit.T[:, None], 0).astype(np.int8, order="C")
+        )
+    if bounds is not None:
+        open_ends = np.reshape([-np.inf, np.inf], (2, 1, 1, 1))
+        data = data._replace(bounds=np.where(present, bounds.mT[:, :, None], open_ends).copy())
+    if projection is not None:
+        matrices = np.pad(
+            projection.transpose(1, 2, 0)[:, :, None], [(0, 0), (0, 1), (0, 0), (0, 0)]
+        )
+        data = data._replace(
+            projection=np.where(present[:, None], matrices, 0).astype(float, order="C")
+        )
+    return replace(block, data=data)
+
+
+def back_projected(data: Measured) -> tuple[Array, Array]:
+    """The least true values (d, R, n) that each row allows, and its share (d, 1, n) in each.
+
+    Features count by the size of their columns in R, and imprecise values count for little.
+    """
+    matrices = data.projection[:, :-1, 0].transpose(2, 0, 1)
+    sizes = np.linalg.norm(matrices, axis=(0, 1)) / np.sqrt(
+        matrices.any(axis=1).sum(axis=0).clip(1)
+    )
+    sizes = np.where(sizes > 0, sizes, 1)
+    matrices, variances = matrices / sizes, np.nan_to_num(data.error_variances[:, 0].T, posinf=0)
+    lengths = np.square(matrices).sum(axis=2)
+    relative = variances / np.where(lengths > 0, lengths, np.inf)
+    typical = np.median(relative) + np.median(
+        np.square(data.values[:, 0].T) / np.where(lengths > 0, lengths, 1)
+    )
+    ridge = np.where(lengths > 0, lengths * (1e-6 + relative / (4 * typical or 1)), 1)
+    inverse = np.linalg.solve(
+        matrices @ matrices.mT + as_matrices(ridge, len(data.values)), matrices
+    )
+    values = np.einsum("nad,arn->drn", inverse / sizes, data.values - data.projection[:, -1])
+    return values, (inverse * matrices).sum(axis=1).T[:, None]
+
+
+def frame_of(block: Block, shared_variances: Array, of_true: bool = True) -> Frame:
     """The frame of a block; ``shared_variances`` (m,) stand in if it has no errors of its own."""
     data: Measured = block.data
     values = data.values[:, 0]
     variances = data.error_variances[:, 0] if data.has_errors else shared_variances[:, None]
+    if data.projection is not None and of_true:
+        values, shares = (a[:, 0] for a in back_projected(data))
+        shown = shares > 0.1 * shares.max(axis=1, keepdims=True)
+        values, variances = values / np.where(shown, shares, 1), np.where(shown, 0, np.inf)
     if not block.weight.all():
         variances = np.where(block.weight > 0, variances, np.inf)
     return Frame.of(values, np.broadcast_to(variances, values.shape))
 
 
+def measured_frame(frame: Frame, n_measured: int, projected: bool) -> Frame:
+    """With a projection the frame is that of the true features, and the values stay as they are."""
+    return Frame(np.zeros(n_measured), np.ones(n_measured)) if projected else frame
+
+
 def standardise(block: Block, frame: Frame) -> Block:
     """The block in the frame's units, with a constant that keeps the density in the user's."""
-    values, independent, correlated, missing = block.data
-    scale, per_feature = frame.scale[:, None, None], -np.log(frame.scale * np.sqrt(2 * np.pi))
-    values = values - frame.centre[:, None, None]
+    data: Measured = block.data
+    values, independent, correlated, missing, limit, bounds, projection = data
+    if projection is not None:
+        matrices = projection[:, :-1]
+        origin = np.einsum("adrn,d->arn", matrices, frame.centre)[:, None]
+        projection = np.hstack([matrices * frame.scale[:, None, None], origin])
+    frame = measured_frame(frame, len(values), projection is not None)
+    centre, scale = frame.centre[:, None, None], frame.scale[:, None, None]
+    values = values - centre
     values /= scale
     if independent is not None:
         independent = independent / (scale * scale)
     if correlated is not None:
         a, b = lower(len(scale))
         correlated = correlated / (scale[a] * scale[b])
-    constant = np.full((1, block.n_rows), per_feature.sum())
+    if bounds is not None:
+        bounds = (bounds - centre) / scale
     if missing is not None:
         values[missing] = 0
-        constant = np.einsum("a,arn->rn", per_feature, ~missing)
-    data = Measured(values, independent, correlated, missing)
-    return replace(block, data=data, constant=constant)
+    per_feature, hidden = -np.log(frame.scale * np.sqrt(2 * np.pi)), data.hidden
+    constant = per_feature.sum() if hidden is None else np.einsum("a,arn->rn", per_feature, ~hidden)
+    data = Measured(values, independent, correlated, missing, limit, bounds, projection)
+    return replace(block, data=data, constant=block.constant + constant)

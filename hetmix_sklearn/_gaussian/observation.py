@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.block import Block
 from .._linalg.basis import Basis
-from .._linalg.packed import diagonal
-from .._linalg.spreads import square_root
+from .._linalg.packed import diagonal, lower, pack, packed_index
+from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
+from .completeness import CompletenessGrid
+from .integrals import over_box
 from .kernels import (
     WIDE,
     DiagonalTerms,
@@ -18,15 +21,41 @@ from .kernels import (
     PerRowTerms,
     SharedTerms,
     WideTerms,
+    by_entry,
     whitening,
 )
+from .lifted import ErrorScale, LiftedTerms, Part, Shown, Subset, sandwiched, times
+from .limits import show_rows
 from .measured import Measured
 from .structure import Structure
+
+# Rough nanoseconds for a row and component, by the number of features that have bounds.
+_COSTS_OF_BOUNDS = {1: 50, 2: 1500, 3: 50_000}
+MOST_BOUNDED = max(_COSTS_OF_BOUNDS)
+
+
+class Moments(NamedTuple):
+    """R μ (m, K, B, n or 1), packed R V R' and s² S, and what `LiftedTerms` need of R and s."""
+
+    mean: Array
+    spread: Array
+    errors: Array
+    lift: Array | None
+    scale: ErrorScale | None
+
+    def by_row(self, n_rows: int) -> tuple[Array, Array]:
+        """The means (K, n, m) and total covariances (K, n, m, m) of a single run."""
+        total = (self.spread + self.errors[:, None])[packed_index(len(self.mean))]
+        mean, total = self.mean[:, :, 0].transpose(1, 2, 0), total[:, :, :, 0].transpose(2, 3, 0, 1)
+        return (
+            np.broadcast_to(mean, (len(mean), n_rows, *mean.shape[2:])),
+            np.broadcast_to(total, (len(mean), n_rows, *total.shape[2:])),
+        )
 
 
 @dataclass(frozen=True)
 class ObservationModel:
-    """A row shows w = x + u, with u ~ N(0, S). What holds of S for all rows is stated here.
+    """A row shows w = R x + u, with u ~ N(0, s² S). What holds for all rows is stated here.
 
     Attributes
     ----------
@@ -38,12 +67,27 @@ class ObservationModel:
         Whether the errors were given as matrices.
     some_exact : bool
         Whether any error variance is 0.
+    lifted : bool
+        Whether there are limits or projections, which need `LiftedTerms`, as a fitted s does.
+    projected : bool
+    selection : int array, CompletenessGrid or None
+        The features that have bounds, or else the completeness with any bounds folded into it.
+    background : array of shape (2, m), or None
+        The box over which a background is flat.
     """
 
     n_measured: int
     shared_error: Array | None
     correlated: bool
     some_exact: bool
+    lifted: bool = False
+    projected: bool = False
+    selection: Any = None
+    background: Any = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.lifted and self.selection is None and self.background is None
 
     @cached_property
     def _independent(self) -> bool:
@@ -53,23 +97,109 @@ class ObservationModel:
 
     def is_diagonal(self, structure: Structure) -> bool:
         """Whether V + S is. The sums then have one entry for each feature, and else are packed."""
-        return self._independent and not structure.is_matrix
+        return self._independent and not (structure.is_matrix or self.projected)
 
     def variances(self, data: Measured) -> Array:
         """The diagonal of S, (m, 1, n or 1)."""
         shared = self.shared_error
         return data.error_variances if shared is None else diagonal(shared)[:, None, None]
 
-    def terms(
+    def errors(self, data: Measured) -> Array:
+        """S, packed, (e, 1, n or 1), with 0 for a missing value."""
+        if self.shared_error is not None:
+            return pack(self.shared_error)[:, None, None]
+        errors = data.correlated_errors
+        if errors is None:
+            errors = np.zeros((len(lower(self.n_measured)[0]), *data.error_variances.shape[1:]))
+            errors[diagonal(packed_index(self.n_measured))] = data.error_variances
+        return errors if data.missing is None else np.where(errors == np.inf, 0, errors)
+
+    def moments(
+        self, structure: Structure, params: Array, data: Measured, features: Any = slice(None)
+    ) -> Moments:
+        """Those of some of the measured values, under parameters (B, K, q)."""
+        means, spreads, scale = structure.split(params)
+        floor = SMALLEST_VARIANCE * np.eye(structure.n_features)
+        mean, spread = by_entry(means), structure.matrices(spreads) + floor
+        errors, lift = self.errors(data), None
+        if not isinstance(features, slice):
+            errors = errors[pack(packed_index(self.n_measured)[np.ix_(features, features)])]
+            lift = np.eye(self.n_measured)[:, features, None, None, None]
+        if data.projection is None:
+            mean, spread = mean[features], by_entry(pack(spread[..., features, :][..., features]))
+        else:
+            matrices = data.projection[features, :, None]
+            mean = times(matrices[:, :-1], mean) + matrices[:, -1]
+            spread = sandwiched(matrices[:, :-1], spread.transpose(2, 3, 1, 0)[..., None])
+            lift = matrices[:, :-1].swapaxes(0, 1)
+        if not structure.fits_error_scale:
+            return Moments(mean, spread, errors, lift, None)
+        unscaled = ErrorScale(scale[:, 0], errors[packed_index(len(mean)), None])
+        return Moments(mean, spread, errors * scale[:, 0] ** 2, lift, unscaled)
+
+    def selected(
+        self, structure: Structure, params: Array, block: Block, working_basis: Callable[[], Basis]
+    ) -> GaussianTerms:
+        """Terms whose density is the chance that a row with each row's error and bounds is selected."""
+        grid = self.selection if isinstance(self.selection, CompletenessGrid) else None
+        features, data = self.selection if grid is None else grid.features, block.data
+        moments, c = self.moments(structure, params, data, features), len(features)
+        mean, spread, errors = moments[:3]
+        ends = np.zeros(1) if grid else data.bounds[:, features, None]
+        # Rows that are all alike need one integral between them.
+        if all((a[..., -1] == a[..., 0]).all() and (a == a[..., :1]).all() for a in (errors, ends)):
+            errors, ends = errors[..., :1], ends[..., :1]
+        total = (spread + errors[:, None])[packed_index(c)]
+        integral = (
+            grid.integral(mean, total) if grid else over_box(ends[0] - mean, ends[1] - mean, total)
+        )
+        z, precision = (
+            np.broadcast_to(a, (*a.shape[:-1], block.n_rows))
+            for a in (integral.score, integral.precision[lower(c)])
+        )
+        part = Part(Subset(), np.eye(c)[..., None, None, None], integral)
+        shown = Shown(np.broadcast_to(integral.log_mass, z.shape[1:]).copy(), z, precision, [part])
+        return self._lifted(structure, shown, moments, working_basis)
+
+    def _lifted(
         self,
         structure: Structure,
-        means: Array,
-        spreads: Array,
-        block: Block,
+        shown: Shown,
+        moments: Moments,
         working_basis: Callable[[], Basis],
+    ) -> LiftedTerms:
+        basis = working_basis if structure.is_matrix else None
+        return LiftedTerms(shown, moments.lift, moments.scale, basis, self.is_diagonal(structure))
+
+    @np.errstate(divide="ignore")
+    def log_background(self, data: Measured, selected: bool) -> Array:
+        """The background's log-density, or that of being ``selected``, without the constant."""
+        box = self.background[..., None, None]
+
+        def share(low: Array, high: Array) -> Array:
+            return np.maximum(np.minimum(high, box[1]) - np.maximum(low, box[0]), 0) / (
+                box[1] - box[0]
+            )
+
+        if selected and isinstance(self.selection, CompletenessGrid):
+            return np.log([[self.selection.mean_over(self.background)]])
+        if selected:
+            return np.log(share(*data.bounds)).sum(axis=0)
+        densities = np.sqrt(2 * np.pi) / (box[1] - box[0])
+        if (hidden := data.hidden) is not None:
+            densities = np.where(
+                hidden, 1 if data.limit is None else share(*data.intervals()), densities
+            )
+        return np.log(densities).sum(axis=0)
+
+    def terms(
+        self, structure: Structure, params: Array, block: Block, working_basis: Callable[[], Basis]
     ) -> GaussianTerms:
-        """The block under means (B, K, d) and packed spreads."""
-        data, shared = block.data, self.shared_error
+        data, shared, (means, spreads, _) = block.data, self.shared_error, structure.split(params)
+        if self.lifted:
+            moments = self.moments(structure, params, data)
+            shown = show_rows(*moments[:3], data, self.is_diagonal(structure))
+            return self._lifted(structure, shown, moments, working_basis)
         if self.is_diagonal(structure):
             return DiagonalTerms(means, structure.variances(spreads), self.variances(data), data)
         basis = working_basis if structure.is_matrix else None
@@ -79,27 +209,22 @@ class ObservationModel:
         return kernel(means, whitening(structure.matrices(spreads) + shared), data, basis)
 
     def cost(self, structure: Structure) -> float:
-        m = self.n_measured
+        m = max(self.n_measured, structure.n_features)
+        if self.lifted:
+            return 30 + 6 * m**2 + m**3
         if not (structure.is_matrix or self.correlated):
             return 4 + 4 * m
         if self.shared_error is not None or m == 1:
             return 6 + 2 * m + 0.06 * m**2
         return 8 + 2 * m**2 + 0.3 * m**3
 
-    def footprint(self, structure: Structure) -> int:
-        m = self.n_measured
-        per_row_matrices = self.shared_error is None and not self.is_diagonal(structure)
-        return m * (m + 3) // 2 if per_row_matrices else m
+    @property
+    def selection_cost(self) -> float:
+        if isinstance(self.selection, CompletenessGrid):
+            return 10 * self.selection.cells.size
+        return _COSTS_OF_BOUNDS[len(self.selection)]
 
-    def observe(self, true: Array, block: Block, rng: np.random.Generator) -> Block:
-        """The block with new measurements of true values (d, R, n), each row's error and gaps."""
-        data: Measured = block.data
-        noise = rng.standard_normal((self.n_measured, *true.shape[1:]))
-        if self.shared_error is not None:
-            errors = np.tensordot(square_root(self.shared_error), noise, axes=1)
-        elif data.correlated_errors is not None:
-            errors = np.einsum("nab,brn->arn", square_root(data.error_matrices()), noise)
-        else:
-            errors = np.sqrt(np.nan_to_num(data.error_variances, posinf=0)) * noise
-        missing = False if data.missing is None else data.missing
-        return block.with_data(values=np.where(missing, 0, true + errors))
+    def footprint(self, structure: Structure) -> int:
+        m = max(self.n_measured, structure.n_features)
+        per_row_matrices = self.shared_error is None and not self.is_diagonal(structure)
+        return m * (m + 3) // 2 if per_row_matrices or self.lifted else m

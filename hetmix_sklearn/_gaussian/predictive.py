@@ -20,7 +20,7 @@ from .._linalg.basis import ZERO_SHARE
 from .._linalg.packed import diagonal, pack
 from .._typing import Array, Arrays
 from .components import GaussianComponents
-from .kernels import GaussianTerms
+from .kernels import GaussianSums, GaussianTerms
 from .structure import Structure
 
 # With more rows the likelihood has the shape that equal errors would give it.
@@ -91,6 +91,7 @@ def _directions(
     components = cast(GaussianComponents, model.components)
     structure = components.structure
     free = structure.vectors(components.free_means).max(axis=-1, keepdims=True)
+    free = free & (not structure.shared_means)
     if block is None:
         # Two rows of equal error, one spread to either side, with as much information as all.
         total = components.blocks(sums.components.precision)[0]
@@ -154,6 +155,23 @@ def _quantiles(
     return variances(((levels[:, None, None, None, None] - below) / mass).clip(0, 1).sum(axis=1))
 
 
+def with_lost_information(
+    components: GaussianComponents, sums: GaussianSums, errors: Arrays, ratios: Arrays
+) -> Arrays:
+    """The ``ratios``, times how much more the estimates vary than their sums of P suggest.
+
+    That is what a selection, limits or an error scale have cost. ``errors`` are the standard errors.
+    """
+    scale = components.frame.scale
+    precision = diagonal(components.blocks(sums.precision)).reshape(-1, len(scale))
+    means = np.square(errors["means"] / scale) * precision
+    variances = np.square(errors["variances"] / scale**2) * sums.squared_precision[0] / 2
+    return {
+        key: ratios[key] * np.fmax(lost, 1)
+        for key, lost in (("means", means), ("variances", variances))
+    }
+
+
 def predictive(
     model: Mixture, params: Array, sums: Sums, ratios: Arrays, block: Block | None
 ) -> Predictive:
@@ -202,10 +220,17 @@ def predictive(
     shifts = (free_axes @ shifts[..., None]).reshape(len(weights), *estimates["means"].shape)
     as_fitted = structure.from_attribute(estimates["covariances"], len(own))
     spreads = np.where(held, as_fitted, matrices(fitted + changes, user_axes))
+    common = np.zeros(spreads.shape[-1])
+    if structure.shared_means:
+        root = components.shared_mean_root(own[None], sums.components) * np.sqrt(
+            of_means[0, ..., None]
+        )
+        root *= structure.vectors(scale)[..., None]
+        common = pack(root @ root.mT).ravel()
     return Predictive(
         weights,
         estimates["means"] + shifts,
-        spreads + matrices(doubts, free_axes),
-        np.where(held, matrices(excess, free_axes), matrices(excess, user_axes)),
+        spreads + matrices(doubts, free_axes) + common,
+        np.where(held, matrices(excess, free_axes), matrices(excess, user_axes)) + common,
         fingerprint(estimates),
     )

@@ -11,15 +11,21 @@ from .._core.protocol import Starts
 from .._linalg.packed import outer, pack
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
-from .measured import Measured
-from .structure import Structure, keep_fixed
+from .measured import Measured, back_projected
+from .structure import Structure
 
 _RECIPES = np.array([0, 3, 2, 1, 3, 0, 3, 2, 0, 3, 1, 3, 2, 3, 1, 3])
+_FEWEST_IN_A_PEAK, _SEEDS_OF_A_PEAK = 8, 32
+# The squared distance of a row that an earlier peak holds.
+_TAKEN = 1e100
 
 
 def points_of(block: Block) -> Points:
     """The values. An error of up to twice the typical deviation is trusted in full."""
     data: Measured = block.data
+    if data.projection is not None:
+        values, shares = back_projected(data)
+        return Points(values / np.maximum(shares, 0.25), shares)
     if not data.has_errors:
         return Points(data.values, np.ones((1, 1, block.n_rows)))
     return Points(data.values, 4 / np.maximum(data.error_variances, 4))
@@ -27,10 +33,11 @@ def points_of(block: Block) -> Points:
 
 @dataclass(frozen=True)
 class GaussianStarts(Starts):
-    """Starts that keep the values in ``fixed`` (K, q)."""
+    """Starts that keep the values in ``fixed`` (K, q). On a ``background``, half seek its peaks."""
 
     structure: Structure
     fixed: Array
+    background: bool = False
 
     @property
     def n_components(self) -> int:
@@ -43,7 +50,8 @@ class GaussianStarts(Starts):
         """Each cluster's mean and scatter, the latter mixed with one row's worth of the whole."""
         structure, points = self.structure, points_of(block)
         weighted = memberships * block.weight
-        means = partitions.centroids(points, weighted)
+        pooled = np.broadcast_to(weighted.sum(axis=0), weighted.shape)
+        means = partitions.centroids(points, pooled if structure.shared_means else weighted)
         one_row = block.weight.mean(axis=-1)[:, None, None]
         counts = np.vecdot(points.trust[:, None], weighted).T + one_row
         counts = structure.vectors(np.broadcast_to(counts, means.T.shape))
@@ -55,7 +63,7 @@ class GaussianStarts(Starts):
         whole = one_row[..., None, None] * np.eye(counts.shape[-1]) / len(memberships) ** 2
         roots = np.sqrt(structure.pool(counts))
         spreads = structure.pool(np.stack(scatters, axis=1) + whole) / outer(roots, roots)
-        return keep_fixed(self.fixed, means.T, pack(spreads))
+        return self.structure.join(self.fixed, means.T, pack(spreads))
 
     def fresh(self, block: Block, numbers: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Four recipes; the last, which does best on real catalogues, comes up most often.
@@ -65,7 +73,7 @@ class GaussianStarts(Starts):
         2. Rows far apart as seeds of a partition, which favours small, distant populations.
         3. As 1, with covariances of very different sizes, for a cluster inside a field.
         """
-        if len(self.fixed) == 1:
+        if len(self.fixed) == 1 and not self.background:
             return np.ones((len(numbers), 1)), self._ladder(block, numbers)
         d, n_components, recipe = (
             self.structure.n_features,
@@ -76,12 +84,41 @@ class GaussianStarts(Starts):
         centres = partitions.seed_centres(points, block.weight, partitioned, self.fixed[:, :d], rng)
         memberships = partitions.k_means(points, block.weight, centres, recipe == 0)
         memberships[:, ~partitioned] = 1
-        params = self.from_memberships(block, memberships)
-        params[~partitioned, :, :d] = centres.T[~partitioned]
+        peaks = np.flatnonzero((numbers % 4 > 1) & self.background)
+        if peaks.size:
+            memberships[:, peaks] = self._peaks(block.for_runs(peaks), len(peaks), rng)
+            partitioned[peaks], recipe[peaks] = True, 0
+        if self.structure.shared_means:
+            recipe[recipe == 1] = 3
+        means, spreads, _ = self.structure.split(self.from_memberships(block, memberships))
+        means[~partitioned] = centres.T[~partitioned]
         sizes = 10 ** rng.uniform(-2.5, 0.5, (len(numbers), n_components, 1))
         sizes = self.structure.distinct(np.where(recipe[:, None, None] == 3, sizes, 1))
         shares = partitions.shares(memberships, block.weight)
-        return shares, keep_fixed(self.fixed, params[..., :d], params[..., d:] * sizes)
+        return shares, self.structure.join(self.fixed, means, spreads * sizes)
+
+    def _peaks(self, block: Block, n_runs: int, rng: np.random.Generator) -> Array:
+        """Memberships (K, B, n) of the tightest neighbourhoods of a random size, one after another."""
+        points, n, runs = points_of(block), block.n_units, np.arange(n_runs)
+        odds = np.broadcast_to(block.weight * points.trust.mean(axis=0), (n_runs, n)).copy()
+        memberships = np.zeros((len(self.fixed), n_runs, n))
+        for own in memberships:
+            most = max(n // (2 * len(self.fixed)), 1)
+            sizes = (most * min(_FEWEST_IN_A_PEAK / most, 1) ** rng.random(n_runs)).astype(int)
+            tightest, apart = np.full(n_runs, np.inf), np.zeros(odds.shape)
+            for _ in range(_SEEDS_OF_A_PEAK):
+                seeds = partitions.at(points, partitions.draw(odds, rng))
+                gaps = (
+                    partitions.distances(points, seeds)
+                    / np.maximum(points.trust.mean(axis=0), 1e-6) ** 2
+                )
+                gaps = np.where(odds > 0, gaps, _TAKEN)
+                radii = np.sort(gaps, axis=1)[runs, np.minimum(sizes, n - 1)]
+                apart[radii < tightest] = gaps[radii < tightest]
+                tightest = np.minimum(tightest, radii)
+            own[:] = apart <= tightest[:, None]
+            odds[apart <= 4 * tightest[:, None]] = 0
+        return memberships
 
     def completed(
         self, block: Block, weights: Array, params: Array, rng: np.random.Generator
@@ -101,12 +138,13 @@ class GaussianStarts(Starts):
         )
 
     def _ladder(self, block: Block, numbers: Array) -> Array:
-        d, points = self.structure.n_features, points_of(block)
+        points = points_of(block)
         params = self.from_memberships(block, np.ones((1, len(numbers), block.n_units)))
-        means, spreads = params[..., :d], params[..., d:]
+        means, spreads, _ = self.structure.split(params)
         if block.data.has_errors:
             spreads = spreads * partitions.LADDER[numbers, None, None]
+        if block.data.has_errors and block.data.projection is None:
             total = self.structure.variances(spreads).T[:, 0, :, None] + SMALLEST_VARIANCE
             precision = 1 / (total + block.data.error_variances)
             means = partitions.centroids(points._replace(trust=precision), block.weight[None]).T
-        return keep_fixed(self.fixed, means, spreads)
+        return self.structure.join(self.fixed, means, spreads)

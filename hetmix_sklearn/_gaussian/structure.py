@@ -19,6 +19,8 @@ class Structure:
 
     name: str
     n_features: int
+    shared_means: bool = False
+    fits_error_scale: bool = False
 
     @property
     def is_matrix(self) -> bool:
@@ -33,9 +35,23 @@ class Structure:
         return self.name == "spherical"
 
     def layout(self, n_components: int) -> Layout:
-        """A component's mean, then its packed covariance."""
-        mean, spread = Segment("mean", self.n_features), Segment("spread", self.width, self.tied)
-        return Layout(n_components, (mean, spread))
+        """A component's mean, its packed covariance, and the error scale if that is fitted."""
+        mean = Segment("mean", self.n_features, self.shared_means)
+        scale = Segment("error_scale", int(self.fits_error_scale), shared=True)
+        return Layout(n_components, (mean, Segment("spread", self.width, self.tied), scale))
+
+    def split(self, params: Array) -> tuple[Array, Array, Array]:
+        """Views of the three segments."""
+        d, end = self.n_features, self.n_features + self.width
+        return params[..., :d], params[..., d:end], params[..., end:]
+
+    def join(self, fixed: Array, means: Array, spreads: Array, scale: Array | float = 1.0) -> Array:
+        """Parameters from means (B, K, d) and packed spreads (B, K or 1, ...), or from ``fixed``."""
+        params = np.empty((*means.shape[:2], fixed.shape[-1]))
+        own_means, own_spreads, own_scale = self.split(params)
+        own_means[:] = means[:, :1] if self.shared_means else means
+        own_spreads[:], own_scale[:] = spreads.reshape(*spreads.shape[:2], -1), scale
+        return np.where(np.isnan(fixed), params, fixed)
 
     @property
     def width(self) -> int:
@@ -98,10 +114,3 @@ class Structure:
         if self.name in ("full", "tied"):
             return self.packed(covariances)
         return covariances if self.name == "diag" else covariances[..., None]
-
-
-def keep_fixed(fixed: Array, means: Array, spreads: Array) -> Array:
-    """Parameters from means (B, K, d) and packed spreads (B, K or 1, ...), or from ``fixed``."""
-    spreads = spreads.reshape(*spreads.shape[:2], -1)
-    spreads = np.broadcast_to(spreads, (*means.shape[:2], spreads.shape[-1]))
-    return np.where(np.isnan(fixed), np.concatenate([means, spreads], axis=-1), fixed)

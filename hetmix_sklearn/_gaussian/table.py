@@ -1,5 +1,7 @@
 """The attributes of Gaussian components."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -8,7 +10,11 @@ from .structure import Structure
 
 
 def gaussian_attributes(
-    structure: Structure, n_components: int, free_means: ArrayLike, free_covariances: ArrayLike
+    structure: Structure,
+    n_components: int,
+    free_means: ArrayLike,
+    free_covariances: ArrayLike,
+    free_scale: ArrayLike,
 ) -> tuple[Attribute, ...]:
     """Means, standard deviations and covariances. A summary shows a variance by its root."""
     shape, tied, spherical = (
@@ -22,8 +28,16 @@ def gaussian_attributes(
     if structure.is_matrix:
         row, column = np.indices(shape[1:] * 2)
         above, positive = row < column, row == column
+    means = Attribute("means", shape, "mean[{}]", Role.LOCATION, free_means)
+    if structure.shared_means:
+        means = replace(
+            means, free=(component == 0) & free_means, owner=SHARED, listed=component == 0
+        )
+    scale = Attribute(
+        "error_scale", (), "error scale", Role.SCALE, free_scale, Constraint.POSITIVE, SHARED
+    )
     return (
-        Attribute("means", shape, "mean[{}]", Role.LOCATION, free_means),
+        means,
         Attribute(
             "variances",
             shape,
@@ -46,4 +60,5 @@ def gaussian_attributes(
             listed=above,
             symmetric=structure.is_matrix,
         ),
+        *[scale] * structure.fits_error_scale,
     )

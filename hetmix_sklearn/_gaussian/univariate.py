@@ -9,14 +9,47 @@ from scipy.special import ndtr, ndtri
 
 from .._saving import SavedByName
 from .._typing import Array
+from .box import log_interval, log_mass
+from .integrals import over_box
 
 _BISECTIONS = 60
+NO_CUT = (-np.inf, np.inf, 0)
+# A normal distribution that is this many times wider than a range is flat in it to seven digits.
+_FLAT = 1e3
+# A term with a correlation this close to 1 is cut itself.
+_ITSELF = 1 - 1e-11
+# A cut term has no mass further than this many of its standard deviations from its mean.
+_FARTHEST = 40
 
 
 def normal_cdf(deviations: Array, variances: Array, on_edge: float = 0.5) -> Array:
     """Φ(deviation / sqrt(variance)). With no variance it is a step."""
     smooth = ndtr(deviations / np.sqrt(np.where(variances == 0, 1, variances)))
     return np.where(variances == 0, np.heaviside(deviations, on_edge), smooth)
+
+
+def with_flat_term(
+    means: Array, variances: Array, cuts: Any, low: Any, high: Any
+) -> tuple[Array, ...]:
+    """The fields of a `Distribution` with one more term, which is uniform between two ends (...)."""
+    cuts = np.broadcast_to(NO_CUT if cuts is None else cuts, (*means.shape, 3))
+    flat = np.broadcast_to([-0.5 / _FLAT, 0.5 / _FLAT, 1], (*means.shape[:-1], 1, 3))
+    return (
+        np.concatenate([means, np.expand_dims((low + high) / 2, -1)], axis=-1),
+        np.concatenate([variances, np.expand_dims((_FLAT * (high - low)) ** 2, -1)], axis=-1),
+        np.concatenate([cuts, flat], axis=-2),
+    )
+
+
+@np.errstate(invalid="ignore")
+def _cut_cdf(t: Array, low: Array, high: Array, rho: Array) -> Array:
+    """P(X < t | low < Y < high), for standard normal X and Y with the correlation ρ; all (n,)."""
+    low, high, rho = np.where(rho < 0, [-high, -low, -rho], [low, high, rho])
+    t, one = t.clip(-1e4, 1e4), np.ones(len(t))
+    logs, joint = log_interval(low, np.clip(t, low, high)), rho < _ITSELF
+    box = np.array([[-np.inf * one, low], [t, high], [one, rho], [rho, one]])[..., joint]
+    logs[joint] = log_mass(box[0], box[1], box[2:])
+    return np.exp(logs - log_interval(low, high))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,11 +63,15 @@ class Distribution(SavedByName):
     ----------
     weights, means, variances : ndarrays of shape (n_terms,) or (n, n_terms)
         The normal distributions that it is a mixture of.
+    cuts : ndarray with one more axis, of length 3, or None
+        Behind a limit, a term is conditioned on a standard normal variable lying in an interval.
+        These are the two ends, and its correlation with the true value.
     """
 
     weights: Array
     means: Array
     variances: Array
+    cuts: Any = None
 
     def __repr__(self) -> str:
         if self.weights.ndim > 1:
@@ -47,36 +84,69 @@ class Distribution(SavedByName):
     def _average(self, values: Array) -> Any:
         return np.vecdot(values, self.weights)
 
-    @np.errstate(over="ignore")
+    def _below(self, deviations: Array, side: Any, on_edge: float) -> Any:
+        """The probability that ``side`` times a value's deviation is below that of these."""
+        chances = normal_cdf(side * deviations, self.variances, on_edge)
+        if self.cuts is not None:
+            low, high, rho = np.moveaxis(self.cuts, -1, 0)
+            cut = np.broadcast_to(
+                (rho != 0) & (high - low > 0) & (self.variances > 0), chances.shape
+            )
+            cut = cut & (np.isfinite(low) | np.isfinite(high))
+            t = side * deviations / np.sqrt(np.where(self.variances > 0, self.variances, 1))
+            chances[cut] = _cut_cdf(
+                *(np.broadcast_to(a, cut.shape)[cut] for a in (t, low, high, side * rho))
+            )
+        return self._average(chances)
+
+    def _moments(self) -> tuple[Array, Array]:
+        """The mean and the variance of each term, after its cut."""
+        if self.cuts is None:
+            return self.means, self.variances
+        low, high, rho = np.moveaxis(self.cuts, -1, 0)
+        with np.errstate(all="ignore"):
+            cut = over_box(low[None], high[None], np.ones((1,) * (low.ndim + 2)))
+        kept = np.maximum(1 - rho**2 * cut.precision[0, 0], 0)
+        return self.means + np.sqrt(self.variances) * rho * cut.score[0], self.variances * kept
+
+    @np.errstate(all="ignore")
     def pdf(self, x: ArrayLike) -> Any:
         """The density, without the point masses."""
         stds = np.sqrt(np.where(self.variances == 0, 1, self.variances))
-        densities = np.exp(-np.square(self._deviations(x) / stds) / 2) / (stds * np.sqrt(2 * np.pi))
-        return self._average(densities * (self.variances != 0))
+        t = self._deviations(x) / stds
+        logs = -t * t / 2
+        if self.cuts is not None:
+            low, high, rho = np.moveaxis(self.cuts, -1, 0)
+            rest, centre = np.sqrt(np.maximum(1 - rho**2, 1e-30)), rho * t.clip(-1e4, 1e4)
+            logs += log_interval((low - centre) / rest, (high - centre) / rest) - log_interval(
+                low, high
+            )
+            logs[np.isnan(logs) & ~np.isnan(t)] = -np.inf
+        return self._average(np.exp(logs) / (stds * np.sqrt(2 * np.pi)) * (self.variances != 0))
 
     def cdf(self, x: ArrayLike) -> Any:
         """The probability of x or less."""
-        return self._average(normal_cdf(self._deviations(x), self.variances, 1)).clip(0, 1)
+        return self._below(self._deviations(x), 1, on_edge=1).clip(0, 1)
 
     def sf(self, x: ArrayLike) -> Any:
         """The probability of more than x."""
-        return self._average(normal_cdf(-self._deviations(x), self.variances, 0)).clip(0, 1)
+        return self._below(self._deviations(x), -1, on_edge=0).clip(0, 1)
 
     def ppf(self, q: ArrayLike) -> Any:
         """The least x whose `cdf` reaches q; NaN unless q is from 0 to 1."""
         q = np.asarray(q, dtype=float)
+        (means, variances), quantiles = self._moments(), ndtri(q)[..., None]
         with np.errstate(invalid="ignore"):
-            reach = np.where(self.variances == 0, 0, ndtri(q)[..., None] * np.sqrt(self.variances))
-        own = self.means + reach
-        low = np.where(self.weights == 0, np.inf, own).min(axis=-1)
-        high = np.where(self.weights == 0, -np.inf, own).max(axis=-1)
+            own = means + np.where(variances == 0, 0, quantiles * np.sqrt(variances))
+        margin = 0 if self.cuts is None else _FARTHEST * np.sqrt(variances)
+        low = np.where(self.weights == 0, np.inf, own - margin).min(axis=-1)
+        high = np.where(self.weights == 0, -np.inf, own + margin).max(axis=-1)
         # The upper tail keeps its digits as the lower tail of the mirror image.
         side = np.where(q > 0.5, -1, 1)[..., None]
-        scale = side / np.maximum(np.sqrt(self.variances), np.finfo(float).tiny)
         with np.errstate(invalid="ignore", over="ignore"):
             for _ in range(_BISECTIONS):
                 middle = np.where(q == 0, low, np.where(q == 1, high, (low + high) / 2))
-                tail = self._average(ndtr(self._deviations(middle) * scale))
+                tail = self._below(self._deviations(middle), side, on_edge=0.5)
                 reached = np.where(q > 0.5, tail <= 1 - q, tail >= q) & (q < 1) | (q == 0)
                 low, high = np.where(reached, low, middle), np.where(reached, middle, high)
         # A point mass within the last bracket is the answer itself.
@@ -86,12 +156,13 @@ class Distribution(SavedByName):
 
     def mean(self) -> Any:
         """The mean."""
-        first = self.means[..., 0]
-        return first + self._average(self.means - first[..., None])
+        means = self._moments()[0]
+        return means[..., 0] + self._average(means - means[..., :1])
 
     def var(self) -> Any:
         """The variance."""
-        return self._average(self.variances + np.square(self._deviations(self.mean())))
+        means, variances = self._moments()
+        return self._average(variances + np.square(means - np.expand_dims(self.mean(), -1)))
 
     def std(self) -> Any:
         """The standard deviation."""
@@ -109,5 +180,4 @@ class Distribution(SavedByName):
 
     def false_sign_rate(self) -> Any:
         """The probability that the likelier sign is wrong. A true value of 0 has neither."""
-        at_least_zero = self._average(normal_cdf(self.means, self.variances, 1))
-        return np.minimum(self.cdf(0), at_least_zero)
+        return np.minimum(self.cdf(0), self._below(-self.means, -1, on_edge=1))

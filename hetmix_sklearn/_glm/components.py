@@ -12,6 +12,7 @@ from .._core.layout import Layout, Segment
 from .._core.protocol import Components, Residuals, SpreadSample, count
 from .._core.slivers import Spreads
 from .._core.table import Attribute
+from .._gaussian.draws import censored, truncated_normal
 from .._linalg.basis import Basis
 from .._linalg.chart import Chart
 from .._linalg.spreads import SMALLEST_VARIANCE, is_degenerate, padded
@@ -236,11 +237,26 @@ class RegressionComponents(Components):
         eta = np.take_along_axis(self.predictors(params, block), labels, axis=0)
         phi = self._split(params)[1][labels] + SMALLEST_VARIANCE
         y = self.family.draw(eta + block.data.offset, phi, block.data, rng)
-        return self._with_rows(block, block.data._replace(y=y))
+        rows, limit = block.data, None
+        if rows.limit is not None:
+            y, limit = censored(y, rows.y[0], rows.limit[0], rows.observed[0], rng)
+        return self._with_rows(block, rows._replace(y=y, limit=limit))
+
+    def uncensor(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        rows, labels = block.data, block.to_rows(labels)
+        eta = np.take_along_axis(self.predictors(params, block), labels[None], axis=0) + rows.offset
+        stds = np.sqrt(self._split(params)[1][labels] + rows.error_var + SMALLEST_VARIANCE)
+        gaps = (rows.y - eta) / stds
+        low, high = np.where(rows.limit < 0, gaps, -np.inf), np.where(rows.limit > 0, gaps, np.inf)
+        y = np.where(rows.limit, eta + stds * truncated_normal(low[0], high[0], rng), rows.y)
+        return self._with_rows(block, rows._replace(y=y, limit=None))
 
     def _with_rows(self, block: Block, rows: Responses) -> Block:
         constant = self.family.constant(rows) - np.log(self.frame.scale)
         observed = 1 if rows.observed is None else rows.observed
+        observed = observed if rows.limit is None else observed * (rows.limit == 0)
         return replace(block, data=rows, constant=constant * observed)
 
     def standardise(self, block: Block) -> Block:

@@ -5,6 +5,7 @@ from numpy.polynomial.polynomial import polyder, polyval
 from scipy import stats
 from scipy.special import digamma, expit, gammaln, polygamma
 
+from .._gaussian.integrals import LogIntegral, over_box
 from .._gaussian.univariate import normal_cdf
 from .._typing import Array
 from .family import Family, Responses, Shown, Slopes, is_count
@@ -19,8 +20,16 @@ def _known_variance(rows: Responses) -> Array | float:
     return 0 if rows.error_var is None else rows.error_var
 
 
+def _beyond_limits(eta: Array, total: Array, rows: Responses) -> tuple[Array, LogIntegral]:
+    """A mask of the pairs of a row and a component that have a limit, and their chances."""
+    eta, total, y, side = np.broadcast_arrays(eta, total, rows.y, rows.limit)
+    gaps, side = y[limited := side != 0] - eta[limited], side[limited]
+    low, high = np.where(side < 0, gaps, -np.inf), np.where(side > 0, gaps, np.inf)
+    return limited, over_box(low[None], high[None], total[limited][None, None])
+
+
 class Gaussian(Family):
-    """y ~ N(η, φ + error_var)."""
+    """y ~ N(η, φ + error_var), or is known to lie beyond a limit."""
 
     name = "gaussian"
     dispersion_label = "residual variance"
@@ -37,14 +46,26 @@ class Gaussian(Family):
 
     def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
         total = phi + _known_variance(rows)
-        return -0.5 * (np.log(total) + np.square(rows.y - eta) / total)
+        densities = -0.5 * (np.log(total) + np.square(rows.y - eta) / total)
+        if rows.limit is not None:
+            limited, integral = _beyond_limits(eta, total, rows)
+            densities[limited] = integral.log_mass
+        return densities
 
     def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
         precision = 1 / (phi + _known_variance(rows))
         z = (rows.y - eta) * precision
-        by_phi = 0.5 * (z * z - precision)
+        if rows.limit is not None:
+            limited, integral = _beyond_limits(eta, 1 / precision, rows)
+            precision = np.broadcast_to(precision, z.shape).copy()
+            z[limited], precision[limited] = integral.score[0], integral.precision[0, 0]
+        by_phi, eta_phi = 0.5 * (z * z - precision), z * precision
         phi_phi = precision * (z * z - 0.5 * precision)
-        return Slopes(z, precision, by_phi, z * precision, phi_phi, precision)
+        if rows.limit is not None:
+            third, fourth = integral.excess()[1]
+            eta_phi[limited] -= third / 2
+            phi_phi[limited] -= z[limited] * third + fourth / 4
+        return Slopes(z, precision, by_phi, eta_phi, phi_phi, precision)
 
     def linearised(self, rows: Responses) -> tuple[Array, Array]:
         return rows.y, np.ones(rows.y.shape) / (1 + _known_variance(rows))

@@ -26,16 +26,17 @@ def align(model: Mixture, rows: Rows, reference: Array, params: Array) -> tuple[
 
     def tables(block: Block) -> Array:
         with np.errstate(all="ignore"):
-            soft = model.e_step(fits, block).memberships
-        both = np.stack([soft, one_hot(soft.argmax(axis=0), n_components)])
+            soft = model.e_step(fits, block).with_background
+        both = np.stack([soft, one_hot(soft.argmax(axis=0), len(soft))])
         return (both[:, None, :, 0] * block.weight) @ both[:, :, 1:].transpose(0, 2, 3, 1)
 
     soft, hard = total_pass(model, rows, tables)
-    costs = np.where(model.patterns[:, None] == model.patterns, -soft, np.inf)
+    own = slice(n_components)
+    costs = np.where(model.patterns[:, None] == model.patterns, -soft[:, own, own], np.inf)
     order = np.empty(params.shape[:2], dtype=np.intp)
     for run, cost in enumerate(costs):
         order[run] = linear_sum_assignment(cost)[1]
-    hard = np.take_along_axis(hard, order[:, None], axis=2)
+    sizes, hard = hard.sum(axis=2)[:, own], np.take_along_axis(hard, order[:, None], axis=2)
     common = np.diagonal(hard, axis1=1, axis2=2)
-    either = hard.sum(axis=1) + hard.sum(axis=2) - common
+    either = hard.sum(axis=1) + sizes - common
     return relabel(params, order), common / np.where(either > 0, either, 1)

@@ -64,10 +64,10 @@ def samples(louis: Louis) -> Samples:
     m = np.minimum(m, MOST_ROWS) * np.minimum(kept, 1)
     m = np.maximum(np.where(np.isin(roles, [Role.WEIGHT, Role.LOG_ODDS]), MOST_ROWS, m), p + 1)
     for_location, for_variance = normal_factors(m, p)
-    factors = np.where(roles == Role.SPREAD, for_variance, for_location)
+    factors = np.where(np.isin(roles, [Role.SPREAD, Role.SCALE]), for_variance, for_location)
 
     # A weight is a binomial share of n, whose statistic has mean 1 + (1/(α (1 - α)) - 1)/(6 n).
-    weights, n = fit.estimates["weights"], louis.sums.counts.sum()
+    weights, n = fit.flat_estimates[roles == Role.WEIGHT], fit.rows.total_weight
     variances = np.maximum(weights * (1 - weights), 0.5 / n)
     factors[roles == Role.WEIGHT] = 1 + (1 / variances - 1) / (6 * n)
     return Samples(m, p, factors, dominance)

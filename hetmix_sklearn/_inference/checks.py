@@ -20,6 +20,7 @@ from .fit import Fit
 from .replicates import Seed
 
 _MOST_ROWS, _FEWEST_ROWS, _FEWEST_GROUPS, _MOST_NUMBERS = 4000, 200, 20, 10**6
+_MOST_NANOSECONDS = 1e8
 # The level of each test, for all features together. ``benchmarks concerns`` has the rates.
 _FALSE_ALARMS = {
     "shape": 0.0075,
@@ -78,9 +79,15 @@ def _rows_to_check(
     single = replace(block, weight=weight[None], first_rows=None, row_weight=None).units(chosen)
     # A row's membership is that of its whole group.
     units, rows = (single, slice(None)) if block.first_rows is None else (block, chosen)
-    step = model.e_step(params[None], units)
+    units = model.uncensor(params, units, rng)
+    single = (
+        units
+        if block.first_rows is None
+        else replace(single, data=map_arrays(lambda a: a[..., chosen], units.data))
+    )
     memberships, mixing = np.broadcast_arrays(
-        step.memberships[:, 0], np.exp(step.log_weights[:, 0])
+        model.e_step(params[None], units).with_background[:, 0],
+        model.expected_memberships(params[None], units)[:, 0],
     )
     return single, units.to_rows(memberships)[:, rows], units.to_rows(mixing)[:, rows]
 
@@ -207,12 +214,12 @@ def _tests(
     if representative:
         yield "shape", _shape(rows), 0
         yield "scatter", _scatter(rows), 0
-    if rows.error_var.any():
+    if rows.error_var.any() and rows.score is not None:
         too_small, too_large = _error_scale(rows, n_locations)
         yield "errors_too_small", too_small, 0
         yield "errors_too_large", too_large, 0
-        if representative:
-            yield "errors_follow_values", *_trend(rows)
+    if rows.error_var.any() and representative:
+        yield "errors_follow_values", *_trend(rows)
     if cdf is not None:
         yield "lower_edge", *_edge(rows, -1, cdf)
         yield "upper_edge", *_edge(rows, 1, cdf)
@@ -222,6 +229,7 @@ def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
     """The tests that the fit fails, clearest first."""
     model, rows = fit.model, fit.rows
     most = _MOST_NUMBERS // (model.n_components * model.components.footprint)
+    most = min(most, int(_MOST_NANOSECONDS / (model.n_components * model.cost)))
     most = min(max(most, _FEWEST_ROWS), _MOST_ROWS)
     check = partial(_symptoms, model, fit.params, fit.sampling, most, seed)
     if not rows.in_memory:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.table import Constraint, Table
+from .._core.table import Table
 from .._linalg.packed import diagonal, outer
 from .._typing import Array
 from .calibration import Calibration, Robust
@@ -46,8 +46,7 @@ class Derived:
         self, function: Callable[[Array], float], table: Table, here: Array, scales: Array
     ) -> None:
         self.function, self.table, self.here, self.value = function, table, here, function(here)
-        self.lowest = np.where(table.constraints == Constraint.NONE, -np.inf, 0)
-        self.highest = np.where(table.constraints == Constraint.SHARE, 1, np.inf)
+        self.lowest, self.highest = table.ranges.T
         self.scales = scales
         seen = scales * table.column(lambda attribute: attribute.root is None)
         self.step, changes = _SHORT_STEP, self.slopes(here, np.diag(seen), _SHORT_STEP)

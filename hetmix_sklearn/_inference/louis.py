@@ -23,7 +23,7 @@ _INVOLVED = 1e-3
 
 def empty_components(fit: Fit, counts: Array) -> Array:
     """Which components (K,) hold less than a thousandth of a row."""
-    return counts < NEGLIGIBLE_ROWS * min(1, counts.sum() / fit.rows.n_units)
+    return counts < NEGLIGIBLE_ROWS * min(1, fit.rows.total_weight / fit.rows.n_units)
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ class Louis:
     def root(self) -> Array:
         return self._inverse[0]
 
+    def errors_along(self, gradients: Array) -> Array:
+        """The standard errors (m,) of functions with these gradients (m, P); huge if undetermined."""
+        curvatures, directions = self.spectrum
+        loadings = gradients @ self.chart.jacobian[0] @ directions
+        return np.sqrt(loadings**2 @ (1 / np.maximum(curvatures, _SINGULAR**2)))
+
     @property
     def whitening(self) -> Array:
         """W (P, r): a score g in working coordinates moves the estimates by `root` W' g."""
@@ -92,6 +98,11 @@ class Louis:
         components = empty | model.components.collapsed(self.sums.components)[0]
         lost = self._involving(components[:, None] & ~model.layout.shared)
         lost[model.table.spans["weights"]] = empty & np.isnan(model.mixing.fixed)
+        if model.mixing.background and empty_components(self.fit, self.sums.mixing.seen[0])[-1]:
+            lost[model.table.spans["background_weight"]] = True
+            lost[model.table.spans["weights"]] |= np.isnan(model.mixing.fixed) & (
+                np.isnan(model.mixing.fixed).sum() == 1
+            )
         return lost
 
     @cached_property

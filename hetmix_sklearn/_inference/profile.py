@@ -152,7 +152,10 @@ def off_zero(fit: Fit) -> Fit:
         return fit
     params = fit.params.copy()
     sizes = fit.model.log_sizes(params)
-    np.maximum(sizes, sizes.max() + np.log(_LEAST_ROWS / fit.rows.n_units), out=sizes)
+    least = sizes.max() + np.log(_LEAST_ROWS / fit.rows.n_units)
+    np.maximum(sizes, least, out=sizes)
+    if fit.model.mixing.background:
+        sizes -= max(least, 0)
     return replace(fit, params=params)
 
 

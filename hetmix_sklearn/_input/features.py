@@ -62,7 +62,10 @@ def _describe_mismatch(fitted: set[str], given: set[str]) -> str:
 
 def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple[int, str]:
     """The number and the name of a feature that is given by either."""
-    names = input_names(mixture, None).tolist()
+    return find_feature(input_names(mixture, None).tolist(), feature, argument)
+
+
+def find_feature(names: list[str], feature: Any, argument: str = "feature") -> tuple[int, str]:
     if isinstance(feature, str) and feature in names:
         return names.index(feature), feature
     if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):

@@ -124,7 +124,21 @@ def _from_objects(array: Array, name: str) -> Array:
             index = zip(("row", "column"), np.unravel_index(position, array.shape), strict=False)
             place = "".join(f", {axis} {i}" for axis, i in index)
             raise type(error)(
-                f"{name}{place}: {entry!r} is not a number ({error}). Replace it with a number, or "
-                f"with NaN if it is missing. If the column holds categories, {DUMMIES}."
+                f"{name}{place}: {entry!r} is not a number ({error}). {_remedy(entry)}"
             ) from None
     return numbers.reshape(array.shape)
+
+
+def _remedy(entry: Any) -> str:
+    text = (entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry)).lstrip()
+    if text.startswith(tuple("<≤>≥")):
+        field = "upper_limit" if text[0] in "<≤" else "lower_limit"
+        return (
+            "It is a limit, and a plain number or NaN in its place would bias the fit. Keep the "
+            f"number without its sign, and flag it: Measurements(values, error_var, {field}=flags), "
+            f"or AttachErrors(..., {field}={{column: flag_column}})."
+        )
+    return (
+        "Replace it with a number, or with NaN if it is missing. If the column holds categories, "
+        f"{DUMMIES}."
+    )

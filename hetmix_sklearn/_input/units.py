@@ -85,13 +85,12 @@ def ratio_factor(name: str, own: Any, wanted: str = "") -> float:
     return 1 if is_plain else factor(name, own, wanted, of="should be")
 
 
-def converted(values: Array, error_var: Any, units: Units, fitted: Units, names: Any) -> Any:
-    """Return values (n, d) and their errors in the `fitted` units, and the units they now have."""
+def to_fitted(units: Units, fitted: Units, names: Any) -> tuple[Array, Units]:
+    """Return the factors (d,) that bring values to the `fitted` units, and their units then."""
     labels = range(len(units)) if names is None else names
     triples = zip(labels, units, fitted, strict=True)
     factors = [factor(f"X column {c!r}", own, unit, of="the fit was") for c, own, unit in triples]
-    error_var = None if error_var is None else scaled(error_var, np.square(factors))
-    return scaled(values, factors), error_var, as_strings(first_known(fitted, units))
+    return np.array(factors), as_strings(first_known(fitted, units))
 
 
 def scaled(array: Array, factors: Any) -> Array:

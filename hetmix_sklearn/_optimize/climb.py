@@ -22,10 +22,14 @@ _CHEAP_PASSES, _CHEAP_NANOSECONDS = 20, 1e6
 
 
 class Stopping(NamedTuple):
-    """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes."""
+    """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes.
+
+    Runs are ``competing`` if only the best on each replicate must be finished.
+    """
 
     tol: float
     max_iter: int
+    competing: bool = False
 
     @property
     def slack(self) -> float:
@@ -44,7 +48,7 @@ def _em_passes(model: Mixture, rows: Rows) -> float:
 def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: bool = True) -> Runs:
     """EM alone. A ``cautious`` climb stops at a collapse."""
     ascent = Ascent(objective, starts)
-    em(ascent, *stop, cautious)
+    em(ascent, stop.tol, stop.max_iter, cautious)
     ascent.mark_collapsed(np.flatnonzero(ascent.status != Status.FAILED))
     return ascent.result()
 
@@ -72,7 +76,7 @@ def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = Fals
         changed = (revived != params).any(axis=(1, 2))
         if not (going := going[changed]).size:
             return runs
-        rest = Stopping(stop.tol, stop.max_iter - runs.n_iter[going].min())
+        rest = stop._replace(max_iter=stop.max_iter - runs.n_iter[going].min())
         again = _ascend(objective.take(going), revived[changed], rest, near)
         again.n_iter[:] += runs.n_iter[going]
         rose = again.proper & (again.log_likelihood > runs.log_likelihood[going] + stop.tol)
@@ -92,7 +96,7 @@ def _ascend(objective: Objective, starts: Array, stop: Stopping, near: bool) -> 
     doubted = (runs.status == Status.CONVERGED) & (cheap and not near)
     going = np.flatnonzero(doubted | (runs.status == Status.UNFINISHED))
     if going.size and n_passes < stop.max_iter:
-        rest = Stopping(stop.tol, stop.max_iter - n_passes)
+        rest = stop._replace(max_iter=stop.max_iter - n_passes)
         finished = climb_by_newton(objective.take(going), runs.params[going], rest)
         finished.n_iter[:] += runs.n_iter[going]
         runs.put(going, finished)

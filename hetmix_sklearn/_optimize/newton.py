@@ -22,6 +22,8 @@ _LEEWAY = 1.1
 # A run is stuck once the radius has shrunk until a step promises this share of the tolerance. It
 # has not converged if its squared slope is still above the second figure.
 _STUCK, _STEEP = 1e-3, 1e-2
+# Every so many steps, a run is given up if so many such stretches would leave it this far behind.
+_REVIEW, _PATIENCE, _FAR_BELOW = 25, 20, 1
 
 
 def spectrum(
@@ -65,20 +67,28 @@ def trust_step(curvatures: Array, slopes: Array, radius: Array) -> Array:
     return step
 
 
-def newton(ascent: Ascent, tol: float, max_iter: int) -> None:
+def newton(ascent: Ascent, tol: float, max_iter: int, competing: bool = False) -> None:
     """Climb until the quadratic model puts the maximum within ``tol``, and then step to it.
 
-    That last step squares the error, and needs no further derivatives.
+    That last step squares the error, and needs no further derivatives. Among ``competing`` runs,
+    one that crawls far below another's maximum is left unfinished.
     """
     radius = _FIRST_RADIUS * np.sqrt(ascent.here.sums.counts.sum(axis=1))
     last, arrived = ascent.params.copy(), np.zeros(len(radius), dtype=bool)
-    while (runs := np.flatnonzero(ascent.unfinished(max_iter) & ~arrived)).size:
+    hopeless, before, n_steps = arrived.copy(), ascent.here.height.copy(), 0
+    while (runs := np.flatnonzero(ascent.unfinished(max_iter) & ~arrived & ~hopeless)).size:
         proposal = _propose(ascent, runs, radius[runs])
         done = _stop(ascent, runs, proposal, tol)
         last[runs[done]], arrived[runs[done]] = proposal.trial[done], True
         if (going := runs[~done]).size:
             radius[going] = _accept(ascent, going, take_runs(proposal, ~done), radius[going])
             ascent.mark_collapsed(going)
+        if competing and (n_steps := n_steps + 1) % _REVIEW == 0:
+            with np.errstate(invalid="ignore"):  # in runs that have failed
+                hopeless |= ascent.shortfall() > _FAR_BELOW + _PATIENCE * (
+                    ascent.here.height - before
+                )
+            before = ascent.here.height.copy()
     if (runs := np.flatnonzero(arrived)).size:
         ascent.offer(runs, last[runs], give=ascent.noise(runs))
         ascent.mark_collapsed(runs)

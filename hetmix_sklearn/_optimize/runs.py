@@ -133,6 +133,14 @@ class Ascent:
         collapsed = self.objective.model.components.collapsed(sums).any(axis=1)
         self.status[runs[collapsed]] = Status.COLLAPSED
 
+    def shortfall(self) -> Array:
+        """How far each run is below the best merit of a converged one on its replicate."""
+        replicates = self.objective.replicates
+        replicates = np.zeros(len(self.params), dtype=np.intp) if replicates is None else replicates
+        best, converged = np.full(replicates.max() + 1, -np.inf), self.status == Status.CONVERGED
+        np.maximum.at(best, replicates[converged], self.result().merit[converged])
+        return best[replicates] - self.here.height
+
     def result(self) -> Runs:
         height, sums = self.here.height, self.here.sums
         proper, gains = np.flatnonzero(self.status <= Status.UNFINISHED), np.zeros((2, len(height)))

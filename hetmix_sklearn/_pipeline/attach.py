@@ -1,7 +1,7 @@
 """The pipeline step that turns a table's columns into `Measurements`."""
 
 from collections.abc import Mapping, Sequence, Set
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,16 +11,24 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._input.features import check_columns, input_names, record_columns
 from .._input.labels import feature_names, named_after, row_index, stems
-from .._input.numeric import as_numeric, is_dask
-from .._input.shapes import read_values
-from .._input.tables import Columns, columns_of, frame_library
-from .._input.units import Units, as_strings, converted, factor, first_known, ratio_factor, unit_of
+from .._input.numeric import as_numeric
+from .._input.tables import Columns, frame_library
+from .._input.units import (
+    Units,
+    as_strings,
+    factor,
+    first_known,
+    ratio_factor,
+    scaled,
+    to_fitted,
+)
 from .._input.validity import find_missing
 from .._saving import Saved
 from .._typing import Array
+from .attached_fields import FieldColumns, Limits
+from .columns import Column, as_list, column_unit, label_of, numbers_in, read_table, require
 from .measurements import Measurements, labelled
 
-Column = str | int
 Pairs = Mapping[tuple[Column, Column], Column]
 _PAIRED = ("correlation", "covariance")
 
@@ -45,16 +53,17 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
     missing: float | Sequence[float] | None
     n_sigma: Any
     relative: Any
+    completeness: Any
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check that a table or 2-D array has the columns, and note their units."""
-        table, features = _read_table(X), self._features()
+        table, features = read_table(X), self._features()
         for column in self._used_columns():
-            _label(table, column)
+            label_of(table, column)
         if not isinstance(self.std if self.var is None else self.var, Mapping):
             _refuse_crossed_names(features)
         record_columns(self, len(table), feature_names(list(table)))
-        self._units = as_strings([_unit(table, feature.column) for feature in features])
+        self._units = as_strings([column_unit(table, feature.column) for feature in features])
         return self
 
     def transform(self, X: Any) -> Measurements:
@@ -63,21 +72,27 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         If all columns are selected by name, X needs only those.
         """
         check_is_fitted(self)
-        table, features, columns = _read_table(X), self._features(), _as_list(self.values)
+        table, features, columns = read_table(X), self._features(), as_list(self.values)
         if not all(isinstance(column, str) for column in self._used_columns()):
             check_columns(self, len(table), feature_names(list(table)))
-        units = first_known([_unit(table, column) for column in columns], self._units)
-        read = [self._read(table, *pair) for pair in zip(features, units, strict=True)]
-        values, errors = (np.stack(arrays, axis=1) for arrays in zip(*read, strict=True))
+        units = first_known([column_unit(table, column) for column in columns], self._units)
+        fields = FieldColumns.of(self)
+        read = [self._read(table, fields, *pair) for pair in zip(features, units, strict=True)]
+        limits = [each for each, _ in read]
+        values = np.stack([each.values for each in limits], axis=1)
+        errors = np.stack([variances for _, variances in read], axis=1)
         if self._pairs():
             errors = self._matrices(table, values, errors, units)
-        values, errors, units = converted(values, errors, units, self._units or units, columns)
-        names = feature_names([_label(table, column) for column in columns])
-        return labelled(values, errors, names, row_index(X), units, frame_library(X))
+        factors, units = to_fitted(units, self._units or units, columns)
+        incomplete = fields.read(table, columns, limits, units)
+        incomplete = incomplete._replace(completeness=self.completeness)
+        values, errors = scaled(values, factors), scaled(errors, np.square(factors))
+        names = feature_names([label_of(table, column) for column in columns])
+        return labelled(values, errors, incomplete, names, row_index(X), units, frame_library(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the value columns, given those of all columns if `fit` saw none."""
-        names, columns = input_names(self, input_features), _as_list(self.values)
+        names, columns = input_names(self, input_features), as_list(self.values)
         return np.array([c if isinstance(c, str) else names[c] for c in columns], dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
@@ -109,13 +124,13 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         name, given = ("std", self.std) if self.var is None else ("var", self.var)
         if isinstance(self.values, Set | Mapping) or isinstance(given, Set):
             raise ValueError(f"values and {name} are paired in order, so they must be lists.")
-        values = _as_list(self.values)
+        values = as_list(self.values)
         if isinstance(given, Mapping) and given.keys() != set(values):
             raise ValueError(f"The keys of {name} must be values={values}, got {list(given)}.")
-        listed = [given[v] for v in values] if isinstance(given, Mapping) else _as_list(given)
+        listed = [given[v] for v in values] if isinstance(given, Mapping) else as_list(given)
         if len(values) == 1 and isinstance(given, tuple) and len(given) == 2:
             listed = [given]
-        errors = [[] if entry is None else _as_list(entry) for entry in listed]
+        errors = [[] if entry is None else as_list(entry) for entry in listed]
         if any(0 in columns for columns in errors) and all(isinstance(v, str) for v in values):
             raise ValueError(
                 f"{name}={listed} holds 0 beside named values. Write None for an exact feature, or "
@@ -144,10 +159,10 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def _pairs(self) -> dict[tuple[int, int], tuple[str, Column]]:
         """Return the argument and the column for each pair j < k of correlated features."""
-        values, pairs = _as_list(self.values), {}
+        values, pairs = as_list(self.values), {}
         for argument in _PAIRED:
             for pair, column in (getattr(self, argument) or {}).items():
-                members = _as_list(pair)
+                members = as_list(pair)
                 features = sorted({values.index(member) for member in members if member in values})
                 if not len(members) == len(features) == 2 or tuple(features) in pairs:
                     raise ValueError(
@@ -159,24 +174,35 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def _used_columns(self) -> list[Column]:
         columns = [c for feature in self._features() for c in (feature.column, *feature.errors)]
-        return columns + [column for _, column in self._pairs().values()]
+        columns += [column for _, column in self._pairs().values()]
+        return [*columns, *FieldColumns.of(self).used()]
 
     @np.errstate(invalid="ignore", over="ignore")  # in the errors of missing values
-    def _read(self, table: Columns, feature: _Feature, unit: Any) -> tuple[Array, Array]:
-        """Return one feature's values, NaN where a code marks them, and variances; both (n,)."""
-        codes = as_numeric([] if self.missing is None else _as_list(self.missing), "missing")
+    def _read(
+        self, table: Columns, fields: FieldColumns, feature: _Feature, unit: Any
+    ) -> tuple[Limits, Array]:
+        """Return one feature's values, NaN where a code marks them, and variances (n,)."""
+        codes = as_numeric([] if self.missing is None else as_list(self.missing), "missing")
         codes = np.r_[codes, codes.astype(np.float32)]  # as a float32 column holds them
-        values = _numbers(table, feature.column)
-        coded, error = np.isin(values, codes), np.zeros_like(values)
+        values = numbers_in(table, feature.column)
+        values = np.where(np.isin(values, codes), np.nan, values)
+        limits = fields.limits(table, feature.column, values, codes, unit)
+        values, limited = limits.values, limits.upper_limit | limits.lower_limit
+        coded, error = np.zeros_like(limited), np.zeros_like(values)
         for column in feature.errors:
-            if self.var is None and _label(table, column) == _label(table, feature.column):
+            if self.var is None and label_of(table, column) == label_of(table, feature.column):
                 raise ValueError(
                     f"std gives column {column!r} as the error of {feature.column!r}, which is the "
                     "same column. Name the column of the errors, or None for an exact feature."
                 )
-            side, name, own = _numbers(table, column), f"X column {column!r}", _unit(table, column)
+            side, name, own = (
+                numbers_in(table, column),
+                f"X column {column!r}",
+                column_unit(table, column),
+            )
+            side = np.where(limited & (np.isnan(side) | np.isin(side, codes)), 0, side)
             coded |= np.isin(side, codes[codes != 0]) | (np.isnan(side) & np.isnan(codes).any())
-            _require(
+            require(
                 (side >= 0) | ((side < 0) & (len(feature.errors) == 2)) | coded | np.isnan(values),
                 column,
                 "an error of at least 0. To treat it as missing, name what stands in the error's "
@@ -190,7 +216,8 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
                 side = side * factor(name, own, *[unit] * (1 if self.var is None else 2))
             error = error + (abs(side) / 2 if len(feature.errors) == 2 else side) / feature.n_sigma
         # Keeping the sign lets the fit refuse a negative error in a lazy array.
-        return np.where(coded, np.nan, values), error * abs(error) if self.var is None else error
+        variances = error * abs(error) if self.var is None else error
+        return limits._replace(values=np.where(coded, np.nan, values)), variances
 
     @np.errstate(invalid="ignore")
     def _matrices(self, table: Columns, values: Array, variances: Array, units: Units) -> Array:
@@ -199,57 +226,22 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         zeros = np.zeros_like(values[:, 0])
         entries = [[variances[:, j] if j == k else zeros for k in range(d)] for j in range(d)]
         for (j, k), (argument, column) in self._pairs().items():
-            entry, most = _numbers(table, column), stds[:, j] * stds[:, k]
+            entry, most = numbers_in(table, column), stds[:, j] * stds[:, k]
+            entry = np.where(np.isnan(entry) & (most == 0), 0, entry)
             if argument == "correlation":
                 valid, entry = abs(entry) <= 1, entry * most
             else:
-                own = _unit(table, column)
+                own = column_unit(table, column)
                 entry = entry * factor(f"X column {column!r}", own, units[j], units[k])
                 valid = abs(entry) <= most * (1 + 1e-6)
             expected = (
                 "a covariance that makes " * (argument == "covariance")
                 + "a correlation from -1 to 1"
             )
-            _require(valid | missing[:, j] | missing[:, k], column, expected)
+            require(valid | missing[:, j] | missing[:, k], column, expected)
             entries[j][k] = entries[k][j] = entry
         # Stacking, unlike assignment, keeps Dask arrays lazy.
         return np.stack([np.stack(row, axis=1) for row in entries], axis=1)
-
-
-def _read_table(X: Any) -> Columns:
-    if isinstance(X, Measurements):
-        raise TypeError("X already holds its errors. Remove the AttachErrors step.")
-    if (table := columns_of(X, "X")) is not None:
-        return table
-    array = read_values(X, "X", with_errors=False)
-    return Columns(enumerate((array if unit_of(X) is None else X).T))
-
-
-def _label(table: Columns, column: Any) -> Any:
-    """Return the label of a column that is given by name or by position."""
-    if isinstance(column, Integral) and -len(table) <= int(column) < len(table):
-        return list(table)[column]
-    if not isinstance(column, str) or column not in table:
-        raise ValueError(
-            f"X has {len(table)} feature(s), and none is column {column!r}. Select columns by "
-            f"position, or by name from {[label for label in table if isinstance(label, str)]}."
-        )
-    return column
-
-
-def _unit(table: Columns, column: Column) -> Any:
-    return unit_of(table[_label(table, column)])
-
-
-def _numbers(table: Columns, column: Column) -> Array:
-    numbers = as_numeric(table[_label(table, column)], f"X column {column!r}")
-    if numbers.ndim != 1:
-        raise ValueError(f"X column {column!r} holds several numbers in each row. Split it up.")
-    return numbers.astype(np.float64, copy=False)
-
-
-def _as_list(columns: Any) -> list[Any]:
-    return list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
 
 
 def _for_each(values: list[Column], name: str, setting: Any, default: Any) -> list[Any]:
@@ -258,7 +250,7 @@ def _for_each(values: list[Column], name: str, setting: Any, default: Any) -> li
         return [setting.get(value, default) for value in values]
     if isinstance(setting, str) or not np.iterable(setting):
         return [setting] * len(values)
-    if isinstance(setting, Mapping | Set) or len(_as_list(setting)) != len(values):
+    if isinstance(setting, Mapping | Set) or len(as_list(setting)) != len(values):
         raise ValueError(f"{name} must be one setting, or one for each of {values}; got {setting}.")
     return list(setting)
 
@@ -281,10 +273,3 @@ def _refuse_crossed_names(features: list[_Feature]) -> None:
                 f"{owners[0]!r}. List the errors in the order of values. If this is meant, say so "
                 f"with a dict: {{{value!r}: {error!r}, ...}}."
             )
-
-
-def _require(valid: Array, column: Column, expected: str) -> None:
-    """Name the table's own column, which the estimator's later check no longer knows."""
-    if not is_dask(valid) and not valid.all():
-        row = np.argmin(valid)
-        raise ValueError(f"X column {column!r}, row {row}: an observed value needs {expected}.")

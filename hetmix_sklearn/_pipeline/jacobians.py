@@ -51,13 +51,19 @@ class Map(NamedTuple):
         self._require_affine(rows, images, matrix)
         return matrix
 
-    def carry(self, values: Array, error_var: Array, matrix: Array | None) -> tuple[Array, Array]:
-        """Map values with NaN and their finite errors, by `matrix` or by each row's derivative."""
+    def carry(
+        self, values: Array, error_var: Array, matrix: Array | None, probed: Any = False
+    ) -> tuple[Array, Array, Array]:
+        """Map values with NaN and their finite errors, by `matrix` or by each row's derivative.
+
+        Also returns the derivatives (n or 1, m, d), which hold for exact entries if `probed`.
+        """
         missing = np.isnan(values)
         rows = np.where(missing, self.center, values)
         images = self.function(rows)
         if matrix is None:
             stds = np.where(missing, self.spread, np.sqrt(abs(variances_of(error_var))))
+            stds = np.where(probed & (stds == 0), self.spread, stds)
             jacobians = self._row_jacobians(rows, images, stds, missing)
         else:
             self._require_affine(rows, images, matrix)
@@ -72,7 +78,7 @@ class Map(NamedTuple):
                     f"{self.transformer!r} mixes that feature with observed ones. {MISSING_REMEDY}"
                 )
             images = np.where(on_missing, np.nan, images)
-        return images, _propagate(jacobians, error_var)
+        return images, _propagate(jacobians, error_var), jacobians
 
     def _require_affine(self, rows: Array, images: Array, matrix: Array) -> None:
         """Raise unless the `images` (n, m) of `rows` (n, d) are f(center) + A (row - center)."""

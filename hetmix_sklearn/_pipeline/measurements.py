@@ -1,10 +1,12 @@
 """Values and their errors in one object."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from .._input.incomplete import FIELDS, Incomplete
 from .._input.labels import align_rows, column_labels, feature_names, lone_label, row_index
 from .._input.numeric import as_numeric, is_dask
 from .._input.shapes import in_feature_order, read_errors, read_values
@@ -33,6 +35,18 @@ class Measurements(Saved, SavedByName):
         Error **variances**, in any shape that `sample_error_var` takes: a scalar,
         (n_samples,), (n_samples or 1, n_features), or (n_samples or 1, n_features, n_features)
         for covariance matrices. 0 is an exact value and `inf` a missing one.
+    upper_limit, lower_limit : boolean array-like of shape (n_samples, n_features), default=None
+        Where True, the measurement is known only to lie below, or above, the value. Its error
+        still counts, and NaN there means 0.
+    bounds : (low, high), default=None
+        A row is in the sample only because its **measured** values fell between these. Each
+        broadcasts to (n_samples, n_features), with ±inf or None for an open end. A missing value
+        is not subject to its bounds.
+    completeness : callable, default=None
+        From values (m, n_features) to the chance (m,) that a row with those measured values is in
+        the sample.
+    projection : array-like of shape (n_samples or 1, n_features, d), default=None
+        Matrices R. A row shows R x plus its error, for a true x of d features.
 
     Attributes
     ----------
@@ -41,6 +55,8 @@ class Measurements(Saved, SavedByName):
     error_var : array
         Shape (n_samples or 1, n_features or 1) for independent errors, and
         (n_samples or 1, n_features, n_features) for covariance matrices.
+    upper_limit, lower_limit, bounds, completeness, projection
+        As given, with a first axis for the rows; or None.
     feature_names : ndarray of shape (n_features,) or None
         The column names of `values`, if it had any and all were strings.
     index : pandas.Index or None
@@ -55,7 +71,23 @@ class Measurements(Saved, SavedByName):
            [4.]])
     """
 
-    def __init__(self, values: Any, error_var: Any) -> None:
+    upper_limit: Any
+    lower_limit: Any
+    bounds: Any
+    completeness: Any
+    projection: Any
+
+    def __init__(
+        self,
+        values: Any,
+        error_var: Any,
+        *,
+        upper_limit: Any = None,
+        lower_limit: Any = None,
+        bounds: Any = None,
+        completeness: Callable[[Array], Any] | None = None,
+        projection: Any = None,
+    ) -> None:
         if error_var is None:
             raise ValueError("error_var is None. Pass the error variances, or 0 for exact values.")
         self.values = read_values(values, "values", with_errors=True)
@@ -65,10 +97,13 @@ class Measurements(Saved, SavedByName):
         self.index = row_index(values)
         self._library, self._units = frame_library(values), as_strings(units)
         self._lone_labels = lone_label(values), lone_label(error_var)
+        given = upper_limit, lower_limit, bounds, completeness, projection
+        fields = dict(zip(FIELDS, given, strict=True))
+        vars(self).update(Incomplete.read(values, self.shape, units, **fields).fields)
 
     @classmethod
     @np.errstate(invalid="ignore")  # inf * 0, in the entries of a missing feature
-    def from_std(cls, values: Any, std: Any, correlation: Any = None) -> Self:
+    def from_std(cls, values: Any, std: Any, correlation: Any = None, **fields: Any) -> Self:
         """Build measurements from standard deviations and, optionally, correlations.
 
         Parameters
@@ -81,13 +116,15 @@ class Measurements(Saved, SavedByName):
             Correlations between the errors of a row: one matrix (n_features, n_features),
             a matrix per row (n_samples, n_features, n_features) or, for two features, a
             scalar or shape (n_samples,). None means independent errors.
+        **fields
+            ``upper_limit``, ``lower_limit``, ``bounds``, ``completeness`` and ``projection``.
 
         Returns
         -------
         Measurements
             With S_jk = std_j std_k correlation_jk.
         """
-        measurements = cls(values, 0.0)
+        measurements = cls(values, 0.0, **fields)
         (n, d), measurements._lone_labels = (
             measurements.shape,
             (lone_label(values), lone_label(std)),
@@ -138,6 +175,7 @@ class Measurements(Saved, SavedByName):
         subset.values = self.values[rows]
         subset.error_var = self.error_var if len(self.error_var) == 1 else self.error_var[rows]
         subset.index = None if self.index is None else self.index[rows]
+        vars(subset).update(incomplete_of(self).take(rows).fields)
         return subset
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
@@ -150,12 +188,18 @@ class Measurements(Saved, SavedByName):
     def __repr__(self) -> str:
         form = "covariances" if self.error_var.ndim == 3 else "variances"
         names = "" if self.feature_names is None else f", features {self.feature_names.tolist()}"
+        names += "".join(f", {name}" for name in incomplete_of(self).given)
         return f"<Measurements of shape {self.shape}, error {form} {self.error_var.shape}{names}>"
 
 
-def labelled(values: Array, error_var: Array, *labels: Any) -> Measurements:
+def incomplete_of(X: Measurements) -> Incomplete:
+    low, high = X.bounds or (None, None)
+    return Incomplete(X.upper_limit, X.lower_limit, low, high, X.projection, X.completeness)
+
+
+def labelled(values: Array, error_var: Array, fields: Incomplete, *labels: Any) -> Measurements:
     """Return arrays with their feature names, index, units and DataFrame library."""
-    result = Measurements(values, error_var)
+    result = Measurements(values, error_var, **fields.fields)
     result.feature_names, result.index, result._units, result._library = labels
     return result
 

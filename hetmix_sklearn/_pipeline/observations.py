@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from .._input.incomplete import Incomplete, checked_errors
 from .._input.labels import align_rows, column_labels, feature_names, row_index
 from .._input.numeric import as_numeric, is_categorical, is_dask, is_missing
 from .._input.shapes import read_errors, read_values
 from .._input.tables import columns_of, wrapped
-from .._input.units import Units, converted, first_known, units_of
+from .._input.units import Units, first_known, scaled, to_fitted, units_of
 from .._typing import Array
-from .measurements import Measurements
+from .measurements import Measurements, incomplete_of
 
 # Enough of y to tell labels from variances, without reading the whole of a lazy array.
 _ROWS_OF_Y_TO_READ = 10_000
@@ -29,6 +30,25 @@ class Observations(NamedTuple):
     units: Units
     feature_names: Array | None
     row_labels: Any
+    incomplete: Incomplete = Incomplete()
+
+    @property
+    def n_true(self) -> int:
+        """The number of true features."""
+        projection = self.incomplete.projection
+        return self.values.shape[1] if projection is None else projection.shape[2]
+
+    @property
+    def true_names(self) -> Array | None:
+        return self.feature_names if self.incomplete.projection is None else None
+
+    def in_memory(self) -> tuple[Array, Array, Incomplete]:
+        """The checked values, errors and other fields, as NumPy arrays."""
+        arrays = (a if a is None else np.asarray(a) for a in self.incomplete.arrays)
+        fields = Incomplete._make([*arrays, self.incomplete.completeness])
+        errors = np.asarray(np.zeros((1, 1)) if self.error_var is None else self.error_var)
+        values = np.asarray(self.values)
+        return values, checked_errors(values, errors, fields, self.feature_names), fields
 
 
 def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None) -> Observations:
@@ -48,8 +68,10 @@ def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None
     errors = X.error_var if given else None
     if sample_error_var is not None:
         errors = read_errors(sample_error_var, "sample_error_var", X, n, units)
-    values, errors, units = converted(values, errors, units, fitted, names)
-    return Observations(values, errors, units, names, row_index(X))
+    factors, units = to_fitted(units, fitted, names)
+    errors = None if errors is None else scaled(errors, np.square(factors))
+    incomplete = incomplete_of(X).in_other_units(factors) if given else Incomplete()
+    return Observations(scaled(values, factors), errors, units, names, row_index(X), incomplete)
 
 
 def read_row_vector(data: Any, name: str, rows: Observations) -> Any:

@@ -1,6 +1,7 @@
 """The pipeline step that carries errors through a transformer."""
 
 import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +13,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._input.features import check_columns, input_names, record_columns
+from .._input.incomplete import Incomplete, without_limits
 from .._input.labels import column_labels, feature_names
 from .._input.numeric import as_numeric
 from .._input.placeholders import refuse_placeholders
 from .._input.tables import make_frame
-from .._input.validity import check_observations, find_missing
+from .._input.validity import find_missing
 from .._saving import Saved
 from .._typing import Array
+from .carried_fields import carry_measurements
 from .jacobians import MISSING_REMEDY, Map, center_and_spread
 from .measurements import Measurements, labelled
 from .observations import read_observations
@@ -68,8 +71,9 @@ class BasePropagateErrors(
         return output
 
     def _fit_measurements(self, X: Measurements, y: Any, params: dict[str, Any]) -> None:
-        values, error_var = _load(X, None)
-        refuse_placeholders(lambda scan: [scan((values, error_var, None), 0)], X.feature_names)
+        values, error_var, fields = _load(X, None)
+        seen = without_limits(values, fields.sides())
+        refuse_placeholders(lambda scan: [scan((seen, error_var, None), 0)], X.feature_names)
         record_columns(self, values.shape[1], X.feature_names)
         self._library, self._units = X._library, X._units
         try:
@@ -108,7 +112,10 @@ class BasePropagateErrors(
         if params:
             raise ValueError(f"Errors cannot follow a transform that depends on {list(params)}.")
         check_columns(self, X.shape[1], X.feature_names)
-        carried = self._forward().carry(*_load(X, self._units), self.jacobian_)
+        back = None
+        if hasattr(self.transformer_, "inverse_transform"):
+            back = partial(self._images, "inverse_transform", self._names_out)
+        carried = carry_measurements(self._forward(), back, *_load(X, self._units), self.jacobian_)
         return labelled(*carried, self._names_out, X.index, None, X._library)
 
     @available_if(lambda self: hasattr(self.transformer, "inverse_transform"))
@@ -123,13 +130,15 @@ class BasePropagateErrors(
         names: Any = self._names_out if X.feature_names is None else X.feature_names
         if X.shape[1] != len(center) or not np.array_equal(names, self._names_out):
             raise ValueError(f"X must have the {len(center)} features that transform returns.")
-        values, error_var = _load(X, None)
+        values, error_var, fields = _load(X, None)
         spread = center_and_spread(values)[1]
         if self.jacobian_ is not None:
             spread = np.maximum(spread, abs(self.jacobian_) @ self._spread)
         inverse = self._map("inverse_transform", names, center, spread)
         matrix = None if self.jacobian_ is None else inverse.matrix(values)
-        carried = inverse.carry(values, error_var, matrix)
+        carried = carry_measurements(
+            inverse, self._forward().function, values, error_var, fields, matrix
+        )
         names = getattr(self, "feature_names_in_", None)
         return labelled(*carried, names, X.index, self._units, X._library)
 
@@ -169,24 +178,22 @@ class BasePropagateErrors(
     def _call(self, method: str, names: Array | None, rows: Array) -> Any:
         return getattr(self.transformer_, method)(make_frame(self._library, rows, names))
 
-    def _map(self, method: str, names: Array | None, center: Array, spread: Array) -> Map:
-        def function(rows: Array) -> Array:
-            output = self._call(method, names, rows)
-            images = as_numeric(output, f"The output of {type(self.transformer_).__name__}")
-            return images.astype(np.float64, copy=False).reshape(len(rows), -1)
+    def _images(self, method: str, names: Array | None, rows: Array) -> Array:
+        output = self._call(method, names, rows)
+        images = as_numeric(output, f"The output of {type(self.transformer_).__name__}")
+        return images.astype(np.float64, copy=False).reshape(len(rows), -1)
 
-        return Map(function, self.transformer, center, spread)
+    def _map(self, method: str, names: Array | None, center: Array, spread: Array) -> Map:
+        return Map(partial(self._images, method, names), self.transformer, center, spread)
 
     def _forward(self) -> Map:
         names = getattr(self, "feature_names_in_", None)
         return self._map("transform", names, self._center, self._spread)
 
 
-def _load(X: Measurements, units: list[Any] | None) -> tuple[Array, Array]:
+def _load(X: Measurements, units: list[Any] | None) -> tuple[Array, Array, Incomplete]:
     """Return checked values in the given units, with NaN where missing, and finite errors."""
-    values, errors = map(np.asarray, read_observations(X, None, units)[:2])
+    values, errors, fields = read_observations(X, None, units).in_memory()
     error_var = errors.astype(np.result_type(errors.dtype, np.float32), copy=False)
-    # Before the errors are mixed, which could hide a negative variance in a positive sum.
-    check_observations(values, error_var)
     values = np.where(find_missing(values, error_var), np.nan, values.astype(np.float64))
-    return values, np.where(np.isfinite(error_var), error_var, 0)
+    return values, np.where(np.isfinite(error_var), error_var, 0), fields

@@ -88,7 +88,7 @@ class Search:
         if not np.isnan(self.model.components.fixed).any():
             # With only the weights free, the likelihood is concave and has one maximum.
             n_starts = 0 if len(given) else 1
-        elif self.model.n_components == 1:
+        elif self.model.is_single:
             n_starts = min(n_starts, len(partitions.LADDER))
         found = []
         if len(given):
@@ -97,9 +97,20 @@ class Search:
             found.append(climb(Objective(self.model, rows, replicates), starts, self.stop, near))
         if not n_starts:
             return found[0]
+        if (rough := self.model.rough) is not None:
+            runs = replace(self, model=rough).run(rows, given[:0], n_starts)
+            return join_runs([*found, self._refine(runs, rows)])
         if rows.in_memory and rows.n_units <= sample_size(self.model):
             return self._explore(rows.chunks[0], found, n_starts, len(given) + n_starts)
         return join_runs([*found, self._explore_samples(rows, n_starts)])
+
+    def _refine(self, runs: Runs, rows: Rows) -> Runs:
+        """From the maxima of the rough model to those of the model itself."""
+        if (n := self.n_replicates) == 1:
+            return self._promote(runs, rows.sample(1000, self.seed), rows, 1)
+        starts = np.concatenate(runs.highest(2, n))
+        objective = Objective(self.model, rows, np.arange(len(starts)) % n)
+        return climb(objective, starts, self.stop, near=True)
 
     def _n_moves(self, n_starts: int) -> int:
         return n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
@@ -196,7 +207,7 @@ class Search:
     ) -> Runs:
         objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
         if n_steps is None:
-            return climb(objective, starts(batch), self.stop)
+            return climb(objective, starts(batch), self.stop._replace(competing=True))
         stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
         return climb_by_em(objective, starts(batch), stop)
 

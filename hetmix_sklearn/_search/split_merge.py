@@ -110,7 +110,7 @@ class SplitMerge:
             for crowd in reversed(find_crowds(points, block.weight[0], log_density[0], rng)):
                 host = own[:, 0, crowd].sum(axis=1).argmax()
                 first[host, trials == _FIRST_SPLIT] = np.isin(np.arange(block.n_units), crowd)
-        log_odds = np.log(replaced(np.exp(step.log_weights))) - log_density
+        log_odds = np.log(replaced(np.exp(step.log_weights[: len(neighbours)]))) - log_density
         return fit_pairs(
             self.model, block, self.model.split(fits[replicates]).components, held, log_odds, first
         )

@@ -23,6 +23,8 @@ class DenoiseDisplay(Display):
         Without those that are missing, or have an error over ten times the scatter of the data.
     denoised, stds : ndarrays of shape (n_shown,)
         The posterior means and standard deviations of the true values.
+    limits : ndarray of shape (n_shown,)
+        1 for an upper limit, -1 for a lower one, and else 0.
     labels : ndarray of shape (n_shown,)
         The most probable component of each row.
     weights : ndarray of shape (K,)
@@ -35,6 +37,7 @@ class DenoiseDisplay(Display):
     values: Array
     denoised: Array
     stds: Array
+    limits: Array
     labels: Array
     weights: Array
     max_errors: int
@@ -78,6 +81,7 @@ class DenoiseDisplay(Display):
             values=rows.values[shown, column],
             denoised=means[shown, column],
             stds=np.sqrt(np.maximum(covariances[shown, column, column], 0)),
+            limits=rows.limit[shown, column],
             labels=rows.labels()[shown],
             weights=rows.mixture.weights_,
             max_errors=max_errors,
@@ -85,7 +89,7 @@ class DenoiseDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        scatter_by_component(ax, self.values, self.denoised, self.labels)
+        scatter_by_component(ax, self.values, self.denoised, self.labels, self.limits)
         component_keys(ax, self.weights, marker="o", ls="")
         ends = [self.values.min(), self.values.max()]
         ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")

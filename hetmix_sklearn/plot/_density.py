@@ -7,15 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import HeteroscedasticGaussianMixture
+from .._estimators.inspection import background_of, simulated_values
 from .._estimators.settings import check_level
 from .._input.features import read_feature
 from .._typing import Array
 from ._display import GREY, Display, bulk, colour, component_label, ink
 from ._inputs import fitted_mixture, read_measured, row_weights
-from ._marginal import Marginal, bootstrap_band, louis_band
+from ._marginal import Marginal, bootstrap_band, flat_density, louis_band
 
 # A peak this many times higher than the data leaves the axes, or it would flatten all else.
 _TALLEST = 4
+_N_DRAWN, _N_STEPS = 400_000, 100
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -30,6 +32,8 @@ class DensityDisplay(Display):
     grid : ndarray of shape (n_grid,)
     components : ndarray of shape (K, n_grid)
         Each component's density times its weight. Their sum is the density of the true values.
+    background : ndarray of shape (n_grid,)
+        That of the background, which adds to the sum; 0 without one.
     weights : ndarray of shape (K,)
     point_masses : dict
         The position of each component that has no variance.
@@ -38,7 +42,8 @@ class DensityDisplay(Display):
         delta method on the Louis covariance. None if a standard error that it needs is missing.
     band_label : str
     broadened : ndarray of shape (n_grid,), or None
-        The density of the measured values, given the errors of these rows.
+        The density of the measured values, given the errors of these rows. With limits or a
+        selection it is simulated, and is that of the values which are seen.
     histogram : tuple of ndarrays of shapes (n_bins,) and (n_bins + 1,), or None
         The density of the rows in each bin, and the edges.
     name : str
@@ -48,6 +53,7 @@ class DensityDisplay(Display):
 
     grid: Array
     components: Array
+    background: Array
     weights: Array
     point_masses: dict[int, float]
     band: Array | None
@@ -95,21 +101,30 @@ class DensityDisplay(Display):
         column, name = read_feature(mixture, feature)
         marginal, broadened, histogram = Marginal.of(mixture, column), None, None
         if X is None:
-            grid = _grid(marginal, 0, np.empty(0))
+            box = background_of(mixture)
+            grid = _grid(marginal, 0, np.empty(0) if box is None else box[:, column])
         else:
             rows = read_measured(estimator, X, sample_error_var)
             values, variances = rows.values[:, column], rows.variances[:, column]
             weights = row_weights(mixture, sample_weight, rows.observations)
             used = rows.observed(column) & (weights > 0)
-            shown = used & rows.informative(column)
+            shown = used & rows.informative(column) & (rows.limit[:, column] == 0)
             bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins
             span = tuple(bulk(values[shown], marginal.means))
             counts, edges = np.histogram(values[shown], bins, span, weights=weights[shown])
             histogram = counts / np.diff(edges) / weights[used].sum(), edges
-            variances, weights = variances[used], weights[used]
-            typical = np.quantile(variances, 0.5, weights=weights, method="inverted_cdf")
+            typical = np.quantile(
+                variances[used], 0.5, weights=weights[used], method="inverted_cdf"
+            )
             grid = _grid(marginal, float(typical), edges)
-            broadened = marginal.broadened(grid, variances, weights)
+            if rows.observations.incomplete.given:
+                drawn = simulated_values(
+                    mixture, rows.X, sample_error_var, weights * used, column, _N_DRAWN
+                )
+                broadened = _simulated_density(drawn, grid)
+            else:
+                broadened = marginal.broadened(grid, variances[used], weights[used])
+                broadened += mixture.background_weight_ * flat_density(mixture, column, grid)
 
         band, source = None, "Louis"
         if len(getattr(mixture, "bootstrap_labels_", ())) > 1:
@@ -120,6 +135,7 @@ class DensityDisplay(Display):
         return cls(
             grid=grid,
             components=marginal.densities(grid),
+            background=mixture.background_weight_ * flat_density(mixture, column, grid),
             weights=marginal.weights,
             point_masses={k: float(marginal.means[k]) for k in points},
             band=band,
@@ -130,7 +146,7 @@ class DensityDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        grid, density = self.grid, self.components.sum(axis=0)
+        grid, density = self.grid, self.components.sum(axis=0) + self.background
         top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
         if self.histogram is not None and self.broadened is not None:
             ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.35, label="measured values")
@@ -146,16 +162,29 @@ class DensityDisplay(Display):
                 ax.fill_between(
                     grid, *self.band, color="lightsteelblue", alpha=0.6, lw=0, label=self.band_label
                 )
+        if self.background.any():
+            ax.plot(grid, self.background, ":", color=GREY, lw=1.1, label="background")
         for k, weight in enumerate(self.weights):
             label = component_label(k, weight)
             if k in self.point_masses:
                 label += ",\na point mass"
                 x, upright = [self.point_masses[k]] * 2, ax.get_xaxis_transform()
                 ax.plot(x, [0, 0.95], transform=upright, color=colour(k), lw=2.5, label=label)
-            elif len(self.weights) > 1:
+            elif len(self.weights) > 1 or self.background.any():
                 ax.plot(grid, self.components[k], color=colour(k), lw=1.1, label=label)
         ax.set_ylim(0, 1.08 * top or 1)
         return self.name, "density"
+
+
+def _simulated_density(drawn: Array, grid: Array) -> Array:
+    """A histogram of the values that are not NaN, with narrower bins where there are more."""
+    seen = drawn[~np.isnan(drawn)]
+    even = np.linspace(seen.min(), seen.max(), _N_STEPS // 2)
+    by_count = np.quantile(seen, np.linspace(0, 1, _N_STEPS // 2))
+    edges = np.unique(np.sort(np.r_[even, by_count]).reshape(-1, 2).mean(axis=1))
+    heights = np.histogram(seen, edges)[0] / np.diff(edges) / len(drawn)
+    inside = (edges[0] <= grid) & (grid <= edges[-1])
+    return inside * np.interp(grid, edges[:-1] + np.diff(edges) / 2, heights)
 
 
 def _grid(marginal: Marginal, error_var: float, edges: Array) -> Array:

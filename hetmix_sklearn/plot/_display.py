@@ -53,7 +53,8 @@ def ink() -> Any:
 
 
 def colour(component: int) -> str:
-    return f"C{component}"
+    """Grey for the background, whose label is -1."""
+    return GREY if component < 0 else f"C{component}"
 
 
 def key(ax: Axes, label: str, **style: Any) -> None:
@@ -61,15 +62,32 @@ def key(ax: Axes, label: str, **style: Any) -> None:
     ax.plot([], [], label=label, **style)
 
 
-def scatter_by_component(ax: Axes, x: Array, y: Array, labels: Array) -> None:
-    """Draw points (n,) in the colour of their component, smaller the more there are."""
+def scatter_by_component(
+    ax: Axes, x: Array, y: Array, labels: Array, x_limit: Any = 0, y_limit: Any = 0
+) -> None:
+    """Draw points (n,) in the colour of their component, smaller the more there are.
+
+    A limit (1 for an upper one, -1 for a lower) is an arrow towards the value.
+    """
     size = float(np.clip(120 / np.sqrt(len(x) + 1), 1.5, 20))
+    x_limit, y_limit = np.broadcast_arrays(x_limit, y_limit, x)[:2]
+    limited = (x_limit != 0) | (y_limit != 0)
     # The largest component goes first, so that it hides no other.
-    for k in np.argsort(-np.bincount(labels)):
-        own = labels == k
-        ax.scatter(
-            x[own], y[own], size, colour(k), alpha=0.7, linewidths=0, rasterized=len(x) > 5000
+    for k in np.argsort(-np.bincount(labels + 1)) - 1:
+        own = (labels == k) & ~limited
+        if k >= 0 or own.any():
+            ax.scatter(
+                x[own], y[own], size, colour(k), alpha=0.7, linewidths=0, rasterized=len(x) > 5000
+            )
+    if (labels < 0).any():
+        key(ax, "background", color=GREY, marker="o", ms=4, ls="")
+    if limited.any():
+        arrows = x[limited], y[limited], -x_limit[limited], -y_limit[limited]
+        colours, length = list(map(colour, labels[limited])), np.sqrt(size) / 30
+        ax.quiver(
+            *arrows, color=colours, units="inches", scale=1 / length, width=length / 12, alpha=0.7
         )
+        key(ax, "limits", color=ink(), marker="v", mfc="none", ms=4, ls="")
 
 
 def component_keys(ax: Axes, weights: Array, **style: Any) -> None:

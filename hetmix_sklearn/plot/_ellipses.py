@@ -39,6 +39,8 @@ class EllipseDisplay(Display):
     ----------
     values : ndarray of shape (n, 2)
         NaN where a value is missing, or has an error over ten times the scatter of the data.
+    limits : ndarray of shape (n, 2)
+        1 for an upper limit, -1 for a lower one, and else 0.
     labels : ndarray of shape (n,)
         The most probable component of each row, given all its features.
     error_ellipses : ndarray of shape (n_drawn, n_vertices, 2)
@@ -54,6 +56,7 @@ class EllipseDisplay(Display):
     """
 
     values: Array
+    limits: Array
     labels: Array
     error_ellipses: Array
     ellipses: Array
@@ -114,6 +117,7 @@ class EllipseDisplay(Display):
         means = mixture.means_[:, [i, j]]
         return cls(
             values=values,
+            limits=rows.limit[:, [i, j]],
             labels=rows.labels(),
             error_ellipses=_outlines(
                 values[drawn], variances[drawn], np.broadcast_to(covariance, len(values))[drawn]
@@ -127,7 +131,7 @@ class EllipseDisplay(Display):
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
         (x, y), (no_x, no_y) = self.values.T, np.isnan(self.values.T)
-        scatter_by_component(ax, x, y, self.labels)
+        scatter_by_component(ax, x, y, self.labels, *self.limits.T)
         halo = [withStroke(linewidth=3.2, foreground=ax.get_facecolor())]
         for k, (outline, mean) in enumerate(zip(self.ellipses, self.means, strict=True)):
             ax.plot(*outline.T, color=colour(k), lw=1.6, path_effects=halo)

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._input.features import read_feature
 from .._typing import Array
 from ._display import Display, component_keys, scatter_by_component
 from ._inputs import read_measured
@@ -23,6 +22,8 @@ class ErrorDisplay(Display):
     ----------
     values, errors : ndarrays of shape (n_observed,)
         The errors are standard deviations.
+    limits : ndarray of shape (n_observed,)
+        1 for an upper limit, -1 for a lower one, and else 0.
     labels : ndarray of shape (n_observed,)
         The most probable component of each row.
     weights : ndarray of shape (K,)
@@ -33,6 +34,7 @@ class ErrorDisplay(Display):
 
     values: Array
     errors: Array
+    limits: Array
     labels: Array
     weights: Array
     name: str
@@ -61,19 +63,20 @@ class ErrorDisplay(Display):
         -------
         display : ErrorDisplay
         """
-        rows = read_measured(estimator, X, sample_error_var)
-        column, name = read_feature(rows.mixture, feature)
+        rows = read_measured(estimator, X, sample_error_var, as_true=False)
+        column, name = rows.feature(feature)
         shown = rows.observed(column)
         return cls(
             values=rows.values[shown, column],
             errors=np.sqrt(rows.variances[shown, column]),
+            limits=rows.limit[shown, column],
             labels=rows.labels()[shown],
             weights=rows.mixture.weights_,
             name=name,
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        scatter_by_component(ax, self.values, self.errors, self.labels)
+        scatter_by_component(ax, self.values, self.errors, self.labels, self.limits)
         component_keys(ax, self.weights, marker="o", ls="")
         ax.set_ylim(bottom=0)
         return self.name, "error (standard deviation)"

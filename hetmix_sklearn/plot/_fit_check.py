@@ -8,14 +8,11 @@ from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
 from .. import RegressionMixture
-from .._estimators.inspection import family_of, generator
+from .._estimators.inspection import family_of, generator, places, uncensored_y
 from .._estimators.settings import check_choice, check_integer, check_level
-from .._gaussian.univariate import normal_cdf
-from .._input.features import read_feature
 from .._typing import Array
 from ._display import GREY, Display, ink
 from ._inputs import fitted_mixture, read_measured, read_responses, row_weights
-from ._marginal import Marginal
 
 _KINDS = ("distance", "value")
 # These are not the components' colours, because the groups are not components.
@@ -110,7 +107,8 @@ class FitCheckDisplay(Display):
         level : float, default=0.95
             Of the band.
         random_state : int, RandomState or Generator, default=None
-            Breaks the ties among counts. The estimator's, if None.
+            Breaks the ties among counts, and draws values behind limits and through a selection.
+            The estimator's, if None.
         ax : matplotlib.axes.Axes, default=None
 
         Returns
@@ -120,11 +118,17 @@ class FitCheckDisplay(Display):
         check_choice("kind", kind, _KINDS)
         check_level(level)
         mixture, inputs = fitted_mixture(estimator, X)
+        rng = generator(mixture, random_state)
         if isinstance(mixture, RegressionMixture):
             keywords = dict(offset=offset, trials=trials, groups=groups)
             given = read_responses(
                 mixture, inputs, y, **keywords, sample_error_var=sample_error_var
             )
+            if given.rows.limit.any():
+                y = uncensored_y(mixture, inputs, y, rng, **keywords, sample_error_var=None)
+                given = read_responses(
+                    mixture, inputs, y, **keywords, sample_error_var=given.rows.error_var
+                )
             weights = row_weights(mixture, sample_weight, given.X)
             name, variances, memberships = "y", given.rows.error_var, given.memberships
             mixing = mixture.predict_proba(inputs)
@@ -134,23 +138,13 @@ class FitCheckDisplay(Display):
                 offset=given.rows.offset,
                 trials=None if trials is None else given.rows.trials,
             )
-            transforms = (
-                family_of(mixture)
-                .transforms(
-                    means.T,
-                    mixture.dispersion_[:, None],
-                    given.rows,
-                    generator(mixture, random_state),
-                )
-                .T
-            )
+            dispersions = mixture.dispersion_[:, None]
+            transforms = family_of(mixture).transforms(means.T, dispersions, given.rows, rng).T
         else:
-            rows = read_measured(estimator, X, sample_error_var)
-            column, name = read_feature(mixture, feature)
-            values, variances = rows.values[:, column], rows.variances[:, column]
-            _, means, spreads = Marginal.of(mixture, column)
-            transforms = normal_cdf(values[:, None] - means, spreads + variances[:, None])
-            memberships, mixing = rows.memberships(), mixture.weights_
+            rows = read_measured(estimator, X, sample_error_var, as_true=False)
+            column, name = rows.feature(feature)
+            variances = rows.variances[:, column]
+            transforms, memberships, mixing = places(mixture, rows.X, sample_error_var, column, rng)
             weights = row_weights(mixture, sample_weight, rows.observations)
             used = (weights > 0) & rows.observed(column)
         if component is not None:

@@ -8,11 +8,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import HeteroscedasticGaussianMixture
 from .._estimators.base import BaseMixture
-from .._estimators.inspection import arguments_for, observations_for, true_variances, weights_for
+from .._estimators.inspection import (
+    arguments_for,
+    background_of,
+    observations_for,
+    true_variances,
+    weights_for,
+)
 from .._estimators.settings import check_weights
 from .._glm.family import Responses
-from .._input.features import input_names
-from .._input.validity import check_observations, find_missing, variances_of
+from .._input.features import find_feature, read_feature
+from .._input.validity import find_missing, variances_of
 from .._pipeline.last_step import last_step
 from .._pipeline.observations import Observations, read_row_vector
 from .._typing import Array
@@ -63,6 +69,7 @@ def read_responses(mixture: Any, X: Any, y: Any, **keywords: Any) -> ResponsePoi
         offset=per_row(given.offset, "offset", given.X, 0),
         trials=per_row(given.trials, "trials", given.X, 1),
         error_var=per_row(given.error_var, "sample_error_var", given.X, 0),
+        limit=per_row(given.limit, "y", given.X, 0),
     )
     return ResponsePoints(given.X, rows, memberships)
 
@@ -76,8 +83,10 @@ class MeasuredPoints(NamedTuple):
     X, sample_error_var
         As the mixture's methods take them.
     values, variances : arrays of shape (n, d)
-        NaN where a value is missing.
+        NaN where a value is missing. The errors have the fit's scale.
     error_var : array of shape (n or 1, d or 1) or (n or 1, d, d)
+    limit : array of shape (n, d)
+        1 for an upper limit, -1 for a lower one, and else 0.
     observations : Observations
     """
 
@@ -87,19 +96,27 @@ class MeasuredPoints(NamedTuple):
     values: Array
     variances: Array
     error_var: Array
+    limit: Array
     observations: Observations
 
-    def memberships(self) -> Array:
-        return self.mixture.predict_proba(self.X, sample_error_var=self.sample_error_var)
-
     def labels(self) -> Array:
-        return self.memberships().argmax(axis=1)
+        return self.mixture.predict(self.X, sample_error_var=self.sample_error_var)
+
+    def feature(self, feature: int | str) -> tuple[int, str]:
+        """The number and the name of one of the measured columns."""
+        names = self.observations.feature_names
+        if self.observations.incomplete.projection is None:
+            return read_feature(self.mixture, feature)
+        return find_feature(
+            [f"x{j}" for j in range(self.values.shape[1])] if names is None else names.tolist(),
+            feature,
+        )
 
     def observed(self, column: int) -> Array:
         """Which rows (n,) have the feature."""
         present = ~np.isnan(self.values[:, column])
         if not present.any():
-            name = input_names(self.mixture, None).tolist()[column]
+            name = self.feature(column)[1]
             raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
         return present
 
@@ -108,12 +125,18 @@ class MeasuredPoints(NamedTuple):
         mixture, variances = self.mixture, self.variances[:, column]
         means = mixture.means_[:, column]
         spreads = true_variances(mixture, mixture.covariances_)[:, column]
-        scatter = mixture.weights_ @ (spreads + (means - mixture.weights_ @ means) ** 2)
+        weights = mixture.weights_ / mixture.weights_.sum()
+        scatter = weights @ (spreads + (means - weights @ means) ** 2)
+        if (box := background_of(mixture)) is not None:
+            scatter += mixture.background_weight_ * np.ptp(box[:, column]) ** 2 / 12
         scatter += np.median(variances[self.observed(column)])
         return variances <= _UNINFORMATIVE**2 * scatter
 
 
-def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> MeasuredPoints:
+def read_measured(
+    estimator: Any, X: Any, sample_error_var: Any, as_true: bool = True
+) -> MeasuredPoints:
+    """``as_true`` is for a display that draws the measured values on the axes of the true ones."""
     if isinstance(estimator, Pipeline) and sample_error_var is not None:
         raise ValueError(
             "sample_error_var would skip the steps of the Pipeline. Pass X as Measurements, or "
@@ -121,11 +144,16 @@ def read_measured(estimator: Any, X: Any, sample_error_var: Any) -> MeasuredPoin
         )
     mixture, X = fitted_mixture(estimator, X, HeteroscedasticGaussianMixture)
     observations = observations_for(mixture, X, sample_error_var)
-    values = np.asarray(observations.values, dtype=float)
-    error_var = np.asarray(
-        [[0]] if observations.error_var is None else observations.error_var, float
-    )
-    check_observations(values, error_var)
+    if as_true and observations.incomplete.projection is not None:
+        raise ValueError(
+            "Rows with a projection do not lie on the axes of the true features, so this display "
+            "cannot draw them. Use FitCheckDisplay, or DensityDisplay without X."
+        )
+    values, error_var, fields = observations.in_memory()
+    values, error_var = values.astype(float), error_var.astype(float) * mixture.error_scale_**2
     missing = find_missing(values, error_var)
     values, variances = (np.where(missing, np.nan, a) for a in (values, variances_of(error_var)))
-    return MeasuredPoints(mixture, X, sample_error_var, values, variances, error_var, observations)
+    limit = np.where(missing, 0, 0 if fields.sides() is None else fields.sides())
+    return MeasuredPoints(
+        mixture, X, sample_error_var, values, variances, error_var, limit, observations
+    )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
-from .._estimators.inspection import true_variances
+from .._estimators.inspection import background_of, true_variances
 from .._typing import Array, Arrays
 
 _MOST_DISTINCT_ERRORS = 500
@@ -51,11 +51,21 @@ def _widened(variances: Array) -> Array:
     return np.where(variances > 0, variances, np.inf)
 
 
+def flat_density(mixture: Any, column: int, grid: Array) -> Array:
+    """That of the background, without its weight."""
+    if (box := background_of(mixture)) is None:
+        return np.zeros(len(grid))
+    low, high = box[:, column]
+    return ((low <= grid) & (grid <= high)) / (high - low)
+
+
 def bootstrap_band(mixture: Any, column: int, grid: Array, level: float) -> Array:
     """Pointwise percentiles (2, n_grid) of the replicates' densities."""
     replicates = zip(*Marginal.of(mixture, column, mixture.bootstrap_samples_), strict=True)
     curves = [Marginal(*replicate).densities(grid).sum(axis=0) for replicate in replicates]
-    return np.quantile(curves, [0.5 - level / 2, 0.5 + level / 2], axis=0)
+    rest = mixture.bootstrap_samples_.get("background_weight", 0)
+    flat = np.outer(rest, flat_density(mixture, column, grid))
+    return np.quantile(curves + flat, [0.5 - level / 2, 0.5 + level / 2], axis=0)
 
 
 def louis_band(mixture: Any, column: int, grid: Array, level: float) -> Array | None:
@@ -68,9 +78,12 @@ def louis_band(mixture: Any, column: int, grid: Array, level: float) -> Array | 
     slope = (grid - marginal.means[:, None]) / variances
     unweighted = marginal._replace(weights=np.ones_like(marginal.weights)).densities(grid)
     densities = marginal.weights[:, None] * unweighted
-    steps = Marginal.of(mixture, column, _unit_steps(mixture))
+    steps, flat = (
+        Marginal.of(mixture, column, _unit_steps(mixture)),
+        flat_density(mixture, column, grid),
+    )
     gradient = (
-        steps.weights @ unweighted
+        steps.weights @ (unweighted - flat)
         + steps.means @ (densities * slope)
         + steps.variances @ (densities * (slope**2 - 1 / variances) / 2)
     )
@@ -80,7 +93,9 @@ def louis_band(mixture: Any, column: int, grid: Array, level: float) -> Array | 
         return None
     error = np.sqrt(np.maximum(np.vecdot(gradient.T, gradient.T @ covariance), 0))
     reach = ndtri((1 + level) / 2) * error
-    return np.maximum(densities.sum(axis=0) + np.outer([-1, 1], reach), 0)
+    return np.maximum(
+        densities.sum(axis=0) + mixture.background_weight_ * flat + np.outer([-1, 1], reach), 0
+    )
 
 
 def _unit_steps(mixture: Any) -> Arrays:
@@ -89,7 +104,10 @@ def _unit_steps(mixture: Any) -> Arrays:
     steps = {key: np.zeros((len(names), *estimates[key].shape)) for key in _KEYS}
     for row, name in enumerate(names):
         key, _, position = name.removesuffix("]").partition("[")
-        steps[key][row, *map(int, position.split(","))] = 1
+        if key in steps:
+            steps[key][row, *map(int, position.split(","))] = 1
+    if mixture.shared_means:
+        steps["means"][:] = steps["means"][:, :1]
     # The one weight that is neither fixed nor a parameter is what the others leave.
     last = (mixture.standard_errors_["weights"] != 0) & ~steps["weights"].any(axis=0)
     steps["weights"] -= np.outer(steps["weights"].sum(axis=1), last)

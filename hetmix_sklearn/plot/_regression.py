@@ -28,7 +28,7 @@ from ._inputs import fitted_mixture, per_row, read_responses
 class RegressionDisplay(Display):
     """Each component's mean curve among its bootstrap replicates, as in Grün and Leisch (2004).
 
-    ResponsePoints are shown per trial, and with their offset taken out. A binomial offset cannot be
+    Responses are shown per trial, and with their offset taken out. A binomial offset cannot be
     taken out of a count, so those curves are drawn at the mean offset.
 
     Attributes
@@ -36,6 +36,8 @@ class RegressionDisplay(Display):
     x, y : ndarrays of shape (n,)
     errors : ndarray of shape (n,)
         The known standard deviations of y, or 0.
+    limits : ndarray of shape (n,)
+        1 for an upper limit, -1 for a lower one, and else 0.
     labels : ndarray of shape (n,)
         The most probable component of each row.
     grid : ndarray of shape (n_grid,)
@@ -50,6 +52,7 @@ class RegressionDisplay(Display):
     x: Array
     y: Array
     errors: Array
+    limits: Array
     labels: Array
     grid: Array
     curves: Array
@@ -131,6 +134,7 @@ class RegressionDisplay(Display):
             x=x,
             y=shown.y,
             errors=np.sqrt(given.rows.error_var),
+            limits=given.rows.limit,
             labels=given.memberships.argmax(axis=1),
             grid=grid,
             curves=curves,
@@ -140,7 +144,7 @@ class RegressionDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        scatter_by_component(ax, self.x, self.y, self.labels)
+        scatter_by_component(ax, self.x, self.y, self.labels, y_limit=self.limits)
         for k, curve in enumerate(self.curves):
             ax.plot(self.grid, curve, color=colour(k), lw=2)
         component_keys(ax, self.weights, marker="o", ms=4)

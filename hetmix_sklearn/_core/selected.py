@@ -1,0 +1,157 @@
+"""A mixture whose units are seen only if they pass a selection.
+
+A unit's likelihood is f/Z, with Z = Σ α_k Z_k the chance that one like it is selected. Z has the
+form of a mixture's density, so the unit is joined by another of weight -1, and all sums subtract.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._linalg.chart import Chart
+from .._linalg.packed import outer
+from .._typing import Array
+from .block import Block
+from .mixture import EStep, Mixture
+from .protocol import Terms
+from .records import map_arrays
+from .sums import CountSums, Sums
+
+# A component whose spread is free can run away from the window, leaving only its tail there. Once
+# its log-chance of being selected is below this, half the square of the shortfall is a penalty.
+LEAST_LOG_CHANCE = np.log(1e-4)
+
+
+class _Typical(NamedTuple):
+    """log Z_k (B, K) over the typical units, their terms, and their shares (K, B, n) in it."""
+
+    log_chance: Array
+    terms: Terms
+    shares: Array
+
+
+@dataclass(frozen=True)
+class SelectedMixture(Mixture):
+    """The weights are those of the population, before the selection.
+
+    Attributes
+    ----------
+    typical : Block
+        A few units that stand for all, with weights that add to 1. Only a fit needs them.
+    restrained : boolean array of shape (K,)
+        The components that could run away.
+    selection_cost : float
+        As `Components.cost`; 0 if the typical units take the place of all in Z.
+    has_rough : bool
+        Whether they may, for a search.
+    """
+
+    typical: Any = None
+    restrained: Any = None
+    selection_cost: float = 1.0
+    has_rough: bool = False
+
+    @property
+    def cost(self) -> float:
+        return self.components.cost + self.selection_cost
+
+    @property
+    def rough(self) -> "SelectedMixture | None":
+        return replace(self, selection_cost=0, has_rough=False) if self.has_rough else None
+
+    def _selection(self, params: Array, block: Block) -> EStep:
+        terms = self.components.selection(self.split(params).components, block)
+        return self.weigh(params, block, terms, selected=True)
+
+    def log_selected(self, params: Array, block: Block) -> Array:
+        return self._selection(params, block).log_likelihood
+
+    def expected_memberships(self, params: Array, block: Block) -> Array:
+        return self._selection(params, block).with_background
+
+    def _less_selection(self, params: Array, sums: Sums, block: Block) -> Sums:
+        other = self.step_sums(self._selection(params, block), block, sums.louis is not None)
+        return Sums(
+            sums.log_likelihood - other.log_likelihood,
+            self.components.less(sums.components, other.components),
+            CountSums(sums.mixing.seen, other.mixing.seen),
+            map_arrays(np.subtract, sums.louis, other.louis),
+        )
+
+    def block_sums(self, params: Array, block: Block, information: bool) -> Sums:
+        sums = super().block_sums(params, block, information)
+        return self._less_selection(params, sums, block) if self.selection_cost else sums
+
+    def unit_scores(self, params: Array, block: Block) -> Array:
+        selection = self.step_scores(params, self._selection(params[None], block), block)
+        return super().unit_scores(params, block) - selection
+
+    def score_scatter(self, params: Array, sums: Sums) -> None:
+        return None
+
+    def _typical(self, params: Array) -> _Typical:
+        terms = self.components.selection(self.split(params).components, self.typical)
+        logs = terms.log_density + np.log(self.typical.weight)
+        total = np.logaddexp.reduce(logs, axis=-1, keepdims=True)
+        return _Typical(total[..., 0].T, terms, np.exp(logs - total))
+
+    def log_chances(self, params: Array) -> tuple[Array, Array]:
+        """log Z_k (B, K) of a typical unit, and its gradient (B, K, P)."""
+        log_chance, terms, shares = self._typical(params)
+        slopes = np.zeros((*log_chance.shape, self.layout.size))
+        own = np.arange(self.n_components)[:, None], self.split(self.layout.index).components
+        slopes[:, *own] = self.components.gradient(terms.sums(shares))
+        return log_chance, slopes
+
+    def _shortfall(self, log_chance: Array) -> Array:
+        return np.maximum(LEAST_LOG_CHANCE - log_chance, 0) * self.restrained
+
+    def penalty(self, params: Array) -> Array:
+        return np.square(self._shortfall(self._typical(params).log_chance)).sum(axis=1) / 2
+
+    def finish(self, params: Array, sums: Sums) -> Sums:
+        if not self.selection_cost:
+            weight = sums.mixing.seen.sum(axis=1, keepdims=True) * self.typical.weight
+            sums = self._less_selection(params, sums, replace(self.typical, weight=weight))
+        log_chance, terms, shares = self._typical(params)
+        if not (shortfall := self._shortfall(log_chance)).any():
+            return sums
+        pull = terms.sums(-shares * shortfall.T[..., None])
+        if sums.louis is not None:
+            scores = np.empty((self.components.layout.width, *shares.shape))
+            terms.derivatives(shares, pull, scores)
+            slopes = np.vecdot(scores, shares).T * (shortfall > 0)[..., None]
+            sums.louis.complete[:] += outer(slopes, slopes)
+        return sums._replace(
+            log_likelihood=sums.log_likelihood - np.square(shortfall).sum(axis=1) / 2,
+            components=self.components.less(sums.components, pull),
+        )
+
+    def _holding_shares(self, before: Array, moved: Array) -> Array:
+        """``moved``, with weights that keep each component's share of the selected units.
+
+        The rows determine those shares well, whatever a component does outside the window.
+        """
+        change = self._typical(moved).log_chance - before
+        self.log_sizes(moved)[:] -= change * np.isnan(self.mixing.fixed)
+        return moved
+
+    def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
+        moved = super().m_step(params, sums, step)
+        return (
+            moved
+            if self.is_single
+            else self._holding_shares(self._typical(params).log_chance, moved)
+        )
+
+    def chart(self, params: Array, sums: Sums, gradient: Array) -> Chart:
+        chart = super().chart(params, sums, gradient)
+        if self.is_single:
+            return chart
+        log_chance, slopes = self.log_chances(params)
+        chart.jacobian[:, : self.n_components] -= (
+            np.isnan(self.mixing.fixed)[:, None] * slopes @ chart.jacobian
+        )
+        move = chart.move
+        return chart._replace(move=lambda u: self._holding_shares(log_chance, move(u)))

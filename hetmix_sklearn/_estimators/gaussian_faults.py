@@ -1,0 +1,187 @@
+"""What a fitted Gaussian mixture could not determine, and why."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from .._core.block import Block
+from .._core.selected import LEAST_LOG_CHANCE, SelectedMixture
+from .._execution.passes import total_pass
+from .._gaussian.completeness import CompletenessGrid
+from .._gaussian.components import GaussianComponents
+from .._gaussian.lifted import LiftedTerms
+from .._gaussian.structure import Structure
+from .._inference.fit import Fit
+from .._inference.louis import Louis, empty_components
+from .._input.incomplete import chances_of
+from .._linalg.packed import diagonal, packed_index
+from .._report.phrases import components_named, listed
+from .._typing import Array, Arrays
+from .measured_rows import MeasuredRows
+from .problem import Findings
+from .windows import Reach, own_chances
+
+# A number whose logarithm has a standard error above this is not determined.
+_UNDETERMINED = 1.0
+# A component with more than this share inside the window cannot hide much outside it.
+_MOSTLY_SEEN = 0.5
+# The mean gap between the rows' own chances and their grid's, above which the grid is too coarse.
+_COARSE = 0.1
+
+
+def are_interchangeable(structure: Structure, fixed_values: Array, measured: MeasuredRows) -> bool:
+    """Whether all rows have one error, which the spreads can take up: then no scale can be fitted."""
+    least, greatest = measured.outline.errors
+    if measured.projected or not np.allclose(least, greatest, rtol=1e-6, atol=0):
+        return not greatest.any()
+    m = measured.n_measured
+    error = least[packed_index(m)] if len(least) > m else np.diag(least)
+    fits_in = np.allclose(structure.matrices(structure.packed(error)), error, rtol=1e-6, atol=0)
+    return not error.any() or (fits_in and bool(np.isnan(structure.split(fixed_values)[1]).all()))
+
+
+class Examiner(NamedTuple):
+    """Adds the faults of a fit to what was ``found``."""
+
+    fit: Fit
+    components: GaussianComponents
+    measured: MeasuredRows
+    feature: Callable[[Any], str]
+    found: Findings
+
+    def run(self, louis: Louis | None, reach: Reach | None) -> None:
+        measured, observation = self.measured, self.components.observation
+        if (measured.any_missing or measured.has_limits) and not measured.projected:
+            self._unobserved()
+        if self.components.structure.fits_error_scale:
+            self._error_scale()
+        if isinstance(self.fit.model, SelectedMixture):
+            self._outside(self.fit.model, louis)
+        if reach is not None and isinstance(observation.selection, CompletenessGrid):
+            self._coarse(observation.selection, reach)
+
+    @property
+    def _row_weight(self) -> float:
+        return min(1, self.fit.rows.total_weight / self.fit.rows.n_units)
+
+    def _undetermined(self, means: Any, spreads: Array) -> None:
+        """Mark means and variances (K, d), with their covariances."""
+        structure, masks = self.components.structure, self.found.undetermined
+        pairs = structure.to_attribute(structure.packed(spreads[:, :, None] | spreads[:, None])) > 0
+        means = means & self.components.free_means
+        for key, mask in (("means", means), ("variances", spreads), ("covariances", pairs)):
+            masks[key] = masks.get(key, False) | mask
+
+    def _unobserved(self) -> None:
+        """Features that the rows of a component all but never show."""
+        model, params, structure = self.fit.model, self.fit.params[None], self.components.structure
+
+        def counts(block: Block) -> Array:
+            memberships = model.e_step(params, block).memberships[:, 0]
+            hidden = block.data.hidden[:, 0].T
+            return (memberships * block.weight) @ np.stack([~hidden, hidden])
+
+        seen, unseen = total_pass(model, self.fit.rows, counts) / self._row_weight
+        free_means = self.components.free_means & (not structure.shared_means)
+        free_spreads = self.components.free_spreads[:, None] & (structure.name in ("full", "diag"))
+        # A mean needs a value, and a spread another.
+        lacking = (seen < free_means + free_spreads * 1 - 0.5) & (unseen > np.maximum(seen, 1))
+        if lacking.any():
+            cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
+            self.found.messages["unobserved"] = (
+                f"There is at most one observed value of {listed(cases)}. Its mean and spread there "
+                "are arbitrary, so denoise and condition give NaN for it. Remove the column, or fix "
+                "those parameters."
+            )
+            self.found.state["unobserved"] = lacking
+            self._undetermined(lacking & free_means, lacking & free_spreads)
+
+    def _error_scale(self) -> None:
+        """The scale is known from that part of S P which no change of the spread can match."""
+        model, params, components = self.fit.model, self.fit.params[None], self.components
+        structure, observation = components.structure, components.observation
+        if not np.isnan(structure.split(components.fixed)[2]).all():
+            self.found.messages["error_scale"] = (
+                "The data cannot determine error_scale: all rows have the same error, so larger "
+                "errors and smaller true spreads fit alike. It was held at 1, which the other "
+                "estimates and their standard errors assume."
+            )
+            return
+        if observation.projected or not (structure.is_matrix or observation.is_diagonal(structure)):
+            return
+
+        def products(block: Block) -> Array:
+            step, own = model.e_step(params, block), diagonal(packed_index(components.d))
+            precision = cast(LiftedTerms, step.terms).shown.precision[own]
+            share = precision * observation.errors(block.data)[own, None]
+            pairs = np.array([share * share, share * precision, precision * precision])
+            return np.vecdot(pairs, step.memberships * block.weight)[..., 0].mT
+
+        own, mixed, other = structure.pool(total_pass(model, self.fit.rows, products))
+        free = components.free_spreads[: len(own), None]
+        information = (own - free * mixed**2 / (other + np.finfo(float).tiny)).sum() / 2
+        if information * np.maximum(self.fit.estimates["error_scale"], 1) ** 4 < _UNDETERMINED**-2:
+            self.found.messages["error_scale"] = (
+                "The data cannot determine error_scale: the errors are too alike, or too small "
+                "beside the true spreads. It and the spreads are arbitrary. Give it a number."
+            )
+            self.found.undetermined["error_scale"] = np.array(True)
+            self._undetermined(
+                False, components.free_spreads[:, None] & np.ones(components.d, bool)
+            )
+
+    def _outside(self, model: SelectedMixture, louis: Louis | None) -> None:
+        """Components of which the window shows too little to say how much lies outside."""
+        fit = self.fit
+        (log_chances,), (slopes,) = model.log_chances(fit.params[None])
+        ran_away = (log_chances < LEAST_LOG_CHANCE) & model.restrained
+        unknown = ran_away.copy()
+        if louis is not None and np.isfinite(louis.observed_information).all():
+            unknown |= (louis.errors_along(slopes) > _UNDETERMINED) & (
+                log_chances < np.log(_MOSTLY_SEEN)
+            )
+        if not (unknown := unknown & ~empty_components(fit, fit.sums.counts[0])).any():
+            return
+        message = (
+            f"The selection hides too much of {components_named(unknown)}: the rows cannot tell how "
+            "many lie outside it, so the mean and spread hold only as a shape inside it. "
+        )
+        self._undetermined(ran_away[:, None], ran_away[:, None] & np.ones(self.components.d, bool))
+        if not model.is_single and np.isnan(model.mixing.fixed).all():
+            message += "weights_ counts only its selected part, and has no standard errors. "
+            counted = np.exp(log_chances * unknown)
+            shares = reweighted(fit.estimates, counted)
+            self.found.attributes.update({f"{key}_": value for key, value in shares.items()})
+            self.found.undetermined.update(dict.fromkeys(shares, np.array(True)))
+            self.found.state["counted"] = counted
+        self.found.messages["window"] = message + (
+            "Use fewer components or a wider window; for a flat field, background='uniform'."
+        )
+
+    def _coarse(self, grid: CompletenessGrid, reach: Reach) -> None:
+        centre, scale, _ = self.components.measured_frame
+        chances = partial(chances_of, self.measured.completeness)
+
+        def gap(block: Block) -> float:
+            own = own_chances(chances, reach.centre, block)
+            found = grid.at((block.data.values[:, 0].T - centre) / scale)
+            return np.average(abs(found - own) / (found + own), weights=block.weight[0]) * 2
+
+        with np.errstate(invalid="ignore"):
+            coarse = self.measured.rows.on_sample(gap, 2000, (0,)) > _COARSE
+        if coarse:
+            self.found.messages["completeness"] = (
+                f"completeness changes faster than its grid of {len(grid.cells)} cells a feature "
+                "can follow, so the fit is inexact. The grid spans the rows: drop far outliers, and "
+                "state sharp cuts as bounds."
+            )
+
+
+def reweighted(estimates: Arrays, factors: Array) -> Arrays:
+    """The weights times ``factors`` (K,), and any background's, scaled to add to 1 again."""
+    shares = {key: estimates[key] for key in ("weights", "background_weight") if key in estimates}
+    shares["weights"] = shares["weights"] * factors
+    total = sum(map(np.sum, shares.values()))
+    return {key: share / total for key, share in shares.items()}

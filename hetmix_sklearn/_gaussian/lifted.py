@@ -1,0 +1,221 @@
+"""Terms that are worked out among the measured values, and then lifted to the true features.
+
+A row shows w ~ N(R μ, R V R' + s² S), where R is its projection and s the error scale. If z and P
+are its score and precision there, then R'z and R'P R take the place of those of a plain row.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._linalg.basis import Basis
+from .._linalg.packed import diagonal, lower, pack, packed_index
+from .._typing import Array
+from .integrals import LogIntegral
+from .kernels import GaussianSums, MatrixTerms, in_basis, matrix_sums
+
+
+class Subset(NamedTuple):
+    """Some of a block's rows (R, n') for each replicate; all of them if None."""
+
+    rows: Any = None
+
+    def take(self, array: Array) -> Array:
+        """From an array (..., B or 1, n or 1)."""
+        if self.rows is None or array.shape[-1] == 1:
+            return array
+        if len(self.rows) == 1:
+            return array.take(self.rows[0], axis=-1)
+        return np.take_along_axis(array, self.rows[(None,) * (array.ndim - 2)], axis=-1)
+
+    def add(self, array: Array, change: Array) -> None:
+        if len(self.rows) == 1:
+            array[..., self.rows[0]] += change
+        else:
+            array[..., np.arange(len(self.rows))[:, None], self.rows] += change
+
+
+class Part(NamedTuple):
+    """An `LogIntegral` over c values of some rows, whose score adds ``directions``' z to theirs."""
+
+    subset: Subset
+    directions: Array
+    integral: LogIntegral
+
+
+class Shown(NamedTuple):
+    """log f (K, B, n), z (m, K, B, n) and packed P among the measured values, and their parts."""
+
+    log_density: Array
+    z: Array
+    precision: Array
+    parts: Sequence[Part] = ()
+
+
+def times(matrices: Array, vectors: Array) -> Array:
+    return np.einsum("ab...,b...->a...", matrices, vectors)
+
+
+def sandwiched(outside: Array, inside: Array) -> Array:
+    """A M A', packed, for matrices A (a, b, ...) and M (b, b, ...)."""
+    left = np.einsum("ab...,bc...->ac...", outside, inside)
+    return np.concatenate([times(outside[: a + 1], row) for a, row in enumerate(left)])
+
+
+def _total(entries: Array, weighted: Array) -> Array:
+    """Sums (B, K, ...) of entries (..., K, B, n)."""
+    return np.moveaxis(np.vecdot(entries, weighted), [-1, -2], [0, 1])
+
+
+class ErrorScale(NamedTuple):
+    """s (B, 1), and the errors S (m, m, 1, 1, n) that it scales."""
+
+    factor: Array
+    errors: Array
+
+
+class LiftedTerms(MatrixTerms):
+    """``lift`` is R' (d, m, 1, 1, n or 1), or None for the identity.
+
+    With ``diagonal`` the sums have the form that `DiagonalTerms` gives them.
+    """
+
+    def __init__(
+        self,
+        shown: Shown,
+        lift: Array | None,
+        scale: ErrorScale | None,
+        working_basis: Callable[[], Basis] | None,
+        diagonal: bool,
+    ) -> None:
+        self.shown, self.lift, self.scale, self.diagonal = shown, lift, scale, diagonal
+        self.log_density, self.working_basis = shown.log_density, working_basis
+
+    def _lifted(self, vector: Array, packed: Array) -> tuple[Array, Array]:
+        if self.lift is None:
+            return vector, packed
+        return times(self.lift, vector), sandwiched(self.lift, packed[packed_index(len(vector))])
+
+    @cached_property
+    def full(self) -> tuple[Array, Array]:
+        return self._lifted(self.shown.z, self.shown.precision)
+
+    def _in_form(self, packed: Array, d: int, axis: int) -> Array:
+        return packed.take(diagonal(packed_index(d)), axis) if self.diagonal else packed
+
+    def per_row(self) -> tuple[Array, Array]:
+        z, precision = self.full
+        return z, self._in_form(precision, len(z), 0)
+
+    def sums(self, weighted: Array) -> GaussianSums:
+        if self.lift is not None and self.lift.shape[-1] == 1:
+            # One lift serves all rows, so it can wait for their sums.
+            sums, lift = (
+                matrix_sums(self.shown.z, self.shown.precision, weighted),
+                self.lift[..., 0, 0, 0],
+            )
+            index = packed_index(lift.shape[1])
+            products, precision = (pack(lift @ a[..., index] @ lift.T) for a in sums[2:4])
+            sums = GaussianSums(
+                sums.counts,
+                sums.score @ lift.T,
+                products,
+                precision,
+                sums.squared_precision @ lift.T**4,
+            )
+        else:
+            sums = matrix_sums(*self.full, weighted)
+        products, precision = (self._in_form(a, sums.score.shape[-1], -1) for a in sums[2:4])
+        sums = sums._replace(score_products=products, precision=precision)
+        if self.scale is None:
+            return sums
+        _, shares, excess = self._by_errors
+        return sums._replace(
+            scale_score=_total(excess, weighted) * self.scale.factor,
+            scale_information=_total(np.einsum("ab...,ba...->...", shares, shares), weighted) / 2,
+        )
+
+    @cached_property
+    def _by_errors(self) -> tuple[Array, Array, Array]:
+        """S z, S P, and z'S z - tr S P, which is twice the score of s²."""
+        assert self.scale is not None
+        z, errors = self.shown.z, self.scale.errors
+        noise, precision = times(errors, z), self.shown.precision[packed_index(len(z))]
+        shares = np.einsum("ab...,bc...->ac...", errors, precision)
+        return noise, shares, (noise * z).sum(axis=0) - np.trace(shares)
+
+    def derivatives(self, weighted: Array, sums: GaussianSums, scores: Array) -> Array:
+        root = None if self.working_basis is None else self.working_basis().inverse
+        z, precision = in_basis(root, *self.full)
+        n_own = len(scores) - (self.scale is not None)
+        information = np.empty((*weighted.shape[1::-1], len(scores), len(scores)))
+        information[..., :n_own, :n_own] = self.plain_derivatives(
+            z, precision, weighted, scores[:n_own]
+        )
+        n_spreads = n_own - len(z)
+        if self.scale is not None:
+            scores[-1] = self._by_errors[2] * self.scale.factor
+            information[..., -1, :] = information[..., -1] = self._of_scale(
+                root, z, weighted, n_spreads
+            )
+        for part in self.shown.parts:
+            information -= self._not_normal(part, root, z, weighted, n_spreads)
+        return information
+
+    def _by_spread(self, left: Array, right: Array, n_spreads: int) -> Array:
+        """left' E right/2 for each direction E of the spread, from vectors (d, ...)."""
+        if self.working_basis is not None:
+            a, b = lower(len(left))
+            half = np.where(a == b, 0.25, 0.5).reshape(-1, *[1] * (left.ndim - 1))
+            return (left[a] * right[b] + left[b] * right[a]) * half
+        halves = left * right / 2
+        return halves if n_spreads == len(left) else halves.sum(axis=0, keepdims=True)
+
+    def _of_scale(self, root: Array | None, z: Array, weighted: Array, n_spreads: int) -> Array:
+        """The last row (B, K, q) of the information. s moves z by -2 s P S z, and P by -2 s P S P."""
+        assert self.scale is not None
+        (noise, shares, excess), (s, errors) = self._by_errors, self.scale
+        precision = self.shown.precision[packed_index(len(noise))]
+        pull = times(precision, noise)
+        y, through = in_basis(root, *self._lifted(pull, sandwiched(precision, errors)))
+        index = packed_index(len(y))
+        if self.working_basis is None:
+            through = through[diagonal(index)] / 2
+            through = through if n_spreads == len(y) else through.sum(axis=0, keepdims=True)
+        else:
+            through[diagonal(index)] /= 2
+        by_spread = 2 * self._by_spread(y, z, n_spreads) - through
+        own = 4 * (noise * pull).sum(axis=0) - 2 * np.einsum("ab...,ba...->...", shares, shares)
+        return _total(
+            np.concatenate([2 * s * y, 2 * s * by_spread, [s * s * own - excess]]), weighted
+        )
+
+    def _not_normal(
+        self, part: Part, root: Array | None, z: Array, weighted: Array, n_spreads: int
+    ) -> Array:
+        """What the part's higher cumulants add to the Hessian, (B, K, q, q).
+
+        Each score is a quadratic function of the part's own z, with slopes F. They add F excess F'.
+        """
+        take, measured = part.subset.take, part.directions.swapaxes(0, 1)
+        shape, c = take(weighted).shape, len(part.directions)
+        lifted = measured if self.lift is None else times(take(self.lift)[:, :, None], measured)
+        lifted = np.broadcast_to(lifted, (len(z), c, *shape))
+        if root is not None:
+            lifted = np.einsum("bkij,jckbn->ickbn", root, lifted)
+        linear = [lifted, 2 * self._by_spread(lifted, take(z)[:, None], n_spreads)]
+        quadratic = [np.zeros((len(z), c, c, *shape))]
+        quadratic.append(self._by_spread(lifted[:, :, None], lifted[:, None], n_spreads))
+        if self.scale is not None:
+            s, errors = self.scale.factor, take(self.scale.errors)
+            linear.append(2 * s * times(part.directions, take(self._by_errors[0]))[None])
+            squares = s * sandwiched(part.directions, errors)[packed_index(c)]
+            quadratic.append(np.broadcast_to(squares, (1, c, c, *shape)))
+        slopes = np.hstack([np.vstack(linear), np.vstack(quadratic).reshape(-1, c * c, *shape)])
+        pulled = np.einsum("qe...,ef...->qf...", slopes, part.integral.excess() * take(weighted))
+        left, right = (
+            a.transpose(3, 2, 0, 1, 4).reshape(*shape[1::-1], len(a), -1) for a in (pulled, slopes)
+        )
+        return left @ right.mT

@@ -1,0 +1,78 @@
+"""The likelihood of rows in which some values are known only to lie beyond a limit.
+
+It is the density of the other values, times the chance of the limits given those.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._core.records import map_arrays
+from .._linalg.packed import lower, packed_index
+from .._linalg.spreads import SMALLEST_PIVOT
+from .._typing import Array
+from .integrals import over_box
+from .kernels import invert
+from .lifted import Part, Shown, Subset, sandwiched, times
+from .measured import Measured
+
+MOST_LIMITS = 4
+
+
+def _groups(limited: Array, independent: bool) -> Iterator[tuple[Subset, Array, Array]]:
+    """Rows with equally many limits; their features (c, R, n'); and which rows really belong.
+
+    Replicates differ in their limits, so those with fewer such rows are filled up with others.
+    """
+    counts = limited.sum(axis=0)
+    numbers = range(len(limited)) if independent else range(1, counts.max() + 1)
+    for number in numbers:
+        members = limited[number] if independent else counts == number
+        if not (size := members.sum(axis=-1).max()):
+            continue
+        subset = Subset(np.argsort(~members, axis=-1, stable=True)[:, :size])
+        features = np.full((1, *subset.rows.shape), number)
+        if not independent:
+            features = np.argsort(~subset.take(limited), axis=0, stable=True)[:number]
+        yield subset, features, subset.take(members)
+
+
+def show_rows(
+    mean: Array, spread: Array, errors: Array, data: Measured, independent: bool
+) -> Shown:
+    """For means (m, K, B, n or 1), and packed spreads like them and errors (e, B or 1, n).
+
+    If the values are ``independent``, each limit is integrated on its own.
+    """
+    m, hidden, index = len(mean), data.hidden, packed_index(len(mean))
+    masked = errors
+    if hidden is not None:
+        masked = np.where(
+            np.eye(m, dtype=bool)[lower(m)][:, None, None] & hidden[lower(m)[0]], np.inf, errors
+        )
+    z, precision = data.values[:, None] - mean, spread + masked[:, None]
+    shown = Shown(-0.5 * invert(precision, z, hidden), z, precision)
+    if data.limit is None:
+        return shown
+
+    parts = []
+    for subset, features, belong in _groups(data.limit != 0, independent):
+        take = subset.take
+        picks = (features[:, None] == np.arange(m)[:, None, None])[:, :, None] * 1.0
+        total = (take(spread) + take(errors)[:, None])[index]
+        cross = np.einsum("ca...,ab...->cb...", picks, total)
+        directions = picks - np.einsum("ca...,ab...->cb...", cross, take(precision)[index])
+        centre = times(picks, take(mean)) + times(cross, take(z))
+        covariance = np.einsum("ca...,ea...->ce...", directions, cross)
+        for j, least in enumerate(SMALLEST_PIVOT * (picks * cross).sum(axis=1)):
+            covariance[j, j] = np.maximum(covariance[j, j], least)
+        low, high = (
+            np.where(belong, np.take_along_axis(end, features, axis=0), side * np.inf)[:, None]
+            for side, end in zip((-1, 1), map_arrays(take, data).intervals(), strict=True)
+        )
+        parts.append(Part(subset, directions, over_box(low - centre, high - centre, covariance)))
+    for subset, directions, integral in parts:
+        subset.add(shown.log_density, integral.log_mass)
+        subset.add(z, times(directions.swapaxes(0, 1), integral.score))
+        subset.add(precision, sandwiched(directions.swapaxes(0, 1), integral.precision))
+    return shown._replace(parts=parts)

@@ -1,0 +1,139 @@
+"""The limits, bounds and projections that `AttachErrors` finds in a table."""
+
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._input.incomplete import Incomplete
+from .._input.numeric import as_numeric, is_dask
+from .._input.tables import Columns
+from .._input.units import Units, factor, unit_of
+from .._typing import Array
+from .columns import Column, as_list, column_unit, label_of, numbers_in
+
+
+class Limits(NamedTuple):
+    """One feature's values (n,) with its limits in their places, and which are of each kind."""
+
+    values: Array
+    upper_limit: Array
+    lower_limit: Array
+
+
+class FieldColumns(NamedTuple):
+    """The checked parameters. The first three are keyed by the value columns."""
+
+    upper_limit: Mapping[Column, Column]
+    lower_limit: Mapping[Column, Column]
+    bounds: Mapping[Column, Any]
+    projection: list[list[Any]]
+
+    @classmethod
+    def of(cls, step: Any) -> "FieldColumns":
+        values, by_feature = as_list(step.values), []
+        for name, example in zip(cls._fields, ["'flags'", "'flags'", "(0, None)"], strict=False):
+            given = {} if getattr(step, name) is None else getattr(step, name)
+            if not isinstance(given, Mapping) or not given.keys() <= set(values):
+                raise ValueError(
+                    f"{name} must be a dict with keys among values={values}, as in "
+                    f"{{{values[0]!r}: {example}}}; got {given!r}."
+                )
+            by_feature.append(given)
+        if any(len(as_list(ends)) != 2 for ends in by_feature[2].values()):
+            raise ValueError(f"Each of bounds must be a pair (low, high), got {step.bounds!r}.")
+        matrix = [] if step.projection is None else list(map(as_list, as_list(step.projection)))
+        if step.projection is not None and (
+            len(matrix) != len(values) or len(set(map(len, matrix))) > 1
+        ):
+            raise ValueError(
+                f"projection must hold a list for each of values={values}, with a column or a "
+                f"number for each true feature; got {step.projection!r}."
+            )
+        return cls(by_feature[0], by_feature[1], by_feature[2], matrix)
+
+    def used(self) -> Iterator[Column]:
+        yield from (*self.upper_limit.values(), *self.lower_limit.values())
+        for entries in (*self.bounds.values(), *self.projection):
+            yield from (entry for entry in entries if isinstance(entry, str))
+
+    def limits(
+        self, table: Columns, feature: Column, values: Array, codes: Array, unit: Any
+    ) -> Limits:
+        """A column of True and False flags limits; one of numbers holds them where values lack."""
+        flags, lacking = [], np.isnan(values)
+        for name in self._fields[:2]:
+            if (column := getattr(self, name).get(feature)) is None:
+                flags.append(np.zeros_like(lacking))
+                continue
+            numbers = numbers_in(table, column)
+            if _is_boolean(table[label_of(table, column)]):
+                flags.append(numbers == 1)
+                continue
+            _refuse_numeric_flags(name, column, numbers, lacking)
+            flags.append(lacking & ~np.isnan(numbers) & ~np.isin(numbers, codes))
+            numbers = numbers * factor(f"X column {column!r}", column_unit(table, column), unit)
+            values = np.where(flags[-1], numbers, values)
+        return Limits(values, *flags)
+
+    def read(
+        self, table: Columns, features: list[Column], limits: list[Limits], units: Units
+    ) -> Incomplete:
+        def stacked(entries: list[Any]) -> Array:
+            """(n, m), or (1, m) if all are numbers."""
+            if not any(map(np.ndim, entries)):
+                return np.array([entries], dtype=float)
+            return np.stack([e + np.zeros_like(limits[0].values) for e in entries], axis=1)
+
+        found = {
+            name: np.stack([getattr(each, name) for each in limits], axis=1)
+            for name in self._fields[:2]
+            if getattr(self, name)
+        }
+        for side, (name, open_end) in enumerate([("low", -np.inf), ("high", np.inf)]):
+            if self.bounds:
+                ends = [self.bounds.get(feature, (None, None))[side] for feature in features]
+                found[name] = stacked(
+                    [
+                        open_end if end is None else _entry(table, "bounds", end, unit)
+                        for end, unit in zip(ends, units, strict=True)
+                    ]
+                )
+        if self.projection:
+            entries = [_entry(table, "projection", e, None) for row in self.projection for e in row]
+            found["projection"] = stacked(entries).reshape(
+                -1, len(features), len(self.projection[0])
+            )
+        return Incomplete(**found)
+
+
+def _entry(table: Columns, name: str, entry: Any, unit: Any) -> Any:
+    """A number, or the numbers (n,) of a named column, in the given unit."""
+    if isinstance(entry, str):
+        own = column_unit(table, entry)
+        return numbers_in(table, entry) * factor(f"X column {entry!r}", own, unit)
+    if not isinstance(entry, Real) and np.shape(entry):
+        raise ValueError(f"{name} must hold numbers or the names of columns, got {entry!r}.")
+    return float(as_numeric(entry, name)) * factor(name, unit_of(entry), unit)
+
+
+def _is_boolean(column: Any) -> bool:
+    """Blanks turn a column of flags into one of objects."""
+    if is_dask(column):
+        return bool(column.dtype == bool)
+    entries = np.asarray(column)
+    if entries.dtype != object:
+        return bool(entries.dtype == bool)
+    return any(isinstance(entry, bool | np.bool_) for entry in entries)
+
+
+def _refuse_numeric_flags(name: str, column: Column, numbers: Array, lacking: Array) -> None:
+    """Read as limits, flags of 0 and 1 would be ignored without a word."""
+    if is_dask(numbers):
+        return
+    if np.isin(numbers[~np.isnan(numbers)], (0, 1)).all() and (numbers[~lacking] == 1).any():
+        raise ValueError(
+            f"{name} names column {column!r}, which holds the numbers 0 and 1. Cast it to bool if "
+            "it flags limits. If it holds the limits themselves, blank it beside the values."
+        )
