@@ -7,12 +7,13 @@ from importlib import import_module
 from importlib.metadata import version
 
 SPEED = ("peers", "error_free", "flexmix", "scale", "parallel", "limits", "uncertainty")
+SPEED += ("selection",)
 SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "coverage", "concerns")
-SIMULATIONS += ("populations", "search")
+SIMULATIONS += ("populations", "search", "catalogues")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
-    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next seven"
+    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next eight"
 )
 parser.add_argument("--samples", type=int, default=1000, help="for each setting of a simulation")
 arguments = parser.parse_args()

@@ -127,12 +127,16 @@ def score_samples(model, X, params=None):
     return np.log(f.sum(axis=1) / Z.sum(axis=1))
 
 
+def locate(name):
+    key, _, position = name.removesuffix("]").partition("[")
+    return key, tuple(map(int, position.split(","))) if position else ()
+
+
 def moved(model, steps):
     """The parameters after a step in each of ``parameter_names_``."""
     params = parameters(model)
     for name, step in zip(model.parameter_names_, steps, strict=True):
-        key, _, position = name.removesuffix("]").partition("[")
-        index = tuple(map(int, position.split(","))) if position else ()
+        key, index = locate(name)
         index = (slice(None), index[1]) if key == "means" and model.shared_means else index
         params[key][index] += step
         if key == "weights" and model.background:
@@ -219,6 +223,15 @@ def catalogue(d, *traits, n=300, seed=0, **parameters):
     return HeteroscedasticGaussianMixture(**{"n_components": 2, "random_state": 0} | parameters), X
 
 
+def tobit(n=300):
+    rng = np.random.default_rng(0)
+    X, errors = rng.normal(size=(n, 1)), rng.uniform(0, 0.2, n)
+    y = np.where(rng.random(n) < 0.5, 2, -1) + X[:, 0] + rng.normal(0, np.sqrt(0.2 + errors))
+    upper, lower = y < -1.5, y > 3
+    errors[upper & (rng.random(n) < 0.5)] = np.nan
+    return X, Measurements(y.clip(-1.5, 3), errors, upper_limit=upper, lower_limit=lower)
+
+
 BACKGROUND, SCALE, SHARED = (
     {"background": "uniform"},
     {"error_scale": "fit"},
@@ -258,7 +271,9 @@ CATALOGUES = {
     "limits-exact": catalogue(2, "limits", "exact"),
     "fades-exact": catalogue(2, "fades", "exact"),
     "fades-limits-background": catalogue(2, "fades", "limits", **BACKGROUND),
-    "projection-limits-cut-scale": catalogue(3, "projection", "limits", "cut", **SCALE),
+    "projection-limits-cut-scale": catalogue(
+        3, "projection", "limits", "cut", covariance_type="tied", n=600, **SCALE
+    ),
     "projection-diag": catalogue(3, "projection", "independent", covariance_type="diag"),
     "shared-limits-diag": catalogue(3, "limits", "independent", covariance_type="diag", **SHARED),
     "scale-given": catalogue(2, "cut", error_scale=1.3),

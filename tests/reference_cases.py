@@ -8,6 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from hetmix_sklearn import AttachErrors, PropagateErrors
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -35,6 +39,22 @@ def quine():
     rows = pd.read_csv(_path("quine.csv"))
     dummies = pd.get_dummies(rows.drop(columns="Days"), prefix_sep="", drop_first=True)
     return dummies, rows["Days"]
+
+
+def dwarfs():
+    """Absolute magnitudes, and the logarithms of velocity dispersions or of their upper limits."""
+    rows = pd.read_csv(_path("dwarf_galaxies.csv")).dropna(
+        subset=["vlos_sigma", "vlos_sigma_ul"], how="all"
+    )
+    attach = AttachErrors(
+        ["M_V", "vlos_sigma"],
+        std=[("M_V_em", "M_V_ep"), ("vlos_sigma_em", "vlos_sigma_ep")],
+        upper_limit={"vlos_sigma": "vlos_sigma_ul"},
+    )
+    logarithm = FunctionTransformer(
+        lambda table: table.assign(vlos_sigma=np.log10(table.vlos_sigma))
+    )
+    return make_pipeline(attach, PropagateErrors(logarithm, linearize=True)).fit_transform(rows)
 
 
 def best_known(case):

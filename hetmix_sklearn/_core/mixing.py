@@ -121,7 +121,7 @@ class ConstantWeights:
 
     def derivatives(self, params: Array, sums: Sums) -> tuple[Array, Array]:
         """Gradient (B, K) and complete-data information (B, K, K)."""
-        (seen, selected), shares = sums.mixing, self._shares(params)[1]
+        (seen, selected, _), shares = sums.mixing, self._shares(params)[1]
         counts = (seen if selected is None else seen - selected) * np.isnan(self._all_fixed)
         total = counts.sum(axis=1, keepdims=True)
         gradient = counts[:, : len(self.fixed)] - total * shares
@@ -142,7 +142,7 @@ class ConstantWeights:
         return np.where(free[:, None], np.eye(len(free)), shares[:, None])
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
-        (seen, selected), k = sums.mixing, len(self.fixed)
+        (seen, selected, _), k = sums.mixing, len(self.fixed)
         target = np.log(seen / (seen.sum(axis=1, keepdims=True) if selected is None else selected))
         target = (target[:, :k] - target[:, k:].sum(axis=1, keepdims=True))[..., None]
         return params + step[:, None, None] * (target - params * (selected is None))

@@ -16,7 +16,7 @@ from .block import Block
 from .mixture import EStep, Mixture
 from .protocol import Terms
 from .records import map_arrays
-from .sums import CountSums, Sums
+from .sums import Chances, CountSums, Sums
 
 # A component whose spread is free can run away from the window, leaving only its tail there. Once
 # its log-chance of being selected is below this, half the square of the shortfall is a penalty.
@@ -43,14 +43,14 @@ class SelectedMixture(Mixture):
         The components that could run away.
     selection_cost : float
         As `Components.cost`; 0 if the typical units take the place of all in Z.
-    has_rough : bool
-        Whether they may, for a search.
+    for_search : SelectedMixture or None
+        The `rough` model.
     """
 
     typical: Any = None
     restrained: Any = None
     selection_cost: float = 1.0
-    has_rough: bool = False
+    for_search: "SelectedMixture | None" = None
 
     @property
     def cost(self) -> float:
@@ -58,7 +58,7 @@ class SelectedMixture(Mixture):
 
     @property
     def rough(self) -> "SelectedMixture | None":
-        return replace(self, selection_cost=0, has_rough=False) if self.has_rough else None
+        return self.for_search
 
     def _selection(self, params: Array, block: Block) -> EStep:
         terms = self.components.selection(self.split(params).components, block)
@@ -70,8 +70,8 @@ class SelectedMixture(Mixture):
     def expected_memberships(self, params: Array, block: Block) -> Array:
         return self._selection(params, block).with_background
 
-    def _less_selection(self, params: Array, sums: Sums, block: Block) -> Sums:
-        other = self.step_sums(self._selection(params, block), block, sums.louis is not None)
+    def _less_selection(self, sums: Sums, selection: EStep, block: Block) -> Sums:
+        other = self.step_sums(selection, block, sums.louis is not None)
         return Sums(
             sums.log_likelihood - other.log_likelihood,
             self.components.less(sums.components, other.components),
@@ -81,7 +81,9 @@ class SelectedMixture(Mixture):
 
     def block_sums(self, params: Array, block: Block, information: bool) -> Sums:
         sums = super().block_sums(params, block, information)
-        return self._less_selection(params, sums, block) if self.selection_cost else sums
+        if not self.selection_cost:
+            return sums
+        return self._less_selection(sums, self._selection(params, block), block)
 
     def unit_scores(self, params: Array, block: Block) -> Array:
         selection = self.step_scores(params, self._selection(params[None], block), block)
@@ -96,13 +98,12 @@ class SelectedMixture(Mixture):
         total = np.logaddexp.reduce(logs, axis=-1, keepdims=True)
         return _Typical(total[..., 0].T, terms, np.exp(logs - total))
 
-    def log_chances(self, params: Array) -> tuple[Array, Array]:
-        """log Z_k (B, K) of a typical unit, and its gradient (B, K, P)."""
-        log_chance, terms, shares = self._typical(params)
-        slopes = np.zeros((*log_chance.shape, self.layout.size))
+    def flat_slopes(self, chances: Chances) -> Array:
+        """Their gradients by the flat parameters, (B, K, P)."""
+        slopes = np.zeros((*chances.logs.shape, self.layout.size))
         own = np.arange(self.n_components)[:, None], self.split(self.layout.index).components
-        slopes[:, *own] = self.components.gradient(terms.sums(shares))
-        return log_chance, slopes
+        slopes[:, *own] = chances.slopes
+        return slopes
 
     def _shortfall(self, log_chance: Array) -> Array:
         return np.maximum(LEAST_LOG_CHANCE - log_chance, 0) * self.restrained
@@ -111,10 +112,15 @@ class SelectedMixture(Mixture):
         return np.square(self._shortfall(self._typical(params).log_chance)).sum(axis=1) / 2
 
     def finish(self, params: Array, sums: Sums) -> Sums:
+        log_chance, terms, shares = self._typical(params)
+        chances = Chances(log_chance, self.components.gradient(terms.sums(shares)))
         if not self.selection_cost:
             weight = sums.mixing.seen.sum(axis=1, keepdims=True) * self.typical.weight
-            sums = self._less_selection(params, sums, replace(self.typical, weight=weight))
-        log_chance, terms, shares = self._typical(params)
+            block = replace(self.typical, weight=weight)
+            sums = self._less_selection(
+                sums, self.weigh(params, block, terms, selected=True), block
+            )
+        sums = sums._replace(mixing=sums.mixing._replace(chances=chances))
         if not (shortfall := self._shortfall(log_chance)).any():
             return sums
         pull = terms.sums(-shares * shortfall.T[..., None])
@@ -139,17 +145,13 @@ class SelectedMixture(Mixture):
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
         moved = super().m_step(params, sums, step)
-        return (
-            moved
-            if self.is_single
-            else self._holding_shares(self._typical(params).log_chance, moved)
-        )
+        return moved if self.is_single else self._holding_shares(sums.mixing.chances.logs, moved)
 
     def chart(self, params: Array, sums: Sums, gradient: Array) -> Chart:
         chart = super().chart(params, sums, gradient)
         if self.is_single:
             return chart
-        log_chance, slopes = self.log_chances(params)
+        log_chance, slopes = sums.mixing.chances.logs, self.flat_slopes(sums.mixing.chances)
         chart.jacobian[:, : self.n_components] -= (
             np.isnan(self.mixing.fixed)[:, None] * slopes @ chart.jacobian
         )

@@ -12,14 +12,23 @@ class LogitSums(NamedTuple):
     information: Array
 
 
+class Chances(NamedTuple):
+    """log Z_k (B, K), a typical unit's log-chance of selection, and its gradient (B, K, q')."""
+
+    logs: Array
+    slopes: Array
+
+
 class CountSums(NamedTuple):
     """The units (B, K) of each component, and then of any background.
 
-    Under a selection, ``selected`` are those that the model expects to have passed it.
+    Under a selection, ``selected`` are those that the model expects to have passed it. After a
+    whole pass there are also the components' `Chances`.
     """
 
     seen: Array
     selected: Array | None = None
+    chances: Any = None
 
 
 class LouisSums(NamedTuple):

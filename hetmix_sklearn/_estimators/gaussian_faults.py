@@ -32,7 +32,7 @@ _COARSE = 0.1
 
 
 def are_interchangeable(structure: Structure, fixed_values: Array, measured: MeasuredRows) -> bool:
-    """Whether all rows have one error, which the spreads can take up: then no scale can be fitted."""
+    """Whether all rows have one error, which the spreads can take up in place of a scale."""
     least, greatest = measured.outline.errors
     if measured.projected or not np.allclose(least, greatest, rtol=1e-6, atol=0):
         return not greatest.any()
@@ -91,9 +91,9 @@ class Examiner(NamedTuple):
         if lacking.any():
             cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
             self.found.messages["unobserved"] = (
-                f"There is at most one observed value of {listed(cases)}. Its mean and spread there "
-                "are arbitrary, so denoise and condition give NaN for it. Remove the column, or fix "
-                "those parameters."
+                f"There is at most one observed value of {listed(cases)}. Its mean and spread "
+                "there are arbitrary, so denoise and condition give NaN for it. Remove the column, "
+                "or fix those parameters."
             )
             self.found.state["unobserved"] = lacking
             self._undetermined(lacking & free_means, lacking & free_spreads)
@@ -135,18 +135,20 @@ class Examiner(NamedTuple):
     def _outside(self, model: SelectedMixture, louis: Louis | None) -> None:
         """Components of which the window shows too little to say how much lies outside."""
         fit = self.fit
-        (log_chances,), (slopes,) = model.log_chances(fit.params[None])
+        chances = fit.sums.mixing.chances
+        (log_chances,), (slopes,) = chances.logs, model.flat_slopes(chances)
         ran_away = (log_chances < LEAST_LOG_CHANCE) & model.restrained
         unknown = ran_away.copy()
         if louis is not None and np.isfinite(louis.observed_information).all():
             unknown |= (louis.errors_along(slopes) > _UNDETERMINED) & (
                 log_chances < np.log(_MOSTLY_SEEN)
             )
+        unknown &= model.restrained | (not model.is_single)
         if not (unknown := unknown & ~empty_components(fit, fit.sums.counts[0])).any():
             return
         message = (
-            f"The selection hides too much of {components_named(unknown)}: the rows cannot tell how "
-            "many lie outside it, so the mean and spread hold only as a shape inside it. "
+            f"The selection hides too much of {components_named(unknown)}: the rows cannot tell "
+            "how many lie outside, so the mean and spread hold only as a shape inside it. "
         )
         self._undetermined(ran_away[:, None], ran_away[:, None] & np.ones(self.components.d, bool))
         if not model.is_single and np.isnan(model.mixing.fixed).all():
@@ -174,8 +176,8 @@ class Examiner(NamedTuple):
         if coarse:
             self.found.messages["completeness"] = (
                 f"completeness changes faster than its grid of {len(grid.cells)} cells a feature "
-                "can follow, so the fit is inexact. The grid spans the rows: drop far outliers, and "
-                "state sharp cuts as bounds."
+                "can follow, so the fit is inexact. The grid spans the rows: drop far outliers, "
+                "and state sharp cuts as bounds."
             )
 
 

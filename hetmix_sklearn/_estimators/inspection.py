@@ -69,7 +69,7 @@ def places(
     column: int,
     rng: np.random.Generator,
 ) -> tuple[Array, ...]:
-    """One column's `Residuals.transforms`, and the memberships after and before the values are seen.
+    """One column's `Residuals.transforms`, and the memberships with and without the values.
 
     Each is (n, K), with any background last. A value is drawn behind each limit.
     """

@@ -55,10 +55,10 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
         return (
             f"The rows end sharply: none lies {listed(edges, most=4)}, where the fit expects some. "
             "If the sample was cut there, the estimates describe what is left, and more components "
-            f"may only trace the edge. {problem.edge_advice} If the quantity cannot pass that value, "
-            "use a scale such as the logarithm."
+            f"may only trace the edge. {problem.edge_advice} If the quantity cannot pass that "
+            "value, use a scale such as the logarithm."
         )
-    advice = problem.misfit_advice
+    advice, scale = problem.misfit_advice, problem.scale_advice
     if any(symptom.name == "errors_too_small" for symptom in symptoms):
-        advice = f"Its errors look too small, so check those first{problem.scale_advice}. Otherwise: {advice}"
+        advice = f"Its errors look too small, so check those first{scale}. Otherwise: {advice}"
     return f"The fit does not match the scatter of {names}; FitCheckDisplay shows how. {advice}"

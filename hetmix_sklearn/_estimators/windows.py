@@ -22,7 +22,7 @@ from .._report.phrases import listed
 from .._typing import Array
 from .measured_rows import MeasuredRows
 
-_N_TYPICAL, _ROWS_SAMPLED = 24, 2000
+_N_TYPICAL, _ROWS_SAMPLED = 12, 2000
 
 
 class Reach(NamedTuple):
@@ -72,7 +72,7 @@ def background_box(measured: MeasuredRows) -> Array:
 
 
 def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[MeasuredRows, Any]:
-    """The rows with their own chances, and their `ObservationModel.selection` in the user's units."""
+    """The rows with their own chances, and an `ObservationModel.selection` in their units."""
     if not measured.is_selected:
         return measured, None
     outline, read = measured.outline, np.empty(0, dtype=np.intp)
@@ -96,8 +96,9 @@ def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[Measure
     for flags, what in ((outline.missing, "missing values"), (outline.limited, "limits")):
         if (lacking := cut[flags[1, cut] > 0]).size:
             raise ValueError(
-                f"completeness cannot be combined with {what} in column {_named(measured, lacking)}, "
-                "on which the selection depends: the chance of such a row is not known. Drop those rows."
+                f"completeness cannot be combined with {what} in column "
+                f"{_named(measured, lacking)}, on which the selection depends: the chance of such "
+                "a row is not known. Drop those rows."
             )
     grid = CompletenessGrid.of(chances, cut, box, centre)
     if not grid.cells.any():
@@ -135,17 +136,18 @@ def selected_mixture(
     alike = not (
         outline.bounds_differ or outline.missing[1, bounded].any() or observation.projected
     )
-    costly = isinstance(observation.selection, CompletenessGrid) or len(bounded) > 1
-    cost = observation.selection_cost
+    model = SelectedMixture(
+        model.mixing, components, typical=typical, restrained=components.free_spreads
+    )
+    rough = replace(model, selection_cost=0)
     if alike and observation.shared_error is not None:
-        cost, costly = 1, False
-    return SelectedMixture(
-        model.mixing,
-        components,
-        typical=typical,
-        restrained=components.free_spreads,
-        selection_cost=cost,
-        has_rough=alike and costly and rows.n_units > 4 * _N_TYPICAL,
+        return rough  # which is then exact
+    if gridded := isinstance(observation.selection, CompletenessGrid):
+        coarse = replace(observation, selection=observation.selection.coarse())
+        rough = replace(rough, components=replace(components, observation=coarse))
+    repays = alike and (gridded or (len(bounded) > 1 and rows.n_units > 4 * _N_TYPICAL))
+    return replace(
+        model, selection_cost=observation.selection_cost, for_search=rough if repays else None
     )
 
 
@@ -158,7 +160,10 @@ def _typical_rows(hull: Array, block: Block) -> Block:
     if data.projection is not None:
         sizes = np.concatenate([sizes, data.projection[:, :-1].reshape(-1, 1, n)])
     points, once = Points(sizes, np.ones((1, 1, n))), np.array([True])
-    free, rng = np.full((min(_N_TYPICAL, n), len(sizes)), np.nan), np.random.default_rng(0)
+    free, rng = (
+        np.full((min(_N_TYPICAL, n) if sizes.any() else 1, len(sizes)), np.nan),
+        np.random.default_rng(0),
+    )
     centres = partitions.seed_centres(points, block.weight, once, free, rng)
     weighted = partitions.k_means(points, block.weight, centres, once) * block.weight
     weighted = weighted[weighted.any(axis=(1, 2))]

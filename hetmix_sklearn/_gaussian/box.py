@@ -10,7 +10,8 @@ from scipy.special import log_ndtr, ndtr, owens_t
 from .._linalg.spreads import SMALLEST_PIVOT
 from .._typing import Array
 
-_NODES, _WEIGHTS = leggauss(32)
+# Gauss and Legendre's nodes and weights, by the number of dimensions.
+_RULES = {2: leggauss(64), 3: leggauss(32), 4: leggauss(24)}
 # Below this many standard deviations the normal CDF nears the end of float64.
 _DEEP = -35
 # Owen's formula is a difference, which keeps ten digits down to this share of its terms.
@@ -90,14 +91,15 @@ def _rectangle(low: Array, high: Array, rho: Array) -> Array:
 @np.errstate(all="ignore")
 def _by_quadrature(low: Array, high: Array, correlation: Array, zooms: int = _MOST_ZOOMS) -> Array:
     """Over the first dimension. The integrand has one peak, to which the range is narrowed."""
+    nodes, weights = _RULES[len(low)]
     reach = 7 + 2 * np.linalg.norm(np.clip(0, low, high), axis=0)
     start, stop = np.maximum(low[0], -reach), np.minimum(high[0], reach)
-    x = start + (stop - start) * (1 + _NODES[:, None]) / 2
+    x = start + (stop - start) * (1 + nodes[:, None]) / 2
     others, slopes, left = conditional(correlation, 0)
     ends = (end[others, None] - slopes[:, None] * x for end in (low, high))
     logs = log_mass(next(ends), next(ends), left[:, :, None]) - x * x / 2
     peak = np.maximum(logs.max(axis=0), -np.finfo(float).max)
-    found = peak + np.log(_WEIGHTS @ np.exp(logs - peak) * (stop - start) / np.sqrt(8 * np.pi))
+    found = peak + np.log(weights @ np.exp(logs - peak) * (stop - start) / np.sqrt(8 * np.pi))
 
     matters, boxes, x = logs > peak - _NEGLIGIBLE, np.arange(len(peak)), np.vstack([start, x, stop])
     first, last = x[matters.argmax(axis=0), boxes], x[-1 - matters[::-1].argmax(axis=0), boxes]

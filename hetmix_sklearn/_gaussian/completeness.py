@@ -5,7 +5,7 @@ derivatives are its own, even where the function has steps.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -18,9 +18,12 @@ from .._typing import Array
 from .integrals import Index, LogIntegral
 from .kernels import whitening
 
-# By the number of features: the cells along each, and the points along each of a cell's sides.
-_CELLS_AND_POINTS = {1: (256, 64), 2: (64, 8), 3: (32, 2)}
+# By the number of features: the cells along each, for a smooth function and for one with steps,
+# and the points along each at which it is called.
+_CELLS_AND_POINTS = {1: (256, 1024, 2**14), 2: (64, 128, 512), 3: (32, 32, 64)}
 MOST_FEATURES_READ = max(_CELLS_AND_POINTS)
+# A function has steps if its second differences reach this share of its greatest value.
+_STEP = 0.2
 # A bump's standard deviation, in cells. Narrower ones would ripple between their centres.
 _BUMP = 0.75
 _PROBES, _POINTS_AT_ONCE, _NUMBERS_AT_ONCE = 2048, 2**14, 2**17
@@ -29,7 +32,7 @@ Chances = Callable[[Array], Array]
 
 
 def features_read(chances: Chances, extent: Array, centre: Array, scale: Array) -> Array:
-    """The features that change the chances, anywhere in the ``extent`` (2, m) or near the centre."""
+    """The features that change the chances, in the ``extent`` (2, m) or near the centre."""
     rng, shape = np.random.default_rng(0), (2, _PROBES, len(centre))
     near = np.clip(rng.normal(centre, scale, shape), *extent)
     points, others = np.hstack([rng.uniform(extent[0], extent[1], shape), near])
@@ -38,8 +41,7 @@ def features_read(chances: Chances, extent: Array, centre: Array, scale: Array) 
 
 
 def _cell_means(chances: Chances, features: Array, ends: Array, centre: Array) -> Array:
-    c, (n_cells, n_points) = len(features), _CELLS_AND_POINTS[len(features)]
-    side = n_cells * n_points
+    c, (*sizes, side) = len(features), _CELLS_AND_POINTS[len(features)]
     places = (np.indices((side,) * c).reshape(c, -1).T + 0.5) / side
 
     def at(places: Array) -> Array:
@@ -48,15 +50,23 @@ def _cell_means(chances: Chances, features: Array, ends: Array, centre: Array) -
         return chances(points)
 
     found = np.concatenate(list(map(at, np.array_split(places, len(places) // _POINTS_AT_ONCE))))
-    return found.reshape((n_cells, n_points) * c).mean(axis=tuple(range(1, 2 * c, 2)))
+    cells, fine = (_pooled(found.reshape((side,) * c), size) for size in sizes)
+    has_steps = any(abs(np.diff(cells, 2, axis)).max() > _STEP * cells.max() for axis in range(c))
+    return fine if has_steps else cells
+
+
+def _pooled(cells: Array, size: int) -> Array:
+    return cells.reshape((size, len(cells) // size) * cells.ndim).mean(
+        tuple(range(1, 2 * cells.ndim, 2))
+    )
 
 
 def _sharpened(cells: Array) -> Array:
-    """Heights of bumps that undo their own blur, and that of the cells, where the function is smooth.
+    """Heights of bumps that undo their blur, and that of the cells, where the function is smooth.
 
     Mass is moved between neighbours. None gives more than it has, so no height is negative.
     """
-    n_points, angles = _CELLS_AND_POINTS[cells.ndim][1], np.linspace(0.02, 1.5, 50)
+    n_points, angles = _CELLS_AND_POINTS[cells.ndim][2] // len(cells), np.linspace(0.02, 1.5, 50)
     gain = np.exp((_BUMP * angles) ** 2 / 2) * n_points * np.sin(angles / 2 / n_points)
     bend = 4 * np.sin(angles / 2) ** 2  # what a negated second difference does to each frequency
     series = polyfit(bend, (gain / np.sin(angles / 2) - 1) / bend, 3)
@@ -96,6 +106,9 @@ class CompletenessGrid:
                 ends = ends[0] + shares.clip(0, 1) * (ends[1] - ends[0])
                 cells = _cell_means(chances, features, ends, centre)
         return cls(features, ends, cells)
+
+    def coarse(self) -> "CompletenessGrid":
+        return replace(self, cells=_pooled(self.cells, _CELLS_AND_POINTS[self.cells.ndim][0] // 2))
 
     @property
     def _steps(self) -> Array:

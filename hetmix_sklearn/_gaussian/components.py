@@ -389,6 +389,7 @@ class GaussianComponents(Components):
         squares = structure.vectors(sums.squared_precision) + np.finfo(float).tiny
         rows = (structure.pool(lengths) ** 2 / structure.pool(squares)).mean(axis=(2, 3))
         locations = structure.pool(structure.vectors(self.free_means[None]))
+        locations = locations / (len(self.fixed) if structure.shared_means else 1)
         rows = np.where(self.free_spreads, rows, np.inf)
         return SpreadSample(rows, np.broadcast_to(locations.mean(axis=(2, 3)), rows.shape))
 

@@ -1,17 +1,21 @@
 """Random values as incomplete catalogues have them: inside a window, or behind a limit."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 from scipy.special import log_ndtr, ndtri_exp
 
 from .._linalg.packed import diagonal, outer
 from .._linalg.spreads import SMALLEST_VARIANCE, square_root
 from .._typing import Array
 from .box import log_interval
+from .kernels import whitening
 
 _MOST_ROUNDS, _TRIALS_AT_ONCE = 200, 2**16
+_N_POINTS = 2**11
 
 
 class Sources(NamedTuple):
@@ -49,7 +53,7 @@ class Sources(NamedTuple):
             places = np.repeat(pending, n_trials)
             own, trials = which[places], np.arange(len(places))
             noise = np.vecdot(roots[own], rng.standard_normal((len(own), 1, stds.shape[1])))
-            inside = std[own] * truncated_normal(low[own], high[own], rng)
+            inside = std[own] * truncated_normal(low[own], high[own], rng.random(len(own)))
             drawn = (
                 self.means[own] + noise + slopes[own] * (inside - noise[trials, side[own]])[:, None]
             )
@@ -68,6 +72,24 @@ class Sources(NamedTuple):
             n_trials = min(2 * n_trials, 1 + _TRIALS_AT_ONCE // len(pending))
         return values
 
+    @np.errstate(all="ignore")
+    def evenly(self, k: int, chances: Callable[[Array], Array] | None) -> tuple[Array, Array]:
+        """Points (m, N) that cover one source evenly, with their weights (Genz 1992)."""
+        m, low, high = self.means.shape[1], self.low[k, :, None], self.high[k, :, None]
+        shares, logs = _lattice(m), np.zeros(_N_POINTS)
+        if self.flat[k]:
+            points = low + (high - low) * shares
+        else:
+            root, points = (
+                np.linalg.inv(whitening(self.covariances[k])),
+                np.tile(self.means[k, :, None], _N_POINTS),
+            )
+            for j in range(m):
+                ends = (low[j] - points[j]) / root[j, j], (high[j] - points[j]) / root[j, j]
+                logs += log_interval(*ends)
+                points[j:] += root[j:, j, None] * truncated_normal(*ends, shares[j])
+        return points, np.exp(logs - logs.max()) * (1 if chances is None else chances(points.T))
+
     def given(self, values: Array, seen: Array) -> "Sources":
         """Each conditioned on its ``values`` (N, m) where those are ``seen``."""
         stds = np.sqrt(np.maximum(diagonal(self.covariances), SMALLEST_VARIANCE))
@@ -79,9 +101,15 @@ class Sources(NamedTuple):
         )
 
 
-def truncated_normal(low: Array, high: Array, rng: np.random.Generator) -> Array:
+@cache
+def _lattice(m: int) -> Array:
+    return stats.qmc.Sobol(m, scramble=False).random(_N_POINTS).T + 0.5 / _N_POINTS
+
+
+def truncated_normal(low: Array, high: Array, shares: Array) -> Array:
+    """Standard normal values between two ends, for ``shares`` that are uniform from 0 to 1."""
     top, bottom = log_ndtr(np.minimum(high, -low)), log_ndtr(np.minimum(low, -high))
-    drawn = ndtri_exp(top + np.log1p(rng.random(len(top)) * np.expm1(bottom - top)))
+    drawn = ndtri_exp(top + np.log1p(shares * np.expm1(bottom - top)))
     return np.where(high > -low, -drawn, drawn)
 
 

@@ -57,15 +57,12 @@ class LogIntegral:
         entries = np.array([self._cumulant(tuple(sorted(index))) for index in indices])
         return entries.reshape((self._c,) * order + self.log_mass.shape)
 
-    def excess(self) -> Array:
-        """The covariance (c + c², c + c², ...) of z and z z', less what a normal z would have."""
-        c, shape = self._c, self.log_mass.shape
-        excess = np.zeros((c + c * c, c + c * c, *shape))
-        excess[:c, c:] = self._tensor(3).reshape(c, c * c, *shape)
-        excess[c:, :c] = excess[:c, c:].swapaxes(0, 1)
-        excess[c:, c:] = self._tensor(4).reshape(c * c, c * c, *shape)
-        excess[..., self.log_mass < _REMOTE] = 0
-        return excess
+    def higher(self) -> tuple[Array, Array]:
+        """The third and the fourth derivatives, as (c, c², ...) and (c², c², ...)."""
+        c, shape, remote = self._c, self.log_mass.shape, self.log_mass < _REMOTE
+        third, fourth = (self._tensor(2 + n).reshape(c**n, c * c, *shape) for n in (1, 2))
+        third[..., remote] = fourth[..., remote] = 0
+        return third, fourth
 
 
 def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
@@ -83,7 +80,7 @@ def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
 
 
 class _Box:
-    """Moving the mean carries mass through the faces, each of which is a box of one less dimension."""
+    """Moving the mean carries mass through the faces, which are boxes of one less dimension."""
 
     def __init__(self, low: Array, high: Array, covariance: Array) -> None:
         self.low, self.high, self.covariance = low, high, covariance

@@ -174,7 +174,7 @@ class LiftedTerms(MatrixTerms):
         return halves if n_spreads == len(left) else halves.sum(axis=0, keepdims=True)
 
     def _of_scale(self, root: Array | None, z: Array, weighted: Array, n_spreads: int) -> Array:
-        """The last row (B, K, q) of the information. s moves z by -2 s P S z, and P by -2 s P S P."""
+        """The information's last row (B, K, q). s moves z by -2 s P S z, and P by -2 s P S P."""
         assert self.scale is not None
         (noise, shares, excess), (s, errors) = self._by_errors, self.scale
         precision = self.shown.precision[packed_index(len(noise))]
@@ -197,25 +197,39 @@ class LiftedTerms(MatrixTerms):
     ) -> Array:
         """What the part's higher cumulants add to the Hessian, (B, K, q, q).
 
-        Each score is a quadratic function of the part's own z, with slopes F. They add F excess F'.
+        Each score is L ζ + Q ζ⊗ζ in the part's own score ζ, and adds L κ₃ Q' + Q κ₃' L' + Q κ₄ Q'.
         """
         take, measured = part.subset.take, part.directions.swapaxes(0, 1)
-        shape, c = take(weighted).shape, len(part.directions)
+        weighted, c = take(weighted), len(part.directions)
         lifted = measured if self.lift is None else times(take(self.lift)[:, :, None], measured)
-        lifted = np.broadcast_to(lifted, (len(z), c, *shape))
         if root is not None:
             lifted = np.einsum("bkij,jckbn->ickbn", root, lifted)
         linear = [lifted, 2 * self._by_spread(lifted, take(z)[:, None], n_spreads)]
-        quadratic = [np.zeros((len(z), c, c, *shape))]
-        quadratic.append(self._by_spread(lifted[:, :, None], lifted[:, None], n_spreads))
+        quadratic = [self._by_spread(lifted[:, :, None], lifted[:, None], n_spreads)]
         if self.scale is not None:
             s, errors = self.scale.factor, take(self.scale.errors)
             linear.append(2 * s * times(part.directions, take(self._by_errors[0]))[None])
-            squares = s * sandwiched(part.directions, errors)[packed_index(c)]
-            quadratic.append(np.broadcast_to(squares, (1, c, c, *shape)))
-        slopes = np.hstack([np.vstack(linear), np.vstack(quadratic).reshape(-1, c * c, *shape)])
-        pulled = np.einsum("qe...,ef...->qf...", slopes, part.integral.excess() * take(weighted))
-        left, right = (
-            a.transpose(3, 2, 0, 1, 4).reshape(*shape[1::-1], len(a), -1) for a in (pulled, slopes)
+            quadratic.append(s * sandwiched(part.directions, errors)[None, packed_index(c)])
+        slopes, bends = _stacked(linear), _stacked(quadratic)
+        bends = bends.reshape(len(bends), c * c, *bends.shape[3:])
+
+        # If Q is the same for all rows, they are summed before it is applied.
+        third, fourth = (cumulant * weighted for cumulant in part.integral.higher())
+        rows = "n" if bends.shape[-1] > 1 else ""
+        pulled = np.einsum(f"qakbn,aekbn->qekb{rows}", slopes, third).reshape(
+            len(slopes), *third.shape[1:4], -1
         )
-        return left @ right.mT
+        fourth = fourth if rows else fourth.sum(axis=-1, keepdims=True)
+        pulled[len(z) :] += np.einsum("qf...,fe...->qe...", bends, fourth) / 2
+        half = np.zeros((*weighted.shape[1::-1], len(slopes), len(slopes)))
+        left, right = (np.moveaxis(a, (3, 2), (0, 1)) for a in (pulled, bends))
+        half[..., len(z) :] = (
+            left.reshape(*left.shape[:3], -1) @ right.reshape(*right.shape[:3], -1).mT
+        )
+        return half + half.mT
+
+
+def _stacked(arrays: list[Array]) -> Array:
+    """Joined along the first axis, and broadcast along the others."""
+    shape = np.broadcast_shapes(*(array.shape[1:] for array in arrays))
+    return np.concatenate([np.broadcast_to(array, (len(array), *shape)) for array in arrays])

@@ -108,7 +108,7 @@ def read_block(
 
 
 def with_fields(block: Block, limit: Any, bounds: Any, projection: Any) -> Block:
-    """The block with sides (n, m), bounds (2, n or 1, m) and a projection (n or 1, m, d), or None."""
+    """The block with any sides (n, m), bounds (2, n or 1, m) and projection (n or 1, m, d)."""
     data: Measured = block.data
     present = np.ones(data.values.shape, dtype=bool) if data.missing is None else ~data.missing
     if limit is not None:

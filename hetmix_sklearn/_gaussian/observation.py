@@ -140,7 +140,7 @@ class ObservationModel:
     def selected(
         self, structure: Structure, params: Array, block: Block, working_basis: Callable[[], Basis]
     ) -> GaussianTerms:
-        """Terms whose density is the chance that a row with each row's error and bounds is selected."""
+        """Terms whose density is the chance of being selected, given a row's error and bounds."""
         grid = self.selection if isinstance(self.selection, CompletenessGrid) else None
         features, data = self.selection if grid is None else grid.features, block.data
         moments, c = self.moments(structure, params, data, features), len(features)

@@ -90,7 +90,7 @@ def _lifted_posteriors(
 
 
 def _flat_ranges(box: Array, data: Measured) -> tuple[Array, Array, Array]:
-    """In the background, which values (n, d) are uniform for lack of a measurement, and their ends."""
+    """In the background, which values (n, d) are uniform as they are hidden, and their ends."""
     hidden = np.zeros(data.values.shape, dtype=bool) if data.hidden is None else data.hidden
     ends = (-np.inf, np.inf) if data.limit is None else (end[:, 0].T for end in data.intervals())
     low, high = (np.broadcast_to(np.clip(end, *box), hidden[:, 0].T.shape) for end in ends)
@@ -110,7 +110,7 @@ def _cut_posteriors(
 ) -> tuple[Array, Array, Array]:
     """The means and variances (K, n) of a true value before one limit, and that limit's cuts.
 
-    It is the feature's own limit, or else the first. The others act through their first two moments.
+    It is the feature's own limit, or else the first. Others act through their first two moments.
     """
     observation, structure, n = components.observation, components.structure, data.values.shape[-1]
     limited, rows = data.limit[:, 0] != 0, np.arange(n)
@@ -226,7 +226,7 @@ def denoise(
 def feature_posteriors(
     model: Mixture, params: Array, unobserved: Array, feature: int, prior_means: Array, raw: Block
 ) -> tuple[Any, ...]:
-    """The fields of the `Distribution` of one feature's true value in each row, in the user's units.
+    """The fields of the `Distribution` of one feature's true values, in the user's units.
 
     Means are counted from the ``prior_means`` (K,), so that a point mass stays exactly in place.
     """

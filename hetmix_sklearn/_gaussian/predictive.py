@@ -160,7 +160,7 @@ def with_lost_information(
 ) -> Arrays:
     """The ``ratios``, times how much more the estimates vary than their sums of P suggest.
 
-    That is what a selection, limits or an error scale have cost. ``errors`` are the standard errors.
+    That is what a selection, limits or an error scale cost. ``errors`` are the standard errors.
     """
     scale = components.frame.scale
     precision = diagonal(components.blocks(sums.precision)).reshape(-1, len(scale))

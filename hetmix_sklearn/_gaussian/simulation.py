@@ -1,7 +1,7 @@
 """New measurements of a block's rows, drawn from one fit (K, q). The background has the label K."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .structure import Structure
 from .univariate import normal_cdf
 
 # With a selection, a row's place in a component is its rank among so many simulated rows.
-_N_RANKED = 24
+_N_RANKED = 16
 
 
 class Simulator(NamedTuple):
@@ -40,13 +40,19 @@ class Simulator(NamedTuple):
         means, totals, low, high = (np.concatenate(a) for a in (means, totals, low, high))
         return Sources(means, totals, low, high, flat)
 
-    def _selected(self, labels: Array, block: Block) -> Array:
-        """Values (m, ..., n) that pass the selection, for labels (..., n)."""
+    def _selecting(self, block: Block) -> tuple[Sources, Any]:
+        """The sources within their bounds, and the function that thins them."""
         data, selection = block.data, self.observation.selection
         ends = np.array([-np.inf, np.inf]) if data.bounds is None else data.bounds[:, :, 0].mT
-        chances = selection.at if isinstance(selection, CompletenessGrid) else None
+        return self._sources(block, *ends), selection.at if isinstance(
+            selection, CompletenessGrid
+        ) else None
+
+    def _selected(self, labels: Array, block: Block) -> Array:
+        """Values (m, ..., n) that pass the selection, for labels (..., n)."""
+        sources, chances = self._selecting(block)
         which = labels * block.n_rows + np.arange(block.n_rows)
-        drawn = self._sources(block, *ends).draw(which.ravel(), self.rng, chances)
+        drawn = sources.draw(which.ravel(), self.rng, chances)
         return drawn.T.reshape(-1, *labels.shape).copy()
 
     def _unselected(self, labels: Array, data: Measured) -> Array:
@@ -72,7 +78,7 @@ class Simulator(NamedTuple):
         return values
 
     def observe(self, labels: Array, block: Block) -> Block:
-        """Replicates for labels (R, n), with each row's error and gaps, selected and censored alike."""
+        """Replicates for labels (R, n), with the rows' errors, gaps, selection and censoring."""
         data: Measured = block.data
         if self.observation.selection is None:
             values = self._unselected(labels, data)
@@ -89,7 +95,7 @@ class Simulator(NamedTuple):
         return block.with_data(values=np.array(shown), limit=np.array(sides))
 
     def uncensor(self, labels: Array, block: Block) -> Block:
-        """The block with a value drawn behind each limit, given the row's label (n,) and the rest."""
+        """The block with a value drawn behind each limit, given the labels (n,) and the values."""
         rows = np.flatnonzero(block.data.limit[:, 0].any(axis=0))
         some, values = block.units(rows), block.data.values.copy()
         sources = self._sources(some, *(end[:, 0].T for end in some.data.intervals()))
@@ -99,9 +105,34 @@ class Simulator(NamedTuple):
         values[..., rows] = np.where(some.data.limit != 0, drawn, some.data.values)
         return block.with_data(values=values, limit=None)
 
+    def _are_alike(self, block: Block) -> bool:
+        bounds = block.data.bounds
+        return self.observation.shared_error is not None and (
+            bounds is None or (bounds == bounds[..., :1]).all()
+        )
+
+    def _tabulated(self, row: Block) -> list[Array]:
+        """For each component, sorted values (m, N) of one selected row, over their CDF."""
+        sources, chances = self._selecting(row)
+        tables = []
+        for k in range(len(sources.means)):
+            points, weights = sources.evenly(k, chances)
+            order = points.argsort(axis=1)
+            below = (weights[order].cumsum(axis=1) - weights[order] / 2) / weights.sum()
+            tables.append(np.array([np.take_along_axis(points, order, axis=1), below]))
+        return tables
+
     def places(self, block: Block) -> tuple[Array, Callable[[int, Array], Array]]:
         """`Residuals.transforms` and `Residuals.cdf`, for rows without limits."""
         values, box = block.data.values[:, 0], self.observation.background
+        if self.observation.selection is not None and self._are_alike(block):
+            tables = self._tabulated(block.units(slice(1)))
+
+            def interpolated(j: int, value: Array) -> Array:
+                value = np.broadcast_to(value, block.n_rows)
+                return np.array([np.interp(value, *table[:, j]) for table in tables])
+
+            return np.array([interpolated(j, row) for j, row in enumerate(values)]), interpolated
         if self.observation.selection is not None:
             labels = np.indices((len(self.params) + (box is not None), _N_RANKED, block.n_rows))[0]
             drawn = self._selected(labels, block)

@@ -98,7 +98,7 @@ class GaussianStarts(Starts):
         return shares, self.structure.join(self.fixed, means, spreads * sizes)
 
     def _peaks(self, block: Block, n_runs: int, rng: np.random.Generator) -> Array:
-        """Memberships (K, B, n) of the tightest neighbourhoods of a random size, one after another."""
+        """Memberships (K, B, n) of the tightest neighbourhoods of random sizes, in turn."""
         points, n, runs = points_of(block), block.n_units, np.arange(n_runs)
         odds = np.broadcast_to(block.weight * points.trust.mean(axis=0), (n_runs, n)).copy()
         memberships = np.zeros((len(self.fixed), n_runs, n))

@@ -46,7 +46,7 @@ class Structure:
         return params[..., :d], params[..., d:end], params[..., end:]
 
     def join(self, fixed: Array, means: Array, spreads: Array, scale: Array | float = 1.0) -> Array:
-        """Parameters from means (B, K, d) and packed spreads (B, K or 1, ...), or from ``fixed``."""
+        """Parameters from means (B, K, d), packed spreads (B, K or 1, ...) and ``fixed``."""
         params = np.empty((*means.shape[:2], fixed.shape[-1]))
         own_means, own_spreads, own_scale = self.split(params)
         own_means[:] = means[:, :1] if self.shared_means else means

@@ -31,7 +31,7 @@ def normal_cdf(deviations: Array, variances: Array, on_edge: float = 0.5) -> Arr
 def with_flat_term(
     means: Array, variances: Array, cuts: Any, low: Any, high: Any
 ) -> tuple[Array, ...]:
-    """The fields of a `Distribution` with one more term, which is uniform between two ends (...)."""
+    """The fields of a `Distribution` with one more term, uniform between two ends (...)."""
     cuts = np.broadcast_to(NO_CUT if cuts is None else cuts, (*means.shape, 3))
     flat = np.broadcast_to([-0.5 / _FLAT, 0.5 / _FLAT, 1], (*means.shape[:-1], 1, 3))
     return (

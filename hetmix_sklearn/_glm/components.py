@@ -250,7 +250,11 @@ class RegressionComponents(Components):
         stds = np.sqrt(self._split(params)[1][labels] + rows.error_var + SMALLEST_VARIANCE)
         gaps = (rows.y - eta) / stds
         low, high = np.where(rows.limit < 0, gaps, -np.inf), np.where(rows.limit > 0, gaps, np.inf)
-        y = np.where(rows.limit, eta + stds * truncated_normal(low[0], high[0], rng), rows.y)
+        y = np.where(
+            rows.limit,
+            eta + stds * truncated_normal(low[0], high[0], rng.random(block.n_rows)),
+            rows.y,
+        )
         return self._with_rows(block, rows._replace(y=y, limit=None))
 
     def _with_rows(self, block: Block, rows: Responses) -> Block:

@@ -62,7 +62,7 @@ class Gaussian(Family):
         by_phi, eta_phi = 0.5 * (z * z - precision), z * precision
         phi_phi = precision * (z * z - 0.5 * precision)
         if rows.limit is not None:
-            third, fourth = integral.excess()[1]
+            third, fourth = (cumulant[0, 0] for cumulant in integral.higher())
             eta_phi[limited] -= third / 2
             phi_phi[limited] -= z[limited] * third + fourth / 4
         return Slopes(z, precision, by_phi, eta_phi, phi_phi, precision)

@@ -20,7 +20,8 @@ from .fit import Fit
 from .replicates import Seed
 
 _MOST_ROWS, _FEWEST_ROWS, _FEWEST_GROUPS, _MOST_NUMBERS = 4000, 200, 20, 10**6
-_MOST_NANOSECONDS = 1e8
+# Under a selection that differs from row to row, each is simulated many times for each component.
+_MOST_SELECTED_PAIRS = 3000
 # The level of each test, for all features together. ``benchmarks concerns`` has the rates.
 _FALSE_ALARMS = {
     "shape": 0.0075,
@@ -68,8 +69,11 @@ class _Sample(NamedTuple):
 
 def _rows_to_check(
     model: Mixture, params: Array, block: Block, sampling: bool, most: int, rng: np.random.Generator
-) -> tuple[Block, Array, Array]:
-    """Single rows, with their memberships and mixing weights (K, n). Copies are written out."""
+) -> tuple[Block, Array, Array, Any]:
+    """Single rows, with their memberships and mixing weights (K, n), and the limits that they had.
+
+    Copies are written out, and a value is drawn behind each limit.
+    """
     weight = block.row_weights(block.weight)[0]
     copies = (weight > 0) * 1.0 if sampling else weight
     # Systematic sampling, which leaves whole weights as they are if they are few enough.
@@ -79,6 +83,7 @@ def _rows_to_check(
     single = replace(block, weight=weight[None], first_rows=None, row_weight=None).units(chosen)
     # A row's membership is that of its whole group.
     units, rows = (single, slice(None)) if block.first_rows is None else (block, chosen)
+    limit = getattr(single.data, "limit", None)
     units = model.uncensor(params, units, rng)
     single = (
         units
@@ -89,7 +94,7 @@ def _rows_to_check(
         model.e_step(params[None], units).with_background[:, 0],
         model.expected_memberships(params[None], units)[:, 0],
     )
-    return single, units.to_rows(memberships)[:, rows], units.to_rows(mixing)[:, rows]
+    return single, units.to_rows(memberships)[:, rows], units.to_rows(mixing)[:, rows], limit
 
 
 def _chances(tail: Array, skewness: Array) -> Array:
@@ -229,7 +234,8 @@ def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
     """The tests that the fit fails, clearest first."""
     model, rows = fit.model, fit.rows
     most = _MOST_NUMBERS // (model.n_components * model.components.footprint)
-    most = min(most, int(_MOST_NANOSECONDS / (model.n_components * model.cost)))
+    if model.cost > model.components.cost:
+        most = min(most, _MOST_SELECTED_PAIRS // model.n_components)
     most = min(max(most, _FEWEST_ROWS), _MOST_ROWS)
     check = partial(_symptoms, model, fit.params, fit.sampling, most, seed)
     if not rows.in_memory:
@@ -247,7 +253,7 @@ def _symptoms(
     model: Mixture, params: Array, sampling: bool, most: int, seed: Seed, block: Block
 ) -> list[Symptom]:
     rng = np.random.default_rng([*seed, 1])
-    block, memberships, mixing = _rows_to_check(model, params, block, sampling, most, rng)
+    block, memberships, mixing, limit = _rows_to_check(model, params, block, sampling, most, rng)
     residuals = model.components.residuals(model.split(params).components, block, rng)
     if residuals is None:
         return []
@@ -258,6 +264,9 @@ def _symptoms(
     for j, error_var in enumerate(residuals.error_var):
         if (seen := error_var < np.inf).sum() < 3:
             continue
+        if limit is not None and np.any(limit.reshape(-1, len(seen))[j, error_var == 0]):
+            # A limit without an error would pass for a precise row at one end of the distribution.
+            error_var = np.zeros(len(seen))
         rows = _Sample(residuals.values[j], error_var, weight, memberships, mixing, transforms[j])
         if residuals.score is not None:
             rows = rows._replace(score=residuals.score[j], precision=residuals.precision[j])

@@ -73,7 +73,7 @@ class Louis:
         return self._inverse[0]
 
     def errors_along(self, gradients: Array) -> Array:
-        """The standard errors (m,) of functions with these gradients (m, P); huge if undetermined."""
+        """The standard errors of functions with these gradients (m, P); huge if undetermined."""
         curvatures, directions = self.spectrum
         loadings = gradients @ self.chart.jacobian[0] @ directions
         return np.sqrt(loadings**2 @ (1 / np.maximum(curvatures, _SINGULAR**2)))

@@ -135,8 +135,8 @@ def _remedy(entry: Any) -> str:
         field = "upper_limit" if text[0] in "<≤" else "lower_limit"
         return (
             "It is a limit, and a plain number or NaN in its place would bias the fit. Keep the "
-            f"number without its sign, and flag it: Measurements(values, error_var, {field}=flags), "
-            f"or AttachErrors(..., {field}={{column: flag_column}})."
+            f"number without its sign, and flag it: Measurements(values, error_var, "
+            f"{field}=flags), or AttachErrors(..., {field}={{column: flag_column}})."
         )
     return (
         "Replace it with a number, or with NaN if it is missing. If the column holds categories, "

@@ -1,0 +1,121 @@
+"""Boxes, completeness grids and random draws, against SciPy."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, stats
+from scipy.special import expit, log_ndtr
+
+from hetmix_sklearn._gaussian.box import log_interval, log_mass
+from hetmix_sklearn._gaussian.completeness import CompletenessGrid
+from hetmix_sklearn._gaussian.draws import Sources, censored
+from hetmix_sklearn._gaussian.integrals import over_box
+
+INF = np.inf
+
+
+def one(function, *arrays):
+    return function(*(np.asarray(array, dtype=float)[..., None] for array in arrays))
+
+
+def adaptive(low, high, rho):
+    """The log-chance of a rectangle, by integrating around the peak of the first dimension."""
+    rest = np.sqrt(1 - rho**2)
+
+    def logs(x):
+        a, b = (low[1] - rho * x) / rest, (high[1] - rho * x) / rest
+        a, b = np.minimum(a, -b), np.minimum(b, -a)
+        return stats.norm.logpdf(x) + log_ndtr(b) + np.log(-np.expm1(log_ndtr(a) - log_ndtr(b)))
+
+    x = np.linspace(max(low[0], -60), min(high[0], 60), 20001)
+    x = x[np.convolve(logs(x) > logs(x).max() - 40, [1, 1, 1], "same") > 0]
+    peak, knots = logs(x).max(), np.linspace(x[0], x[-1], 12)[1:-1]
+    area = integrate.quad(lambda t: np.exp(logs(t) - peak), x[0], x[-1], points=knots, epsabs=0)[0]
+    return peak + np.log(area)
+
+
+@pytest.mark.parametrize("rho", [-0.95, -0.4, 0, 0.6, 0.995])
+def test_rectangles_keep_their_digits_in_the_tails(rho):
+    sides = [(-INF, 0.3), (0, INF), (-1, 2), (-INF, -10), (10, INF), (4, 4.5)]
+    for first, second in product(sides, repeat=2):
+        low, high = np.transpose([first, second])
+        found = one(log_mass, low, high, [[1, rho], [rho, 1]])
+        assert_allclose(found, adaptive(low, high, rho), atol=1e-8, rtol=1e-9)
+
+
+@pytest.mark.parametrize("c", [3, 4])
+@pytest.mark.parametrize("shift", [0.5, -3, -10])
+def test_orthants_match_a_one_factor_integral(c, shift):
+    loadings, high = np.array([0.9, -0.3, 0.6, 0.75])[:c], shift + np.array([0, 1, 0.3, -0.5])[:c]
+    factor = np.linspace(-40, 40, 40001)[:, None]
+    logs = log_ndtr((high - loadings * factor) / np.sqrt(1 - loadings**2)).sum(axis=1)
+    expected = np.logaddexp.reduce(logs + stats.norm.logpdf(factor[:, 0])) + np.log(0.002)
+    covariance = np.where(np.eye(c), 1, np.outer(loadings, loadings))
+    assert_allclose(one(log_mass, [-INF] * c, high, covariance), expected, atol=1e-6)
+
+
+def test_an_interval_far_out_stays_finite():
+    low, high = np.array([50, -INF, -1001.0]), np.array([INF, -1e6, -1000])
+    assert_allclose(log_interval(low, high), log_ndtr([-50, -1e6, -1000]))
+    with np.errstate(all="ignore"):
+        found = over_box(low[None], high[None], np.ones((1, 1, 3)))
+    assert_allclose(found.score[0], [50.02, -1e6, -1000], rtol=1e-4)
+    assert_allclose(found.precision[0, 0], 1, rtol=1e-3)
+    assert np.abs(found.higher()).max() < 1e-3
+
+
+@pytest.mark.parametrize("edge", [-1, 2, 10])
+def test_derivatives_are_the_cumulants_of_a_truncated_normal(edge):
+    law, found = stats.truncnorm(edge, INF), one(over_box, [edge], [INF], [[1]])
+    mean = law.expect(lambda x: x, ub=edge + 12)
+    second, third, fourth = (
+        law.expect(lambda x, n=n: (x - mean) ** n, ub=edge + 12) for n in (2, 3, 4)
+    )
+    assert_allclose([found.score[0, 0], found.precision[0, 0, 0]], [mean, 1 - second], rtol=1e-8)
+    assert_allclose(np.ravel(found.higher()), [third, fourth - 3 * second**2], atol=1e-8)
+
+
+@pytest.mark.parametrize("variance", [0, 0.01, 1])
+def test_a_grid_holds_for_narrow_components_too(variance):
+    extent, features = np.array([[-8.0, -8], [8, 8]]), np.arange(2)
+    grid = CompletenessGrid.of(
+        lambda w: stats.norm.cdf(w @ [1, -0.5]), features, extent, np.zeros(2)
+    )
+    means = np.random.default_rng(0).uniform(-1, 1, (2, 20))
+    found = grid.integral(means, variance * np.eye(2)[..., None]).log_mass
+    expected = log_ndtr([1, -0.5] @ means / np.sqrt(1 + 1.25 * variance))
+    assert_allclose(found, expected, atol=1e-4 if variance == 1 else 5e-4)
+
+
+def test_a_grid_follows_a_mask_with_a_hole():
+    extent, features = np.array([[-7.0, -7], [7, 7]]), np.arange(2)
+    grid = CompletenessGrid.of(lambda w: np.hypot(*w.T) > 1, features, extent, np.zeros(2))
+    offsets = np.linspace(0, 2, 9)
+    found = grid.integral(np.array([offsets, 0 * offsets]), np.eye(2)[..., None]).log_mass
+    assert_allclose(found, stats.ncx2.logsf(1, 2, offsets**2), atol=5e-3)
+
+
+def test_draws_follow_the_cut_and_thinned_distribution():
+    rng, covariance = np.random.default_rng(0), np.array([[1, 0.7], [0.7, 2]])
+    low, high = np.array([-INF, 1.5]), np.array([1, 4])
+    sources = Sources(np.zeros((1, 2)), covariance[None], low[None], high[None], np.zeros(1, bool))
+    drawn = sources.draw(np.zeros(5000, int), rng, lambda w: expit(w[:, 0]))
+    plain = rng.multivariate_normal([0, 0], covariance, 200_000)
+    kept = ((low < plain) & (plain < high)).all(axis=1) & (
+        rng.random(len(plain)) < expit(plain[:, 0])
+    )
+    for direction in [1, 0], [0, 1], [1, -1]:
+        assert stats.ks_2samp(drawn @ direction, plain[kept] @ direction).pvalue > 0.01
+
+
+def test_new_values_are_censored_as_often_and_as_high_as_the_old():
+    rng = np.random.default_rng(0)
+    values, thresholds = rng.normal(size=4000), rng.uniform(-1.5, 0.5, 4000)
+    limit = 1 * (values < thresholds)
+    values = np.maximum(values, thresholds)
+    shown, sides = censored(rng.normal(size=(20, 4000)), values, limit, limit < 2, rng)
+    assert abs(sides.mean() - limit.mean()) < 0.02
+    assert abs(shown[sides == 1].mean() - values[limit == 1].mean()) < 0.03
+    assert abs(shown[sides == 0].mean() - values[limit == 0].mean()) < 0.03
