@@ -7,13 +7,13 @@ from importlib import import_module
 from importlib.metadata import version
 
 SPEED = ("peers", "error_free", "flexmix", "scale", "parallel", "limits", "uncertainty")
-SPEED += ("selection",)
+SPEED += ("selection", "line_speed")
 SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "coverage", "concerns")
-SIMULATIONS += ("populations", "search", "catalogues")
+SIMULATIONS += ("populations", "search", "catalogues", "errors_in_variables")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
-    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next eight"
+    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next nine"
 )
 parser.add_argument("--samples", type=int, default=1000, help="for each setting of a simulation")
 arguments = parser.parse_args()

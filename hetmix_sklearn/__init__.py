@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ._estimators.intervals import Interval
+from ._estimators.line import BaseErrorsInVariablesRegression
 from ._estimators.n_components import Selection, select_n_components
 from ._estimators.regression import BaseRegressionMixture
 from ._estimators.true_values import BaseHeteroscedasticGaussianMixture
@@ -25,6 +26,7 @@ __version__ = version("hetmix-sklearn")
 __all__ = [
     "AttachErrors",
     "Distribution",
+    "ErrorsInVariablesRegression",
     "HeteroscedasticGaussianMixture",
     "Interval",
     "Measurements",
@@ -337,6 +339,122 @@ class RegressionMixture(BaseRegressionMixture):
         self.shared_features = shared_features
         self.weight_features = weight_features
         self.excluded_features = excluded_features
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.warm_start = warm_start
+        self.weight_type = weight_type
+        self.compute_standard_errors = compute_standard_errors
+        self.n_bootstrap = n_bootstrap
+        self.bootstrap = bootstrap
+        self.bootstrap_n_init = bootstrap_n_init
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+
+class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
+    """A generalised linear model whose covariates are measured with known errors.
+
+    y_i | x_i ~ F(g⁻¹(offset_i + b + x_i'β), φ), where only w_i = x_i + u_i is seen and the true x_i
+    follow a Gaussian mixture. All of it is fitted together by maximum likelihood, so the slope is
+    not flattened by the errors.
+
+    X is `Measurements`, which may have gaps and correlated errors. A column whose errors are all 0
+    is an exact covariate, such as a dummy: it needs no model, and the means of the true ones may
+    depend on it. A Gaussian y may be `Measurements` too, with limits.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default="auto"
+        Of the mixture of the true covariates. "auto" adds components, up to six, while that lowers
+        the BIC of at most 20,000 rows.
+    family : {"gaussian", "poisson", "negative_binomial", "binomial", "gamma"}, default="gaussian"
+        As in `RegressionMixture`.
+    fit_intercept : bool, default=True
+    scatter : float, default=None
+        For "gaussian", a fixed standard deviation of the true y about the line. 0 is York's line.
+    target : int or str, default=None
+        The column of X that holds y, for errors of y that are correlated with those of X.
+    tol : float, default=1e-6
+    max_iter : int, default=1000
+    n_init : int, default=16
+    warm_start : bool, default=False
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+    compute_standard_errors : "auto" or bool, default="auto"
+    n_bootstrap : int, default=0
+    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
+    bootstrap_n_init : int, default=4
+    n_jobs : int, default=None
+    random_state : int, RandomState or Generator, default=None
+    verbose : int, default=0
+        As for `HeteroscedasticGaussianMixture`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (p,)
+        In the order of X, without a ``target``.
+    intercept_ : float
+    dispersion_ : float
+        As in `RegressionMixture`.
+    scatter_ : float
+        For "gaussian", the root of that: the intrinsic scatter.
+    uncorrected_coef_ : ndarray of shape (p,)
+    uncorrected_intercept_ : float
+        Those of the regression that takes X as exact, on the rows without gaps.
+    n_components_ : int
+    weights_ : ndarray of shape (K,)
+    means_ : ndarray of shape (K, d)
+    covariances_ : ndarray of shape (K, d, d)
+        The mixture of the d noisy covariates' true values, at the average of the exact ones.
+    means_coef_ : ndarray of shape (d, p - d)
+        If there are both kinds, how the means of the true values change with the exact covariates.
+    log_likelihood_ : float
+        That of the noisy covariates and y together.
+
+    Notes
+    -----
+    The other attributes are those of `HeteroscedasticGaussianMixture`, from ``sliver_gain_`` on.
+    Their dicts are keyed by the names of the estimates above, without the underscore.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hetmix_sklearn import ErrorsInVariablesRegression, Measurements
+    >>> rng = np.random.default_rng(0)
+    >>> true = rng.normal(size=5000)
+    >>> X, y = Measurements(rng.normal(true, 1), 1), rng.normal(2 * true, 1)
+    >>> model = ErrorsInVariablesRegression(random_state=0).fit(X, y)
+    >>> model.uncorrected_coef_.round(), model.coef_.round()
+    (array([1.]), array([2.]))
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        family: str = "gaussian",
+        fit_intercept: bool = True,
+        scatter: float | None = None,
+        target: int | str | None = None,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        n_init: int = 16,
+        warm_start: bool = False,
+        weight_type: str = "auto",
+        compute_standard_errors: bool | str = "auto",
+        n_bootstrap: int = 0,
+        bootstrap: str = "nonparametric",
+        bootstrap_n_init: int = 4,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.fit_intercept = fit_intercept
+        self.scatter = scatter
+        self.target = target
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init

@@ -47,6 +47,7 @@ _GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
     "fits_error_scale": False,
     "background": None,
     "reach": None,
+    "selected": False,
     "counted": None,
 }
 

@@ -3,7 +3,6 @@
 ``params`` is a dict keyed like ``standard_errors_``, and ``data`` holds the arguments of `fit`.
 """
 
-import json
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -136,8 +135,8 @@ def memberships(model, data):
 
 def locate(name):
     """``"means[1, 0]"`` as ``("means", (1, 0))``."""
-    key, index = name.split("[")
-    return key, tuple(json.loads(f"[{index}"))
+    key, _, position = name.removesuffix("]").partition("[")
+    return key, tuple(map(int, position.split(","))) if position else ()
 
 
 def moved(model, names, steps):

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+from naive import locate
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.polynomial.legendre import leggauss
 from scipy import stats
@@ -125,11 +126,6 @@ def densities(model, X, params=None):
 def score_samples(model, X, params=None):
     f, Z = densities(model, X, params)
     return np.log(f.sum(axis=1) / Z.sum(axis=1))
-
-
-def locate(name):
-    key, _, position = name.removesuffix("]").partition("[")
-    return key, tuple(map(int, position.split(","))) if position else ()
 
 
 def moved(model, steps):
@@ -270,7 +266,8 @@ CATALOGUES = {
     "box-shared error": catalogue(2, "box", "shared"),
     "limits-exact": catalogue(2, "limits", "exact"),
     "fades-exact": catalogue(2, "fades", "exact"),
-    "fades-limits-background": catalogue(2, "fades", "limits", **BACKGROUND),
+    "fades-limits": catalogue(2, "fades", "limits"),
+    "fades-background": catalogue(2, "fades", **BACKGROUND),
     "projection-limits-cut-scale": catalogue(
         3, "projection", "limits", "cut", covariance_type="tied", n=600, **SCALE
     ),

@@ -16,6 +16,7 @@ from hetmix_sklearn._glm.families import FAMILIES
 PACKAGE = Path(hetmix_sklearn.__file__).parent
 # Each may import from those before it.
 LAYERS = ["_typing", "_saving", "_input", "_pipeline", "_linalg", "_core", "_gaussian", "_glm"]
+LAYERS += ["_errors_in_variables"]
 LAYERS += ["_execution", "_optimize", "_search", "_inference", "_report", "_estimators"]
 LAYERS += ["__init__", "plot", "demo"]
 OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}

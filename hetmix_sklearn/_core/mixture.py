@@ -1,6 +1,6 @@
 """A mixture: mixing weights and components, as one model for the engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ _LOWEST_LOG_MEMBERSHIP = -250.0
 # A weight that an EM step would raise by less than this share is at rest.
 _LEAST_GROWTH = 1e-6
 # Its square is lost in rounding, and dividing by a power of 2 is exact.
-_IMAGINARY_STEP = 2.0**-40
+IMAGINARY_STEP = 2.0**-40
 
 
 class EStep(NamedTuple):
@@ -76,7 +76,8 @@ class Mixture:
     @property
     def rough(self) -> "Mixture | None":
         """A much cheaper model with nearly the same maxima, in which to look for them."""
-        return None
+        rough = self.components.rough
+        return None if rough is None else replace(self, components=rough)
 
     @property
     def n_components(self) -> int:
@@ -343,9 +344,9 @@ class Mixture:
 
     def _other_slopes(self, params: Array) -> Arrays:
         """Derivatives (P, ...) at one point (K, q). An imaginary step loses no digits."""
-        steps = 1j * _IMAGINARY_STEP * np.eye(self.layout.size)[:, self.layout.index]
+        steps = 1j * IMAGINARY_STEP * np.eye(self.layout.size)[:, self.layout.index]
         moved = self._other_estimates(params + steps)
-        return {key: values.imag / _IMAGINARY_STEP for key, values in moved.items()}
+        return {key: values.imag / IMAGINARY_STEP for key, values in moved.items()}
 
     def jacobian(self, params: Array) -> Array:
         """Derivatives (Q, P) of the flat estimates by the flat parameters, at one point (K, q)."""

@@ -93,11 +93,13 @@ class Starts(ABC):
 class SpreadSample(NamedTuple):
     """For each component (B, K): the rows behind its spread, and the locations fitted to them.
 
-    The rows are infinite where no spread is estimated.
+    The rows are infinite where no spread is estimated. ``shared`` is the sample (B,) behind all that
+    the components have in common, if that is not the sum of theirs.
     """
 
     rows: Array
     n_locations: Array
+    shared: Any = None
 
 
 class Residuals(NamedTuple):
@@ -188,6 +190,11 @@ class Components(ABC):
     def footprint(self) -> int:
         """About how many numbers a row and component take while `Terms.sums` is computed."""
         return self.layout.width
+
+    @property
+    def rough(self) -> "Components | None":
+        """See `Mixture.rough`."""
+        return None
 
     def project(self, params: Array, sums: Any) -> Array:
         """The valid parameters nearest to extrapolated ones."""

@@ -14,7 +14,7 @@ from .._linalg.packed import outer
 from .._typing import Array
 from .block import Block
 from .mixture import EStep, Mixture
-from .protocol import Terms
+from .protocol import Terms, count
 from .records import map_arrays
 from .sums import Chances, CountSums, Sums
 
@@ -97,6 +97,10 @@ class SelectedMixture(Mixture):
         logs = terms.log_density + np.log(self.typical.weight)
         total = np.logaddexp.reduce(logs, axis=-1, keepdims=True)
         return _Typical(total[..., 0].T, terms, np.exp(logs - total))
+
+    def selected_shares(self, params: Array) -> Array:
+        """Each component's share (B, K) of the typical units."""
+        return count(self._selection(params, self.typical).memberships * self.typical.weight)
 
     def flat_slopes(self, chances: Chances) -> Array:
         """Their gradients by the flat parameters, (B, K, P)."""

@@ -99,7 +99,7 @@ class Entry(NamedTuple):
     position: tuple[Any, ...]
 
     def of(self, arrays: Arrays) -> Any:
-        return arrays[self.key][..., *self.position]
+        return np.asarray(arrays[self.key])[..., *self.position]
 
     def __str__(self) -> str:
         return self.label + ("" if self.owner == SHARED else f" of component {self.owner}")

@@ -35,7 +35,7 @@ _WITHOUT = {
 class BaseMixture(Saved, BaseEstimator):
     """Fitting and intervals, for a subclass that turns its input into a `Problem`."""
 
-    n_components: int
+    n_components: Any
     warm_start: bool
     weight_type: str
     n_jobs: int | None
@@ -136,8 +136,12 @@ class BaseMixture(Saved, BaseEstimator):
         """By owner, functions of a model: variances that are 0 in the fit, yet not listed."""
         return {}
 
+    def _dependents(self, problem: Problem | None) -> dict[str, Callable[[Any], Any]]:
+        """Attributes that are no estimates but change with them, as functions of a model."""
+        return {}
+
     def _unbounded(self) -> Arrays:
-        """Masks of the estimates about which this fit's profile says nothing."""
+        """Masks of the estimates that the fit has found the data to say nothing about."""
         return {}
 
     def _query_weights(self, rows: Rows, sample_weight: Any) -> tuple[Rows, bool]:
@@ -183,7 +187,11 @@ class BaseMixture(Saved, BaseEstimator):
 
     def _check_same_model(self, problem: Problem, purpose: str) -> None:
         before: tuple[Any, ...] = len(self.weights_), self.n_features_in_, self._state["model_type"]
-        now: tuple[Any, ...] = self.n_components, problem.n_features, problem.state["model_type"]
+        now: tuple[Any, ...] = (
+            problem.model.n_components,
+            problem.n_features,
+            problem.state["model_type"],
+        )
         names = getattr(self, "feature_names_in_", None)
         if names is not None and problem.feature_names is not None:
             before, now = (*before, *names), (*now, *problem.feature_names)

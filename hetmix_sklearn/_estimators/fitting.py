@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._execution.rows import Rows
 from .._execution.threads import one_blas_thread
 from .._inference.alignment import align, relabel
 from .._inference.bootstrap import bootstrap
@@ -24,6 +25,7 @@ from .problem import Problem
 
 # A sliver that loses by less than this is still shown as a rival.
 _CLOSE_RIVAL = 3
+_MOST_ROWS_TO_CHOOSE = 20_000
 
 
 def stopping(estimator: Any, problem: Problem) -> Stopping:
@@ -85,6 +87,31 @@ def _maxima(
     elif n_starts:
         maxima = maxima._replace(params=align(model, rows, given, maxima.params)[0])
     return maxima, np.bincount(members)
+
+
+def _searched(estimator: Any, problem: Problem, seed: int) -> tuple[Runs, Array]:
+    given = problem.first_start(seed)
+    return _maxima(estimator, problem, given, estimator.n_init - (given is not None), seed)
+
+
+def _chosen(estimator: Any, problem: Problem, seed: int) -> tuple[Problem, Runs, Array]:
+    """The problem, or its last candidate that lowers the BIC, with `_maxima`."""
+    rows, lowest, found = problem.rows, np.inf, None
+    for candidate in problem.candidates():
+        if found is None and rows.n_units > _MOST_ROWS_TO_CHOOSE:
+            rows = Rows.of_block(rows.sample(_MOST_ROWS_TO_CHOOSE, (seed,)))
+        candidate.rows = rows
+        maxima, counts = _searched(estimator, candidate, seed)
+        deviance = -2 * (maxima.log_likelihood[0] - maxima.sliver_gain[0])
+        bic = deviance + candidate.n_parameters * np.log(max(rows.total_weight, 2))
+        if found and not (maxima.proper[0] and bic < lowest):
+            break
+        lowest, found = bic, (candidate, maxima, counts)
+    if found and rows is problem.rows:
+        return found
+    if found:
+        found[0].rows, problem = problem.rows, found[0]
+    return problem, *_searched(estimator, problem, seed)
 
 
 def _error_attributes(problem: Problem, louis: Louis, calibration: Calibration) -> dict[str, Any]:
@@ -161,9 +188,10 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         replicate_size(problem.rows, estimator.bootstrap == "parametric", problem.sampling)
 
     seed = settings.draw_seed(estimator.random_state)
-    given = estimator._params_in(problem) if warm else problem.first_start(seed)
-    n_starts = 0 if warm else estimator.n_init - (given is not None)
-    maxima, counts = _maxima(estimator, problem, given, n_starts, seed)
+    if warm:
+        maxima, counts = _maxima(estimator, problem, estimator._params_in(problem), 0, seed)
+    else:
+        problem, maxima, counts = _chosen(estimator, problem, seed)
     fit = Fit(
         problem.model,
         problem.rows,

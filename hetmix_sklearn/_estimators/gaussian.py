@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.frame import Frame
 from .._core.mixing import weights_attributes
 from .._core.mixture import Mixture
+from .._core.selected import SelectedMixture
 from .._core.table import SHARED, Table
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import standardise
@@ -316,6 +317,23 @@ class GaussianDensity(DensityMixin, BaseMixture):
     def _params_in(self, problem: Problem) -> Array:
         return problem.restore(self._known_estimates(), self._state)
 
+    def _dependents(self, problem: Problem | None) -> dict[str, Callable[[Any], Any]]:
+        def chances(model: Any) -> Array:
+            """The shares of a few typical rows, which differ from those of all by a constant."""
+            if problem is None or not isinstance(problem.model, SelectedMixture):
+                raise TypeError(
+                    "Under a selection, an interval of selected_weights_ needs the training rows."
+                )
+            params = problem.restore(model._known_estimates(), self._state)
+            return problem.model.selected_shares(params[None])[0]
+
+        def selected_weights(model: Any) -> Array:
+            if not self._state["selected"]:
+                return model.weights_
+            return self.selected_weights_ * (chances(model) / chances(self))
+
+        return {"selected_weights_": selected_weights}
+
     def _unbounded(self) -> Arrays:
         shares = () if self._state["counted"] is None else ("weights", "background_weight")
         return dict.fromkeys(shares, np.array(True))
@@ -326,7 +344,21 @@ class GaussianDensity(DensityMixin, BaseMixture):
             return None
         kept = self._state["reach"]
         if kept is not None and len(kept["centre"]) == measured.n_measured:
-            reach, other = Reach(**kept), measured.outline.values
+            reach, other, error = (
+                Reach(**kept),
+                measured.outline.values,
+                measured.frame(of_true=False).error,
+            )
+            # Rows with far larger errors than the training rows' scatter further than those did.
+            is_wider = 10 * error > np.ptp(reach.box, axis=0)
+            other = np.where(
+                is_wider,
+                [
+                    np.minimum(other[0], reach.box[0] - 4 * error),
+                    np.maximum(other[1], reach.box[1] + 4 * error),
+                ],
+                other,
+            )
         elif measured.projected:
             return Reach.of(measured)
         else:

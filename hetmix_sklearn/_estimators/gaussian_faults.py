@@ -11,6 +11,7 @@ from .._core.selected import LEAST_LOG_CHANCE, SelectedMixture
 from .._execution.passes import total_pass
 from .._gaussian.completeness import CompletenessGrid
 from .._gaussian.components import GaussianComponents
+from .._gaussian.kernels import whitening
 from .._gaussian.lifted import LiftedTerms
 from .._gaussian.structure import Structure
 from .._inference.fit import Fit
@@ -27,19 +28,35 @@ from .windows import Reach, own_chances
 _UNDETERMINED = 1.0
 # A component with more than this share inside the window cannot hide much outside it.
 _MOSTLY_SEEN = 0.5
-# The mean gap between the rows' own chances and their grid's, above which the grid is too coarse.
+# Below this share, a few rows stand for an arbitrary number of unseen ones; and below so many.
+_BARELY_SEEN, _FEW_ROWS = 0.1, 4
+# Limits that are each worth less than this share of a value all lie on one side of their component.
+_WEAK_LIMITS = 0.15
+_SAME = 1e-6
+# The mean gap between a component's own chances and the grid's, above which the grid is too coarse.
 _COARSE = 0.1
 
 
 def are_interchangeable(structure: Structure, fixed_values: Array, measured: MeasuredRows) -> bool:
     """Whether all rows have one error, which the spreads can take up in place of a scale."""
-    least, greatest = measured.outline.errors
-    if measured.projected or not np.allclose(least, greatest, rtol=1e-6, atol=0):
-        return not greatest.any()
-    m = measured.n_measured
+    (least, greatest), m = measured.outline.errors, measured.n_measured
+    all_free = bool(np.isnan(structure.split(fixed_values)[1]).all())
+    if not greatest.any():
+        return True
+    if measured.projected:
+        ratios = np.array(measured.rows.map(_errors_over_projections))
+        return all_free and bool(ratios[:, 1].max() <= ratios[:, 0].min() * (1 + _SAME))
     error = least[packed_index(m)] if len(least) > m else np.diag(least)
-    fits_in = np.allclose(structure.matrices(structure.packed(error)), error, rtol=1e-6, atol=0)
-    return not error.any() or (fits_in and bool(np.isnan(structure.split(fixed_values)[1]).all()))
+    fits_in = np.allclose(structure.matrices(structure.packed(error)), error, _SAME, 0)
+    return all_free and fits_in and np.allclose(least, greatest, _SAME, 0)
+
+
+def _errors_over_projections(block: Block) -> tuple[float, float]:
+    """The least and the greatest eigenvalue of S (R R')⁻¹. If all are equal, S acts as a spread."""
+    matrices = block.data.projection[:, :-1, 0].transpose(2, 0, 1)
+    whiten = whitening(matrices @ matrices.mT)
+    values = np.linalg.eigvalsh(whiten @ block.data.error_matrices() @ whiten.mT)
+    return values.min(), values.max()
 
 
 class Examiner(NamedTuple):
@@ -79,21 +96,35 @@ class Examiner(NamedTuple):
         model, params, structure = self.fit.model, self.fit.params[None], self.components.structure
 
         def counts(block: Block) -> Array:
-            memberships = model.e_step(params, block).memberships[:, 0]
-            hidden = block.data.hidden[:, 0].T
-            return (memberships * block.weight) @ np.stack([~hidden, hidden])
+            step, data = model.e_step(params, block), block.data
+            weighted, hidden = step.memberships[:, 0] * block.weight, data.hidden[:, 0].T
+            limited = hidden & (data.limit is not None and data.limit[:, 0].T != 0)
+            found = weighted @ np.stack([~hidden, hidden, limited, limited])
+            if limited.any():
+                own = diagonal(packed_index(self.components.d))
+                moments = self.components.observation.moments(
+                    structure, model.split(params).components, data
+                )
+                worth = cast(LiftedTerms, step.terms).shown.precision[own] * (
+                    moments.spread[own] + moments.errors[own, None]
+                )
+                found[-1] = np.vecdot(worth[:, :, 0].clip(0, 1) * limited.T[:, None], weighted).T
+            return found
 
-        seen, unseen = total_pass(model, self.fit.rows, counts) / self._row_weight
+        seen, unseen, n_limits, worth = total_pass(model, self.fit.rows, counts) / self._row_weight
         free_means = self.components.free_means & (not structure.shared_means)
         free_spreads = self.components.free_spreads[:, None] & (structure.name in ("full", "diag"))
-        # A mean needs a value, and a spread another.
-        lacking = (seen < free_means + free_spreads * 1 - 0.5) & (unseen > np.maximum(seen, 1))
+        # A mean needs a value, and a spread another. Weak limits can borrow a few from a neighbour.
+        weak, needed = worth <= _WEAK_LIMITS * n_limits, free_means + free_spreads * 1.0
+        needed += _FEW_ROWS * (weak & (n_limits > 5 * _FEW_ROWS) & free_means & free_spreads)
+        lacking = (seen + worth * ~weak < needed - 0.5) & (unseen > np.maximum(seen, 1))
         if lacking.any():
             cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
             self.found.messages["unobserved"] = (
-                f"There is at most one observed value of {listed(cases)}. Its mean and spread "
-                "there are arbitrary, so denoise and condition give NaN for it. Remove the column, "
-                "or fix those parameters."
+                f"There is {'next to no' if n_limits.any() else 'at most one'} observed value of "
+                f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise and condition "
+                f"give NaN for it. {'Fix' if n_limits.any() else 'Remove the column, or fix'} those "
+                "parameters."
             )
             self.found.state["unobserved"] = lacking
             self._undetermined(lacking & free_means, lacking & free_spreads)
@@ -144,7 +175,19 @@ class Examiner(NamedTuple):
                 log_chances < np.log(_MOSTLY_SEEN)
             )
         unknown &= model.restrained | (not model.is_single)
-        if not (unknown := unknown & ~empty_components(fit, fit.sums.counts[0])).any():
+        counts, weights = fit.sums.counts[0], fit.estimates["weights"]
+        unknown &= ~empty_components(fit, counts)
+        if np.isnan(model.mixing.fixed).all():
+            # Against the weight of all that was seen, theirs is worth naming.
+            notable = weights > 0.02 * (
+                weights @ np.exp(log_chances) + fit.estimates.get("background_weight", 0)
+            )
+            unknown |= (
+                notable
+                & (counts < _FEW_ROWS * self._row_weight)
+                & (log_chances < np.log(_BARELY_SEEN))
+            )
+        if not unknown.any():
             return
         message = (
             f"The selection hides too much of {components_named(unknown)}: the rows cannot tell "
@@ -153,7 +196,7 @@ class Examiner(NamedTuple):
         self._undetermined(ran_away[:, None], ran_away[:, None] & np.ones(self.components.d, bool))
         if not model.is_single and np.isnan(model.mixing.fixed).all():
             message += "weights_ counts only its selected part, and has no standard errors. "
-            counted = np.exp(log_chances * unknown)
+            counted = np.exp(np.maximum(log_chances, -600) * unknown)
             shares = reweighted(fit.estimates, counted)
             self.found.attributes.update({f"{key}_": value for key, value in shares.items()})
             self.found.undetermined.update(dict.fromkeys(shares, np.array(True)))
@@ -166,13 +209,22 @@ class Examiner(NamedTuple):
         centre, scale, _ = self.components.measured_frame
         chances = partial(chances_of, self.measured.completeness)
 
-        def gap(block: Block) -> float:
-            own = own_chances(chances, reach.centre, block)
-            found = grid.at((block.data.values[:, 0].T - centre) / scale)
-            return np.average(abs(found - own) / (found + own), weights=block.weight[0]) * 2
+        model, params = self.fit.model, self.fit.params[None]
+
+        def is_coarse(block: Block) -> bool:
+            values, found = block.data.values, grid.at(block.data.values[:, 0].T)
+            raw = block.with_data(values=centre[:, None, None] + scale[:, None, None] * values)
+            own = own_chances(chances, reach.centre, raw)
+            weighted = model.e_step(params, block).memberships[:, 0] * block.weight
+            gaps = np.nan_to_num(2 * abs(found - own) / (found + own))
+            return bool(
+                (
+                    weighted @ gaps > _COARSE * (weighted.sum(axis=1) + 20 * block.weight.mean())
+                ).any()
+            )
 
         with np.errstate(invalid="ignore"):
-            coarse = self.measured.rows.on_sample(gap, 2000, (0,)) > _COARSE
+            coarse = self.fit.rows.on_sample(is_coarse, 2000, (0,))
         if coarse:
             self.found.messages["completeness"] = (
                 f"completeness changes faster than its grid of {len(grid.cells)} cells a feature "

@@ -33,7 +33,14 @@ from .gaussian_inputs import read_covariances, read_means, read_parameter, read_
 from .measured_rows import MeasuredRows, measured_rows
 from .problem import Findings, Problem, check_enough_rows
 from .weights import weighted_rows
-from .windows import Reach, background_box, refuse_many_limits, selected_mixture, with_selection
+from .windows import (
+    Reach,
+    background_box,
+    refuse_many_limits,
+    refuse_unseen_directions,
+    selected_mixture,
+    with_selection,
+)
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 
@@ -161,6 +168,7 @@ class GaussianProblem(Problem):
             measured.rows, estimator.weight_type, sample_weight is not None
         )
         check_enough_rows(raw, k, "rows")
+        refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self._in_order(raw))
         frame = self._frame(self.measured.frame())
         self.reach = None if measured.completeness is None else Reach.of(self.measured)
@@ -183,6 +191,7 @@ class GaussianProblem(Problem):
             "fits_error_scale": structure.fits_error_scale,
             "background": box,
             "reach": self.reach and self.reach._asdict(),
+            "selected": selection is not None,
             "counted": None,
             "centre": frame.centre,
             "scale": frame.scale,
@@ -201,9 +210,7 @@ class GaussianProblem(Problem):
         if np.isnan(centre).any():
             column = int(np.isnan(centre).argmax())
             raise ValueError(
-                f"No row's projection shows the true feature {column}. Remove it."
-                if self.measured.projected
-                else f"Column {self.feature(column)} of X has no observed value: it is NaN, or has "
+                f"Column {self.feature(column)} of X has no observed value: it is NaN, or has "
                 "infinite variance, in every row with weight. Remove it."
             )
         settings.check_scales(scale, lambda j: f"Column {self.feature(j)} of X")

@@ -13,6 +13,7 @@ from .._pipeline.observations import Observations
 from .._report.description import Description
 from .._typing import Array, Arrays
 from .base import BaseMixture
+from .line import BaseErrorsInVariablesRegression
 from .regression import BaseRegressionMixture
 from .regression_arguments import Arguments
 from .true_values import BaseHeteroscedasticGaussianMixture
@@ -117,5 +118,13 @@ def arguments_for(mixture: BaseRegressionMixture, X: Any, y: Any, **keywords: An
     return mixture._arguments(X, y, keywords)
 
 
-def family_of(mixture: BaseRegressionMixture) -> Family:
+def line_arguments_for(
+    model: BaseErrorsInVariablesRegression, X: Any, y: Any, **keywords: Any
+) -> tuple[Arguments, Array]:
+    """New rows, checked against the fit and in its units; and the columns of X in ``coef_``."""
+    model.score(X, y, **keywords)  # which checks the numbers
+    return model._arguments(X, y, keywords), model._roles.covariates
+
+
+def family_of(mixture: BaseRegressionMixture | BaseErrorsInVariablesRegression) -> Family:
     return mixture._family

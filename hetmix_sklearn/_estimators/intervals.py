@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.table import Table
+from .._core.table import Role, Table
 from .._inference.calibration import Calibration
 from .._inference.derived import Derived
 from .._inference.intervals import percentile_interval, wald_ends
@@ -50,6 +50,7 @@ class Request:
         self.estimator, self.level, self.method, self.robust = estimator, level, method, robust
         self.table, self.calibration = estimator._table(), estimator._calibration
         self.estimates = self.table.unpublished(estimator._estimates())
+        self.unbounded = self.table.mask(estimator._unbounded())
         self.louis: Louis | None = None
         if method == "profile":
             self._prepare_profile(training)
@@ -70,7 +71,7 @@ class Request:
         fit = self.estimator._restored(problem)
         if "collapse" not in self.estimator.diagnostics_:
             self.problem, self.rivals = problem, self.estimator._rivals_in(problem)
-            self.aliased = self.table.mask(problem.aliased() | self.estimator._unbounded())
+            self.aliased = self.table.mask(problem.aliased())
             self.louis = Louis(off_zero(fit))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
@@ -95,9 +96,12 @@ class Request:
         elif self.method == "bootstrap":
             ends = self._bootstrap()
         elif self.louis and self.calibration:
-            cut_offs = self.calibration.cut_offs(self.level, self.robust) * wanted
+            cut_offs = self.calibration.cut_offs(self.level, self.robust) * (
+                wanted & ~self.unbounded
+            )
             ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs)
             ends[self.aliased] = self.table.ranges[self.aliased]
+        ends[self.unbounded] = self.table.ranges[self.unbounded]
         ends[~wanted] = np.nan
         return ends
 
@@ -133,10 +137,24 @@ class Request:
         template._state = template._state | {"calibration": None, "predictive": None}
         places = [(f"{a.key}_", self.table.spans[a.key], a.shape) for a in self.table if not a.root]
 
+        dependents = self.estimator._dependents(self.problem if self.louis else None)
+
+        def call() -> Any:
+            """What depends on the estimates may be costly, so it is worked out when it is read."""
+            for name in dependents:
+                template.__dict__.pop(name, None)
+            while True:
+                try:
+                    return function(template)
+                except AttributeError as error:
+                    if error.name not in dependents.keys() - vars(template).keys():
+                        raise
+                    setattr(template, error.name, dependents[error.name](template))
+
         def of_estimates(estimates: Array) -> float:
             for name, span, shape in places:
                 setattr(template, name, estimates[span.start : span.stop].reshape(shape).copy()[()])
-            value = np.asarray(function(template))
+            value = np.asarray(call())
             if value.size != 1 or not isinstance(value.item(), Real):
                 raise TypeError(
                     f"function must return one real number, but gave {value.dtype} of shape "
@@ -172,6 +190,8 @@ class Request:
             error = derived.standard_error(own, self.robust)
         if (plain := derived.plain) is not None:
             ends = self._ends(np.arange(len(self.estimates)) == plain)[plain]
+        elif derived.by_estimate[self.unbounded & (self.table.roles != Role.WEIGHT)].any():
+            ends = np.array([-np.inf, np.inf])
         elif self.louis is None:
             if self.method == "wald" or own.boundary[0]:
                 wald = derived.wald_interval(calibration, own, self.level, self.robust)

@@ -61,4 +61,4 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
     advice, scale = problem.misfit_advice, problem.scale_advice
     if any(symptom.name == "errors_too_small" for symptom in symptoms):
         advice = f"Its errors look too small, so check those first{scale}. Otherwise: {advice}"
-    return f"The fit does not match the scatter of {names}; FitCheckDisplay shows how. {advice}"
+    return f"The fit does not match the scatter of {names}{problem.misfit_display}. {advice}"

@@ -78,7 +78,7 @@ def select_n_components(
 
     Parameters
     ----------
-    estimator : HeteroscedasticGaussianMixture, RegressionMixture, or a Pipeline that ends in one
+    estimator : one of this package's mixtures or regressions, or a Pipeline that ends in one
         It is cloned. Its ``random_state``, ``n_jobs`` and ``verbose`` also serve the test.
     X : array-like of shape (n, d), Measurements, or None
     y : array-like of shape (n,) or Measurements, default=None
@@ -106,8 +106,8 @@ def select_n_components(
         raise ValueError(f"n_bootstrap={n_bootstrap} is too few to ever reject at level={level}.")
     if not isinstance(last_step(estimator)[0], BaseMixture):
         raise ValueError(
-            "estimator must be a HeteroscedasticGaussianMixture, a RegressionMixture, or a "
-            f"Pipeline that ends in one, got {estimator!r}."
+            "estimator must be a HeteroscedasticGaussianMixture, a RegressionMixture, an "
+            f"ErrorsInVariablesRegression, or a Pipeline that ends in one, got {estimator!r}."
         )
     candidates = list(n_components) if isinstance(n_components, Iterable) else []
     if not candidates:

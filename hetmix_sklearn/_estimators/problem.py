@@ -1,6 +1,6 @@
 """What an estimator makes of its input: a problem to fit, or a query to answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,7 @@ class Problem:
     misfit_advice = (
         "Try more components, another scale such as the logarithm, or look for outliers."
     )
+    misfit_display = "; FitCheckDisplay shows how"
     edge_advice = "Refit with a wider cut, or flag the values that are limits."
     scale_advice = ""
     user_order = False
@@ -64,8 +65,12 @@ class Problem:
         """The parameters (K, q), in this problem's model, of a fit that had the given state."""
         return self.model.from_estimates(estimates)
 
+    def candidates(self) -> Iterator["Problem"]:
+        """If the number of components is to be chosen, the problems with ever more of them."""
+        return iter(())
+
     def first_start(self, seed: int) -> Array | None:
-        """The start (K, q) that the user gave."""
+        """A start (K, q) to climb from before the search, such as the user's."""
         return None
 
     def sort_key(self, params: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._glm.families import FAMILIES
 from .._glm.family import Family
+from .._input.incomplete import Incomplete
 from .._input.labels import align_rows, column_labels, is_error_of, lone_label, row_index
 from .._input.numeric import DUMMIES, is_dask
 from .._input.tables import columns_of
@@ -38,8 +39,15 @@ class Arguments(NamedTuple):
 def read_arguments(
     family: Family, X: Any, y: Any, keywords: dict[str, Any], fitted: dict[str, Any]
 ) -> Arguments:
+    return paired_arguments(
+        family, _read_features(X, y, keywords, fitted.get("units")), y, keywords, fitted
+    )
+
+
+def paired_arguments(
+    family: Family, features: Observations, y: Any, keywords: dict[str, Any], fitted: dict[str, Any]
+) -> Arguments:
     """Pair the arguments row by row, and convert them to the units of the ``fitted`` state."""
-    features = _read_features(X, y, keywords, fitted.get("units"))
     if features.row_labels is None:
         keywords = {k: align_rows(data, k, row_index(y), "y") for k, data in keywords.items()}
     errors, limit = keywords.get("sample_error_var"), None
@@ -52,7 +60,7 @@ def read_arguments(
         y = align_rows(y, "y", features.row_labels)
         if refused := set(incomplete_of(y).given) - {"upper_limit", "lower_limit"}:
             raise ValueError(f"A regression's y can have limits, but no {min(refused)}.")
-        own, errors, limit = y._units, y.error_var.ravel(), _sides(y)
+        own, errors, limit = y._units, y.error_var.ravel(), sides_of(incomplete_of(y), 0)
         if limit is not None:
             errors = np.where((limit != 0) & np.isnan(errors), 0, errors)
         y, errors = y.values[:, 0], errors[0] if len(errors) == 1 else errors
@@ -97,30 +105,30 @@ def read_arguments(
     return Arguments(features, y, offset, trials, error_var, weight, groups, y_unit, limit)
 
 
-def _sides(y: Measurements) -> Any:
-    """`Incomplete.sides` (n,), with 2 for a row that is flagged twice."""
-    if (sides := incomplete_of(y).sides()) is None:
+def sides_of(fields: Incomplete, column: int) -> Any:
+    """One column (n,) of `Incomplete.sides`, with 2 for a row that is flagged twice."""
+    if (sides := fields.sides()) is None:
         return None
-    if y.upper_limit is not None and y.lower_limit is not None:
-        sides = sides + 2 * ((y.upper_limit == 1) & (y.lower_limit == 1))
-    return sides[:, 0]
+    if fields.upper_limit is not None and fields.lower_limit is not None:
+        sides = sides + 2 * ((fields.upper_limit == 1) & (fields.lower_limit == 1))
+    return sides[:, column]
 
 
 def _read_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Observations:
     """X=None has no columns, and the rows of the first argument that has any; or else one."""
     if isinstance(X, Measurements):
         raise ValueError(
-            "RegressionMixture takes X as exact, so it cannot use Measurements. Pass a plain X, "
-            "and the known variances of y as sample_error_var."
+            "RegressionMixture takes X as exact, so it cannot use Measurements. For errors in X, "
+            "use ErrorsInVariablesRegression. Known variances of y go in sample_error_var."
         )
     if X is not None:
-        _refuse_codes(X, features := read_observations(X, None, units))
+        refuse_codes(X, features := read_observations(X, None, units))
         return features
     per_row = (a for a in (y, *keywords.values()) if isinstance(a, list | tuple) or np.shape(a))
     return Observations(np.empty((len(next(per_row, [0])), 0)), None, [], None, None)
 
 
-def _refuse_codes(X: Any, features: Observations) -> None:
+def refuse_codes(X: Any, features: Observations) -> None:
     """Whole numbers that are kept as text are most often labels, such as those of sites."""
     for j, (label, column) in enumerate((columns_of(X, "X") or {}).items()):
         is_text = isinstance(np.asarray(column[:1]).ravel().tolist()[0], str)
@@ -140,7 +148,7 @@ def _refuse_errors_of_features(
         if is_error_of(label, feature) and (is_table or label != feature):
             raise ValueError(
                 f"sample_error_var and Measurements hold the errors of y, but their column "
-                f"{label!r} is named after the feature {feature!r}. RegressionMixture takes X as "
-                "exact. For errors in X, fit a HeteroscedasticGaussianMixture to X and y together. "
+                f"{label!r} is named after the feature {feature!r}. For errors in X, pass X as "
+                "Measurements to ErrorsInVariablesRegression. "
                 "If these are the errors of y, pass them as a plain array."
             )

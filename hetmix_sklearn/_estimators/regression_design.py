@@ -10,7 +10,23 @@ from .._core.block import Block
 from .._core.frame import Frame
 from .._execution.rows import Rows
 from .._glm.design import FAR, Design
+from .._report.phrases import listed
 from .._typing import Array
+
+# Slopes from differences cancel along a collinear direction to this share of their size.
+_CANCELLED = 1e-4
+
+
+def cancels(slopes: Array, null: Array) -> bool:
+    """Whether a function with these slopes by the coefficients is level along `Design.null`."""
+    return bool((abs(slopes @ null) <= _CANCELLED * abs(slopes) @ abs(null)).all())
+
+
+def collinear(terms: list[str]) -> str:
+    return (
+        f"X has constant or collinear columns: {listed(terms)}. Predictions are not affected, but "
+        "these coefficients are arbitrary and have no standard errors."
+    )
 
 
 def feature_frame(raw: Rows) -> Frame:

@@ -48,7 +48,9 @@ def _separated_weights(fit: Fit, mixing: LogitWeights, sums: LogitSums) -> Array
     return {name: masks[name] for name in ("weight_intercept", "weight_coef")}
 
 
-def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: float) -> Findings:
+def examine(
+    fit: Fit, components: RegressionComponents, own: Array, row_weight: float, has_limits: bool
+) -> Findings:
     """Look for too few rows and for separation.
 
     ``own`` numbers the columns of X that are not shared, and ``row_weight`` is the mean weight.
@@ -61,7 +63,7 @@ def examine(fit: Fit, components: RegressionComponents, own: Array, row_weight: 
             f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "
             "which the data cannot determine. Use fewer components or features."
         )
-    if components.family.is_discrete:
+    if components.family.is_discrete or has_limits:
         found.undetermined.update(masks := _separated_coefficients(fit, components, sums))
         affected = masks["intercept"] | masks["coef"][:, own].any(axis=1)
         if (affected := (affected if affected.any() else masks["coef"].any(axis=1)) & ~thin).any():

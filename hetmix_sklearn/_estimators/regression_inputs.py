@@ -45,7 +45,9 @@ def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
     return np.array(sorted(columns), dtype=np.intp)
 
 
-def _check(family: Family, names: Array | None, chunk: tuple[Any, ...], first_row: int) -> None:
+def check_responses(
+    family: Family, names: Array | None, chunk: tuple[Any, ...], first_row: int
+) -> None:
     features, y, offset, trials, error_var, weight, limit = chunk
     if not np.isfinite(features).all():
         row, column = np.argwhere(~np.isfinite(features))[0]
@@ -76,7 +78,7 @@ def _check(family: Family, names: Array | None, chunk: tuple[Any, ...], first_ro
     refuse("y", y, in_range, f"family={family.name!r} needs {family.needs}")
 
 
-def _read_block(family: Family, chunk: tuple[Any, ...]) -> Block:
+def read_response_block(family: Family, chunk: tuple[Any, ...]) -> Block:
     features, y, offset, trials, error_var, weight, limit = chunk
 
     def row(values: Array | None, default: float) -> Array:
@@ -112,10 +114,10 @@ def regression_rows(family: Family, given: Arguments, to_fit: bool = False) -> R
     arrays: Any = given.X.values, given.y, given.offset, given.trials, given.error_var, given.weight
     arrays = (*arrays, given.limit)
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
-    raw.map_with_position(partial(_check, family, given.X.feature_names))
+    raw.map_with_position(partial(check_responses, family, given.X.feature_names))
     if to_fit and given.error_var is not None:
         _refuse_placeholders(raw)
-    rows = raw.apply(partial(_read_block, family))
+    rows = raw.apply(partial(read_response_block, family))
     if (codes := given.groups) is None:
         return RegressionRows(rows, None)
 

@@ -17,18 +17,14 @@ from .._glm.families import FAMILIES
 from .._glm.family import Family
 from .._inference.fit import Fit
 from .._inference.louis import Louis
-from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
 from .problem import Findings, Problem, check_enough_rows
 from .regression_arguments import read_arguments
-from .regression_design import build_design, feature_frame
+from .regression_design import build_design, cancels, collinear, feature_frame
 from .regression_faults import examine
 from .regression_inputs import read_columns, regression_rows
 from .weights import weighted_rows
-
-# Slopes from differences cancel along a collinear direction to this share of their size.
-_CANCELLED = 1e-4
 
 
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
@@ -88,7 +84,7 @@ class RegressionProblem(Problem):
             raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
         family = FAMILIES[estimator.family]
         given = read_arguments(family, X, y, keywords, earlier)
-        observations = given.X
+        observations, self.has_limits = given.X, given.limit is not None
         k, p = estimator.n_components, observations.values.shape[1]
         self.n_features, self.feature_names = p, observations.feature_names
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
@@ -171,7 +167,7 @@ class RegressionProblem(Problem):
         if self.logit is not None:
             odds = np.c_[slopes["weight_intercept"], slopes["weight_coef"]]
             lines.append((odds, self.logit.null[np.r_[0, 1 + self.drivers]]))
-        return all((abs(a @ null) <= _CANCELLED * abs(a) @ abs(null)).all() for a, null in lines)
+        return all(cancels(*line) for line in lines)
 
     @property
     def n_parameters(self) -> int:
@@ -193,13 +189,12 @@ class RegressionProblem(Problem):
         )
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
-        found = examine(fit, self.components, self.own, self.n_samples / self.rows.n_units)
+        found = examine(
+            fit, self.components, self.own, self.n_samples / self.rows.n_units, self.has_limits
+        )
         aliased = self.components.design.aliased | (self.logit is not None and self.logit.aliased)
         if aliased.any():
             terms = ["the intercept"] * int(aliased[0])
             terms += [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
-            found.messages["collinear"] = (
-                f"X has constant or collinear columns: {listed(terms)}. Predictions are not "
-                "affected, but these coefficients are arbitrary and have no standard errors."
-            )
+            found.messages["collinear"] = collinear(terms)
         return found

@@ -34,10 +34,10 @@ def check_level(level: Any) -> None:
         raise ValueError(f"level must lie strictly between 0 and 1, got {level!r}.")
 
 
-def check_common(estimator: Any) -> None:
-    """The parameters that both estimators have."""
+def check_common(estimator: Any, chooses_components: bool = False) -> None:
+    """The parameters that all estimators have."""
     least = {"n_components": 1, "max_iter": 1, "n_init": 1, "n_bootstrap": 0, "bootstrap_n_init": 0}
-    for name, value in least.items():
+    for name, value in list(least.items())[chooses_components:]:
         check_integer(name, getattr(estimator, name), value)
     if not isinstance(estimator.tol, Real) or not 0 <= float(estimator.tol) < np.inf:
         raise ValueError(f"tol must be a finite number of at least 0, got {estimator.tol!r}.")

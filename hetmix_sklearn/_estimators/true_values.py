@@ -214,7 +214,13 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         free = {"covariances": np.zeros(structure.shape(len(params)), dtype=bool)}
         state = {"centre": centre, "scale": scale, "keywords": {}, "free": free}
         state |= {"unobserved": unobserved, "calibration": None, "predictive": None, "checks": {}}
-        state |= {"shared_means": False, "fits_error_scale": False, "reach": None, "counted": None}
+        state |= {
+            "shared_means": False,
+            "fits_error_scale": False,
+            "reach": None,
+            "selected": False,
+            "counted": None,
+        }
         state["background"] = None if box is None else box[:, wanted]
         conditional = type(self)(
             len(params),
@@ -232,7 +238,13 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
             log_likelihood_=np.nan,
             n_features_in_=len(wanted),
             diagnostics_=dict(self.diagnostics_),
-            _state=self._state | state | {"units": units and [units[j] for j in wanted]},
+            _state=self._state
+            | state
+            | {
+                "units": [units[j] for j in wanted]
+                if len(units or ()) == len(components.frame.scale)
+                else None
+            },
             **{
                 name: vars(self)[name]
                 for name in ("sliver_gain_", "converged_", "n_iter_", "n_parameters_", "n_samples_")

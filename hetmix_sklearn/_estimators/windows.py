@@ -18,6 +18,8 @@ from .._gaussian.components import GaussianComponents
 from .._gaussian.limits import MOST_LIMITS
 from .._gaussian.observation import MOST_BOUNDED
 from .._input.incomplete import chances_of
+from .._linalg.packed import diagonal
+from .._linalg.spreads import is_singular
 from .._report.phrases import listed
 from .._typing import Array
 from .measured_rows import MeasuredRows
@@ -61,14 +63,37 @@ def refuse_many_limits(measured: MeasuredRows, independent: bool) -> None:
 
 def background_box(measured: MeasuredRows) -> Array:
     """The rows' bounds (2, m) or, where those are open, their range."""
-    hull = measured.outline.hull
-    box = np.where(np.isfinite(hull), hull, measured.outline.values)
+    outline, sides = measured.outline, np.array([[1], [-1]])
+    is_open = np.isinf(outline.hull)
+    box = np.where(is_open, outline.values, outline.hull)
+    # A limit at or beyond the outermost measured value hides how far the background reaches.
+    hidden = is_open & (outline.limit[::-1] == sides) & (outline.measured != outline.values)
+    if hidden.any():
+        raise ValueError(
+            f"A background needs a range, and limits hide where the values of column "
+            f"{_named(measured, np.flatnonzero(hidden.any(axis=0)))} end. Give it bounds on that side."
+        )
     if (flat := np.flatnonzero(box[1] <= box[0])).size:
         raise ValueError(
             f"A background needs a range in every feature, but column {_named(measured, flat)} is "
             "constant. Remove it, or give it bounds."
         )
     return box
+
+
+def refuse_unseen_directions(measured: MeasuredRows) -> None:
+    def products(block: Block) -> Array:
+        matrices = block.data.projection[:, :-1, 0] * (block.weight > 0)
+        return np.einsum("adn,aen->de", matrices, matrices)
+
+    if measured.projected and is_singular(total := np.sum(measured.rows.map(products), axis=0)):
+        unseen = np.flatnonzero(diagonal(total) == 0)
+        what = (
+            f"the true feature {unseen[0]}"
+            if unseen.size
+            else "some combination of the true features"
+        )
+        raise ValueError(f"No row's projection shows {what}. Use fewer true features.")
 
 
 def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[MeasuredRows, Any]:
@@ -93,8 +118,8 @@ def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[Measure
             "completeness cannot be combined with bounds that differ between rows. Cut all rows at "
             "the narrowest bounds."
         )
-    for flags, what in ((outline.missing, "missing values"), (outline.limited, "limits")):
-        if (lacking := cut[flags[1, cut] > 0]).size:
+    for flags, what in ((outline.missing, "missing values"), (outline.limit, "limits")):
+        if (lacking := cut[flags[:, cut].any(axis=0)]).size:
             raise ValueError(
                 f"completeness cannot be combined with {what} in column "
                 f"{_named(measured, lacking)}, on which the selection depends: the chance of such "

@@ -18,12 +18,13 @@ from .._typing import Array
 from .integrals import Index, LogIntegral
 from .kernels import whitening
 
-# By the number of features: the cells along each, for a smooth function and for one with steps,
-# and the points along each at which it is called.
-_CELLS_AND_POINTS = {1: (256, 1024, 2**14), 2: (64, 128, 512), 3: (32, 32, 64)}
-MOST_FEATURES_READ = max(_CELLS_AND_POINTS)
-# A function has steps if its second differences reach this share of its greatest value.
-_STEP = 0.2
+# By the number of features: the cells along each, of which a function gets the fewest that follow
+# it; and the points along each at which it is called.
+_CELLS = {1: (256, 1024, 4096), 2: (64, 128), 3: (32,)}
+_POINTS = {1: 2**16, 2: 512, 3: 64}
+MOST_FEATURES_READ = max(_CELLS)
+# Cells follow a function if its second differences stay below this share of its greatest value.
+_STEP = 0.1
 # A bump's standard deviation, in cells. Narrower ones would ripple between their centres.
 _BUMP = 0.75
 _PROBES, _POINTS_AT_ONCE, _NUMBERS_AT_ONCE = 2048, 2**14, 2**17
@@ -41,7 +42,7 @@ def features_read(chances: Chances, extent: Array, centre: Array, scale: Array) 
 
 
 def _cell_means(chances: Chances, features: Array, ends: Array, centre: Array) -> Array:
-    c, (*sizes, side) = len(features), _CELLS_AND_POINTS[len(features)]
+    c, side = len(features), _POINTS[len(features)]
     places = (np.indices((side,) * c).reshape(c, -1).T + 0.5) / side
 
     def at(places: Array) -> Array:
@@ -50,9 +51,11 @@ def _cell_means(chances: Chances, features: Array, ends: Array, centre: Array) -
         return chances(points)
 
     found = np.concatenate(list(map(at, np.array_split(places, len(places) // _POINTS_AT_ONCE))))
-    cells, fine = (_pooled(found.reshape((side,) * c), size) for size in sizes)
-    has_steps = any(abs(np.diff(cells, 2, axis)).max() > _STEP * cells.max() for axis in range(c))
-    return fine if has_steps else cells
+    for size in _CELLS[c]:
+        cells = _pooled(found.reshape((side,) * c), size)
+        if all(abs(np.diff(cells, 2, axis)).max() <= _STEP * cells.max() for axis in range(c)):
+            break
+    return cells
 
 
 def _pooled(cells: Array, size: int) -> Array:
@@ -66,7 +69,7 @@ def _sharpened(cells: Array) -> Array:
 
     Mass is moved between neighbours. None gives more than it has, so no height is negative.
     """
-    n_points, angles = _CELLS_AND_POINTS[cells.ndim][2] // len(cells), np.linspace(0.02, 1.5, 50)
+    n_points, angles = _POINTS[cells.ndim] // len(cells), np.linspace(0.02, 1.5, 50)
     gain = np.exp((_BUMP * angles) ** 2 / 2) * n_points * np.sin(angles / 2 / n_points)
     bend = 4 * np.sin(angles / 2) ** 2  # what a negated second difference does to each frequency
     series = polyfit(bend, (gain / np.sin(angles / 2) - 1) / bend, 3)
@@ -108,7 +111,13 @@ class CompletenessGrid:
         return cls(features, ends, cells)
 
     def coarse(self) -> "CompletenessGrid":
-        return replace(self, cells=_pooled(self.cells, _CELLS_AND_POINTS[self.cells.ndim][0] // 2))
+        return replace(
+            self,
+            cells=_pooled(
+                self.cells,
+                len(self.cells) // (2 if len(self.cells) in _CELLS[self.cells.ndim][:1] else 4),
+            ),
+        )
 
     @property
     def _steps(self) -> Array:

@@ -33,10 +33,13 @@ class LogIntegral:
         The first derivatives.
     precision : array of shape (c, c, ...)
         The second, negated.
+    remote : boolean array
+        Where the higher derivatives are taken as 0.
     """
 
     def __init__(self, log_mass: Array, c: int, moment: Callable[[Index], Array]) -> None:
         self.log_mass, self._c, self._moment = log_mass, c, moment
+        self.remote = np.zeros(log_mass.shape, dtype=bool)
         self._cumulants: dict[Index, Array] = {}
         self.score, self.precision = self._tensor(1), -self._tensor(2)
 
@@ -59,7 +62,7 @@ class LogIntegral:
 
     def higher(self) -> tuple[Array, Array]:
         """The third and the fourth derivatives, as (c, c², ...) and (c², c², ...)."""
-        c, shape, remote = self._c, self.log_mass.shape, self.log_mass < _REMOTE
+        c, shape, remote = self._c, self.log_mass.shape, self.remote
         third, fourth = (self._tensor(2 + n).reshape(c**n, c * c, *shape) for n in (1, 2))
         third[..., remote] = fourth[..., remote] = 0
         return third, fourth
@@ -69,7 +72,8 @@ def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
     """The chance of a box whose ends (c, ...) are counted from the mean."""
     box = _Box(low, high, covariance)
     integral = LogIntegral(box.log_mass, len(low), box.moment)
-    if (remote := box.log_mass < _REMOTE).any():
+    integral.remote = remote = box.log_mass < _REMOTE
+    if remote.any():
         # It is then as if the nearest value inside had been measured.
         nearest, c = np.clip(0, low, high), range(len(low))
         precision = (nearest != 0) / covariance[c, c]

@@ -76,9 +76,9 @@ def _products(left: Array, right: Array) -> Array:
     return left.transpose(2, 1, 0, 3) @ right.transpose(2, 1, 3, 0)
 
 
-def _transform(matrices: Array, entries: Array) -> Array:
-    """Matrices (B, K, e, e) applied to each row's entries (e, K, B, n)."""
-    result = np.empty(entries.shape)
+def transform(matrices: Array, entries: Array) -> Array:
+    """Matrices (B, K, f, e) applied to each row's entries (e, K, B, n)."""
+    result = np.empty((matrices.shape[-2], *entries.shape[1:]))
     np.matmul(matrices, entries.swapaxes(0, 2), out=result.swapaxes(0, 2))
     return result
 
@@ -212,7 +212,7 @@ def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Arr
     """z and packed P in the working basis whose inverse is ``root``, if there is one."""
     if root is None:
         return z, precision
-    return _transform(root, z), _transform(congruence(root), precision)
+    return transform(root, z), transform(congruence(root), precision)
 
 
 def matrix_sums(z: Array, precision: Array, weighted: Array) -> GaussianSums:

@@ -31,7 +31,9 @@ class Subset(NamedTuple):
         return np.take_along_axis(array, self.rows[(None,) * (array.ndim - 2)], axis=-1)
 
     def add(self, array: Array, change: Array) -> None:
-        if len(self.rows) == 1:
+        if self.rows is None:
+            array += change
+        elif len(self.rows) == 1:
             array[..., self.rows[0]] += change
         else:
             array[..., np.arange(len(self.rows))[:, None], self.rows] += change
@@ -64,7 +66,7 @@ def sandwiched(outside: Array, inside: Array) -> Array:
     return np.concatenate([times(outside[: a + 1], row) for a, row in enumerate(left)])
 
 
-def _total(entries: Array, weighted: Array) -> Array:
+def row_sums(entries: Array, weighted: Array) -> Array:
     """Sums (B, K, ...) of entries (..., K, B, n)."""
     return np.moveaxis(np.vecdot(entries, weighted), [-1, -2], [0, 1])
 
@@ -133,8 +135,8 @@ class LiftedTerms(MatrixTerms):
             return sums
         _, shares, excess = self._by_errors
         return sums._replace(
-            scale_score=_total(excess, weighted) * self.scale.factor,
-            scale_information=_total(np.einsum("ab...,ba...->...", shares, shares), weighted) / 2,
+            scale_score=row_sums(excess, weighted) * self.scale.factor,
+            scale_information=row_sums(np.einsum("ab...,ba...->...", shares, shares), weighted) / 2,
         )
 
     @cached_property
@@ -164,7 +166,7 @@ class LiftedTerms(MatrixTerms):
             information -= self._not_normal(part, root, z, weighted, n_spreads)
         return information
 
-    def _by_spread(self, left: Array, right: Array, n_spreads: int) -> Array:
+    def by_spread(self, left: Array, right: Array, n_spreads: int) -> Array:
         """left' E right/2 for each direction E of the spread, from vectors (d, ...)."""
         if self.working_basis is not None:
             a, b = lower(len(left))
@@ -186,9 +188,9 @@ class LiftedTerms(MatrixTerms):
             through = through if n_spreads == len(y) else through.sum(axis=0, keepdims=True)
         else:
             through[diagonal(index)] /= 2
-        by_spread = 2 * self._by_spread(y, z, n_spreads) - through
+        by_spread = 2 * self.by_spread(y, z, n_spreads) - through
         own = 4 * (noise * pull).sum(axis=0) - 2 * np.einsum("ab...,ba...->...", shares, shares)
-        return _total(
+        return row_sums(
             np.concatenate([2 * s * y, 2 * s * by_spread, [s * s * own - excess]]), weighted
         )
 
@@ -204,8 +206,8 @@ class LiftedTerms(MatrixTerms):
         lifted = measured if self.lift is None else times(take(self.lift)[:, :, None], measured)
         if root is not None:
             lifted = np.einsum("bkij,jckbn->ickbn", root, lifted)
-        linear = [lifted, 2 * self._by_spread(lifted, take(z)[:, None], n_spreads)]
-        quadratic = [self._by_spread(lifted[:, :, None], lifted[:, None], n_spreads)]
+        linear = [lifted, 2 * self.by_spread(lifted, take(z)[:, None], n_spreads)]
+        quadratic = [self.by_spread(lifted[:, :, None], lifted[:, None], n_spreads)]
         if self.scale is not None:
             s, errors = self.scale.factor, take(self.scale.errors)
             linear.append(2 * s * times(part.directions, take(self._by_errors[0]))[None])

@@ -60,19 +60,36 @@ def show_rows(
         take = subset.take
         picks = (features[:, None] == np.arange(m)[:, None, None])[:, :, None] * 1.0
         total = (take(spread) + take(errors)[:, None])[index]
-        cross = np.einsum("ca...,ab...->cb...", picks, total)
-        directions = picks - np.einsum("ca...,ab...->cb...", cross, take(precision)[index])
-        centre = times(picks, take(mean)) + times(cross, take(z))
-        covariance = np.einsum("ca...,ea...->ce...", directions, cross)
-        for j, least in enumerate(SMALLEST_PIVOT * (picks * cross).sum(axis=1)):
-            covariance[j, j] = np.maximum(covariance[j, j], least)
+        directions, centre, covariance = given_the_rest(
+            picks, take(mean), total, take(z), take(precision)
+        )
         low, high = (
             np.where(belong, np.take_along_axis(end, features, axis=0), side * np.inf)[:, None]
             for side, end in zip((-1, 1), map_arrays(take, data).intervals(), strict=True)
         )
         parts.append(Part(subset, directions, over_box(low - centre, high - centre, covariance)))
+    return with_parts(shown, parts)
+
+
+def given_the_rest(
+    picks: Array, mean: Array, total: Array, z: Array, precision: Array
+) -> tuple[Array, Array, Array]:
+    """`Part.directions`, the mean and the covariance of the hidden values that ``picks`` (c, m) take.
+
+    ``total`` is the covariance (m, m) of all values; z and the packed P are those of the seen ones.
+    """
+    cross = np.einsum("ca...,ab...->cb...", picks, total)
+    directions = picks - np.einsum("ca...,ab...->cb...", cross, precision[packed_index(len(z))])
+    covariance = np.einsum("ca...,ea...->ce...", directions, cross)
+    for j, least in enumerate(SMALLEST_PIVOT * (picks * cross).sum(axis=1)):
+        covariance[j, j] = np.maximum(covariance[j, j], least)
+    return directions, times(picks, mean) + times(cross, z), covariance
+
+
+def with_parts(shown: Shown, parts: list[Part]) -> Shown:
+    """Add the parts, in place."""
     for subset, directions, integral in parts:
         subset.add(shown.log_density, integral.log_mass)
-        subset.add(z, times(directions.swapaxes(0, 1), integral.score))
-        subset.add(precision, sandwiched(directions.swapaxes(0, 1), integral.precision))
+        subset.add(shown.z, times(directions.swapaxes(0, 1), integral.score))
+        subset.add(shown.precision, sandwiched(directions.swapaxes(0, 1), integral.precision))
     return shown._replace(parts=parts)

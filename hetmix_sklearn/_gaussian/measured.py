@@ -67,12 +67,17 @@ class Measured(NamedTuple):
         assert self.independent_errors is not None
         return self.independent_errors
 
+    def packed_errors(self) -> Array:
+        """(m (m + 1)/2, 1, n), with 0 for a missing value."""
+        errors, m = self.correlated_errors, len(self.values)
+        if errors is None:
+            errors = np.zeros((m * (m + 1) // 2, *self.error_variances.shape[1:]))
+            errors[diagonal(packed_index(m))] = self.error_variances
+        return errors if self.missing is None else np.where(errors == np.inf, 0, errors)
+
     def error_matrices(self) -> Array:
         """(n, m, m), with 0 for a missing value."""
-        m = len(self.values)
-        if self.correlated_errors is not None:
-            return np.nan_to_num(self.correlated_errors[:, 0].T, posinf=0)[:, packed_index(m)]
-        return as_matrices(np.nan_to_num(self.error_variances[:, 0].T, posinf=0), m)
+        return self.packed_errors()[:, 0].T[:, packed_index(len(self.values))]
 
 
 def as_matrices(error_var: Array, d: int) -> Array:

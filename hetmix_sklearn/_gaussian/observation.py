@@ -108,11 +108,7 @@ class ObservationModel:
         """S, packed, (e, 1, n or 1), with 0 for a missing value."""
         if self.shared_error is not None:
             return pack(self.shared_error)[:, None, None]
-        errors = data.correlated_errors
-        if errors is None:
-            errors = np.zeros((len(lower(self.n_measured)[0]), *data.error_variances.shape[1:]))
-            errors[diagonal(packed_index(self.n_measured))] = data.error_variances
-        return errors if data.missing is None else np.where(errors == np.inf, 0, errors)
+        return data.packed_errors()
 
     def moments(
         self, structure: Structure, params: Array, data: Measured, features: Any = slice(None)
@@ -177,14 +173,18 @@ class ObservationModel:
         box = self.background[..., None, None]
 
         def share(low: Array, high: Array) -> Array:
-            return np.maximum(np.minimum(high, box[1]) - np.maximum(low, box[0]), 0) / (
-                box[1] - box[0]
+            """The density goes on beyond the box, as far as a bound does."""
+            low, high = (
+                np.where(low == -np.inf, box[0], low),
+                np.where(high == np.inf, box[1], high),
             )
+            return np.maximum(high - low, 0) / (box[1] - box[0])
 
         if selected and isinstance(self.selection, CompletenessGrid):
             return np.log([[self.selection.mean_over(self.background)]])
         if selected:
-            return np.log(share(*data.bounds)).sum(axis=0)
+            shares = share(*data.bounds)
+            return np.log(np.where(shares > 0, shares, 1)).sum(axis=0)
         densities = np.sqrt(2 * np.pi) / (box[1] - box[0])
         if (hidden := data.hidden) is not None:
             densities = np.where(

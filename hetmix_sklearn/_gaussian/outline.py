@@ -23,10 +23,12 @@ class Outline(NamedTuple):
     ----------
     values, low, high
         Of the values and their two bounds.
+    measured
+        Of the values that are no limits.
     errors
         Of each entry of the rows' own errors.
-    missing, limited
-        Of the flags of gaps and of limits.
+    missing, limit
+        Of the flags of gaps, and of the sides of limits.
     n_limits
         Of the number of limits in a row.
     """
@@ -34,9 +36,10 @@ class Outline(NamedTuple):
     values: Array
     low: Array
     high: Array
+    measured: Array
     errors: Array
     missing: Array
-    limited: Array
+    limit: Array
     n_limits: Array
 
     @classmethod
@@ -47,15 +50,16 @@ class Outline(NamedTuple):
             np.zeros(block.data.values.shape),
         )
         missing = nothing if data.missing is None else data.missing * 1.0
-        limited = nothing if data.limit is None else abs(data.limit) * 1.0
+        limit = nothing if data.limit is None else data.limit * 1.0
+        limited = abs(limit)
         present = weighs & (missing == 0)
         low, high = (nothing - np.inf, nothing + np.inf) if data.bounds is None else data.bounds
         errors = next((e for e in data[1:3] if e is not None), nothing)
         # A gap, or a limit without an error, says nothing about the other rows' errors.
         whole = (present & (limited == 0)).all(axis=0, keepdims=True)
         ends = [_ends(values, present) for values in (data.values, low, high)]
-        ends.append(_ends(errors, whole))
-        ends += [_ends(flags, weighs) for flags in (missing, limited, limited.sum(axis=0)[None])]
+        ends += [_ends(data.values, present & (limited == 0)), _ends(errors, whole)]
+        ends += [_ends(flags, weighs) for flags in (missing, limit, limited.sum(axis=0)[None])]
         return cls(*ends)
 
     @classmethod

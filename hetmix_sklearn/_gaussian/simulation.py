@@ -55,7 +55,7 @@ class Simulator(NamedTuple):
         drawn = sources.draw(which.ravel(), self.rng, chances)
         return drawn.T.reshape(-1, *labels.shape).copy()
 
-    def _unselected(self, labels: Array, data: Measured) -> Array:
+    def unselected(self, labels: Array, data: Measured) -> Array:
         (means, spreads, scale), rng = self.structure.split(self.params), self.rng
         true, shared = (
             rng.standard_normal((means.shape[1], *labels.shape)),
@@ -81,7 +81,7 @@ class Simulator(NamedTuple):
         """Replicates for labels (R, n), with the rows' errors, gaps, selection and censoring."""
         data: Measured = block.data
         if self.observation.selection is None:
-            values = self._unselected(labels, data)
+            values = self.unselected(labels, data)
         else:
             values = self._selected(labels, block)
         present = np.ones(data.values.shape, dtype=bool) if data.missing is None else ~data.missing

@@ -8,6 +8,7 @@ from scipy.special import digamma, expit, gammaln, polygamma
 from .._gaussian.integrals import LogIntegral, over_box
 from .._gaussian.univariate import normal_cdf
 from .._typing import Array
+from .convolved import convolved
 from .family import Family, Responses, Shown, Slopes, is_count
 
 # A row this far from a component has no share in it, and must add 0, not 0 × inf, to its sums.
@@ -39,6 +40,9 @@ class Gaussian(Family):
     positive_only = False
 
     def mean(self, eta: Array, rows: Responses) -> Array:
+        return eta
+
+    def mean_over(self, eta: Array, variance: Array, rows: Responses) -> Array:
         return eta
 
     def constant(self, rows: Responses) -> Array:
@@ -123,6 +127,11 @@ class Binomial(Family):
 
     def mean(self, eta: Array, rows: Responses) -> Array:
         return rows.trials * expit(eta)
+
+    def mean_over(self, eta: Array, variance: Array, rows: Responses) -> Array:
+        one = np.ones(1)
+        success = convolved(self, eta, variance, one, rows._replace(y=one, trials=one))[0]
+        return rows.trials * np.exp(success.log_mass)
 
     def constant(self, rows: Responses) -> Array:
         y, trials = rows.y, rows.trials
@@ -282,12 +291,17 @@ class NegativeBinomial(Family):
         by_phi = (
             (y - 0.5) * y * a + y**2 * self._h(phi * y, 1) + slope_of_s * a**2 - self._s(phi, 1)
         )
-        by_phi -= y * precision + mean**2 * self._h(phi * mean, 1)
+        by_phi = by_phi - y * precision - mean**2 * self._h(phi * mean, 1)
         phi_phi = (y - 0.5) * (y * a) ** 2 - y**3 * self._h(phi * y, 2) + self._s(phi, 2)
         phi_phi += 2 * y * a**3 * slope_of_s - a**4 * self._s(phi * a, 2)
-        phi_phi += mean**3 * self._h(phi * mean, 2) - y * precision**2
+        phi_phi = phi_phi + mean**3 * self._h(phi * mean, 2) - y * precision**2
         for_steps = 1 / (phi + 1 / np.maximum(mean, self._LEAST_MEAN))
         return Slopes(by_eta, precision * b / a, by_phi, precision * by_eta, phi_phi, for_steps)
+
+    def eta_slopes(self, eta: Array, phi: Array, rows: Responses) -> tuple[Array, Array]:
+        mean = np.exp(np.minimum(eta, _HIGHEST_EXPONENT))
+        b = 1 / (1 + phi * mean)
+        return (rows.y - mean) * b, mean * b * b * (1 + phi * rows.y)
 
     def linearised(self, rows: Responses) -> tuple[Array, Array]:
         return Poisson().linearised(rows)

@@ -94,6 +94,10 @@ class Family(ABC):
     def mean(self, eta: Array, rows: Responses) -> Array:
         return np.exp(eta)
 
+    def mean_over(self, eta: Array, variance: Array, rows: Responses) -> Array:
+        """`mean`, averaged over a normal linear predictor."""
+        return np.exp(eta + variance / 2)
+
     @abstractmethod
     def constant(self, rows: Responses) -> Array:
         """The term of the log-density that holds no parameter."""
@@ -103,6 +107,10 @@ class Family(ABC):
 
     @abstractmethod
     def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes: ...
+
+    def eta_slopes(self, eta: Array, phi: Array, rows: Responses) -> tuple[Array, Array]:
+        """The first two of `slopes`, for a family that has a quicker way to them."""
+        return self.slopes(eta, phi, rows)[:2]
 
     @abstractmethod
     def linearised(self, rows: Responses) -> tuple[Array, Array]:

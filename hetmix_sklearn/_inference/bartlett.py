@@ -49,13 +49,17 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
 
 def samples(louis: Louis) -> Samples:
     fit, roles = louis.fit, louis.fit.table.roles
-    rows, locations = take_runs(fit.model.components.spread_sample(louis.sums.components), 0)
+    rows, locations, shared = take_runs(
+        fit.model.components.spread_sample(louis.sums.components), 0
+    )
     owner = fit.table.column(lambda attribute: attribute.owners)
     # The sample of a shared spread is already that of all the components.
     pooled = (owner == SHARED) & (roles != Role.SPREAD)
     m = np.where(pooled, rows.sum(), rows[owner])
     p = np.where(pooled, locations.sum(), locations[owner])
 
+    if shared is not None:
+        m, p = np.where(owner == SHARED, np.array(shared[:2])[:, None], [m, p])
     is_mean = (roles == Role.LOCATION) & (p <= 1) & (louis.sums.counts[0, owner] > _SOME_OTHERS)
     with np.errstate(invalid="ignore", divide="ignore"):
         # The others' share of the precision is about (m - 1)/2.

@@ -11,7 +11,7 @@ from .._input.numeric import as_numeric, is_dask
 from .._input.tables import Columns
 from .._input.units import Units, factor, unit_of
 from .._typing import Array
-from .columns import Column, as_list, column_unit, label_of, numbers_in
+from .columns import Column, as_list, column_unit, label_of, numbers_in, require
 
 
 class Limits(NamedTuple):
@@ -70,6 +70,12 @@ class FieldColumns(NamedTuple):
             numbers = numbers_in(table, column)
             if _is_boolean(table[label_of(table, column)]):
                 flags.append(numbers == 1)
+                require(
+                    ~(flags[-1] & lacking),
+                    column,
+                    "the limit in its place if it is flagged as one",
+                    "a value",
+                )
                 continue
             _refuse_numeric_flags(name, column, numbers, lacking)
             flags.append(lacking & ~np.isnan(numbers) & ~np.isin(numbers, codes))

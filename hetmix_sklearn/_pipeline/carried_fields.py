@@ -11,6 +11,7 @@ from .jacobians import Map
 
 # A transformer and its inverse must return a value to within this share of its feature's range.
 _ROUND_TRIP = 1e-6
+_PROBES = 256
 
 
 def carry_measurements(
@@ -72,6 +73,17 @@ def _refuse_mixing(forward: Map, jacobians: Array, marked: Array, what: str) -> 
         raise _refusal(forward, f"mixes or repeats column {np.argwhere(bad)[0, 1]}, which {what}")
 
 
+def _images(forward: Map, j: int, values: Array) -> Array:
+    rows = np.tile(forward.center, (len(values), 1))
+    rows[:, j] = values
+    try:
+        return forward.function(rows)
+    except ValueError:
+        # Some transformers refuse the very edge of their domain, as Box and Cox's does 0.
+        rows[:, j] = np.nextafter(values, forward.center[j])
+        return forward.function(rows)
+
+
 def _bounds(forward: Map, jacobians: Array, fields: Incomplete, cut: Array) -> Any:
     """The two bounds (2, n or 1, m) of the outputs. One beyond the transformer's domain is open."""
     ends = np.array(np.broadcast_arrays(fields.low, fields.high), dtype=float)
@@ -85,9 +97,17 @@ def _bounds(forward: Map, jacobians: Array, fields: Incomplete, cut: Array) -> A
         if (sign := signs[:, outputs[0]]).min() < 0 < sign.max():
             raise _refusal(forward, f"both rises and falls with column {j}, which has bounds")
         direction, finite = np.sign(sign.sum()), np.isfinite(ends[..., j])
-        rows = np.tile(forward.center, (finite.size, 1))
-        rows[finite.ravel(), j] = ends[finite, j]
-        images = forward.function(rows)[:, outputs[0]].reshape(finite.shape)
+        spanned = np.r_[ends[finite, j], forward.center[j]]
+        along = np.linspace(spanned.min(), spanned.max(), _PROBES)
+        images = _images(
+            forward, j, np.r_[np.where(finite, ends[..., j], forward.center[j]).ravel(), along]
+        )
+        images, along = (
+            images[:-_PROBES, outputs[0]].reshape(finite.shape),
+            images[-_PROBES:, outputs[0]],
+        )
+        if (direction * np.diff(along[np.isfinite(along)]) < 0).any():
+            raise _refusal(forward, f"turns round between the rows and a bound of column {j}")
         images = np.where(finite & ~np.isnan(images), images, direction * open_ends)
         found[..., outputs[0]] = images if direction > 0 else images[::-1]
     return found

@@ -51,8 +51,8 @@ def as_list(columns: Any) -> list[Any]:
     return list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
 
 
-def require(valid: Array, column: Column, expected: str) -> None:
+def require(valid: Array, column: Column, expected: str, what: str = "an observed value") -> None:
     """Name the table's own column, which the estimator's later check no longer knows."""
     if not is_dask(valid) and not valid.all():
         row = np.argmin(valid)
-        raise ValueError(f"X column {column!r}, row {row}: an observed value needs {expected}.")
+        raise ValueError(f"X column {column!r}, row {row}: {what} needs {expected}.")

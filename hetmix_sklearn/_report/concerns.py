@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.table import Entry
+from .._core.table import SHARED, Entry
 from .description import Description
 from .phrases import listed
 
@@ -33,7 +33,7 @@ def _boundary(estimator: Any, description: Description) -> str | None:
     cases = [
         f"components {', '.join(map(str, flat))} have no {spread}"
         if flat[1:]
-        else f"component {flat[0]} has no {spread}"
+        else f"{'y' if flat[0] == SHARED else f'component {flat[0]}'} has no {spread}"
         for spread, flat in description.wording.lacking.items()
         if flat
     ]

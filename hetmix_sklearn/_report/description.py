@@ -37,6 +37,8 @@ class Description(NamedTuple):
     sampling: bool
     bootstrap: str
     checks: dict[str, str]
+    uncorrected: Arrays | None = None
+    """The estimates of a fit that ignores the errors, to be shown beside these."""
 
 
 class Widening(NamedTuple):

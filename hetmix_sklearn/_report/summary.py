@@ -47,7 +47,8 @@ class Summary(SavedByName):
         and ``"estimate"``. Where the fit has them, also ``"standard_error"`` (Louis),
         ``"bootstrap_standard_error"``, the interval's ``"low"`` and ``"high"``, and the
         component's ``"stability"``. If the intervals follow the sandwich, also
-        ``"robust_standard_error"``. With profile intervals, a covariance that is singular along a
+        ``"robust_standard_error"``. `ErrorsInVariablesRegression` adds the ``"uncorrected"``
+        coefficients, of a regression that ignores the errors of X. With profile intervals, a covariance that is singular along a
         combination of features has a row ``"std[vanished direction]"``.
     level : float
     method : {"profile", "wald", "bootstrap"} or None
@@ -90,6 +91,7 @@ class Summary(SavedByName):
         table = self.table
         headings = {"estimate": "estimate"} | _ERRORS
         headings |= {end: f"{100 * self.level:g}% {end}" for end in ("low", "high")}
+        headings["uncorrected"] = "uncorrected"
         headings = {name: heading for name, heading in headings.items() if name in table}
         if self.widening == _WIDENINGS["sampling"]:
             headings.pop("standard_error", None)  # which then repeats the robust one
@@ -98,6 +100,8 @@ class Summary(SavedByName):
             numbers = {name: float(table[name][i]) for name in headings}
             is_first = i == 0 or component != table["component"][i - 1]
             row = [str(component) * is_first, table["parameter"][i], *_cells(numbers)]
+            if np.isnan(numbers.get("uncorrected", 0)):
+                row[-1] = ""
             if "stability" in table:
                 stability = table["stability"][i]
                 row.append(f"{stability:.2f}" if is_first and not np.isnan(stability) else "")
@@ -148,6 +152,7 @@ def summarise(
 def _table(estimator: Any, description: Description, intervals: Intervals | None) -> Arrays:
     columns = {
         "estimate": description.estimates,
+        "uncorrected": description.uncorrected,
         "standard_error": getattr(estimator, "standard_errors_", None),
         "robust_standard_error": intervals.robust_errors if intervals else None,
         "bootstrap_standard_error": getattr(estimator, "bootstrap_standard_errors_", None),
@@ -162,8 +167,11 @@ def _table(estimator: Any, description: Description, intervals: Intervals | None
         for entry in description.entries
     ]
     for owner, high in intervals.vanished.items() if intervals else ():
-        lines.append((owner, "std[vanished direction]", {"estimate": 0, "low": 0, "high": high}))
-    owners, labels, numbers = zip(*sorted(lines, key=lambda x: (x[0] == SHARED, x[0])), strict=True)
+        last = max(i for i, line in enumerate(lines) if line[0] == owner)
+        lines.insert(
+            last + 1, (owner, "std[vanished direction]", {"estimate": 0, "low": 0, "high": high})
+        )
+    owners, labels, numbers = zip(*lines, strict=True)
     table = {
         "component": np.array(["all" if k == SHARED else k for k in owners], dtype=object),
         "parameter": np.array(labels, dtype=object),

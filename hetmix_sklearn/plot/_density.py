@@ -97,7 +97,7 @@ class DensityDisplay(Display):
         display : DensityDisplay
         """
         check_level(level)
-        mixture = fitted_mixture(estimator, required=HeteroscedasticGaussianMixture)[0]
+        mixture = fitted_mixture(estimator, None, HeteroscedasticGaussianMixture)[0]
         column, name = read_feature(mixture, feature)
         marginal, broadened, histogram = Marginal.of(mixture, column), None, None
         if X is None:

@@ -15,6 +15,7 @@ from .._estimators.inspection import (
     true_variances,
     weights_for,
 )
+from .._estimators.regression_arguments import Arguments
 from .._estimators.settings import check_weights
 from .._glm.family import Responses
 from .._input.features import find_feature, read_feature
@@ -27,11 +28,11 @@ from .._typing import Array
 _UNINFORMATIVE = 10
 
 
-def fitted_mixture(estimator: Any, X: Any = None, required: type = BaseMixture) -> tuple[Any, Any]:
+def fitted_mixture(estimator: Any, X: Any = None, *required: type) -> tuple[Any, Any]:
     """The fitted mixture, alone or at the end of a pipeline, and X as it arrives there."""
     mixture, X = last_step(estimator, X)
-    if not isinstance(mixture, required):
-        wanted = "mixture of hetmix_sklearn" if required is BaseMixture else required.__name__
+    if not isinstance(mixture, required or BaseMixture):
+        wanted = " or ".join(cls.__name__ for cls in required) or "mixture of hetmix_sklearn"
         raise TypeError(
             f"estimator must be a {wanted}, or a Pipeline that ends in one, for this display; got "
             f"{type(mixture).__name__}."
@@ -63,7 +64,11 @@ def read_responses(mixture: Any, X: Any, y: Any, **keywords: Any) -> ResponsePoi
         raise ValueError("y is None. Pass the responses of the regression, as to fit.")
     memberships = mixture.predict_proba(X, y, **keywords)  # which checks the rows
     given = arguments_for(mixture, X, y, **keywords)
-    rows = Responses(
+    return ResponsePoints(given.X, responses_of(given), memberships)
+
+
+def responses_of(given: Arguments) -> Responses:
+    return Responses(
         y=per_row(given.y, "y", given.X, np.nan),
         design=np.empty(0),
         offset=per_row(given.offset, "offset", given.X, 0),
@@ -71,7 +76,6 @@ def read_responses(mixture: Any, X: Any, y: Any, **keywords: Any) -> ResponsePoi
         error_var=per_row(given.error_var, "sample_error_var", given.X, 0),
         limit=per_row(given.limit, "y", given.X, 0),
     )
-    return ResponsePoints(given.X, rows, memberships)
 
 
 class MeasuredPoints(NamedTuple):

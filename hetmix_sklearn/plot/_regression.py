@@ -1,15 +1,18 @@
 """`RegressionDisplay`."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from .. import RegressionMixture
-from .._estimators.inspection import describe, family_of
-from .._estimators.settings import check_integer
+from .. import ErrorsInVariablesRegression, RegressionMixture
+from .._estimators.inspection import describe, family_of, line_arguments_for
+from .._estimators.settings import check_integer, check_level
 from .._input.features import read_feature
+from .._input.validity import find_missing, variances_of
+from .._pipeline.observations import Observations
 from .._typing import Array, Arrays
 from ._display import (
     GREY,
@@ -21,12 +24,17 @@ from ._display import (
     scatter_by_component,
     spread_out,
 )
-from ._inputs import fitted_mixture, per_row, read_responses
+from ._inputs import fitted_mixture, per_row, read_responses, responses_of
+
+_POINTS_OF_A_BAND = 30
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class RegressionDisplay(Display):
     """Each component's mean curve among its bootstrap replicates, as in Grün and Leisch (2004).
+
+    For an `ErrorsInVariablesRegression` the one curve is the relation to the true covariate. It has a
+    Wald band, and the uncorrected curve beside it.
 
     Responses are shown per trial, and with their offset taken out. A binomial offset cannot be
     taken out of a count, so those curves are drawn at the mean offset.
@@ -34,8 +42,8 @@ class RegressionDisplay(Display):
     Attributes
     ----------
     x, y : ndarrays of shape (n,)
-    errors : ndarray of shape (n,)
-        The known standard deviations of y, or 0.
+    errors, x_errors : ndarrays of shape (n,)
+        The known standard deviations of y and of x, or 0.
     limits : ndarray of shape (n,)
         1 for an upper limit, -1 for a lower one, and else 0.
     labels : ndarray of shape (n,)
@@ -44,6 +52,10 @@ class RegressionDisplay(Display):
     curves : ndarray of shape (K, n_grid)
     replicates : ndarray of shape (n_drawn, K, n_grid)
     weights : ndarray of shape (K,)
+    band : ndarray of shape (2, n_grid), or None
+        None also if the coefficients have no standard errors.
+    level : float
+    uncorrected : ndarray of shape (n_grid,), or None
     names : tuple of two str
     ax_ : matplotlib.axes.Axes
     figure_ : matplotlib.figure.Figure
@@ -52,6 +64,7 @@ class RegressionDisplay(Display):
     x: Array
     y: Array
     errors: Array
+    x_errors: Array
     limits: Array
     labels: Array
     grid: Array
@@ -59,13 +72,16 @@ class RegressionDisplay(Display):
     replicates: Array
     weights: Array
     names: tuple[str, str]
+    band: Array | None = None
+    level: float = 0.95
+    uncorrected: Array | None = None
 
     @classmethod
     def from_estimator(
         cls,
         estimator: Any,
         X: Any,
-        y: Any,
+        y: Any = None,
         *,
         offset: Any = None,
         trials: Any = None,
@@ -74,14 +90,15 @@ class RegressionDisplay(Display):
         feature: int | str = 0,
         against: Any = None,
         max_replicates: int = 100,
+        level: float = 0.95,
         ax: Axes | None = None,
     ) -> Self:
         """Draw the rows and the curves along one feature.
 
         Parameters
         ----------
-        estimator : RegressionMixture, or a Pipeline that ends in one
-        X : array-like of shape (n, p), or None
+        estimator : RegressionMixture, ErrorsInVariablesRegression, or a Pipeline that ends in one
+        X : array-like of shape (n, p), Measurements, or None
             A model of intercepts alone needs ``against``.
         y : array-like of shape (n,), or Measurements
         offset, trials, groups, sample_error_var : default=None
@@ -93,6 +110,8 @@ class RegressionDisplay(Display):
             a polynomial or the day of a trial. The curves then join the means of the rows.
         max_replicates : int, default=100
             The most bootstrap replicates that are drawn, if the fit has any.
+        level : float, default=0.95
+            Of the band.
         ax : matplotlib.axes.Axes, default=None
 
         Returns
@@ -100,58 +119,70 @@ class RegressionDisplay(Display):
         display : RegressionDisplay
         """
         check_integer("max_replicates", max_replicates, 0)
-        mixture, X = fitted_mixture(estimator, X, RegressionMixture)
-        family = family_of(mixture)
-        keywords = dict(offset=offset, trials=trials, groups=groups)
-        given = read_responses(mixture, X, y, **keywords, sample_error_var=sample_error_var)
-        features = np.asarray(given.X.values, dtype=float)
-        if against is None and X is None:
-            raise ValueError("X is None, so there is no feature to draw along. Pass against.")
-        if against is None:
-            column, x_name = read_feature(mixture, feature)
-            x = features[:, column]
-            grid = np.linspace(x.min(), x.max(), 200)
-            design = np.tile(features.mean(axis=0), (len(grid), 1))
-            design[:, column] = grid
-            x_name += " (other features at their means)" * (features.shape[1] > 1)
+        check_level(level)
+        mixture, X = fitted_mixture(estimator, X, RegressionMixture, ErrorsInVariablesRegression)
+        family, keywords = family_of(mixture), dict(offset=offset, trials=trials)
+        if is_line := isinstance(mixture, ErrorsInVariablesRegression):
+            if groups is not None or sample_error_var is not None:
+                raise ValueError("ErrorsInVariablesRegression takes no groups or sample_error_var.")
+            arguments, columns = line_arguments_for(mixture, X, y, **keywords)
+            observations, rows = arguments.X, responses_of(arguments)
+            labels = np.zeros(len(rows.y), dtype=np.intp)
         else:
-            x, x_name = per_row(against, "against", given.X, np.nan), _name_of(against, "x")
-            grid, first = np.unique(x, return_index=True)
-            design = features[first]
+            keywords |= dict(groups=groups, sample_error_var=sample_error_var)
+            observations, rows, memberships = read_responses(mixture, X, y, **keywords)
+            labels, columns = memberships.argmax(axis=1), np.arange(mixture.n_features_in_)
+        along = _along(mixture, observations, columns, feature, against)
+        y_name = _name_of(y, "y") if y is not None else read_feature(mixture, mixture.target)[1]
+        shown = family.shown(rows, y_name, with_offset=offset is not None)
 
-        shown = family.shown(given.rows, _name_of(y, "y"), with_offset=offset is not None)
+        def mean(linear: Array) -> Array:
+            return family.mean(linear + shown.offset, rows._replace(trials=1))
 
         def means(arrays: Arrays) -> Array:
-            linear = arrays["intercept"][..., None] + arrays["coef"] @ design.T + shown.offset
-            return family.mean(linear, given.rows._replace(trials=1))
+            found = mean(arrays["intercept"][..., None] + arrays["coef"] @ along.design.T)
+            return found[..., None, :] if is_line else found
 
-        curves = means(describe(mixture).estimates)
+        described = describe(mixture)
+        curves = means(described.estimates)
         replicates = np.empty((0, *curves.shape))
         if samples := getattr(mixture, "bootstrap_samples_", None):
             drawn = spread_out(len(samples["coef"]), max_replicates)
             replicates = means({name: values[drawn] for name, values in samples.items()})
+        band = _band(mixture, along, level) if is_line else None
         return cls(
-            x=x,
+            x=along.x,
             y=shown.y,
-            errors=np.sqrt(given.rows.error_var),
-            limits=given.rows.limit,
-            labels=given.memberships.argmax(axis=1),
-            grid=grid,
+            errors=np.sqrt(rows.error_var),
+            x_errors=along.errors,
+            limits=rows.limit,
+            labels=labels,
+            grid=along.grid,
             curves=curves,
             replicates=replicates,
-            weights=mixture.weights_,
-            names=(x_name, shown.label),
+            weights=np.ones(1) if is_line else mixture.weights_,
+            names=(along.name, shown.label),
+            band=None if band is None else mean(band),
+            level=level,
+            uncorrected=None if described.uncorrected is None else means(described.uncorrected)[0],
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
         scatter_by_component(ax, self.x, self.y, self.labels, y_limit=self.limits)
         for k, curve in enumerate(self.curves):
             ax.plot(self.grid, curve, color=colour(k), lw=2)
-        component_keys(ax, self.weights, marker="o", ms=4)
-        if self.errors.any():
-            ax.errorbar(
-                self.x, self.y, self.errors, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ"
-            )
+        if self.uncorrected is None:
+            component_keys(ax, self.weights, marker="o", ms=4)
+        else:
+            key(ax, "relation to the true values", color=colour(0), lw=2)
+            ax.plot(self.grid, self.uncorrected, "--", color=ink(), lw=1, label="uncorrected")
+        if self.errors.any() or self.x_errors.any():
+            reach = self.errors * (self.limits == 0), self.x_errors if self.x_errors.any() else None
+            ax.errorbar(self.x, self.y, *reach, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ")
+        if self.band is not None:
+            ax.set_ylim(ax.get_ylim())
+            label = f"{100 * self.level:g}% band"
+            ax.fill_between(self.grid, *self.band, color=colour(0), alpha=0.25, lw=0, label=label)
         if len(self.replicates):
             # The data set the limits: one wild replicate would flatten everything else.
             ax.set_ylim(ax.get_ylim())
@@ -159,6 +190,60 @@ class RegressionDisplay(Display):
                 ax.plot(self.grid, curves, color=colour(k), lw=0.6, alpha=0.2, zorder=0.8)
             key(ax, f"{len(self.replicates)} bootstrap replicates", color=ink(), lw=0.6, alpha=0.5)
         return self.names
+
+
+class _Along(NamedTuple):
+    """The rows' places (n,) on the horizontal axis, and the covariates along a grid on it."""
+
+    x: Array
+    errors: Array
+    grid: Array
+    design: Array
+    name: str
+
+
+def _along(
+    model: Any, rows: Observations, columns: Array, feature: int | str, against: Any
+) -> _Along:
+    features, errors = np.asarray(rows.values, dtype=float), np.zeros(rows.values.shape)
+    if rows.error_var is not None:
+        values, error_var, _ = rows.in_memory()
+        features = np.where(find_missing(values, error_var), np.nan, features)
+        errors = np.sqrt(np.where(np.isnan(features), 0, variances_of(error_var)))
+    if against is not None:
+        x = per_row(against, "against", rows, np.nan)
+        grid, first = np.unique(x, return_index=True)
+        return _Along(
+            x, np.zeros(len(x)), grid, features[first][:, columns], _name_of(against, "x")
+        )
+    if not len(columns):
+        raise ValueError("X is None, so there is no feature to draw along. Pass against.")
+    column, name = read_feature(model, feature)
+    if column not in columns:
+        raise ValueError(f"feature={feature!r} is the target. Choose a covariate.")
+    x = features[:, column]
+    grid = np.linspace(np.nanmin(x), np.nanmax(x), 200)
+    design = np.tile(np.nanmean(features, axis=0), (len(grid), 1))
+    design[:, column] = grid
+    name += " (other features at their means)" * (len(columns) > 1)
+    return _Along(x, errors[:, column], grid, design[:, columns], name)
+
+
+def _band(model: Any, along: _Along, level: float) -> Array | None:
+    """That of the linear predictor, (2, n_grid), interpolated between some of the points."""
+    if not hasattr(model, "standard_errors_") or not np.isfinite(along.design).all():
+        return None
+    some = spread_out(len(along.grid), _POINTS_OF_A_BAND)
+    ends = np.array(
+        [model.interval(partial(_linear, row), level=level)[2:] for row in along.design[some]]
+    )
+    if not np.isfinite(ends).all():
+        return None
+    return np.array([np.interp(along.grid, along.grid[some], end) for end in ends.T])
+
+
+def _linear(row: Array, model: Any) -> float:
+    return model.intercept_ + model.coef_ @ row
 
 
 def _name_of(series: Any, default: str) -> str:

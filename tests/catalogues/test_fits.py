@@ -228,7 +228,7 @@ def test_a_projection_is_a_back_projection_with_a_huge_error():
     [
         "limits-2d",
         "cut-gaps",
-        "fades-limits-background",
+        "fades-background",
         "projection-2d",
         "scale-1d",
         "shared-1d",
@@ -404,9 +404,91 @@ def test_other_refusals():
 def test_a_grid_that_an_outlier_stretches_is_reported():
     rng = np.random.default_rng(0)
     values = rng.normal(size=600)
-    values = np.r_[values[rng.random(600) < stats.norm.cdf(3 * values)], 2000]
+    values = np.r_[values[rng.random(600) < stats.norm.cdf(3 * values)], 30_000]
     with pytest.warns(UserWarning) as record:
         Mixture().fit(
             Measurements(values, 0.01, completeness=lambda w: stats.norm.cdf(3 * w[:, 0]))
         )
     assert any("faster than its grid" in str(warning.message) for warning in record)
+
+
+def test_a_background_needs_bounds_behind_limits():
+    rng = np.random.default_rng(0)
+    values = np.r_[rng.normal(size=1500), rng.uniform(-6, 6, 1500)]
+    fields = {"values": np.maximum(values, -3), "error_var": 0.01, "upper_limit": values < -3}
+    with pytest.raises(ValueError, match="limits hide where the values of column 0 end"):
+        Mixture(background="uniform").fit(Measurements(**fields))
+    model = Mixture(background="uniform", random_state=0).fit(
+        Measurements(**fields, bounds=(-6, None))
+    )
+    assert_allclose([model.background_weight_, model.covariances_.item()], [0.5, 1], rtol=0.1)
+    assert_allclose(model.score_samples(Measurements([12], 0.01, bounds=(11, 13))), np.log(0.5))
+
+
+def test_the_number_of_members_has_an_interval():
+    model, X = fitted("cut-1d")
+    share, error, low, high = model.interval(lambda m: m.selected_weights_[0], X)
+    assert share == model.selected_weights_[0]
+    assert_allclose([error, (high - low) / 3.92], (share * (1 - share) / len(X)) ** 0.5, rtol=0.1)
+    with pytest.raises(TypeError, match="needs the training rows"):
+        model.interval(lambda m: m.selected_weights_[0])
+    model = fitted("limits-1d")[0]
+    assert model.interval(lambda m: m.selected_weights_[0]) == model.interval(
+        lambda m: m.weights_[0]
+    )
+
+
+def test_a_fixed_component_outside_the_window_does_not_swallow_the_weights():
+    with pytest.warns(UserWarning) as record:
+        model = Mixture(2, fixed_means=[[-30], [0]], fixed_covariances=1).fit(cut_normal())
+    assert any("hides too much of component 0" in str(warning.message) for warning in record)
+    assert model.weights_[1] > 0.99
+
+
+def test_a_sharp_completeness_beside_a_wide_population():
+    rng = np.random.default_rng(0)
+    values = np.r_[rng.normal(0, 0.1, 2000), rng.normal(0, 30, 2000)]
+    X = Measurements(
+        values, 4e-4, completeness=lambda w: 0.1 + 0.9 * stats.norm.cdf(-w[:, 0] / 0.08)
+    )
+    model = Mixture(2, n_init=8, random_state=0).fit(X[rng.random(4000) < X.completeness(X.values)])
+    assert (abs(model.means_) < 2.5 * model.standard_errors_["means"]).all()
+
+
+def test_limits_alone_can_determine_a_population():
+    rng = np.random.default_rng(0)
+    values, thresholds = rng.normal(size=(2, 2000))
+    model = Mixture().fit(
+        Measurements(
+            thresholds, 0, upper_limit=values < thresholds, lower_limit=values > thresholds
+        )
+    )
+    assert (
+        abs(model.covariances_.item() - 1)
+        < 2.5 * model.standard_errors_["covariances"].item()
+        < 0.3
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_population_wholly_behind_a_limit_is_named(seed):
+    values = np.random.default_rng(seed).normal(np.repeat([-6, 3], [200, 300]))
+    with pytest.warns(UserWarning, match="next to no observed value of column 0 in component 0"):
+        Mixture(2, n_init=8, random_state=0).fit(
+            Measurements(np.maximum(values, 0), 0.04, upper_limit=values < 0)
+        )
+
+
+def test_what_projections_cannot_show():
+    with pytest.raises(ValueError, match="some combination of the true features"):
+        Mixture().fit(Measurements(VALUES[:, :2], 0.25, projection=[[[1, 1, 0], [0, 0, 1]]]))
+    sky = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 3, 3)))[0][:, :2]
+    with pytest.warns(UserWarning, match="held at 1"):
+        model = Mixture(error_scale="fit").fit(Measurements(VALUES[:, :2], 0.01, projection=sky))
+    assert model.condition([1, np.nan, np.nan], sample_error_var=0.1).means_.shape == (1, 2)
+
+
+def test_a_level_that_is_wholly_censored_is_separated():
+    X, y = VALUES[:, :1] > 0.5, VALUES[:, 1] - 20 * (VALUES[:, 0] > 0.5)
+    with pytest.warns(UserWarning, match="separation"):
+        RegressionMixture().fit(X, Measurements(np.maximum(y, -5), 0, upper_limit=y < -5))

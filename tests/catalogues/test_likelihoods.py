@@ -55,7 +55,7 @@ def test_the_curvature_is_right_away_from_the_maximum(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["limits-2d", "cut-2d", "fades-limits-background", "scale-2d", "fixed weight"]
+    "name", ["limits-2d", "cut-2d", "fades-background", "scale-2d", "fixed weight"]
 )
 def test_robust_errors_are_the_sandwich_of_finite_differences(name):
     model, X = fitted(name)

@@ -17,7 +17,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, PowerTransformer, StandardScaler
 
 from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors, RegressionMixture, plot
 from hetmix_sklearn import HeteroscedasticGaussianMixture as Mixture
@@ -69,6 +69,10 @@ def test_flags_of_zeros_and_ones_are_not_taken_for_limits():
     table = pd.DataFrame({"a": [1.0, 2.0], "e": 0.1, "flag": [0, 1]})
     with pytest.raises(ValueError, match="Cast it to bool"):
         AttachErrors("a", std="e", upper_limit={"a": "flag"}).fit_transform(table)
+    with pytest.raises(ValueError, match="row 1: a value needs the limit in its place"):
+        AttachErrors("a", std="e", upper_limit={"a": "flag"}).fit_transform(
+            table.assign(a=[1, NAN], flag=[False, True])
+        )
     with pytest.raises(ValueError, match="keys among"):
         AttachErrors("a", std="e", bounds={"z": (0, 1)}).fit(table)
 
@@ -127,6 +131,19 @@ def test_a_logarithm_opens_a_bound_at_zero():
     assert_array_equal([found.upper_limit, found.lower_limit], [np.zeros((2, 2)), X.upper_limit])
 
 
+def test_a_bound_at_the_edge_of_a_domain_or_past_a_turning_point():
+    values = np.random.default_rng(0).uniform(0.5, 3, 30)
+    X = PropagateErrors(PowerTransformer("box-cox"), linearize=True).fit_transform(
+        Measurements(values, 0.01, bounds=(0, 4))
+    )
+    assert X.bounds[0] < X.values.min() < X.values.max() < X.bounds[1]
+    for function in np.square, np.reciprocal:
+        with pytest.raises(ValueError, match="turns round"):
+            PropagateErrors(FunctionTransformer(function), linearize=True).fit_transform(
+                Measurements(values, 0.01, bounds=(-1, None))
+            )
+
+
 def test_a_projection_follows_a_scaling():
     model, X = fitted("projection-3d")
     pipeline = make_pipeline(PropagateErrors(StandardScaler(with_mean=False)), clone(model)).fit(X)
@@ -167,7 +184,7 @@ def converted(X, convert):
 
 
 @pytest.mark.parametrize(
-    "name", ["limits-1d", "cut-gaps", "fades-limits-background", "projection-2d", "scale-1d"]
+    "name", ["limits-1d", "cut-gaps", "fades-background", "projection-2d", "scale-1d"]
 )
 @pytest.mark.parametrize("store", ["dask", "memory map"])
 def test_chunked_rows_give_the_same_fit(name, store, tmp_path, monkeypatch):
@@ -192,9 +209,7 @@ def test_chunked_rows_give_the_same_fit(name, store, tmp_path, monkeypatch):
     assert_allclose(other.denoise(lazy), model.denoise(X), atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "name", ["fades-limits-background", "projection-2d", "shared-2d", "all-diag"]
-)
+@pytest.mark.parametrize("name", ["fades-background", "projection-2d", "shared-2d", "all-diag"])
 def test_a_saved_model_is_whole_and_names_no_private_module(name):
     model, X = fitted(name)
     saved = pickle.dumps(model)
@@ -215,7 +230,7 @@ def figures():
 @pytest.mark.usefixtures("figures")
 @pytest.mark.parametrize(
     "name",
-    ["limits-2d", "cut-2d", "fades-limits-background", "background-2d", "scale-2d", "shared-2d"],
+    ["limits-2d", "cut-2d", "fades-background", "background-2d", "scale-2d", "shared-2d"],
 )
 def test_the_displays_show_a_right_model_as_right(name):
     model, X = fitted(name)

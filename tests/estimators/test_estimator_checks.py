@@ -7,7 +7,11 @@ import pytest
 from simulated import fitted
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
+from hetmix_sklearn import (
+    ErrorsInVariablesRegression,
+    HeteroscedasticGaussianMixture,
+    RegressionMixture,
+)
 
 ESTIMATORS = [HeteroscedasticGaussianMixture, RegressionMixture]
 
@@ -16,6 +20,7 @@ ESTIMATORS = [HeteroscedasticGaussianMixture, RegressionMixture]
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
     [estimator(k) for estimator in ESTIMATORS for k in (1, 2)]
+    + [ErrorsInVariablesRegression(family=family) for family in ("gaussian", "poisson")]
     + [
         RegressionMixture(2, family=family, n_init=4)
         for family in ("poisson", "negative_binomial", "gamma")
@@ -31,7 +36,7 @@ def documented(function, section):
     return [name for entry in entries for name in entry.split(", ")]
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, ErrorsInVariablesRegression])
 def test_docstrings_list_the_parameters_in_order(estimator):
     assert documented(estimator, "Parameters") == list(inspect.signature(estimator).parameters)
     for name, method in inspect.getmembers(estimator, inspect.isfunction):

@@ -1,0 +1,105 @@
+"""The slope on a mismeasured exposure: bias and coverage, beside two shortcuts."""
+
+import time
+import warnings
+from itertools import product
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.special import expit
+
+from hetmix_sklearn import (
+    ErrorsInVariablesRegression,
+    HeteroscedasticGaussianMixture,
+    Measurements,
+    RegressionMixture,
+)
+
+from .report import table
+
+SLOPES = {"gaussian": 1, "binomial": 1, "poisson": 0.5}
+# Each has mean 0 and variance 1.
+EXPOSURES = {
+    "two components": lambda n, rng: rng.normal(rng.choice([-0.8, 0.8], n), 0.6),
+    "skewed": lambda n, rng: (rng.gamma(3, size=n) - 3) / 3**0.5,
+}
+
+
+def simulate(family, exposure, n, rng):
+    """The exposure, with errors as large as its spread, beside a dummy that shifts it; and y."""
+    dummy, errors = 1.0 * (rng.random(n) < 0.4), rng.uniform(0.5, 1.5, n)
+    true = EXPOSURES[exposure](n, rng) + 0.5 * dummy
+    eta = SLOPES[family] * true + 0.5 * dummy
+    y = {
+        "gaussian": lambda: rng.normal(eta, 0.7),
+        "binomial": lambda: 1 * (rng.random(n) < expit(eta - 0.5)),
+        "poisson": lambda: rng.poisson(np.exp(eta + 0.5)),
+    }[family]()
+    return Measurements(np.c_[rng.normal(true, errors**0.5), dummy], np.c_[errors, 0 * errors]), y
+
+
+def _plain(family, features, y):
+    model = RegressionMixture(family=family).fit(features, y)
+    return model.coef_[0, 0], *model.confidence_intervals(parameters=["coef"])["coef"][0, 0]
+
+
+def _one(family, exposure, n, seed):
+    """The slope with its interval by each method; then our standard error, K and time."""
+    X, y = simulate(family, exposure, n, np.random.default_rng(seed))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        began = time.perf_counter()
+        model = ErrorsInVariablesRegression(family=family, random_state=0).fit(X, y)
+        seconds = time.perf_counter() - began
+        ends = model.confidence_intervals(X, y, parameters=["coef[0]"])["coef"][0]
+        # Regression calibration: the exposure's best linear prediction from w and the dummy.
+        denoised = HeteroscedasticGaussianMixture().fit(X).denoise(X)
+        others = [_plain(family, features, y) for features in (X.values, denoised)]
+    return [
+        (model.coef_[0], *ends),
+        *others,
+        (model.standard_errors_["coef"][0], model.n_components_, seconds),
+    ]
+
+
+def _row(family, exposure, n, n_samples):
+    samples = Parallel(-1)(delayed(_one)(family, exposure, n, seed) for seed in range(n_samples))
+    *methods, (errors, sizes, seconds) = np.transpose(samples, (1, 2, 0))
+    truth, ours = SLOPES[family], methods[0]
+    cells = (
+        f"{np.median(slopes):.2f}, {((low <= truth) & (truth <= high)).mean():.3f}"
+        for slopes, low, high in methods
+    )
+    bias = (
+        f"{(ours[0].mean() - truth) / np.median(errors):.2f}" if np.isfinite(errors).all() else ""
+    )
+    unbounded = np.isinf(ours[1:]).any(axis=0).mean()
+    return (
+        family,
+        exposure,
+        n,
+        truth,
+        *cells,
+        bias,
+        f"{unbounded:.2f}",
+        f"{sizes.mean():.1f}",
+        f"{np.median(seconds):.2f}",
+    )
+
+
+def run(n_samples):
+    header = [
+        "Family",
+        "Exposure",
+        "Rows",
+        "Slope",
+        "Ours",
+        "Uncorrected",
+        "Regression calibration",
+    ]
+    header += ["Our bias / SE", "Unbounded", "Mean K", "Median seconds"]
+    settings = product(SLOPES, EXPOSURES, (100, 1000))
+    table(
+        f"Median slope and coverage, {n_samples} samples",
+        header,
+        (_row(*s, n_samples) for s in settings),
+    )

@@ -1,0 +1,1 @@
+"""A regression on covariates that are seen with errors, and whose true values are a mixture."""

@@ -1,0 +1,307 @@
+"""The problem that `ErrorsInVariablesRegression` fits."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.stats import chi2
+
+from .._core.block import Block
+from .._core.frame import Frame
+from .._core.mixing import ConstantWeights
+from .._core.mixture import Mixture
+from .._core.records import add_records
+from .._errors_in_variables.components import LineComponents
+from .._errors_in_variables.line import Parts
+from .._errors_in_variables.scales import Scales
+from .._execution.rows import Rows
+from .._gaussian.measured import frame_of
+from .._glm.components import RegressionComponents
+from .._glm.design import Design
+from .._glm.families import FAMILIES
+from .._glm.family import Responses
+from .._inference.fit import Fit
+from .._inference.louis import Louis
+from .._optimize.climb import Stopping
+from .._report.phrases import listed
+from .._search.schedule import Search
+from .._search.starts import fresh_starts
+from .._typing import Array, Arrays
+from . import settings
+from .line_rows import line_arguments, line_rows
+from .problem import Findings, Problem, check_enough_rows
+from .regression_design import build_design, cancels, collinear, feature_frame
+from .weights import weighted_rows
+
+MOST_AUTO_COMPONENTS = 6
+# The slope counts as determined once a spread of 0 in x is rejected at this level.
+_LEVEL_OF_SPREAD = 0.01
+# A standard error above this, on the scale of η, means that a coefficient has no finite best value.
+_SEPARATED = 30
+# In the uncorrected fit, a row with a gap has this share of its weight.
+_TRACE = 1e-9
+
+
+def _of_measured(block: Block) -> Block:
+    return replace(block, data=block.data.measured)
+
+
+def _of_response(block: Block) -> Block:
+    return replace(block, data=block.data.response)
+
+
+def _mean_coef(rows: Rows) -> Array:
+    """Γ' by least squares, in which imprecise values count for less."""
+
+    def sums(block: Block) -> tuple[Array, Array]:
+        data, design = block.data.measured, block.data.response.design[:, 0]
+        weighted = block.weight / (1 + data.error_variances[:-1]) * design
+        return weighted @ design.T, weighted @ data.values[:-1].mT
+
+    gram, moments = add_records(rows.map(sums))
+    return (np.linalg.pinv(gram, hermitian=True) @ moments)[:, 1:, 0].T
+
+
+class LineProblem(Problem):
+    """The checked parameters and rows of one call of `fit`, with ``n_components`` if it is known."""
+
+    misfit_display = ""
+    misfit_advice = "Try more components for the covariates, another family, or another scale."
+
+    def __init__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        keywords: dict[str, Any],
+        earlier: dict[str, Any],
+        n_components: int | None,
+    ) -> None:
+        self.is_auto = isinstance(estimator.n_components, str) and estimator.n_components == "auto"
+        settings.check_common(estimator, self.is_auto)
+        settings.check_choice("family", estimator.family, FAMILIES)
+        settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
+        if y is None and estimator.target is None:
+            raise ValueError(
+                "ErrorsInVariablesRegression requires y to be passed, but the target y is None. If y "
+                "is a column of X, name it in the parameter target."
+            )
+        self.family = family = FAMILIES[estimator.family]
+        scatter = self._read_scatter(estimator.scatter)
+        given, target = line_arguments(family, X, y, estimator.target, keywords, earlier)
+        self.n_features, self.feature_names = given.X.values.shape[1], given.X.feature_names
+        raw, self.roles = line_rows(family, given, target, None)
+        k = (n_components or 1) if self.is_auto else estimator.n_components
+        k, d = (k if self.roles.noisy.size else 1), len(self.roles.noisy)
+        self.is_auto &= n_components is None and d > 0
+        settings.check_size(
+            self.n_features, k, k * (d + 1) * (d + 2) // 2 + (d + 1) * self.n_features
+        )
+        raw, self.sampling = weighted_rows(raw, estimator.weight_type, given.weight is not None)
+        check_enough_rows(raw, k, "rows")
+        if raw.in_memory:
+            raw = raw.apply(partial(Block.canonical, merge=not self.sampling))
+
+        self.scales = self._scales(raw, bool(estimator.fit_intercept))
+        self.rows, self.n_samples = (
+            raw.apply(partial(self.scales.standardise, family)),
+            raw.total_weight,
+        )
+        to_response = self._to_response(raw)
+        if d + len(to_response) == 0:
+            raise ValueError("There is no coefficient to fit: fit_intercept is False, and X is 0.")
+        fixed = (scatter / self.scales.frame.scale[-1]) ** 2
+        self.components = LineComponents(k, family, self.scales, to_response, fixed)
+        self.components = replace(self.components, plain=self._plain_fit())
+        self.model = Mixture(ConstantWeights(np.full(k, np.nan)), self.components)
+        self.state = {
+            "model_type": estimator.family,
+            "roles": self.roles._asdict(),
+            "centre": self.scales.frame.centre,
+            "scale": self.scales.frame.scale,
+            "exact_centre": self.scales.design.centre,
+            "units": given.X.units,
+            "y_unit": given.y_unit,
+            "keywords": {name: value is not None for name, value in given.keywords().items()},
+            "unbounded": False,
+        }
+
+    def _read_scatter(self, scatter: Any) -> float:
+        if scatter is None:
+            return np.nan
+        if not isinstance(scatter, Real) or not 0 <= float(scatter) < np.inf:
+            raise ValueError(f"scatter must be None or a number of at least 0, got {scatter!r}.")
+        if not self.family.has_units:
+            raise ValueError(
+                f"scatter is that of a Gaussian y, and family={self.family.name!r} has none."
+            )
+        return float(scatter)
+
+    def _scales(self, raw: Rows, intercept: bool) -> Scales:
+        centre, scale, error = Frame.join(
+            raw.map(lambda block: frame_of(_of_measured(block), np.zeros(0)))
+        )
+        error = np.array(error)
+        if not self.family.has_units:
+            centre[-1], scale[-1], error[-1] = 0, 1, 0
+        for j in np.flatnonzero(np.isnan(centre)).tolist():
+            raise ValueError(f"There is no value of {self.checked_name(j)} in any row with weight.")
+        centre[-1] *= intercept
+        settings.check_scales(scale, self.checked_name)
+        responses, exact = raw.apply(_of_response), np.arange(len(self.roles.exact))
+        columns = feature_frame(responses)
+        settings.check_scales(
+            columns.scale, lambda j: f"Column {self.feature(self.roles.exact[j])} of X"
+        )
+        design = build_design(responses, columns, True, exact, exact[:0])
+        of_y = design if intercept else build_design(responses, columns, False, exact, exact[:0])
+        return Scales(self.roles, Frame(centre, scale, error), design, of_y)
+
+    def _to_response(self, raw: Rows) -> Array:
+        """Without an intercept, the design of y is a part of the one that x has."""
+        design, of_y = self.scales.design, self.scales.response_design
+        if of_y is design:
+            return np.eye(design.basis.shape[1])
+
+        def products(block: Block) -> Array:
+            features = block.data.response.design
+            both = np.concatenate([design.of(features), of_y.of(features)])[:, 0]
+            return both * block.weight @ both[: design.basis.shape[1]].T
+
+        gram, mixed = np.split(np.sum(raw.map(products), axis=0), [design.basis.shape[1]])
+        return np.linalg.solve(gram, mixed.T).T
+
+    def _plain_fit(self) -> Parts:
+        """The regression that takes w for x, and that of w on the exact covariates."""
+        family, line = self.family, self.components.line
+
+        def as_exact(block: Block) -> Block:
+            (data, response), w = block.data, block.data.measured.values[:-1]
+            design = np.concatenate(
+                [w + line.origin[:, None, None], np.tensordot(line.to_response, response.design, 1)]
+            )
+            response, weight = response._replace(design=design), block.weight
+            if family.has_units:
+                seen, limit = ~data.missing[-1], None if data.limit is None else data.limit[-1]
+                errors, weight = np.where(seen, data.error_variances[-1], 0), weight * seen
+                response = Responses(data.values[-1], design, 0 * errors, None, seen, errors, limit)
+            return Block(
+                response,
+                block.constant,
+                weight * np.where(data.missing[:-1].any(axis=0), _TRACE, 1),
+            )
+
+        width = line.d + len(line.to_response)
+        design = Design.plain(width - 1, np.arange(width - 1))
+        model = Mixture(
+            ConstantWeights(np.full(1, np.nan)),
+            RegressionComponents(1, family, design, Frame(np.zeros(1), np.ones(1))),
+        )
+        search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
+        runs = search.run(self.rows.apply(as_exact), np.empty(0), n_starts=1)
+        found = np.nan_to_num(model.split(runs.params[0, 0]).components)
+        phi, slope, coef = np.split(
+            found, [int(family.has_dispersion), len(found) - len(line.to_response)]
+        )
+
+        phi = (
+            np.maximum(phi, 1e-3)
+            if np.isnan(self.components.fixed_dispersion)
+            else np.array([self.components.fixed_dispersion])
+        )
+        return Parts(np.empty(0), np.empty(0), phi, slope, coef, _mean_coef(self.rows))
+
+    def candidates(self) -> Iterator[Problem]:
+        most = min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
+        for k in range(1, max(most, 1) + 1 if self.is_auto else 0):
+            other = copy.copy(self)
+            other.components = replace(self.components, n_components=k)
+            other.model = Mixture(ConstantWeights(np.full(k, np.nan)), other.components)
+            yield other
+
+    def first_start(self, seed: int) -> Array:
+        """It is climbed in the model itself, where the others begin in the rough one."""
+        first, rng = np.zeros(1, dtype=np.intp), np.random.default_rng(seed)
+        return fresh_starts(self.model, self.rows.sample(5000, (seed,)), first, first, rng)[0]
+
+    def sort_key(self, params: Array) -> Array:
+        return self.model.layout.view(params, "mean")[..., :1].sum(axis=-1)
+
+    def aliased(self) -> Arrays:
+        of_y, d = self.scales.response_design.aliased, len(self.roles.noisy)
+        coef = np.r_[np.zeros(d, dtype=bool), of_y[1:]][np.argsort(self.roles.places)]
+        return {"intercept": of_y[0], "coef": coef, "means_coef": self.scales.design.aliased[1:]}
+
+    def is_estimable(self, slopes: Arrays) -> bool:
+        along = np.r_[
+            slopes["intercept"], slopes["coef"][self.roles.places][len(self.roles.noisy) :]
+        ]
+        return cancels(along, self.scales.response_design.null)
+
+    @property
+    def n_parameters(self) -> int:
+        """Collinear columns count once."""
+        return self.model.layout.size - 1 - int(not np.isnan(self.components.fixed_dispersion))
+
+    def checked_name(self, number: int) -> str:
+        noisy = self.roles.noisy
+        return f"column {self.feature(noisy[number])} of X" if number < len(noisy) else "y"
+
+    def explain_collapse(self) -> str:
+        return (
+            "That happens when y has no errors and lies exactly on a line, or when there are no more "
+            "rows than coefficients. Use fewer components, or give y its errors as Measurements."
+        )
+
+    def examine(self, fit: Fit, louis: Louis | None) -> Findings:
+        plain = self.scales.coefficients(self.components.plain.slope, self.components.plain.coef)
+        attributes = {f"uncorrected_{key}_": value[()] for key, value in plain.items()}
+        found = Findings({}, {}, attributes | {"n_components_": self.model.n_components}, {})
+        masks = self.aliased()
+        if masks["intercept"] or masks["coef"].any():
+            names = [f"column {self.feature(j)}" for j in self.roles.covariates[masks["coef"]]]
+            found.messages["collinear"] = collinear(
+                ["the intercept"] * int(masks["intercept"]) + names
+            )
+        if self._lacks_spread(fit):
+            found.messages["slope"] = (
+                "The slope is not determined: the errors explain all, or nearly all, of the spread of "
+                f"{listed(map(self.checked_name, range(len(self.roles.noisy))))}"
+                f"{', or of a combination of them' * (len(self.roles.noisy) > 1)}. The coefficients "
+                "are arbitrary, and their intervals unbounded. Check that the errors are variances."
+            )
+            found.undetermined.update(intercept=np.array(True), coef=np.array(True))
+            found.state["unbounded"] = True
+        elif self.family.is_discrete and louis is not None:
+            self._separation(louis, found)
+        return found
+
+    def _lacks_spread(self, fit: Fit) -> bool:
+        """Whether a model in which x does not vary, along some direction, fits about as well."""
+        (_, scale, error), d = self.scales.frame, len(self.roles.noisy)
+        if not d or not np.isfinite(fit.sums.log_likelihood[0]):
+            return False
+        params, precision = fit.params.copy(), np.diag(1 / (np.square(error / scale)[:-1] + 1e-6))
+        own = fit.model.split(params).components
+        own[:] = self.components.line.squeezed(own, fit.estimates["weights"], precision)
+        deviance = 2 * (fit.sums.log_likelihood - fit.objective.at(params[None]).height)[0]
+        return bool(deviance < chi2.isf(_LEVEL_OF_SPREAD, d + 2 * self.model.n_components - 1))
+
+    def _separation(self, louis: Louis, found: Findings) -> None:
+        layout = self.model.layout
+        columns = layout.positions("slope", "coef")
+        loose = columns[louis.errors_along(np.eye(layout.size)[columns]) > _SEPARATED]
+        if loose.size:
+            masks = louis.fit.table.unflatten(
+                np.count_nonzero(louis.fit.jacobian[:, loose], axis=1) > 0
+            )
+            found.undetermined.update({key: masks[key] for key in ("intercept", "coef")})
+            found.messages["separation"] = (
+                "There is separation: the true covariates could predict y perfectly, so coefficients "
+                "have no finite best value, and no standard error. Their profile interval gives the "
+                "one limit that there is."
+            )

@@ -1,0 +1,176 @@
+"""The density of a response whose linear predictor is itself normal, η ~ N(mean, variance).
+
+The integrand has one peak. Where that is narrow it is nearly normal, and gets Gauss and Hermite's
+nodes. Otherwise the response's density may fall off like a cliff beside a broad normal, so the
+trapezoid rule is used, on nodes that spread out from the cliff as a hyperbolic sine does.
+"""
+
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+
+from .._core.records import map_arrays, take_runs
+from .._gaussian.integrals import LogIntegral
+from .._typing import Array
+from .family import Family, Responses
+
+_NODES, _WEIGHTS = hermegauss(12)
+_NARROW = 0.3
+# Nodes are even within the first distance of the cliff, and at most the second apart there.
+_EVEN, _AT_THE_CLIFF = 4, 0.6
+# Elsewhere they are at most so many standard deviations apart, and reach out so many.
+_SPACING, _REACH = 0.9, 6
+_COUNTS = np.array([20, 26, 34, 48, 80, 140, 300])
+# Derivatives come from moments over a power of the variance. Below this share of what would change
+# the response's density, they are found at that share and extrapolated.
+_LEAST_VARIANCE = 1e-4
+# A continuous response is given this share of the variance, so that its peak has a width.
+_LEAST_DISPERSION = 1e-7
+_MOST_STEPS, _NUMBERS_AT_ONCE = 50, 2**15
+
+
+class ByDispersion(NamedTuple):
+    """The derivative of a log-density by φ, and those of that by the mean, twice by it, and by φ."""
+
+    slope: Array
+    by_mean: Array
+    twice_by_mean: Array
+    by_itself: Array
+
+
+class _Pairs(NamedTuple):
+    """Rows under components, all flat (N,). ``cliff`` is where the response puts η."""
+
+    mean: Array
+    variance: Array
+    phi: Array
+    rows: Responses
+    cliff: Array
+    peak: Any = None
+    width: Any = None
+
+    def log_integrand(self, family: Family, offsets: Array | float) -> Array:
+        """At offsets from the peak, without the normal's constant."""
+        logs = family.log_density(self.peak + offsets, self.phi, self.rows)
+        return logs - np.square(self.peak - self.mean + offsets) * (0.5 / self.variance)
+
+
+def _with_peaks(family: Family, pairs: _Pairs) -> _Pairs:
+    """By Newton's steps, which grow only with the distance from the cliff and never jump it."""
+    certainty = family.eta_slopes(pairs.cliff, pairs.phi, pairs.rows)[1] * pairs.variance
+    peak = (pairs.mean + certainty * pairs.cliff) / (1 + certainty)
+    width, going, some = np.empty(len(peak)), np.arange(len(peak)), pairs
+    for _ in range(_MOST_STEPS):
+        eta = peak[going]
+        slope, curvature = family.eta_slopes(eta, some.phi, some.rows)
+        variance, apart = 1 / (curvature + 1 / some.variance), eta - some.cliff
+        step = (slope + (some.mean - eta) / some.variance) * variance
+        step = np.clip(step, -2 - 2 * abs(apart), 2 + 2 * abs(apart))
+        step = np.where((abs(apart) > 2) & (apart * (apart + step) < 0), -apart, step)
+        peak[going], width[going] = eta + step, np.sqrt(variance)
+        if not (far := np.flatnonzero(step * step > 0.01 * np.minimum(variance, 1))).size:
+            break
+        going, some = going[far], take_runs(some, far)
+    return pairs._replace(peak=peak, width=width)
+
+
+def _spans(family: Family, pairs: _Pairs) -> tuple[Array, Array, Array]:
+    """The ends of the integrand in u, for η = cliff + _EVEN sinh(u), and how many nodes it needs."""
+    sides, top = np.array([[-1], [1]]), pairs.log_integrand(family, 0)
+    reach = _REACH * pairs.width
+    # The logarithm is concave, so it falls at least as fast further out.
+    fall = top - pairs.log_integrand(family, sides * reach)
+    reach = reach * np.maximum(_REACH**2 / 2 / np.maximum(fall, 1e-300), 1)
+    most = np.maximum(sides * (pairs.mean - pairs.peak), 0) + _REACH * np.sqrt(pairs.variance)
+    apart = pairs.peak - pairs.cliff
+    low, high = np.arcsinh((apart + sides * np.minimum(reach, most)) / _EVEN)
+    for_peak = (_EVEN**2 + apart**2 + 9 * pairs.width**2) / (_SPACING * pairs.width) ** 2
+    return low, high, (high - low) * np.sqrt((_EVEN / _AT_THE_CLIFF) ** 2 + for_peak)
+
+
+def _moments(family: Family, pairs: _Pairs, offsets: Array, weights: Array) -> Array:
+    """By a rule (Q, N): the log-integral, the mean and three central moments of η, and those of φ."""
+    logs = pairs.log_integrand(family, offsets)
+    top = logs.max(axis=0)
+    logs -= top
+    shares = np.exp(np.maximum(logs, -200, out=logs), out=logs)
+    shares *= weights
+    total = shares.sum(axis=0)
+    shares /= total
+
+    def mean(*factors: Array) -> Array:
+        return np.einsum(",".join(["qn"] * (len(factors) + 1)) + "->n", shares, *factors)
+
+    shift = mean(offsets)
+    gaps = offsets - shift
+    squares = gaps * gaps
+    found = [top + np.log(total), pairs.peak - pairs.mean + shift]
+    found += [mean(squares), mean(squares, gaps), mean(squares, squares)]
+    if family.has_dispersion:
+        slopes: Any = family.slopes(pairs.peak + offsets, pairs.phi, pairs.rows)
+        excess = slopes.by_phi - (slope := mean(slopes.by_phi))
+        found += [
+            slope,
+            mean(excess, gaps),
+            mean(excess, squares),
+            mean(excess * excess - slopes.phi_phi),
+        ]
+    return np.array(found)
+
+
+def _integrate(family: Family, pairs: _Pairs) -> Array:
+    found = np.empty((5 + 4 * family.has_dispersion, len(pairs.mean)))
+
+    def pieces(chosen: Array, n_nodes: int) -> list[Array]:
+        size = _NUMBERS_AT_ONCE // n_nodes
+        return [chosen[first : first + size] for first in range(0, len(chosen), size)]
+
+    for piece in pieces(np.flatnonzero(~(pairs.width > _NARROW)), len(_NODES)):
+        some, nodes = take_runs(pairs, piece), _NODES[:, None]
+        weights = _WEIGHTS[:, None] * np.exp(nodes**2 / 2) * some.width
+        found[:, piece] = _moments(family, some, nodes * some.width, weights)
+    broad = np.flatnonzero(pairs.width > _NARROW)
+    low, high, needed = _spans(family, take_runs(pairs, broad))
+    counts = _COUNTS[np.searchsorted(_COUNTS[:-1], needed)]
+    for n_nodes in np.unique(counts):
+        for piece in pieces(np.flatnonzero(counts == n_nodes), n_nodes):
+            some, step = take_runs(pairs, broad[piece]), (high - low)[piece] / n_nodes
+            rising = np.exp(low[piece] + step * np.arange(0.5, n_nodes)[:, None]) * (_EVEN / 2)
+            falling = (_EVEN / 2) ** 2 / rising
+            offsets = rising - falling + (some.cliff - some.peak)
+            found[:, broad[piece]] = _moments(family, some, offsets, (rising + falling) * step)
+    return found
+
+
+@np.errstate(all="ignore")
+def convolved(
+    family: Family, mean: Array, variance: Array, phi: Array, rows: Responses
+) -> tuple[LogIntegral, ByDispersion | None]:
+    """`Family.log_density` averaged over η, with its derivatives. Arrays broadcast to ``mean``."""
+
+    def flat(array: Array) -> Array:
+        return np.broadcast_to(array, mean.shape).ravel()
+
+    rows = Responses(rows.y, cast(Any, None), cast(Any, None), rows.trials)
+    if not family.is_discrete:
+        phi = np.maximum(phi, _LEAST_DISPERSION * variance)
+    pairs = map_arrays(flat, _Pairs(mean, variance, phi, rows, family.linearised(rows)[0]))
+    slope, curvature = family.eta_slopes(pairs.mean, pairs.phi, pairs.rows)
+    raised = np.maximum(pairs.variance, _LEAST_VARIANCE / (1 + curvature + slope * slope))
+    found = _integrate(family, _with_peaks(family, pairs._replace(variance=raised)))
+    (logs, *moments), raised = found.reshape(-1, *mean.shape), raised.reshape(mean.shape)
+
+    central = [np.zeros(mean.shape), *(moments[n] / raised ** (n + 1) for n in (1, 2, 3))]
+    integral = LogIntegral(logs - np.log(2 * np.pi * raised) / 2, 1, lambda i: central[len(i) - 1])
+    first, second = moments[0] / raised, central[1] - 1 / raised
+    third, fourth = central[2], central[3] - 3 * central[1] ** 2
+    back = (variance - raised) / 2
+    integral.log_mass += back * (second + first**2)
+    integral.score[0] = first + back * (third + 2 * first * second)
+    integral.precision[0, 0] = -second - back * (fourth + 2 * second**2 + 2 * first * third)
+    if not family.has_dispersion:
+        return integral, None
+    by_mean, twice = moments[5] / raised, moments[6] / raised**2
+    slope = moments[4] + back * (twice + 2 * first * by_mean)
+    return integral, ByDispersion(slope, by_mean, twice, moments[7])
