@@ -1,6 +1,5 @@
 """The slope on a mismeasured exposure: bias and coverage, beside two shortcuts."""
 
-import time
 import warnings
 from itertools import product
 
@@ -20,7 +19,8 @@ from .report import table
 SLOPES = {"gaussian": 1, "binomial": 1, "poisson": 0.5}
 # Each has mean 0 and variance 1.
 EXPOSURES = {
-    "two components": lambda n, rng: rng.normal(rng.choice([-0.8, 0.8], n), 0.6),
+    "two components": lambda n, rng: rng.normal(rng.choice([-0.6, 1.4], n, p=[0.7, 0.3]), 0.4),
+    "two that overlap": lambda n, rng: rng.normal(rng.choice([-0.8, 0.8], n), 0.6),
     "skewed": lambda n, rng: (rng.gamma(3, size=n) - 3) / 3**0.5,
 }
 
@@ -44,12 +44,10 @@ def _plain(family, features, y):
 
 
 def _one(family, exposure, n, seed):
-    """The slope with its interval by each method; then our standard error, K and time."""
+    """The slope with its interval by each method; then our standard error and K."""
     X, y = simulate(family, exposure, n, np.random.default_rng(seed))
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        began = time.perf_counter()
         model = ErrorsInVariablesRegression(family=family, random_state=0).fit(X, y)
-        seconds = time.perf_counter() - began
         ends = model.confidence_intervals(X, y, parameters=["coef[0]"])["coef"][0]
         # Regression calibration: the exposure's best linear prediction from w and the dummy.
         denoised = HeteroscedasticGaussianMixture().fit(X).denoise(X)
@@ -57,13 +55,13 @@ def _one(family, exposure, n, seed):
     return [
         (model.coef_[0], *ends),
         *others,
-        (model.standard_errors_["coef"][0], model.n_components_, seconds),
+        (model.standard_errors_["coef"][0], model.n_components_, 0),
     ]
 
 
 def _row(family, exposure, n, n_samples):
     samples = Parallel(-1)(delayed(_one)(family, exposure, n, seed) for seed in range(n_samples))
-    *methods, (errors, sizes, seconds) = np.transpose(samples, (1, 2, 0))
+    *methods, (errors, sizes, _) = np.transpose(samples, (1, 2, 0))
     truth, ours = SLOPES[family], methods[0]
     cells = (
         f"{np.median(slopes):.2f}, {((low <= truth) & (truth <= high)).mean():.3f}"
@@ -82,7 +80,6 @@ def _row(family, exposure, n, n_samples):
         bias,
         f"{unbounded:.2f}",
         f"{sizes.mean():.1f}",
-        f"{np.median(seconds):.2f}",
     )
 
 
@@ -96,7 +93,7 @@ def run(n_samples):
         "Uncorrected",
         "Regression calibration",
     ]
-    header += ["Our bias / SE", "Unbounded", "Mean K", "Median seconds"]
+    header += ["Our bias / SE", "Unbounded", "Mean K"]
     settings = product(SLOPES, EXPOSURES, (100, 1000))
     table(
         f"Median slope and coverage, {n_samples} samples",

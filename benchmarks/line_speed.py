@@ -18,7 +18,7 @@ NODES, WEIGHTS = hermegauss(20)
 
 
 def _loss(theta, w, errors, dummy, y):
-    """Of the intercept, the two coefficients, x's slope on the dummy, and each component's three."""
+    """Of the intercept, two coefficients, x's slope on the dummy, and three for each component."""
     (intercept, slope, effect, shift), (logits, means, roots) = (
         theta[:4],
         theta[4:].reshape(3, -1, 1),
@@ -34,7 +34,7 @@ def _loss(theta, w, errors, dummy, y):
 
 
 def _bfgs(model, X, y):
-    """From as many of our own starts as we make, for each K that we try. Returns the best by BIC."""
+    """The log-likelihood at our K, after as many of our starts as we make for each K we try."""
     rows, best = (X.values[:, 0], X.error_var[:, 0], X.values[:, 1], y), {}
     for problem in model._problem(X, y, afresh=True).candidates():
         if (k := problem.model.n_components) > model.n_components_ + 1:

@@ -93,8 +93,8 @@ class Starts(ABC):
 class SpreadSample(NamedTuple):
     """For each component (B, K): the rows behind its spread, and the locations fitted to them.
 
-    The rows are infinite where no spread is estimated. ``shared`` is the sample (B,) behind all that
-    the components have in common, if that is not the sum of theirs.
+    The rows are infinite where no spread is estimated. ``shared`` is the sample (B,) behind all
+    that the components have in common, if that is not the sum of theirs.
     """
 
     rows: Array

@@ -155,7 +155,7 @@ class LineComponents(Components):
         return sums.gradient
 
     def _split(self, params: Array) -> tuple[Array, Array, Array]:
-        """Those of `latent`; and φ and all the coefficients, which are shared, without the axis K."""
+        """Those of `latent`; and φ and the coefficients, which are shared, without the axis K."""
         phi = self.layout.columns["dispersion"]
         return params[..., : phi.start], params[:, 0, phi], params[:, 0, phi.stop :]
 

@@ -20,7 +20,7 @@ _SQUEEZE = 1e-3
 
 
 class Parts(NamedTuple):
-    """Parameters (..., q) by name: μ (d,), V (d, d), φ (1 or 0,), β (d,), γ (t,) and Γ' (r - 1, d)."""
+    """Parameters by name: μ (d,), V (d, d), φ (1 or 0,), β (d,), γ (t,) and Γ' (r - 1, d)."""
 
     mean: Array
     spread: Array

@@ -82,7 +82,7 @@ def line_attributes(
 
 
 class Scales(NamedTuple):
-    """The frame of the noisy covariates and then y, and the designs of the exact ones for x and y."""
+    """The frame of the noisy covariates and then y, and the exact ones' designs for x and y."""
 
     roles: Roles
     frame: Frame
@@ -117,7 +117,7 @@ class Scales(NamedTuple):
         }
 
     def estimates(self, parts: Parts) -> Arrays:
-        """Parts (..., K, ·) in the user's units. The means are those at the centre of the design."""
+        """Parts (..., K, ·) in the user's units. The means are those at the design's centre."""
         (centre, scale, _), basis = self.frame, self.design.basis
         unit, mean_coef = scale[:-1], parts.mean_coef[..., 0, :, :]
         covariances, phi = (

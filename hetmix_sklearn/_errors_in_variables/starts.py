@@ -1,4 +1,4 @@
-"""Starts: those of a Gaussian mixture for the true covariates, around the uncorrected regression."""
+"""Starts: those of a Gaussian mixture for the true covariates, and the uncorrected regression."""
 
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,7 @@
 """The likelihood of w and y together.
 
-A Gaussian y is one more measured value. Any other is a hidden value η, weighted by the density of y,
-and so is treated as a value behind a limit is. Derivatives are taken by the joint mean and
+A Gaussian y is one more measured value. Any other is a hidden value η, weighted by the density of
+y, and so is treated as a value behind a limit is. Derivatives are taken by the joint mean and
 covariance, and carried back to the parameters.
 """
 
@@ -147,13 +147,14 @@ class LineTerms:
                 + line.origin[:, None, None, None]
             )
             features = np.concatenate([true, features])
+        of_phi = precision[-1] if self.by_phi is None else self.by_phi.precision
         return LineSums(
             count(weighted),
             latent,
             line.pull_back(self.params, *self._gradients(weighted)),
             (features * of_y).transpose(2, 1, 0, 3) @ features.transpose(2, 1, 3, 0),
-            count(of_y),
-            count(of_y * precision[-1]),
+            count(weighted * of_phi),
+            count(weighted * of_phi**2),
         )
 
     def _joint_derivatives(self, weighted: Array, basis: Basis) -> tuple[Array, Array]:
@@ -184,7 +185,7 @@ class LineTerms:
         )
 
         if self.by_phi is not None:
-            scores[-1], by_mean, twice, by_itself = self.by_phi
+            scores[-1], by_mean, twice, by_itself, _ = self.by_phi
             along = transform(basis.inverse, self.shown.parts[0].directions[0])
             by_means = (self.design[:, None, None, None] * along * by_mean).reshape(
                 -1, *weighted.shape

@@ -119,12 +119,12 @@ class Examiner(NamedTuple):
         needed += _FEW_ROWS * (weak & (n_limits > 5 * _FEW_ROWS) & free_means & free_spreads)
         lacking = (seen + worth * ~weak < needed - 0.5) & (unseen > np.maximum(seen, 1))
         if lacking.any():
+            remedy = "Fix" if n_limits.any() else "Remove the column, or fix"
             cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
             self.found.messages["unobserved"] = (
                 f"There is {'next to no' if n_limits.any() else 'at most one'} observed value of "
-                f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise and condition "
-                f"give NaN for it. {'Fix' if n_limits.any() else 'Remove the column, or fix'} those "
-                "parameters."
+                f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise and "
+                f"condition give NaN for it. {remedy} those parameters."
             )
             self.found.state["unobserved"] = lacking
             self._undetermined(lacking & free_means, lacking & free_spreads)

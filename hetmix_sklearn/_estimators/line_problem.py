@@ -29,7 +29,6 @@ from .._inference.louis import Louis
 from .._optimize.climb import Stopping
 from .._report.phrases import listed
 from .._search.schedule import Search
-from .._search.starts import fresh_starts
 from .._typing import Array, Arrays
 from . import settings
 from .line_rows import line_arguments, line_rows
@@ -67,7 +66,7 @@ def _mean_coef(rows: Rows) -> Array:
 
 
 class LineProblem(Problem):
-    """The checked parameters and rows of one call of `fit`, with ``n_components`` if it is known."""
+    """The checked parameters and rows of one call of `fit`; ``n_components`` if it is known."""
 
     misfit_display = ""
     misfit_advice = "Try more components for the covariates, another family, or another scale."
@@ -87,8 +86,8 @@ class LineProblem(Problem):
         settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
         if y is None and estimator.target is None:
             raise ValueError(
-                "ErrorsInVariablesRegression requires y to be passed, but the target y is None. If y "
-                "is a column of X, name it in the parameter target."
+                "ErrorsInVariablesRegression requires y to be passed, but the target y is None. "
+                "If y is a column of X, name it in the parameter target."
             )
         self.family = family = FAMILIES[estimator.family]
         scatter = self._read_scatter(estimator.scatter)
@@ -223,11 +222,6 @@ class LineProblem(Problem):
             other.model = Mixture(ConstantWeights(np.full(k, np.nan)), other.components)
             yield other
 
-    def first_start(self, seed: int) -> Array:
-        """It is climbed in the model itself, where the others begin in the rough one."""
-        first, rng = np.zeros(1, dtype=np.intp), np.random.default_rng(seed)
-        return fresh_starts(self.model, self.rows.sample(5000, (seed,)), first, first, rng)[0]
-
     def sort_key(self, params: Array) -> Array:
         return self.model.layout.view(params, "mean")[..., :1].sum(axis=-1)
 
@@ -253,8 +247,8 @@ class LineProblem(Problem):
 
     def explain_collapse(self) -> str:
         return (
-            "That happens when y has no errors and lies exactly on a line, or when there are no more "
-            "rows than coefficients. Use fewer components, or give y its errors as Measurements."
+            "That happens when y has no errors and lies exactly on a line, or when there are no "
+            "more rows than coefficients. Use fewer components, or give y its errors."
         )
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
@@ -263,16 +257,16 @@ class LineProblem(Problem):
         found = Findings({}, {}, attributes | {"n_components_": self.model.n_components}, {})
         masks = self.aliased()
         if masks["intercept"] or masks["coef"].any():
-            names = [f"column {self.feature(j)}" for j in self.roles.covariates[masks["coef"]]]
-            found.messages["collinear"] = collinear(
-                ["the intercept"] * int(masks["intercept"]) + names
-            )
+            terms = ["the intercept"] * int(masks["intercept"])
+            terms += [f"column {self.feature(j)}" for j in self.roles.covariates[masks["coef"]]]
+            found.messages["collinear"] = collinear(terms)
         if self._lacks_spread(fit):
+            names = listed(map(self.checked_name, range(len(self.roles.noisy))))
+            names += ", or of a combination of them" * (len(self.roles.noisy) > 1)
             found.messages["slope"] = (
-                "The slope is not determined: the errors explain all, or nearly all, of the spread of "
-                f"{listed(map(self.checked_name, range(len(self.roles.noisy))))}"
-                f"{', or of a combination of them' * (len(self.roles.noisy) > 1)}. The coefficients "
-                "are arbitrary, and their intervals unbounded. Check that the errors are variances."
+                "The slope is not determined: the errors explain all, or nearly all, of the "
+                f"spread of {names}. The coefficients are arbitrary, and their intervals "
+                "unbounded. Check that the errors are variances."
             )
             found.undetermined.update(intercept=np.array(True), coef=np.array(True))
             found.state["unbounded"] = True
@@ -301,7 +295,7 @@ class LineProblem(Problem):
             )
             found.undetermined.update({key: masks[key] for key in ("intercept", "coef")})
             found.messages["separation"] = (
-                "There is separation: the true covariates could predict y perfectly, so coefficients "
-                "have no finite best value, and no standard error. Their profile interval gives the "
-                "one limit that there is."
+                "There is separation: the true covariates could predict y perfectly, so "
+                "coefficients have no finite best value, and no standard error. Their profile "
+                "interval gives the one limit that there is."
             )

@@ -70,7 +70,7 @@ class Problem:
         return iter(())
 
     def first_start(self, seed: int) -> Array | None:
-        """A start (K, q) to climb from before the search, such as the user's."""
+        """The start (K, q) that the user gave."""
         return None
 
     def sort_key(self, params: Array) -> Array:

@@ -71,7 +71,8 @@ def background_box(measured: MeasuredRows) -> Array:
     if hidden.any():
         raise ValueError(
             f"A background needs a range, and limits hide where the values of column "
-            f"{_named(measured, np.flatnonzero(hidden.any(axis=0)))} end. Give it bounds on that side."
+            f"{_named(measured, np.flatnonzero(hidden.any(axis=0)))} end. Give it bounds on that "
+            "side."
         )
     if (flat := np.flatnonzero(box[1] <= box[0])).size:
         raise ValueError(

@@ -74,7 +74,7 @@ def show_rows(
 def given_the_rest(
     picks: Array, mean: Array, total: Array, z: Array, precision: Array
 ) -> tuple[Array, Array, Array]:
-    """`Part.directions`, the mean and the covariance of the hidden values that ``picks`` (c, m) take.
+    """`Part.directions`, mean and covariance of the hidden values that ``picks`` (c, m) take.
 
     ``total`` is the covariance (m, m) of all values; z and the packed P are those of the seen ones.
     """

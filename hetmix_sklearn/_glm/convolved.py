@@ -31,12 +31,16 @@ _MOST_STEPS, _NUMBERS_AT_ONCE = 50, 2**15
 
 
 class ByDispersion(NamedTuple):
-    """The derivative of a log-density by φ, and those of that by the mean, twice by it, and by φ."""
+    """The slope of a log-density by φ, and its derivatives by the mean, twice by it, and by φ.
+
+    ``precision`` is as in `Slopes`.
+    """
 
     slope: Array
     by_mean: Array
     twice_by_mean: Array
     by_itself: Array
+    precision: Array
 
 
 class _Pairs(NamedTuple):
@@ -76,7 +80,7 @@ def _with_peaks(family: Family, pairs: _Pairs) -> _Pairs:
 
 
 def _spans(family: Family, pairs: _Pairs) -> tuple[Array, Array, Array]:
-    """The ends of the integrand in u, for η = cliff + _EVEN sinh(u), and how many nodes it needs."""
+    """The ends of the integrand in u, for η = cliff + _EVEN sinh(u), and the nodes it needs."""
     sides, top = np.array([[-1], [1]]), pairs.log_integrand(family, 0)
     reach = _REACH * pairs.width
     # The logarithm is concave, so it falls at least as fast further out.
@@ -90,7 +94,7 @@ def _spans(family: Family, pairs: _Pairs) -> tuple[Array, Array, Array]:
 
 
 def _moments(family: Family, pairs: _Pairs, offsets: Array, weights: Array) -> Array:
-    """By a rule (Q, N): the log-integral, the mean and three central moments of η, and those of φ."""
+    """By a rule (Q, N): the log-integral, η's mean and three central moments, and φ's terms."""
     logs = pairs.log_integrand(family, offsets)
     top = logs.max(axis=0)
     logs -= top
@@ -116,11 +120,12 @@ def _moments(family: Family, pairs: _Pairs, offsets: Array, weights: Array) -> A
             mean(excess, squares),
             mean(excess * excess - slopes.phi_phi),
         ]
+        found.append(mean(np.broadcast_to(slopes.precision, shares.shape)))
     return np.array(found)
 
 
 def _integrate(family: Family, pairs: _Pairs) -> Array:
-    found = np.empty((5 + 4 * family.has_dispersion, len(pairs.mean)))
+    found = np.empty((5 + 5 * family.has_dispersion, len(pairs.mean)))
 
     def pieces(chosen: Array, n_nodes: int) -> list[Array]:
         size = _NUMBERS_AT_ONCE // n_nodes
@@ -173,4 +178,6 @@ def convolved(
         return integral, None
     by_mean, twice = moments[5] / raised, moments[6] / raised**2
     slope = moments[4] + back * (twice + 2 * first * by_mean)
-    return integral, ByDispersion(slope, by_mean, twice, moments[7])
+    return integral, ByDispersion(
+        slope, by_mean, twice, moments[7], 1 / (variance + 1 / moments[8])
+    )

@@ -48,8 +48,9 @@ class Summary(SavedByName):
         ``"bootstrap_standard_error"``, the interval's ``"low"`` and ``"high"``, and the
         component's ``"stability"``. If the intervals follow the sandwich, also
         ``"robust_standard_error"``. `ErrorsInVariablesRegression` adds the ``"uncorrected"``
-        coefficients, of a regression that ignores the errors of X. With profile intervals, a covariance that is singular along a
-        combination of features has a row ``"std[vanished direction]"``.
+        coefficients, of a regression that ignores the errors of X. With profile intervals, a
+        covariance that is singular along a combination of features has a row
+        ``"std[vanished direction]"``.
     level : float
     method : {"profile", "wald", "bootstrap"} or None
         How the intervals were found. None if there are none.

@@ -33,6 +33,7 @@ _GROWTH_OF_SAMPLES = 8
 _WORST_ROWS_TAKEN = 1000
 _CANDIDATES_KEPT = 3
 _MOST_ROUNDS = 20
+_ROUGH_TOL = 0.01
 # With fewer components one round makes every move, and with more a random one has no chance.
 _COMPONENTS_FOR_LUCK = range(5, 11)
 
@@ -90,19 +91,34 @@ class Search:
             n_starts = 0 if len(given) else 1
         elif self.model.is_single:
             n_starts = min(n_starts, len(partitions.LADDER))
-        found = []
+        found, rough = [], self.model.rough
         if len(given):
             starts = np.repeat(given, self.n_replicates, axis=0)
             replicates = np.arange(len(starts)) % self.n_replicates
-            found.append(climb(Objective(self.model, rows, replicates), starts, self.stop, near))
+            if rough is not None and not near:
+                found.append(
+                    self._by_way_of(rough, Objective(self.model, rows, replicates), starts)
+                )
+            else:
+                found.append(
+                    climb(Objective(self.model, rows, replicates), starts, self.stop, near)
+                )
         if not n_starts:
             return found[0]
-        if (rough := self.model.rough) is not None:
+        if rough is not None:
             runs = replace(self, model=rough).run(rows, given[:0], n_starts)
             return join_runs([*found, self._refine(runs, rows)])
         if rows.in_memory and rows.n_units <= sample_size(self.model):
             return self._explore(rows.chunks[0], found, n_starts, len(given) + n_starts)
         return join_runs([*found, self._explore_samples(rows, n_starts)])
+
+    def _by_way_of(self, rough: Mixture, objective: Objective, starts: Array) -> Runs:
+        """Each start climbs in the rough model first, and goes on from there if that has gained."""
+        ahead = climb(replace(objective, model=rough), starts, self.stop._replace(tol=_ROUGH_TOL))
+        gained = ahead.proper & (objective.at(ahead.params).height > objective.at(starts).height)
+        return climb(
+            objective, np.where(gained[:, None, None], ahead.params, starts), self.stop, near=True
+        )
 
     def _refine(self, runs: Runs, rows: Rows) -> Runs:
         """From the maxima of the rough model to those of the model itself."""

@@ -33,8 +33,8 @@ _POINTS_OF_A_BAND = 30
 class RegressionDisplay(Display):
     """Each component's mean curve among its bootstrap replicates, as in Grün and Leisch (2004).
 
-    For an `ErrorsInVariablesRegression` the one curve is the relation to the true covariate. It has a
-    Wald band, and the uncorrected curve beside it.
+    For an `ErrorsInVariablesRegression` the one curve is the relation to the true covariate. It has
+    a Wald band, and the uncorrected curve beside it.
 
     Responses are shown per trial, and with their offset taken out. A binomial offset cannot be
     taken out of a count, so those curves are drawn at the mean offset.

@@ -152,7 +152,7 @@ def test_yorks_line():
 
 
 def test_a_precise_isochron_is_yorks_line():
-    """Where x spreads far beyond its errors its distribution says nothing, and York's sum is all."""
+    """Where x spreads far beyond its errors its distribution says nothing, as York has it."""
     rng = np.random.default_rng(0)
     true, stds, rho = (
         rng.uniform(100, 900, 12),
@@ -193,8 +193,7 @@ def test_without_errors_it_is_the_ordinary_glm(family):
     for key in "intercept", "coef", "dispersion":
         errors = plain.standard_errors_[key][0]
         assert_allclose(model.standard_errors_[key], errors, rtol=1e-3)
-        # The small-sample corrections count the rows a little differently.
-        assert (abs(found[key] - expected[key][0]).T <= 0.02 * errors).all()
+        assert_allclose(found[key], expected[key][0], atol=2e-3 * errors.max())
     assert_allclose(
         model.predict(data["X"], offset=0), plain.predict(data["X"], offset=0), rtol=1e-4, atol=1e-6
     )
