@@ -29,7 +29,7 @@ from .._typing import Array, Arrays
 from .line import Line
 from .scales import Scales, line_attributes
 from .starts import LineStarts
-from .terms import Joint, LineSums, LineTerms, Paired
+from .terms import Joint, LineSums, LineTerms, Paired, sheared
 
 # The least information about a coefficient, as a share of a typical one.
 _SLIGHT = 1e-9
@@ -112,22 +112,30 @@ class LineComponents(Components):
     @property
     def starts(self) -> LineStarts:
         return LineStarts(
-            self.line, None if self.latent is None else self.latent.starts, self.plain
+            self.line,
+            None if self.latent is None else self.latent.starts,
+            self.plain,
+            self._fits_dispersion,
         )
 
     def estimates(self, params: Array) -> Arrays:
-        found = self.scales.estimates(self.line.parts(params))
+        found = self.scales.estimates(
+            self.line.parts(np.where(np.isnan(self.fixed), params, self.fixed))
+        )
         return {attribute.key: found[attribute.key] for attribute in self.attributes}
 
     def from_estimates(self, estimates: Arrays) -> Array:
         params = self.line.join(self.scales.parts(estimates, self.family.has_dispersion))
         return np.where(np.isnan(self.fixed), params, self.fixed)
 
-    def _working_basis(self, params: Array) -> Basis:
+    def _working_basis(self, line: Line, params: Array) -> Basis:
         _, scale, error = self.scales.frame
-        typical = np.diag(np.square(error / scale) + SMALLEST_VARIANCE)
-        typical[-1, -1] += not self.family.has_units
-        return Basis.along_axes(self.line.joint(params)[1] + typical)
+        typical = np.square(error / scale) + SMALLEST_VARIANCE
+        total = line.joint(params)[1] + np.diag(typical)
+        total[..., -1, -1] += np.sum(line.shear**2 * typical[:-1], axis=-1) + (
+            not self.family.has_units
+        )
+        return Basis.along_axes(total)
 
     def _with_linearised_y(self, rows: Paired) -> Paired:
         data, (values, precision) = rows.measured, self.family.linearised(rows.response)
@@ -149,7 +157,11 @@ class LineComponents(Components):
     def evaluate(self, params: Array, block: Block) -> LineTerms:
         rows = self._with_linearised_y(block.data) if self.linearised else block.data
         family = None if self._is_normal else self.family
-        return LineTerms(self.line, family, params, rows, partial(self._working_basis, params))
+        line, missing = self.line, block.data.measured.missing
+        if self.family.has_units and not missing[:-1].any():
+            line = replace(line, shear=line.parts(params).slope[:, :1])
+            rows = rows._replace(measured=sheared(rows.measured, line.shear[:, 0]))
+        return LineTerms(line, family, params, rows, partial(self._working_basis, line, params))
 
     def gradient(self, sums: LineSums) -> Array:
         return sums.gradient

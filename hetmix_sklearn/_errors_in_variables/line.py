@@ -7,7 +7,7 @@ So (w, η) has the mean Θ'u and a covariance C, of which only the design differ
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Line:
     has_dispersion : bool
     adds_dispersion : bool
         Whether φ is a variance that adds to that of η. Otherwise it is the last joint parameter.
+    shear : array of shape (B, 1, d), or 0
+        A slope times w that is taken off η and y. Where the rows lie very close to the line, w and
+        y are so correlated that their covariance would otherwise lose its digits.
     """
 
     n_components: int
@@ -50,6 +53,7 @@ class Line:
     to_response: Array
     has_dispersion: bool
     adds_dispersion: bool
+    shear: Any = 0.0
 
     @property
     def d(self) -> int:
@@ -85,7 +89,7 @@ class Line:
     def lift(self, parts: Parts) -> Array:
         """[I β] (..., d, d + 1), with which (w, η) follows x."""
         identity = np.broadcast_to(np.eye(self.d), parts.spread.shape)
-        return np.concatenate([identity, parts.slope[..., None]], axis=-1)
+        return np.concatenate([identity, (parts.slope - self.shear)[..., None]], axis=-1)
 
     def _centres(self, parts: Parts) -> Array:
         """The coefficients (..., r, d) of the mean of x."""
@@ -125,10 +129,11 @@ class Line:
             )
         )
 
-    def squeezed(self, params: Array, weights: Array, precision: Array) -> Array:
+    def squeezed(self, params: Array, weights: Array, precision: Array) -> tuple[Array, int]:
         """One fit (K, q) with the spread of x taken out along its weakest direction, and η kept.
 
-        That is the limit of an infinite slope. ``precision`` (d, d) says what is weak.
+        That is the limit of an infinite slope. ``precision`` (d, d) says what is weak. Also returns
+        the covariate that has the greatest part in that direction.
         """
         parts, basis = self.parts(params), Basis.of(precision)
         centre = weights @ parts.mean
@@ -140,7 +145,7 @@ class Line:
             (1 / _SQUEEZE - 1) * parts.slope[0] @ projection,
         )
         moved = np.vstack([centre + self.origin, parts.mean_coef[0]]) @ change
-        return self.join(
+        params = self.join(
             parts._replace(
                 mean=centre + gaps @ shrink.T,
                 spread=shrink @ parts.spread @ shrink.T,
@@ -148,3 +153,4 @@ class Line:
                 coef=parts.coef - moved @ np.linalg.pinv(self.to_response),
             )
         )
+        return params, int(np.diag(projection).argmax())

@@ -26,6 +26,7 @@ class LineStarts(Starts):
     line: Line
     latent: GaussianStarts | None
     plain: Parts
+    fits_dispersion: bool
 
     @property
     def n_components(self) -> int:
@@ -59,7 +60,7 @@ class LineStarts(Starts):
             recipes = _RUNGS[numbers] if single else numbers
             weights, latent = self.latent.fresh(self._covariates(block), recipes, rng)
         shared = plain._replace(slope=plain.slope * _STEEPER[numbers % len(_STEEPER), None, None])
-        if single:
+        if single and self.fits_dispersion:
             shared = shared._replace(
                 dispersion=plain.dispersion * np.maximum(LADDER[numbers, None, None], 1e-2)
             )

@@ -35,6 +35,15 @@ class Paired(NamedTuple):
     response: Responses
 
 
+def sheared(data: Measured, slopes: Array) -> Measured:
+    """The rows of each run with y less its slopes (B, d) times w; see `Line.shear`."""
+    matrices = np.tile(np.eye(len(data.values)), (len(slopes), 1, 1))
+    matrices[:, -1, :-1] = -slopes
+    values = (matrices @ data.values.swapaxes(0, 1)).swapaxes(0, 1)
+    errors = (congruence(matrices) @ data.packed_errors().swapaxes(0, 1)).swapaxes(0, 1)
+    return data._replace(values=values, independent_errors=None, correlated_errors=errors)
+
+
 class LineSums(NamedTuple):
     """Sums (B, K, ...) over the rows, weighted by their memberships.
 

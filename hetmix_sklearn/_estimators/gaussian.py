@@ -344,34 +344,12 @@ class GaussianDensity(DensityMixin, BaseMixture):
             return None
         kept = self._state["reach"]
         if kept is not None and len(kept["centre"]) == measured.n_measured:
-            reach, other, error = (
-                Reach(**kept),
-                measured.outline.values,
-                measured.frame(of_true=False).error,
-            )
-            # Rows with far larger errors than the training rows' scatter further than those did.
-            is_wider = 10 * error > np.ptp(reach.box, axis=0)
-            other = np.where(
-                is_wider,
-                [
-                    np.minimum(other[0], reach.box[0] - 4 * error),
-                    np.maximum(other[1], reach.box[1] + 4 * error),
-                ],
-                other,
-            )
-        elif measured.projected:
+            return Reach(**kept).holding(measured)
+        if measured.projected:
             return Reach.of(measured)
-        else:
-            stds = np.sqrt(
-                self._variances(self.covariances_) + np.nan_to_num(measured.frame().error) ** 2
-            )
-            box = np.array(
-                [(self.means_ - 6 * stds).min(axis=0), (self.means_ + 6 * stds).max(axis=0)]
-            )
-            reach, other = Reach(box, *self._frame[:2]), measured.outline.values
-        return reach._replace(
-            box=np.array([np.minimum(reach.box[0], other[0]), np.maximum(reach.box[1], other[1])])
-        )
+        reach = 6 * np.sqrt(self._variances(self.covariances_))
+        box = np.array([(self.means_ - reach).min(axis=0), (self.means_ + reach).max(axis=0)])
+        return Reach(box, *self._frame[:2]).holding(measured, always=True)
 
     def _query_of(self, measured: MeasuredRows, selected: bool = True) -> Query:
         measured, selection = (

@@ -171,7 +171,7 @@ class Examiner(NamedTuple):
         ran_away = (log_chances < LEAST_LOG_CHANCE) & model.restrained
         unknown = ran_away.copy()
         if louis is not None and np.isfinite(louis.observed_information).all():
-            unknown |= (louis.errors_along(slopes) > _UNDETERMINED) & (
+            unknown |= (np.linalg.norm(louis.root_along(slopes), axis=1) > _UNDETERMINED) & (
                 log_chances < np.log(_MOSTLY_SEEN)
             )
         unknown &= model.restrained | (not model.is_single)

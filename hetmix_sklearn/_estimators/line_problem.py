@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.stats import chi2
 
 from .._core.block import Block
 from .._core.frame import Frame
@@ -26,21 +25,19 @@ from .._glm.families import FAMILIES
 from .._glm.family import Responses
 from .._inference.fit import Fit
 from .._inference.louis import Louis
+from .._input.units import factor, unit_of
 from .._optimize.climb import Stopping
 from .._report.phrases import listed
 from .._search.schedule import Search
 from .._typing import Array, Arrays
 from . import settings
+from .line_faults import separated_coefficients, without_spread
 from .line_rows import line_arguments, line_rows
 from .problem import Findings, Problem, check_enough_rows
 from .regression_design import build_design, cancels, collinear, feature_frame
 from .weights import weighted_rows
 
 MOST_AUTO_COMPONENTS = 6
-# The slope counts as determined once a spread of 0 in x is rejected at this level.
-_LEVEL_OF_SPREAD = 0.01
-# A standard error above this, on the scale of η, means that a coefficient has no finite best value.
-_SEPARATED = 30
 # In the uncorrected fit, a row with a gap has this share of its weight.
 _TRACE = 1e-9
 
@@ -90,8 +87,11 @@ class LineProblem(Problem):
                 "If y is a column of X, name it in the parameter target."
             )
         self.family = family = FAMILIES[estimator.family]
-        scatter = self._read_scatter(estimator.scatter)
         given, target = line_arguments(family, X, y, estimator.target, keywords, earlier)
+        scatter, self.has_limits = (
+            self._read_scatter(estimator.scatter, given.y_unit),
+            given.limit is not None,
+        )
         self.n_features, self.feature_names = given.X.values.shape[1], given.X.feature_names
         raw, self.roles = line_rows(family, given, target, None)
         k = (n_components or 1) if self.is_auto else estimator.n_components
@@ -129,9 +129,11 @@ class LineProblem(Problem):
             "unbounded": False,
         }
 
-    def _read_scatter(self, scatter: Any) -> float:
+    def _read_scatter(self, scatter: Any, y_unit: str | None) -> float:
         if scatter is None:
             return np.nan
+        if (unit := unit_of(scatter)) is not None and not np.ndim(scatter):
+            scatter = float(scatter.value) * factor("scatter", unit, y_unit, of="y is")
         if not isinstance(scatter, Real) or not 0 <= float(scatter) < np.inf:
             raise ValueError(f"scatter must be None or a number of at least 0, got {scatter!r}.")
         if not self.family.has_units:
@@ -255,47 +257,27 @@ class LineProblem(Problem):
         plain = self.scales.coefficients(self.components.plain.slope, self.components.plain.coef)
         attributes = {f"uncorrected_{key}_": value[()] for key, value in plain.items()}
         found = Findings({}, {}, attributes | {"n_components_": self.model.n_components}, {})
-        masks = self.aliased()
-        if masks["intercept"] or masks["coef"].any():
-            terms = ["the intercept"] * int(masks["intercept"])
-            terms += [f"column {self.feature(j)}" for j in self.roles.covariates[masks["coef"]]]
+        if terms := self._terms(self.aliased()):
             found.messages["collinear"] = collinear(terms)
-        if self._lacks_spread(fit):
-            names = listed(map(self.checked_name, range(len(self.roles.noisy))))
-            names += ", or of a combination of them" * (len(self.roles.noisy) > 1)
+        if (weakest := without_spread(fit, self.components)) is not None:
+            others = ", alone or combined with the others" * (len(self.roles.noisy) > 1)
             found.messages["slope"] = (
-                "The slope is not determined: the errors explain all, or nearly all, of the "
-                f"spread of {names}. The coefficients are arbitrary, and their intervals "
-                "unbounded. Check that the errors are variances."
+                "The slope is not determined: the errors explain all, or nearly all, of the spread "
+                f"of {self.checked_name(weakest)}{others}. The coefficients are arbitrary, and "
+                "their intervals unbounded. Check that the errors are variances."
             )
             found.undetermined.update(intercept=np.array(True), coef=np.array(True))
             found.state["unbounded"] = True
-        elif self.family.is_discrete and louis is not None:
-            self._separation(louis, found)
+        elif (self.family.is_discrete or self.has_limits) and louis is not None:
+            found.undetermined.update(separated_coefficients(louis))
+            if terms := self._terms(found.undetermined):
+                found.messages["separation"] = (
+                    f"There is separation in {listed(terms)}: some rows could be predicted "
+                    "perfectly, so these have no finite best value, and no standard error. Their "
+                    "profile intervals give any limit that there is."
+                )
         return found
 
-    def _lacks_spread(self, fit: Fit) -> bool:
-        """Whether a model in which x does not vary, along some direction, fits about as well."""
-        (_, scale, error), d = self.scales.frame, len(self.roles.noisy)
-        if not d or not np.isfinite(fit.sums.log_likelihood[0]):
-            return False
-        params, precision = fit.params.copy(), np.diag(1 / (np.square(error / scale)[:-1] + 1e-6))
-        own = fit.model.split(params).components
-        own[:] = self.components.line.squeezed(own, fit.estimates["weights"], precision)
-        deviance = 2 * (fit.sums.log_likelihood - fit.objective.at(params[None]).height)[0]
-        return bool(deviance < chi2.isf(_LEVEL_OF_SPREAD, d + 2 * self.model.n_components - 1))
-
-    def _separation(self, louis: Louis, found: Findings) -> None:
-        layout = self.model.layout
-        columns = layout.positions("slope", "coef")
-        loose = columns[louis.errors_along(np.eye(layout.size)[columns]) > _SEPARATED]
-        if loose.size:
-            masks = louis.fit.table.unflatten(
-                np.count_nonzero(louis.fit.jacobian[:, loose], axis=1) > 0
-            )
-            found.undetermined.update({key: masks[key] for key in ("intercept", "coef")})
-            found.messages["separation"] = (
-                "There is separation: the true covariates could predict y perfectly, so "
-                "coefficients have no finite best value, and no standard error. Their profile "
-                "interval gives the one limit that there is."
-            )
+    def _terms(self, masks: Arrays) -> list[str]:
+        columns = [f"column {self.feature(j)}" for j in self.roles.covariates[masks["coef"]]]
+        return ["the intercept"] * int(masks["intercept"]) + columns

@@ -43,6 +43,16 @@ class Reach(NamedTuple):
         )
         return cls(ends + np.outer([-1, 1], margin + 2 * frame.error), frame.centre, frame.scale)
 
+    def holding(self, measured: MeasuredRows, always: bool = False) -> "Reach":
+        """Wide enough for new rows, with room for their errors if those are large or ``always``."""
+        error, values = np.nan_to_num(measured.frame(of_true=False).error), measured.outline.values
+        room = 4 * error * (always | (10 * error > np.ptp(self.box, axis=0)))
+        low, high = (
+            np.minimum(self.box[0] - room, values[0]),
+            np.maximum(self.box[1] + room, values[1]),
+        )
+        return self._replace(box=np.array([low, high]))
+
 
 def _named(measured: MeasuredRows, features: Array) -> str:
     names = measured.names

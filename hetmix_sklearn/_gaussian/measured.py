@@ -139,20 +139,18 @@ def back_projected(data: Measured) -> tuple[Array, Array]:
     Features count by the size of their columns in R, and imprecise values count for little.
     """
     matrices = data.projection[:, :-1, 0].transpose(2, 0, 1)
-    sizes = np.linalg.norm(matrices, axis=(0, 1)) / np.sqrt(
-        matrices.any(axis=1).sum(axis=0).clip(1)
-    )
+    n_showing = np.maximum(matrices.any(axis=1).sum(axis=0), 1)
+    sizes = np.linalg.norm(matrices, axis=(0, 1)) / np.sqrt(n_showing)
     sizes = np.where(sizes > 0, sizes, 1)
-    matrices, variances = matrices / sizes, np.nan_to_num(data.error_variances[:, 0].T, posinf=0)
+    matrices = matrices / sizes
+
+    # The errors and the values, as those of a projection of length 1.
     lengths = np.square(matrices).sum(axis=2)
-    relative = variances / np.where(lengths > 0, lengths, np.inf)
-    typical = np.median(relative) + np.median(
-        np.square(data.values[:, 0].T) / np.where(lengths > 0, lengths, 1)
-    )
-    ridge = np.where(lengths > 0, lengths * (1e-6 + relative / (4 * typical or 1)), 1)
-    inverse = np.linalg.solve(
-        matrices @ matrices.mT + as_matrices(ridge, len(data.values)), matrices
-    )
+    lengths = np.where(lengths > 0, lengths, 1)
+    errors = np.nan_to_num(data.error_variances[:, 0].T, posinf=0) / lengths
+    typical = np.median(errors) + np.median(np.square(data.values[:, 0].T) / lengths)
+    ridge = as_matrices(lengths * (1e-6 + errors / (4 * typical or 1)), len(data.values))
+    inverse = np.linalg.solve(matrices @ matrices.mT + ridge, matrices)
     values = np.einsum("nad,arn->drn", inverse / sizes, data.values - data.projection[:, -1])
     return values, (inverse * matrices).sum(axis=1).T[:, None]
 

@@ -1,21 +1,18 @@
 """What a fitted mixture says about the true values behind measured rows."""
 
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from .._core.block import Block
 from .._core.mixture import EStep, Mixture
-from .._linalg.basis import Basis
 from .._linalg.packed import diagonal, outer, packed_index
-from .._linalg.spreads import SMALLEST_VARIANCE, is_singular, square_root
+from .._linalg.spreads import is_singular, square_root
 from .._typing import Array
 from .components import GaussianComponents
+from .hidden_posteriors import cut_posteriors, flat_posterior, flat_ranges, lifted_posteriors
 from .kernels import DiagonalTerms, GaussianTerms, PerRowTerms
-from .lifted import LiftedTerms
-from .limits import show_rows
-from .measured import Measured, as_matrices, standardise
+from .measured import Measured, standardise
 from .predictive import predictive_structure
 from .structure import Structure
 from .univariate import NO_CUT, with_flat_term
@@ -53,7 +50,7 @@ def component_posteriors(
     d, means = components.d, components.layout.view(params, "mean")
     spreads = _spreads(components, params, excess)
     if components.observation.lifted:
-        return _lifted_posteriors(components, means, spreads, block)
+        return lifted_posteriors(components, means, spreads, block)
     if spreads.ndim == 2:
         z, precision = DiagonalTerms(
             means[None], spreads[None], data.error_variances, data
@@ -70,88 +67,6 @@ def component_posteriors(
     # Under a singular error, rounding can leave a variance of zero just below it.
     covariances = np.where(np.eye(d), np.abs(covariances), (covariances + covariances.mT) / 2)
     return _centres(means, spreads, z), covariances
-
-
-def _lifted_posteriors(
-    components: GaussianComponents, means: Array, spreads: Array, block: Block
-) -> tuple[Array, Array]:
-    structure, d = predictive_structure(components.structure), components.d
-    spreads = as_matrices(spreads, d)
-    params = np.c_[means, structure.packed(spreads)][None]
-    terms = components.observation.terms(structure, params, block, partial(Basis.of, spreads))
-    z, precision = cast(LiftedTerms, terms).full
-    explained = (
-        spreads[:, None]
-        @ precision[:, :, 0].transpose(1, 2, 0)[..., packed_index(d)]
-        @ spreads[:, None]
-    )
-    covariances = spreads[:, None] - (explained + explained.mT) / 2
-    return _centres(means, spreads, z), np.where(np.eye(d), np.abs(covariances), covariances)
-
-
-def _flat_ranges(box: Array, data: Measured) -> tuple[Array, Array, Array]:
-    """In the background, which values (n, d) are uniform as they are hidden, and their ends."""
-    hidden = np.zeros(data.values.shape, dtype=bool) if data.hidden is None else data.hidden
-    ends = (-np.inf, np.inf) if data.limit is None else (end[:, 0].T for end in data.intervals())
-    low, high = (np.broadcast_to(np.clip(end, *box), hidden[:, 0].T.shape) for end in ends)
-    return hidden[:, 0].T, low, high
-
-
-def _flat_posterior(box: Array, data: Measured) -> tuple[Array, Array]:
-    """The mean (1, n, d) and covariance of the true values of rows from the background."""
-    hidden, low, high = _flat_ranges(box, data)
-    errors = data.error_matrices() * outer(~hidden, ~hidden)
-    covariances = errors + as_matrices(hidden * (high - low) ** 2 / 12, len(data.values))
-    return np.where(hidden, (low + high) / 2, data.values[:, 0].T)[None], covariances[None]
-
-
-def _cut_posteriors(
-    components: GaussianComponents, params: Array, feature: int, data: Measured
-) -> tuple[Array, Array, Array]:
-    """The means and variances (K, n) of a true value before one limit, and that limit's cuts.
-
-    It is the feature's own limit, or else the first. Others act through their first two moments.
-    """
-    observation, structure, n = components.observation, components.structure, data.values.shape[-1]
-    limited, rows = data.limit[:, 0] != 0, np.arange(n)
-    own = (np.arange(len(limited)) == feature)[:, None] & (not observation.projected)
-    chosen = (limited * (1 + own)).argmax(axis=0)
-    is_chosen = ((np.arange(len(limited))[:, None] == chosen) & limited)[:, None]
-    missing = is_chosen if data.missing is None else data.missing | is_chosen
-    moments = observation.moments(structure, params[None], data)
-    others = data._replace(missing=missing, limit=data.limit * ~is_chosen)
-    shown = show_rows(*moments[:3], others, observation.is_diagonal(structure))
-    z = shown.z[:, :, 0].transpose(1, 2, 0)
-    precision = shown.precision[:, :, 0].transpose(1, 2, 0)[..., packed_index(len(limited))]
-
-    (mean, total), (means, spreads, _) = moments.by_row(n), structure.split(params)
-    spreads = structure.matrices(spreads)[:, feature]
-    of_true = (
-        spreads[:, None]
-        if moments.lift is None
-        else np.einsum("ka,amn->knm", spreads, moments.lift[:, :, 0, 0])
-    )
-    of_true, of_limit = np.broadcast_to(of_true, z.shape), total[:, rows, chosen]
-
-    def left(prior: Array, first: Array, second: Array) -> Array:
-        return prior - np.einsum("kna,knab,knb->kn", first, precision, second)
-
-    variance = np.maximum(left(spreads[:, [feature]], of_true, of_true), 0)
-    std = np.sqrt(
-        np.maximum(left(of_limit[:, rows, chosen], of_limit, of_limit), SMALLEST_VARIANCE)
-    )
-    rho = (
-        left(of_true[:, rows, chosen], of_true, of_limit)
-        / std
-        / np.sqrt(variance + SMALLEST_VARIANCE)
-    )
-    centre = mean[:, rows, chosen] + np.vecdot(of_limit, z)
-    low, high = ((end[chosen, 0, rows] - centre) / std for end in data.intervals())
-    return (
-        means[:, [feature]] + np.vecdot(of_true, z),
-        variance,
-        np.array([low, high, rho.clip(-1, 1)]),
-    )
 
 
 def without_unlikely_gaps(memberships: Array, unobserved: Array) -> Array:
@@ -208,7 +123,7 @@ def denoise(
     z = cast(GaussianTerms, step.terms).per_row()[0]
     centres = _centres(components.layout.view(own, "mean"), _spreads(components, own), z)
     if (box := components.observation.background) is not None:
-        flat = _flat_posterior(box, block.data)
+        flat = flat_posterior(box, block.data)
         centres = np.concatenate([centres, flat[0]])
     mean = np.einsum("kn,kna->na", memberships, centres)
     values = centre + scale * mean
@@ -237,7 +152,7 @@ def feature_posteriors(
         centres, spreads = component_posteriors(components, own, block)
         centres, spreads, cuts = centres[..., feature], spreads[..., feature, feature], None
     else:
-        centres, spreads, cuts = _cut_posteriors(components, own, feature, block.data)
+        centres, spreads, cuts = cut_posteriors(components, own, feature, block.data)
         cuts = cuts.T
     centre, scale = components.frame.centre[feature], components.frame.scale[feature]
     shifts = centres.T - components.layout.view(own, "mean")[:, feature]
@@ -245,7 +160,7 @@ def feature_posteriors(
     errors = _variances(raw.data)[:, [feature]]
     values = np.nan if components.observation.projected else raw.data.values[feature].T
     if (box := components.observation.background) is not None:
-        hidden, low, high = (a[:, feature] for a in _flat_ranges(box, block.data))
+        hidden, low, high = (a[:, feature] for a in flat_ranges(box, block.data))
         means, variances, cuts = with_flat_term(
             means, variances, cuts, centre + scale * low, centre + scale * high
         )

@@ -31,6 +31,8 @@ _MOST_GROWTH, _LEAST_SHARE = 3, 1e-3
 _NARROW, _NARROW_AT_A_COLLAPSE = 1e-4, 1e-2
 # A search that cannot go on by this share of its first guess has met a wall.
 _STALLED = 1e-7
+# A search that is adrift so many first guesses out has no end.
+_FAR_ADRIFT = 100
 # At a root of 0 its slope would be infinite.
 _LEAST_ROOT = 1e-2
 
@@ -81,13 +83,15 @@ class Goals(NamedTuple):
 class _Points(NamedTuple):
     """Points of the profiles. ``root`` is NaN after a collapse, and ``rate`` its slope, or 0.
 
-    ``pull`` is the slope of half the deviance.
+    ``pull`` is the slope of half the deviance. A point is ``adrift`` if its climb ran out of steps
+    while the deviance was still about 0.
     """
 
     distance: Array
     root: Array
     rate: Array
     pull: Array
+    adrift: Array
 
 
 class _Ends:
@@ -116,7 +120,8 @@ class _Ends:
         )
         pull = stiffness * (tether.target - distance)
         rate = np.where(pull > 0, pull / np.maximum(root, _LEAST_ROOT), 0)
-        return _Points(distance, root, np.nan_to_num(rate), pull)
+        adrift = (runs.n_iter >= _STOP.max_iter) & (root < _LEAST_ROOT)
+        return _Points(distance, root, np.nan_to_num(rate), pull, adrift)
 
     def _newton(self, ends: Array, points: _Points) -> Array:
         """Where the tangent of the root reaches the goal."""
@@ -154,7 +159,8 @@ class _Ends:
         found = np.where(
             (left > 0) & (left < _STALLED * self.goals.guess[ends] * points.pull), low, found
         )
-        found = np.where(low > self.goals.farthest[ends], np.inf, found)
+        endless = points.adrift & (low > _FAR_ADRIFT * self.goals.guess[ends]) & (high == np.inf)
+        found = np.where(endless | (low > self.goals.farthest[ends]), np.inf, found)
         close = (points.rate > 0) & (np.abs(points.root - self.goals.root[ends]) < tolerance)
         self.inner_params[ends[close]] = self.params[ends[close]]
         self.found[ends] = np.where(close, np.minimum(self._newton(ends, points), wall), found)

@@ -72,11 +72,11 @@ class Louis:
     def root(self) -> Array:
         return self._inverse[0]
 
-    def errors_along(self, gradients: Array) -> Array:
-        """The standard errors of functions with these gradients (m, P); huge if undetermined."""
+    def root_along(self, gradients: Array) -> Array:
+        """As `root`, for functions with these gradients (m, P). It is huge where undetermined."""
         curvatures, directions = self.spectrum
         loadings = gradients @ self.chart.jacobian[0] @ directions
-        return np.sqrt(loadings**2 @ (1 / np.maximum(curvatures, _SINGULAR**2)))
+        return loadings / np.sqrt(np.maximum(curvatures, _SINGULAR**2))
 
     @property
     def whitening(self) -> Array:

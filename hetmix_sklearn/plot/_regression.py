@@ -87,7 +87,7 @@ class RegressionDisplay(Display):
         trials: Any = None,
         groups: Any = None,
         sample_error_var: Any = None,
-        feature: int | str = 0,
+        feature: int | str | None = None,
         against: Any = None,
         max_replicates: int = 100,
         level: float = 0.95,
@@ -103,8 +103,9 @@ class RegressionDisplay(Display):
         y : array-like of shape (n,), or Measurements
         offset, trials, groups, sample_error_var : default=None
             As for ``fit``.
-        feature : int or str, default=0
-            The feature that varies. The others are held at their means.
+        feature : int or str, default=None
+            The feature that varies: if None, the first with errors, or else the first. The others
+            are held at their means.
         against : array-like of shape (n,), default=None
             In place of ``feature``, a quantity that determines all the features, such as the x of
             a polynomial or the day of a trial. The curves then join the means of the rows.
@@ -169,18 +170,20 @@ class RegressionDisplay(Display):
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
         scatter_by_component(ax, self.x, self.y, self.labels, y_limit=self.limits)
+        if self.errors.any() or self.x_errors.any():
+            reach = self.errors * (self.limits == 0), self.x_errors if self.x_errors.any() else None
+            ax.errorbar(self.x, self.y, *reach, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ")
+        if self.uncorrected is not None:
+            ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
         for k, curve in enumerate(self.curves):
             ax.plot(self.grid, curve, color=colour(k), lw=2)
         if self.uncorrected is None:
             component_keys(ax, self.weights, marker="o", ms=4)
         else:
-            key(ax, "relation to the true values", color=colour(0), lw=2)
+            note = "\n(no band: no standard errors)" * (self.band is None)
+            key(ax, f"relation to the true values{note}", color=colour(0), lw=2)
             ax.plot(self.grid, self.uncorrected, "--", color=ink(), lw=1, label="uncorrected")
-        if self.errors.any() or self.x_errors.any():
-            reach = self.errors * (self.limits == 0), self.x_errors if self.x_errors.any() else None
-            ax.errorbar(self.x, self.y, *reach, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ")
         if self.band is not None:
-            ax.set_ylim(ax.get_ylim())
             label = f"{100 * self.level:g}% band"
             ax.fill_between(self.grid, *self.band, color=colour(0), alpha=0.25, lw=0, label=label)
         if len(self.replicates):
@@ -202,9 +205,7 @@ class _Along(NamedTuple):
     name: str
 
 
-def _along(
-    model: Any, rows: Observations, columns: Array, feature: int | str, against: Any
-) -> _Along:
+def _along(model: Any, rows: Observations, columns: Array, feature: Any, against: Any) -> _Along:
     features, errors = np.asarray(rows.values, dtype=float), np.zeros(rows.values.shape)
     if rows.error_var is not None:
         values, error_var, _ = rows.in_memory()
@@ -212,13 +213,14 @@ def _along(
         errors = np.sqrt(np.where(np.isnan(features), 0, variances_of(error_var)))
     if against is not None:
         x = per_row(against, "against", rows, np.nan)
-        grid, first = np.unique(x, return_index=True)
+        grid, firsts = np.unique(x, return_index=True)
         return _Along(
-            x, np.zeros(len(x)), grid, features[first][:, columns], _name_of(against, "x")
+            x, np.zeros(len(x)), grid, features[firsts][:, columns], _name_of(against, "x")
         )
     if not len(columns):
         raise ValueError("X is None, so there is no feature to draw along. Pass against.")
-    column, name = read_feature(model, feature)
+    first = int(columns[errors[:, columns].any(axis=0).argmax()])
+    column, name = read_feature(model, first if feature is None else feature)
     if column not in columns:
         raise ValueError(f"feature={feature!r} is the target. Choose a covariate.")
     x = features[:, column]

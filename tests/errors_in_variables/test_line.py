@@ -1,5 +1,6 @@
 """`ErrorsInVariablesRegression` against its likelihood written out, and other tools' results."""
 
+import astropy.units as u
 import naive_line as naive
 import numpy as np
 import pandas as pd
@@ -151,34 +152,47 @@ def test_yorks_line():
         assert abs(found - expected) < error / 2
 
 
-def test_a_precise_isochron_is_yorks_line():
+@pytest.mark.parametrize("widest", [10, 2000, 1e5])
+def test_a_precise_isochron_is_yorks_line(widest):
     """Where x spreads far beyond its errors its distribution says nothing, as York has it."""
-    rng = np.random.default_rng(0)
-    true, stds, rho = (
-        rng.uniform(100, 900, 12),
-        rng.uniform(1, 3, (12, 2)) * [1e-2, 1e-6],
-        rng.uniform(0, 0.9, 12),
-    )
-    errors = Measurements.from_std(stds, stds, rho).error_var
-    values = np.c_[true, 0.7 + 1e-4 * true] + np.vecdot(
-        np.linalg.cholesky(errors), rng.normal(size=(12, 1, 2))
-    )
-    model = Line(1, scatter=0, target=1).fit(Measurements(values, errors))
+    rng, true = np.random.default_rng(0), np.geomspace(0.1, widest, 8)
+    stds = np.c_[1e-3 * true, np.full(8, 1e-5)]
+    errors = Measurements.from_std(stds, stds, rng.uniform(0, 0.9, 8)).error_var
+    noise = np.vecdot(np.linalg.cholesky(errors), rng.normal(size=(8, 1, 2)))
+    values, units = np.c_[true, 0.7 + 0.01 * true] + noise, np.array([1e-5, 1e-5])
+    model = Line(1, scatter=0, target=1).fit(data := Measurements(values, errors))
 
     def residuals(theta):
-        normal = np.array([-1e-4 - 1e-8 * theta[1], 1])
-        return (values @ normal - 0.7 - 1e-6 * theta[0]) / np.sqrt(errors @ normal @ normal)
+        intercept, slope = [0.7, 0.01] + units * theta
+        normal = np.array([-slope, 1])
+        return (values @ normal - intercept) / np.sqrt(errors @ normal @ normal)
 
-    york = optimize.least_squares(residuals, [0, 0], diff_step=1e-3, x_scale="jac")
-    expected = np.sqrt(np.diag(np.linalg.inv(york.jac.T @ york.jac))) * [1e-6, 1e-8]
-    assert_allclose(
-        (np.r_[model.intercept_, model.coef_] - [0.7, 1e-4] - york.x * [1e-6, 1e-8]) / expected,
-        0,
-        atol=0.01,
-    )
-    assert_allclose(
-        [model.standard_errors_["intercept"], *model.standard_errors_["coef"]], expected, rtol=0.01
-    )
+    york = optimize.least_squares(residuals, [1, 1], jac="3-point")
+    expected = np.sqrt(np.diag(np.linalg.inv(york.jac.T @ york.jac))) * units
+    gaps = np.r_[model.intercept_, model.coef_] - [0.7, 0.01] - york.x * units
+    assert_allclose(gaps / expected, 0, atol=0.02)
+    found = model.standard_errors_["intercept"], *model.standard_errors_["coef"]
+    assert_allclose(found, expected, rtol=0.01)
+    assert model.confidence_intervals(data)["scatter"].tolist() == [0, 0]
+
+
+def test_a_fixed_scatter_above_the_best_one_holds():
+    data = line("gaussian", "y errors", scatter=0, n=50).data
+    model = Line(1, scatter=0.5).fit(**data)
+    assert_allclose(model.scatter_, 0.5)
+    assert_allclose(model.log_likelihood_, naive.log_likelihoods(model, data)[0].sum())
+    with_units = Measurements(data["y"].values * u.s, data["y"].error_var)
+    assert_allclose(Line(1, scatter=500 * u.ms).fit(data["X"], with_units).coef_, model.coef_)
+
+
+def test_one_level_without_events_leaves_the_other_coefficients():
+    rng = np.random.default_rng(0)
+    true, levels = rng.normal(size=400), rng.integers(4, size=400)
+    y = (rng.logistic(true) > 0) & (levels != 2)
+    X = Measurements(np.c_[rng.normal(true, 0.5), np.eye(4)[levels, 1:]], [[0.25, 0, 0, 0]])
+    with pytest.warns(UserWarning, match="separation in column 2:"):
+        model = Line(1, family="binomial").fit(X, y)
+    assert np.isnan(model.standard_errors_["coef"]).tolist() == [False, False, True, False]
 
 
 @pytest.mark.parametrize("family", naive.FAMILIES)
@@ -248,7 +262,7 @@ def test_a_slope_that_the_errors_leave_undetermined(family, seed):
 def test_two_covariates_whose_true_values_are_one():
     rng = np.random.default_rng(0)
     true = rng.normal(size=(400, 1))
-    with pytest.warns(UserWarning, match="or of a combination of them"):
+    with pytest.warns(UserWarning, match="alone or combined with the others"):
         Line(random_state=0).fit(
             Measurements(rng.normal(true, 0.5, (400, 2)), 0.25), rng.normal(true[:, 0], 0.3)
         )

@@ -78,4 +78,6 @@ def test_derivatives_match_differences(family):
             ]
             / 2e-3
         )
-        assert_allclose(slopes, np.array(by_phi[:4]) * [*powers[:3], phi] * phi, atol=2e-3, rtol=2e-3)
+        assert_allclose(
+            slopes, np.array(by_phi[:4]) * [*powers[:3], phi] * phi, atol=2e-3, rtol=2e-3
+        )

@@ -1,0 +1,42 @@
+"""Slopes that a regression on noisy covariates could not determine."""
+
+import numpy as np
+from scipy.stats import chi2
+
+from .._errors_in_variables.components import LineComponents
+from .._inference.fit import Fit
+from .._inference.louis import Louis
+from .._typing import Arrays
+
+# The slope counts as determined once a spread of 0 in x is rejected at this level.
+_LEVEL_OF_SPREAD = 0.01
+# A standard error above this, on the scale of η, means that a coefficient has no finite best value.
+_SEPARATED = 30
+
+
+def without_spread(fit: Fit, components: LineComponents) -> int | None:
+    """If x might not vary at all along some direction, the noisy covariate that is most in it."""
+    (_, scale, error), d = components.scales.frame, components.line.d
+    if not d or not np.isfinite(fit.sums.log_likelihood[0]):
+        return None
+    params, precision = fit.params.copy(), np.diag(1 / (np.square(error / scale)[:-1] + 1e-6))
+    own = fit.model.split(params).components
+    own[:], weakest = components.line.squeezed(own, fit.estimates["weights"], precision)
+    deviance = 2 * (fit.sums.log_likelihood - fit.objective.at(params[None]).height)[0]
+    is_rejected = deviance > chi2.isf(_LEVEL_OF_SPREAD, d + 2 * components.n_components - 1)
+    return None if is_rejected else weakest
+
+
+def separated_coefficients(louis: Louis) -> Arrays:
+    """Masks of those that owe most of their variance to directions with next to no data."""
+    fit, layout = louis.fit, louis.fit.model.layout
+    columns = layout.positions("slope", "coef")
+    root = np.nan_to_num(louis.root_along(np.eye(layout.size)[columns]))
+    directions, errors, _ = np.linalg.svd(root, full_matrices=False)
+    loadings = fit.jacobian[:, columns] @ directions * errors
+    loose, firm = (
+        np.hypot.reduce(loadings * kept, axis=1)
+        for kept in (errors > _SEPARATED, errors <= _SEPARATED)
+    )
+    masks = fit.table.unflatten(np.abs(loose) > np.abs(firm))
+    return {key: masks[key] for key in ("intercept", "coef")}
