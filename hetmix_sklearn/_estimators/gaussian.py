@@ -410,7 +410,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
         return Wording(
             f"{self._structure.name} covariance"
             + ", shared means" * self._structure.shared_means
-            + ", on a uniform background" * (self._state["background"] is not None),
+            + ", on a uniform background" * (self._state["background"] is not None)
+            + ", before the selection" * self._state["selected"],
             "with known errors; the estimates describe the true values",
             lacking,
             "The measurement errors explain all of that scatter.",

@@ -32,7 +32,7 @@ _NARROW, _NARROW_AT_A_COLLAPSE = 1e-4, 1e-2
 # A search that cannot go on by this share of its first guess has met a wall.
 _STALLED = 1e-7
 # A search that is adrift so many first guesses out has no end.
-_FAR_ADRIFT = 100
+_FAR_ADRIFT = 1000
 # At a root of 0 its slope would be infinite.
 _LEAST_ROOT = 1e-2
 
@@ -84,7 +84,7 @@ class _Points(NamedTuple):
     """Points of the profiles. ``root`` is NaN after a collapse, and ``rate`` its slope, or 0.
 
     ``pull`` is the slope of half the deviance. A point is ``adrift`` if its climb ran out of steps
-    while the deviance was still about 0.
+    short of the goal.
     """
 
     distance: Array
@@ -120,7 +120,7 @@ class _Ends:
         )
         pull = stiffness * (tether.target - distance)
         rate = np.where(pull > 0, pull / np.maximum(root, _LEAST_ROOT), 0)
-        adrift = (runs.n_iter >= _STOP.max_iter) & (root < _LEAST_ROOT)
+        adrift = (runs.n_iter >= _STOP.max_iter) & (root < goal)
         return _Points(distance, root, np.nan_to_num(rate), pull, adrift)
 
     def _newton(self, ends: Array, points: _Points) -> Array:

@@ -83,10 +83,8 @@ def scatter_by_component(
         key(ax, "background", color=GREY, marker="o", ms=4, ls="")
     if limited.any():
         arrows = x[limited], y[limited], -x_limit[limited], -y_limit[limited]
-        colours, length = list(map(colour, labels[limited])), np.sqrt(size) / 30
-        ax.quiver(
-            *arrows, color=colours, units="inches", scale=1 / length, width=length / 12, alpha=0.7
-        )
+        colours, length = list(map(colour, labels[limited])), np.sqrt(size) / 24
+        ax.quiver(*arrows, color=colours, units="inches", scale=1 / length, width=length / 10)
         key(ax, "limits", color=ink(), marker="v", mfc="none", ms=4, ls="")
 
 
