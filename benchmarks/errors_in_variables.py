@@ -52,16 +52,17 @@ def _one(family, exposure, n, seed):
         # Regression calibration: the exposure's best linear prediction from w and the dummy.
         denoised = HeteroscedasticGaussianMixture().fit(X).denoise(X)
         others = [_plain(family, features, y) for features in (X.values, denoised)]
-    return [
-        (model.coef_[0], *ends),
-        *others,
-        (model.standard_errors_["coef"][0], model.n_components_, 0),
-    ]
+    return (
+        [(model.coef_[0], *ends), *others],
+        model.standard_errors_["coef"][0],
+        model.n_components_,
+    )
 
 
 def _row(family, exposure, n, n_samples):
     samples = Parallel(-1)(delayed(_one)(family, exposure, n, seed) for seed in range(n_samples))
-    *methods, (errors, sizes, _) = np.transpose(samples, (1, 2, 0))
+    methods, errors, sizes = map(np.array, zip(*samples, strict=True))
+    methods = methods.transpose(1, 2, 0)
     truth, ours = SLOPES[family], methods[0]
     cells = (
         f"{np.median(slopes):.2f}, {((low <= truth) & (truth <= high)).mean():.3f}"
@@ -84,16 +85,8 @@ def _row(family, exposure, n, n_samples):
 
 
 def run(n_samples):
-    header = [
-        "Family",
-        "Exposure",
-        "Rows",
-        "Slope",
-        "Ours",
-        "Uncorrected",
-        "Regression calibration",
-    ]
-    header += ["Our bias / SE", "Unbounded", "Mean K"]
+    header = ["Family", "Exposure", "Rows", "Slope", "Ours", "Uncorrected"]
+    header += ["Regression calibration", "Our bias / SE", "Unbounded", "Mean K"]
     settings = product(SLOPES, EXPOSURES, (100, 1000))
     table(
         f"Median slope and coverage, {n_samples} samples",

@@ -50,6 +50,22 @@ def _passes(name):
     )
 
 
+def _in_features(c):
+    """A pass with ``c`` features cut, read by a completeness, or limits in 20% of the rows."""
+    X, errors = simulate(WORKLOADS["C"])
+    start, first = error_free_start(X, WORKLOADS["C"].k), np.arange(X.shape[1]) < c
+    fields = [
+        {},
+        {"upper_limit": first & (np.arange(len(X)) % 5 == 0)[:, None]},
+        {"bounds": (np.where(first, X.min(axis=0), -np.inf), None)},
+        {"completeness": lambda values: expit(values[:, :c].sum(axis=1) / 5)},
+    ][: 4 if c < 4 else 2]
+    plain, *others = in_turns(
+        [one_pass(Measurements(X, errors, **f), None, start) for f in fields], 3
+    )
+    return c, *(f"{other / plain:.1f}" for other in others), *["refused"] * (4 - len(fields))
+
+
 def _catalogue(selection, equal_errors, rng, n=5000):
     """The selected values, and their error variances."""
     labels = rng.choice(4, n, p=[*(1 - BACKGROUND) * WEIGHTS, BACKGROUND])
@@ -135,6 +151,8 @@ def run():
     header = ["Workload", "Rows", "Features", "Plain pass", "One cut feature"]
     header += ["20% limits in one feature", "20% of the rows with limits anywhere"]
     table("A pass, in plain passes", header, map(_passes, "ABC"))
+    header = ["Features", "Limits in 20% of the rows", "Bounds", "Completeness"]
+    table("The same for several features of workload C", header, map(_in_features, (1, 2, 3, 4)))
     logging.getLogger("pygmmis").setLevel(logging.ERROR)
     designs = [
         ("a box", in_box, True),

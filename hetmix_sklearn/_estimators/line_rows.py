@@ -21,8 +21,6 @@ from .._typing import Array
 from .regression_arguments import Arguments, paired_arguments, refuse_codes, sides_of
 from .regression_inputs import check_responses, read_columns, read_response_block
 
-_NEEDS_ERRORS = "so its true values have no model. Fit again with its errors"
-
 
 def read_target(target: Any, family: Family, features: Observations) -> int | None:
     if target is None:
@@ -140,7 +138,7 @@ def line_rows(
     if to_fit := roles is None:
         roles = Roles(covariates[noisy[covariates]], covariates[~noisy[covariates]], target)
     assert roles is not None
-    refuse(noisy, roles.exact, f"has errors, but was exact in the fit, {_NEEDS_ERRORS}")
+    refuse(noisy, roles.exact, "has errors, but was exact in the fit. Fit again with its errors")
     refuse(
         gaps,
         roles.exact,
