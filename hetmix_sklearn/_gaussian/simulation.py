@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.records import take_runs
+from .._linalg.packed import diagonal, packed_index
 from .._linalg.spreads import square_root
 from .._typing import Array
 from .completeness import CompletenessGrid
@@ -122,6 +123,15 @@ class Simulator(NamedTuple):
             tables.append(np.array([np.take_along_axis(points, order, axis=1), below]))
         return tables
 
+    def _margins(self, data: Measured) -> tuple[Array, Array]:
+        """The mean and the variance (m, K, n or 1) of each measured value."""
+        means, spreads, scale = self.structure.split(self.params)
+        means, spreads = means.T[..., None], self.structure.variances(spreads).T[..., None]
+        if data.projection is not None:
+            mean, spread, *_ = self.observation.moments(self.structure, self.params[None], data)
+            means, spreads = mean[:, :, 0], spread[diagonal(packed_index(len(mean))), :, 0]
+        return means, spreads + self.observation.variances(data) * scale[0].prod() ** 2
+
     def places(self, block: Block) -> tuple[Array, Callable[[int, Array], Array]]:
         """`Residuals.transforms` and `Residuals.cdf`, for rows without limits."""
         values, box = block.data.values[:, 0], self.observation.background
@@ -140,10 +150,10 @@ class Simulator(NamedTuple):
             transforms = (ranks + self.rng.random(ranks.shape)) / (_N_RANKED + 1)
             return transforms, lambda j, value: (drawn[j] < value).mean(axis=1)
 
+        means, totals = self._margins(block.data)
+
         def cdf(j: int, value: Array) -> Array:
-            moments = self.observation.moments(self.structure, self.params[None], block.data, [j])
-            total = moments.spread[0, :, 0] + moments.errors[0]
-            below = normal_cdf(value - moments.mean[0, :, 0], total)
+            below = normal_cdf(value - means[j], totals[j])
             below = np.broadcast_to(below, (len(self.params), block.n_rows))
             if box is None:
                 return below

@@ -4,7 +4,7 @@ import naive_catalogues as naive
 import numpy as np
 import pytest
 from naive_catalogues import CATALOGUES, fitted
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 SLOW = ("box-3d", "fades in all-3d", "fades in all-2d", "all-tied", "all-spherical")
@@ -23,7 +23,10 @@ def test_the_likelihood_its_maximum_and_its_curvature(name):
     assert_allclose(model.log_likelihood_, model.score_samples(X).sum(), rtol=1e-12)
     memberships = f / f.sum(axis=1, keepdims=True)
     assert_allclose(model.predict_proba(X), memberships, atol=1e-9)
-    assert_allclose(model.selected_weights_, memberships.mean(axis=0)[:2], atol=1e-9)
+    if X.bounds is None and not by_grid:
+        assert_array_equal(model.selected_weights_, model.weights_)
+    else:
+        assert_allclose(model.selected_weights_, memberships.mean(axis=0)[:2], atol=1e-9)
     assert_allclose(model.weights_.sum() + model.background_weight_, 1)
 
     # Along a direction of one standard error, the slope is 0 and the curvature 1.
