@@ -58,7 +58,7 @@ def faults(
             f"Component {thinness.argmax()} is a sliver: a few precise rows that may line up by "
             "chance. Check its stability with n_bootstrap, or use fewer components."
         )
-    if (empty := empty_components(fit, fit.sums.counts[0])).any():
+    if (empty := empty_components(fit, fit.shares * fit.rows.total_weight)).any():
         found["empty"] = (
             f"No rows are left for {components_named(empty)}. Either the data support fewer than "
             f"n_components={estimator.n_components}, or a given start or fixed value is far off."

@@ -240,10 +240,7 @@ class GaussianProblem(Problem):
         return {"error_scale": np.array(True)} if held.any() else {}
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
-        found = Findings({}, {}, {"selected_weights_": fit.estimates["weights"].copy()}, {})
-        if isinstance(fit.model, SelectedMixture):
-            counts = fit.sums.mixing.seen[0]
-            found.attributes["selected_weights_"] = counts[: len(fit.params)] / counts.sum()
+        found = Findings({}, {}, {"selected_weights_": fit.shares}, {})
         if not self.structure.fits_error_scale:
             found.attributes["error_scale_"] = self.error_scale
         if not self.model.mixing.background:

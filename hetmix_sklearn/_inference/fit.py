@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._core.mixture import Mixture
+from .._core.selected import SelectedMixture
 from .._core.sums import Sums
 from .._core.table import Table
 from .._execution.passes import sum_pass
@@ -41,6 +42,13 @@ class Fit:
     @cached_property
     def estimates(self) -> Arrays:
         return {name: value[0] for name, value in self.model.estimates(self.params[None]).items()}
+
+    @property
+    def shares(self) -> Array:
+        """Each component's share of the rows. Only under a selection does that take a pass."""
+        if not isinstance(self.model, SelectedMixture):
+            return self.estimates["weights"].copy()
+        return self.sums.counts[0] / self.sums.mixing.seen[0].sum()
 
     @cached_property
     def flat_estimates(self) -> Array:
