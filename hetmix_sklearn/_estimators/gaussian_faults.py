@@ -93,7 +93,8 @@ class Examiner(NamedTuple):
 
     def _unobserved(self) -> None:
         """Features that the rows of a component all but never show."""
-        model, params, structure = self.fit.model, self.fit.params[None], self.components.structure
+        model, params = self.fit.model, self.fit.params[None]
+        structure, observation = self.components.structure, self.components.observation
 
         def counts(block: Block) -> Array:
             step, data = model.e_step(params, block), block.data
@@ -101,10 +102,8 @@ class Examiner(NamedTuple):
             limited = hidden & (data.limit is not None and data.limit[:, 0].T != 0)
             found = weighted @ np.stack([~hidden, hidden, limited, limited])
             if limited.any():
-                own = diagonal(packed_index(self.components.d))
-                moments = self.components.observation.moments(
-                    structure, model.split(params).components, data
-                )
+                own = diagonal(packed_index(structure.n_features))
+                moments = observation.moments(structure, model.split(params).components, data)
                 worth = cast(LiftedTerms, step.terms).shown.precision[own] * (
                     moments.spread[own] + moments.errors[own, None]
                 )

@@ -21,7 +21,6 @@ from sklearn.preprocessing import FunctionTransformer, PowerTransformer, Standar
 
 from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors, RegressionMixture, plot
 from hetmix_sklearn import HeteroscedasticGaussianMixture as Mixture
-from hetmix_sklearn._execution import rows as row_chunks
 from hetmix_sklearn._input.incomplete import FIELDS
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -187,7 +186,7 @@ def converted(X, convert):
     "name", ["limits-1d", "cut-gaps", "fades-background", "projection-2d", "scale-1d"]
 )
 @pytest.mark.parametrize("store", ["dask", "memory map"])
-def test_chunked_rows_give_the_same_fit(name, store, tmp_path, monkeypatch):
+def test_chunked_rows_give_the_same_fit(name, store, tmp_path, request):
     model, X = fitted(name)
 
     def convert(array):
@@ -196,12 +195,11 @@ def test_chunked_rows_give_the_same_fit(name, store, tmp_path, monkeypatch):
         np.save(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.npy", array)
         return np.load(path, mmap_mode="r")
 
-    monkeypatch.setattr(row_chunks, "_NUMBERS_KEPT_IN_MEMORY", 1)
-    monkeypatch.setattr(row_chunks, "_NUMBERS_IN_A_CHUNK", 1)
+    request.getfixturevalue("small_chunks")
     lazy = converted(X, convert)
     other = (
         clone(model)
-        .set_params(n_init=8, n_bootstrap=2, bootstrap="parametric", bootstrap_n_init=0)
+        .set_params(n_init=8, n_bootstrap=2, bootstrap="parametric", bootstrap_n_init=0, n_jobs=2)
         .fit(lazy)
     )
     assert_allclose(other.log_likelihood_, model.log_likelihood_, atol=1e-3)

@@ -75,6 +75,13 @@ def test_dask_arrays_give_the_same_fit(name):
     assert_allclose(other.score(**chunked), model.score(**data), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["trials", "limits", "gaussian-all"])
+def test_workers_share_the_chunks(name, request):
+    model, _ = fitted(name)
+    request.getfixturevalue("small_chunks")
+    assert_allclose(LINES[name].fit(n_init=4, n_jobs=2).coef_, model.coef_, atol=1e-4)
+
+
 def test_components_are_chosen_on_a_sample_and_fitted_on_all(monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_ROWS_TO_CHOOSE", 200)
     model = LINES["gaussian"].fit(n_components="auto")

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from simulated import CASES, assert_dicts_close, assert_same_fit, gaussian
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
-from hetmix_sklearn._execution import rows, tasks
+from hetmix_sklearn._execution import rows
 
 START = {
     "n_init": 1,
@@ -19,14 +19,6 @@ START = {
     "means_init": [[0, 0], [3, 3]],
     "covariances_init": [np.eye(2)] * 2,
 }
-
-
-@pytest.fixture
-def small_chunks(monkeypatch):
-    """Makes a few hundred rows take the path of many millions."""
-    monkeypatch.setattr(rows, "_NUMBERS_KEPT_IN_MEMORY", 0)
-    monkeypatch.setattr(rows, "_NUMBERS_IN_A_CHUNK", 0)
-    monkeypatch.setattr(tasks, "_NANOSECONDS_IN_A_SHARED_PASS", 0)
 
 
 @pytest.mark.parametrize("name", ["tied-missing", "full-matrix", "weight-features", "everything"])

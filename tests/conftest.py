@@ -1,0 +1,11 @@
+import pytest
+
+from hetmix_sklearn._execution import rows, tasks
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes a few hundred rows take the path of many millions."""
+    monkeypatch.setattr(rows, "_NUMBERS_KEPT_IN_MEMORY", 0)
+    monkeypatch.setattr(rows, "_NUMBERS_IN_A_CHUNK", 0)
+    monkeypatch.setattr(tasks, "_NANOSECONDS_IN_A_SHARED_PASS", 0)
