@@ -26,6 +26,11 @@ _LEAST_GROWTH = 1e-6
 IMAGINARY_STEP = 2.0**-40
 
 
+def _labels(chances: Array, uniform: Array) -> Array:
+    """The components that uniform numbers (...) draw, with these chances (K, ...)."""
+    return (uniform > chances.cumsum(axis=0)[:-1]).sum(axis=0)
+
+
 class EStep(NamedTuple):
     """Log-likelihood (B, n_units) and memberships (K, B, n_units), and what led to them.
 
@@ -296,17 +301,16 @@ class Mixture:
         self, params: Array, block: Block, n_replicates: int, rng: np.random.Generator
     ) -> tuple[Block, Array]:
         """Replicates of the block drawn from parameters (K, q), and their labels (R, n_units)."""
-        own = self.split(params).components
-        thresholds = self.expected_memberships(params[None], block).cumsum(axis=0)
-        labels = (rng.random((n_replicates, block.n_units)) > thresholds[:-1]).sum(axis=0)
+        own, chances = self.split(params).components, self.expected_memberships(params[None], block)
+        labels = _labels(chances, rng.random((n_replicates, block.n_units)))
         return self.components.simulate(own, labels, block, rng), labels
 
     def uncensor(self, params: Array, block: Block, rng: np.random.Generator) -> Block:
         """The block as it might have been without its limits, given one fit (K, q)."""
         if getattr(block.data, "limit", None) is None or not block.data.limit.any():
             return block
-        thresholds = self.e_step(params[None], block).with_background[:, 0].cumsum(axis=0)
-        labels = (rng.random(block.n_units) > thresholds[:-1]).sum(axis=0)
+        chances = self.e_step(params[None], block).with_background[:, 0]
+        labels = _labels(chances, rng.random(block.n_units))
         return self.components.uncensor(self.split(params).components, labels, block, rng)
 
     def weights(self, params: Array) -> Array:

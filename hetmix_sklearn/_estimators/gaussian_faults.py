@@ -79,10 +79,6 @@ class Examiner(NamedTuple):
         if reach is not None and isinstance(observation.selection, CompletenessGrid):
             self._coarse(observation.selection, reach)
 
-    @property
-    def _row_weight(self) -> float:
-        return min(1, self.fit.rows.total_weight / self.fit.rows.n_units)
-
     def _undetermined(self, means: Any, spreads: Array) -> None:
         """Mark means and variances (K, d), with their covariances."""
         structure, masks = self.components.structure, self.found.undetermined
@@ -110,7 +106,8 @@ class Examiner(NamedTuple):
                 found[-1] = np.vecdot(worth[:, :, 0].clip(0, 1) * limited.T[:, None], weighted).T
             return found
 
-        seen, unseen, n_limits, worth = total_pass(model, self.fit.rows, counts) / self._row_weight
+        rows = self.fit.rows
+        seen, unseen, n_limits, worth = total_pass(model, rows, counts) / rows.one_row
         free_means = self.components.free_means & (not structure.shared_means)
         free_spreads = self.components.free_spreads[:, None] & (structure.name in ("full", "diag"))
         # A mean needs a value, and a spread another. Weak limits can borrow a few from a neighbour.
@@ -183,7 +180,7 @@ class Examiner(NamedTuple):
             )
             unknown |= (
                 notable
-                & (counts < _FEW_ROWS * self._row_weight)
+                & (counts < _FEW_ROWS * fit.rows.one_row)
                 & (log_chances < np.log(_BARELY_SEEN))
             )
         if not unknown.any():

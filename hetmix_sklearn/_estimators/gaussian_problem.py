@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.block import Block
 from .._core.frame import Frame
 from .._core.mixing import ConstantWeights
 from .._core.mixture import Mixture
 from .._core.selected import SelectedMixture
 from .._core.sums import Sums
-from .._execution.rows import Rows
 from .._gaussian.completeness import CompletenessGrid
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import measured_frame, standardise
@@ -23,6 +21,7 @@ from .._gaussian.structure import Structure
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._inference.louis import Louis
+from .._input.features import column_label
 from .._linalg.packed import outer
 from .._pipeline.observations import Observations
 from .._report.phrases import listed
@@ -200,11 +199,6 @@ class GaussianProblem(Problem):
             "keywords": {"sample_error_var": observations.error_var is not None},
         }
 
-    def _in_order(self, raw: Rows) -> Rows:
-        return (
-            raw.apply(partial(Block.canonical, merge=not self.sampling)) if raw.in_memory else raw
-        )
-
     def _frame(self, frame: Frame) -> Frame:
         centre, scale, error = frame
         if np.isnan(centre).any():
@@ -263,8 +257,7 @@ class GaussianProblem(Problem):
         return (self.rows.on_sample(find, MOST_ROWS_READ, ()) if few else find(None))._asdict()
 
     def checked_name(self, number: int) -> str:
-        names = self.measured.names
-        return f"column {number if names is None else repr(names[number])}"
+        return f"column {column_label(self.measured.names, number)}"
 
     def checked_value(self, number: int, value: float) -> float:
         centre, scale, _ = self.components.measured_frame

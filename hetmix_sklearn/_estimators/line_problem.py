@@ -102,8 +102,7 @@ class LineProblem(Problem):
         )
         raw, self.sampling = weighted_rows(raw, estimator.weight_type, given.weight is not None)
         check_enough_rows(raw, k, "rows")
-        if raw.in_memory:
-            raw = raw.apply(partial(Block.canonical, merge=not self.sampling))
+        raw = self._in_order(raw)
 
         self.scales = self._scales(raw, bool(estimator.fit_intercept))
         self.rows, self.n_samples = (

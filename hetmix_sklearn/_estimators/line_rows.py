@@ -11,6 +11,7 @@ from .._errors_in_variables.terms import Paired
 from .._execution.rows import Rows
 from .._gaussian.measured import read_block, with_fields
 from .._glm.family import Family
+from .._input.features import column_label
 from .._input.incomplete import Incomplete, checked_errors, limits_without_errors, without_limits
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
@@ -131,7 +132,7 @@ def line_rows(
 
     def refuse(bad: Array, columns: Array, fault: str) -> None:
         for j in columns[bad[columns]][:1]:
-            raise ValueError(f"Column {j if names is None else repr(names[j])} of X {fault}.")
+            raise ValueError(f"Column {column_label(names, j)} of X {fault}.")
 
     covariates = np.flatnonzero(np.arange(n_columns) != target)
     refuse(limited, covariates, "has limits, which only y can have")

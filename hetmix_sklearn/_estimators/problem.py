@@ -14,6 +14,7 @@ from .._execution.rows import Rows
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._inference.louis import Louis
+from .._input.features import column_label
 from .._typing import Array, Arrays
 
 
@@ -111,7 +112,13 @@ class Problem:
         return value
 
     def feature(self, column: int | np.integer) -> str:
-        return str(column) if self.feature_names is None else repr(self.feature_names[column])
+        return column_label(self.feature_names, column)
+
+    def _in_order(self, raw: Rows) -> Rows:
+        """Rows that are in memory as `Block.canonical` has them."""
+        if not raw.in_memory:
+            return raw
+        return raw.apply(lambda block: block.canonical(merge=not self.sampling))
 
 
 def check_enough_rows(rows: Rows, n_components: int, units: str) -> None:

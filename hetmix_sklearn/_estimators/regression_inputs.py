@@ -9,6 +9,7 @@ import numpy as np
 from .._core.block import Block
 from .._execution.rows import Rows
 from .._glm.family import Family, Responses, is_count
+from .._input.features import column_label
 from .._input.incomplete import without_limits
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
@@ -53,7 +54,7 @@ def check_responses(
         row, column = np.argwhere(~np.isfinite(features))[0]
         raise ValueError(
             f"X is {features[row, column]} in row {first_row + row}, column "
-            f"{column if names is None else repr(names[column])}. A regression cannot use NaN or "
+            f"{column_label(names, column)}. A regression cannot use NaN or "
             "inf in X: drop the row or fill it in."
         )
     check_weights(weight, first_row)

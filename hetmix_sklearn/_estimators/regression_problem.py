@@ -17,6 +17,7 @@ from .._glm.families import FAMILIES
 from .._glm.family import Family
 from .._inference.fit import Fit
 from .._inference.louis import Louis
+from .._input.features import column_label
 from .._typing import Array, Arrays
 from . import settings
 from .problem import Findings, Problem, check_enough_rows
@@ -51,7 +52,7 @@ def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) ->
         if varies.any():
             column = columns[varies.argmax()]
             raise ValueError(
-                f"Column {column if names is None else repr(names[column])} is in weight_features "
+                f"Column {column_label(names, column)} is in weight_features "
                 "but varies within a group. A group has one set of mixing weights, so use a value "
                 "per group, such as the group's mean."
             )
@@ -101,8 +102,7 @@ class RegressionProblem(Problem):
         raw = regression_rows(family, given, to_fit=True).rows
         check_constant_in_groups(raw, self.drivers, self.feature_names)
         raw, self.sampling = weighted_rows(raw, estimator.weight_type, given.weight is not None)
-        if raw.in_memory:
-            raw = raw.apply(partial(Block.canonical, merge=not self.sampling))
+        raw = self._in_order(raw)
         check_enough_rows(raw, k, "rows" if keywords.get("groups") is None else "groups")
         self.n_samples = float(sum(raw.map(lambda block: block.row_weights(block.weight).sum())))
         self._build(family, k, raw)

@@ -17,6 +17,7 @@ from .._gaussian.completeness import MOST_FEATURES_READ, CompletenessGrid, featu
 from .._gaussian.components import GaussianComponents
 from .._gaussian.limits import MOST_LIMITS
 from .._gaussian.observation import MOST_BOUNDED
+from .._input.features import column_label
 from .._input.incomplete import chances_of
 from .._linalg.packed import diagonal
 from .._linalg.spreads import is_singular
@@ -55,8 +56,7 @@ class Reach(NamedTuple):
 
 
 def _named(measured: MeasuredRows, features: Array) -> str:
-    names = measured.names
-    return listed(str(j) if names is None else repr(names[j]) for j in features)
+    return listed(column_label(measured.names, j) for j in features)
 
 
 def refuse_many_limits(measured: MeasuredRows, independent: bool) -> None:

@@ -136,6 +136,11 @@ class Rows:
         """That of the first replicate."""
         return sum(self.map(lambda block: float(block.weight[0].sum())))
 
+    @property
+    def one_row(self) -> float:
+        """The weight that counts as one row: 1, unless the units weigh less on average."""
+        return min(1, self.total_weight / self.n_units)
+
     def gather(self) -> Block:
         """All the rows as one block, in memory."""
         return Block.join(self.map(lambda block: block))

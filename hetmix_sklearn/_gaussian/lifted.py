@@ -40,7 +40,7 @@ class Subset(NamedTuple):
 
 
 class Part(NamedTuple):
-    """An `LogIntegral` over c values of some rows, whose score adds ``directions``' z to theirs."""
+    """A `LogIntegral` over c values of some rows, whose score adds ``directions``' z to theirs."""
 
     subset: Subset
     directions: Array

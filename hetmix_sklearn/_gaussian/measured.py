@@ -40,6 +40,11 @@ class Measured(NamedTuple):
     projection: Any = None
 
     @property
+    def present(self) -> Array:
+        """Where there is a value or a limit."""
+        return np.ones(self.values.shape, dtype=bool) if self.missing is None else ~self.missing
+
+    @property
     def hidden(self) -> Array | None:
         """Where there is no measured value."""
         if self.limit is None:
@@ -115,7 +120,7 @@ def read_block(
 def with_fields(block: Block, limit: Any, bounds: Any, projection: Any) -> Block:
     """The block with any sides (n, m), bounds (2, n or 1, m) and projection (n or 1, m, d)."""
     data: Measured = block.data
-    present = np.ones(data.values.shape, dtype=bool) if data.missing is None else ~data.missing
+    present = data.present
     if limit is not None:
         data = data._replace(
             limit=np.where(present, limit.T[:, None], 0).astype(np.int8, order="C")

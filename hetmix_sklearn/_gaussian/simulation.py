@@ -85,7 +85,7 @@ class Simulator(NamedTuple):
             values = self.unselected(labels, data)
         else:
             values = self._selected(labels, block)
-        present = np.ones(data.values.shape, dtype=bool) if data.missing is None else ~data.missing
+        present = data.present
         block = block.with_data(values=np.where(present, values, 0))
         if data.limit is None:
             return block

@@ -23,7 +23,7 @@ _INVOLVED = 1e-3
 
 def empty_components(fit: Fit, counts: Array) -> Array:
     """Which components (K,) hold less than a thousandth of a row."""
-    return counts < NEGLIGIBLE_ROWS * min(1, fit.rows.total_weight / fit.rows.n_units)
+    return counts < NEGLIGIBLE_ROWS * fit.rows.one_row
 
 
 @dataclass(frozen=True)

@@ -48,11 +48,13 @@ def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
 
 def simulate(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
     """New responses from the fit, each row keeping its error, its covariates and its gaps."""
+    # What ``draw`` refers to travels with every chunk, so that must not be the fit with its rows.
+    model, params, sampling = fit.model, fit.params, fit.sampling
 
     def draw(block: Block, first_row: int) -> Block:
         rng = np.random.default_rng([*seed, 1, first_row])
-        block = block if fit.sampling else block.written_out(n_replicates, rng)
-        return fit.model.simulate(fit.params, block, n_replicates, rng)[0]
+        block = block if sampling else block.written_out(n_replicates, rng)
+        return model.simulate(params, block, n_replicates, rng)[0]
 
     return fit.rows.apply_with_position(draw)
 

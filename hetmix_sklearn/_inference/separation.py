@@ -28,7 +28,7 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
     values, vectors = np.linalg.eigh(information)
     rounding = 1e-14 * values[-1] + np.finfo(float).tiny
     values = np.maximum(values, rounding)
-    least = _LEAST * min(1, rows.total_weight / rows.n_units)
+    least = _LEAST * rows.one_row
     flat = (values == rounding) & (values < least)
     doubted = np.flatnonzero(~flat & (values < _LEAST * rows.total_weight))
     directions = np.zeros((len(doubted), model.layout.size))

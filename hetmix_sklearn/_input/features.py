@@ -13,6 +13,11 @@ from sklearn.base import OneToOneFeatureMixin
 from .._typing import Array
 
 
+def column_label(names: Array | None, column: int | np.integer) -> str:
+    """A column as messages show it: by its quoted name, or else by its number."""
+    return str(column) if names is None else repr(names[column])
+
+
 def record_columns(estimator: Any, n_features: int, names: Array | None) -> None:
     """Set `n_features_in_`, and set or remove `feature_names_in_`."""
     estimator.n_features_in_ = n_features

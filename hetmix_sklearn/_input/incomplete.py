@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
+from .features import column_label
 from .labels import align_rows, column_labels, column_order, row_index
 from .numeric import as_numeric, is_dask
 from .shapes import in_feature_order
@@ -208,7 +209,7 @@ def _check_fields(
         if (bad := bad & present).any():
             i, j = np.argwhere(bad)[0]
             ends = [np.broadcast_to(a, bad.shape)[i, j] for a in fields[2:4] if a is not None]
-            where = f"Row {first_row + i}, column {j if names is None else repr(names[j])}"
+            where = f"Row {first_row + i}, column {column_label(names, j)}"
             raise ValueError(f"{where}: {fault.format(*ends, value=values[i, j])}")
 
     for name, flags in zip(FIELDS, fields[:2], strict=False):

@@ -63,7 +63,7 @@ def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = Fals
     """The maximum above each start. Starts that are ``near`` one skip the first EM steps."""
     model, rows = objective.model, objective.rows
     runs = _ascend(objective, starts, stop, near)
-    negligible = NEGLIGIBLE_ROWS * min(1, rows.total_weight / rows.n_units)
+    negligible = NEGLIGIBLE_ROWS * rows.one_row
     going = np.arange(len(starts))
     while True:
         smallest = model.weights(runs.params[going]).min(axis=1)

@@ -95,14 +95,10 @@ class Search:
         if len(given):
             starts = np.repeat(given, self.n_replicates, axis=0)
             replicates = np.arange(len(starts)) % self.n_replicates
+            objective = Objective(self.model, rows, replicates)
             if rough is not None and not near:
-                found.append(
-                    self._by_way_of(rough, Objective(self.model, rows, replicates), starts)
-                )
-            else:
-                found.append(
-                    climb(Objective(self.model, rows, replicates), starts, self.stop, near)
-                )
+                starts, near = self._by_way_of(rough, objective, starts), True
+            found.append(climb(objective, starts, self.stop, near))
         if not n_starts:
             return found[0]
         if rough is not None:
@@ -112,13 +108,11 @@ class Search:
             return self._explore(rows.chunks[0], found, n_starts, len(given) + n_starts)
         return join_runs([*found, self._explore_samples(rows, n_starts)])
 
-    def _by_way_of(self, rough: Mixture, objective: Objective, starts: Array) -> Runs:
-        """Each start climbs in the rough model first, and goes on from there if that has gained."""
+    def _by_way_of(self, rough: Mixture, objective: Objective, starts: Array) -> Array:
+        """Where each start climbs to in the rough model, if that is a gain; else the start."""
         ahead = climb(replace(objective, model=rough), starts, self.stop._replace(tol=_ROUGH_TOL))
         gained = ahead.proper & (objective.at(ahead.params).height > objective.at(starts).height)
-        return climb(
-            objective, np.where(gained[:, None, None], ahead.params, starts), self.stop, near=True
-        )
+        return np.where(gained[:, None, None], ahead.params, starts)
 
     def _refine(self, runs: Runs, rows: Rows) -> Runs:
         """From the maxima of the rough model to those of the model itself."""
