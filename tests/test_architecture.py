@@ -20,7 +20,7 @@ LAYERS += ["_errors_in_variables"]
 LAYERS += ["_execution", "_optimize", "_search", "_inference", "_report", "_estimators"]
 LAYERS += ["__init__", "plot", "demo"]
 OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}
-OUTSIDE |= {"dask", "pandas", "matplotlib"}
+OUTSIDE |= {"dask", "pandas", "matplotlib", "numba"}
 
 
 def imports(path):
