@@ -18,7 +18,7 @@ PACKAGE = Path(hetmix_sklearn.__file__).parent
 LAYERS = ["_typing", "_saving", "_input", "_pipeline", "_linalg", "_core", "_gaussian", "_glm"]
 LAYERS += ["_errors_in_variables"]
 LAYERS += ["_execution", "_optimize", "_search", "_inference", "_report", "_estimators"]
-LAYERS += ["__init__", "plot", "demo"]
+LAYERS += ["datasets", "__init__", "plot", "demo"]
 OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}
 OUTSIDE |= {"dask", "pandas", "matplotlib", "numba"}
 
