@@ -1,6 +1,7 @@
 """`Summary`, and how it is gathered from a fit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from .._core.table import SHARED
 from .._saving import SavedByName
 from .._typing import Arrays
+from . import latex
 from .concerns import concerns
 from .description import Description, Intervals
 from .digits import written
@@ -82,47 +84,86 @@ class Summary(SavedByName):
             ) from error
         return pd.DataFrame(self.table).set_index(["component", "parameter"])
 
+    def to_latex(
+        self,
+        *,
+        caption: str | None = None,
+        label: str | None = None,
+        parameters: Sequence[str] | Mapping[str, str] | None = None,
+        longtable: bool = False,
+    ) -> str:
+        r"""The table as LaTeX, for a paper. It needs no LaTeX package, and names stay text.
+
+        A note under the table gives the fit's statistics and the kind of interval. The concerns
+        come first, as comments that are not printed.
+
+        Parameters
+        ----------
+        caption : str, default=None
+            In LaTeX. If None, the title.
+        label : str, default=None
+            The key for ``\ref``.
+        parameters : list of str, or dict, default=None
+            The rows to keep, named as in the table. A dict also gives the LaTeX to print for each,
+            as in ``{"mean[parallax]": r"$\varpi$ (mas)"}``.
+        longtable : bool, default=False
+            Let the table run over several pages. That needs ``\usepackage{longtable}``.
+
+        Returns
+        -------
+        source : str
+        """
+        known = list(dict.fromkeys(self.table["parameter"]))
+        chosen = known if parameters is None else parameters
+        chosen = [chosen] if isinstance(chosen, str) else list(chosen)
+        if not chosen or not set(chosen) <= set(known):
+            raise ValueError(f"parameters must be some of {known}, got {parameters!r}.")
+        kept = np.isin(self.table["parameter"], chosen)
+        shown = replace(self, table={name: column[kept] for name, column in self.table.items()})
+        symbols = parameters if isinstance(parameters, Mapping) else {}
+        return latex.table(_page(shown, advice=False), caption, label, symbols, longtable)
+
     def __repr__(self) -> str:
-        return self._page().text()
+        return _page(self).text()
 
     def _repr_html_(self) -> str:
-        return self._page().html()
+        return _page(self).html()
 
-    def _page(self) -> Page:
-        table = self.table
-        headings = {"estimate": "estimate"} | _ERRORS
-        headings |= {end: f"{100 * self.level:g}% {end}" for end in ("low", "high")}
-        headings["uncorrected"] = "uncorrected"
-        headings = {name: heading for name, heading in headings.items() if name in table}
-        if self.widening == _WIDENINGS["sampling"]:
-            headings.pop("standard_error", None)  # which then repeats the robust one
-        rows = []
-        for i, component in enumerate(table["component"]):
-            numbers = {name: float(table[name][i]) for name in headings}
-            is_first = i == 0 or component != table["component"][i - 1]
-            row = [str(component) * is_first, table["parameter"][i], *_cells(numbers)]
-            if np.isnan(numbers.get("uncorrected", 0)):
-                row[-1] = ""
-            if "stability" in table:
-                stability = table["stability"][i]
-                row.append(f"{stability:.2f}" if is_first and not np.isnan(stability) else "")
-            rows.append(row)
-        header = ["component", "parameter", *headings.values()]
-        header += ["stability"] * ("stability" in table)
-        legend = self._legend(any("n/a" in row[2:] for row in rows))
-        return Page(self.title, self.facts, header, rows, legend, list(self.concerns.values()))
 
-    def _legend(self, has_gaps: bool) -> str:
-        if self.method is None:
-            return "No intervals: this model has no Louis standard errors."
-        legend = f"Intervals: {_METHODS[self.method]}."
-        if self.widening:
-            legend += f" {self.widening}"
-        if self.method == "wald":
-            legend += " Pass the training rows for profile intervals, which cover better."
-        return (
-            legend + " n/a: on a boundary, not determined by the data, or not asked for." * has_gaps
-        )
+def _page(summary: Summary, advice: bool = True) -> Page:
+    table = summary.table
+    headings = {"estimate": "estimate"} | _ERRORS
+    headings |= {end: f"{100 * summary.level:g}% {end}" for end in ("low", "high")}
+    headings["uncorrected"] = "uncorrected"
+    headings = {name: heading for name, heading in headings.items() if name in table}
+    if summary.widening == _WIDENINGS["sampling"]:
+        headings.pop("standard_error", None)  # which then repeats the robust one
+    rows = []
+    for i, component in enumerate(table["component"]):
+        numbers = {name: float(table[name][i]) for name in headings}
+        is_first = i == 0 or component != table["component"][i - 1]
+        row = [str(component) * is_first, table["parameter"][i], *_cells(numbers)]
+        if np.isnan(numbers.get("uncorrected", 0)):
+            row[-1] = ""
+        if "stability" in table:
+            stability = table["stability"][i]
+            row.append(f"{stability:.2f}" if is_first and not np.isnan(stability) else "")
+        rows.append(row)
+    header = ["component", "parameter", *headings.values()]
+    header += ["stability"] * ("stability" in table)
+    legend = _legend(summary, any("n/a" in row[2:] for row in rows), advice)
+    return Page(summary.title, summary.facts, header, rows, legend, list(summary.concerns.values()))
+
+
+def _legend(summary: Summary, has_gaps: bool, advice: bool) -> str:
+    if summary.method is None:
+        return "No intervals: this model has no Louis standard errors."
+    legend = f"Intervals: {_METHODS[summary.method]}."
+    if summary.widening:
+        legend += f" {summary.widening}"
+    if summary.method == "wald" and advice:
+        legend += " Pass the training rows for profile intervals, which cover better."
+    return legend + " n/a: on a boundary, not determined by the data, or not asked for." * has_gaps
 
 
 def _cells(numbers: dict[str, float]) -> list[str]:

@@ -13,21 +13,27 @@ except ImportError as error:
     ) from error
 
 from ._bootstrap import BootstrapDisplay
+from ._corner import CornerDisplay
 from ._denoise import DenoiseDisplay
 from ._density import DensityDisplay
 from ._ellipses import EllipseDisplay
 from ._errors import ErrorDisplay
 from ._fit_check import FitCheckDisplay
+from ._forest import ForestDisplay
 from ._n_components import SelectionDisplay
+from ._radial import RadialDisplay
 from ._regression import RegressionDisplay
 
 __all__ = [
     "BootstrapDisplay",
+    "CornerDisplay",
     "DenoiseDisplay",
     "DensityDisplay",
     "EllipseDisplay",
     "ErrorDisplay",
     "FitCheckDisplay",
+    "ForestDisplay",
+    "RadialDisplay",
     "RegressionDisplay",
     "SelectionDisplay",
 ]

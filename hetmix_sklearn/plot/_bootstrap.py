@@ -6,21 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 
 from .._core.table import SHARED
 from .._estimators.inspection import describe, with_derived
 from .._typing import Array, Arrays
-from ._display import GREY, Display, colour, component_label, ink, key
+from ._display import Display
 from ._inputs import fitted_mixture
+from ._marks import GREY, colour, component_keys, ink, key, marker
 
-_MARKERS = "os^D"
+_MOST_SOLUTIONS = 4
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class BootstrapDisplay(Display):
     """The bootstrap replicates of two parameters, and the solutions that they belong to.
 
-    Colour is the component and shape the solution. One cloud for each component is a stable fit.
+    One cloud for each component is a stable fit. If there are several solutions, each has its
+    number at the middle of its clouds, and the replicates of all but the commonest are hollow.
 
     Attributes
     ----------
@@ -100,19 +103,20 @@ class BootstrapDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        rare = self.labels >= len(_MARKERS)
-        for k, weight in enumerate(self.weights):
-            cloud: dict[str, Any] = {"color": colour(k), "alpha": 0.45, "ms": 4, "ls": ""}
-            for s, (marker, solution) in enumerate(zip(_MARKERS, self.solutions, strict=False)):
-                ax.plot(*self.replicates[self.labels == s, k].T, marker=marker, mew=0, **cloud)
-                ax.plot(*solution[k], marker, color=colour(k), mec=ink(), ms=8, zorder=3)
-            ax.plot(*self.replicates[rare, k].T, marker="x", **cloud)
-            label = f"{component_label(k, weight)},\nstability {self.stability[k]:.2f}"
-            key(ax, label, color=colour(k), lw=6)
-        for s, (marker, share) in enumerate(zip(_MARKERS, self.shares, strict=False)):
-            label = f"solution {s}: {share:.0%} of replicates"
-            key(ax, label, marker=marker, color=GREY, mec=ink(), ls="")
-        if rare.any():
-            key(ax, f"other solutions: {rare.mean():.0%}", marker="x", color=GREY, ls="")
-        ax.plot(*self.estimates.T, "+", color=ink(), ms=16, zorder=4, label="the fit")
+        usual = self.labels == 0
+        for k, cloud in enumerate(self.replicates.transpose(1, 0, 2)):
+            style: dict[str, Any] = {"color": colour(k), "marker": marker(k), "ms": 3.5, "ls": ""}
+            ax.plot(*cloud[usual].T, alpha=0.6, mew=0, **style)
+            ax.plot(*cloud[~usual].T, alpha=0.8, mew=0.6, mfc="none", **style)
+        notes = [f", stability {stability:.2f}" for stability in self.stability]
+        component_keys(ax, self.weights, curves=False, notes=notes)
+        ax.plot(*self.estimates.T, "+", color=ink(), ms=7, mew=0.9, zorder=4, label="the fit")
+        halo = [withStroke(linewidth=2, foreground=ax.get_facecolor())]
+        for s, share in enumerate(self.shares[:_MOST_SOLUTIONS]):
+            look: dict[str, Any] = {"marker": "o", "mfc": "none" if s else GREY, "ms": 4, "ls": ""}
+            key(ax, f"solution {s}: {share:.0%} of replicates", color=GREY, **look)
+            for point in self.solutions[s] if len(self.shares) > 1 else ():
+                ax.annotate(str(s), point, (4, 4), textcoords="offset points", path_effects=halo)
+        if (rare := self.labels >= _MOST_SOLUTIONS).any():
+            key(ax, f"other solutions: {rare.mean():.0%}", color=GREY, **look)
         return self.names

@@ -9,13 +9,17 @@ from matplotlib.axes import Axes
 from .._estimators.settings import check_integer
 from .._input.features import read_feature
 from .._typing import Array
-from ._display import GREY, Display, component_keys, ink, scatter_by_component, spread_out
+from ._display import Display
 from ._inputs import read_measured
+from ._marks import GREY, component_keys, ink, key, scatter_by_component, spread_out
+from ._scales import leave_out_tails
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class DenoiseDisplay(Display):
     """Denoised against measured values. Imprecise rows move furthest from the diagonal.
+
+    Far tails are left outside the axes, and the legend counts their rows.
 
     Attributes
     ----------
@@ -90,12 +94,14 @@ class DenoiseDisplay(Display):
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
         scatter_by_component(ax, self.values, self.denoised, self.labels, self.limits)
-        component_keys(ax, self.weights, marker="o", ls="")
+        component_keys(ax, self.weights, curves=False)
         ends = [self.values.min(), self.values.max()]
         ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")
         if self.max_errors:
             drawn = spread_out(len(self.values), self.max_errors)
             x, y, reach = self.values[drawn], self.denoised[drawn], self.stds[drawn]
-            label = f"posterior ±1σ of {len(drawn)} rows"
-            ax.errorbar(x, y, reach, fmt="none", color=GREY, lw=0.5, zorder=0.5, label=label)
+            label = f"±1σ of {len(drawn)} rows"
+            ax.errorbar(x, y, reach, fmt="none", color=GREY, lw=0.5, zorder=0.5)
+            key(ax, label, color=GREY, marker="|", mew=0.5, ms=8, ls="")
+        leave_out_tails(ax, np.c_[self.values, self.denoised], self.labels)
         return f"{self.name}, measured", f"{self.name}, denoised"

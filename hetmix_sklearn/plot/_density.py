@@ -11,9 +11,11 @@ from .._estimators.inspection import background_of, simulated_values
 from .._estimators.settings import check_level
 from .._input.features import read_feature
 from .._typing import Array
-from ._display import GREY, Display, bulk, colour, component_label, ink
-from ._inputs import fitted_mixture, read_measured, row_weights
+from ._display import Display
+from ._inputs import MeasuredPoints, fitted_mixture, read_measured, row_weights
 from ._marginal import Marginal, bootstrap_band, flat_density, louis_band
+from ._marks import GREY, component_keys, ink, key, line
+from ._scales import bulk
 
 # A peak this many times higher than the data leaves the axes, or it would flatten all else.
 _TALLEST = 4
@@ -98,82 +100,101 @@ class DensityDisplay(Display):
         """
         check_level(level)
         mixture = fitted_mixture(estimator, None, HeteroscedasticGaussianMixture)[0]
-        column, name = read_feature(mixture, feature)
-        marginal, broadened, histogram = Marginal.of(mixture, column), None, None
-        if X is None:
-            box = background_of(mixture)
-            grid = _grid(marginal, 0, np.empty(0) if box is None else box[:, column])
-        else:
-            rows = read_measured(estimator, X, sample_error_var)
-            values, variances = rows.values[:, column], rows.variances[:, column]
-            weights = row_weights(mixture, sample_weight, rows.observations)
-            used = rows.observed(column) & (weights > 0)
-            shown = used & rows.informative(column) & (rows.limit[:, column] == 0)
-            bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins
-            span = tuple(bulk(values[shown], marginal.means))
-            counts, edges = np.histogram(values[shown], bins, span, weights=weights[shown])
-            histogram = counts / np.diff(edges) / weights[used].sum(), edges
-            typical = np.quantile(
-                variances[used], 0.5, weights=weights[used], method="inverted_cdf"
-            )
-            grid = _grid(marginal, float(typical), edges)
-            if rows.observations.incomplete.given:
-                drawn = simulated_values(
-                    mixture, rows.X, sample_error_var, weights * used, column, _N_DRAWN
-                )
-                broadened = _simulated_density(drawn, grid)
-            else:
-                broadened = marginal.broadened(grid, variances[used], weights[used])
-                broadened += mixture.background_weight_ * flat_density(mixture, column, grid)
-
-        band, source = None, "Louis"
-        if len(getattr(mixture, "bootstrap_labels_", ())) > 1:
-            band, source = bootstrap_band(mixture, column, grid, level), "bootstrap"
-        elif hasattr(mixture, "parameter_covariance_"):
-            band = louis_band(mixture, column, grid, level)
-        points = np.flatnonzero(marginal.variances == 0).tolist()
-        return cls(
-            grid=grid,
-            components=marginal.densities(grid),
-            background=mixture.background_weight_ * flat_density(mixture, column, grid),
-            weights=marginal.weights,
-            point_masses={k: float(marginal.means[k]) for k in points},
-            band=band,
-            band_label=f"{100 * level:g}% band ({source})",
-            broadened=broadened,
-            histogram=histogram,
-            name=name,
-        ).plot(ax)
+        column = read_feature(mixture, feature)[0]
+        rows = None if X is None else read_measured(estimator, X, sample_error_var)
+        return cls(**vars(density_of(mixture, rows, column, sample_weight, level, bins))).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
         grid, density = self.grid, self.components.sum(axis=0) + self.background
         top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
         if self.histogram is not None and self.broadened is not None:
-            ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.35, label="measured values")
-            ax.plot(grid, self.broadened, "--", color=ink(), lw=1.2, label="fit, with the errors")
+            ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.22, label="measured values")
+            ax.plot(grid, self.broadened, color=GREY, lw=2.6, label="fit, with the errors")
             height = max(self.histogram[0].max(), self.broadened.max() / _TALLEST)
             top = np.clip(top, height, _TALLEST * height)
             edges = self.histogram[1]
             ax.set_xlim(*edges[[0, -1]] + np.ptp(edges) * np.array([-0.1, 0.1]))
         if density.any():
             label = "fit, true values" + "\n(no band: no standard errors)" * (self.band is None)
-            ax.plot(grid, density, color=ink(), lw=1.8, label=label)
+            ax.plot(grid, density, color=ink(), lw=1.6, label=label)
             if self.band is not None:
                 ax.fill_between(
-                    grid, *self.band, color="lightsteelblue", alpha=0.6, lw=0, label=self.band_label
+                    grid, *self.band, color="steelblue", alpha=0.45, lw=0, label=self.band_label
                 )
         if self.background.any():
-            ax.plot(grid, self.background, ":", color=GREY, lw=1.1, label="background")
-        for k, weight in enumerate(self.weights):
-            label = component_label(k, weight)
+            ax.plot(grid, self.background, color=GREY, lw=0.7, label="background")
+        several = len(self.weights) > 1 or self.background.any()
+        for k, curve in enumerate(self.components):
             if k in self.point_masses:
-                label += ",\na point mass"
                 x, upright = [self.point_masses[k]] * 2, ax.get_xaxis_transform()
-                ax.plot(x, [0, 0.95], transform=upright, color=colour(k), lw=2.5, label=label)
-            elif len(self.weights) > 1 or self.background.any():
-                ax.plot(grid, self.components[k], color=colour(k), lw=1.1, label=label)
+                ax.plot(x, [0, 0.95], transform=upright, **line(k))
+                ax.plot(x[0], 0.95, "^", transform=upright, color=ink(), ms=5)
+            elif several:
+                ax.plot(grid, curve, **line(k))
+        if several:
+            component_keys(ax, self.weights, rows=False)
+        if self.point_masses:
+            key(ax, "a point mass", color=ink(), marker="^", ms=5, ls="")
         ax.set_ylim(0, 1.08 * top or 1)
         return self.name, "density"
+
+
+def density_of(
+    mixture: Any,
+    rows: MeasuredPoints | None,
+    column: int,
+    sample_weight: Any,
+    level: float,
+    bins: Any,
+    span: Any = None,
+) -> DensityDisplay:
+    """The display, not yet drawn. The histogram covers ``span``, or else the bulk of the rows."""
+    marginal, broadened, histogram = Marginal.of(mixture, column), None, None
+    if rows is None:
+        box = background_of(mixture)
+        grid = _grid(marginal, 0, np.empty(0) if box is None else box[:, column])
+    else:
+        values, variances = rows.values[:, column], rows.variances[:, column]
+        weights = row_weights(mixture, sample_weight, rows.observations)
+        used = rows.observed(column) & (weights > 0)
+        shown = used & rows.informative(column) & (rows.limit[:, column] == 0)
+        bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins
+        span = tuple(
+            bulk(values[shown], marginal.means, np.sqrt(marginal.variances))
+            if span is None
+            else span
+        )
+        counts, edges = np.histogram(values[shown], bins, span, weights=weights[shown])
+        histogram = counts / np.diff(edges) / weights[used].sum(), edges
+        typical = np.quantile(variances[used], 0.5, weights=weights[used], method="inverted_cdf")
+        grid = _grid(marginal, float(typical), edges)
+        if rows.observations.incomplete.given:
+            drawn = simulated_values(
+                mixture, rows.X, rows.sample_error_var, weights * used, column, _N_DRAWN
+            )
+            broadened = _simulated_density(drawn, grid)
+        else:
+            broadened = marginal.broadened(grid, variances[used], weights[used])
+            broadened += mixture.background_weight_ * flat_density(mixture, column, grid)
+
+    band, source = None, "Louis"
+    if len(getattr(mixture, "bootstrap_labels_", ())) > 1:
+        band, source = bootstrap_band(mixture, column, grid, level), "bootstrap"
+    elif hasattr(mixture, "parameter_covariance_"):
+        band = louis_band(mixture, column, grid, level)
+    points = np.flatnonzero(marginal.variances == 0).tolist()
+    return DensityDisplay(
+        grid=grid,
+        components=marginal.densities(grid),
+        background=mixture.background_weight_ * flat_density(mixture, column, grid),
+        weights=marginal.weights,
+        point_masses={k: float(marginal.means[k]) for k in points},
+        band=band,
+        band_label=f"{100 * level:g}% band ({source})",
+        broadened=broadened,
+        histogram=histogram,
+        name=read_feature(mixture, column)[1],
+    )
 
 
 def _simulated_density(drawn: Array, grid: Array) -> Array:

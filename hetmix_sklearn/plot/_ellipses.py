@@ -8,23 +8,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patheffects import withStroke
+from scipy.spatial.distance import cdist
 
 from .._estimators.inspection import covariance_matrices
 from .._estimators.settings import check_integer, check_level
-from .._input.features import read_feature
 from .._typing import Array
-from ._display import (
-    GREY,
-    Display,
-    bulk,
-    colour,
-    component_keys,
-    ink,
-    key,
-    scatter_by_component,
-    spread_out,
-)
-from ._inputs import read_measured
+from ._display import Display
+from ._inputs import MeasuredPoints, read_features, read_measured
+from ._marks import GREY, component_keys, ink, key, line, scatter_by_component, spread_out
+from ._scales import beyond, count_outside
+
+# Numbers on more ellipses than this would hide them.
+_MOST_NUMBERED = 12
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -48,6 +43,8 @@ class EllipseDisplay(Display):
     ellipses : ndarray of shape (K, n_vertices, 2)
         Outlines that hold ``level`` of each component.
     means : ndarray of shape (K, 2)
+    ranges : ndarray of shape (2, 2)
+        The ends of the two axes.
     weights : ndarray of shape (K,)
     level : float
     names : tuple of two str
@@ -61,6 +58,7 @@ class EllipseDisplay(Display):
     error_ellipses: Array
     ellipses: Array
     means: Array
+    ranges: Array
     weights: Array
     level: float
     names: tuple[str, str]
@@ -98,67 +96,100 @@ class EllipseDisplay(Display):
         check_level(level)
         check_integer("max_errors", max_errors, 0)
         rows = read_measured(estimator, X, sample_error_var)
-        mixture = rows.mixture
-        if mixture.n_features_in_ < 2:
-            raise ValueError("estimator has one feature, and no ellipses. Use DensityDisplay.")
-        chosen = dict(read_feature(mixture, f, "features") for f in np.array(features, object).flat)
-        if len(chosen) != 2:
-            raise ValueError(f"features must be two different features, got {features!r}.")
-        (i, j), (x_name, y_name) = chosen, chosen.values()
-        values = np.where(
-            np.c_[rows.informative(i), rows.informative(j)], rows.values[:, [i, j]], np.nan
-        )
-        variances = rows.variances[:, [i, j]]
-        covariance = rows.error_var[:, i, j] if rows.error_var.ndim == 3 else 0
-        drawn = np.flatnonzero(~np.isnan(values).any(axis=1) & variances.any(axis=1))
-        drawn = drawn[spread_out(len(drawn), max_errors)]
-        # The squared Mahalanobis radius of a bivariate normal is χ² with two degrees of freedom.
-        matrices = -2 * np.log1p(-level) * covariance_matrices(mixture, mixture.covariances_)
-        means = mixture.means_[:, [i, j]]
-        return cls(
-            values=values,
-            limits=rows.limit[:, [i, j]],
-            labels=rows.labels(),
-            error_ellipses=_outlines(
-                values[drawn], variances[drawn], np.broadcast_to(covariance, len(values))[drawn]
-            ),
-            ellipses=_outlines(means, matrices[:, [i, j], [i, j]], matrices[:, i, j]),
-            means=means,
-            weights=mixture.weights_,
-            level=level,
-            names=(x_name, y_name),
-        ).plot(ax)
+        columns = read_features(rows.mixture, features)
+        if len(columns) != 2:
+            raise ValueError(f"features must be two, got {features!r}. CornerDisplay takes more.")
+        i, j = columns
+        return cls(**vars(ellipses_of(rows, rows.labels(), i, j, level, max_errors))).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
         (x, y), (no_x, no_y) = self.values.T, np.isnan(self.values.T)
+        ax.set(xlim=self.ranges[0], ylim=self.ranges[1])
         scatter_by_component(ax, x, y, self.labels, *self.limits.T)
-        halo = [withStroke(linewidth=3.2, foreground=ax.get_facecolor())]
-        for k, (outline, mean) in enumerate(zip(self.ellipses, self.means, strict=True)):
-            ax.plot(*outline.T, color=colour(k), lw=1.6, path_effects=halo)
-            ax.plot(*mean, "P", color=colour(k), mec=ink(), mew=0.7, ms=7, zorder=3)
-        component_keys(ax, self.weights, marker="P", mec=ink(), mew=0.7)
-        key(ax, f"{100 * self.level:g}% of the true values", color=ink())
+        for k, outline in enumerate(self.ellipses):
+            ax.plot(*outline.T, **line(k))
+        component_keys(ax, self.weights)
+        ring: dict[str, Any] = {"marker": "o", "mfc": "none", "ls": ""}
+        key(ax, f"{100 * self.level:g}% of true values", color=ink(), ms=9, **ring)
+        # Only a component with no outline gets a mark: on any other it would hide the rows.
+        if (points := ~np.ptp(self.ellipses, axis=1).any(axis=1)).any():
+            ax.plot(*self.means[points].T, "+", color=ink(), mew=0.8, label="no true spread")
+        if 1 < len(self.weights) <= _MOST_NUMBERED:
+            self._number(ax)
         if len(self.error_ellipses):
-            errors = LineCollection(list(self.error_ellipses), colors=GREY, lw=0.6, alpha=0.8)
+            errors = LineCollection(list(self.error_ellipses), colors=GREY, lw=0.5, alpha=0.7)
             errors.set_zorder(0.5)
             ax.add_collection(errors, autolim=False)
             label = f"1σ errors of {len(self.error_ellipses)} rows"
-            key(ax, label, color=GREY, marker="o", mfc="none", ms=9, ls="")
+            key(ax, label, color=GREY, mew=0.5, ms=6, **ring)
         if (no_x != no_y).any():
             only_x, only_y = x[no_y & ~no_x], y[no_x & ~no_y]
             tick: dict[str, Any] = {"color": GREY, "ls": "", "ms": 12, "mew": 0.6}
             ax.plot(only_x, 0 * only_x, marker="|", transform=ax.get_xaxis_transform(), **tick)
             ax.plot(0 * only_y, only_y, marker="_", transform=ax.get_yaxis_transform(), **tick)
-            key(ax, "rows with one of the two", marker="|", **tick)
-        outside = np.zeros(len(x), dtype=bool)
-        for limits, values, means in zip(("xlim", "ylim"), (x, y), self.means.T, strict=True):
-            low, high = bulk(values, means)
-            if (beyond := (values < low) | (values > high)).any():
-                ax.set(**{limits: (low, high)})
-                outside |= beyond
-        if outside.any():
-            key(ax, f"rows outside the axes: {outside.sum()}", ls="")
+            key(ax, "one value missing", marker="|", **tick)
+        count_outside(ax, beyond(self.values, self.ranges))
         return self.names
+
+    def _number(self, ax: Axes) -> None:
+        """Write each component's number just outside its ellipse, as far as can be from others."""
+        low, extent = self.ranges[:, 0], np.ptp(self.ranges, axis=1)
+        outlines = (self.ellipses - low) / extent
+        halo = [withStroke(linewidth=2, foreground=ax.get_facecolor())]
+        taken = np.empty((0, 2))
+        for k, outline in enumerate(outlines):
+            along = np.gradient(outline, axis=0)
+            angles = np.arctan2(-along[:, 0], along[:, 1])
+            outward = np.c_[np.cos(angles), np.sin(angles)]
+            places = outline + 0.04 * outward
+            others = np.r_[np.delete(outlines, k, axis=0).reshape(-1, 2), taken]
+            room = np.minimum(
+                cdist(places, others).min(axis=1), (0.5 - abs(places - 0.5)).min(axis=1)
+            )
+            if room[best := room.argmax()] > 0:
+                taken = np.r_[taken, places[[best]]]
+                ax.annotate(
+                    str(k),
+                    self.ellipses[k, best],
+                    6 * outward[best],
+                    textcoords="offset points",
+                    ha="center",
+                    va="center",
+                    size="small",
+                    path_effects=halo,
+                )
+
+
+def ellipses_of(
+    rows: MeasuredPoints, labels: Array, i: int, j: int, level: float, max_errors: int
+) -> EllipseDisplay:
+    """The display of the columns i and j, not yet drawn."""
+    mixture = rows.mixture
+    informative = np.c_[rows.informative(i), rows.informative(j)]
+    values, variances = (
+        np.where(informative, rows.values[:, [i, j]], np.nan),
+        rows.variances[:, [i, j]],
+    )
+    covariance = rows.error_var[:, i, j] if rows.error_var.ndim == 3 else 0
+    drawn = np.flatnonzero(~np.isnan(values).any(axis=1) & variances.any(axis=1))
+    drawn = drawn[spread_out(len(drawn), max_errors)]
+    # The squared Mahalanobis radius of a bivariate normal is χ² with two degrees of freedom.
+    matrices = -2 * np.log1p(-level) * covariance_matrices(mixture, mixture.covariances_)
+    means = mixture.means_[:, [i, j]]
+    return EllipseDisplay(
+        values=values,
+        limits=rows.limit[:, [i, j]],
+        labels=labels,
+        error_ellipses=_outlines(
+            values[drawn], variances[drawn], np.broadcast_to(covariance, len(values))[drawn]
+        ),
+        ellipses=_outlines(means, matrices[:, [i, j], [i, j]], matrices[:, i, j]),
+        means=means,
+        ranges=np.array([rows.axis_range(i, level), rows.axis_range(j, level)]),
+        weights=mixture.weights_,
+        level=level,
+        names=(rows.feature(i)[1], rows.feature(j)[1]),
+    )
 
 
 def _outlines(centres: Array, variances: Array, covariances: Array) -> Array:

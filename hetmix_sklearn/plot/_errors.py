@@ -7,8 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._typing import Array
-from ._display import Display, component_keys, scatter_by_component
+from ._display import Display
 from ._inputs import read_measured
+from ._marks import component_keys, scatter_by_component
+from ._scales import leave_out_tails
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -77,6 +79,7 @@ class ErrorDisplay(Display):
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
         scatter_by_component(ax, self.values, self.errors, self.labels, self.limits)
-        component_keys(ax, self.weights, marker="o", ls="")
+        component_keys(ax, self.weights, curves=False)
+        leave_out_tails(ax, np.c_[self.values, self.errors], self.labels)
         ax.set_ylim(bottom=0)
         return self.name, "error (standard deviation)"

@@ -11,12 +11,14 @@ from .. import RegressionMixture
 from .._estimators.inspection import family_of, generator, places, uncensored_y
 from .._estimators.settings import check_choice, check_integer, check_level
 from .._typing import Array
-from ._display import GREY, Display, ink
+from ._display import Display
 from ._inputs import fitted_mixture, read_measured, read_responses, row_weights
+from ._marks import GREY, ink
 
 _KINDS = ("distance", "value")
 # These are not the components' colours, because the groups are not components.
-_STYLES = (("#56b4e9", "-"), ("#8c6bb1", "--"), ("#d55e00", "-."))
+# The curves are too jagged for dashes to show, so they differ in lightness and by markers.
+_STYLES = (("#56b4e9", "o"), ("#d55e00", "^"), ("#3f2a70", "s"))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -179,29 +181,27 @@ class FitCheckDisplay(Display):
         )
         thirds, distances = np.searchsorted(cuts, self.errors), []
         for third in np.unique(thirds):
-            own, (shade, dashes) = thirds == third, _STYLES[third]
+            own, (shade, shape) = thirds == third, _STYLES[third]
             u, excess = _departure(self.transforms[own].ravel(), weights[own].ravel())
-            low, high = (f"{end:.3g}" for end in np.quantile(self.errors[own], [0, 1]))
-            label = f"errors of {low}" + f" to {high}" * (low != high)
-            ax.plot(
-                u, excess, dashes, color=shade, label=label if self.errors.any() else "all rows"
-            )
+            low, high = (f"{end:.2g}" for end in np.quantile(self.errors[own], [0, 1]))
+            label = f"errors {low}" + f" to {high}" * (low != high)
+            marked = np.searchsorted(u, np.arange(0.05, 0.85, 0.15) + 0.05 * third).tolist()
+            style: dict[str, Any] = {"marker": shape, "markevery": marked, "ms": 4.5, "mec": ink()}
+            label = label if self.errors.any() else "all rows"
+            ax.plot(u, excess, color=shade, lw=1, mew=0.5, label=label, **style)
             distances.append(abs(excess).max())
         self.distances_ = np.array(distances)
         self.limit_ = float(kstwobign.ppf(self.level ** (1 / len(distances))))
-        label = f"{100 * self.level:g}% band if the fit is right"
+        label = f"{100 * self.level:g}% band of a right fit"
         ax.axhspan(-self.limit_, self.limit_, color=GREY, alpha=0.2, lw=0, label=label)
         ax.axhline(0, color=ink(), lw=0.6)
         if self.kind == "distance":
             for height, meaning in (0.96, "less"), (0.04, "more"):
                 note = f"rows scatter {meaning} than the fit says"
                 ax.text(0.02, height, note, va="center", size="small", transform=ax.transAxes)
-        reach = 1.25 * max(self.limit_, *distances)
+        reach = 1.35 * max(self.limit_, *distances)
         ax.set(xlim=(0, 1), ylim=(-reach, reach))
-        return (
-            f"{self.name}: probability integral transform u of the {self.kind}",
-            "departure from uniform, √n (F(u) − u)",
-        )
+        return f"{self.name}: transform u of the {self.kind}", "√n (F(u) − u)"
 
 
 def _departure(transforms: Array, weights: Array) -> tuple[Array, Array]:

@@ -1,12 +1,13 @@
 """The estimator and the rows that a display was given, checked and read."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .. import HeteroscedasticGaussianMixture
+from .. import HeteroscedasticGaussianMixture, Measurements
 from .._estimators.base import BaseMixture
 from .._estimators.inspection import (
     arguments_for,
@@ -19,10 +20,13 @@ from .._estimators.regression_arguments import Arguments
 from .._estimators.settings import check_weights
 from .._glm.family import Responses
 from .._input.features import find_feature, read_feature
+from .._input.labels import align_rows, row_index
+from .._input.tables import columns_of
 from .._input.validity import find_missing, variances_of
 from .._pipeline.last_step import last_step
 from .._pipeline.observations import Observations, read_row_vector
 from .._typing import Array
+from ._scales import bulk, with_margins
 
 # An error this many times the scatter of the data marks a placeholder, such as 9999 ± 10⁶.
 _UNINFORMATIVE = 10
@@ -49,6 +53,42 @@ def row_weights(mixture: Any, sample_weight: Any, rows: Observations) -> Array:
     weights = per_row(sample_weight, "sample_weight", rows, 1)
     check_weights(weights, 0)
     return weights_for(mixture, weights)
+
+
+def read_position(value: Any, name: str) -> float:
+    if not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise ValueError(f"{name} must be a finite number on the scale of the fit, got {value!r}.")
+    return float(value)
+
+
+def read_features(mixture: Any, features: Any) -> list[int]:
+    """The numbers of the features of a display that draws them in pairs."""
+    if mixture.n_features_in_ < 2:
+        raise ValueError("estimator has one feature, and no ellipses. Use DensityDisplay.")
+    columns = [read_feature(mixture, f, "features")[0] for f in np.array(features, object).flat]
+    if len(set(columns)) != len(columns) or len(columns) < 2:
+        raise ValueError(f"features must be two different features, or more; got {features!r}.")
+    return columns
+
+
+def read_row_labels(labels: Any, X: Any, rows: Observations) -> list[str]:
+    """From the argument, from the column of X that it names, or from the index."""
+    index, n = row_index(X), len(rows.values)
+    if labels is None:
+        labels = range(n) if index is None else index
+    elif isinstance(labels, str):
+        columns: Any = (None if isinstance(X, Measurements) else columns_of(X, "X")) or {}
+        if labels not in columns:
+            raise ValueError(
+                f"row_labels={labels!r} is no column of X. Pass the labels themselves, as in "
+                f"row_labels=table[{labels!r}]."
+            )
+        labels = columns[labels]
+    labels = list(align_rows(labels, "row_labels", index)) if np.iterable(labels) else [labels]
+    if len(labels) != n:
+        raise ValueError(f"row_labels has {len(labels)} entries, but X has {n} rows.")
+    parts = (label if isinstance(label, tuple) else [label] for label in labels)
+    return [" ".join(map(str, label)) for label in parts]
 
 
 class ResponsePoints(NamedTuple):
@@ -135,6 +175,15 @@ class MeasuredPoints(NamedTuple):
             scatter += mixture.background_weight_ * np.ptp(box[:, column]) ** 2 / 12
         scatter += np.median(variances[self.observed(column)])
         return variances <= _UNINFORMATIVE**2 * scatter
+
+    def axis_range(self, column: int, level: float) -> Array:
+        """That (2,) of the bulk of the rows, and of all but vast ellipses of components."""
+        means = self.mixture.means_[:, column]
+        stds = np.sqrt(true_variances(self.mixture, self.mixture.covariances_)[:, column])
+        ends = bulk(self.values[self.informative(column), column], means, stds)
+        reach = np.sqrt(-2 * np.log1p(-level)) * stds
+        tips = np.r_[means - reach, means + reach]
+        return with_margins(np.r_[ends, tips[abs(tips - ends.mean()) < 0.65 * np.ptp(ends)]])
 
 
 def read_measured(

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from .._estimators.n_components import Selection, select_n_components
 from .._typing import Arrays
-from ._display import GREY, Display, ink
+from ._display import Display
+from ._marks import GREY, ink
 
 _MARKERS = {"bic": "o", "aic": "s", "icl": "^"}
 # Differences up to this are on a linear scale, and larger ones on a logarithmic one.

@@ -14,17 +14,18 @@ from .._input.features import read_feature
 from .._input.validity import find_missing, variances_of
 from .._pipeline.observations import Observations
 from .._typing import Array, Arrays
-from ._display import (
+from ._display import Display
+from ._inputs import fitted_mixture, per_row, read_responses, responses_of
+from ._marks import (
     GREY,
-    Display,
     colour,
     component_keys,
     ink,
     key,
+    line,
     scatter_by_component,
     spread_out,
 )
-from ._inputs import fitted_mixture, per_row, read_responses, responses_of
 
 _POINTS_OF_A_BAND = 30
 
@@ -176,12 +177,12 @@ class RegressionDisplay(Display):
         if self.uncorrected is not None:
             ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
         for k, curve in enumerate(self.curves):
-            ax.plot(self.grid, curve, color=colour(k), lw=2)
+            ax.plot(self.grid, curve, **line(k, 1.6))
         if self.uncorrected is None:
-            component_keys(ax, self.weights, marker="o", ms=4)
+            component_keys(ax, self.weights)
         else:
             note = "\n(no band: no standard errors)" * (self.band is None)
-            key(ax, f"relation to the true values{note}", color=colour(0), lw=2)
+            key(ax, f"relation to the true values{note}", **line(0, 1.6))
             ax.plot(self.grid, self.uncorrected, "--", color=ink(), lw=1, label="uncorrected")
         if self.band is not None:
             label = f"{100 * self.level:g}% band"

@@ -74,7 +74,7 @@ def bootstrapped(X):
 def test_convention_and_literal_names(display_class, model, X):
     display = display_class.from_estimator(model, X)
     display.figure_.draw_without_rendering()
-    assert NAMES[0] in display.ax_.get_xlabel() and display.ax_.get_ylabel()
+    assert r"\$\oops\$" in display.ax_.get_xlabel() and display.ax_.get_ylabel()
     first, ax = display.ax_, plt.subplots()[1]
     assert display.plot(ax).ax_ is ax and display.figure_ is ax.figure
 
@@ -153,7 +153,7 @@ def test_far_tails_do_not_squeeze_the_rest(model, X):
     density = plot.DensityDisplay.from_estimator(model, stray)
     assert density.histogram[0] @ np.diff(density.histogram[1]) == pytest.approx(289 / 290)
     ellipses = plot.EllipseDisplay.from_estimator(model, stray)
-    assert "rows outside the axes: 1" in legend(ellipses)
+    assert "rows off the axes: 1" in legend(ellipses)
     assert max(*density.ax_.get_xlim(), *ellipses.ax_.get_xlim(), *ellipses.ax_.get_ylim()) < 20
 
 

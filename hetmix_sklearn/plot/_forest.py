@@ -1,0 +1,324 @@
+"""`ForestDisplay`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from scipy.special import ndtri
+
+from .._estimators.inspection import true_variances
+from .._estimators.settings import check_choice, check_level
+from .._report.digits import written
+from .._typing import Array
+from ._display import Display
+from ._inputs import MeasuredPoints, read_measured, read_position, read_row_labels, row_weights
+from ._marks import GREY, colour, component_keys, component_label, ink, key, marker
+from ._scales import Scale
+
+_MOST_ROWS = 300
+_INCHES_A_ROW = 0.2
+# As a share of the font's size.
+_DIGIT_WIDTH = 0.6
+# Of the marker of the row with the largest share, and of one with none, in square points.
+_LARGEST, _SMALLEST = 60, 14
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class ForestDisplay(Display):
+    """A forest plot: a line for each study, then the pooled estimate and the prediction interval.
+
+    One population, or several with ``shared_means=True``, has one diamond. Otherwise each component
+    has its own. With several components, a study has the marker of its most probable one.
+
+    All numbers here, and the coordinates of ``ax_``, are on the scale of the fit. A transform
+    changes only what is written.
+
+    Attributes
+    ----------
+    row_labels : list of str
+    studies : ndarray of shape (n, 3)
+        Each value, and the two ends of its interval. NaN if it is missing. A limit has one end at
+        its value, and the other infinite.
+    shares : ndarray of shape (n,)
+        The markers' areas: each row's share of 1 / (error variance + true variance), averaged over
+        its memberships. With one population and one feature, its weight in the pooled estimate.
+    labels : ndarray of shape (n,)
+        The most probable component of each row.
+    shrunken : ndarray of shape (n, 3), or None
+        The mean and the interval of each row's ``posterior``.
+    pooled : ndarray of shape (1, 3) or (K, 3)
+        Each mean, and its confidence interval.
+    prediction : ndarray of shape (2,)
+        The ``prediction_interval``, for the true value in a new study from any component.
+    weights : ndarray of shape (K,)
+    level : float
+    reference : float or None
+    annotate : bool
+    span : ndarray of shape (2,)
+        The ends of the axis. An interval that goes beyond ends in an arrow.
+    scale : named tuple
+        The ``name``, ``transform`` and ``given_ticks`` of the axis.
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    row_labels: list[str]
+    studies: Array
+    shares: Array
+    labels: Array
+    shrunken: Array | None
+    pooled: Array
+    prediction: Array
+    weights: Array
+    level: float
+    reference: float | None
+    annotate: bool
+    span: Array
+    scale: Scale
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        sample_error_var: Any = None,
+        sample_weight: Any = None,
+        feature: int | str = 0,
+        row_labels: Any = None,
+        shrunken: bool = False,
+        level: float = 0.95,
+        method: str | None = None,
+        reference: float | None = 0,
+        transform: Callable[[Array], Any] | None = None,
+        ticks: Any = None,
+        name: str | None = None,
+        annotate: bool = True,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw the rows from top to bottom, in their order in X.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
+        X : array-like of shape (n, d), or Measurements
+            At most 300 rows. Errors are multiplied by the fit's ``error_scale_``.
+        sample_error_var, sample_weight : default=None
+            As for ``fit``.
+        feature : int or str, default=0
+        row_labels : array-like of shape (n,), or str, default=None
+            A label for each row, or the name of a column of X that holds them. If None, the pandas
+            index, or else the rows' numbers.
+        shrunken : bool, default=False
+            Also draw each row's ``posterior``: its true value, given the other studies too.
+        level : float, default=0.95
+            Of all intervals.
+        method : {"profile", "wald", "bootstrap"}, default=None
+            For the pooled interval, as in ``confidence_intervals``. None is "profile", for which X
+            must be the training rows, in any order.
+        reference : float or None, default=0
+            The place of the line of no effect, on the scale of the fit.
+        transform : callable, default=None
+            Applied to the numbers that are written. With ``np.exp``, a fit to log ratios reads as
+            ratios on a logarithmic axis.
+        ticks : array-like, default=None
+            Where the axis is labelled, on the scale of the fit, such as ``np.log([0.1, 1, 10])``.
+            It then spans these.
+        name : str, default=None
+            The title of the axis. If None, from the names of the feature and the transform.
+        annotate : bool, default=True
+            Write each estimate and interval on the right.
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : ForestDisplay
+        """
+        check_level(level)
+        check_choice("shrunken", shrunken, (True, False))
+        check_choice("annotate", annotate, (True, False))
+        reference = None if reference is None else read_position(reference, "reference")
+        rows = read_measured(estimator, X, sample_error_var)
+        mixture, (column, feature_name) = rows.mixture, rows.feature(feature)
+        scale = Scale.of(feature_name, name, transform, ticks)
+        if len(rows.values) > _MOST_ROWS:
+            raise ValueError(
+                f"X has {len(rows.values):,} rows, and a forest plot has room for {_MOST_ROWS}. "
+                "Pass some of them with method='wald', or use RadialDisplay."
+            )
+        names = read_row_labels(row_labels, X, rows.observations)
+        studies, informative = _studies(rows, column, level), rows.informative(column)
+        shares = _shares(rows, column, row_weights(mixture, sample_weight, rows.observations))
+        pooled = _pooled(rows, column, sample_weight, level, method)
+        prediction = np.array(mixture.prediction_interval(column, level))
+        shown, posteriors = [studies[informative], pooled, prediction], None
+        if shrunken:
+            posterior = mixture.posterior(rows.X, column, sample_error_var=sample_error_var)
+            shown.append(posteriors := np.c_[posterior.mean(), *posterior.interval(level)])
+        return cls(
+            row_labels=names,
+            studies=studies,
+            shares=shares,
+            labels=rows.labels(),
+            shrunken=posteriors,
+            pooled=pooled,
+            prediction=prediction,
+            weights=mixture.weights_,
+            level=level,
+            reference=reference,
+            annotate=annotate,
+            span=scale.span(
+                np.r_[*map(np.ravel, shown), np.nan if reference is None else reference]
+            ),
+            scale=scale,
+        ).plot(ax)
+
+    def _size(self, width: float, height: float) -> tuple[float, float]:
+        pitch = _INCHES_A_ROW * (1 if self.shrunken is None else 1.3)
+        return width, 1.2 + pitch * (len(self.studies) + len(self.pooled) + 2)
+
+    def _draw(self, ax: Axes) -> tuple[str, str]:
+        n, percent = len(self.studies), f"{100 * self.level:g}%"
+        heights = np.r_[np.arange(n), n + 0.5 + np.arange(len(self.pooled) + 1)]
+        ax.set_xticks(*self.scale.ticks(self.span, most=5))
+        ax.set(xlim=self.span, ylim=(heights[-1] + 0.8, -0.7), yticks=[])
+        ax.spines[["left", "top", "right"]].set_visible(False)
+        ax.tick_params(top=False, labelsize="small")
+        ax.minorticks_off()
+        ax.axhline(n - 0.25, color=GREY, lw=0.5)
+        if self.reference is not None:
+            ax.axvline(self.reference, color=GREY, lw=0.8, ls=":", zorder=0.5)
+        self._draw_studies(ax, percent)
+
+        for height, (mean, *ends) in zip(heights[n:], self.pooled, strict=False):
+            low, high = np.where(np.isnan(ends), mean, ends).clip(*self.span)
+            corners = [low, np.clip(mean, low, high)] * 2
+            corners[2] = high
+            ax.fill(corners, height + np.array([0, 0.35, 0, -0.35]), color=ink(), lw=0.6)
+        self._intervals(ax, heights[n:-1], self.pooled[:, 1:], color=ink(), lw=0)
+        self._intervals(ax, heights[-1:], self.prediction[None], color=GREY, lw=3)
+
+        means = ["pooled"]
+        if len(self.pooled) > 1:
+            means = [component_label(k, weight) for k, weight in enumerate(self.weights)]
+        _column(ax, 0, -5, "right", heights, [*self.row_labels, *means, "prediction"])
+        if self.annotate:
+            estimates, intervals = zip(*self._numbers(), strict=True)
+            size = FontProperties(size="small").get_size_in_points()
+            between = 5 + _DIGIT_WIDTH * size * max(map(len, estimates))
+            _column(ax, 1, between, "right", heights, estimates)
+            _column(ax, 1, between + 3, "left", heights, intervals)
+        return self.scale.name, ""
+
+    def _draw_studies(self, ax: Axes, percent: str) -> None:
+        heights = np.arange(len(self.studies)) - 0.17 * (self.shrunken is not None)
+        self._intervals(ax, heights, self.studies[:, 1:], color=ink(), lw=0.8)
+        sizes = np.maximum(_LARGEST * self.shares / self.shares.max(), _SMALLEST)
+        is_limit = np.isinf(self.studies).any(axis=1)
+        several = len(self.weights) > 1 or (self.labels < 0).any()
+        for k in np.unique(self.labels):
+            own = (self.labels == k) & ~is_limit
+            shade, shape = (colour(k), marker(k)) if several else (GREY, "s")
+            style: dict[str, Any] = {"color": shade, "marker": shape, "lw": 0, "zorder": 1.5}
+            ax.scatter(self.studies[own, 0], heights[own], sizes[own], **style)
+        ax.plot(self.studies[is_limit, 0], heights[is_limit], "|", color=ink(), ms=6)
+        square = "" if several else "s"
+        key(
+            ax,
+            f"study, {percent} interval",
+            color=ink(),
+            lw=0.8,
+            marker=square,
+            mfc=GREY,
+            mew=0,
+            ms=5,
+        )
+        if self.shrunken is not None:
+            self._intervals(ax, heights + 0.42, self.shrunken[:, 1:], color=GREY, lw=0.8)
+            hollow: dict[str, Any] = {"marker": "o", "ms": 3, "mfc": ax.get_facecolor(), "mew": 0.7}
+            ax.plot(self.shrunken[:, 0], heights + 0.42, ls="", mec=ink(), **hollow)
+            key(ax, "shrunken", color=GREY, lw=0.8, mec=ink(), **hollow)
+        if several:
+            component_keys(ax, self.weights, curves=False)
+        if (self.labels < 0).any():
+            key(ax, "background", color=GREY, marker=marker(-1), ms=4, ls="")
+
+    def _intervals(self, ax: Axes, heights: Array, ends: Array, color: Any, lw: float) -> None:
+        """Lines between the ends (m, 2), with an arrowhead where one leaves the axis."""
+        ax.hlines(heights, *ends.clip(*self.span).T, color=color, lw=lw)
+        beyond = ends[:, 0] < self.span[0], ends[:, 1] > self.span[1]
+        for edge, cut, head in zip(self.span, beyond, "<>", strict=True):
+            if cut.any():
+                x = np.full(cut.sum(), edge)
+                ax.plot(x, heights[cut], head, color=color, ms=3 + lw, mew=0, clip_on=False)
+
+    def _numbers(self) -> list[tuple[str, str]]:
+        """The estimate and the interval that are written beside each line."""
+        positions = np.r_[self.studies, self.pooled, [[np.nan, *self.prediction]]]
+        read = self.scale.read(positions)
+        widths = abs(read[:, 2] - read[:, 1])[np.isfinite(positions).all(axis=1)]
+        # All get the decimals that the narrower intervals need.
+        error = np.quantile(widths[widths > 0], 0.25) if (widths > 0).any() else np.nan
+        rising = np.diff(self.scale.read(self.span))[0] > 0
+        texts = []
+        for i, numbers in enumerate(read):
+            value, low, high = (
+                written(x, error).replace("-", "−").replace("inf", "∞")
+                for x in (numbers[0], *np.sort(numbers[1:]))
+            )
+            if i == len(read) - 1:
+                texts.append(("", f"[{low}, {high}]"))
+            elif np.isnan(positions[i, 0]):
+                texts.append(("", "missing"))
+            elif i < len(self.studies) and np.isinf(positions[i]).any():
+                is_upper = np.isinf(positions[i, 1]) == rising
+                texts.append((value, "upper limit" if is_upper else "lower limit"))
+            else:
+                texts.append((value, f"[{low}, {high}]"))
+        return texts
+
+
+def _column(ax: Axes, edge: int, offset: float, align: str, heights: Array, texts: Any) -> None:
+    """Write so many points from the left (0) or the right (1) edge of the axes."""
+    place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+    for height, text in zip(heights, texts, strict=True):
+        ax.annotate(text, (edge, height), (offset, 0), ha=align, va="center", size="small", **place)
+
+
+def _studies(rows: MeasuredPoints, column: int, level: float) -> Array:
+    values, limit = rows.values[:, column], rows.limit[:, column]
+    reach = ndtri((1 + level) / 2) * np.sqrt(rows.variances[:, column]) * (limit == 0)
+    low, high = values - reach, values + reach
+    return np.c_[values, np.where(limit > 0, -np.inf, low), np.where(limit < 0, np.inf, high)]
+
+
+def _shares(rows: MeasuredPoints, column: int, weights: Array) -> Array:
+    mixture = rows.mixture
+    memberships = mixture.predict_proba(rows.X, sample_error_var=rows.sample_error_var)
+    totals = rows.variances[:, [column]] + true_variances(mixture, mixture.covariances_)[:, column]
+    # An exact value in a component without spread outweighs all others, but stays finite.
+    totals = np.maximum(totals, 1e-12 * (np.nanmax(totals) or 1))
+    precisions = weights * np.nansum(memberships[:, : totals.shape[1]] / totals, axis=1)
+    return precisions / precisions.sum()
+
+
+def _pooled(rows: MeasuredPoints, column: int, weights: Any, level: float, method: Any) -> Array:
+    mixture = rows.mixture
+    n_means = 1 if mixture.shared_means else len(mixture.weights_)
+    try:
+        ends = mixture.confidence_intervals(
+            rows.X,
+            sample_error_var=rows.sample_error_var,
+            sample_weight=weights,
+            level=level,
+            method=method,
+            parameters=[f"means[{k}, {column}]" for k in range(n_means)],
+        )["means"]
+    except ValueError as error:
+        if method in (None, "profile"):
+            raise ValueError(f"{error} To draw other rows, pass method='wald'.") from None
+        raise
+    return np.c_[mixture.means_[:n_means, column], ends[:n_means, column]]

@@ -1,0 +1,74 @@
+"""A legend where it covers nothing."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.legend import Legend
+from matplotlib.transforms import Bbox, ScaledTranslation
+
+from ._text import make_literal
+
+_STYLE: dict[str, Any] = {
+    "fontsize": "small",
+    "frameon": False,
+    "borderpad": 0,
+    "borderaxespad": 0.4,
+    "columnspacing": 1,
+    "handletextpad": 0.5,
+    "labelspacing": 0.3,
+}
+_MOST_COLUMNS = 5
+# The share of their width and height that axes keep, however much stands around them.
+_LEAST_KEPT = 0.3
+
+
+def entries_of(ax: Axes) -> dict[str, Any]:
+    """The handle of each label."""
+    handles, labels = ax.get_legend_handles_labels()
+    return dict(zip(labels, handles, strict=True))
+
+
+def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
+    """In the empty corner of a grid of panels if it fits there, and else under the axes."""
+    figure: Any = ax.figure
+    if earlier := ax.get_legend():
+        earlier.remove()
+    if engine := figure.figure.get_layout_engine():
+        engine.execute(figure.figure)
+    if ax.child_axes:
+        extent = _legend(ax, entries, loc="upper right").get_window_extent()
+        if not extent.count_overlaps([panel.bbox for panel in ax.child_axes]):
+            return
+        ax.legend_ = None
+    room: Any = ax.get_tightbbox()
+    # An offset in inches stays right when the layout moves the axes.
+    offset = (room.x0 + room.x1 - ax.bbox.x0 - ax.bbox.x1) / 2, room.y0 - ax.bbox.y0
+    under = ScaledTranslation(*(x / figure.dpi for x in offset), figure.dpi_scale_trans)
+    place = {"bbox_to_anchor": (0.5, 0), "bbox_transform": ax.transAxes + under}
+    for n_columns in range(_MOST_COLUMNS, 0, -1):
+        extent = _legend(
+            ax, entries, loc="upper center", ncols=n_columns, **place
+        ).get_window_extent()
+        if extent.width <= room.width:
+            break
+    if not engine:
+        _make_room(ax, 0 if earlier else room.y0 - extent.y0)
+
+
+def _legend(ax: Axes, entries: dict[str, Any], **place: Any) -> Legend:
+    legend = ax.legend(entries.values(), entries.keys(), **_STYLE, **place)
+    make_literal(*legend.get_texts())
+    return legend
+
+
+def _make_room(ax: Axes, legend_height: float) -> None:
+    """Do a layout engine's job: shrink the axes by the legend, and by what leaves the figure."""
+    box, page = ax.bbox, ax.figure.bbox
+    whole: Any = ax.get_tightbbox()
+    below = max(legend_height, page.y0 - whole.y0)
+    left, right = max(page.x0 - whole.x0, 0), max(whole.x1 - page.x1, 0)
+    width = max(box.width - left - right, _LEAST_KEPT * box.width)
+    height = max(box.height - below, _LEAST_KEPT * box.height)
+    shrunk = Bbox.from_bounds(box.x0 + left, box.y1 - height, width, height)
+    ax.set_position(shrunk.transformed(ax.figure.transSubfigure.inverted()))
+    ax.set_in_layout(True)  # which set_position undoes, and a later tight_layout needs

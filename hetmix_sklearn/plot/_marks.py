@@ -1,0 +1,105 @@
+"""How components and their rows look. Colour never tells two of them apart alone."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+
+from .._typing import Array
+
+GREY = "0.55"
+_MARKERS = "o^sDvP*X<>"
+_DASHES = [
+    (),
+    (4, 1.5),
+    (1, 1.2),
+    (5, 1.2, 1, 1.2),
+    (9, 2),
+    (3, 1, 1, 1, 1, 1),
+    (2, 2.5),
+    (7, 1.2, 2.5, 1.2),
+    (1, 3),
+    (1, 1, 1, 3.5),
+]
+
+
+def ink() -> Any:
+    """The style's foreground colour, which is not black on a dark background."""
+    return plt.rcParams["text.color"]
+
+
+def colour(component: int) -> str:
+    """Grey for the background, whose label is -1."""
+    return GREY if component < 0 else f"C{component}"
+
+
+def marker(component: int) -> str:
+    return "p" if component < 0 else _MARKERS[component % len(_MARKERS)]
+
+
+def _mixed(first: Any, second: Any, share: float) -> tuple[float, ...]:
+    return tuple((1 - share) * np.array(to_rgb(first)) + share * np.array(to_rgb(second)))
+
+
+def line(component: int, width: float = 1) -> dict[str, Any]:
+    """The style of a component's curve: darker than its rows, so that it shows among them."""
+    dashes = _DASHES[component % len(_DASHES)]
+    return {"color": _mixed(colour(component), ink(), 0.35), "ls": (0, dashes), "lw": width}
+
+
+def key(ax: Axes, label: str, **style: Any) -> None:
+    """Add a legend entry, which stays legible however faint or small the marks themselves are."""
+    ax.plot([], [], label=label, **style)
+
+
+def component_label(component: int, weight: float) -> str:
+    return f"component {component} ({float(f'{100 * weight:.2g}'):g}%)"
+
+
+def component_keys(
+    ax: Axes, weights: Array, *, rows: bool = True, curves: bool = True, notes: Any = None
+) -> None:
+    """An entry for each component, unless there are so many that their looks repeat."""
+    if len(weights) > len(_MARKERS):
+        key(ax, f"{len(weights)} components", ls="")
+        return
+    for k, weight in enumerate(weights):
+        style = line(k) if curves else {"ls": ""}
+        if rows:
+            style |= {"marker": marker(k), "mfc": colour(k), "mew": 0, "ms": 4.5}
+        key(ax, component_label(k, weight) + (notes[k] if notes else ""), **style)
+
+
+def scatter_by_component(
+    ax: Axes, x: Array, y: Array, labels: Array, x_limit: Any = 0, y_limit: Any = 0
+) -> None:
+    """Draw points (n,) with the mark of their component, smaller the more it has.
+
+    A limit (1 for an upper one, -1 for a lower) is an arrow towards the value.
+    """
+    x_limit, y_limit = np.broadcast_arrays(x_limit, y_limit, x)[:2]
+    limited = (x_limit != 0) | (y_limit != 0)
+    counts = np.bincount(labels + 1)
+    sizes = np.clip(120 / np.sqrt(counts + len(x) / 10), 1.5, 20)
+    style: dict[str, Any] = {"alpha": 0.85, "linewidths": 0, "rasterized": len(x) > 5000}
+    # A crowd of points merges into a patch, which must stay paler than the curves on it.
+    paleness = np.interp(len(x), [100, 1000], [0, 0.35])
+    # The largest component goes first, so that it hides no other.
+    for k in np.argsort(-counts) - 1:
+        if (own := (labels == k) & ~limited).any():
+            shade = _mixed(colour(k), ax.get_facecolor(), paleness)
+            ax.scatter(x[own], y[own], sizes[k + 1], color=shade, marker=marker(k), **style)
+    if (labels < 0).any():
+        key(ax, "background", color=GREY, marker=marker(-1), ms=4, ls="")
+    if limited.any():
+        arrows = x[limited], y[limited], -x_limit[limited], -y_limit[limited]
+        colours, length = list(map(colour, labels[limited])), np.sqrt(sizes.min()) / 24
+        ax.quiver(*arrows, color=colours, units="inches", scale=1 / length, width=length / 14)
+        key(ax, "limits", color=ink(), marker=r"$\downarrow$", mew=0, ms=7, ls="")
+
+
+def spread_out(n_rows: int, most: int) -> Array:
+    """The positions of at most so many rows, evenly spaced."""
+    return np.linspace(0, n_rows - 1, min(n_rows, most)).astype(np.intp)
