@@ -66,6 +66,13 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         takes the outliers.
     error_scale : float or "fit", default=1.0
         A factor on every error's standard deviation. Fitting it needs errors that differ.
+    regularization : float, default=0.0
+        c in (c/2) Σ_k [log|V_k| - log|V_k + S̄|], which is added to the log-likelihood; S̄ is the
+        median error. It keeps covariances from becoming singular, and has no units. Use about 4
+        for a density of many components. Without errors it has no effect.
+    weight_prior : float or array-like of shape (K,), default=None
+        Pseudo-counts, added to each component's count of rows. ``[9, 0, 0, ...]`` favours the
+        first component. Under a selection they count among the selected rows.
     tol : float, default=1e-6
         A run stops when its total log-likelihood is estimated to be this close to the maximum.
     max_iter : int, default=1000
@@ -121,7 +128,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         describe the population before that selection, and this the part that passed it.
     error_scale_ : float
     log_likelihood_ : float
-        The total over the training rows.
+        The total over the training rows, without ``regularization`` or ``weight_prior``.
     sliver_gain_ : float
         The share of it that thin components of few rows may owe to chance, which `bic` and `icl`
         leave out. Most often 0.
@@ -187,6 +194,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         background: str | None = None,
         shared_means: bool = False,
         error_scale: float | str = 1.0,
+        regularization: float = 0.0,
+        weight_prior: ArrayLike | None = None,
         tol: float = 1e-6,
         max_iter: int = 1000,
         n_init: int = 32,
@@ -211,6 +220,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         self.background = background
         self.shared_means = shared_means
         self.error_scale = error_scale
+        self.regularization = regularization
+        self.weight_prior = weight_prior
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init

@@ -29,6 +29,8 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
         "background": None,
         "shared_means": False,
         "error_scale": 1.0,
+        "regularization": 0.0,
+        "weight_prior": None,
     },
     "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
     "PropagateErrors": {"_units": None},

@@ -18,6 +18,7 @@ from .._linalg.packed import outer
 from .._linalg.spreads import padded
 from .._typing import Array, Arrays
 from .block import Block
+from .penalties import log_weight_prior
 from .sums import CountSums, LogitSums, Sums
 from .table import SHARED, Attribute, Constraint, Role
 
@@ -70,12 +71,27 @@ def _multinomial_covariance(shares: Array) -> Array:
 class ConstantWeights:
     """One weight per component. ``fixed`` (K,) is NaN where free; those share what is left.
 
-    A ``background`` is one more free weight, which comes last wherever weights are listed.
+    A ``background`` is one more free weight, which comes last wherever weights are listed. A
+    ``prior`` (K,) is added to the counts of the components whose weights are free.
     """
 
     fixed: Array
     background: bool = False
+    prior: Array | float = 0.0
     width = 1
+
+    @cached_property
+    def pseudo_counts(self) -> Array:
+        return self.prior * np.isnan(self.fixed)
+
+    @cached_property
+    def _all_pseudo_counts(self) -> Array:
+        return np.r_[self.pseudo_counts, [0] * self.background]
+
+    def penalty(self, params: Array) -> Array:
+        if not self.pseudo_counts.any():
+            return np.zeros(len(params))
+        return -log_weight_prior(self._all_pseudo_counts, self.weights(params))
 
     @cached_property
     def _all_fixed(self) -> Array:
@@ -123,6 +139,7 @@ class ConstantWeights:
         """Gradient (B, K) and complete-data information (B, K, K)."""
         (seen, selected, _), shares = sums.mixing, self._shares(params)[1]
         counts = (seen if selected is None else seen - selected) * np.isnan(self._all_fixed)
+        counts += self._all_pseudo_counts
         total = counts.sum(axis=1, keepdims=True)
         gradient = counts[:, : len(self.fixed)] - total * shares
         return gradient, total[..., None] * _multinomial_covariance(shares)
@@ -143,13 +160,14 @@ class ConstantWeights:
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
         (seen, selected, _), k = sums.mixing, len(self.fixed)
+        seen = seen + self._all_pseudo_counts
         target = np.log(seen / (seen.sum(axis=1, keepdims=True) if selected is None else selected))
         target = (target[:, :k] - target[:, k:].sum(axis=1, keepdims=True))[..., None]
         return params + step[:, None, None] * (target - params * (selected is None))
 
     def jacobian(self, sums: Sums) -> Array:
         """dθ/du of the chart, which is linear, (B, K, K)."""
-        free, counts = np.isnan(self.fixed), padded(sums.counts)
+        free, counts = np.isnan(self.fixed), padded(sums.counts + self.pseudo_counts)
         jacobian = np.diag(free) / np.sqrt(counts)[:, None]
         if self.background:
             # What all log-weights have in common is known only as well as the background's.
@@ -198,6 +216,13 @@ class LogitWeights:
     @property
     def width(self) -> int:
         return self.to_user.shape[1]
+
+    @property
+    def pseudo_counts(self) -> Array:
+        return np.zeros(len(self.fixed))
+
+    def penalty(self, params: Array) -> Array:
+        return np.zeros(len(params))
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:

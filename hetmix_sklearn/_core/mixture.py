@@ -90,8 +90,9 @@ class Mixture:
 
     @cached_property
     def patterns(self) -> Array:
-        """Equal numbers (K,) for components with the same fixed values, which may swap labels."""
-        fixed = np.nan_to_num(np.c_[self.mixing.fixed, self.components.fixed], nan=np.inf)
+        """Equal numbers (K,) for components that are constrained alike, and may swap labels."""
+        fixed = np.c_[self.mixing.fixed, self.mixing.pseudo_counts, self.components.fixed]
+        fixed = np.nan_to_num(fixed, nan=np.inf)
         return (fixed[:, None] == fixed).all(axis=-1).argmax(axis=1)
 
     def split(self, params: Array) -> Split:
@@ -161,11 +162,12 @@ class Mixture:
 
     def finish(self, params: Array, sums: Sums) -> Sums:
         """The sums of all blocks, with the terms that belong to no row."""
-        return sums
+        return sums._replace(log_likelihood=sums.log_likelihood - Mixture.penalty(self, params))
 
     def penalty(self, params: Array) -> Array:
         """What `finish` takes off the log-likelihood, (B,)."""
-        return np.zeros(len(params))
+        mixing, own = self.split(params)
+        return self.mixing.penalty(mixing) + self.components.penalty(own)
 
     def louis_sums(self, step: EStep, block: Block, weighted: Array, sums: Any) -> LouisSums:
         """The sums of Louis' identity, I = Σ_i [g_i g_i' - Σ_k r_ik (H_ik + s_ik s_ik')].
@@ -216,15 +218,18 @@ class Mixture:
 
     def gradient(self, params: Array, sums: Sums) -> Array:
         """∂ℓ/∂θ, (B, P), from the sums over all blocks."""
-        own = self.components.layout.fold(self.components.gradient(sums.components).T).T
-        return np.hstack([self.mixing.derivatives(self.split(params).mixing, sums)[0], own])
+        mixing, own = self.split(params)
+        own = self.components.gradient(sums.components) - self.components.penalty_gradient(own)
+        return np.hstack(
+            [self.mixing.derivatives(mixing, sums)[0], self.components.layout.fold(own.T).T]
+        )
 
     def information(self, params: Array, sums: Sums) -> Array:
         """The observed information (B, P, P) in working coordinates, from all blocks' sums."""
         assert sums.louis is not None
         width = self.mixing.width
         blocks = -sums.louis.within
-        blocks[..., width:, width:] += sums.louis.complete
+        blocks[..., width:, width:] += self._complete(params, sums)
         information = self.layout.fold_matrix(blocks) + sums.louis.between
         size, mixing = width * self.n_components, params[..., :width]
         if isinstance(self.mixing, ConstantWeights) and not np.isnan(self.mixing.fixed).all():
@@ -235,12 +240,15 @@ class Mixture:
         information[:, :size, :size] += self.mixing.derivatives(mixing, sums)[1]
         return information
 
-    def labelled_information(self, sums: Sums) -> Array:
-        """The information (B, P, P) about the components alone, were the labels known."""
+    def _complete(self, params: Array, sums: Sums) -> Array:
         assert sums.louis is not None
+        return sums.louis.complete + self.components.penalty_hessian(self.split(params).components)
+
+    def labelled_information(self, params: Array, sums: Sums) -> Array:
+        """The information (B, P, P) about the components alone, were the labels known."""
         before = self.mixing.width, 0
         return self.layout.fold_matrix(
-            np.pad(sums.louis.complete, [(0, 0), (0, 0), before, before])
+            np.pad(self._complete(params, sums), [(0, 0), (0, 0), before, before])
         )
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:

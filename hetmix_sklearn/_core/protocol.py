@@ -196,6 +196,18 @@ class Components(ABC):
         """See `Mixture.rough`."""
         return None
 
+    def penalty(self, params: Array) -> Array | float:
+        """What is taken off the log-likelihood, (B,). `m_step` must allow for it."""
+        return 0.0
+
+    def penalty_gradient(self, params: Array) -> Array | float:
+        """(B, K, q)."""
+        return 0.0
+
+    def penalty_hessian(self, params: Array) -> Array | float:
+        """(B, K, q, q), in the coordinates of `Terms.derivatives`."""
+        return 0.0
+
     def project(self, params: Array, sums: Any) -> Array:
         """The valid parameters nearest to extrapolated ones."""
         return params

@@ -112,10 +112,40 @@ class SelectedMixture(Mixture):
     def _shortfall(self, log_chance: Array) -> Array:
         return np.maximum(LEAST_LOG_CHANCE - log_chance, 0) * self.restrained
 
+    def _pseudo_units(self, params: Array) -> tuple[Block, Array, Terms]:
+        """A prior's units count among the selected ones, or it would reward running away.
+
+        They are typical units of known label, and add a_k log(Z_k/Z) to the usual a_k log α_k.
+        Here are their block, their weights (K, B, n) in each component, and their terms.
+        """
+        counts, weight = self.mixing.pseudo_counts, self.typical.weight
+        terms = self.components.selection(self.split(params).components, self.typical)
+        weighted = np.broadcast_to(counts[:, None, None] * weight, terms.log_density.shape)
+        return replace(self.typical, weight=counts.sum() * weight), weighted, terms
+
     def penalty(self, params: Array) -> Array:
-        return np.square(self._shortfall(self._typical(params).log_chance)).sum(axis=1) / 2
+        shortfall = self._shortfall(self._typical(params).log_chance)
+        block, weighted, terms = self._pseudo_units(params)
+        of_prior = np.vecdot(self.log_selected(params, block), block.weight)
+        of_prior -= np.vecdot(terms.log_density, weighted).sum(axis=0)
+        return super().penalty(params) + of_prior + np.square(shortfall).sum(axis=1) / 2
+
+    def _with_prior(self, params: Array, sums: Sums) -> Sums:
+        (block, weighted, terms), before = self._pseudo_units(params), sums.mixing.selected
+        sums = self._less_selection(sums, self._selection(params, block), block)
+        own = terms.sums(weighted)
+        if sums.louis is not None:
+            scores = np.empty((self.components.layout.width, *weighted.shape))
+            sums.louis.complete[:] += terms.derivatives(weighted, own, scores)
+        return Sums(
+            sums.log_likelihood + np.vecdot(terms.log_density, weighted).sum(axis=0),
+            self.components.less(sums.components, map_arrays(np.negative, own)),
+            sums.mixing._replace(selected=before + sums.mixing.selected),
+            sums.louis,
+        )
 
     def finish(self, params: Array, sums: Sums) -> Sums:
+        sums = super().finish(params, sums)
         log_chance, terms, shares = self._typical(params)
         chances = Chances(log_chance, self.components.gradient(terms.sums(shares)))
         if not self.selection_cost:
@@ -124,6 +154,8 @@ class SelectedMixture(Mixture):
             sums = self._less_selection(
                 sums, self.weigh(params, block, terms, selected=True), block
             )
+        if self.mixing.pseudo_counts.any():
+            sums = self._with_prior(params, sums)
         sums = sums._replace(mixing=sums.mixing._replace(chances=chances))
         if not (shortfall := self._shortfall(log_chance)).any():
             return sums

@@ -60,6 +60,18 @@ def read_weights(name: str, value: Any, n_components: int, fixed: bool, backgrou
     return weights
 
 
+def read_weight_prior(value: Any, n_components: int) -> Array:
+    """(K,)."""
+    if value is None or as_numeric(value, "weight_prior").ndim == 0:
+        value = np.full(n_components, 0 if value is None else value)
+    counts = _read("weight_prior", value, (n_components,), 0, fixed=False)
+    if (bad := counts < 0).any():
+        raise ValueError(
+            f"weight_prior[{bad.argmax()}] is {counts[bad][0]}; pseudo-counts cannot be negative."
+        )
+    return counts
+
+
 def read_means(name: str, value: Any, n_components: int, n_features: int, fixed: bool) -> Array:
     """(K, d), NaN where not given."""
     shape = n_components, n_features

@@ -10,11 +10,12 @@ import numpy as np
 from .._core.frame import Frame
 from .._core.mixing import ConstantWeights
 from .._core.mixture import Mixture
+from .._core.penalties import Regularization
 from .._core.selected import SelectedMixture
 from .._core.sums import Sums
 from .._gaussian.completeness import CompletenessGrid
 from .._gaussian.components import GaussianComponents
-from .._gaussian.measured import measured_frame, standardise
+from .._gaussian.measured import measured_frame, standardise, typical_error
 from .._gaussian.observation import ObservationModel
 from .._gaussian.predictive import MOST_ROWS_READ, predictive, with_lost_information
 from .._gaussian.structure import Structure
@@ -22,13 +23,19 @@ from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._input.features import column_label
-from .._linalg.packed import outer
+from .._linalg.packed import diagonal, outer
 from .._pipeline.observations import Observations
 from .._report.phrases import listed
 from .._typing import Array, Arrays
 from . import settings
 from .gaussian_faults import Examiner, are_interchangeable
-from .gaussian_inputs import read_covariances, read_means, read_parameter, read_weights
+from .gaussian_inputs import (
+    read_covariances,
+    read_means,
+    read_parameter,
+    read_weight_prior,
+    read_weights,
+)
 from .measured_rows import MeasuredRows, measured_rows
 from .problem import Findings, Problem, check_enough_rows
 from .weights import weighted_rows
@@ -42,6 +49,7 @@ from .windows import (
 )
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
+_ROWS_FOR_A_TYPICAL_ERROR = 20_000
 
 
 def gaussian_components(
@@ -149,6 +157,8 @@ class GaussianProblem(Problem):
             weights = read_weights(*given("weights"), k, fixed, has_background)
             return weights, layout.join(mean=means, spread=spreads, error_scale=scale)
 
+        settings.check_not_negative("regularization", estimator.regularization)
+        prior = read_weight_prior(estimator.weight_prior, k)
         fixed_weights, fixed_values = parameters("fixed_{}", fixed=True)
         self.initial = parameters("{}_init", fixed=False)
         weights, values = self.initial
@@ -178,10 +188,9 @@ class GaussianProblem(Problem):
         if structure.fits_error_scale and are_interchangeable(structure, fixed_values, measured):
             layout.view(fixed_values, "error_scale")[:] = 1
         box = background_box(measured) if has_background else None
-        self.components = gaussian_components(
-            structure, frame, fixed_values, measured, box, selection
-        )
-        self.model = Mixture(ConstantWeights(fixed_weights, has_background), self.components)
+        components = gaussian_components(structure, frame, fixed_values, measured, box, selection)
+        self.components = self._regularized(components, float(estimator.regularization))
+        self.model = Mixture(ConstantWeights(fixed_weights, has_background, prior), self.components)
         if selection is not None:
             self.model = selected_mixture(self.model, self.components, self.rows, measured)
         self.state = {
@@ -211,6 +220,17 @@ class GaussianProblem(Problem):
         if self.structure.name == "spherical":
             scale = np.full(len(scale), scale.max())
         return Frame(centre, scale, error)
+
+    def _regularized(self, components: GaussianComponents, strength: float) -> GaussianComponents:
+        if not strength:
+            return components
+        if (error := components.observation.shared_error) is None:
+            error = self.rows.on_sample(typical_error, _ROWS_FOR_A_TYPICAL_ERROR, (0,))
+        if not error.any():
+            return components  # for the penalty is then 0
+        blocks = error[None] if self.structure.is_matrix else diagonal(error)[:, None, None]
+        strengths = strength * components.free_spreads[:, None, None]
+        return replace(components, regularization=Regularization(strengths, blocks))
 
     def first_start(self, seed: int) -> Array | None:
         (weights, values), components = self.initial, self.components

@@ -24,6 +24,11 @@ def check_integer(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
 
 
+def check_not_negative(name: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number of at least 0, got {value!r}.")
+
+
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
@@ -39,8 +44,7 @@ def check_common(estimator: Any, chooses_components: bool = False) -> None:
     least = {"n_components": 1, "max_iter": 1, "n_init": 1, "n_bootstrap": 0, "bootstrap_n_init": 0}
     for name, value in list(least.items())[chooses_components:]:
         check_integer(name, getattr(estimator, name), value)
-    if not isinstance(estimator.tol, Real) or not 0 <= float(estimator.tol) < np.inf:
-        raise ValueError(f"tol must be a finite number of at least 0, got {estimator.tol!r}.")
+    check_not_negative("tol", estimator.tol)
     check_choice("warm_start", estimator.warm_start, (True, False))
     check_choice(
         "compute_standard_errors", estimator.compute_standard_errors, ("auto", True, False)

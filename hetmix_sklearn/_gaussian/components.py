@@ -8,6 +8,7 @@ import numpy as np
 from .._core.block import Block
 from .._core.frame import Frame
 from .._core.layout import Layout
+from .._core.penalties import Regularization
 from .._core.protocol import Components, Residuals, SpreadSample
 from .._core.slivers import Spreads
 from .._core.table import Attribute
@@ -53,12 +54,14 @@ class GaussianComponents(Components):
     fixed_values : array of shape (K, q)
         In the user's units; NaN where free.
     observation : ObservationModel
+    regularization : Regularization or None
     """
 
     structure: Structure
     frame: Frame
     fixed_values: Array
     observation: ObservationModel
+    regularization: Regularization | None = None
 
     @property
     def d(self) -> int:
@@ -115,11 +118,11 @@ class GaussianComponents(Components):
         return self.observation.footprint(self.structure)
 
     def evaluate(self, params: Array, block: Block) -> GaussianTerms:
-        basis = partial(self._working_basis, params)
+        basis = partial(self.working_basis, params)
         return self.observation.terms(self.structure, params, block, basis)
 
     def selection(self, params: Array, block: Block) -> GaussianTerms:
-        basis = partial(self._working_basis, params)
+        basis = partial(self.working_basis, params)
         return self.observation.selected(self.structure, params, block, basis)
 
     def less(self, sums: GaussianSums, other: GaussianSums) -> GaussianSums:
@@ -141,7 +144,7 @@ class GaussianComponents(Components):
             matrices = matrices[..., diagonal(packed_index(self.d))]
         return self.structure.blocks(matrices)
 
-    def _working_basis(self, params: Array) -> Basis:
+    def working_basis(self, params: Array) -> Basis:
         """The basis in which V_k plus a typical error is the identity.
 
         Exact values can be far more precise than typical ones. A basis that mixed their feature
@@ -157,13 +160,44 @@ class GaussianComponents(Components):
             total[:] = total.mean(axis=1, keepdims=True)
         return Basis.along_axes(total + SMALLEST_VARIANCE * np.eye(self.d))
 
+    def _by_spreads(self, twice: Array) -> Array:
+        """The gradient by the packed spreads, from twice that by their blocks (B, K, G, s, s)."""
+        packed = pack(twice * (1 - np.eye(twice.shape[-1]) / 2)).reshape(*twice.shape[:2], -1)
+        return packed.sum(axis=-1, keepdims=True) if self.structure.spherical else packed
+
     def gradient(self, sums: GaussianSums) -> Array:
-        excess = self.blocks(sums.score_products - sums.precision)
-        excess = pack(excess * (1 - np.eye(excess.shape[-1]) / 2)).reshape(*excess.shape[:2], -1)
-        if self.structure.spherical:
-            excess = excess.sum(axis=-1, keepdims=True)
+        by_spreads = self._by_spreads(self.blocks(sums.score_products - sums.precision))
         scale = [] if sums.scale_score is None else [sums.scale_score[..., None]]
-        return np.concatenate([sums.score, excess, *scale], axis=-1)
+        return np.concatenate([sums.score, by_spreads, *scale], axis=-1)
+
+    def _spread_blocks(self, params: Array) -> Array:
+        return self.structure.blocks(self._spreads(params))
+
+    def penalty(self, params: Array) -> Array | float:
+        if self.regularization is None:
+            return 0.0
+        return -self.regularization.value(self._spread_blocks(params))
+
+    def penalty_gradient(self, params: Array) -> Array | float:
+        if self.regularization is None:
+            return 0.0
+        own, total = self.regularization.inverses(self._spread_blocks(params))
+        gradient, strength = np.zeros(params.shape), self.regularization.strength[..., None]
+        self._spreads(gradient)[:] = self._by_spreads(strength * (total - own))
+        return gradient
+
+    def penalty_hessian(self, params: Array) -> Array | float:
+        if self.regularization is None:
+            return 0.0
+        structure, root = self.structure, np.ones((1, 1))
+        if structure.is_matrix:
+            root = self.working_basis(params).inverse[:, :, None]
+        blocks = self.regularization.information(self._spread_blocks(params), root)
+        hessian, own = np.zeros((*params.shape, params.shape[-1])), self.layout.columns["spread"]
+        hessian[..., own, own] = _block_diagonal(
+            blocks.sum(axis=2, keepdims=True) if structure.spherical else blocks
+        )
+        return hessian
 
     def _metrics(self, params: Array, sums: GaussianSums) -> tuple[Array, Array, Basis, Array]:
         """The mean precision, its inverse root on the free means, a spread's basis and count.
@@ -210,8 +244,16 @@ class GaussianComponents(Components):
         change = (
             step * self.blocks(sums.score_products - sums.precision) - step**2 * counts * recentring
         )
+        barrier = None
+        if self.regularization is not None:
+            # The step follows the tangent of -log|V + S̄|, and takes log|V| exactly.
+            total = self.regularization.inverses(self._spread_blocks(params))[1]
+            strength = (
+                step * self.regularization.strength[..., None] * np.ones_like(total[..., :1, :1])
+            )
+            change, barrier = change - strength * total, structure.pool(strength[..., 0]) / pooled
         spreads = for_spreads.step(
-            self._distinct_spreads(params), structure.pool(change) / pooled[..., None]
+            self._distinct_spreads(params), structure.pool(change) / pooled[..., None], barrier
         )
         runaway = spreads.max(axis=(-2, -1), keepdims=True) > _LARGEST_SPREAD
         spreads = np.where(runaway, self._distinct_spreads(params), spreads)
@@ -271,7 +313,7 @@ class GaussianComponents(Components):
         boundary[..., own.stop :] = scale < _NO_SCALE * unit
         to_working = None
         if structure.is_matrix:
-            whiten, blocks = self._working_basis(params).forward.mT, np.zeros(jacobian.shape)
+            whiten, blocks = self.working_basis(params).forward.mT, np.zeros(jacobian.shape)
             blocks[..., :d, :d], blocks[..., own, own] = whiten, congruence(whiten)
             blocks[..., own.stop :, own.stop :] = 1
             to_working = layout.place(blocks)
@@ -292,7 +334,7 @@ class GaussianComponents(Components):
         structure, d = self.structure, self.d
         precision, tied = self.blocks(sums.precision), structure.tied
         return Spreads(
-            true=np.broadcast_to(structure.blocks(self._spreads(params)), precision.shape),
+            true=np.broadcast_to(self._spread_blocks(params), precision.shape),
             precision=precision,
             squared_precision=structure.vectors(sums.squared_precision),
             locations=structure.vectors(params[..., :d])[..., None],
@@ -313,7 +355,7 @@ class GaussianComponents(Components):
         values, trust = points_of(block)
         exact = replace(self.observation, shared_error=np.zeros((self.d, self.d)))
         weight = block.weight * trust.mean(axis=0) ** 2
-        return replace(self, observation=exact), Block(
+        return replace(self, observation=exact, regularization=None), Block(
             Measured(values * trust), block.constant, weight
         )
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._linalg.packed import diagonal, lower, packed_index
+from .._linalg.packed import diagonal, lower, outer, packed_index
+from .._linalg.spreads import square_root
 from .._typing import Array
 
 
@@ -158,6 +159,41 @@ def back_projected(data: Measured) -> tuple[Array, Array]:
     inverse = np.linalg.solve(matrices @ matrices.mT + ridge, matrices)
     values = np.einsum("nad,arn->drn", inverse / sizes, data.values - data.projection[:, -1])
     return values, (inverse * matrices).sum(axis=1).T[:, None]
+
+
+def _median(values: Array, weight: Array) -> float:
+    """The lower median of the finite values (n,), with these weights; 0 if there are none."""
+    kept = np.isfinite(values) & (weight > 0)
+    return (
+        np.quantile(values[kept], 0.5, weights=weight[kept], method="inverted_cdf")
+        if kept.any()
+        else 0
+    )
+
+
+def typical_error(block: Block) -> Array:
+    """S̄ (d, d) of rows that carry their errors: the median variances and correlations.
+
+    With projections, it is the error that holds as much information as a row has on average.
+    """
+    data, weight = block.data, block.weight[0]
+    variances, index = data.error_variances[:, 0], packed_index(len(data.values))
+    stds = np.sqrt([_median(each, weight) for each in variances])
+    if data.projection is not None:
+        scaled = (
+            data.projection[:, :-1, 0]
+            / np.maximum(stds, 1e-6 * stds.max() or np.inf)[:, None, None]
+        )
+        return np.linalg.pinv(np.einsum("adn,aen->de", scaled * weight, scaled) / weight.sum())
+    if data.correlated_errors is None:
+        return np.diag(stds**2)
+    a, b = lower(len(stds))
+    with np.errstate(invalid="ignore"):
+        products = np.sqrt(np.where(variances < np.inf, variances, np.nan))
+        correlations = data.correlated_errors[:, 0] / (products[a] * products[b])
+    # Medians of valid correlations need not be valid together.
+    root = square_root(np.array([_median(each, weight) for each in correlations])[index])
+    return root @ root.T * outer(stds, stds)
 
 
 def frame_of(block: Block, shared_variances: Array, of_true: bool = True) -> Frame:

@@ -18,7 +18,9 @@ def _statistics(larger: Mixture, n_init: int, seed: Seed, null: Fit, numbers: ra
         search = Search(model, null.stop, seed, n)
         runs = search.run(rows, np.empty(0), n_init)
         best = runs.take(runs.best(n, search.slack))
-        heights.append(np.where(best.proper, best.log_likelihood, np.nan))
+        heights.append(
+            np.where(best.proper, best.log_likelihood + model.penalty(best.params), np.nan)
+        )
     return 2 * (heights[1] - heights[0])
 
 

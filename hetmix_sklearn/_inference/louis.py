@@ -138,5 +138,6 @@ class Louis:
     @property
     def labelled_errors(self) -> Array:
         """The standard errors (Q,) that the components' estimates would have with known labels."""
-        labelled = spectrum(self.chart, self.fit.model.labelled_information(self.sums))
+        information = self.fit.model.labelled_information(self.fit.params[None], self.sums)
+        labelled = spectrum(self.chart, information)
         return np.linalg.norm(self._root(*take_runs(labelled, 0))[0], axis=1)

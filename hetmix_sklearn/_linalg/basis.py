@@ -15,6 +15,7 @@ from .spreads import SMALLEST_PIVOT, eigh
 
 # A true share of the observed variance below this is what is left of converging to zero.
 ZERO_SHARE = 1e-9
+_TINY = np.finfo(float).tiny
 
 
 class Basis(NamedTuple):
@@ -41,21 +42,32 @@ class Basis(NamedTuple):
         directions /= np.linalg.norm(directions, axis=-2, keepdims=True)
         return cls(forward @ directions.mT, directions @ inverse)
 
-    def decompose(self, spread: Array, change: Array | None = None) -> tuple[Array, Array]:
-        """λ ≥ 0, ascending, and F such that F diag(λ) F' is nearest to V + P⁻¹ change P⁻¹."""
+    def decompose(
+        self, spread: Array, change: Array | None = None, barrier: Array | None = None
+    ) -> tuple[Array, Array]:
+        """λ ≥ 0, ascending, and F such that F diag(λ) F' is nearest to V + P⁻¹ change P⁻¹.
+
+        A ``barrier`` b (..., 1) takes b log λ off half the squared distance, so that λ > 0.
+        """
         whitened = self.inverse @ spread @ self.inverse.mT
         if change is not None:
             whitened = whitened + self.forward.mT @ change @ self.forward
         values, vectors = eigh(whitened)
-        return np.maximum(values, 0), self.forward @ vectors
+        kept = np.maximum(values, 0)
+        if barrier is not None:
+            # The positive root of λ - b/λ = value, in a form that cancels no digits.
+            kept += 2 * barrier / (np.hypot(values, 2 * np.sqrt(barrier)) + abs(values) + _TINY)
+        return kept, self.forward @ vectors
 
-    def step(self, spread: Array, change: Array | None = None) -> Array:
+    def step(
+        self, spread: Array, change: Array | None = None, barrier: Array | None = None
+    ) -> Array:
         """V + P⁻¹ change P⁻¹, with negative eigenvalues set to zero.
 
         With change = mean(z z' - P) and z = P (w - μ) this is a Fisher scoring step. When all
         rows share one error it is the exact maximum, scatter minus error (Thamerus, Appendix A).
         """
-        values, vectors = self.decompose(spread, change)
+        values, vectors = self.decompose(spread, change, barrier)
         return (vectors * values[..., None, :]) @ vectors.mT
 
     def chart(self, spread: Array, gradient: Array, counts: Array) -> Chart:

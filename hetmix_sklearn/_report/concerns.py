@@ -16,6 +16,7 @@ _RIVAL_GAP = 3.0
 _STABLE = 0.75
 _USUAL_SHARE = 0.9
 _ERROR_RATIO = 1.5
+_MANY_SINGULAR = 3
 
 _some = partial(listed, most=4, separator="; ")
 
@@ -31,7 +32,7 @@ def concerns(estimator: Any, description: Description) -> dict[str, str]:
 
 def _boundary(estimator: Any, description: Description) -> str | None:
     cases = [
-        f"components {', '.join(map(str, flat))} have no {spread}"
+        f"components {listed(flat)} have no {spread}"
         if flat[1:]
         else f"{'y' if flat[0] == SHARED else f'component {flat[0]}'} has no {spread}"
         for spread, flat in description.wording.lacking.items()
@@ -39,11 +40,18 @@ def _boundary(estimator: Any, description: Description) -> str | None:
     ]
     if not cases or estimator.diagnostics_.keys() & {"collapse", "unobserved"}:
         return None
-    return (
+    message = (
         f"The fit is on a boundary: {_some(cases)}. {description.wording.why_lacking} A spread on "
         "the boundary has no Louis standard error; the summary with the training rows gives its "
         "profile interval, which says how large it could be."
     )
+    n_singular = sum(map(len, description.wording.lacking.values()))
+    if n_singular >= _MANY_SINGULAR and getattr(estimator, "regularization", None) == 0:
+        message = (
+            f"{n_singular} of {len(estimator.weights_)} components are singular, which makes a "
+            f"poor density of the true values. For that, refit with regularization=4. {message}"
+        )
+    return message
 
 
 def _one_row(estimator: Any, description: Description) -> str | None:
