@@ -5,7 +5,7 @@ import textwrap
 import unicodedata
 from collections.abc import Mapping
 
-from .page import N_LABEL_COLUMNS, Page
+from .page import Page
 
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
@@ -66,7 +66,29 @@ def _number(cell: str) -> str:
 
 
 def _line(cells: list[str]) -> str:
-    return " ".join(" & ".join(cells).split()) + r" \\"
+    line = " ".join(" & ".join(cells).split()) + r" \\"
+    return "{}" * line.startswith(("[", "*")) + line  # or they would belong to the \\ above
+
+
+def _grid(page: Page, symbols: Mapping[str, str]) -> tuple[str, list[str], list[str]]:
+    """The format of the columns, the lines of the head, and those of the body.
+
+    To fit a page, headings take two lines, and what concerns a whole component has a line of its
+    own in place of a column.
+    """
+    names = [name for name in page.header[1:] if name != "stability"]
+    above, _, below = zip(*(escaped(name).rpartition(" ") for name in names), strict=True)
+    head = [r"\hline", *(_line(list(words)) for words in (above, below) if any(words))]
+    several, body = any(row[0] not in ("", "0", "all") for row in page.rows), []
+    for component, name, *cells in page.rows:
+        numbers, stability = cells[: len(names) - 1], "".join(cells[len(names) - 1 :])
+        body += [r"\hline"] * bool(component)
+        if component and several:
+            title = "All components" if component == "all" else f"Component {component}"
+            title += f" (stability {stability})" * bool(stability)
+            body.append(_line([rf"\multicolumn{{{len(names)}}}{{@{{}}l}}{{\textit{{{title}}}}}"]))
+        body.append(_line([symbols.get(name, escaped(name)), *map(_number, numbers)]))
+    return "@{}l" + "r" * (len(names) - 1) + "@{}", head, body
 
 
 def table(
@@ -77,18 +99,11 @@ def table(
         raise ValueError(r"caption is LaTeX, in which % would hide the rest of the line. Write \%.")
     title = rf"\caption{{{escaped(page.title) if caption is None else caption}}}"
     title += rf"\label{{{label}}}" if label else ""
-    columns = "@{}" + "l" * N_LABEL_COLUMNS + "r" * (len(page.header) - N_LABEL_COLUMNS) + "@{}"
-    # Headings take two lines, which keeps the columns as narrow as their numbers.
-    above, _, below = zip(*(escaped(name).rpartition(" ") for name in page.header), strict=True)
-    head = [r"\hline", *(_line(list(words)) for words in (above, below) if any(words))]
-    body = []
-    for component, name, *numbers in page.rows:
-        body += [r"\hline"] * bool(component)
-        body.append(_line([component, symbols.get(name, escaped(name)), *map(_number, numbers)]))
+    columns, head, body = _grid(page, symbols)
     facts = "".join(f"{name}: {fact}. " for name, fact in page.facts.items())
     notes = re.sub(r"(?<= )-(?=\d)", "$-$", escaped(facts + page.legend))
     notes = rf"\parbox{{\linewidth}}{{\footnotesize {notes}}}"
-    style = r"\small\setlength{\tabcolsep}{4pt}"
+    style = r"\small\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}"
 
     lines = [f"% {line}" for c in page.concerns for line in textwrap.wrap(f"Take care: {c}", 86)]
     if long:
@@ -96,7 +111,7 @@ def table(
         lines += [*head, r"\endfirsthead", *head, r"\hline", r"\endhead", *body, r"\hline"]
         lines += [r"\end{longtable}", r"\noindent" + notes, r"\endgroup"]
     else:
-        lines += [r"\begin{table}", title, r"\centering" + style]
+        lines += [r"\begin{table}", title, r"\smallskip\centering" + style]
         lines += [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\hline", r"\end{tabular}"]
         lines += [r"\par\smallskip", notes, r"\end{table}"]
     return "\n".join(lines) + "\n"

@@ -5,7 +5,7 @@ from html import escape
 from typing import NamedTuple
 
 _WIDTH = 88
-N_LABEL_COLUMNS = 2
+_N_LABEL_COLUMNS = 2
 # Text inherits the notebook's colour, and this grey shows on a light or a dark background.
 _RULE = "1px solid #8888"
 
@@ -24,7 +24,7 @@ class Page(NamedTuple):
         widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
         header, *rows = (
             "  ".join(
-                cell.ljust(width) if column < N_LABEL_COLUMNS else cell.rjust(width)
+                cell.ljust(width) if column < _N_LABEL_COLUMNS else cell.rjust(width)
                 for column, (cell, width) in enumerate(zip(row, widths, strict=True))
             ).rstrip()
             for row in [self.header, *self.rows]
@@ -76,7 +76,7 @@ def _row(cells: list[str], style: str = "") -> str:
 
 def _table_row(tag: str, texts: list[str]) -> str:
     cells = [
-        _cell(tag, text, "left" if column < N_LABEL_COLUMNS else "right")
+        _cell(tag, text, "left" if column < _N_LABEL_COLUMNS else "right")
         for column, text in enumerate(texts)
     ]
     return _row(cells, f"border-top:{_RULE}" if texts[0] else "")

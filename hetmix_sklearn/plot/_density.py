@@ -109,11 +109,14 @@ class DensityDisplay(Display):
         top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
         if self.histogram is not None and self.broadened is not None:
             ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.22, label="measured values")
-            ax.plot(grid, self.broadened, color=GREY, lw=2.6, label="fit, with the errors")
+            ax.plot(grid, self.broadened, "--", color=ink(), lw=1.6, label="fit, with the errors")
             height = max(self.histogram[0].max(), self.broadened.max() / _TALLEST)
             top = np.clip(top, height, _TALLEST * height)
             edges = self.histogram[1]
-            ax.set_xlim(*edges[[0, -1]] + np.ptp(edges) * np.array([-0.1, 0.1]))
+            ends = edges[[0, -1]] + np.ptp(edges) * np.array([-0.1, 0.1])
+            # A few rows can lie closer together than their errors, and would cut the curve short.
+            high = grid[self.broadened > 0.1 * self.broadened.max()]
+            ax.set_xlim(high.min(initial=ends[0]), high.max(initial=ends[1]))
         if density.any():
             label = "fit, true values" + "\n(no band: no standard errors)" * (self.band is None)
             ax.plot(grid, density, color=ink(), lw=1.6, label=label)

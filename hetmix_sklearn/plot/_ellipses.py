@@ -132,16 +132,24 @@ class EllipseDisplay(Display):
         return self.names
 
     def _number(self, ax: Axes) -> None:
-        """Write each component's number just outside its ellipse, as far as can be from others."""
+        """Write each component's number beside its ellipse, as far as can be from the others."""
         low, extent = self.ranges[:, 0], np.ptp(self.ranges, axis=1)
         outlines = (self.ellipses - low) / extent
         halo = [withStroke(linewidth=2, foreground=ax.get_facecolor())]
+        leader = {
+            "arrowstyle": "-",
+            "color": ink(),
+            "lw": 0.5,
+            "shrinkA": 4,
+            "shrinkB": 0,
+            "patchA": None,
+        }
         taken = np.empty((0, 2))
         for k, outline in enumerate(outlines):
             along = np.gradient(outline, axis=0)
             angles = np.arctan2(-along[:, 0], along[:, 1])
             outward = np.c_[np.cos(angles), np.sin(angles)]
-            places = outline + 0.04 * outward
+            places = outline + 0.07 * outward
             others = np.r_[np.delete(outlines, k, axis=0).reshape(-1, 2), taken]
             room = np.minimum(
                 cdist(places, others).min(axis=1), (0.5 - abs(places - 0.5)).min(axis=1)
@@ -151,12 +159,13 @@ class EllipseDisplay(Display):
                 ax.annotate(
                     str(k),
                     self.ellipses[k, best],
-                    6 * outward[best],
+                    11 * outward[best],
                     textcoords="offset points",
                     ha="center",
                     va="center",
                     size="small",
                     path_effects=halo,
+                    arrowprops=leader,
                 )
 
 

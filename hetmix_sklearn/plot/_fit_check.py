@@ -201,7 +201,7 @@ class FitCheckDisplay(Display):
                 ax.text(0.02, height, note, va="center", size="small", transform=ax.transAxes)
         reach = 1.35 * max(self.limit_, *distances)
         ax.set(xlim=(0, 1), ylim=(-reach, reach))
-        return f"{self.name}: transform u of the {self.kind}", "√n (F(u) − u)"
+        return f"u ({self.kind}) of {self.name}", "√n (F(u) − u)"
 
 
 def _departure(transforms: Array, weights: Array) -> tuple[Array, Array]:

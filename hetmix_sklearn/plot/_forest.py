@@ -43,8 +43,9 @@ class ForestDisplay(Display):
         Each value, and the two ends of its interval. NaN if it is missing. A limit has one end at
         its value, and the other infinite.
     shares : ndarray of shape (n,)
-        The markers' areas: each row's share of 1 / (error variance + true variance), averaged over
-        its memberships. With one population and one feature, its weight in the pooled estimate.
+        Each row's share of 1 / (error variance + true variance), averaged over its memberships.
+        With one population, one feature and no limits or selection, that is its weight in the
+        pooled estimate. Markers have these areas, but none is too small to see.
     labels : ndarray of shape (n,)
         The most probable component of each row.
     shrunken : ndarray of shape (n, 3), or None
@@ -318,7 +319,7 @@ def _pooled(rows: MeasuredPoints, column: int, weights: Any, level: float, metho
             parameters=[f"means[{k}, {column}]" for k in range(n_means)],
         )["means"]
     except ValueError as error:
-        if method in (None, "profile"):
+        if "need the training rows" in str(error):
             raise ValueError(f"{error} To draw other rows, pass method='wald'.") from None
         raise
     return np.c_[mixture.means_[:n_means, column], ends[:n_means, column]]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.transforms import Bbox, ScaledTranslation
 
@@ -17,7 +18,7 @@ _STYLE: dict[str, Any] = {
     "handletextpad": 0.5,
     "labelspacing": 0.3,
 }
-_MOST_COLUMNS = 5
+_MOST_COLUMNS = 3
 # The share of their width and height that axes keep, however much stands around them.
 _LEAST_KEPT = 0.3
 
@@ -33,17 +34,20 @@ def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
     figure: Any = ax.figure
     if earlier := ax.get_legend():
         earlier.remove()
-    if engine := figure.figure.get_layout_engine():
+    engine = figure.figure.get_layout_engine()
+    if laid_out := isinstance(engine, ConstrainedLayoutEngine | TightLayoutEngine):
         engine.execute(figure.figure)
+    else:
+        _make_room(ax, 0)
     if ax.child_axes:
         extent = _legend(ax, entries, loc="upper right").get_window_extent()
         if not extent.count_overlaps([panel.bbox for panel in ax.child_axes]):
             return
         ax.legend_ = None
-    room: Any = ax.get_tightbbox()
+    room: Any = ax.get_tightbbox(for_layout_only=True)
     # An offset in inches stays right when the layout moves the axes.
-    offset = (room.x0 + room.x1 - ax.bbox.x0 - ax.bbox.x1) / 2, room.y0 - ax.bbox.y0
-    under = ScaledTranslation(*(x / figure.dpi for x in offset), figure.dpi_scale_trans)
+    right, up = (room.x0 + room.x1 - ax.bbox.x0 - ax.bbox.x1) / 2, room.y0 - ax.bbox.y0
+    under = ScaledTranslation(right / figure.dpi, up / figure.dpi, figure.dpi_scale_trans)
     place = {"bbox_to_anchor": (0.5, 0), "bbox_transform": ax.transAxes + under}
     for n_columns in range(_MOST_COLUMNS, 0, -1):
         extent = _legend(
@@ -51,8 +55,9 @@ def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
         ).get_window_extent()
         if extent.width <= room.width:
             break
-    if not engine:
+    if not laid_out:
         _make_room(ax, 0 if earlier else room.y0 - extent.y0)
+        _make_room(ax, 0)  # shorter axes can have other ticks, with longer labels
 
 
 def _legend(ax: Axes, entries: dict[str, Any], **place: Any) -> Legend:
@@ -64,7 +69,7 @@ def _legend(ax: Axes, entries: dict[str, Any], **place: Any) -> Legend:
 def _make_room(ax: Axes, legend_height: float) -> None:
     """Do a layout engine's job: shrink the axes by the legend, and by what leaves the figure."""
     box, page = ax.bbox, ax.figure.bbox
-    whole: Any = ax.get_tightbbox()
+    whole: Any = ax.get_tightbbox(for_layout_only=True)
     below = max(legend_height, page.y0 - whole.y0)
     left, right = max(page.x0 - whole.x0, 0), max(whole.x1 - page.x1, 0)
     width = max(box.width - left - right, _LEAST_KEPT * box.width)

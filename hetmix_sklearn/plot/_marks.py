@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from .._typing import Array
 
 GREY = "0.55"
-_MARKERS = "o^sDvP*X<>"
+_MARKERS = "o^sDvX*P<>"
 _DASHES = [
     (),
     (4, 1.5),

@@ -96,5 +96,8 @@ class SelectionDisplay(Display):
             ax.plot(candidates, values - values.min(), marker=marker, label=name.upper(), **style)
         ax.set_yscale("symlog", linthresh=_LINEAR, subs=range(2, 10))
         ax.yaxis.set_major_formatter("{x:,.0f}")
-        ax.set_ylim(-0.6, max(1.5 * ax.dataLim.y1, _LINEAR))
+        top = max(1.5 * ax.dataLim.y1, _LINEAR)
+        ax.set(
+            yticks=np.r_[0, _LINEAR / 2, 10 ** np.arange(1, np.log10(top) + 1)], ylim=(-0.6, top)
+        )
         return "number of components", "criterion above its lowest value"

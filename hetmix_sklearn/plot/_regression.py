@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from .. import ErrorsInVariablesRegression, RegressionMixture
+from .. import ErrorsInVariablesRegression, Measurements, RegressionMixture
 from .._estimators.inspection import describe, family_of, line_arguments_for
 from .._estimators.settings import check_integer, check_level
 from .._input.features import read_feature
@@ -250,4 +250,6 @@ def _linear(row: Array, model: Any) -> float:
 
 
 def _name_of(series: Any, default: str) -> str:
+    if isinstance(series, Measurements) and series.feature_names is not None:
+        return series.feature_names[0]
     return str(getattr(series, "name", None) or default)

@@ -14,6 +14,7 @@ from ._marks import key
 _WORTH_CUTTING = 1.5
 # A component with a smaller share of the rows is taken for outliers.
 _TINY = 0.03
+_N_STEPS = 4001
 OUTSIDE = "rows off the axes"
 
 
@@ -32,7 +33,7 @@ def bulk(values: Array, centres: Array, stds: Any = 0) -> Array:
 
 def beyond(points: Array, ranges: Array) -> Array:
     """Which of the points (n, 2) lie outside the ranges (2, 2)."""
-    return ((points < ranges[:, 0]) | (points > ranges[:, 1])).any(axis=1)
+    return np.logical_or(*((points < ranges[:, 0]) | (points > ranges[:, 1])).T)
 
 
 def count_outside(ax: Axes, outside: Array) -> None:
@@ -81,28 +82,31 @@ class Scale(NamedTuple):
     @np.errstate(all="ignore")
     def read(self, positions: Any) -> Array:
         positions = np.asarray(positions, dtype=float)
-        return positions if self.transform is None else np.asarray(self.transform(positions), float)
+        if self.transform is None:
+            return positions
+        return np.vectorize(self.transform, [float])(positions)
 
     def short(self, positions: Any) -> list[str]:
         """What the positions read, for a legend."""
-        return written(self.read(positions), 3, 0.05)
+        return _written(self.read(positions), 3, 0.05)
 
     def span(self, positions: Array) -> Array:
         """The range (2,) of the axis: that of the given ticks, or else of these positions."""
-        return with_margins(positions if self.given_ticks is None else self.given_ticks)
+        low, high = span = with_margins(positions if self.given_ticks is None else self.given_ticks)
+        if not _is_monotone(self.read(np.linspace(low, high, _N_STEPS))):
+            raise ValueError(
+                f"transform must be finite, and rise or fall steadily, from {low:.4g} to "
+                f"{high:.4g}, which the axis spans on the scale of the fit. ticks sets that span."
+            )
+        return span
 
     def ticks(self, span: Array, most: int) -> tuple[Array, list[str]]:
         """The positions of round numbers, at least 1 / ``most`` of the axis apart; their labels."""
-        low, high = span
-        grid = np.linspace(low, high, 4001)
-        read = self.read(grid)
-        if read.shape != grid.shape or not _is_monotone(read):
-            raise ValueError(
-                f"transform must take an array, and be finite and rise or fall steadily from "
-                f"{low:.4g} to {high:.4g}, where the axis lies on the scale of the fit."
-            )
         if self.given_ticks is not None:
-            return self.given_ticks, written(self.read(self.given_ticks))
+            return self.given_ticks, _written(self.read(self.given_ticks))
+        low, high = span
+        grid = np.linspace(low, high, _N_STEPS)
+        read = self.read(grid)
         order = np.argsort(read)
 
         def merit(numbers: Array) -> float:
@@ -112,10 +116,10 @@ class Scale(NamedTuple):
             return -len(places) if crowded else len(places) * np.ptp(places)
 
         numbers = max(_round_numbers(read.min(), read.max(), most), key=merit)
-        return np.interp(numbers, read[order], grid[order]), written(numbers)
+        return np.interp(numbers, read[order], grid[order]), _written(numbers)
 
 
-def written(numbers: Array, least: int = 4, tolerance: float = 1e-3) -> list[str]:
+def _written(numbers: Array, least: int = 4, tolerance: float = 1e-3) -> list[str]:
     """With the least digits, or as many as place the numbers to that share of their range."""
     for digits in range(least, 16):
         rounded = np.array([float(f"{number:.{digits}g}") for number in numbers])

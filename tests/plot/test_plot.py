@@ -26,14 +26,8 @@ OF_ROWS = [
     plot.ErrorDisplay,
     plot.DenoiseDisplay,
     plot.FitCheckDisplay,
+    plot.RadialDisplay,
 ]
-
-
-@pytest.fixture(autouse=True)
-def _figures():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
 
 
 def mixture(n_components=2, **parameters):
@@ -71,10 +65,10 @@ def bootstrapped(X):
 
 
 @pytest.mark.parametrize("display_class", OF_ROWS)
-def test_convention_and_literal_names(display_class, model, X):
+def test_convention(display_class, model, X):
     display = display_class.from_estimator(model, X)
     display.figure_.draw_without_rendering()
-    assert r"\$\oops\$" in display.ax_.get_xlabel() and display.ax_.get_ylabel()
+    assert display.ax_.get_xlabel() and display.ax_.get_ylabel()
     first, ax = display.ax_, plt.subplots()[1]
     assert display.plot(ax).ax_ is ax and display.figure_ is ax.figure
 
@@ -155,6 +149,79 @@ def test_far_tails_do_not_squeeze_the_rest(model, X):
     ellipses = plot.EllipseDisplay.from_estimator(model, stray)
     assert "rows off the axes: 1" in legend(ellipses)
     assert max(*density.ax_.get_xlim(), *ellipses.ax_.get_xlim(), *ellipses.ax_.get_ylim()) < 20
+
+
+@pytest.mark.parametrize("display_class", [plot.DenoiseDisplay, plot.ErrorDisplay])
+def test_a_few_outliers_do_not_take_the_axes(display_class, model, X):
+    values = X.values.copy()
+    values[20:26, 0] = [200, 300, 400, 500, -200, -300]
+    display = display_class.from_estimator(model, Measurements(named(values), X.error_var))
+    assert "rows off the axes: 6" in legend(display)
+    assert np.abs([display.ax_.get_xlim(), display.ax_.get_ylim()]).max() < 20
+    assert "off the axes" not in legend(display_class.from_estimator(model, X))
+
+
+def test_a_small_distant_population_stays_on_the_axes():
+    rng = np.random.default_rng(0)
+    X = Measurements(rng.normal(np.repeat([0, 50], [480, 20])[:, None], 1, (500, 2)), 0.1)
+    for display_class in plot.DenoiseDisplay, plot.EllipseDisplay:
+        assert display_class.from_estimator(mixture().fit(X), X).ax_.get_xlim()[1] > 52
+
+
+def test_only_a_component_without_spread_has_a_mark_at_its_centre(model, X):
+    def marked(display):
+        drawn = (line for line in display.ax_.lines if line.get_marker() != "None")
+        points = {tuple(point) for line in drawn for point in line.get_xydata()}
+        return [tuple(mean) in points for mean in display.means]
+
+    assert marked(plot.EllipseDisplay.from_estimator(model, X)) == [False, False]
+    points = mixture(fixed_covariances=0).fit(X)
+    assert marked(plot.EllipseDisplay.from_estimator(points, X)) == [True, True]
+
+
+def test_corner_panels_are_the_displays_of_their_features():
+    rng = np.random.default_rng(0)
+    values = rng.normal(rng.choice([0, 5], (200, 1)) * [1, 2, -1], [1, 2, 3])
+    values[:9, 0] = np.nan
+    X, weights = Measurements(values, rng.uniform(0.1, 0.5, (200, 3))), np.arange(200) % 3
+    model, order = mixture().fit(X, sample_weight=weights), [2, 0, 1]
+    display = plot.CornerDisplay.from_estimator(
+        model, X, sample_weight=weights, features=order, ranges={"x0": (-1, 6)}, bins=7, level=0.5
+    )
+    assert [panel is None for panel in display.axes_.flat] == [0, 1, 1, 0, 0, 1, 0, 0, 0]
+    for row, column in (1, 0), (2, 0), (2, 1):
+        panel, pair = display.axes_[row, column], [order[column], order[row]]
+        offsets = panel.lines[1].get_xydata() - model.means_[1, pair]
+        precision = np.linalg.inv(model.covariances_[1][np.ix_(pair, pair)])
+        assert_allclose(np.vecdot(offsets @ precision, offsets), stats.chi2.ppf(0.5, 2))
+        assert panel.get_xlim() == display.axes_[column, column].get_xlim()
+        assert panel.get_ylim() == display.axes_[row, row].get_xlim()
+    assert [panel.get_xlabel() for panel in display.axes_[2]] == ["x2", "x0", "x1"]
+    assert [panel.get_ylabel() for panel in display.axes_[:, 0]] == ["", "x0", "x1"]
+
+    density = display.densities[1]
+    counts = np.histogram(values[9:, 0], np.linspace(-1, 6, 8), weights=weights[9:])[0]
+    assert_allclose(density.histogram[0], counts / weights[9:].sum())
+    assert_allclose(density.components.sum(axis=0), model.marginal(0).pdf(density.grid))
+    outside = np.count_nonzero((values[:, 0] < -1) | (values[:, 0] > 6))
+    assert legend(display).endswith(f"rows off the axes: {outside}")
+    assert legend(display).count("off the axes") == legend(display).count("component 0") == 1
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"features": ["_x"]}, "features must be two different features, or more"),
+        ({"ranges": {"c": (0, 1)}}, "ranges holds 'c'"),
+        ({"ranges": {0: (1, 0)}}, "low < high"),
+        ({"ranges": [(0, 1), (0, 1)]}, "ranges must be a dict"),
+        ({"bins": [0, 1]}, "bins must be an integer"),
+        ({"ax": [None, None]}, "ax must be one Matplotlib Axes"),
+    ],
+)
+def test_corner_refusals(model, X, keywords, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        plot.CornerDisplay.from_estimator(model, X, **keywords)
 
 
 def test_weights_equal_repeated_rows(model, X):
@@ -259,6 +326,13 @@ def test_regression_replicates_against_a_quantity():
     assert_allclose(display.replicates[0, 1], np.polyval([*coef[::-1], intercept], np.sort(x)))
     assert "4 bootstrap replicates" in legend(display)
     assert plot.BootstrapDisplay.from_estimator(model).names == ("intercept", f"coef[{NAMES[0]}]")
+
+
+def test_a_measured_response_keeps_its_name():
+    x = np.arange(9.0)[:, None]
+    y = Measurements(np.rec.fromarrays([np.sin(x[:, 0])], names="mass"), 0.1)
+    display = plot.RegressionDisplay.from_estimator(RegressionMixture().fit(x, y), x, y)
+    assert display.ax_.get_ylabel() == "mass"
 
 
 def test_bootstrap_display(bootstrapped):

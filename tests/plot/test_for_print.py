@@ -1,0 +1,136 @@
+"""Every display as a figure of a paper: in a narrow column, in greyscale, and under TeX."""
+
+import shutil
+from itertools import combinations
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.text import Text
+
+from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements, RegressionMixture, plot
+from hetmix_sklearn.plot._text import make_literal
+
+NAME = r"%_&$\a$#{~^<"
+IN_TEX = r"\%\_\&\$\textbackslash{}a\$\#\{\textasciitilde{}\textasciicircum{}\textless{}"
+
+
+@pytest.fixture(scope="module")
+def displays():
+    """Of simulated rows, by the name of their class."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(np.arange(90)[:, None] % 3 * 6, 1, (90, 2))
+    table = np.rec.fromarrays(values.T, names=[NAME, "b"])
+    X = Measurements(table, rng.uniform(0.1, 0.5, (90, 2)), upper_limit=np.eye(90, 2, -1) > 0)
+    settings = {"n_init": 2, "random_state": 0, "n_bootstrap": 4, "bootstrap_n_init": 0}
+    model = HeteroscedasticGaussianMixture(3, **settings).fit(X)
+    line = RegressionMixture().fit(table[[NAME]], values[:, 1], sample_error_var=0.1)
+    arguments = dict.fromkeys(plot.__all__, ((model, X), {})) | {
+        "BootstrapDisplay": ((model,), {}),
+        "ForestDisplay": ((model, X[:6]), {"method": "wald", "row_labels": [NAME] * 6}),
+        "RegressionDisplay": ((line, table[[NAME]], values[:, 1]), {"sample_error_var": 0.1}),
+        "SelectionDisplay": ((HeteroscedasticGaussianMixture(), X), {"n_components": [1]}),
+    }
+    plt.switch_backend("agg")
+    return {
+        name: getattr(plot, name).from_estimator(*given, **keywords)
+        for name, (given, keywords) in arguments.items()
+    }
+
+
+def texts(display):
+    return [text.get_text() for text in display.figure_.findobj(Text)]
+
+
+@pytest.mark.parametrize("layout", ["constrained", "tight", None])
+@pytest.mark.parametrize("name", plot.__all__)
+def test_in_a_column_nothing_is_covered_or_cut_off(displays, name, layout):
+    size = (7, 7) if name == "CornerDisplay" else (3.4, 3.6)
+    figure, ax = plt.subplots(figsize=size, layout=layout)
+    displays[name].plot(ax)
+    figure.draw_without_rendering()
+    legend = ax.get_legend().get_window_extent()
+    for panel in ax.child_axes or [ax]:
+        assert not legend.overlaps(panel.bbox)
+        assert not legend.overlaps(panel.xaxis.label.get_window_extent())
+    whole = ax.get_tightbbox()
+    assert (whole.min > -3).all() and (whole.max < figure.bbox.max + 3).all()
+    assert ax.bbox.height > 0.4 * figure.bbox.height
+
+
+def test_without_a_layout_engine_a_legend_stays_off_the_panel_below(displays):
+    figure, (above, below) = plt.subplots(2, figsize=(5, 8))
+    figure.tight_layout()
+    displays["DensityDisplay"].plot(above)
+    height = above.bbox.height
+    displays["DensityDisplay"].plot(above)
+    assert above.bbox.height == pytest.approx(height)
+    assert above.get_legend().get_window_extent().y0 > below.bbox.y1 - 0.2 * figure.dpi
+
+
+def test_the_legend_can_be_left_out(displays):
+    assert displays["EllipseDisplay"].plot(legend=False).ax_.get_legend() is None
+
+
+@pytest.mark.parametrize(
+    "name", sorted(set(plot.__all__) - {"RegressionDisplay", "SelectionDisplay"})
+)
+def test_colour_alone_tells_nothing_apart(displays, name):
+    legend = displays[name].plot().ax_.get_legend()
+    looks = [
+        (handle.get_marker(), handle._unscaled_dash_pattern)
+        for handle, text in zip(legend.legend_handles, legend.get_texts(), strict=True)
+        if text.get_text().startswith(("component", "errors"))
+    ]
+    assert len(looks) == 3 and all(first != second for first, second in combinations(looks, 2))
+
+
+@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"SelectionDisplay"}))
+def test_names_are_not_mathtext(displays, name):
+    display = displays[name].plot()
+    display.figure_.draw_without_rendering()
+    assert any(NAME.replace("$", r"\$") in text for text in texts(display))
+
+
+@pytest.mark.parametrize("name", [NAME, r"\$", r"$\$", "US$ and $"])
+def test_a_name_is_drawn_as_with_markup_switched_off(name):
+    def pixels(literal):
+        figure = plt.figure(figsize=(2, 0.5))
+        text = figure.text(0.1, 0.4, name, parse_math=literal)
+        if literal:
+            make_literal(text)
+        figure.canvas.draw()
+        return np.asarray(figure.canvas.buffer_rgba())
+
+    assert (pixels(True) == pixels(False)).all()
+
+
+def test_a_formula_can_replace_a_name(displays):
+    ax = displays["DensityDisplay"].plot().ax_
+    as_text = ax.set_ylabel(r"\$\alpha\$", rotation=0).get_window_extent().width
+    assert ax.set_xlabel(r"$\alpha$").get_window_extent().width < as_text / 3
+
+
+def test_escaping_for_tex_without_running_it():
+    given = [Text(text=text) for text in (NAME, "95% at 1σ", "Müller", "Жуков $")]
+    with plt.rc_context({"text.usetex": True}):
+        make_literal(*given)
+    assert [(text.get_text(), text.get_usetex()) for text in given] == [
+        (IN_TEX, True),
+        (r"95\% at 1\ensuremath{\sigma}", True),
+        ("Müller", True),
+        (r"Жуков \$", False),
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not all(map(shutil.which, ["latex", "dvipng"])), reason="LaTeX and dvipng are not installed"
+)
+@pytest.mark.parametrize("name", plot.__all__)
+def test_under_tex(displays, name, tmp_path):
+    with plt.rc_context({"text.usetex": True}):
+        display = displays[name].plot()
+        display.figure_.savefig(tmp_path / "figure.png")
+    assert any(IN_TEX in text for text in texts(display)) == (name != "SelectionDisplay")
+    assert not any("%" in text.replace(r"\%", "") for text in texts(display))
