@@ -1,5 +1,9 @@
-"""The code of the README and of each page of the manual runs from top to bottom."""
+"""The code of the README and of each page of the manual runs from top to bottom.
 
+The tutorial and the gallery are notebooks, which run when the site is built.
+"""
+
+import pkgutil
 import re
 from pathlib import Path
 
@@ -7,10 +11,12 @@ import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PATHS = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/gallery/*.md")]
+PAGES = {str(path.relative_to(ROOT)): path.read_text("utf-8") for path in PATHS}
 SCRIPTS = {
-    page.name: "\n".join(blocks)
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+    page: "\n".join(blocks)
+    for page, text in PAGES.items()
+    if (blocks := re.findall(r"^```python\n(.*?)^```", text, re.M | re.S))
 }
 
 
@@ -32,3 +38,16 @@ def test_the_readme_gives_a_table_and_a_figure(run, tmp_path, capsys):
     run("README.md")
     assert "mean[mean radius]" in capsys.readouterr().out
     assert (tmp_path / "populations.png").stat().st_size > 0
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if "{code-cell}" in PAGES[page]))
+def test_a_notebook_is_run_by_the_build_and_checks_its_claims(page):
+    assert PAGES[page].startswith("---\nfile_format: mystnb\n")
+    assert "\nassert " in PAGES[page].partition(":tags: [remove-cell]")[2]
+
+
+def test_the_code_that_the_mathematics_names_exists():
+    names = re.findall(r"`(_\w+(?:\.\w+)+)`", (ROOT / "docs/mathematics.md").read_text("utf-8"))
+    assert names
+    for name in names:
+        assert callable(pkgutil.resolve_name(f"hetmix_sklearn.{name}")), name
