@@ -161,6 +161,11 @@ def density_of(
         weights = row_weights(mixture, sample_weight, rows.observations)
         used = rows.observed(column) & (weights > 0)
         shown = used & rows.informative(column) & (rows.limit[:, column] == 0)
+        if not shown.any():
+            raise ValueError(
+                f"X has no measured value of feature {rows.feature(column)[1]!r} for a histogram: "
+                "its rows are limits, or have no weight. DensityDisplay can be drawn without X."
+            )
         bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins
         span = tuple(
             bulk(values[shown], marginal.means, np.sqrt(marginal.variances))

@@ -149,11 +149,11 @@ class RadialDisplay(Display):
         scatter_by_component(ax, x, y, self.labels, y_limit=self.limits)
         for k, end in enumerate(on_arc(self.means)):
             ax.plot([0, end[0]], [0, end[1]], **line(k))
-        notes = [f": {text}" for text in self.scale.short(self.means)]
-        component_keys(ax, self.weights, notes=notes)
+        centre, *means = self.scale.short(np.r_[self.centre, self.means], self.span)
+        component_keys(ax, self.weights, notes=[f": {mean}" for mean in means])
         edge = np.linspace(-2, 2, 21)
         reach = np.sqrt(radius**2 - (stretch * edge) ** 2)
-        label = f"±2σ about {self.scale.short([self.centre, *self.means])[0]}"
+        label = f"±2σ about {centre}"
         ax.fill_betweenx(edge, 0, reach, color=GREY, alpha=0.25, lw=0, zorder=0.5, label=label)
 
         low, high = with_margins(np.r_[arc[:, 1], -2, 2])

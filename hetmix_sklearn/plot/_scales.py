@@ -86,9 +86,9 @@ class Scale(NamedTuple):
             return positions
         return np.vectorize(self.transform, [float])(positions)
 
-    def short(self, positions: Any) -> list[str]:
-        """What the positions read, for a legend."""
-        return _written(self.read(positions), 3, 0.05)
+    def short(self, positions: Array, span: Array) -> list[str]:
+        """What the positions read, as precisely as the eye can place them on the axis."""
+        return _written(self.read(np.r_[span, positions]), 3, 0.005)[2:]
 
     def span(self, positions: Array) -> Array:
         """The range (2,) of the axis: that of the given ticks, or else of these positions."""
@@ -123,9 +123,9 @@ def _written(numbers: Array, least: int = 4, tolerance: float = 1e-3) -> list[st
     """With the least digits, or as many as place the numbers to that share of their range."""
     for digits in range(least, 16):
         rounded = np.array([float(f"{number:.{digits}g}") for number in numbers])
-        if np.allclose(rounded, numbers, 0, tolerance * (np.ptp(numbers) or abs(numbers[0]))):
+        if np.allclose(rounded, numbers, 0, tolerance * np.ptp(numbers)):
             break
-    return [f"{number + 0.0:.{max(digits, 6)}g}".replace("-", "−") for number in rounded]
+    return [f"{number + 0.0:.{max(digits, 9)}g}".replace("-", "−") for number in rounded]
 
 
 def _is_monotone(values: Array) -> bool:

@@ -214,6 +214,10 @@ def test_radial_coordinates_band_and_rays():
         origin, (x, y) = ray.get_xydata()
         assert not origin.any() and y / x == pytest.approx(mean - centre)
     assert legend(display)[0] == f"component 0 (67%): {np.exp(model.means_[0, 0]):.3g}"
+    days = radial(model, data, transform=lambda x: 2459000 + x)
+    assert float(legend(days)[0].split()[-1]) == pytest.approx(
+        2459000 + model.means_[0, 0], abs=0.1
+    )
     assert not any("off the axes" in entry for entry in legend(display))
 
 

@@ -376,6 +376,9 @@ def test_refusals_name_the_argument(model, bootstrapped, X):
         plot.EllipseDisplay.from_estimator(model, X, features=(1, "_x"))
     with pytest.raises(ValueError, match="X has no value of feature"):
         plot.DenoiseDisplay.from_estimator(model, X[:10])
+    limits = Measurements(named(X.values[20:]), 1, upper_limit=np.ones((280, 2), bool))
+    with pytest.raises(ValueError, match="its rows are limits"):
+        plot.CornerDisplay.from_estimator(model, limits)
     with pytest.raises(ValueError, match="component"):
         plot.FitCheckDisplay.from_estimator(model, X, component=2)
     with pytest.raises(ValueError, match="n_bootstrap"):
