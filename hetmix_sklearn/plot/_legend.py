@@ -18,7 +18,8 @@ _STYLE: dict[str, Any] = {
     "handletextpad": 0.5,
     "labelspacing": 0.3,
 }
-_MOST_COLUMNS = 3
+# The share of the width that so many columns may fill. A wide legend keeps clear of its neighbours.
+_WIDTHS = {4: 0.85, 3: 0.85, 2: 1, 1: 1}
 # The share of their width and height that axes keep, however much stands around them.
 _LEAST_KEPT = 0.3
 
@@ -49,11 +50,11 @@ def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
     right, up = (room.x0 + room.x1 - ax.bbox.x0 - ax.bbox.x1) / 2, room.y0 - ax.bbox.y0
     under = ScaledTranslation(right / figure.dpi, up / figure.dpi, figure.dpi_scale_trans)
     place = {"bbox_to_anchor": (0.5, 0), "bbox_transform": ax.transAxes + under}
-    for n_columns in range(_MOST_COLUMNS, 0, -1):
+    for n_columns, share in _WIDTHS.items():
         extent = _legend(
             ax, entries, loc="upper center", ncols=n_columns, **place
         ).get_window_extent()
-        if extent.width <= room.width:
+        if extent.width <= share * room.width:
             break
     if not laid_out:
         _make_room(ax, 0 if earlier else room.y0 - extent.y0)

@@ -129,7 +129,7 @@ def test_all_text_is_escaped_for_tex(displays, name, monkeypatch):
     """The text is prepared for TeX, but then measured without it."""
     monkeypatch.setattr(_text, "plt", SimpleNamespace(rcParams={"text.usetex": True}))
     monkeypatch.setattr(Text, "set_usetex", lambda text, _: vars(text).update(_usetex=False))
-    written = "".join(texts(displays[name].plot()))
+    written = "".join(texts(displays[name].plot(plt.subplots(figsize=(20, 8))[1])))
     assert (IN_TEX in written) == (name != "SelectionDisplay")
     assert not set("%σ±√") & set(written.replace(r"\%", ""))
 
