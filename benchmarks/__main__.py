@@ -6,14 +6,24 @@ import platform
 from importlib import import_module
 from importlib.metadata import version
 
-SPEED = ("peers", "error_free", "flexmix", "scale", "parallel", "limits", "uncertainty")
+SPEED = (
+    "compiled",
+    "surveys",
+    "peers",
+    "error_free",
+    "flexmix",
+    "scale",
+    "parallel",
+    "limits",
+    "uncertainty",
+)
 SPEED += ("selection", "line_speed")
 SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "coverage", "concerns")
 SIMULATIONS += ("populations", "search", "catalogues", "errors_in_variables")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
-    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next nine"
+    "names", nargs="+", choices=("speed", *SPEED, *SIMULATIONS), help="speed is the next eleven"
 )
 parser.add_argument("--samples", type=int, default=1000, help="for each setting of a simulation")
 arguments = parser.parse_args()

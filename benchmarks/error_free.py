@@ -91,5 +91,11 @@ def run():
     header = ["d", "Shared error", "Ours (steps)", "GaussianMixture (iterations)", "Ratio"]
     rows = (_fit(shape, shared) for shape in shapes for shared in (0, 0.05))
     table("20,000 rows and K = 4, to within 0.01 of the maximum", header, rows)
-    header = ["Its tol", "Its fits within 0.01", "GaussianMixture loop", "Ours", "Ratio"]
+    header = [
+        "GaussianMixture's tol",
+        "Its fits within 0.01 of their maximum",
+        "GaussianMixture loop",
+        "Ours",
+        "Ratio",
+    ]
     table("1,000 warm-started replicates, n = 100, K = 3", header, _replicates())

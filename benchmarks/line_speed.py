@@ -39,7 +39,7 @@ def _bfgs(model, X, y):
     for problem in model._problem(X, y, afresh=True).candidates():
         if (k := problem.model.n_components) > model.n_components_ + 1:
             break
-        numbers = np.arange(model.n_init if k > 1 else 8)
+        numbers = np.arange(16 if k > 1 else 8)
         starts = fresh_starts(
             problem.model, problem.rows.gather(), numbers, 0 * numbers, np.random.default_rng(0)
         )

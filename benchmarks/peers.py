@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import time
+from functools import partial
 
 import numpy as np
 import pygmmis
 from astroML.density_estimation import XDGMM
 from scipy.stats import gmean
 
-from .report import duration, seconds, table
+from .report import duration, in_turns, seconds, table
 from .workloads import WORKLOADS, error_free_start, log_likelihood, ours_from, parameters, simulate
 
 GAP = 0.01
@@ -56,23 +57,21 @@ def _astroml_iteration(X, errors, start):
 def _compare(name, shape, ratios):
     X, errors = simulate(shape)
     start = error_free_start(X, shape.k)
-    default, quick = ours_from(start), ours_from(start, tol=GAP)
-    full_time = seconds(lambda: default.fit(X, sample_error_var=errors))
-    our_time = seconds(lambda: quick.fit(X, sample_error_var=errors))
+    default = ours_from(start).fit(X, sample_error_var=errors)
+    plain, quick = (ours_from(start, tol=GAP, backend=name) for name in ("numpy", "numba"))
+    times = in_turns([partial(model.fit, X, sample_error_var=errors) for model in (plain, quick)])
     goal = log_likelihood(X, errors, *parameters(default)) - GAP
     assert log_likelihood(X, errors, *parameters(quick)) >= goal
     their_time, iterations, short = _pygmmis(X, errors, start, goal)
     astroml = iterations * _astroml_iteration(X, errors, start)
-    ratios.append([their_time / our_time, astroml / our_time])
+    ratios.append([their_time / times[0], their_time / times[1], astroml / times[1]])
     note = f", still {short + GAP:.2g} short" if short > 0 else ""
     return (
         name,
-        f"{duration(our_time)} ({quick.n_iter_})",
-        duration(full_time),
+        f"{duration(times[0])} ({quick.n_iter_})",
+        duration(times[1]),
         f"{duration(their_time)} ({iterations}{note})",
-        f"{ratios[-1][0]:.0f}×",
-        duration(astroml),
-        f"{ratios[-1][1]:.0f}×",
+        *(f"{ratio:.0f}×" for ratio in ratios[-1]),
     )
 
 
@@ -81,9 +80,8 @@ def run():
         ratios = []
         for name, shape in WORKLOADS.items():
             yield _compare(name, shape, ratios)
-        pygmmis_mean, astroml_mean = gmean(np.array(ratios))
-        yield "geometric mean", "", "", "", f"{pygmmis_mean:.0f}×", "", f"{astroml_mean:.0f}×"
+        yield "geometric mean", "", "", "", *(f"{mean:.0f}×" for mean in gmean(np.array(ratios)))
 
-    header = ["Workload", "Ours (steps)", "Ours, default tol", "pyGMMis (iterations)", "Ratio"]
-    header += ["astroML (one iteration × pyGMMis' count)", "Ratio"]
+    header = ["Workload", "NumPy (steps)", "numba", "pyGMMis (iterations)", "Over NumPy"]
+    header += ["Over numba", "astroML over numba"]
     table("Time to within 0.01 of the maximum", header, rows())

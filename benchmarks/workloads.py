@@ -10,6 +10,7 @@ from sklearn.mixture import GaussianMixture
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture
 from hetmix_sklearn._execution.passes import sum_pass
+from hetmix_sklearn._execution.threads import one_blas_thread, with_threads
 
 
 class Shape(NamedTuple):
@@ -57,6 +58,21 @@ def simulate(shape, seed=0):
     return X, errors
 
 
+def ridge(n, d=4, seed=0):
+    """Workload E: true values along a curve with heavy tails, their measurements and errors."""
+    rng, features = np.random.default_rng(seed), np.arange(d)
+    place = rng.beta(2, 3, size=(n, 1))
+    curve = np.sin(features + (features + 2) * place) + 0.3 * np.cos(
+        np.where(features % 2, 14, 7) * place
+    )
+    true = curve + (0.04 + 0.08 * place) * rng.standard_t(5, size=(n, d))
+    stds = 10 ** rng.uniform(-1.7, -0.5, size=(n, 1)) * rng.uniform(0.7, 1.4, size=(n, d))
+    apart = abs(features[:, None] - features)
+    correlation = np.select([apart == 0, apart == 1], [1, -0.4])
+    noise = stds * (rng.normal(size=(n, d)) @ np.linalg.cholesky(correlation).T)
+    return true, true + noise, correlation * stds[:, None] * stds[..., None]
+
+
 def parameters(model):
     return model.weights_, model.means_, model.covariances_
 
@@ -100,8 +116,20 @@ def sklearn_from(start, **settings):
     )
 
 
-def one_pass(X, errors, start):
+def one_pass(X, errors, start, backend="numpy", n_threads=1, information=False):
     """A function that does one E-step and M-step over all the rows."""
-    problem = ours_from(start)._problem(X, None, errors)
+    problem = ours_from(start, backend=backend)._problem(X, None, errors)
     model, params = problem.model, problem.first_start(0)[None]
-    return lambda: model.m_step(params, sum_pass(model, problem.rows, params), np.ones(1))
+
+    @with_threads(n_threads)
+    @one_blas_thread()
+    def step():
+        sums = sum_pass(model, problem.rows, params, information=information)
+        return model.m_step(params, sums, np.ones(1))
+
+    return step
+
+
+def rough_start(X, k):
+    """Any start will do to time a pass."""
+    return np.full(k, 1 / k), X[:k], np.tile(np.cov(X.T).reshape(X.shape[1], -1) / 4, (k, 1, 1))

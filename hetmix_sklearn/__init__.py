@@ -73,13 +73,18 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     weight_prior : float or array-like of shape (K,), default=None
         Pseudo-counts, added to each component's count of rows. ``[9, 0, 0, ...]`` favours the
         first component. Under a selection they count among the selected rows.
-    tol : float, default=1e-6
+    tol : float or "auto", default="auto"
         A run stops when its total log-likelihood is estimated to be this close to the maximum.
-    max_iter : int, default=1000
-        The most EM and Newton steps in one run.
-    n_init : int, default=32
-        The number of starts: half fresh, and half made from the best of those. One component gets
-        at most eight, and a model in which only the weights are free needs one.
+        "auto" is 1e-6, except with more than ten components on so many rows that this would take
+        minutes. Such a fit stops once its gains are small against sampling noise, and has standard
+        errors only if its maximum then turns out to be near.
+    max_iter : int or "auto", default="auto"
+        The most EM and Newton steps in one run over all rows. "auto" is 1000.
+    n_init : int or "auto", default="auto"
+        The number of starts: half fresh, and half made from the best of those. "auto" is 32. On
+        more than 5,000 rows it finishes only the most promising ones, and where even that would
+        take minutes it races three. One component gets at most eight, and a model in which only
+        the weights are free needs one.
     weights_init : array-like of shape (K,), default=None
     means_init : array-like of shape (K, d), default=None
     covariances_init : array-like shaped like ``covariances_``, default=None
@@ -98,7 +103,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         from a survey or 1/completeness, say how many like it the row stands for; they have no
         scale, and all uncertainty allows for them. "auto" is "frequency" if every weight is whole.
     compute_standard_errors : "auto" or bool, default="auto"
-        "auto" computes them for up to 500 free parameters.
+        "auto" computes them for up to 500 free parameters. True, like ``n_bootstrap``, makes
+        ``tol="auto"`` go to the maximum however large the problem is.
     n_bootstrap : int, default=0
         The number of bootstrap replicates.
     bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
@@ -106,13 +112,17 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     bootstrap_n_init : int, default=4
         Fresh starts for each replicate, beside the fitted solution. With 0 the bootstrap is
         faster, and blind to other solutions.
+    backend : {"auto", "numpy", "numba"}, default="auto"
+        Who computes the passes over the rows. "numba" needs the extra ``fast``; "auto" uses it if
+        it is installed and there is enough work to repay loading it. Limits, cuts, projections, a
+        fitted ``error_scale`` and more than 16 correlated features always go through NumPy.
     n_jobs : int, default=None
-        Processes for the starts, the replicates and the rows of a large fit. Results do not
-        depend on it.
+        Processes for the starts and the replicates, and processes or (with numba) threads for the
+        rows of a large fit. Results do not depend on it.
     random_state : int, RandomState or Generator, default=None
         Seeds the starts, the bootstrap and `sample`.
     verbose : int, default=0
-        Above 0, show progress and the time left.
+        Above 0, show one line with the stage of the fit and the time left.
 
     Attributes
     ----------
@@ -196,9 +206,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         error_scale: float | str = 1.0,
         regularization: float = 0.0,
         weight_prior: ArrayLike | None = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_init: int = 32,
+        tol: float | str = "auto",
+        max_iter: int | str = "auto",
+        n_init: int | str = "auto",
         weights_init: ArrayLike | None = None,
         means_init: ArrayLike | None = None,
         covariances_init: ArrayLike | None = None,
@@ -211,6 +221,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         n_bootstrap: int = 0,
         bootstrap: str = "nonparametric",
         bootstrap_n_init: int = 4,
+        backend: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -237,6 +248,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         self.n_bootstrap = n_bootstrap
         self.bootstrap = bootstrap
         self.bootstrap_n_init = bootstrap_n_init
+        self.backend = backend
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -277,9 +289,9 @@ class RegressionMixture(BaseRegressionMixture):
         Columns that also drive the mixing weights, by a multinomial logit.
     excluded_features : list of int or str, default=None
         Columns that stay out of the regressions, such as weight features with no other role.
-    tol : float, default=1e-6
-    max_iter : int, default=1000
-    n_init : int, default=32
+    tol : float or "auto", default="auto"
+    max_iter : int or "auto", default="auto"
+    n_init : int or "auto", default="auto"
     warm_start : bool, default=False
     weight_type : {"auto", "frequency", "sampling"}, default="auto"
     compute_standard_errors : "auto" or bool, default="auto"
@@ -331,9 +343,9 @@ class RegressionMixture(BaseRegressionMixture):
         shared_features: Any = None,
         weight_features: Any = None,
         excluded_features: Any = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_init: int = 32,
+        tol: float | str = "auto",
+        max_iter: int | str = "auto",
+        n_init: int | str = "auto",
         warm_start: bool = False,
         weight_type: str = "auto",
         compute_standard_errors: bool | str = "auto",
@@ -387,9 +399,9 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         For "gaussian", a fixed standard deviation of the true y about the line. 0 is York's line.
     target : int or str, default=None
         The column of X that holds y, for errors of y that are correlated with those of X.
-    tol : float, default=1e-6
-    max_iter : int, default=1000
-    n_init : int, default=16
+    tol : float or "auto", default="auto"
+    max_iter : int or "auto", default="auto"
+    n_init : int or "auto", default="auto"
     warm_start : bool, default=False
     weight_type : {"auto", "frequency", "sampling"}, default="auto"
     compute_standard_errors : "auto" or bool, default="auto"
@@ -448,9 +460,9 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         fit_intercept: bool = True,
         scatter: float | None = None,
         target: int | str | None = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        n_init: int = 16,
+        tol: float | str = "auto",
+        max_iter: int | str = "auto",
+        n_init: int | str = "auto",
         warm_start: bool = False,
         weight_type: str = "auto",
         compute_standard_errors: bool | str = "auto",

@@ -31,6 +31,7 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
         "error_scale": 1.0,
         "regularization": 0.0,
         "weight_prior": None,
+        "backend": "auto",
     },
     "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
     "PropagateErrors": {"_units": None},
@@ -43,6 +44,7 @@ _STATE_NEW_IN_2: dict[str, Any] = {
     "calibration": None,
     "predictive": None,
     "checks": {},
+    "at_maximum": True,
 }
 _GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
     "shared_means": False,

@@ -1,6 +1,16 @@
 import pytest
 
+from hetmix_sklearn._compiled import backend
 from hetmix_sklearn._execution import rows, tasks
+
+
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="make backend='auto' choose numba")
+
+
+def pytest_configure(config):
+    if config.getoption("--compiled"):
+        backend._NANOSECONDS_WORTH_LOADING = 0
 
 
 @pytest.fixture

@@ -21,16 +21,21 @@ _MOST_ROOM = 5 * 2**19
 
 
 class Backend(Protocol):
-    """A whole pass: densities, memberships and sums in one call, so that they can be fused."""
+    """A whole pass: densities, memberships and sums in one call, so that they can be fused.
+
+    One that ``is_compiled`` releases the interpreter, and so gains from threads.
+    """
+
+    is_compiled: bool
+
+    def weigh(self, model: "Mixture", params: Array, block: Block) -> tuple[Array, Array]:
+        """The log-likelihood (n_units,) at one point (K, q), and `EStep.with_background`."""
 
     def sums(self, model: "Mixture", params: Array, block: Block, information: bool) -> Sums:
         """The sums of one block, with Louis' if ``information`` is wanted."""
 
     def block_size(self, model: "Mixture", information: bool) -> int:
         """How many pairs of a row and a component one call should get, over all its runs."""
-
-    def cost(self, model: "Mixture") -> float:
-        """Rough nanoseconds for one such pair, without the information."""
 
 
 def make_room(model: "Mixture", n_pairs: int, information: bool) -> None:
@@ -51,6 +56,12 @@ def _allocate_once(n_numbers: int) -> None:
 class NumpyBackend:
     """The pass of any model, put together from its `Terms`."""
 
+    is_compiled = False
+
+    def weigh(self, model: "Mixture", params: Array, block: Block) -> tuple[Array, Array]:
+        step = model.e_step(params[None], block, -np.inf)
+        return step.log_likelihood[0], step.with_background[:, 0]
+
     def sums(self, model: "Mixture", params: Array, block: Block, information: bool) -> Sums:
         make_room(model, len(params) * model.n_components * block.n_rows, information)
         return model.block_sums(params, block, information)
@@ -59,9 +70,6 @@ class NumpyBackend:
         numbers = max(model.components.footprint, model.layout.width * information)
         in_cache = min(_MOST_PAIRS, _MOST_NUMBERS // numbers)
         return max(in_cache, min(_FEWEST_PAIRS, _LIMIT_OF_NUMBERS // numbers))
-
-    def cost(self, model: "Mixture") -> float:
-        return model.cost
 
 
 NUMPY = NumpyBackend()

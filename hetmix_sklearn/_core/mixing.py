@@ -85,27 +85,28 @@ class ConstantWeights:
         return self.prior * np.isnan(self.fixed)
 
     @cached_property
-    def _all_pseudo_counts(self) -> Array:
+    def all_pseudo_counts(self) -> Array:
         return np.r_[self.pseudo_counts, [0] * self.background]
 
     def penalty(self, params: Array) -> Array:
         if not self.pseudo_counts.any():
             return np.zeros(len(params))
-        return -log_weight_prior(self._all_pseudo_counts, self.weights(params))
+        return -log_weight_prior(self.all_pseudo_counts, self.weights(params))
 
     @cached_property
-    def _all_fixed(self) -> Array:
+    def all_fixed(self) -> Array:
+        """With any background last, as are `all_pseudo_counts`."""
         return np.r_[self.fixed, [np.nan] * self.background]
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
         """The last free weight is what the others leave."""
-        free, k = np.isnan(self._all_fixed), len(self.fixed)
+        free, k = np.isnan(self.all_fixed), len(self.fixed)
         return weights_attributes(k, (free & (np.cumsum(free) < free.sum()))[:k], self.background)
 
     def _split(self, params: Array) -> tuple[Array, Array, float]:
         """Which weights are free, their log shares of what is left (B, K), and what is left."""
-        free, logits = np.isnan(self._all_fixed), params[..., 0]
+        free, logits = np.isnan(self.all_fixed), params[..., 0]
         if self.background:
             logits = np.c_[logits, np.zeros(len(logits))]
         if free.all():
@@ -113,7 +114,7 @@ class ConstantWeights:
         log_shares = np.full(logits.shape, -np.inf)
         if free.any():
             log_shares[:, free] = _log_softmax(logits[:, free], axis=1)
-        return free, log_shares, 1 - self._all_fixed[~free].sum()
+        return free, log_shares, 1 - self.all_fixed[~free].sum()
 
     def _shares(self, params: Array) -> tuple[Array, Array]:
         """Of the components alone: which are free, and their shares (B, K) of what is left."""
@@ -124,7 +125,7 @@ class ConstantWeights:
         """(K, B, 1)."""
         free, log_shares, left = self._split(params)
         if not free.all():
-            log_shares[:, ~free] = np.log(self._all_fixed[~free])
+            log_shares[:, ~free] = np.log(self.all_fixed[~free])
             log_shares[:, free] += np.log(left if free.any() else 1)
         return log_shares.T[..., None]
 
@@ -138,8 +139,8 @@ class ConstantWeights:
     def derivatives(self, params: Array, sums: Sums) -> tuple[Array, Array]:
         """Gradient (B, K) and complete-data information (B, K, K)."""
         (seen, selected, _), shares = sums.mixing, self._shares(params)[1]
-        counts = (seen if selected is None else seen - selected) * np.isnan(self._all_fixed)
-        counts += self._all_pseudo_counts
+        counts = (seen if selected is None else seen - selected) * np.isnan(self.all_fixed)
+        counts += self.all_pseudo_counts
         total = counts.sum(axis=1, keepdims=True)
         gradient = counts[:, : len(self.fixed)] - total * shares
         return gradient, total[..., None] * _multinomial_covariance(shares)
@@ -160,7 +161,7 @@ class ConstantWeights:
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
         (seen, selected, _), k = sums.mixing, len(self.fixed)
-        seen = seen + self._all_pseudo_counts
+        seen = seen + self.all_pseudo_counts
         target = np.log(seen / (seen.sum(axis=1, keepdims=True) if selected is None else selected))
         target = (target[:, :k] - target[:, k:].sum(axis=1, keepdims=True))[..., None]
         return params + step[:, None, None] * (target - params * (selected is None))
@@ -180,7 +181,7 @@ class ConstantWeights:
     def weights(self, params: Array) -> Array:
         """The weights, (B, K)."""
         free, log_shares, left = self._split(params)
-        return np.where(free, left * np.exp(log_shares), self._all_fixed)
+        return np.where(free, left * np.exp(log_shares), self.all_fixed)
 
     def weight_jacobian(self, params: Array) -> Array:
         """Derivatives of `weights` by the flat parameters, (B, K, K)."""

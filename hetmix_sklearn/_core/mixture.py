@@ -19,7 +19,7 @@ from .table import Table
 
 # While fitting, memberships stop at exp(-250): no count is ever zero, and no product of them
 # falls among the subnormal numbers, which are slow.
-_LOWEST_LOG_MEMBERSHIP = -250.0
+LOWEST_LOG_MEMBERSHIP = -250.0
 # A weight that an EM step would raise by less than this share is at rest.
 _LEAST_GROWTH = 1e-6
 # Its square is lost in rounding, and dividing by a power of 2 is exact.
@@ -108,7 +108,7 @@ class Mixture:
         mixing[..., 0] = np.log(np.maximum(weights, np.finfo(float).tiny))
         return np.concatenate([mixing, component_params], axis=-1)
 
-    def e_step(self, params: Array, block: Block, lowest: float = _LOWEST_LOG_MEMBERSHIP) -> EStep:
+    def e_step(self, params: Array, block: Block, lowest: float = LOWEST_LOG_MEMBERSHIP) -> EStep:
         terms = self.components.evaluate(self.split(params).components, block)
         step = self.weigh(params, block, terms, lowest)
         step.log_likelihood[:] += block.to_units(block.constant)
@@ -119,7 +119,7 @@ class Mixture:
         params: Array,
         block: Block,
         terms: Terms,
-        lowest: float = _LOWEST_LOG_MEMBERSHIP,
+        lowest: float = LOWEST_LOG_MEMBERSHIP,
         selected: bool = False,
     ) -> EStep:
         """The E-step of any terms, without the block's constant."""

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.table import Table
+from .._execution import progress
 from .._execution.rows import Rows
 from .._execution.tasks import shared_out
 from .._execution.threads import one_blas_thread
@@ -40,6 +41,7 @@ class BaseMixture(Saved, BaseEstimator):
     weight_type: str
     n_jobs: int | None
     random_state: Any
+    verbose: int
 
     weights_: Array
     log_likelihood_: float
@@ -144,6 +146,10 @@ class BaseMixture(Saved, BaseEstimator):
         """Masks of the estimates that the fit has found the data to say nothing about."""
         return {}
 
+    def _as_attributes(self, estimates: Arrays) -> Arrays:
+        """The model's estimates as they are published, which for `_unbounded` ones may differ."""
+        return estimates
+
     def _query_weights(self, rows: Rows, sample_weight: Any) -> tuple[Rows, bool]:
         """`weighted_rows` for new rows. After sampling weights, whole ones are no copies either."""
         weight_type = "sampling" if self._state["sampling"] else self.weight_type
@@ -204,7 +210,10 @@ class BaseMixture(Saved, BaseEstimator):
     def _fit(self, problem: Problem) -> Self:
         if self._is_warm():
             self._check_same_model(problem, "warm_start=True continues")
-        with shared_out(problem.model, problem.rows, self.n_jobs) as problem.rows:
+        with (
+            progress.shown(bool(self.verbose)),
+            shared_out(problem.model, problem.rows, self.n_jobs) as problem.rows,
+        ):
             attributes = fitted_attributes(self, problem, self._is_warm())
         diagnostics.warn(attributes["diagnostics_"], stacklevel=3)
         # One assignment, after all that can fail or be interrupted.
@@ -226,6 +235,11 @@ class BaseMixture(Saved, BaseEstimator):
     def _restored(self, problem: Problem) -> Fit:
         """The fit on its training rows, which the problem must hold."""
         self._check_same_model(problem, "Profile intervals are those of")
+        if not self._state["at_maximum"]:
+            raise ValueError(
+                "Profile intervals and likelihood-ratio tests need the exact maximum. This fit is "
+                "large, and stopped once its gains were within sampling noise. Refit with tol=1e-6."
+            )
         fit = Fit(
             problem.model,
             problem.rows,

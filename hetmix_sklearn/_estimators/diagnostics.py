@@ -9,11 +9,13 @@ from sklearn.exceptions import ConvergenceWarning
 from .._inference.fit import Fit
 from .._inference.louis import Louis, empty_components
 from .._optimize.runs import Runs, Status
+from .._optimize.weights import is_concave
 from .._report.phrases import components_named, listed
 from .._typing import Arrays
 from .problem import Problem
 
 _NOTABLE_SLIVER = 3
+_FEWEST_IN_A_GRID = 5
 
 
 def entry_names(masks: Arrays) -> list[str]:
@@ -33,6 +35,7 @@ def faults(
     louis: Louis | None,
     found: dict[str, str],
     n_failed: int,
+    at_maximum: bool,
 ) -> dict[str, str]:
     """A message for each fault of the fit, after those already ``found``."""
     found = dict(found)
@@ -45,25 +48,31 @@ def faults(
         )
     elif maxima.status[0] == Status.UNFINISHED:
         found["convergence"] = (
-            f"The best start did not converge in max_iter={estimator.max_iter} iterations. "
+            f"The best start did not converge in max_iter={fit.stop.max_iter} iterations. "
             "Raise max_iter, or tol."
-            if maxima.n_iter[0] >= estimator.max_iter
+            if maxima.n_iter[0] >= fit.stop.max_iter
             else "The best start did not converge: rounding errors stopped it on a slope, most "
             "often on the way to a collapse. Use fewer components."
         )
-    if maxima.log_likelihood[0] - maxima.merit[0] > _NOTABLE_SLIVER:
+    # The components of a density are no populations, and neither are the points of a grid.
+    is_grid = is_concave(fit.model) and fit.model.n_components >= _FEWEST_IN_A_GRID
+    of_populations = at_maximum and not is_grid
+    if of_populations and maxima.log_likelihood[0] - maxima.merit[0] > _NOTABLE_SLIVER:
         own = fit.model.split(fit.params[None]).components
         thinness = fit.model.components.charges(own, fit.sums.components).thinness
         found["sliver"] = (
             f"Component {thinness.argmax()} is a sliver: a few precise rows that may line up by "
             "chance. Check its stability with n_bootstrap, or use fewer components."
         )
-    if (empty := empty_components(fit, fit.shares * fit.rows.total_weight)).any():
+    if (
+        of_populations
+        and (empty := empty_components(fit, fit.shares * fit.rows.total_weight)).any()
+    ):
         found["empty"] = (
             f"No rows are left for {components_named(empty)}. Either the data support fewer than "
             f"n_components={estimator.n_components}, or a given start or fixed value is far off."
         )
-    if louis and not found and louis.unidentified.any():
+    if louis and of_populations and not found and louis.unidentified.any():
         masks = fit.table.unflatten(louis.unidentified)
         names = entry_names({name: masks[name] for name in fit.table.free})
         found["singular"] = (

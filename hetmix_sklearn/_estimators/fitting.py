@@ -5,17 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from .._execution import progress
+from .._execution.costs import step_time
 from .._execution.rows import Rows
 from .._execution.threads import one_blas_thread
 from .._inference.alignment import align, relabel
-from .._inference.bootstrap import bootstrap
+from .._inference.bootstrap import BOOTSTRAP, bootstrap
 from .._inference.calibration import Calibration
 from .._inference.checks import symptoms
 from .._inference.fit import Fit
 from .._inference.louis import Louis
-from .._inference.replicates import replicate_size
-from .._optimize.climb import Stopping
+from .._inference.replicates import replicate_size, replicates_time
+from .._optimize.climb import Stopping, climb_by_newton
+from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
+from .._optimize.weights import is_concave
+from .._search.effort import (
+    CHECKS,
+    MAX_ITER,
+    STEPS_FROM_NEAR,
+    TOL,
+    are_distinct,
+    is_a_survey,
+    within_noise,
+)
 from .._search.maxima import distinct_maxima
 from .._search.schedule import Search
 from .._typing import Array, Arrays
@@ -26,13 +39,38 @@ from .problem import Problem
 # A sliver that loses by less than this is still shown as a rival.
 _CLOSE_RIVAL = 3
 _MOST_ROWS_TO_CHOOSE = 20_000
+# Where an EM step has a slope below this, so many Newton steps most often reach the maximum.
+_LEVEL, _MOST_FINISHING_STEPS = 1, 25
+_APPROXIMATE = (
+    "This fit is large, and stopped once its gains were within sampling noise. That serves as a "
+    "density, but is too far from a maximum for standard errors. For the maximum, refit with "
+    "tol=1e-6, which takes much longer."
+)
 
 
 def stopping(estimator: Any, problem: Problem) -> Stopping:
-    """Weights below 1 shrink the log-likelihood, and the tolerance with it."""
-    return Stopping(
-        estimator.tol * min(1, problem.n_samples / problem.rows.n_units), estimator.max_iter
-    )
+    """For a tight maximum. Weights below 1 shrink the log-likelihood, and the tolerance with it."""
+    tol = TOL if estimator.tol == "auto" else estimator.tol
+    max_iter = MAX_ITER if estimator.max_iter == "auto" else estimator.max_iter
+    return Stopping(tol * min(1, problem.n_samples / problem.rows.n_units), max_iter)
+
+
+def _search_stop(estimator: Any, problem: Problem) -> Stopping:
+    """A survey stops within noise, unless a tolerance or any uncertainty was asked for."""
+    model, rows, tight = problem.model, problem.rows, stopping(estimator, problem)
+    forced = estimator.compute_standard_errors not in ("auto", False) or estimator.n_bootstrap
+    if (
+        forced
+        or estimator.tol != "auto"
+        or is_concave(model)
+        or not is_a_survey(model, rows.n_units)
+    ):
+        return tight
+    return within_noise(model, rows, tight.max_iter)
+
+
+def n_starts(estimator: Any, problem: Problem) -> int:
+    return problem.n_starts if estimator.n_init == "auto" else estimator.n_init
 
 
 def _parameters(problem: Problem, params: Array) -> Arrays:
@@ -51,14 +89,13 @@ def _sorted(problem: Problem, params: Array) -> Array:
 
 
 def _maxima(
-    estimator: Any, problem: Problem, given: Array | None, n_starts: int, seed: int
+    estimator: Any, problem: Problem, given: Array | None, n_others: int, seed: int
 ) -> tuple[Runs, Array]:
     """The distinct maxima, best first and in the published order, and how often each was found."""
     model, rows = problem.model, problem.rows
-    search = Search(
-        model, stopping(estimator, problem), (seed, 0), 1, estimator.n_jobs, estimator.verbose
-    )
-    runs = search.run(rows, np.empty(0) if given is None else given[None], n_starts)
+    stop, thrifty = _search_stop(estimator, problem), estimator.n_init == "auto"
+    search = Search(model, stop, (seed, 0), 1, estimator.n_jobs, thrifty)
+    runs = search.run(rows, np.empty(0) if given is None else given[None], n_others)
     if (runs.status == Status.FAILED).all():
         raise ValueError(
             "The likelihood is not finite at any start. The values, their errors or the initial "
@@ -84,14 +121,16 @@ def _maxima(
     maxima = runs.take(leaders)
     if not problem.user_order or given is None:
         maxima = maxima._replace(params=_sorted(problem, maxima.params))
-    elif n_starts:
+    elif n_others:
         maxima = maxima._replace(params=align(model, rows, given, maxima.params)[0])
     return maxima, np.bincount(members)
 
 
 def _searched(estimator: Any, problem: Problem, seed: int) -> tuple[Runs, Array]:
     given = problem.first_start(seed)
-    return _maxima(estimator, problem, given, estimator.n_init - (given is not None), seed)
+    return _maxima(
+        estimator, problem, given, n_starts(estimator, problem) - (given is not None), seed
+    )
 
 
 def _chosen(estimator: Any, problem: Problem, seed: int) -> tuple[Problem, Runs, Array]:
@@ -112,6 +151,23 @@ def _chosen(estimator: Any, problem: Problem, seed: int) -> tuple[Problem, Runs,
     if found:
         found[0].rows, problem = problem.rows, found[0]
     return problem, *_searched(estimator, problem, seed)
+
+
+def _finished(estimator: Any, problem: Problem, maxima: Runs) -> tuple[Runs, bool]:
+    """The best run taken to its maximum if that is near, and whether it was."""
+    model, rows, best = problem.model, problem.rows, maxima.params[:1]
+    objective, stop = Objective(model, rows), stopping(estimator, problem)
+    if not (maxima.proper[0] and are_distinct(model, rows.sample(2000, (0,)), best)):
+        return maxima, False
+    sums = objective.at(best).sums
+    step = model.layout.flatten(model.m_step(best, sums, np.ones(1)) - best)
+    if np.vecdot(model.gradient(best, sums), step)[0] > _LEVEL * rows.one_row:
+        return maxima, False
+    finished = climb_by_newton(objective, best, stop._replace(max_iter=_MOST_FINISHING_STEPS))
+    if arrived := finished.status[0] == Status.CONVERGED:
+        finished.n_iter[:] += maxima.n_iter[0]
+        maxima.put(np.arange(1), finished)
+    return maxima, bool(arrived)
 
 
 def _error_attributes(problem: Problem, louis: Louis, calibration: Calibration) -> dict[str, Any]:
@@ -148,7 +204,6 @@ def _bootstrap_attributes(
         n_init=estimator.bootstrap_n_init,
         seed=(seed, 1),
         n_jobs=estimator.n_jobs,
-        verbose=bool(estimator.verbose),
     )
     n_kept, solutions = len(result.params), result.solutions.params
     samples = fit.table.published(fit.model.estimates(result.params))
@@ -184,14 +239,24 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         with_errors &= size <= settings.MOST_PARAMETERS_WITH_ERRORS
     elif with_errors:
         settings.check_information_size(size, "Standard errors")
-    if estimator.n_bootstrap:
-        replicate_size(problem.rows, estimator.bootstrap == "parametric", problem.sampling)
+    model, n_units = problem.model, problem.rows.n_units
+    n_steps = 1 + STEPS_FROM_NEAR * bool(_search_stop(estimator, problem).noise)
+    progress.forecast(CHECKS, n_steps * step_time(model, n_units, True) * with_errors)
+    if n_replicates := estimator.n_bootstrap:
+        n_rows = replicate_size(problem.rows, estimator.bootstrap == "parametric", problem.sampling)
+        n_runs = 1 + estimator.bootstrap_n_init
+        time = replicates_time(model, n_rows, n_replicates, n_runs, estimator.n_jobs)
+        progress.forecast(BOOTSTRAP, time)
 
     seed = settings.draw_seed(estimator.random_state)
     if warm:
         maxima, counts = _maxima(estimator, problem, estimator._params_in(problem), 0, seed)
     else:
         problem, maxima, counts = _chosen(estimator, problem, seed)
+    progress.begin(CHECKS)
+    at_maximum = not _search_stop(estimator, problem).noise
+    if with_errors and not at_maximum:
+        maxima, at_maximum = _finished(estimator, problem, maxima)
     fit = Fit(
         problem.model,
         problem.rows,
@@ -219,11 +284,12 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "calibration": None,
         "predictive": None,
         "checks": {},
+        "at_maximum": at_maximum,
         "unobserved": None,
     }
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
-    louis = Louis(fit) if with_errors else None
+    louis = Louis(fit) if with_errors and at_maximum else None
     found = problem.examine(fit, louis)
     attributes |= found.attributes
     state |= found.state
@@ -233,13 +299,14 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         attributes |= _error_attributes(problem, louis, calibration)
         state["calibration"] = calibration._asdict()
     if maxima.proper[0]:
-        state["checks"] = misfit_concerns(problem, symptoms(fit, (seed, 3)))
+        withheld = {"approximate": _APPROXIMATE} if not at_maximum else {}
+        state["checks"] = misfit_concerns(problem, symptoms(fit, (seed, 3))) | withheld
         if louis:
             state["predictive"] = problem.predictive(fit, louis.sums, calibration)
     if estimator.n_bootstrap:
         attributes |= _bootstrap_attributes(estimator, problem, fit, undetermined, seed)
     n_failed = attributes.get("bootstrap_n_failed_", 0)
     attributes["diagnostics_"] = diagnostics.faults(
-        estimator, problem, fit, maxima, louis, found.messages, n_failed
+        estimator, problem, fit, maxima, louis, found.messages, n_failed, at_maximum
     )
     return attributes

@@ -11,11 +11,14 @@ from sklearn.base import DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._compiled.backend import with_backend
 from .._core.frame import Frame
 from .._core.mixing import weights_attributes
 from .._core.mixture import Mixture
 from .._core.selected import SelectedMixture
 from .._core.table import SHARED, Table
+from .._execution.costs import pass_cost
+from .._execution.rows import Rows
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import standardise
 from .._gaussian.posterior import (
@@ -51,6 +54,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
     __metadata_request__score: ClassVar = _ERRORS_AND_WEIGHTS
     __metadata_request__predict: ClassVar = _ERRORS
     __metadata_request__predict_proba: ClassVar = _ERRORS
+
+    backend: str
 
     means_: Array
     covariances_: Array
@@ -314,6 +319,9 @@ class GaussianDensity(DensityMixin, BaseMixture):
         estimates, counted = self._estimates(), self._state["counted"]
         return estimates if counted is None else estimates | reweighted(estimates, 1 / counted)
 
+    def _as_attributes(self, estimates: Arrays) -> Arrays:
+        return estimates | reweighted(estimates, self._state["counted"])
+
     def _params_in(self, problem: Problem) -> Array:
         return problem.restore(self._known_estimates(), self._state)
 
@@ -356,9 +364,11 @@ class GaussianDensity(DensityMixin, BaseMixture):
             with_selection(measured, self._reach(measured)) if selected else (measured, None)
         )
         model, components, params = self._model(measured, selection=selection)
-        return Query(
-            model, params, measured.rows.apply(partial(standardise, frame=components.frame))
-        )
+        rows = measured.rows.apply(partial(standardise, frame=components.frame))
+        return Query(self._for_one_pass(model, rows), params, rows, n_jobs=self.n_jobs)
+
+    def _for_one_pass(self, model: Mixture, rows: Rows) -> Mixture:
+        return with_backend(model, self.backend, pass_cost(model, rows.n_units))
 
     def _unselected(self, X: Any, sample_error_var: Any) -> Query:
         """For memberships, which no selection changes."""

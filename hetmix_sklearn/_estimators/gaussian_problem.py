@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.backend import with_backend
 from .._core.frame import Frame
 from .._core.mixing import ConstantWeights
 from .._core.mixture import Mixture
@@ -26,6 +27,7 @@ from .._input.features import column_label
 from .._linalg.packed import diagonal, outer
 from .._pipeline.observations import Observations
 from .._report.phrases import listed
+from .._search.effort import fit_cost
 from .._typing import Array, Arrays
 from . import settings
 from .gaussian_faults import Examiner, are_interchangeable
@@ -193,6 +195,8 @@ class GaussianProblem(Problem):
         self.model = Mixture(ConstantWeights(fixed_weights, has_background, prior), self.components)
         if selection is not None:
             self.model = selected_mixture(self.model, self.components, self.rows, measured)
+        work = fit_cost(self.model, self.rows.n_units)
+        self.model = with_backend(self.model, estimator.backend, work)
         self.state = {
             "model_type": structure.name,
             "shared_means": structure.shared_means,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from .._execution import progress
 from .._inference.likelihood_ratio import likelihood_ratio_test
 from .._pipeline.last_step import fit_recorded, last_step, with_last_step
 from .._report.phrases import listed
@@ -16,6 +17,7 @@ from .._saving import SavedByName
 from .._typing import Arrays
 from . import diagnostics, settings
 from .base import BaseMixture
+from .fitting import n_starts
 
 _CRITERIA = ("bic", "aic", "icl", "bootstrap_lrt")
 # The modules to which a candidate's own warnings are attributed.
@@ -145,18 +147,19 @@ def select_n_components(
         best, seed = proper[0], settings.draw_seed(mixtures[0].random_state)
         for smaller, larger in pairwise(proper):
             null, rival = mixtures[smaller], mixtures[larger]
+            problem = null._problem(X, y, **keywords)
             statistic = max(2 * (rival.log_likelihood_ - null.log_likelihood_), 0)
             table["statistic"][smaller] = statistic
-            table["p_value"][smaller], table["n_failed"][smaller] = likelihood_ratio_test(
-                null._restored(null._problem(X, y, **keywords)),
-                rival._problem(X, y, **keywords).model,
-                statistic,
-                n_replicates=n_bootstrap,
-                n_init=null.n_init,
-                seed=(seed, 2, smaller),
-                n_jobs=null.n_jobs,
-                verbose=bool(null.verbose),
-            )
+            with progress.shown(null.verbose):
+                table["p_value"][smaller], table["n_failed"][smaller] = likelihood_ratio_test(
+                    null._restored(problem),
+                    rival._problem(X, y, **keywords).model,
+                    statistic,
+                    n_replicates=n_bootstrap,
+                    n_init=n_starts(null, problem),
+                    seed=(seed, 2, smaller),
+                    n_jobs=null.n_jobs,
+                )
             if table["p_value"][smaller] > level:
                 break
             best = larger

@@ -1,16 +1,18 @@
 """What an estimator makes of its input: a problem to fit, or a query to answer."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
 from .._core.block import Block
-from .._core.mixture import EStep, Mixture
+from .._core.mixture import Mixture
 from .._core.sums import Sums
 from .._execution.passes import row_pass, total_pass
 from .._execution.rows import Rows
+from .._execution.tasks import threads_for
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._inference.louis import Louis
@@ -51,6 +53,8 @@ class Problem:
     n_features: int
     feature_names: Array | None
     state: dict[str, Any]
+    n_starts = 32
+    """What n_init="auto" stands for, unless the problem is large."""
     sampling = False
     """Whether the rows have sampling weights."""
     misfit_advice = (
@@ -137,6 +141,12 @@ def check_enough_rows(rows: Rows, n_components: int, units: str) -> None:
         )
 
 
+def _weigh(model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:
+    """As `Backend.weigh`, with the likelihood of a unit that has passed any selection."""
+    log_likelihood, memberships = model.backend.weigh(model, params, block)
+    return (log_likelihood[None] - model.log_selected(params[None], block))[0], memberships
+
+
 class Totals(NamedTuple):
     log_likelihood: float
     entropy: float
@@ -154,40 +164,40 @@ class Query(NamedTuple):
     rows: Rows
     places: Array | None = None
     sampling: bool = False
+    n_jobs: int | None = 1
 
     def per_row(self, keep: Callable[[Array, Array], Array]) -> Array:
         """``keep(log_density (n,), memberships (n, K))``. A group's rows share its log-density."""
 
+        weigh = partial(_weigh, self.model, self.params)
+
         def evaluate(block: Block) -> tuple[Array]:
-            step = self.model.e_step(self.params[None], block, -np.inf)
-            log_density = block.to_rows(self._log_likelihood(step, block) / block.unit_sizes)
-            return (keep(log_density, block.to_rows(step.with_background[:, 0]).T),)
+            log_likelihood, memberships = weigh(block)
+            log_density = block.to_rows(log_likelihood / block.unit_sizes)
+            return (keep(log_density, block.to_rows(memberships).T),)
 
-        return self.in_user_order(row_pass(self.model, self.rows, evaluate)[0])
-
-    def _log_likelihood(self, step: EStep, block: Block) -> Array:
-        return (step.log_likelihood - self.model.log_selected(self.params[None], block))[0]
+        with threads_for(self.model, self.n_jobs):
+            return self.in_user_order(row_pass(self.model, self.rows, evaluate, by_backend=True)[0])
 
     def in_user_order(self, per_row: Array) -> Array:
         return np.ascontiguousarray(per_row if self.places is None else per_row[self.places])
 
-    def totals(self) -> Totals:
-        def add(block: Block) -> list[float]:
-            step, weight = self.model.e_step(self.params[None], block, -np.inf), block.weight[0]
-            entropy = entr(step.with_background[:, 0]).sum(axis=0)
-            return [
-                self._log_likelihood(step, block) @ weight,
-                entropy @ weight,
-                block.row_weights(weight).sum(),
-            ]
+    def totals(self, with_entropy: bool = False) -> Totals:
+        weigh = partial(_weigh, self.model, self.params)
 
-        totals = Totals(*total_pass(self.model, self.rows, add).tolist())
+        def add(block: Block) -> list[float]:
+            (log_likelihood, memberships), weight = weigh(block), block.weight[0]
+            entropy = entr(memberships).sum(axis=0) @ weight if with_entropy else np.nan
+            return [log_likelihood @ weight, entropy, block.row_weights(weight).sum()]
+
+        with threads_for(self.model, self.n_jobs):
+            totals = Totals(*total_pass(self.model, self.rows, add, by_backend=True).tolist())
         if totals.n_samples == 0:
             raise ValueError("Every row has a sample_weight of zero or no observed value.")
         return totals
 
     def criteria(self, n_parameters: int, sliver_gain: float) -> dict[str, float]:
-        log_likelihood, entropy, n_samples = self.totals()
+        log_likelihood, entropy, n_samples = self.totals(with_entropy=True)
         if n_samples < 2 <= self.rows.n_units and not self.sampling:
             raise ValueError(
                 f"The rows have a total weight of {n_samples:.3g}, so a criterion would take them "

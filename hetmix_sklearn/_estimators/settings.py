@@ -1,6 +1,7 @@
 """Checks of constructor parameters, and the limits of what is fitted."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -41,10 +42,16 @@ def check_level(level: Any) -> None:
 
 def check_common(estimator: Any, chooses_components: bool = False) -> None:
     """The parameters that all estimators have."""
-    least = {"n_components": 1, "max_iter": 1, "n_init": 1, "n_bootstrap": 0, "bootstrap_n_init": 0}
+    least = {"n_components": 1, "n_bootstrap": 0, "bootstrap_n_init": 0}
     for name, value in list(least.items())[chooses_components:]:
         check_integer(name, getattr(estimator, name), value)
-    check_not_negative("tol", estimator.tol)
+    whole = partial(check_integer, least=1)
+    for name, check in (("tol", check_not_negative), ("max_iter", whole), ("n_init", whole)):
+        if isinstance(setting := getattr(estimator, name), str):
+            if setting != "auto":
+                raise ValueError(f"{name} must be 'auto' or a number, got {setting!r}.")
+        else:
+            check(name, setting)
     check_choice("warm_start", estimator.warm_start, (True, False))
     check_choice(
         "compute_standard_errors", estimator.compute_standard_errors, ("auto", True, False)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._execution.passes import row_pass
+from .._execution.tasks import threads_for
 from .._gaussian.measured import standardise
 from .._gaussian.posterior import (
     component_posteriors,
@@ -163,8 +164,11 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         measured = self._measured(X, None, sample_error_var, None, per_row=True)
         (model, _, params), sets = self._model(measured), self._predictive(plug_in)
         excess = sets.excess if sets else None
+        if not (self._unobserved.any() or model.mixing.background):
+            model = self._for_one_pass(model, measured.rows)
         each_block = partial(denoise, model, params, self._unobserved, return_cov, excess)
-        means, *covariances = row_pass(model, measured.rows, each_block)
+        with threads_for(model, self.n_jobs):
+            means, *covariances = row_pass(model, measured.rows, each_block, by_backend=True)
         return (means, covariances[0]) if return_cov else means
 
     def condition(self, X: Any, *, sample_error_var: Any = None) -> Self:

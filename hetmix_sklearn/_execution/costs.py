@@ -1,11 +1,18 @@
-"""Rough costs of the work. They plan it without a clock, so that no result depends on one."""
+"""Rough costs of the work. They plan it without a clock, so that no result depends on one.
+
+They are NumPy's whatever the backend, so that both take the same steps.
+"""
 
 from .._core.mixture import Mixture
+from .threads import n_threads
+
+STEPS_IN_A_RUN = 20
+_COMPILED_SPEED_UP = 5
 
 
 def pass_cost(model: Mixture, n_units: int) -> float:
     """Rough nanoseconds for one plain pass of one run."""
-    return model.backend.cost(model) * model.n_components * n_units + 30 * model.layout.size
+    return model.cost * model.n_components * n_units + 30 * model.layout.size
 
 
 def newton_cost(model: Mixture, n_units: int) -> float:
@@ -17,4 +24,13 @@ def newton_cost(model: Mixture, n_units: int) -> float:
 
 def run_cost(model: Mixture, n_units: int) -> float:
     """Rough nanoseconds from a start to its maximum."""
-    return 20 * newton_cost(model, n_units)
+    return STEPS_IN_A_RUN * newton_cost(model, n_units)
+
+
+def step_time(model: Mixture, n_units: int, information: bool = False) -> float:
+    """For progress alone: nanoseconds for a step with the backend and the threads at hand."""
+    plain = pass_cost(model, n_units)
+    more = (newton_cost(model, n_units) - plain) * information
+    if model.backend.is_compiled:
+        plain, more = plain / _COMPILED_SPEED_UP / n_threads(), more / n_threads()
+    return plain + more + 1000 * model.layout.size

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +14,12 @@ from .._core.mixture import Mixture
 from .._core.records import add_records, join_runs
 from .._core.sums import Sums
 from .._typing import Array
+from . import progress
+from .costs import step_time
 from .rows import Rows
+from .threads import threaded_map
+
+T = TypeVar("T")
 
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 32, 10_000
 
@@ -32,15 +39,15 @@ def block_slices(model: Mixture, block: Block, information: bool, n_runs: int) -
     return _even_slices(block, pairs // (model.n_components * max(n_runs, 1)))
 
 
-def _cut(block: Block, slices: list[slice]) -> Iterator[Block]:
-    return iter([block]) if len(slices) == 1 else map(block.units, slices)
-
-
 def blocks(
     model: Mixture, block: Block, information: bool = True, n_runs: int = 1
 ) -> Iterator[Block]:
     """The blocks of `block_slices`."""
-    return _cut(block, block_slices(model, block, information, n_runs))
+    return map(partial(_part, block), block_slices(model, block, information, n_runs))
+
+
+def _part(block: Block, units: slice) -> Block:
+    return block if units == slice(None) else block.units(units)
 
 
 def _chunk_sums(
@@ -48,13 +55,20 @@ def _chunk_sums(
 ) -> Sums:
     most_rows = model.backend.block_size(model, information) // model.n_components
     n_runs, slices = max(most_rows // max(chunk.n_rows, 1), 1), _even_slices(chunk, most_rows)
-    batches = []
+    firsts = range(0, len(params), n_runs)
+
     # A trial step may overflow. It then fails the comparison of likelihoods, and is dropped.
-    with np.errstate(all="ignore"):
-        for first in range(0, len(params), n_runs):
-            runs = slice(first, first + n_runs)
-            sums = partial(model.backend.sums, model, params[runs], information=information)
-            batches.append(add_records(map(sums, _cut(chunk.for_runs(replicates[runs]), slices))))
+    @np.errstate(all="ignore")
+    def sums(job: tuple[int, slice]) -> Sums:
+        runs = slice(job[0], job[0] + n_runs)
+        block = _part(chunk, job[1]).for_runs(replicates[runs])
+        return model.backend.sums(model, params[runs], block, information)
+
+    if len(slices) == 1:
+        batches = threaded_map(sums, list(product(firsts, slices)))
+    else:
+        with np.errstate(all="ignore"):
+            batches = [add_records(threaded_map(sums, list(product([f], slices)))) for f in firsts]
     return batches[0] if len(batches) == 1 else join_runs(batches)
 
 
@@ -69,21 +83,41 @@ def sum_pass(
     replicates = np.zeros(len(params), dtype=np.intp) if replicates is None else replicates
     with np.errstate(all="ignore"):
         chunks = rows.map(partial(_chunk_sums, model, params, replicates, information))
-        return model.finish(params, add_records(chunks))
+        sums = model.finish(params, add_records(chunks))
+    if progress.is_shown():
+        progress.advance(len(params) * step_time(model, rows.n_units, information))
+    return sums
+
+
+def _each_block(
+    model: Mixture, function: Callable[[Block], T], by_backend: bool, chunk: Block
+) -> list[T]:
+    if not (by_backend and model.backend.is_compiled):
+        return list(map(function, blocks(model, chunk)))
+    slices = _even_slices(chunk, model.backend.block_size(model, False) // model.n_components)
+    return threaded_map(lambda units: function(_part(chunk, units)), slices)
 
 
 def row_pass(
-    model: Mixture, rows: Rows, function: Callable[[Block], tuple[Array, ...]]
+    model: Mixture,
+    rows: Rows,
+    function: Callable[[Block], tuple[Array, ...]],
+    by_backend: bool = False,
 ) -> tuple[Array, ...]:
-    """The arrays, rows first, that ``function`` gives for each block, joined."""
-    chunks = rows.map(lambda chunk: [function(block) for block in blocks(model, chunk)])
+    """The arrays, rows first, that ``function`` gives for each block, joined.
+
+    A function that works ``by_backend`` gets blocks of the size that suits that.
+    """
+    chunks = rows.map(partial(_each_block, model, function, by_backend))
     return join_runs([result for chunk in chunks for result in chunk])
 
 
-def total_pass(model: Mixture, rows: Rows, function: Callable[[Block], ArrayLike]) -> Array:
+def total_pass(
+    model: Mixture, rows: Rows, function: Callable[[Block], ArrayLike], by_backend: bool = False
+) -> Array:
     """The sum of what ``function`` gives for each block."""
 
     def total(chunk: Block) -> Array:
-        return np.array([function(block) for block in blocks(model, chunk)]).sum(axis=0)
+        return np.array(_each_block(model, function, by_backend, chunk)).sum(axis=0)
 
     return np.sum(rows.map(total), axis=0)

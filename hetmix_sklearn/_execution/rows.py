@@ -10,7 +10,7 @@ from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objec
 
 from .._core.block import Block
 from .._typing import Array
-from .threads import one_blas_thread
+from .threads import one_blas_thread, threaded_map
 
 T = TypeVar("T")
 
@@ -25,12 +25,6 @@ def _run(steps: Sequence[Callable[[Any, int], Any]], chunk: Any, first_row: int)
     for step in steps:
         chunk = step(chunk, first_row)
     return chunk
-
-
-def _run_all(
-    task: Callable[[Any, int], T], chunks: Sequence[Any], bounds: Sequence[int]
-) -> list[T]:
-    return list(map(task, chunks, bounds))
 
 
 def _cut(chunk: tuple[Sequence[Any], Sequence[bool], int], first_row: int) -> tuple[Any, ...]:
@@ -111,11 +105,11 @@ class Rows:
             lazy = dask.delayed(task, pure=False)
             return list(dask.compute(*map(lazy, self.chunks, self.bounds)))
         if self.workers is None:
-            return _run_all(task, self.chunks, self.bounds)
+            return threaded_map(task, self.chunks, self.bounds)
         size = -(-len(self.chunks) // effective_n_jobs(self.workers.n_jobs))
         shares = (slice(first, first + size) for first in range(0, len(self.chunks), size))
         results = self.workers(
-            delayed(_run_all)(task, self.chunks[s], self.bounds[s]) for s in shares
+            delayed(threaded_map)(task, self.chunks[s], self.bounds[s]) for s in shares
         )
         return [result for share in results for result in share]
 

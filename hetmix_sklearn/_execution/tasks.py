@@ -1,17 +1,17 @@
 """Independent tasks through joblib, with progress."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs
 
 from .._core.mixture import Mixture
+from . import progress
 from .costs import pass_cost
 from .rows import Rows
-from .threads import one_blas_thread
+from .threads import one_blas_thread, with_threads
 
 T = TypeVar("T")
 
@@ -37,15 +37,23 @@ def worth_workers(n_jobs: int | None, cost: float) -> int | None:
     return n_jobs if n_jobs == 1 or cost > _NANOSECONDS_WORTH_WORKERS else None
 
 
+def threads_for(model: Mixture, n_jobs: int | None) -> AbstractContextManager[None]:
+    """NumPy gains nothing from threads, for its calls on a cache-sized block are too short."""
+    return with_threads(effective_n_jobs(n_jobs) if model.backend.is_compiled else 1)
+
+
 @contextmanager
 def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]:
-    """The rows, with every pass divided among processes if it is long enough to gain.
+    """The rows, with every pass divided among threads, or processes if it is long enough to gain.
 
-    While the pool is open, joblib keeps one shared copy of an array that is not a memory map.
-    Threads gain nothing here: NumPy's calls on a cache-sized block are too short.
+    While a pool of processes is open, joblib keeps one shared copy of an array that is not a
+    memory map.
     """
     long_enough = pass_cost(model, rows.n_units) > _NANOSECONDS_IN_A_SHARED_PASS
-    if long_enough and len(rows.chunks) > 1 and not rows.on_dask and effective_n_jobs(n_jobs) > 1:
+    if model.backend.is_compiled:
+        with threads_for(model, n_jobs):
+            yield rows
+    elif long_enough and len(rows.chunks) > 1 and not rows.on_dask and effective_n_jobs(n_jobs) > 1:
         with Parallel(n_jobs) as workers:
             yield replace(rows, workers=workers)
     else:
@@ -53,30 +61,25 @@ def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]
 
 
 @one_blas_thread()
+@progress.shown(False)
 def _run(task: Callable[[range], T], batch: range) -> T:
     return task(batch)
 
 
 def dispatch(
-    task: Callable[[range], T], work: Sequence[range], n_jobs: int | None, progress: str | None
+    task: Callable[[range], T], work: Sequence[range], n_jobs: int | None, time: float = 0
 ) -> list[T]:
-    """The results of the task for each batch. ``progress`` labels a line with the time left.
+    """The results of the task for each batch. All of them advance the progress by ``time``.
 
     The task must not be a closure, which joblib's multiprocessing backend cannot send.
     """
-    began, results = time.monotonic(), list[T]()
-    # Not every backend hands over results as they come, so progress is shown between waves.
-    wave = effective_n_jobs(n_jobs) * (1 + len(work) // 40) if progress else max(len(work), 1)
+    results, wave = list[T](), max(len(work), 1)
+    if progress.is_shown():
+        # Not every backend hands over results as they come, so progress is shown between waves.
+        wave = effective_n_jobs(n_jobs) * (1 + len(work) // 40)
     with Parallel(n_jobs) as workers:
         for first in range(0, len(work), wave):
             results += workers(delayed(_run)(task, batch) for batch in work[first : first + wave])
-            if progress:
-                done, total = work[len(results) - 1].stop, work[-1].stop
-                _show(progress, done, total, time.monotonic() - began)
+            done, total = work[len(results) - 1].stop, work[-1].stop
+            progress.advance(time * (done - work[first].start) / total, f"{done}/{total}")
     return results
-
-
-def _show(label: str, done: int, total: int, spent: float) -> None:
-    line = f"{label}: {done}/{total}, {spent:.1f} s, about {spent * (total / done - 1):.0f} s left"
-    # A carriage return rewrites the line in terminals and notebooks alike.
-    print(f"\r{line:<60}", end="\n" if done == total else "", flush=True)

@@ -208,6 +208,20 @@ def _hessian_gathers(d: int) -> tuple[Array, ...]:
     return a, b, index[a], index[b], np.where(a == b, 0.5, 1.0)
 
 
+def complete_information(precision: Array, mixed: Array, squares: Array) -> Array:
+    """-Σ r H by μ and packed V, from the sums of packed P, P (z, z z' - P)' and P P'."""
+    d = mixed.shape[-1] - mixed.shape[-2]
+    a, b, row_a, row_b, half = _hessian_gathers(d)
+    with_u = mixed[..., d:] + 0.5 * squares
+    aa, ab, ba, bb = row_a[:, a], row_a[:, b], row_b[:, a], row_b[:, b]
+    by_spread = (
+        with_u[..., aa, bb] + with_u[..., ab, ba] + with_u[..., ba, ab] + with_u[..., bb, aa]
+    )
+    between = mixed[..., row_a, b[:, None]] + mixed[..., row_b, a[:, None]]
+    by_means = precision[..., packed_index(d)]
+    return _symmetric(by_means, between * half[:, None], by_spread * outer(half, half))
+
+
 def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Array]:
     """z and packed P in the working basis whose inverse is ``root``, if there is one."""
     if root is None:
@@ -252,12 +266,12 @@ class MatrixTerms(ABC):
         """
         d, index = len(z), packed_index(len(z))
         scores[:d] = z
-        by_means = _weighted_sums(precision, weighted)[..., index]
+        typical = _weighted_sums(precision, weighted)
         if self.working_basis is None:
             scaled = precision[index] * (z * weighted)[:, None]
             squares = _weighted_sums(np.square(precision), weighted)[..., index]
             information = _symmetric(
-                by_means,
+                typical[..., index],
                 scaled.sum(axis=-1).transpose(3, 2, 0, 1),
                 np.vecdot(scaled, z).T - 0.5 * squares,
             )
@@ -269,21 +283,13 @@ class MatrixTerms(ABC):
         excess -= precision
         if precision.shape[-1] == 1:
             mixed = outer(precision[..., 0].T, _weighted_sums(scores, weighted))
-            squares = outer(precision[..., 0].T, _weighted_sums(precision, weighted))
+            squares = outer(precision[..., 0].T, typical)
         else:
             scaled = precision * weighted
             mixed, squares = _products(scaled, scores), _products(scaled, precision)
         for entry in diagonal(index):
             excess[entry] *= 0.5
-
-        a, b, row_a, row_b, half = _hessian_gathers(d)
-        with_u = mixed[..., d:] + 0.5 * squares
-        aa, ab, ba, bb = row_a[:, a], row_a[:, b], row_b[:, a], row_b[:, b]
-        by_spread = (
-            with_u[..., aa, bb] + with_u[..., ab, ba] + with_u[..., ba, ab] + with_u[..., bb, aa]
-        )
-        between = mixed[..., row_a, b[:, None]] + mixed[..., row_b, a[:, None]]
-        return _symmetric(by_means, between * half[:, None], by_spread * outer(half, half))
+        return complete_information(typical, mixed, squares)
 
 
 class PerRowTerms(MatrixTerms):

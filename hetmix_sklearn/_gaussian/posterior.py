@@ -117,25 +117,43 @@ def denoise(
     (centre, scale, _), block = components.frame, standardise(raw, components.frame)
     if excess is not None:
         excess = excess / predictive_structure(components.structure).packed(outer(scale, scale))
+    if model.backend.is_compiled:
+        own = model.split(params).components
+        spreads = _spreads(components, own, excess) if covariances else None
+        mean, total = cast(Any, model.backend).true_values(model, params, block, spreads)
+    else:
+        mean, total, known = _true_values(model, params, block, unobserved, covariances, excess)
+        scale = scale * known
+    noisy, values = _variances(raw.data) > 0, centre + scale * mean
+    values = values if noisy.all() else np.where(noisy, values, raw.data.values[:, 0].T)
+    return (values, total * outer(scale * noisy, scale * noisy)) if covariances else (values,)
+
+
+def _true_values(
+    model: Mixture,
+    params: Array,
+    block: Block,
+    unobserved: Array,
+    covariances: bool,
+    excess: Array | None,
+) -> tuple[Array, Any, Array]:
+    """The means and any covariances of `denoise` in the frame's units, and `_weigh`'s 1 or NaN."""
+    components = cast(GaussianComponents, model.components)
     step, own = model.e_step(params[None], block, -np.inf), model.split(params).components
     memberships, known = _weigh(step, unobserved, block)
-    noisy, scale = _variances(raw.data) > 0, scale * known
     z = cast(GaussianTerms, step.terms).per_row()[0]
     centres = _centres(components.layout.view(own, "mean"), _spreads(components, own), z)
     if (box := components.observation.background) is not None:
         flat = flat_posterior(box, block.data)
         centres = np.concatenate([centres, flat[0]])
     mean = np.einsum("kn,kna->na", memberships, centres)
-    values = centre + scale * mean
-    values = values if noisy.all() else np.where(noisy, values, raw.data.values[:, 0].T)
     if not covariances:
-        return (values,)
+        return mean, None, known
     centres, spreads = component_posteriors(components, own, block, excess)
     if box is not None:
         centres, spreads = np.concatenate([centres, flat[0]]), np.concatenate([spreads, flat[1]])
     spreads += outer(centres - mean, centres - mean)
-    total = np.einsum("kn,knab->nab", memberships, spreads)
-    return values, total * outer(scale * noisy, scale * noisy)
+    return mean, np.einsum("kn,knab->nab", memberships, spreads), known
 
 
 def feature_posteriors(

@@ -17,6 +17,7 @@ from .replicates import Seed, for_replicates, resample, simulate
 
 # A replicate is one noisy draw, and needs fewer digits than the fit.
 _TOLERANCE = 1e-4
+BOOTSTRAP = "Bootstrap"
 
 
 class Bootstrap(NamedTuple):
@@ -71,7 +72,6 @@ def bootstrap(
     n_init: int,
     seed: Seed,
     n_jobs: int | None,
-    verbose: bool,
 ) -> Bootstrap:
     """Fit replicates from the fitted solution and ``n_init`` fresh starts.
 
@@ -86,7 +86,7 @@ def bootstrap(
         n_replicates=n_replicates,
         n_runs=1 + n_init,
         n_jobs=n_jobs,
-        progress="Bootstrap" if verbose else None,
+        stage=BOOTSTRAP,
     )
     params, overlaps, fresh = (np.concatenate([outcome[i] for outcome in kept]) for i in range(3))
     height = fit.sums.log_likelihood

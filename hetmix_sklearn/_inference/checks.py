@@ -193,13 +193,15 @@ def _edge(rows: _Sample, side: int, cdf: Callable[[Array], Array]) -> tuple[floa
     # A rounded value stands for half a step more.
     if (tied := rows.values == edge).sum() > 1 and not tied.all():
         edge += side * np.abs(rows.values[~tied] - edge).min() / 2
-    beyond, within = (
-        np.vdot(tail if side < 0 else 1 - tail, rows.mixing * rows.weight)
-        for tail in map(cdf, (edge, near))
-    )
-    weight = rows.weight[order].mean()
-    crowded = within - beyond < _CROWDED * n_near * weight
-    return np.exp(-beyond / max(weight, rows.weight.mean())) if crowded else 1, edge
+
+    def expected_beyond(value: Array) -> float:
+        return np.vdot(cdf(value) if side < 0 else 1 - cdf(value), rows.mixing * rows.weight)
+
+    weight, beyond = rows.weight[order].mean(), expected_beyond(edge)
+    chance = np.exp(-beyond / max(weight, rows.weight.mean()))
+    if chance > _FALSE_ALARMS["lower_edge"]:
+        return chance, edge
+    return chance if expected_beyond(near) - beyond < _CROWDED * n_near * weight else 1, edge
 
 
 def _gaps_depend_on_others(seen: Array, places: Array) -> bool:

@@ -33,7 +33,6 @@ def likelihood_ratio_test(
     n_init: int,
     seed: Seed,
     n_jobs: int | None,
-    verbose: bool,
 ) -> tuple[float, int]:
     """The p-value of twice the gain in log-likelihood, and how many replicates collapsed.
 
@@ -48,7 +47,7 @@ def likelihood_ratio_test(
             n_replicates=n_replicates,
             n_runs=n_init,
             n_jobs=n_jobs,
-            progress=f"Test of {null.model.n_components} components" if verbose else None,
+            stage=f"Test of {null.model.n_components} components",
         )
     )
     valid = np.maximum(simulated[~np.isnan(simulated)], 0)

@@ -140,7 +140,7 @@ def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) ->
     find = partial(find_ends, fit, louis.sums.log_likelihood[0], distance, goals)
     cost = run_cost(fit.model, fit.rows.n_units)
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * len(which))
-    reach = sides * join_runs(dispatch(find, batches(len(which), cost), n_jobs, None))[0]
+    reach = sides * join_runs(dispatch(find, batches(len(which), cost), n_jobs))[0]
     limits = estimate + reach
     limits[is_share] = expit(logit(share) + reach[is_share])
     return limits.reshape(-1, 2)

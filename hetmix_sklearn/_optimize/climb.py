@@ -24,17 +24,19 @@ _CHEAP_PASSES, _CHEAP_NANOSECONDS = 20, 1e6
 class Stopping(NamedTuple):
     """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes.
 
-    Runs are ``competing`` if only the best on each replicate must be finished.
+    Runs are ``competing`` if only the best on each replicate must be finished. With ``noise``
+    they take EM steps alone, and also stop once a few of those gain less than that.
     """
 
     tol: float
     max_iter: int
     competing: bool = False
+    noise: float = 0.0
 
     @property
     def slack(self) -> float:
         """Log-likelihoods closer than this are one maximum's."""
-        return 100 * self.tol
+        return max(100 * self.tol, self.noise)
 
 
 def _em_passes(model: Mixture, rows: Rows) -> float:
@@ -48,19 +50,21 @@ def _em_passes(model: Mixture, rows: Rows) -> float:
 def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: bool = True) -> Runs:
     """EM alone. A ``cautious`` climb stops at a collapse."""
     ascent = Ascent(objective, starts)
-    em(ascent, stop.tol, stop.max_iter, cautious)
+    em(ascent, stop.tol, stop.max_iter, cautious, stop.noise)
     ascent.mark_collapsed(np.flatnonzero(ascent.status != Status.FAILED))
     return ascent.result()
 
 
 def climb_by_newton(objective: Objective, starts: Array, stop: Stopping) -> Runs:
     ascent = Ascent(objective, starts, derivatives=True)
-    newton(ascent, *stop)
+    newton(ascent, stop.tol, stop.max_iter, stop.competing)
     return ascent.result()
 
 
 def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = False) -> Runs:
     """The maximum above each start. Starts that are ``near`` one skip the first EM steps."""
+    if stop.noise:
+        return climb_by_em(objective, starts, stop)
     model, rows = objective.model, objective.rows
     runs = _ascend(objective, starts, stop, near)
     negligible = NEGLIGIBLE_ROWS * rows.one_row

@@ -58,9 +58,9 @@ class Summary(SavedByName):
         How the intervals were found. None if there are none.
     concerns : dict of str
         A message for each concern, by name: those of ``diagnostics_``, then ``"sharp_edge"``,
-        ``"errors_follow_values"``, ``"errors_too_large"``, ``"misfit"``, ``"one_row"``,
-        ``"boundary"``, ``"rival"``, ``"single_start"``, ``"unstable"``, ``"solutions"`` and
-        ``"disagreement"``. Empty when none was found.
+        ``"errors_follow_values"``, ``"errors_too_large"``, ``"misfit"``, ``"approximate"``,
+        ``"one_row"``, ``"boundary"``, ``"rival"``, ``"single_start"``, ``"unstable"``,
+        ``"solutions"`` and ``"disagreement"``. Empty when none was found.
     widening : str or None
         If the intervals follow the sandwich, a sentence that says so, and why.
     """

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations, permutations
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,6 @@ class Exchange:
     levels: Sequence[Level]
     slack: float
     thorough: bool
-    label: ClassVar = "Exchanges"
 
     @cached_property
     def _moves(self) -> Array:

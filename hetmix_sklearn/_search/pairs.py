@@ -6,6 +6,7 @@ pair alone give the exact change in the log-likelihood (Ueda et al. 2000), and o
 holds a half for each of its K components.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from .._core.backend import make_room
 from .._core.block import Block
 from .._core.mixture import Mixture
-from .._core.records import add_records, all_finite, take_runs
+from .._core.records import add_records, all_finite, map_arrays, take_runs
 from .._core.slivers import allowance
 from .._execution.passes import block_slices
 from .._typing import Array
@@ -21,6 +22,9 @@ from .._typing import Array
 _LOCAL_STEPS = 4
 # Ratios of densities are kept within exp(±this), so that their sums stay finite and positive.
 _WIDEST_LOG_RATIO = 200
+_LEAST_HELD = 0.01
+
+_Evaluation = Callable[[Array, Array], tuple[Array, Any]]
 
 
 class Pairs(NamedTuple):
@@ -42,12 +46,19 @@ class Pairs(NamedTuple):
 
 
 def fit_pairs(
-    model: Mixture, block: Block, before: Array, held: Array, log_odds: Array, first: Array
+    model: Mixture,
+    block: Block,
+    before: Array,
+    held: Array,
+    log_odds: Array,
+    first: Array,
+    apart: bool,
 ) -> Pairs:
     """Fit the pairs of B trials, whose components had the own parameters ``before`` (B, K, q).
 
     ``held`` is h, ``log_odds`` is log(α/f), and ``first`` is the share of h that the first of the
-    pair starts with. Each is (K, B, n_units).
+    pair starts with. Each is (K, B, n_units). With ``apart``, a pair sees only the units that it
+    holds.
     """
     components, shared = model.components, model.components.layout.shared
     make_room(model, held.size, information=False)
@@ -56,17 +67,15 @@ def fit_pairs(
     trials = np.tile(np.arange(len(before)), 2)
     block, memberships = block.for_runs(trials), np.hstack([held * first, held * (1 - first)])
     log_odds = log_odds[:, trials] if len(before) > 1 else log_odds
-    short_blocks = [
-        (block.units(units), held[..., units], log_odds[..., units])
-        for units in block_slices(model, block, information=False, n_runs=len(before) // 2)
-    ]
+    evaluate = _by_component if apart else _by_block
+    gains_and_sums = evaluate(model, block, held, log_odds)
     params = components.starts.from_memberships(block, memberships)
     counts = np.vecdot(memberships, block.weight).T
     for steps_left in reversed(range(_LOCAL_STEPS + 1)):
         params[..., shared] = before[trials][..., shared]
         counts = counts.reshape(2, len(before), -1) + np.finfo(float).tiny
         shares = counts / counts.sum(axis=0)
-        gains, sums = add_records(_sums(model, params, shares, *short) for short in short_blocks)
+        gains, sums = gains_and_sums(params, shares)
         counts, sound = sums.counts, all_finite(sums)
         sums = take_runs(sums, sound)
         if steps_left and sound.any():
@@ -83,6 +92,32 @@ def fit_pairs(
         np.moveaxis(shares, 0, -1),
         np.where(np.isfinite(gains), gains, -np.inf),
     )
+
+
+def _by_block(model: Mixture, block: Block, held: Array, log_odds: Array) -> _Evaluation:
+    """`_sums` of all components on all the units."""
+    parts = [
+        (block.units(units), held[..., units], log_odds[..., units])
+        for units in block_slices(model, block, information=False, n_runs=held.shape[1] // 2)
+    ]
+    return lambda params, shares: add_records(_sums(model, params, shares, *part) for part in parts)
+
+
+def _by_component(model: Mixture, block: Block, held: Array, log_odds: Array) -> _Evaluation:
+    """`_sums` of each component on its own units alone, which among many are a small share."""
+    parts: list[tuple[slice, Any]] = []
+    for k, shares in enumerate(held.max(axis=1)):
+        units, own = np.flatnonzero(shares >= _LEAST_HELD * shares.max()), slice(k, k + 1)
+        units = units if units.size else np.arange(1)  # of a fit that is not finite
+        parts.append(
+            (own, (block.units(units), *(a[own].take(units, -1) for a in (held, log_odds))))
+        )
+
+    def evaluate(params: Array, shares: Array) -> tuple[Array, Any]:
+        found = (_sums(model, params[:, own], shares[..., own], *part) for own, part in parts)
+        return map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *found)
+
+    return evaluate
 
 
 def _sums(

@@ -6,7 +6,7 @@ When the rows are many, that is done on a subsample, whose best maxima are carri
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,25 +14,41 @@ from .._core import partitions
 from .._core.block import Block
 from .._core.mixture import Mixture
 from .._core.records import join_runs
-from .._execution.costs import run_cost
-from .._execution.passes import blocks
+from .._execution import progress
+from .._execution.costs import STEPS_IN_A_RUN, run_cost, step_time
 from .._execution.rows import Rows
 from .._execution.tasks import batches, dispatch, worth_workers
 from .._optimize.climb import Stopping, climb, climb_by_em
 from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
+from .._optimize.weights import best_weights, is_concave
 from .._typing import Array
+from .effort import (
+    ALL_ROWS,
+    GROWTH_OF_SAMPLES,
+    MOVES,
+    STEPS_FROM_NEAR,
+    final_time,
+    is_large,
+    sample_size,
+)
 from .exchange import MOST_COMPONENTS, Exchange
 from .maxima import distinct_maxima
+from .misfits import worst_units
 from .split_merge import SplitMerge
 from .starts import fresh_starts
+from .survey import survey
 from .swap import Swap
 
 _MANY_STARTS = 8
-_GROWTH_OF_SAMPLES = 8
-_WORST_ROWS_TAKEN = 1000
+# A thrifty search begins on so many rows, or 30 for each parameter, and always has a short race.
+_FEWEST_ROWS, _THRIFTY_STEPS = 1500, 6
 _CANDIDATES_KEPT = 3
 _MOST_ROUNDS = 20
+# For progress: so many rounds of moves follow, on average, for each that has gained.
+_MORE_TO_COME = 0.4
+_GIVEN = "The given start"
+_MORE_ROWS, _LATE_MOVES = "More rows", "Splits and mergers on more rows"
 _ROUGH_TOL = 0.01
 # With fewer components one round makes every move, and with more a random one has no chance.
 _COMPONENTS_FOR_LUCK = range(5, 11)
@@ -50,15 +66,8 @@ _RACE = _Race(2e8, 15)
 _FEW_COMPONENTS, _RACE_OF_FEW_MOVES = 3, _Race(5e6, 8)
 
 
-def sample_size(model: Mixture) -> int:
-    """The most units on which starts are tried."""
-    return max(5000, min(10 * model.layout.size, 20_000), 50 * model.n_components)
-
-
 class Move(Protocol):
     """A way from one maximum to the neighbourhood of another."""
-
-    label: ClassVar[str]
 
     def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
         """Starts (m R, K, q) from fits (R, K, q) of the ``replicates``, which take turns."""
@@ -70,7 +79,8 @@ class Search:
 
     Half of the starts are fresh, and half are splits and mergers in the best of those fits. Moves
     go on for as long as they gain, and then displace the lowest runs. Several replicates are
-    allowed only for rows that need no subsample.
+    allowed only for rows that need no subsample. A ``thrifty`` search spends less where the rows
+    or the components are many.
     """
 
     model: Mixture
@@ -78,7 +88,7 @@ class Search:
     seed: tuple[int, ...]
     n_replicates: int = 1
     n_jobs: int | None = 1
-    verbose: bool = False
+    thrifty: bool = False
 
     @property
     def slack(self) -> float:
@@ -86,8 +96,10 @@ class Search:
 
     def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
+        if is_concave(self.model):
+            objective = Objective(self.model, rows, np.arange(self.n_replicates))
+            return climb(objective, best_weights(objective, self.n_replicates), self.stop, True)
         if not np.isnan(self.model.components.fixed).any():
-            # With only the weights free, the likelihood is concave and has one maximum.
             n_starts = 0 if len(given) else 1
         elif self.model.is_single:
             n_starts = min(n_starts, len(partitions.LADDER))
@@ -98,14 +110,19 @@ class Search:
             objective = Objective(self.model, rows, replicates)
             if rough is not None and not near:
                 starts, near = self._by_way_of(rough, objective, starts), True
+            progress.begin(_GIVEN, final_time(self.model, rows.n_units, self.stop, STEPS_IN_A_RUN))
             found.append(climb(objective, starts, self.stop, near))
         if not n_starts:
             return found[0]
         if rough is not None:
             runs = replace(self, model=rough).run(rows, given[:0], n_starts)
             return join_runs([*found, self._refine(runs, rows)])
+        if self.thrifty and is_large(self.model, rows.n_units):
+            return join_runs([*found, survey(self.model, rows, self.stop, self.seed)])
         if rows.in_memory and rows.n_units <= sample_size(self.model):
-            return self._explore(rows.chunks[0], found, n_starts, len(given) + n_starts)
+            return replace(self, thrifty=False)._explore(
+                rows.chunks[0], found, n_starts, len(given) + n_starts
+            )
         return join_runs([*found, self._explore_samples(rows, n_starts)])
 
     def _by_way_of(self, rough: Mixture, objective: Objective, starts: Array) -> Array:
@@ -127,17 +144,18 @@ class Search:
 
     def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
         rows, n_moves = Rows.of_block(block), self._n_moves(n_starts)
+        moves = self._moves(rows, block, n_moves, n_moves > 0)
+        progress.forecast(MOVES, self._usual_rounds * self._moves_time(moves, rows))
         runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
         if n_moves and not runs.proper.any():
             # A collapsed fit is no base to build on.
             runs = join_runs([runs, replace(self, seed=(*self.seed, 1))._fresh(block, n_moves)])
-        return self._improve(rows, runs, self._moves(rows, block, n_moves, n_moves > 0), n_kept)
+        return self._improve(rows, runs, moves, n_kept)
 
     def _fresh(self, block: Block, n_starts: int) -> Runs:
         starts, replicates = partial(self._fresh_starts, block), np.arange(self.n_replicates)
-        return self._climb_all(
-            Rows.of_block(block), starts, n_starts, replicates, _RACE, "Fresh starts"
-        )
+        progress.begin("Fresh starts", self._time(block.n_units, n_starts, _RACE))
+        return self._climb_all(Rows.of_block(block), starts, n_starts, replicates, _RACE)
 
     def _fresh_starts(self, block: Block, batch: range) -> Array:
         rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
@@ -146,11 +164,12 @@ class Search:
 
     def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
         """The moves for the rows, of which the block is all or a sample."""
-        moves: list[Move] = (
-            [SplitMerge(self.model, block, n_splits, self.slack)] if n_splits else []
+        split = SplitMerge(
+            self.model, block, n_splits, self.slack, quick=self.thrifty and not thorough
         )
+        moves: list[Move] = [split] if n_splits else []
         if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
-            moves.append(SplitMerge(self.model, block, n_splits, self.slack, at_random=True))
+            moves.append(replace(split, at_random=True))
         if n_splits and self.model.patterns.any():
             moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
         if 1 < self.model.n_components <= MOST_COMPONENTS and (
@@ -159,15 +178,19 @@ class Search:
             moves.insert(0, Exchange(self.model, rows, levels, self.slack, thorough))
         return moves
 
-    def _improve(self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int) -> Runs:
+    def _improve(
+        self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int, stage: str = MOVES
+    ) -> Runs:
         """Make each move from each replicate's best fit, until none of them gains."""
         n, rng = self.n_replicates, np.random.default_rng([*self.seed, rows.n_units])
-        race = _RACE_OF_FEW_MOVES if self.model.n_components <= _FEW_COMPONENTS else _RACE
         untried = np.full((len(moves), n), n_kept > 1)
-        for _ in range(_MOST_ROUNDS * len(moves)):
+        for n_made in range(_MOST_ROUNDS * len(moves)):
             best = runs.take(runs.best(n, self.slack))
             if not (untried := untried & best.proper).any():
                 break
+            n_rounds = n_made / len(moves)
+            n_left = max(self._usual_rounds - n_rounds, untried.mean(), _MORE_TO_COME * n_rounds)
+            progress.begin(stage, n_left * self._moves_time(moves, rows))
             turn = untried.any(axis=1).argmax()
             move, replicates = moves[turn], np.flatnonzero(untried[turn])
             untried[turn] = False
@@ -175,12 +198,43 @@ class Search:
                 continue
             starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
             chosen = partial(_chosen, starts)
-            found = self._climb_all(rows, chosen, len(starts), replicates, race, move.label)
+            found = self._climb_all(
+                rows, chosen, len(starts), replicates, self._race_of_moves, best.merit[0]
+            )
             runs = join_runs([runs, found.spread_over(replicates, n)]).at_most(
                 n_kept, n, self.slack
             )
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
         return runs
+
+    @property
+    def _race_of_moves(self) -> _Race:
+        return _RACE_OF_FEW_MOVES if self.model.n_components <= _FEW_COMPONENTS else _RACE
+
+    def _trial_steps(self, n_units: int, n_starts: int, race: _Race) -> int:
+        """0 if every start is finished. A trial does not pay for dropping only one or two."""
+        if self.thrifty:
+            return _THRIFTY_STEPS
+        costly = run_cost(self.model, n_units) > race.nanoseconds
+        return race.n_steps * (costly and n_starts > _CANDIDATES_KEPT + 2)
+
+    def _time(self, n_units: int, n_starts: int, race: _Race) -> float:
+        """For progress: that of `_climb_all`."""
+        n_steps = self._trial_steps(n_units, n_starts, race)
+        n_finished = min(_CANDIDATES_KEPT, n_starts) if n_steps else n_starts
+        one_run = final_time(self.model, n_units, self.stop, STEPS_IN_A_RUN)
+        return n_starts * n_steps * step_time(self.model, n_units) + n_finished * one_run
+
+    def _moves_time(self, moves: list[Move], rows: Rows) -> float:
+        """For progress: that of one round."""
+        splits = [move for move in moves if isinstance(move, SplitMerge)]
+        race, n_others = self._race_of_moves, len(moves) - len(splits)
+        time = sum(move.time + self._time(rows.n_units, move.n_starts, race) for move in splits)
+        return time + n_others * self._time(rows.n_units, _CANDIDATES_KEPT, race)
+
+    @property
+    def _usual_rounds(self) -> float:
+        return 0.8 + self.model.n_components / 60
 
     def _climb_all(
         self,
@@ -189,34 +243,48 @@ class Search:
         n_starts: int,
         replicates: Array,
         race: _Race,
-        label: str,
+        to_beat: float = -np.inf,
     ) -> Runs:
-        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished."""
-        cost = run_cost(self.model, rows.n_units)
+        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished.
+
+        A thrifty search finishes none that stays far below the merit ``to_beat``.
+        """
+        cost, n_steps = (
+            run_cost(self.model, rows.n_units),
+            self._trial_steps(rows.n_units, n_starts, race),
+        )
         n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
-        # A trial does not pay for dropping only one or two.
-        racing = cost > race.nanoseconds and n_starts > _CANDIDATES_KEPT + 2
-        task = partial(
-            self._climb_batch, rows, starts, replicates, race.n_steps if racing else None
-        )
-        runs = join_runs(dispatch(task, work, n_jobs, label if self.verbose else None))
-        if not racing:
+        time = self._time(rows.n_units, n_starts, race)
+        of_trials = n_starts * n_steps * step_time(self.model, rows.n_units)
+        task = partial(self._climb_batch, rows, starts, replicates, n_steps)
+        runs = join_runs(dispatch(task, work, n_jobs, of_trials or time))
+        if not n_steps:
             return runs
         kept = runs.highest(_CANDIDATES_KEPT, len(replicates))
-        task = partial(self._climb_batch, rows, partial(_chosen, kept), replicates, None)
-        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs, None))
+        if self.thrifty and runs.proper.any():
+            merits = runs.merit[runs.proper]
+            if not len(
+                kept := kept[: np.sum(merits > max(to_beat, merits.max()) - self._margin(rows))]
+            ):
+                return runs.take(runs.best(1, 0))
+        task = partial(self._climb_batch, rows, partial(_chosen, kept), replicates, 0)
+        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs, time - of_trials))
+
+    def _margin(self, rows: Rows) -> float:
+        """Chance and overfitting move a log-likelihood by about the number of parameters."""
+        return (10 + self.model.layout.size) * rows.total_weight / rows.n_units
 
     def _climb_batch(
         self,
         rows: Rows,
         starts: Callable[[range], Array],
         replicates: Array,
-        n_steps: int | None,
+        n_steps: int,
         batch: range,
     ) -> Runs:
         objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
-        if n_steps is None:
+        if not n_steps:
             return climb(objective, starts(batch), self.stop._replace(competing=True))
         stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
         return climb_by_em(objective, starts(batch), stop)
@@ -228,26 +296,38 @@ class Search:
         the rows that the first fit explains worst, however few of them a random one would.
         """
         size, n_late = sample_size(self.model), self._n_moves(n_starts) // 4
-        block = rows.sample(size, self.seed)
+        first = min(max(_FEWEST_ROWS, 30 * self.model.layout.size), size) if self.thrifty else size
+        block = rows.sample(first, self.seed)
+        n_larger = min(size * GROWTH_OF_SAMPLES, rows.n_units)
+        on_larger = final_time(self.model, n_larger, self.stop, 2 * STEPS_FROM_NEAR)
+        progress.forecast(_MORE_ROWS, on_larger)
+        progress.forecast(_LATE_MOVES, on_larger * bool(n_late))
+        if n_larger < rows.n_units:
+            progress.forecast(
+                ALL_ROWS, final_time(self.model, rows.n_units, self.stop, STEPS_FROM_NEAR)
+            )
         runs = self._explore(block, [], n_starts, n_starts)
+        progress.begin(_MORE_ROWS)
         needed = None
-        if n_late and rows.n_units > size * _GROWTH_OF_SAMPLES:
-            needed = _worst_units(self.model, rows, runs.params[runs.best(1, self.slack)])
-        larger = rows.sample(size * _GROWTH_OF_SAMPLES, self.seed, needed)
+        if n_late and rows.n_units > size * GROWTH_OF_SAMPLES:
+            needed = worst_units(self.model, rows, runs.params[runs.best(1, self.slack)])
+        larger = rows.sample(size * GROWTH_OF_SAMPLES, self.seed, needed)
         stage = Rows.of_block(larger)
         runs = self._promote(runs, block, stage, larger.n_units / block.n_units)
-        runs = self._improve(stage, runs, self._moves(stage, larger, n_late, False), n_starts)
+        runs = self._improve(
+            stage, runs, self._moves(stage, larger, n_late, False), n_starts, _LATE_MOVES
+        )
         if rows.in_memory and larger.n_units == rows.n_units:
             return runs
+        progress.begin(ALL_ROWS)
         runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
-        return self._improve(rows, runs, self._moves(rows, block, 0, False), n_starts)
+        return self._improve(rows, runs, self._moves(rows, block, 0, False), n_starts, ALL_ROWS)
 
     def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
         """Refit on more rows those maxima that could win there; each repeats as often as found."""
         leaders, members = distinct_maxima(self.model, probe, runs, self.slack)
         leaders = leaders[runs.proper[leaders] == runs.proper[leaders[0]]]
-        # Chance and overfitting move a log-likelihood by about the number of parameters.
-        margin = (10 + self.model.layout.size) * rows.total_weight / rows.n_units
+        margin = self._margin(rows)
         close = runs.log_likelihood[leaders] >= runs.log_likelihood[leaders[0]] - margin
         candidates = np.flatnonzero(close)[: 2 * _CANDIDATES_KEPT]
         objective = Objective(self.model, rows)
@@ -270,24 +350,3 @@ class Search:
 def _chosen(starts: Array, batch: range) -> Array:
     """Some of the starts (m, R, K, q), as one batch."""
     return np.concatenate(starts[batch])
-
-
-def _worst_units(model: Mixture, rows: Rows, fit: Array) -> dict[int, Array]:
-    """The units that a fit (1, K, q) explains worst, by the first unit of their chunk."""
-
-    def candidates(chunk: Block) -> tuple[Array, Array]:
-        points = model.components.starts.points(chunk, 1, np.random.default_rng(0))
-        with np.errstate(all="ignore"):
-            densities = [model.e_step(fit, b).log_likelihood for b in blocks(model, chunk, False)]
-        misfits = partitions.misfits(points, np.hstack(densities))[0]
-        misfits = np.where(chunk.weight[0] > 0, misfits, -np.inf)
-        n_kept = min(_WORST_ROWS_TAKEN, chunk.n_units)
-        units = np.argpartition(-misfits, n_kept - 1)[:n_kept]
-        return units.copy(), misfits[units]
-
-    found = rows.map(candidates)
-    limit = np.sort(np.concatenate([misfits for _, misfits in found]))[-_WORST_ROWS_TAKEN]
-    return {
-        first: units[misfits > limit]
-        for first, (units, misfits) in zip(rows.bounds, found, strict=False)
-    }

@@ -5,7 +5,7 @@ what a move can be expected to gain.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from .._core import partitions
 from .._core.block import Block
 from .._core.mixture import EStep, Mixture
 from .._core.records import join_runs, take_runs
+from .._execution import progress
+from .._execution.costs import pass_cost
 from .._typing import Array
 from .crowds import find_crowds
 from .pairs import Pairs, fit_pairs
@@ -25,6 +27,9 @@ _HANDOVERS = {1: 1, 2: 4}
 _DIVISIONS = (3, 4)
 _FIRST_SPLIT = 5
 _MOST_SPLITS = 8
+_MANY_COMPONENTS = 11
+# A quick move is not made if it is expected to lose this much for each parameter.
+_HOPELESS = 2
 _NUMBERS_AT_ONCE = 2**17
 
 
@@ -45,7 +50,9 @@ class _Change(NamedTuple):
 class SplitMerge:
     """Proposes the ``n_starts`` moves of highest expected gain on the block, or random ones.
 
-    Where components are nested, a move shifts them all, and its local fits say little.
+    Where components are nested, a move shifts them all, and its local fits say little. A
+    ``quick`` move tries only mergers and splits, each on the rows of its own component, for a
+    single fit.
     """
 
     model: Mixture
@@ -53,11 +60,38 @@ class SplitMerge:
     n_starts: int
     slack: float
     at_random: bool = False
-    label: ClassVar = "Splits and mergers"
+    quick: bool = False
+
+    @property
+    def time(self) -> float:
+        """For progress: the nanoseconds that the trials take."""
+        n_trials = min(self.n_starts, _MOST_SPLITS) + (1 if self.quick else _FIRST_SPLIT)
+        n_passes = 3 + 15 * min(4 / self.model.n_components, 1) if self._apart else 18
+        return n_trials * n_passes * pass_cost(self.model, self.block.n_units)
+
+    @property
+    def _apart(self) -> bool:
+        return self.quick or self.model.n_components >= _MANY_COMPONENTS
 
     def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
-        block = self.block.for_runs(replicates)
-        trials = np.arange(_FIRST_SPLIT + min(self.n_starts, _MOST_SPLITS))
+        neighbours, pairs = self._trials(fits, self.block.for_runs(replicates), rng)
+        starts = [
+            self._starts(fit, neighbours[:, r], take_runs(pairs, slice(r, None, len(fits))), rng)
+            for r, fit in enumerate(fits)
+        ]
+        return np.stack(starts, axis=1).reshape(-1, *fits.shape[1:])
+
+    def gainful(self, fit: Array, rng: np.random.Generator) -> Array:
+        """One start (1, K, q) with all the moves that gain more than the slack, or none."""
+        neighbours, pairs = self._trials(fit, self.block, rng)
+        together, n_changes = self._together(fit[0], neighbours[:, 0], pairs)
+        return together[None][:n_changes]
+
+    def _trials(self, fits: Array, block: Block, rng: np.random.Generator) -> tuple[Array, Pairs]:
+        """Each component's neighbour (K, R), and the pairs of all trials."""
+        every = np.arange(_FIRST_SPLIT + min(self.n_starts, _MOST_SPLITS))
+        skipped = (every > _MERGER) & (every < _FIRST_SPLIT) & self.quick
+        trials = every[~skipped]
         with np.errstate(all="ignore"):
             step = self.model.e_step(fits, block)
             neighbours = _neighbours(step.memberships, block.weight)
@@ -68,12 +102,11 @@ class SplitMerge:
                 self._try(fits, block, step, neighbours, batch, rng)
                 for batch in np.array_split(trials, n_batches)
             ]
-        pairs = join_runs(found)
-        starts = [
-            self._starts(fit, neighbours[:, r], take_runs(pairs, slice(r, None, len(fits))), rng)
-            for r, fit in enumerate(fits)
-        ]
-        return np.stack(starts, axis=1).reshape(-1, *fits.shape[1:])
+        progress.advance(self.time)
+        places = np.searchsorted(trials, every)[:, None] * len(fits) + np.arange(len(fits))
+        pairs = take_runs(join_runs(found), places.ravel())
+        pairs.gains[np.repeat(skipped, len(fits))] = -np.inf
+        return neighbours, pairs
 
     def _try(
         self,
@@ -111,9 +144,8 @@ class SplitMerge:
                 host = own[:, 0, crowd].sum(axis=1).argmax()
                 first[host, trials == _FIRST_SPLIT] = np.isin(np.arange(block.n_units), crowd)
         log_odds = np.log(replaced(np.exp(step.log_weights[: len(neighbours)]))) - log_density
-        return fit_pairs(
-            self.model, block, self.model.split(fits[replicates]).components, held, log_odds, first
-        )
+        before = self.model.split(fits[replicates]).components
+        return fit_pairs(self.model, block, before, held, log_odds, first, self._apart)
 
     def _starts(
         self, fit: Array, neighbours: Array, pairs: Pairs, rng: np.random.Generator
@@ -124,14 +156,25 @@ class SplitMerge:
             changes = _ranked(pairs.gains, neighbours, 4 * self.n_starts, self.slack)
             changes = [change for change in changes if change.trial >= _FIRST_SPLIT]
             changes = [changes[i] for i in rng.permutation(len(changes))]
+        if self.quick:
+            least = -_HOPELESS * self.model.layout.size * self.block.weight.mean()
+            changes = [change for change in changes if change.expected_gain > least]
         starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
-        together, involved = fit, list[set[int]]()
+        together, n_changes = self._together(fit, neighbours, pairs)
+        starts = [together] * (n_changes > 1) + starts
+        return np.resize(
+            starts, (min(len(starts), self.n_starts) if self.quick else self.n_starts, *fit.shape)
+        )
+
+    def _together(self, fit: Array, neighbours: Array, pairs: Pairs) -> tuple[Array, int]:
+        """The fit after all moves that gain and share no component, and their number."""
+        involved = list[set[int]]()
         for change in _ranked(pairs.gains, neighbours, len(fit) ** 2, self.slack):
             needed = {change.host, change.freed, neighbours[change.freed]}
             if change.expected_gain > self.slack and all(map(needed.isdisjoint, involved)):
-                together = self._changed(together, neighbours, pairs, change)
+                fit = self._changed(fit, neighbours, pairs, change)
                 involved.append(needed)
-        return np.resize([together] * (len(involved) > 1) + starts, (self.n_starts, *fit.shape))
+        return fit, len(involved)
 
     def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
         (_, trial, host, freed, half), changed = change, fit.copy()
@@ -185,7 +228,9 @@ def _ranked(gains: Array, neighbours: Array, most: int, slack: float) -> list[_C
         if t in _HANDOVERS and gains[t, j] > slack
     ]
     pairs = [j for j in np.argsort(-gains[_MERGER], stable=True) if not is_second[j]]
-    divisions = [_Change(gains[t, j], t, j, j) for j in pairs for t in _DIVISIONS]
+    divisions = [
+        _Change(gains[t, j], t, j, j) for j in pairs for t in _DIVISIONS if gains[t].max() > -np.inf
+    ]
     return (
         handovers
         + divisions[: most // 4]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._core.backend import NUMPY
 from .._core.block import Block
 from .._core.mixture import Mixture
 from .._execution.rows import Rows
@@ -24,7 +25,7 @@ def fresh_starts(
     chosen = np.flatnonzero(numbers % 8 == 0)
     # The start of a single component is its error-free fit already.
     if chosen.size and not model.is_single and (exact := model.components.without_errors(block)):
-        simple, rows = replace(model, components=exact[0]), Rows.of_block(exact[1])
+        simple, rows = replace(model, components=exact[0], backend=NUMPY), Rows.of_block(exact[1])
         fitted = climb_by_em(Objective(simple, rows, replicates[chosen]), starts[chosen], _ROUGHLY)
         starts[chosen[fitted.proper]] = fitted.params[fitted.proper]
     return starts

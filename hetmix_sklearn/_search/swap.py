@@ -1,7 +1,6 @@
 """From one maximum to a higher one, by giving a fixed value to another cluster."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -25,7 +24,6 @@ class Swap:
     model: Mixture
     rows: Rows
     n_starts: int
-    label: ClassVar = "Swaps"
 
     def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
         patterns, fixed = self.model.patterns, self.model.components.fixed

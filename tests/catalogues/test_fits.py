@@ -492,3 +492,15 @@ def test_a_level_that_is_wholly_censored_is_separated():
     X, y = VALUES[:, :1] > 0.5, VALUES[:, 1] - 20 * (VALUES[:, 0] > 0.5)
     with pytest.warns(UserWarning, match="separation"):
         RegressionMixture().fit(X, Measurements(np.maximum(y, -5), 0, upper_limit=y < -5))
+
+
+def test_a_selected_share_has_its_interval_beside_a_component_that_ran_away():
+    rng = np.random.default_rng(0)
+    values = np.r_[rng.exponential(1, 700), rng.normal(2, 0.1, 300)]
+    X = Measurements.from_std(values[values < 4], 0.05, bounds=(0, 4))
+    with pytest.warns(UserWarning, match="hides too much"):
+        model = Mixture(2, random_state=0).fit(X)
+    share, _, low, high = model.interval(lambda m: m.selected_weights_[1], X)
+    binomial = 1.96 * np.sqrt(share * (1 - share) / len(X))
+    assert binomial < share - low < 1.5 * binomial
+    assert binomial < high - share < 1.5 * binomial

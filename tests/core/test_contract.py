@@ -73,7 +73,7 @@ def test_standard_errors_match_finite_differences(name):
     gradient, information = naive.derivatives(model, data)
     covariance = np.linalg.inv(information)
     assert (np.linalg.eigvalsh(information) > 0).all()
-    assert gradient @ covariance @ gradient / 2 < model.tol
+    assert gradient @ covariance @ gradient / 2 < 1e-6
     assert_matrices_close(model.information_matrix_, information)
     assert_matrices_close(model.parameter_covariance_, covariance)
     one_per_unit = np.unique(naive.units(model, data)[2], return_index=True)[1]

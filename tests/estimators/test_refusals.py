@@ -31,7 +31,7 @@ def spoilt(case, key, value, rows=(7, 30)):
         "n_components": [0, 1.5, "2", True, None],
         "tol": [-1, nan, inf, "small"],
         "max_iter": [0, 1e3],
-        "n_init": [0, "auto"],
+        "n_init": [0, "many"],
         "warm_start": ["yes", None],
         "compute_standard_errors": ["always", None],
         "n_bootstrap": [-1, 0.5],

@@ -40,7 +40,7 @@ def test_fixed_values_are_exact_and_the_rest_is_at_its_maximum(kind, key, value,
     assert_allclose(model.aic(**case.data), 2 * n_parameters - 2 * model.log_likelihood_)
     gradient, information = naive.derivatives(model, case.data)
     covariance = np.linalg.inv(information)
-    assert gradient @ covariance @ gradient / 2 < model.tol
+    assert gradient @ covariance @ gradient / 2 < 1e-6
     assert_allclose(np.diag(model.parameter_covariance_), np.diag(covariance), rtol=1e-4)
 
 

@@ -30,7 +30,7 @@ def test_local_maxima_are_distinct_true_and_best_first(three_clusters):
     maxima = model.local_maxima_
     assert maxima.keys() == {"log_likelihood", "count", "weights", "means", "covariances"}
     assert (np.diff(maxima["log_likelihood"]) < -1e-3).all()
-    assert maxima["count"].sum() == model.n_init
+    assert maxima["count"].sum() == 32
     assert_allclose(maxima["means"][:2, :, 0], [[5, 22], [0, 16]], atol=0.5)
     for key, value in naive.parameters(model).items():
         assert_array_equal(maxima[key][0], value)
@@ -199,7 +199,7 @@ def test_components_are_joined_rightly_across_the_levels_of_a_factor(coding, wei
         model = RegressionMixture(len(weights), family="poisson", random_state=seed)
         model = Case(model, {"X": CODINGS[coding](dummies), "y": y}).fit_quietly()
         assert model.log_likelihood_ > from_truth - 0.01
-        assert model.local_maxima_["count"].sum() <= model.n_init
+        assert model.local_maxima_["count"].sum() <= 32
 
 
 def test_a_level_that_could_be_joined_either_way_shows_as_a_rival_and_in_the_bootstrap():

@@ -1,0 +1,46 @@
+"""The compiled pass beside NumPy's, and beside what the processor can do."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from .report import in_turns, seconds, table
+from .workloads import Shape, one_pass, rough_start, simulate
+
+N_ROWS, K = 15_000, 32
+
+
+def _operations(d):
+    """About how many additions and multiplications a row and component take."""
+    return 4 * d**3 / 3 + 5 * d**2 + 8 * d + 55
+
+
+@threadpool_limits.wrap(1)
+def _peak():
+    """Operations a second in a large matrix product on one core."""
+    matrix = np.ones((2000, 2000))
+    other = matrix.copy()
+    return 2 * len(matrix) ** 3 / seconds(lambda: matrix @ other)
+
+
+def _rows():
+    peak = _peak()
+    for d in range(1, 11):
+        X, errors = simulate(Shape(N_ROWS, d, K, 0.5, 2))
+        start, settings = rough_start(X, K), [("numpy", 1), ("numba", 1), ("numba", 2)]
+        plain, one, two = in_turns([one_pass(X, errors, start, *each) for each in settings], 15)
+        louis = in_turns(
+            [one_pass(X, errors, rough_start(X, 4), *each, True) for each in settings[:2]]
+        )
+        yield (
+            d,
+            *(f"{1e9 * time / N_ROWS / K:.3g}" for time in (plain, one)),
+            f"{plain / one:.1f}×",
+            f"{one / two:.2f}×",
+            f"{_operations(d) * N_ROWS * K / one / peak:.0%}",
+            f"{louis[0] / louis[1]:.1f}×",
+        )
+
+
+def run():
+    header = ["Features", "NumPy, ns", "numba, ns", "Ratio", "A second thread", "Of the peak"]
+    table("One step, for a row and component", [*header, "With the information, K = 4"], _rows())

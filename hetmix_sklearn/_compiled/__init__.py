@@ -1,0 +1,1 @@
+"""The compiled pass of a Gaussian mixture. Only `backend` can be imported without numba."""

@@ -1,0 +1,196 @@
+"""The `Backend` that runs the compiled kernels, and when it is chosen."""
+
+import math
+from dataclasses import replace
+from importlib.util import find_spec
+from itertools import pairwise
+from typing import Any, cast
+
+import numpy as np
+
+from .._core.backend import NumpyBackend
+from .._core.block import Block
+from .._core.mixture import LOWEST_LOG_MEMBERSHIP, Mixture
+from .._core.sums import CountSums, LouisSums, Sums
+from .._gaussian.components import GaussianComponents
+from .._gaussian.kernels import GaussianSums, complete_information
+from .._linalg.packed import diagonal, lower, pack, packed_index
+from .._linalg.spreads import SMALLEST_VARIANCE
+from .._typing import Array
+from .form import Form, Task
+
+# Loading numba takes about half a second, and compiling a kernel for the first time a few.
+_NANOSECONDS_WORTH_LOADING = 1.5e9
+# The code for a matrix grows as d³. With one error for all rows, NumPy factorises only once.
+_MOST_FEATURES, _MOST_IF_DIAGONAL, _MOST_IF_SHARED = 16, 32, 6
+_MOST_PAIRS, _MOST_NUMBERS, _FEWEST_ROWS = 2**17, 2**19, 512
+
+
+def with_backend(model: Mixture, choice: str, work: float) -> Mixture:
+    """A Gaussian mixture with the backend for so many nanoseconds of ``work`` in NumPy."""
+    if choice not in ("auto", "numpy", "numba"):
+        raise ValueError(f"backend must be 'auto', 'numpy' or 'numba', got {choice!r}.")
+    if choice == "numpy" or (choice == "auto" and work < _NANOSECONDS_WORTH_LOADING):
+        return model
+    if find_spec("numba") is None:
+        if choice == "auto":
+            return model
+        raise ImportError(
+            "backend='numba' needs numba: pip install \".[fast]\" in the source directory, or use "
+            "backend='auto'."
+        )
+    components = cast(GaussianComponents, model.components)
+    observation = components.observation
+    most = _MOST_FEATURES if observation.shared_error is None else _MOST_IF_SHARED
+    most = _MOST_IF_DIAGONAL if observation.is_diagonal(components.structure) else most
+    if observation.lifted or observation.selection is not None or components.d > most:
+        return model
+    return replace(model, backend=CompiledBackend())
+
+
+def _aligned(shape: tuple[int, ...]) -> Array:
+    """An empty array that begins with a line of the processor's cache."""
+    size = math.prod(shape)
+    memory = np.empty(size + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
+class _Call:
+    """The arguments that the kernels share, for runs (B, K, q) on one block."""
+
+    def __init__(self, model: Mixture, params: Array, block: Block) -> None:
+        self.components = components = cast(GaussianComponents, model.components)
+        observation, data = components.observation, block.data
+        self.block, (mixing, self.own) = block, model.split(params)
+        is_matrix = not observation.is_diagonal(components.structure)
+        correlated = is_matrix and data.independent_errors is None
+        self.form = Form(components.d, correlated, is_matrix, Task.MEMBERSHIPS)
+        self.errors: Any = data.correlated_errors
+        if self.errors is None:
+            self.errors = observation.errors(data) if correlated else observation.variances(data)
+        self.log_weights = model.mixing.log_weights(mixing, block)[..., 0].T
+        self.background = np.full((1, 1), -np.inf)
+        if model.mixing.background:
+            self.background = components.log_background(block) + self.log_weights[:, -1:]
+
+    def entries(self, matrices: Array) -> Array:
+        floored = matrices + SMALLEST_VARIANCE * np.eye(self.components.d)
+        floored[np.isinf(floored)] = np.nan  # The kernels would take it for a finite number.
+        return pack(floored) if self.form.is_matrix else diagonal(floored)
+
+    def run(
+        self, task: Task, out: Array, *extra: Array, lowest: float = -np.inf
+    ) -> tuple[Array, Array]:
+        """The kernel's results (B, 2, n) and (B, K, ...). ``out`` is (B or 1, K or 1, ..., N)."""
+        from .kernels import kernel
+
+        (n_runs, k, _), structure, block = self.own.shape, self.components.structure, self.block
+        form, n = self.form._replace(task=task), block.n_rows
+        means, spreads, _ = structure.split(self.own)
+        own = self.log_weights[:, :k, None], means, self.entries(structure.matrices(spreads))
+        numbers = np.ascontiguousarray(np.concatenate([*own, *extra], axis=-1))
+        per_row = np.empty((n_runs, 2, out.shape[-1]))
+        n_sums = (1 + 2 * form.d + 2 * form.n_entries) * (task in (Task.SUMS, Task.LOUIS))
+        sums, floor = _aligned((n_runs, k, n_sums, form.n_lanes)), np.array([lowest])
+        sums[:] = 0
+        parts = block.weight[None], self.background[None], block.data.values, self.errors
+        rows = self.room(sum(map(len, parts)))
+        for b in range(n_runs):
+            first = 0
+            for part in parts:
+                if b < part.shape[1]:
+                    rows[first : first + len(part), :n] = part[:, b]
+                first += len(part)
+            # Spare lanes repeat the last row, with no weight.
+            rows[:, n:], rows[0, n:] = rows[:, n - 1 : n], 0
+            kernel(form)(rows, numbers[b], floor, per_row[b], sums[b], out[b % len(out)])
+        return per_row[..., :n], sums.sum(axis=-1)
+
+    def room(self, *shape: int) -> Array:
+        """An empty array with a last axis for the rows, and for the lanes that they leave spare."""
+        n_lanes = self.form.n_lanes
+        # An odd number of vectors keeps the entries from competing for one place in the cache.
+        return _aligned((*shape, (-(-self.block.n_rows // n_lanes) | 1) * n_lanes))
+
+
+class CompiledBackend(NumpyBackend):
+    """For a Gaussian mixture without limits, projections, a selection or a fitted error scale."""
+
+    is_compiled = True
+
+    def _has_information(self, model: Mixture) -> bool:
+        structure = cast(GaussianComponents, model.components).structure
+        return structure.is_matrix or structure.n_features == 1
+
+    def sums(self, model: Mixture, params: Array, block: Block, information: bool) -> Sums:
+        if information and not self._has_information(model):
+            return super().sums(model, params, block, information)
+        call, (n_runs, k, q), louis = _Call(model, params, block), params.shape, None
+        d = call.components.d
+        if information:
+            root = np.ones((n_runs, k, 1))
+            if d > 1:
+                root = call.components.working_basis(call.own).inverse.reshape(n_runs, k, -1)
+            out = call.room(n_runs, len(lower(d)[0]) + 2 * q, k)
+            per_row, sums = call.run(
+                Task.LOUIS, out.swapaxes(1, 2), root, lowest=LOWEST_LOG_MEMBERSHIP
+            )
+            louis = _louis_sums(model, out, d)
+        else:
+            per_row, sums = call.run(Task.SUMS, call.room(1, 1, 0), lowest=LOWEST_LOG_MEMBERSHIP)
+        e = (sums.shape[-1] - 1) // 2 - d
+        ends = 1, 1 + d, 1 + d + e, 1 + d + 2 * e, None
+        own = GaussianSums(sums[..., 0], *(sums[..., a:b] for a, b in pairwise(ends)))
+        per_row[:, 0] += block.constant
+        totals = np.vecdot(per_row, block.weight[:, None])
+        seen = np.c_[own.counts, totals[:, 1]] if model.mixing.background else own.counts
+        return Sums(totals[:, 0], own, CountSums(seen), louis)
+
+    def weigh(self, model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:
+        call, k = _Call(model, params[None], block), model.n_components
+        out = call.room(1, k + model.mixing.background, 1)
+        ((log_likelihood, background),) = call.run(Task.MEMBERSHIPS, out[:, :k])[0]
+        memberships = out[0, :, 0, : block.n_rows]
+        memberships[k:] = background
+        return log_likelihood + block.constant[0], memberships
+
+    def true_values(
+        self, model: Mixture, params: Array, block: Block, spreads: Array | None
+    ) -> tuple[Array, Any]:
+        """Posterior means (n, d), and any covariances about them.
+
+        Those are under the ``spreads``: variances (K, d) if V + S is diagonal, else (K, d, d).
+        """
+        call, n = _Call(model, params[None], block), block.n_rows
+        d = call.components.d
+        out = call.room(1, 1, d + len(lower(d)[0]) * (spreads is not None))
+        out[:] = 0
+        call.run(Task.MEANS, out)
+        if spreads is None:
+            return out[0, 0, :, :n].T, None
+        call.run(
+            Task.COVARIANCES,
+            out,
+            call.entries(
+                spreads[None] if spreads.ndim == 3 else spreads[None, ..., None] * np.eye(d)
+            ),
+        )
+        covariances = out[0, 0, d:, :n].T[:, packed_index(d)]
+        return out[0, 0, :d, :n].T, np.where(np.eye(d), abs(covariances), covariances)
+
+    def block_size(self, model: Mixture, information: bool) -> int:
+        if information and not self._has_information(model):
+            return super().block_size(model, information)
+        pairs = _MOST_NUMBERS // (3 * model.layout.width) if information else _MOST_PAIRS
+        return max(pairs, _FEWEST_ROWS * model.n_components)
+
+
+def _louis_sums(model: Mixture, scores: Array, d: int) -> LouisSums:
+    """From what `Task.LOUIS` wrote, (B, entries, K, N)."""
+    q, (a, b) = model.layout.width, lower(d)
+    own, e = scores[:, :-q].swapaxes(1, 2), len(a)
+    products = own @ own.mT
+    mixed = products[..., :e, e + 1 :] * np.r_[np.ones(d), 1 + (a == b)]
+    complete = complete_information(products[..., :e, e], mixed, products[..., :e, :e])
+    units = model.layout.fold(scores[:, -q:].transpose(1, 2, 0, 3)).swapaxes(0, 1)
+    return LouisSums(complete, products[..., e:, e:], units @ units.mT)

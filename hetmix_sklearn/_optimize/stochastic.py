@@ -1,0 +1,68 @@
+"""Short EM steps, each on another few of the rows.
+
+They cost a small share of a pass each, and cannot fit the noise of any one sample.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._core.sums import Sums
+from .._execution.passes import row_pass, total_pass
+from .._execution.rows import Rows
+from .._typing import Array
+from .objective import Objective
+
+_STEP = 0.2
+_APART = 0.05
+
+
+def _chances(model: Mixture, block: Block, params: Array) -> Array:
+    """Each unit's share in a batch. A small component gets as many as a large one, or would die."""
+    rows = Rows.of_block(block)
+
+    def counts(part: Block) -> Array:
+        return model.backend.weigh(model, params, part)[1] @ part.weight[0]
+
+    sizes = total_pass(model, rows, counts, by_backend=True) + rows.one_row
+
+    def shares(part: Block) -> tuple[Array]:
+        return ((1 / sizes) @ model.backend.weigh(model, params, part)[1] * part.weight[0],)
+
+    found = row_pass(model, rows, shares, by_backend=True)[0]
+    return (found / found.sum() + block.weight[0] / rows.total_weight) / 2
+
+
+def without_collapsed(model: Mixture, params: Array, sums: Sums) -> Array:
+    """A fit (1, K, q) in which each collapsed component starts anew, as half of a heavy one.
+
+    The one run of a large problem has no other to fall back on.
+    """
+    collapsed = model.components.collapsed(sums.components)[0]
+    hosts = [k for k in np.argsort(-sums.counts[0]) if not collapsed[k]]
+    fit, fixed = params[0].copy(), model.components.fixed
+    for lost, host, other in zip(np.flatnonzero(collapsed), hosts, hosts[1:], strict=False):
+        model.log_sizes(fit)[host] -= np.log(2)
+        # Two equal components would never part.
+        fit[lost] = fit[host] + _APART * (fit[other] - fit[host])
+    np.copyto(model.split(fit).components, fixed, where=~np.isnan(fixed))
+    return fit[None]
+
+
+@np.errstate(all="ignore")
+def stochastic_em(
+    model: Mixture, block: Block, start: Array, size: int, n_steps: int, rng: np.random.Generator
+) -> Array:
+    """From ``start`` (1, K, q), by batches of about ``size`` units; on a failure, the start."""
+    chances, params = np.minimum(size * _chances(model, block, start[0]), 1), start
+    for _ in range(n_steps):
+        chosen = np.flatnonzero(rng.random(block.n_units) < chances)
+        batch = replace(block.units(chosen), weight=block.weight[:, chosen] / chances[chosen])
+        here = Objective(model, Rows.of_block(batch)).at(params)
+        if not np.isfinite(here.height[0]):
+            return start
+        params = model.m_step(params, here.sums, np.array([_STEP]))
+        params = without_collapsed(model, params, here.sums)
+    return params

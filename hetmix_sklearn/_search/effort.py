@@ -1,0 +1,84 @@
+"""How hard to look, where the user has left that to "auto". It follows from the problem alone."""
+
+import numpy as np
+
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._execution.costs import newton_cost, pass_cost, step_time
+from .._execution.rows import Rows
+from .._optimize.climb import Stopping
+from .._optimize.em import WINDOW
+from .._optimize.weights import is_concave
+from .._typing import Array
+
+TOL, MAX_ITER = 1e-6, 1000
+GROWTH_OF_SAMPLES = 8
+# For progress: stages that both searches have, and the usual Newton steps from near a maximum.
+MOVES, ALL_ROWS, CHECKS = "Splits and mergers", "All rows", "Standard errors and checks"
+STEPS_FROM_NEAR = 5
+# Up to so many components every one is taken for a population, to be found and measured.
+_FEW_COMPONENTS = 10
+# A tight maximum of many components takes Newton steps in proportion to its parameters.
+_NANOSECONDS_TO_FINISH = 1e10
+_NANOSECONDS_IN_A_TRIAL_STEP = 1e8
+# A fit owes about P/2 of its log-likelihood to the noise in its sample. Gains of this much for each
+# parameter, or for each row, are far below that, and other rows do not show them.
+_NOISE_OF_A_PARAMETER, _NOISE_OF_A_ROW = 0.05, 3e-4
+_ROUGH_TOL = 0.01
+_DISTINCT = 0.75
+# Those over the sample are for each component.
+_PASSES_OVER_THE_SAMPLE, _PASSES_OVER_ALL = 100, 30
+
+
+def sample_size(model: Mixture) -> int:
+    """The most units on which starts are tried."""
+    return max(5000, min(10 * model.layout.size, 20_000), 50 * model.n_components)
+
+
+def is_a_survey(model: Mixture, n_units: int) -> bool:
+    """Whether the components are many, and a tight maximum would take minutes."""
+    to_finish = newton_cost(model, n_units) * model.layout.size
+    return model.n_components > _FEW_COMPONENTS and to_finish > _NANOSECONDS_TO_FINISH
+
+
+def is_large(model: Mixture, n_units: int) -> bool:
+    """Whether the full search would take minutes."""
+    trial = model.components.cost * model.n_components * min(n_units, sample_size(model))
+    return is_a_survey(model, n_units) or (
+        trial > _NANOSECONDS_IN_A_TRIAL_STEP and not model.is_single
+    )
+
+
+def fit_cost(model: Mixture, n_units: int) -> float:
+    """Rough nanoseconds that a default fit spends on passes in NumPy."""
+    n_trials = (
+        _PASSES_OVER_THE_SAMPLE * model.n_components * (not (model.is_single or is_concave(model)))
+    )
+    on_sample = pass_cost(model, min(n_units, sample_size(model)))
+    return n_trials * on_sample + _PASSES_OVER_ALL * pass_cost(model, n_units)
+
+
+def are_distinct(model: Mixture, block: Block, params: Array) -> bool:
+    """Whether most units clearly belong to one component of a fit (1, K, q).
+
+    EM cannot move such components past each other, but soon brings them to rest. Overlapping ones
+    slide into any gap, and go on sliding.
+    """
+    memberships = model.backend.weigh(model, params[0], block)[1]
+    return bool(np.average(memberships.max(axis=0), weights=block.weight[0]) > _DISTINCT)
+
+
+def final_time(model: Mixture, n_units: int, stop: Stopping, n_newton_steps: int) -> float:
+    """For progress: that of one run on all the rows."""
+    if stop.noise:
+        return (WINDOW + 5) * step_time(model, n_units)
+    return n_newton_steps * step_time(model, n_units, True)
+
+
+def within_noise(model: Mixture, rows: Rows, max_iter: int) -> Stopping:
+    """The stop for a survey."""
+    one_row = rows.one_row
+    noise = max(
+        _NOISE_OF_A_PARAMETER * model.layout.size * one_row, _NOISE_OF_A_ROW * rows.total_weight
+    )
+    return Stopping(_ROUGH_TOL * one_row, max_iter, noise=noise)

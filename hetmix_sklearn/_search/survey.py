@@ -1,0 +1,109 @@
+"""The search for a large problem: a short race, a few repairs, and one run on ever more rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._execution import progress
+from .._execution.costs import STEPS_IN_A_RUN, pass_cost, step_time
+from .._execution.rows import Rows
+from .._optimize.climb import Stopping, climb, climb_by_em
+from .._optimize.objective import Objective
+from .._optimize.runs import Runs, Status
+from .._optimize.stochastic import stochastic_em, without_collapsed
+from .._typing import Array
+from .effort import (
+    ALL_ROWS,
+    CHECKS,
+    GROWTH_OF_SAMPLES,
+    MOVES,
+    are_distinct,
+    final_time,
+    sample_size,
+)
+from .misfits import worst_units
+from .split_merge import SplitMerge
+
+_N_STARTS, _N_SPLITS, _MOST_ROUNDS, _MOST_FAILURES = 3, 3, 10, 2
+_MOST_PAIRS_REPAIRED, _USUAL_ROUNDS = 2**22, 5
+_BATCHES = "Steps on part of the rows"
+_STEPS_IN_THE_RACE, _STEPS_AFTER_A_MOVE = 2, 4
+_FEWEST_ROWS_TRIED, _FEWEST_ROWS_OF_A_COMPONENT = 2000, 15
+# Batches double in size until they hold this share of the rows. Each size gets so many steps, or
+# so many passes' worth if that is less.
+_LARGEST_SHARE, _MOST_STEPS, _PASSES = 0.25, 200, 2
+
+
+def _trial(model: Mixture, block: Block, starts: Array, n_steps: int) -> Runs:
+    """The best run after a few steps."""
+    runs = climb_by_em(Objective(model, Rows.of_block(block)), starts, Stopping(0, n_steps))
+    return runs.take(runs.best(1, 0))
+
+
+def _repaired(model: Mixture, block: Block, params: Array, rng: np.random.Generator) -> Array:
+    """Split and merge while that gains more than a component's parameters would by chance."""
+    trial = partial(_trial, model, block, n_steps=_STEPS_AFTER_A_MOVE)
+    best, least = trial(params), model.layout.width * min(block.weight.mean(), 1)
+    move, n_failures = SplitMerge(model, block, _N_SPLITS, least, quick=True), 0
+    time = move.time + 2 * _STEPS_AFTER_A_MOVE * step_time(model, block.n_units)
+    for n_rounds in range(_MOST_ROUNDS):
+        if not best.proper[0] or n_failures == _MOST_FAILURES:
+            break
+        progress.begin(MOVES, time * max(_USUAL_ROUNDS - n_rounds, _MOST_FAILURES - n_failures))
+        starts, before = move.gainful(best.params, rng), best
+        best = trial(np.concatenate([best.params, starts]))
+        gained = len(starts) and best.merit[0] > before.merit[0] + least
+        n_failures = 0 if gained else n_failures + 1
+    return best.params if best.proper[0] else params
+
+
+def _batches(model: Mixture, n_units: int, n_drawn: int) -> Iterator[tuple[int, int]]:
+    """The sizes of the batches, and the number of steps with each."""
+    size = model.n_components * max(model.layout.width, _FEWEST_ROWS_OF_A_COMPONENT)
+    while size <= _LARGEST_SHARE * min(n_units, n_drawn):
+        yield size, min(_MOST_STEPS, _PASSES * n_units // size)
+        size *= 2
+
+
+def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) -> Runs:
+    rng, k, n_units = np.random.default_rng(seed), model.n_components, rows.n_units
+    n_tried = max(k * (30 + 2 * model.layout.width), _FEWEST_ROWS_TRIED)
+    n_drawn = GROWTH_OF_SAMPLES * sample_size(model)
+    batches = list(_batches(model, n_units, n_drawn))
+    progress.forecast(_BATCHES, sum(n * step_time(model, size) for size, n in batches))
+    progress.forecast(ALL_ROWS, final_time(model, n_units, stop, 5 * STEPS_IN_A_RUN))
+
+    block, starts = rows.sample(n_tried, seed), []
+    progress.begin("Starts", _N_STARTS * pass_cost(model, n_tried) + step_time(model, n_units))
+    for _ in range(_N_STARTS):
+        by_k_means = model.components.starts.fresh(block, np.zeros(1, dtype=int), rng)
+        starts.append(model.assemble(*by_k_means))
+        progress.advance(pass_cost(model, n_tried))
+    winner = _trial(model, block, np.concatenate(starts), _STEPS_IN_THE_RACE)
+    params = winner.params if winner.proper[0] else starts[0]
+    needed = worst_units(model, rows, params) if n_units > n_tried else None
+    if are_distinct(model, block, params):
+        block = rows.sample(min(n_drawn, _MOST_PAIRS_REPAIRED // k), (*seed, 1), needed)
+        params = _repaired(model, block, params, rng)
+    elif stop.noise:
+        progress.forecast(CHECKS, 0)
+
+    progress.begin(_BATCHES)
+    for size, n_steps in batches:
+        block = rows.sample(n_drawn, (*seed, size), needed)
+        block = replace(block, weight=block.weight * (rows.total_weight / block.weight.sum()))
+        params = stochastic_em(model, block, params, size, n_steps, rng)
+    progress.begin(ALL_ROWS)
+    objective = Objective(model, rows)
+    run = climb(objective, params, stop)
+    for _ in range(_MOST_ROUNDS):
+        if run.status[0] != Status.COLLAPSED:
+            break
+        run = climb(
+            objective, without_collapsed(model, run.params, objective.at(run.params).sums), stop
+        )
+    return run
