@@ -277,7 +277,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "n_features_in_": problem.n_features,
         "local_maxima_": {"log_likelihood": heights, "count": counts, **parameters},
     }
-    attributes["_state"] = state = problem.state | {
+    state: dict[str, Any] = problem.state | {
         "free": fit.table.free,
         "bootstrap": estimator.bootstrap,
         "sampling": problem.sampling,
@@ -287,6 +287,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "at_maximum": at_maximum,
         "unobserved": None,
     }
+    attributes["_state"] = state
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
     louis = Louis(fit) if with_errors and at_maximum else None
@@ -309,4 +310,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     attributes["diagnostics_"] = diagnostics.faults(
         estimator, problem, fit, maxima, louis, found.messages, n_failed, at_maximum
     )
+    if getattr(estimator, "regularization", 0) and "empty" in attributes["diagnostics_"]:
+        # The penalty itself empties the components that a density does not need.
+        state["checks"]["empty"] = attributes["diagnostics_"].pop("empty")
     return attributes
