@@ -45,6 +45,7 @@ _STATE_NEW_IN_2: dict[str, Any] = {
     "predictive": None,
     "checks": {},
     "at_maximum": True,
+    "penalty": 0.0,
 }
 _GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
     "shared_means": False,

@@ -14,3 +14,10 @@ class Halve(TransformerMixin, BaseEstimator):
 
     def __getstate__(self):
         return {}
+
+
+class HalveTable(Halve):
+    """Takes a table too."""
+
+    def transform(self, X):
+        return X / 2

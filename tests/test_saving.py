@@ -118,6 +118,36 @@ def test_format_1_opens_whole(name, tool):
     assert_allclose(model.set_params(warm_start=True).fit(**data).weights_, refitted.weights_, 1e-4)
 
 
+@pytest.mark.parametrize("tool", ["pkl", "joblib", "skops"])
+@pytest.mark.parametrize("name", ["catalogue", "survey", "regression", "line"])
+def test_format_2_opens_whole(name, tool):
+    """The files are never rewritten. A pickle holds a model, its simulated rows and answers."""
+    model, data, answers = pickle.loads((SAVED / f"{name}_format_2.pkl").read_bytes())
+    if tool != "pkl":
+        load = joblib.load if tool == "joblib" else open_with_skops
+        model = load(SAVED / f"{name}_format_2.{tool}")
+    assert_allclose(model.score(**data), answers["score"], rtol=1e-10)
+    assert model.summary().concerns.keys() == answers["concerns"].keys()
+    for column, values in answers["table"].items():
+        assert_allclose(model.summary().table[column], values, rtol=1e-9, err_msg=column)
+    if "profile" in answers:
+        ends = model.interval(lambda m: m.weights_[0], **data)[2:]
+        assert_allclose(ends, answers["profile"], rtol=1e-2)
+    if "denoise" in answers:
+        assert_allclose(model.denoise(**data, return_cov=True)[1], answers["denoise"], atol=1e-10)
+    refitted = clone(model).fit(**data)
+    assert vars(model).keys() == vars(refitted).keys()
+    assert model._state.keys() == refitted._state.keys()
+
+
+def test_the_steps_of_format_2_open_whole():
+    steps, columns, answers = pickle.loads((SAVED / "pipeline_format_2.pkl").read_bytes())
+    pipeline, table = make_pipeline(*steps), pd.DataFrame(columns)
+    assert_allclose(pipeline.score_samples(table), answers["score_samples"], rtol=1e-10)
+    for old, new in zip(steps, clone(pipeline).fit(table), strict=True):
+        assert vars(old).keys() == vars(new).keys()
+
+
 def test_format_1_lacks_the_uncertainty_of_its_fit_and_answers_as_it_did():
     model, data, answers = pickle.loads((SAVED / "gaussian_format_1.pkl").read_bytes())
     assert_allclose(model.confidence_intervals()["weights"], answers["wald"], rtol=1e-12)

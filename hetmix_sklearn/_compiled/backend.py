@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._core.backend import NumpyBackend
+from .._core.backend import NumpyBackend, make_room
 from .._core.block import Block
 from .._core.mixture import LOWEST_LOG_MEMBERSHIP, Mixture
 from .._core.sums import CountSums, LouisSums, Sums
@@ -23,7 +23,7 @@ from .form import Form, Task
 _NANOSECONDS_WORTH_LOADING = 1.5e9
 # The code for a matrix grows as d³. With one error for all rows, NumPy factorises only once.
 _MOST_FEATURES, _MOST_IF_DIAGONAL, _MOST_IF_SHARED = 16, 32, 6
-_MOST_PAIRS, _MOST_NUMBERS, _FEWEST_ROWS = 2**17, 2**19, 512
+_MOST_PAIRS, _MOST_NUMBERS, _FEWEST_ROWS = 2**18, 2**19, 512
 
 
 def with_backend(model: Mixture, choice: str, work: float) -> Mixture:
@@ -61,6 +61,7 @@ class _Call:
     def __init__(self, model: Mixture, params: Array, block: Block) -> None:
         self.components = components = cast(GaussianComponents, model.components)
         observation, data = components.observation, block.data
+        make_room(model, _MOST_PAIRS, information=False)
         self.block, (mixing, self.own) = block, model.split(params)
         is_matrix = not observation.is_diagonal(components.structure)
         correlated = is_matrix and data.independent_errors is None

@@ -36,6 +36,9 @@ _WITHOUT = {
 class BaseMixture(Saved, BaseEstimator):
     """Fitting and intervals, for a subclass that turns its input into a `Problem`."""
 
+    _n_starts = 32
+    """What n_init="auto" stands for, unless the problem is large."""
+
     n_components: Any
     warm_start: bool
     weight_type: str
@@ -235,11 +238,6 @@ class BaseMixture(Saved, BaseEstimator):
     def _restored(self, problem: Problem) -> Fit:
         """The fit on its training rows, which the problem must hold."""
         self._check_same_model(problem, "Profile intervals are those of")
-        if not self._state["at_maximum"]:
-            raise ValueError(
-                "Profile intervals and likelihood-ratio tests need the exact maximum. This fit is "
-                "large, and stopped once its gains were within sampling noise. Refit with tol=1e-6."
-            )
         fit = Fit(
             problem.model,
             problem.rows,
@@ -247,7 +245,8 @@ class BaseMixture(Saved, BaseEstimator):
             stopping(self, problem),
             problem.sampling,
         )
-        found = (fit.sums.log_likelihood + fit.model.penalty(fit.params[None]))[0]
+        (penalty,) = fit.model.penalty(fit.params[None])
+        found = fit.sums.log_likelihood[0] + penalty
         same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
         same &= problem.n_parameters == self.n_parameters_
         if not same and "collapse" not in self.diagnostics_:
@@ -255,6 +254,11 @@ class BaseMixture(Saved, BaseEstimator):
                 "Profile intervals need the training rows, with the keywords and parameters that "
                 f"fit had. These give a log-likelihood of {found:.8g} with {problem.n_parameters} "
                 f"parameters, and the fit has {self.log_likelihood_:.8g} with {self.n_parameters_}."
+            )
+        if same and not np.isclose(penalty, self._state["penalty"], rtol=0.02, atol=0.01):
+            raise ValueError(
+                "Profile intervals need the regularization and weight_prior that fit had. Set them "
+                "back, or fit again."
             )
         return fit
 

@@ -19,7 +19,6 @@ from .._inference.replicates import replicate_size, replicates_time
 from .._optimize.climb import Stopping, climb_by_newton
 from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
-from .._optimize.weights import is_concave
 from .._search.effort import (
     CHECKS,
     MAX_ITER,
@@ -59,18 +58,13 @@ def _search_stop(estimator: Any, problem: Problem) -> Stopping:
     """A survey stops within noise, unless a tolerance or any uncertainty was asked for."""
     model, rows, tight = problem.model, problem.rows, stopping(estimator, problem)
     forced = estimator.compute_standard_errors not in ("auto", False) or estimator.n_bootstrap
-    if (
-        forced
-        or estimator.tol != "auto"
-        or is_concave(model)
-        or not is_a_survey(model, rows.n_units)
-    ):
+    if forced or estimator.tol != "auto" or not is_a_survey(model, rows.n_units):
         return tight
     return within_noise(model, rows, tight.max_iter)
 
 
-def n_starts(estimator: Any, problem: Problem) -> int:
-    return problem.n_starts if estimator.n_init == "auto" else estimator.n_init
+def n_starts(estimator: Any) -> int:
+    return estimator._n_starts if estimator.n_init == "auto" else estimator.n_init
 
 
 def _parameters(problem: Problem, params: Array) -> Arrays:
@@ -128,9 +122,7 @@ def _maxima(
 
 def _searched(estimator: Any, problem: Problem, seed: int) -> tuple[Runs, Array]:
     given = problem.first_start(seed)
-    return _maxima(
-        estimator, problem, given, n_starts(estimator, problem) - (given is not None), seed
-    )
+    return _maxima(estimator, problem, given, n_starts(estimator) - (given is not None), seed)
 
 
 def _chosen(estimator: Any, problem: Problem, seed: int) -> tuple[Problem, Runs, Array]:
@@ -255,7 +247,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         problem, maxima, counts = _chosen(estimator, problem, seed)
     progress.begin(CHECKS)
     at_maximum = not _search_stop(estimator, problem).noise
-    if with_errors and not at_maximum:
+    if not at_maximum and problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO:
         maxima, at_maximum = _finished(estimator, problem, maxima)
     fit = Fit(
         problem.model,
@@ -285,6 +277,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "predictive": None,
         "checks": {},
         "at_maximum": at_maximum,
+        "penalty": float(heights[0] - maxima.log_likelihood[0]),
         "unobserved": None,
     }
     attributes["_state"] = state

@@ -52,6 +52,11 @@ class Request:
         self.estimates = self.table.unpublished(estimator._estimates())
         self.unbounded = self.table.mask(estimator._unbounded())
         self.louis: Louis | None = None
+        if not estimator._state["at_maximum"]:
+            raise ValueError(
+                "Intervals need the exact maximum. This fit is large, and stopped once its gains "
+                "were within sampling noise. Refit with tol=1e-6."
+            )
         if method == "profile":
             self._prepare_profile(training)
         elif method == "bootstrap" and not hasattr(estimator, "bootstrap_samples_"):

@@ -40,6 +40,8 @@ _KEYWORDS = {"offset": True, "trials": True}
 class BaseErrorsInVariablesRegression(BaseMixture):
     """The methods of `hetmix_sklearn.ErrorsInVariablesRegression`."""
 
+    _n_starts = 16
+
     __metadata_request__fit: ClassVar = _KEYWORDS | {"sample_weight": True}
     __metadata_request__score: ClassVar = _KEYWORDS | {"sample_weight": True}
     __metadata_request__predict: ClassVar = _KEYWORDS

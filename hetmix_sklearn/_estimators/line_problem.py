@@ -65,7 +65,6 @@ def _mean_coef(rows: Rows) -> Array:
 class LineProblem(Problem):
     """The checked parameters and rows of one call of `fit`; ``n_components`` if it is known."""
 
-    n_starts = 16
     misfit_display = ""
     misfit_advice = "Try more components for the covariates, another family, or another scale."
 

@@ -31,7 +31,7 @@ def misfit_concerns(problem: Problem, symptoms: Sequence[Symptom]) -> dict[str, 
 
 
 def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
-    names = listed(dict.fromkeys(problem.checked_name(s.feature) for s in symptoms), most=4)
+    names = listed(dict.fromkeys(problem.checked_name(s.feature) for s in symptoms), 4, " and ")
     if concern == "errors_too_large":
         return (
             f"The errors of {names} look too large: the rows scatter less than those allow. Check "
@@ -41,10 +41,11 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
         )
     if concern == "errors_follow_values":
         trend = "grow" if symptoms[0].value > 0 else "shrink"
+        hint = " (for positive values, the logarithm, by PropagateErrors)" * (trend == "grow")
         return (
             f"The errors of {names} {trend} with the values, but the model takes an error to say "
             "nothing about its value, so precise rows pull the estimates their way. Try a scale "
-            "on which the trend is gone, such as the logarithm (PropagateErrors with linearize)."
+            f"on which the trend is gone{hint}, or check that the precise rows alone give the same."
         )
     if concern == "sharp_edge":
         edges = (
@@ -60,5 +61,5 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
         )
     advice, scale = problem.misfit_advice, problem.scale_advice
     if any(symptom.name == "errors_too_small" for symptom in symptoms):
-        advice = f"Its errors look too small, so check those first{scale}. Otherwise: {advice}"
+        advice = f"Its errors look too small, so check those first{scale}. {advice}"
     return f"The fit does not match the scatter of {names}{problem.misfit_display}. {advice}"

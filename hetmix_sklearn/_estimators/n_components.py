@@ -14,6 +14,7 @@ from .._inference.likelihood_ratio import likelihood_ratio_test
 from .._pipeline.last_step import fit_recorded, last_step, with_last_step
 from .._report.phrases import listed
 from .._saving import SavedByName
+from .._search.effort import TOL
 from .._typing import Arrays
 from . import diagnostics, settings
 from .base import BaseMixture
@@ -121,6 +122,13 @@ def select_n_components(
     candidates = sorted(set(map(int, candidates)))
 
     mixtures = [clone(last_step(estimator)[0]).set_params(n_components=k) for k in candidates]
+    given = {name: getattr(mixtures[0], name) for name in ("tol", "n_init")}
+    if criterion == "bootstrap_lrt":
+        # The data must get the search and the exact maxima that the replicates get.
+        for mixture in mixtures:
+            mixture.set_params(
+                tol=TOL if given["tol"] == "auto" else given["tol"], n_init=n_starts(mixture)
+            )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=UserWarning, module=_CALLERS_OF_FIT)
         # The steps before the mixture are fitted once, so all candidates see the same rows.
@@ -147,16 +155,15 @@ def select_n_components(
         best, seed = proper[0], settings.draw_seed(mixtures[0].random_state)
         for smaller, larger in pairwise(proper):
             null, rival = mixtures[smaller], mixtures[larger]
-            problem = null._problem(X, y, **keywords)
             statistic = max(2 * (rival.log_likelihood_ - null.log_likelihood_), 0)
             table["statistic"][smaller] = statistic
             with progress.shown(null.verbose):
                 table["p_value"][smaller], table["n_failed"][smaller] = likelihood_ratio_test(
-                    null._restored(problem),
+                    null._restored(null._problem(X, y, **keywords)),
                     rival._problem(X, y, **keywords).model,
                     statistic,
                     n_replicates=n_bootstrap,
-                    n_init=n_starts(null, problem),
+                    n_init=n_starts(null),
                     seed=(seed, 2, smaller),
                     n_jobs=null.n_jobs,
                 )
@@ -169,4 +176,9 @@ def select_n_components(
         message = f"n_components={listed(passed_over)} could not be compared. {reason}"
         diagnostics.warn({"collapse": message}, stacklevel=2)
     diagnostics.warn(mixtures[best].diagnostics_, stacklevel=2)
-    return Selection(candidates[best], with_last_step(fitted, mixtures[best]), table, criterion)
+    return Selection(
+        candidates[best],
+        with_last_step(fitted, mixtures[best].set_params(**given)),
+        table,
+        criterion,
+    )

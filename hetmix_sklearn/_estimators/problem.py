@@ -53,8 +53,6 @@ class Problem:
     n_features: int
     feature_names: Array | None
     state: dict[str, Any]
-    n_starts = 32
-    """What n_init="auto" stands for, unless the problem is large."""
     sampling = False
     """Whether the rows have sampling weights."""
     misfit_advice = (

@@ -119,7 +119,8 @@ class _Ends:
             2 * np.maximum(self.peak - np.where(runs.proper, runs.log_likelihood, np.nan), 0)
         )
         pull = stiffness * (tether.target - distance)
-        rate = np.where(pull > 0, pull / np.maximum(root, _LEAST_ROOT), 0)
+        # From a lower maximum a profile can rise above its peak, where the root has no slope.
+        rate = np.where((pull > 0) & (root > 0), pull / np.maximum(root, _LEAST_ROOT), 0)
         adrift = (runs.n_iter >= _STOP.max_iter) & (root < goal)
         return _Points(distance, root, np.nan_to_num(rate), pull, adrift)
 

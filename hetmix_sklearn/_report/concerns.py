@@ -40,11 +40,12 @@ def _boundary(estimator: Any, description: Description) -> str | None:
     ]
     if not cases or estimator.diagnostics_.keys() & {"collapse", "unobserved"}:
         return None
-    message = (
-        f"The fit is on a boundary: {_some(cases)}. {description.wording.why_lacking} A spread on "
-        "the boundary has no Louis standard error; the summary with the training rows gives its "
-        "profile interval, which says how large it could be."
-    )
+    message = f"The fit is on a boundary: {_some(cases)}. {description.wording.why_lacking}"
+    if "approximate" not in description.checks:
+        message += (
+            " A spread on the boundary has no Louis standard error; its profile interval, which "
+            "needs the training rows, says how large it could be."
+        )
     n_singular = sum(map(len, description.wording.lacking.values()))
     if n_singular >= _MANY_SINGULAR and getattr(estimator, "regularization", None) == 0:
         message = (

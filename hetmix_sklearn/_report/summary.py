@@ -23,8 +23,8 @@ _ERRORS = {
 }
 _WIDENINGS = {
     "scatter": (
-        "They are widened up to {:.1f} times, to the robust SE, because the rows scatter more than "
-        "the model allows."
+        "They are widened up to {:.1f} times, for the robust SE and its own uncertainty, because "
+        "the rows scatter more than the model allows."
     ),
     "sampling": "They and the robust SE allow for the sampling weights.",
     "asked": "They follow the robust SE.",

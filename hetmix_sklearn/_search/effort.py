@@ -20,10 +20,12 @@ STEPS_FROM_NEAR = 5
 _FEW_COMPONENTS = 10
 # A tight maximum of many components takes Newton steps in proportion to its parameters.
 _NANOSECONDS_TO_FINISH = 1e10
+# Few rows are worth more patience, so the cost that does not grow with them counts for this much.
+_SHARE_OF_ALGEBRA = 0.1
 _NANOSECONDS_IN_A_TRIAL_STEP = 1e8
 # A fit owes about P/2 of its log-likelihood to the noise in its sample. Gains of this much for each
 # parameter, or for each row, are far below that, and other rows do not show them.
-_NOISE_OF_A_PARAMETER, _NOISE_OF_A_ROW = 0.05, 3e-4
+_NOISE_OF_A_PARAMETER, _NOISE_OF_A_ROW = 0.05, 2.5e-3
 _ROUGH_TOL = 0.01
 _DISTINCT = 0.75
 # Those over the sample are for each component.
@@ -36,9 +38,13 @@ def sample_size(model: Mixture) -> int:
 
 
 def is_a_survey(model: Mixture, n_units: int) -> bool:
-    """Whether the components are many, and a tight maximum would take minutes."""
-    to_finish = newton_cost(model, n_units) * model.layout.size
-    return model.n_components > _FEW_COMPONENTS and to_finish > _NANOSECONDS_TO_FINISH
+    """Whether the components are many and free to move, and a tight maximum would take minutes.
+
+    The weights of a grid creep along ridges of the likelihood, so slow gains there are no noise.
+    """
+    free = np.isnan(model.components.fixed[:, ~model.components.layout.shared]).any(axis=1)
+    step = newton_cost(model, n_units) - (1 - _SHARE_OF_ALGEBRA) * newton_cost(model, 0)
+    return free.sum() > _FEW_COMPONENTS and step * model.layout.size > _NANOSECONDS_TO_FINISH
 
 
 def is_large(model: Mixture, n_units: int) -> bool:

@@ -3,21 +3,21 @@
 When the rows are many, that is done on a subsample, whose best maxima are carried to all of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from .._core import partitions
 from .._core.block import Block
 from .._core.mixture import Mixture
+from .._core.protocol import Level
 from .._core.records import join_runs
 from .._execution import progress
-from .._execution.costs import STEPS_IN_A_RUN, run_cost, step_time
+from .._execution.costs import STEPS_IN_A_RUN
 from .._execution.rows import Rows
-from .._execution.tasks import batches, dispatch, worth_workers
 from .._optimize.climb import Stopping, climb, climb_by_em
 from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
@@ -35,15 +35,15 @@ from .effort import (
 from .exchange import MOST_COMPONENTS, Exchange
 from .maxima import distinct_maxima
 from .misfits import worst_units
+from .racing import CANDIDATES_KEPT, RACE, Racing, chosen
 from .split_merge import SplitMerge
 from .starts import fresh_starts
 from .survey import survey
 from .swap import Swap
 
 _MANY_STARTS = 8
-# A thrifty search begins on so many rows, or 30 for each parameter, and always has a short race.
-_FEWEST_ROWS, _THRIFTY_STEPS = 1500, 6
-_CANDIDATES_KEPT = 3
+# A thrifty search begins on so many rows, or 30 for each parameter.
+_FEWEST_ROWS = 1500
 _MOST_ROUNDS = 20
 # For progress: so many rounds of moves follow, on average, for each that has gained.
 _MORE_TO_COME = 0.4
@@ -54,16 +54,10 @@ _ROUGH_TOL = 0.01
 _COMPONENTS_FOR_LUCK = range(5, 11)
 
 
-class _Race(NamedTuple):
-    """Above this cost of a run, starts get a trial of so many steps, and only the best go on."""
-
-    nanoseconds: float
-    n_steps: int
-
-
-_RACE = _Race(2e8, 15)
-# Among so few components most moves repeat each other, and show sooner what they are worth.
-_FEW_COMPONENTS, _RACE_OF_FEW_MOVES = 3, _Race(5e6, 8)
+def _levels(model: Mixture, block: Block) -> Sequence[Level]:
+    return (
+        model.components.starts.levels(block) if 1 < model.n_components <= MOST_COMPONENTS else ()
+    )
 
 
 class Move(Protocol):
@@ -74,7 +68,7 @@ class Move(Protocol):
 
 
 @dataclass(frozen=True)
-class Search:
+class Search(Racing):
     """Runs from many starts. Run b is on replicate b mod ``n_replicates`` of the rows.
 
     Half of the starts are fresh, and half are splits and mergers in the best of those fits. Moves
@@ -82,17 +76,6 @@ class Search:
     allowed only for rows that need no subsample. A ``thrifty`` search spends less where the rows
     or the components are many.
     """
-
-    model: Mixture
-    stop: Stopping
-    seed: tuple[int, ...]
-    n_replicates: int = 1
-    n_jobs: int | None = 1
-    thrifty: bool = False
-
-    @property
-    def slack(self) -> float:
-        return self.stop.slack
 
     def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
@@ -117,7 +100,9 @@ class Search:
         if rough is not None:
             runs = replace(self, model=rough).run(rows, given[:0], n_starts)
             return join_runs([*found, self._refine(runs, rows)])
-        if self.thrifty and is_large(self.model, rows.n_units):
+        large = self.thrifty and is_large(self.model, rows.n_units)
+        # Only exchanges can join the components rightly across the levels of a factor.
+        if large and not _levels(self.model, rows.sample(sample_size(self.model), self.seed)):
             return join_runs([*found, survey(self.model, rows, self.stop, self.seed)])
         if rows.in_memory and rows.n_units <= sample_size(self.model):
             return replace(self, thrifty=False)._explore(
@@ -154,8 +139,8 @@ class Search:
 
     def _fresh(self, block: Block, n_starts: int) -> Runs:
         starts, replicates = partial(self._fresh_starts, block), np.arange(self.n_replicates)
-        progress.begin("Fresh starts", self._time(block.n_units, n_starts, _RACE))
-        return self._climb_all(Rows.of_block(block), starts, n_starts, replicates, _RACE)
+        progress.begin("Fresh starts", self._time(block.n_units, n_starts, RACE))
+        return self._climb_all(Rows.of_block(block), starts, n_starts, replicates, RACE)
 
     def _fresh_starts(self, block: Block, batch: range) -> Array:
         rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
@@ -172,9 +157,7 @@ class Search:
             moves.append(replace(split, at_random=True))
         if n_splits and self.model.patterns.any():
             moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
-        if 1 < self.model.n_components <= MOST_COMPONENTS and (
-            levels := self.model.components.starts.levels(block)
-        ):
+        if levels := _levels(self.model, block):
             moves.insert(0, Exchange(self.model, rows, levels, self.slack, thorough))
         return moves
 
@@ -197,9 +180,9 @@ class Search:
             if not len(starts := move.propose(best.params[replicates], replicates, rng)):
                 continue
             starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
-            chosen = partial(_chosen, starts)
+            in_batch = partial(chosen, starts)
             found = self._climb_all(
-                rows, chosen, len(starts), replicates, self._race_of_moves, best.merit[0]
+                rows, in_batch, len(starts), replicates, self._race_of_moves, best.merit[0]
             )
             runs = join_runs([runs, found.spread_over(replicates, n)]).at_most(
                 n_kept, n, self.slack
@@ -207,87 +190,16 @@ class Search:
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
         return runs
 
-    @property
-    def _race_of_moves(self) -> _Race:
-        return _RACE_OF_FEW_MOVES if self.model.n_components <= _FEW_COMPONENTS else _RACE
-
-    def _trial_steps(self, n_units: int, n_starts: int, race: _Race) -> int:
-        """0 if every start is finished. A trial does not pay for dropping only one or two."""
-        if self.thrifty:
-            return _THRIFTY_STEPS
-        costly = run_cost(self.model, n_units) > race.nanoseconds
-        return race.n_steps * (costly and n_starts > _CANDIDATES_KEPT + 2)
-
-    def _time(self, n_units: int, n_starts: int, race: _Race) -> float:
-        """For progress: that of `_climb_all`."""
-        n_steps = self._trial_steps(n_units, n_starts, race)
-        n_finished = min(_CANDIDATES_KEPT, n_starts) if n_steps else n_starts
-        one_run = final_time(self.model, n_units, self.stop, STEPS_IN_A_RUN)
-        return n_starts * n_steps * step_time(self.model, n_units) + n_finished * one_run
-
     def _moves_time(self, moves: list[Move], rows: Rows) -> float:
         """For progress: that of one round."""
         splits = [move for move in moves if isinstance(move, SplitMerge)]
         race, n_others = self._race_of_moves, len(moves) - len(splits)
         time = sum(move.time + self._time(rows.n_units, move.n_starts, race) for move in splits)
-        return time + n_others * self._time(rows.n_units, _CANDIDATES_KEPT, race)
+        return time + n_others * self._time(rows.n_units, CANDIDATES_KEPT, race)
 
     @property
     def _usual_rounds(self) -> float:
         return 0.8 + self.model.n_components / 60
-
-    def _climb_all(
-        self,
-        rows: Rows,
-        starts: Callable[[range], Array],
-        n_starts: int,
-        replicates: Array,
-        race: _Race,
-        to_beat: float = -np.inf,
-    ) -> Runs:
-        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished.
-
-        A thrifty search finishes none that stays far below the merit ``to_beat``.
-        """
-        cost, n_steps = (
-            run_cost(self.model, rows.n_units),
-            self._trial_steps(rows.n_units, n_starts, race),
-        )
-        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
-        work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
-        time = self._time(rows.n_units, n_starts, race)
-        of_trials = n_starts * n_steps * step_time(self.model, rows.n_units)
-        task = partial(self._climb_batch, rows, starts, replicates, n_steps)
-        runs = join_runs(dispatch(task, work, n_jobs, of_trials or time))
-        if not n_steps:
-            return runs
-        kept = runs.highest(_CANDIDATES_KEPT, len(replicates))
-        if self.thrifty and runs.proper.any():
-            merits = runs.merit[runs.proper]
-            if not len(
-                kept := kept[: np.sum(merits > max(to_beat, merits.max()) - self._margin(rows))]
-            ):
-                return runs.take(runs.best(1, 0))
-        task = partial(self._climb_batch, rows, partial(_chosen, kept), replicates, 0)
-        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs, time - of_trials))
-
-    def _margin(self, rows: Rows) -> float:
-        """Chance and overfitting move a log-likelihood by about the number of parameters."""
-        return (10 + self.model.layout.size) * rows.total_weight / rows.n_units
-
-    def _climb_batch(
-        self,
-        rows: Rows,
-        starts: Callable[[range], Array],
-        replicates: Array,
-        n_steps: int,
-        batch: range,
-    ) -> Runs:
-        objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
-        if not n_steps:
-            return climb(objective, starts(batch), self.stop._replace(competing=True))
-        stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
-        return climb_by_em(objective, starts(batch), stop)
 
     def _explore_samples(self, rows: Rows, n_starts: int) -> Runs:
         """Explore a subsample, then carry its best maxima through a larger one to all the rows.
@@ -329,11 +241,11 @@ class Search:
         leaders = leaders[runs.proper[leaders] == runs.proper[leaders[0]]]
         margin = self._margin(rows)
         close = runs.log_likelihood[leaders] >= runs.log_likelihood[leaders[0]] - margin
-        candidates = np.flatnonzero(close)[: 2 * _CANDIDATES_KEPT]
+        candidates = np.flatnonzero(close)[: 2 * CANDIDATES_KEPT]
         objective = Objective(self.model, rows)
         if len(candidates) > 1:
             height = objective.at(runs.params[leaders[candidates]]).height
-            order = np.argsort(-height, stable=True)[:_CANDIDATES_KEPT]
+            order = np.argsort(-height, stable=True)[:CANDIDATES_KEPT]
             candidates = candidates[order[height[order] >= height.max() - margin * growth / 2]]
         refitted = climb(objective, runs.params[leaders[candidates]], self.stop, near=True)
         times_found = np.bincount(members)[candidates]
@@ -345,8 +257,3 @@ class Search:
         starts = starts[: 1 if rows.n_units > sample_size(self.model) else 8]
         stop = Stopping(self.stop.tol, min(self.stop.max_iter, 200))
         return climb_by_em(Objective(self.model, rows), starts, stop, cautious=False)
-
-
-def _chosen(starts: Array, batch: range) -> Array:
-    """Some of the starts (m, R, K, q), as one batch."""
-    return np.concatenate(starts[batch])

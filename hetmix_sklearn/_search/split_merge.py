@@ -28,8 +28,9 @@ _DIVISIONS = (3, 4)
 _FIRST_SPLIT = 5
 _MOST_SPLITS = 8
 _MANY_COMPONENTS = 11
-# A quick move is not made if it is expected to lose this much for each parameter.
-_HOPELESS = 2
+# A quick move is not made if it is expected to lose this much for each parameter and each unit:
+# more than the other components could make up for.
+_HOPELESS = 2, 0.01
 _NUMBERS_AT_ONCE = 2**17
 
 
@@ -157,7 +158,8 @@ class SplitMerge:
             changes = [change for change in changes if change.trial >= _FIRST_SPLIT]
             changes = [changes[i] for i in rng.permutation(len(changes))]
         if self.quick:
-            least = -_HOPELESS * self.model.layout.size * self.block.weight.mean()
+            most = _HOPELESS[0] * self.model.layout.size + _HOPELESS[1] * self.block.n_units
+            least = -most * self.block.weight.mean()
             changes = [change for change in changes if change.expected_gain > least]
         starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
         together, n_changes = self._together(fit, neighbours, pairs)

@@ -36,6 +36,8 @@ _FEWEST_ROWS_TRIED, _FEWEST_ROWS_OF_A_COMPONENT = 2000, 15
 # Batches double in size until they hold this share of the rows. Each size gets so many steps, or
 # so many passes' worth if that is less.
 _LARGEST_SHARE, _MOST_STEPS, _PASSES = 0.25, 200, 2
+# A pass counts for no more than this many times the rows that are drawn for the batches.
+_REUSE = 3
 
 
 def _trial(model: Mixture, block: Block, starts: Array, n_steps: int) -> Runs:
@@ -65,7 +67,7 @@ def _batches(model: Mixture, n_units: int, n_drawn: int) -> Iterator[tuple[int, 
     """The sizes of the batches, and the number of steps with each."""
     size = model.n_components * max(model.layout.width, _FEWEST_ROWS_OF_A_COMPONENT)
     while size <= _LARGEST_SHARE * min(n_units, n_drawn):
-        yield size, min(_MOST_STEPS, _PASSES * n_units // size)
+        yield size, min(_MOST_STEPS, _PASSES * min(n_units, _REUSE * n_drawn) // size)
         size *= 2
 
 

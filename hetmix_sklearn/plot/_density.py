@@ -109,6 +109,7 @@ class DensityDisplay(Display):
         top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
         if self.histogram is not None and self.broadened is not None:
             ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.22, label="measured values")
+            ax.stairs(*self.histogram, color=GREY, lw=0.8, zorder=2)
             ax.plot(grid, self.broadened, "--", color=ink(), lw=1.6, label="fit, with the errors")
             height = max(self.histogram[0].max(), self.broadened.max() / _TALLEST)
             top = np.clip(top, height, _TALLEST * height)

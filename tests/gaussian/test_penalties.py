@@ -79,6 +79,13 @@ def test_regularization_has_no_units_and_reads_weights_as_copies():
     assert_allclose(found.covariances_ / np.outer(units, units), expected.covariances_, rtol=1e-4)
 
 
+@pytest.mark.parametrize("change", [{"regularization": 0}, {"weight_prior": [20, 0]}])
+def test_a_profile_under_another_penalty_than_the_fits_is_refused(change):
+    case = gaussian(1, "rows", regularization=4)
+    with pytest.raises(ValueError, match="that fit had"):
+        case.fit().set_params(**change).confidence_intervals(**case.data)
+
+
 def test_a_point_mass_and_exact_rows_are_not_penalised():
     case = gaussian(1, "rows", fixed_covariances=[0, NAN])
     assert case.fit(regularization=4).covariances_[0] == 0

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from reference_cases import table
 from scipy import optimize, stats
 from scipy.special import logit
 from simulated import CASES, assert_dicts_close, fitted, gaussian
 
-from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
+from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements, RegressionMixture
 from hetmix_sklearn._inference import profile as profiles
 from hetmix_sklearn._inference.bartlett import normal_factors
 
@@ -295,3 +296,12 @@ def test_profile_limits_do_not_follow_a_later_change_of_tol():
     model = case.fit()
     before = model.confidence_intervals(**case.data)
     assert_dicts_close(model.set_params(tol=5).confidence_intervals(**case.data), before, rtol=0)
+
+
+def test_a_profile_from_a_lower_maximum_that_rises_above_it_still_ends():
+    """The second peak of these doses also lies under a rival, from which it slides to the fit."""
+    doses = table("cueva_anton_ca1")
+    X = Measurements.from_std(np.log(doses["de"]), doses["se"] / doses["de"])
+    model = HeteroscedasticGaussianMixture(5, fixed_covariances=0, random_state=0).fit(X)
+    ends = model.confidence_intervals(X, parameters=["means[1, 0]"])["means"][1, 0]
+    assert_allclose(np.exp(ends), model.interval(lambda m: np.exp(m.means_[1, 0]), X)[2:], 1e-3)

@@ -85,12 +85,42 @@ def test_short_of_the_maximum_no_uncertainty_is_published(large):
     assert not hasattr(model, "standard_errors_")
     assert "tol=1e-6" in model.summary().concerns["approximate"]
     assert_allclose(model.log_likelihood_, naive.log_likelihood(model, case.data))
-    with pytest.raises(ValueError, match="exact maximum"):
-        model.confidence_intervals(**case.data)
-    with pytest.raises(ValueError, match="exact maximum"):
-        select_n_components(
-            case.estimator, **case.data, n_components=[11, 12], criterion="bootstrap_lrt"
-        )
+    for rows in (case.data, {}):
+        with pytest.raises(ValueError, match="exact maximum"):
+            model.confidence_intervals(**rows)
+
+
+def test_the_likelihood_ratio_test_compares_exact_maxima(large, monkeypatch):
+    monkeypatch.setattr(effort, "_FEW_COMPONENTS", 1)
+    case, settings = helix(150, 0, k=2, n_init=2), {"criterion": "bootstrap_lrt", "n_bootstrap": 19}
+    choice = select_n_components(case.estimator, **case.data, n_components=[2, 3], **settings)
+    expected = [case.fit(n_components=k, tol=1e-6).log_likelihood_ for k in (2, 3)]
+    assert_equal(choice.table["log_likelihood"], expected)
+    assert choice.best_estimator.tol == "auto"
+
+
+def test_few_rows_and_grids_go_to_their_maximum():
+    few = gaussian(8, "entries", n=300, n_components=12)
+    nearly_a_grid = grid(60_000, error_scale="fit")[0]
+    spreads = np.geomspace(0.01, 100, 48)
+    nearly_a_grid.estimator.set_params(n_components=48, fixed_covariances=spreads)
+    for case, expected in ((few, False), (nearly_a_grid, False), (helix(60_000, 0, k=48), True)):
+        problem = case.estimator._problem(**case.data)
+        assert effort.is_a_survey(problem.model, problem.rows.n_units) == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_costly_regression_still_joins_the_levels_of_a_factor(seed, monkeypatch):
+    rng, levels = np.random.default_rng(seed), np.arange(900) % 30
+    means, labels = rng.normal(0, 2, (30, 2)), rng.choice(2, 900, p=[0.65, 0.35])
+    x = rng.normal(size=900)
+    y = rng.normal(means[levels, labels] + (1 - 2 * labels) * x, 0.5)
+    case = Case(
+        RegressionMixture(2, random_state=0), {"X": np.c_[x, np.eye(30)[levels, 1:]], "y": y}
+    )
+    expected = case.fit_quietly()
+    monkeypatch.setattr(effort, "_NANOSECONDS_IN_A_TRIAL_STEP", 0)
+    assert case.fit_quietly().log_likelihood_ == expected.log_likelihood_
 
 
 @pytest.mark.parametrize("asked", [{"tol": 1e-6}, {"compute_standard_errors": True}])

@@ -1,0 +1,123 @@
+"""Many starts, climbed in batches. Where that is costly, only the best of a trial are finished."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.mixture import Mixture
+from .._core.records import join_runs
+from .._execution.costs import STEPS_IN_A_RUN, run_cost, step_time
+from .._execution.rows import Rows
+from .._execution.tasks import batches, dispatch, worth_workers
+from .._optimize.climb import Stopping, climb, climb_by_em
+from .._optimize.objective import Objective
+from .._optimize.runs import Runs
+from .._typing import Array
+from .effort import final_time
+
+CANDIDATES_KEPT = 3
+_THRIFTY_STEPS = 6
+
+
+class _Race(NamedTuple):
+    """Above this cost of a run, starts get a trial of so many steps, and only the best go on."""
+
+    nanoseconds: float
+    n_steps: int
+
+
+RACE = _Race(2e8, 15)
+# Among so few components most moves repeat each other, and show sooner what they are worth.
+_FEW_COMPONENTS, _RACE_OF_FEW_MOVES = 3, _Race(5e6, 8)
+
+
+@dataclass(frozen=True)
+class Racing:
+    """What the stages of a search share. A ``thrifty`` one always begins with a short trial."""
+
+    model: Mixture
+    stop: Stopping
+    seed: tuple[int, ...]
+    n_replicates: int = 1
+    n_jobs: int | None = 1
+    thrifty: bool = False
+
+    @property
+    def slack(self) -> float:
+        return self.stop.slack
+
+    @property
+    def _race_of_moves(self) -> _Race:
+        return _RACE_OF_FEW_MOVES if self.model.n_components <= _FEW_COMPONENTS else RACE
+
+    def _trial_steps(self, n_units: int, n_starts: int, race: _Race) -> int:
+        """0 if every start is finished. A trial does not pay for dropping only one or two."""
+        if self.thrifty:
+            return _THRIFTY_STEPS
+        costly = run_cost(self.model, n_units) > race.nanoseconds
+        return race.n_steps * (costly and n_starts > CANDIDATES_KEPT + 2)
+
+    def _time(self, n_units: int, n_starts: int, race: _Race) -> float:
+        """For progress: that of `_climb_all`."""
+        n_steps = self._trial_steps(n_units, n_starts, race)
+        n_finished = min(CANDIDATES_KEPT, n_starts) if n_steps else n_starts
+        one_run = final_time(self.model, n_units, self.stop, STEPS_IN_A_RUN)
+        return n_starts * n_steps * step_time(self.model, n_units) + n_finished * one_run
+
+    def _climb_all(
+        self,
+        rows: Rows,
+        starts: Callable[[range], Array],
+        n_starts: int,
+        replicates: Array,
+        race: _Race,
+        to_beat: float = -np.inf,
+    ) -> Runs:
+        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished.
+
+        A thrifty search finishes none that stays far below the merit ``to_beat``.
+        """
+        cost = run_cost(self.model, rows.n_units)
+        n_steps = self._trial_steps(rows.n_units, n_starts, race)
+        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
+        work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
+        time = self._time(rows.n_units, n_starts, race)
+        of_trials = n_starts * n_steps * step_time(self.model, rows.n_units)
+        task = partial(self._climb_batch, rows, starts, replicates, n_steps)
+        runs = join_runs(dispatch(task, work, n_jobs, of_trials or time))
+        if not n_steps:
+            return runs
+        kept = runs.highest(CANDIDATES_KEPT, len(replicates))
+        if self.thrifty and runs.proper.any():
+            merits = runs.merit[runs.proper]
+            kept = kept[: np.sum(merits > max(to_beat, merits.max()) - self._margin(rows))]
+            if not len(kept):
+                return runs.take(runs.best(1, 0))
+        task = partial(self._climb_batch, rows, partial(chosen, kept), replicates, 0)
+        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs, time - of_trials))
+
+    def _margin(self, rows: Rows) -> float:
+        """Chance and overfitting move a log-likelihood by about the number of parameters."""
+        return (10 + self.model.layout.size) * rows.total_weight / rows.n_units
+
+    def _climb_batch(
+        self,
+        rows: Rows,
+        starts: Callable[[range], Array],
+        replicates: Array,
+        n_steps: int,
+        batch: range,
+    ) -> Runs:
+        objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
+        if not n_steps:
+            return climb(objective, starts(batch), self.stop._replace(competing=True))
+        stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
+        return climb_by_em(objective, starts(batch), stop)
+
+
+def chosen(starts: Array, batch: range) -> Array:
+    """Some of the starts (m, R, K, q), as one batch."""
+    return np.concatenate(starts[batch])
