@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 from .report import in_turns, seconds, table
 from .workloads import Shape, one_pass, rough_start, simulate
 
-N_ROWS, K = 15_000, 32
+N_ROWS, K = 100_000, 32
 
 
 def _operations(d):
@@ -26,21 +26,26 @@ def _rows():
     peak = _peak()
     for d in range(1, 11):
         X, errors = simulate(Shape(N_ROWS, d, K, 0.5, 2))
-        start, settings = rough_start(X, K), [("numpy", 1), ("numba", 1), ("numba", 2)]
-        plain, one, two = in_turns([one_pass(X, errors, start, *each) for each in settings], 15)
-        louis = in_turns(
-            [one_pass(X, errors, rough_start(X, 4), *each, True) for each in settings[:2]]
-        )
+        settings, few = [("numpy", 1), ("numba", 1), ("numba", 2)], rough_start(X, 8)
+        plain, one, two = in_turns([one_pass(X, errors, rough_start(X, K), *s) for s in settings])
+        ratios = [
+            np.divide(*in_turns([one_pass(X, errors, few, *s, louis) for s in settings[:2]], 3))
+            for louis in (False, True)
+        ]
         yield (
             d,
             *(f"{1e9 * time / N_ROWS / K:.3g}" for time in (plain, one)),
             f"{plain / one:.1f}×",
             f"{one / two:.2f}×",
             f"{_operations(d) * N_ROWS * K / one / peak:.0%}",
-            f"{louis[0] / louis[1]:.1f}×",
+            *(f"{ratio:.1f}×" for ratio in ratios),
         )
 
 
 def run():
     header = ["Features", "NumPy, ns", "numba, ns", "Ratio", "A second thread", "Of the peak"]
-    table("One step, for a row and component", [*header, "With the information, K = 4"], _rows())
+    table(
+        "One step, for a row and component",
+        [*header, "Ratio at K = 8", "With the information"],
+        _rows(),
+    )
