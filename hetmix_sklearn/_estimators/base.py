@@ -20,9 +20,10 @@ from .._report.description import Description, Wording
 from .._saving import Saved
 from .._typing import Array, Arrays
 from . import diagnostics, settings
-from .fitting import fitted_attributes, stopping
+from .fitting import fitted_attributes
 from .intervals import Interval, Request, Training
 from .problem import Problem, Query
+from .searching import stopping
 from .weights import weighted_rows
 
 _WITHOUT = {

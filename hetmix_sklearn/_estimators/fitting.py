@@ -7,39 +7,24 @@ import numpy as np
 
 from .._execution import progress
 from .._execution.costs import step_time
-from .._execution.rows import Rows
 from .._execution.threads import one_blas_thread
-from .._inference.alignment import align, relabel
 from .._inference.bootstrap import BOOTSTRAP, bootstrap
 from .._inference.calibration import Calibration
 from .._inference.checks import symptoms
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._inference.replicates import replicate_size, replicates_time
-from .._optimize.climb import Stopping, climb_by_newton
-from .._optimize.objective import Objective
-from .._optimize.runs import Runs, Status
+from .._optimize.runs import Status
 from .._search.effort import (
     CHECKS,
-    MAX_ITER,
     STEPS_FROM_NEAR,
-    TOL,
-    are_distinct,
-    is_a_survey,
-    within_noise,
 )
-from .._search.maxima import distinct_maxima
-from .._search.schedule import Search
 from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .misfit import misfit_concerns
 from .problem import Problem
+from .searching import chosen_maxima, finished_maxima, maxima_from, search_stop, stopping
 
-# A sliver that loses by less than this is still shown as a rival.
-_CLOSE_RIVAL = 3
-_MOST_ROWS_TO_CHOOSE = 20_000
-# Where an EM step has a slope below this, so many Newton steps most often reach the maximum.
-_LEVEL, _MOST_FINISHING_STEPS = 1, 25
 _APPROXIMATE = (
     "This fit is large, and stopped once its gains were within sampling noise. That serves as a "
     "density, but is too far from a maximum for standard errors. For the maximum, refit with "
@@ -47,119 +32,10 @@ _APPROXIMATE = (
 )
 
 
-def stopping(estimator: Any, problem: Problem) -> Stopping:
-    """For a tight maximum. Weights below 1 shrink the log-likelihood, and the tolerance with it."""
-    tol = TOL if estimator.tol == "auto" else estimator.tol
-    max_iter = MAX_ITER if estimator.max_iter == "auto" else estimator.max_iter
-    return Stopping(tol * min(1, problem.n_samples / problem.rows.n_units), max_iter)
-
-
-def _search_stop(estimator: Any, problem: Problem) -> Stopping:
-    """A survey stops within noise, unless a tolerance or any uncertainty was asked for."""
-    model, rows, tight = problem.model, problem.rows, stopping(estimator, problem)
-    forced = estimator.compute_standard_errors not in ("auto", False) or estimator.n_bootstrap
-    if forced or estimator.tol != "auto" or not is_a_survey(model, rows.n_units):
-        return tight
-    return within_noise(model, rows, tight.max_iter)
-
-
-def n_starts(estimator: Any) -> int:
-    return estimator._n_starts if estimator.n_init == "auto" else estimator.n_init
-
-
 def _parameters(problem: Problem, params: Array) -> Arrays:
     """The estimates that become attributes."""
     estimates = problem.model.estimates(params)
     return {a.key: np.array(estimates[a.key]) for a in problem.model.table if not a.root}
-
-
-def _sorted(problem: Problem, params: Array) -> Array:
-    """Fits (B, K, q) with the components that may swap labels in ascending order."""
-    patterns, key = problem.model.patterns, problem.sort_key(params)
-    order = np.empty(key.shape, dtype=np.intp)
-    ascending = np.lexsort([key, np.broadcast_to(patterns, key.shape)])
-    order[:, np.argsort(patterns, stable=True)] = ascending
-    return relabel(params, order)
-
-
-def _maxima(
-    estimator: Any, problem: Problem, given: Array | None, n_others: int, seed: int
-) -> tuple[Runs, Array]:
-    """The distinct maxima, best first and in the published order, and how often each was found."""
-    model, rows = problem.model, problem.rows
-    stop, thrifty = _search_stop(estimator, problem), estimator.n_init == "auto"
-    search = Search(model, stop, (seed, 0), 1, estimator.n_jobs, thrifty)
-    runs = search.run(rows, np.empty(0) if given is None else given[None], n_others)
-    if (runs.status == Status.FAILED).all():
-        raise ValueError(
-            "The likelihood is not finite at any start. The values, their errors or the initial "
-            "parameters span more orders of magnitude than float64 can square; rescale or remove "
-            "the extreme ones."
-        )
-    if not runs.proper.any():
-        runs = search.past_collapse(rows, runs)
-    best = runs.best(1, search.slack)
-    # Left out are runs that collapsed or stopped short, unless one is the winner, and slivers that
-    # it clearly beat or that are higher.
-    shown = (runs.status == Status.CONVERGED) & runs.proper[best]
-    ordinary = (runs.merit == runs.log_likelihood) | (runs.merit > runs.merit[best] - _CLOSE_RIVAL)
-    shown &= ordinary & (runs.log_likelihood <= runs.log_likelihood[best] + search.slack)
-    shown[best] = True
-    runs = runs.take(shown)
-    leaders, members = np.zeros((2, 1), dtype=np.intp)
-    if len(runs.params) > 1:
-        by_height = runs._replace(merit=runs.log_likelihood)
-        leaders, members = distinct_maxima(
-            model, rows.sample(5000, (seed,)), by_height, search.slack
-        )
-    maxima = runs.take(leaders)
-    if not problem.user_order or given is None:
-        maxima = maxima._replace(params=_sorted(problem, maxima.params))
-    elif n_others:
-        maxima = maxima._replace(params=align(model, rows, given, maxima.params)[0])
-    return maxima, np.bincount(members)
-
-
-def _searched(estimator: Any, problem: Problem, seed: int) -> tuple[Runs, Array]:
-    given = problem.first_start(seed)
-    return _maxima(estimator, problem, given, n_starts(estimator) - (given is not None), seed)
-
-
-def _chosen(estimator: Any, problem: Problem, seed: int) -> tuple[Problem, Runs, Array]:
-    """The problem, or its last candidate that lowers the BIC, with `_maxima`."""
-    rows, lowest, found = problem.rows, np.inf, None
-    for candidate in problem.candidates():
-        if found is None and rows.n_units > _MOST_ROWS_TO_CHOOSE:
-            rows = Rows.of_block(rows.sample(_MOST_ROWS_TO_CHOOSE, (seed,)))
-        candidate.rows = rows
-        maxima, counts = _searched(estimator, candidate, seed)
-        deviance = -2 * (maxima.log_likelihood[0] - maxima.sliver_gain[0])
-        bic = deviance + candidate.n_parameters * np.log(max(rows.total_weight, 2))
-        if found and not (maxima.proper[0] and bic < lowest):
-            break
-        lowest, found = bic, (candidate, maxima, counts)
-    if found and rows is problem.rows:
-        return found
-    if found:
-        found[0].rows, problem = problem.rows, found[0]
-    return problem, *_searched(estimator, problem, seed)
-
-
-def _finished(estimator: Any, problem: Problem, maxima: Runs) -> tuple[Runs, bool]:
-    """The best run taken to its maximum if that is near, and whether it was."""
-    model, rows, best = problem.model, problem.rows, maxima.params[:1]
-    objective, stop = Objective(model, rows), stopping(estimator, problem)
-    if not (maxima.proper[0] and are_distinct(model, rows.sample(2000, (0,)), best)):
-        return maxima, False
-    sums = objective.at(best).sums
-    step = model.layout.flatten(model.m_step(best, sums, np.ones(1)) - best)
-    if np.vecdot(model.gradient(best, sums), step)[0] > _LEVEL * rows.one_row:
-        return maxima, False
-    finished = climb_by_newton(objective, best, stop._replace(max_iter=_MOST_FINISHING_STEPS))
-    if arrived := finished.status[0] == Status.CONVERGED:
-        finished.n_iter[:] += maxima.n_iter[0]
-        maxima.put(np.arange(1), finished)
-    return maxima, bool(arrived)
 
 
 def _error_attributes(problem: Problem, louis: Louis, calibration: Calibration) -> dict[str, Any]:
@@ -232,7 +108,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     elif with_errors:
         settings.check_information_size(size, "Standard errors")
     model, n_units = problem.model, problem.rows.n_units
-    n_steps = 1 + STEPS_FROM_NEAR * bool(_search_stop(estimator, problem).noise)
+    n_steps = 1 + STEPS_FROM_NEAR * bool(search_stop(estimator, problem).noise)
     progress.forecast(CHECKS, n_steps * step_time(model, n_units, True) * with_errors)
     if n_replicates := estimator.n_bootstrap:
         n_rows = replicate_size(problem.rows, estimator.bootstrap == "parametric", problem.sampling)
@@ -242,13 +118,13 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
 
     seed = settings.draw_seed(estimator.random_state)
     if warm:
-        maxima, counts = _maxima(estimator, problem, estimator._params_in(problem), 0, seed)
+        maxima, counts = maxima_from(estimator, problem, estimator._params_in(problem), 0, seed)
     else:
-        problem, maxima, counts = _chosen(estimator, problem, seed)
+        problem, maxima, counts = chosen_maxima(estimator, problem, seed)
     progress.begin(CHECKS)
-    at_maximum = not _search_stop(estimator, problem).noise
+    at_maximum = not search_stop(estimator, problem).noise
     if not at_maximum and problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO:
-        maxima, at_maximum = _finished(estimator, problem, maxima)
+        maxima, at_maximum = finished_maxima(estimator, problem, maxima)
     fit = Fit(
         problem.model,
         problem.rows,

@@ -18,7 +18,7 @@ from .._search.effort import TOL
 from .._typing import Arrays
 from . import diagnostics, settings
 from .base import BaseMixture
-from .fitting import n_starts
+from .searching import n_starts
 
 _CRITERIA = ("bic", "aic", "icl", "bootstrap_lrt")
 # The modules to which a candidate's own warnings are attributed.

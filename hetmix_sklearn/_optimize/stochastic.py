@@ -16,7 +16,7 @@ from .._typing import Array
 from .objective import Objective
 
 _STEP = 0.2
-_APART = 0.05
+_APART, _STEPS_BETWEEN_CHECKS = 0.05, 8
 
 
 def _chances(model: Mixture, block: Block, params: Array) -> Array:
@@ -57,12 +57,15 @@ def stochastic_em(
 ) -> Array:
     """From ``start`` (1, K, q), by batches of about ``size`` units; on a failure, the start."""
     chances, params = np.minimum(size * _chances(model, block, start[0]), 1), start
-    for _ in range(n_steps):
-        chosen = np.flatnonzero(rng.random(block.n_units) < chances)
+    ends = chances.cumsum()
+    for step in range(n_steps):
+        # Evenly spaced, so that a unit with a chance of 1 is in every batch once.
+        chosen = np.searchsorted(ends, np.arange(rng.random(), ends[-1]))
         batch = replace(block.units(chosen), weight=block.weight[:, chosen] / chances[chosen])
         here = Objective(model, Rows.of_block(batch)).at(params)
         if not np.isfinite(here.height[0]):
             return start
         params = model.m_step(params, here.sums, np.array([_STEP]))
-        params = without_collapsed(model, params, here.sums)
+        if (n_steps - step) % _STEPS_BETWEEN_CHECKS == 1:
+            params = without_collapsed(model, params, here.sums)
     return params

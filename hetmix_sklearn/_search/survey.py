@@ -35,7 +35,7 @@ _STEPS_IN_THE_RACE, _STEPS_AFTER_A_MOVE = 2, 4
 _FEWEST_ROWS_TRIED, _FEWEST_ROWS_OF_A_COMPONENT = 2000, 15
 # Batches double in size until they hold this share of the rows. Each size gets so many steps, or
 # so many passes' worth if that is less.
-_LARGEST_SHARE, _MOST_STEPS, _PASSES = 0.25, 200, 2
+_LARGEST_SHARE, _MOST_STEPS, _PASSES = 0.25, 120, 2
 # A pass counts for no more than this many times the rows that are drawn for the batches.
 _REUSE = 3
 
