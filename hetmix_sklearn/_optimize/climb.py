@@ -25,13 +25,14 @@ class Stopping(NamedTuple):
     """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes.
 
     Runs are ``competing`` if only the best on each replicate must be finished. With ``noise``
-    they take EM steps alone, and also stop once a few of those gain less than that.
+    they take EM steps alone, and also stop once a ``window`` of those gains less than that.
     """
 
     tol: float
     max_iter: int
     competing: bool = False
     noise: float = 0.0
+    window: int = 0
 
     @property
     def slack(self) -> float:
@@ -50,7 +51,7 @@ def _em_passes(model: Mixture, rows: Rows) -> float:
 def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: bool = True) -> Runs:
     """EM alone. A ``cautious`` climb stops at a collapse."""
     ascent = Ascent(objective, starts)
-    em(ascent, stop.tol, stop.max_iter, cautious, stop.noise)
+    em(ascent, stop.tol, stop.max_iter, cautious, stop.noise, stop.window)
     ascent.mark_collapsed(np.flatnonzero(ascent.status != Status.FAILED))
     return ascent.result()
 

@@ -20,8 +20,6 @@ _FIRST_REACH, _LEAST_REACH, _MOST_REACH = 4.0, 2, 1e3
 # A leap of about one step would only repeat the current point.
 _SHORTEST_LEAP = 1.5
 _STEPS_BEFORE_A_LEAP = 3
-# Long enough to hold two leaps, which gain far more than the steps between them.
-WINDOW = 8
 
 
 def leap(first: Array, second: Array, third: Array, length: Array) -> Array:
@@ -93,12 +91,14 @@ class _Climb:
         self.ascent.status[runs[self.step[runs] < _SHORTEST_STEP]] = Status.CONVERGED
 
 
-def em(ascent: Ascent, tol: float, max_iter: int, cautious: bool, noise: float = 0) -> None:
+def em(
+    ascent: Ascent, tol: float, max_iter: int, cautious: bool, noise: float, window: int
+) -> None:
     """Climb by M-steps and leaps. A ``cautious`` climb stops at a collapse.
 
-    A run that gains less than ``noise`` in `WINDOW` steps has also converged.
+    A run that gains less than ``noise`` in a ``window`` of steps has also converged.
     """
-    climb, heights = _Climb(ascent, tol), deque([ascent.here.height.copy()], WINDOW)
+    climb, heights = _Climb(ascent, tol), deque([ascent.here.height.copy()], window)
     while (runs := np.flatnonzero(ascent.unfinished(max_iter))).size:
         params, sums = ascent.params[runs], take_runs(ascent.here.sums, runs)
         trial = climb.model.m_step(params, sums, climb.step[runs])
@@ -106,7 +106,7 @@ def em(ascent: Ascent, tol: float, max_iter: int, cautious: bool, noise: float =
             continue
         leaping = climb.propose(runs, params, sums, trial)
         climb.accept(runs, params, trial, leaping)
-        if noise and len(heights) == WINDOW:
+        if noise and len(heights) == window:
             gains = ascent.here.height[runs] - heights[0][runs]
             ascent.status[runs[gains < noise]] = Status.CONVERGED
         heights.append(ascent.here.height.copy())

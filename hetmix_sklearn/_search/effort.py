@@ -7,7 +7,6 @@ from .._core.mixture import Mixture
 from .._execution.costs import newton_cost, pass_cost, step_time
 from .._execution.rows import Rows
 from .._optimize.climb import Stopping
-from .._optimize.em import WINDOW
 from .._optimize.weights import is_concave
 from .._typing import Array
 
@@ -26,6 +25,9 @@ _NANOSECONDS_IN_A_TRIAL_STEP = 1e8
 # A fit owes about P/2 of its log-likelihood to the noise in its sample. Gains of this much for each
 # parameter, or for each row, are far below that, and other rows do not show them.
 _NOISE_OF_A_PARAMETER, _NOISE_OF_A_ROW = 0.05, 2.5e-3
+# Gains are taken over two leaps, which gain far more than the steps between them; or over one, with
+# fewer rows than this for each parameter, where the steps soon fit nothing but noise.
+_WINDOW, _SHORT_WINDOW, _SCARCE_ROWS = 8, 3, 50
 _ROUGH_TOL = 0.01
 _DISTINCT = 0.75
 # Those over the sample are for each component.
@@ -77,7 +79,7 @@ def are_distinct(model: Mixture, block: Block, params: Array) -> bool:
 def final_time(model: Mixture, n_units: int, stop: Stopping, n_newton_steps: int) -> float:
     """For progress: that of one run on all the rows."""
     if stop.noise:
-        return (WINDOW + 5) * step_time(model, n_units)
+        return (stop.window + 3) * step_time(model, n_units)
     return n_newton_steps * step_time(model, n_units, True)
 
 
@@ -87,4 +89,6 @@ def within_noise(model: Mixture, rows: Rows, max_iter: int) -> Stopping:
     noise = max(
         _NOISE_OF_A_PARAMETER * model.layout.size * one_row, _NOISE_OF_A_ROW * rows.total_weight
     )
-    return Stopping(_ROUGH_TOL * one_row, max_iter, noise=noise)
+    scarce = rows.total_weight < _SCARCE_ROWS * model.layout.size * one_row
+    window = _SHORT_WINDOW if scarce else _WINDOW
+    return Stopping(_ROUGH_TOL * one_row, max_iter, noise=noise, window=window)
