@@ -147,13 +147,9 @@ def _beside_the_first_release():
             for at in (old, root)
         ]
     before, now = (np.loadtxt(output.splitlines()) for output in outputs)
-    ratios = before[:, 0] / now[:, 0]
-    yield (
-        duration(before[:, 0].mean()),
-        duration(now[:, 0].mean()),
-        f"{ratios.min():.1f} to {ratios.max():.1f}×",
-        f"{abs(now - before)[:, 1].max():.0e}",
-    )
+    for seed, (then, ours) in enumerate(zip(before, now, strict=True)):
+        times = duration(then[0]), duration(ours[0]), f"{then[0] / ours[0]:.1f}×"
+        yield seed, *times, f"{abs(ours[1] - then[1]):.0e}"
 
 
 def _grid(n=10_000, k=24):
@@ -172,6 +168,6 @@ def run():
     table(f"Workload E, {N_SEEDS} seeds", [*header, "pyGMMis", "Ratio"], rows)
     header = ["Data", "A pass", "Default fit", "In passes", "Peak allocation", "Score"]
     table("A million rows, 7 features, K = 256, 2 threads", header, _million())
-    header = ["0.1.0", "Now", "Ratio", "Largest gap in log-likelihood"]
+    header = ["Sample", "0.1.0", "Now", "Ratio", "Gap in log-likelihood"]
     table("Default fits of five samples of workload B", header, _beside_the_first_release())
     table("A grid of 24 spreads on 10,000 effects", ["Default fit", "In passes"], _grid())

@@ -5,16 +5,18 @@ what a move can be expected to gain.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._core import partitions
 from .._core.block import Block
-from .._core.mixture import EStep, Mixture
+from .._core.mixture import LOWEST_LOG_MEMBERSHIP, EStep, Mixture
 from .._core.records import join_runs, take_runs
 from .._execution import progress
 from .._execution.costs import pass_cost
+from .._execution.passes import row_pass
+from .._execution.rows import Rows
 from .._typing import Array
 from .crowds import find_crowds
 from .pairs import Pairs, fit_pairs
@@ -94,7 +96,7 @@ class SplitMerge:
         skipped = (every > _MERGER) & (every < _FIRST_SPLIT) & self.quick
         trials = every[~skipped]
         with np.errstate(all="ignore"):
-            step = self.model.e_step(fits, block)
+            step = self._weighed(fits, block)
             neighbours = _neighbours(step.memberships, block.weight)
             n_batches = min(
                 -(-len(trials) * step.memberships.size // _NUMBERS_AT_ONCE), len(trials)
@@ -108,6 +110,22 @@ class SplitMerge:
         pairs = take_runs(join_runs(found), places.ravel())
         pairs.gains[np.repeat(skipped, len(fits))] = -np.inf
         return neighbours, pairs
+
+    def _weighed(self, fits: Array, block: Block) -> EStep:
+        """The E-step. For one fit of many components it is taken block by block, to save memory."""
+        model = self.model
+        if len(fits) > 1 or model.n_components < _MANY_COMPONENTS:
+            return model.e_step(fits, block)
+
+        def weigh(part: Block) -> tuple[Array, Array]:
+            log_likelihood, memberships = model.backend.weigh(model, fits[0], part)
+            return log_likelihood, np.maximum(memberships.T, np.exp(LOWEST_LOG_MEMBERSHIP))
+
+        log_likelihood, by_row = row_pass(model, Rows.of_block(block), weigh, by_backend=True)
+        memberships = np.ascontiguousarray(by_row.T)[:, None]
+        log_weights = model.mixing.log_weights(model.split(fits).mixing, block)
+        own = memberships[: model.n_components]
+        return EStep(log_likelihood[None], own, memberships, log_weights, cast(Any, None))
 
     def _try(
         self,

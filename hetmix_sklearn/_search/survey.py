@@ -28,7 +28,7 @@ from .effort import (
 from .misfits import worst_units
 from .split_merge import SplitMerge
 
-_N_STARTS, _N_SPLITS, _MOST_ROUNDS, _MOST_FAILURES = 3, 3, 10, 2
+_N_STARTS, _N_SPLITS, _MOST_ROUNDS, _MOST_FAILURES = 3, 3, 7, 2
 _MOST_PAIRS_REPAIRED, _USUAL_ROUNDS = 2**22, 5
 _BATCHES = "Steps on part of the rows"
 _STEPS_IN_THE_RACE, _STEPS_AFTER_A_MOVE = 2, 4
