@@ -75,7 +75,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         first component. Under a selection they count among the selected rows.
     tol : float or "auto", default="auto"
         A run stops when its total log-likelihood is estimated to be this close to the maximum.
-        "auto" is 1e-6, except with more than ten components on so many rows that this would take
+        "auto" is 1e-6, except with more than ten components in so large a fit that it would take
         minutes. Such a fit stops once its gains are small against sampling noise, and has standard
         errors only if its maximum then turns out to be near.
     max_iter : int or "auto", default="auto"
