@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 2
+FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
 # What format 1 lacks, with the values under which it answers as it did: attributes by the name of
@@ -55,6 +55,8 @@ _GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
     "selected": False,
     "counted": None,
 }
+# The same for format 2.
+_ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {}
 
 
 def blank(name: str) -> Any:
@@ -85,12 +87,21 @@ class Saved:
                 f"This {type(self).__name__} was saved in format {found}, and this release of "
                 f"hetmix_sklearn reads formats up to {FORMAT}. Upgrade hetmix_sklearn."
             )
-        vars(self).update(_from_format_1(type(self), state) if found == 1 else state)
+        for migrate in (_from_format_1, _from_format_2)[found - 1 :]:
+            state = migrate(type(self), state)
+        vars(self).update(state)
+
+
+def _with_defaults(
+    cls: type, state: dict[str, Any], defaults: dict[str, dict[str, Any]]
+) -> dict[str, Any]:
+    for base in cls.__mro__:
+        state = defaults.get(base.__name__, {}) | state
+    return state
 
 
 def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
-    for base in cls.__mro__:
-        state = _ATTRIBUTES_NEW_IN_2.get(base.__name__, {}) | state
+    state = _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_2)
     if "_state" in state:
         remembered = _STATE_NEW_IN_2 | state["_state"]
         remembered["model_type"] = remembered.pop("kind")
@@ -104,3 +115,7 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
             k: np.full(np.shape(e), np.nan) for k, e in errors.items()
         }
     return state
+
+
+def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    return _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)

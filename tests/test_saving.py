@@ -89,8 +89,8 @@ def test_data_and_results_are_saved_without_the_paths_of_their_modules():
 
 def test_a_newer_format_is_refused():
     model = HeteroscedasticGaussianMixture()
-    with pytest.raises(ValueError, match=r"saved in format 3.*Upgrade"):
-        model.__setstate__(model.__getstate__() | {"_format": 3})
+    with pytest.raises(ValueError, match=r"saved in format 4.*Upgrade"):
+        model.__setstate__(model.__getstate__() | {"_format": 4})
 
 
 def open_with_skops(path):
