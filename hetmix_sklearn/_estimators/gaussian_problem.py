@@ -30,6 +30,7 @@ from .._report.phrases import listed
 from .._search.effort import fit_cost
 from .._typing import Array, Arrays
 from . import settings
+from .background import background_box
 from .gaussian_faults import Examiner, are_interchangeable
 from .gaussian_inputs import (
     read_covariances,
@@ -43,7 +44,6 @@ from .problem import Findings, Problem, check_enough_rows
 from .weights import weighted_rows
 from .windows import (
     Reach,
-    background_box,
     refuse_many_limits,
     refuse_unseen_directions,
     selected_mixture,

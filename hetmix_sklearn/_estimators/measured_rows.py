@@ -10,12 +10,14 @@ from .._core.frame import Frame
 from .._execution.rows import Rows
 from .._gaussian.measured import as_matrices, frame_of, read_block, with_fields
 from .._gaussian.outline import Outline
+from .._input.features import column_label
 from .._input.incomplete import Incomplete, checked_errors, limits_without_errors, without_limits
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
 from .._input.validity import variances_of
 from .._linalg.packed import diagonal
 from .._pipeline.observations import Observations, read_row_vector
+from .._report.phrases import listed
 from .._typing import Array
 from .settings import check_weights
 
@@ -44,6 +46,10 @@ class MeasuredRows(NamedTuple):
         return self.completeness is not None or (
             self.outline is not None and self.outline.bounded.size > 0
         )
+
+    def named(self, columns: Array) -> str:
+        """The names of some columns, for a message."""
+        return listed(column_label(self.names, j) for j in columns)
 
     def frame(self, of_true: bool = True) -> Frame:
         shared = self.shared_error

@@ -1,4 +1,4 @@
-"""The selection and the background of measured rows, checked against their limits and built."""
+"""The selection of measured rows, checked against its limits and built."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,11 +17,9 @@ from .._gaussian.completeness import MOST_FEATURES_READ, CompletenessGrid, featu
 from .._gaussian.components import GaussianComponents
 from .._gaussian.limits import MOST_LIMITS
 from .._gaussian.observation import MOST_BOUNDED
-from .._input.features import column_label
 from .._input.incomplete import chances_of
 from .._linalg.packed import diagonal
 from .._linalg.spreads import is_singular
-from .._report.phrases import listed
 from .._typing import Array
 from .measured_rows import MeasuredRows
 
@@ -55,10 +53,6 @@ class Reach(NamedTuple):
         return self._replace(box=np.array([low, high]))
 
 
-def _named(measured: MeasuredRows, features: Array) -> str:
-    return listed(column_label(measured.names, j) for j in features)
-
-
 def refuse_many_limits(measured: MeasuredRows, independent: bool) -> None:
     if (
         measured.has_limits
@@ -69,27 +63,6 @@ def refuse_many_limits(measured: MeasuredRows, independent: bool) -> None:
             f"A row has {most:.0f} limits, and at most {MOST_LIMITS} can be integrated together. "
             "With covariance_type='diag' or 'spherical' and uncorrelated errors, any number can."
         )
-
-
-def background_box(measured: MeasuredRows) -> Array:
-    """The rows' bounds (2, m) or, where those are open, their range."""
-    outline, sides = measured.outline, np.array([[1], [-1]])
-    is_open = np.isinf(outline.hull)
-    box = np.where(is_open, outline.values, outline.hull)
-    # A limit at or beyond the outermost measured value hides how far the background reaches.
-    hidden = is_open & (outline.limit[::-1] == sides) & (outline.measured != outline.values)
-    if hidden.any():
-        raise ValueError(
-            f"A background needs a range, and limits hide where the values of column "
-            f"{_named(measured, np.flatnonzero(hidden.any(axis=0)))} end. Give it bounds on that "
-            "side."
-        )
-    if (flat := np.flatnonzero(box[1] <= box[0])).size:
-        raise ValueError(
-            f"A background needs a range in every feature, but column {_named(measured, flat)} is "
-            "constant. Remove it, or give it bounds."
-        )
-    return box
 
 
 def refuse_unseen_directions(measured: MeasuredRows) -> None:
@@ -119,7 +92,7 @@ def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[Measure
     cut, most = np.union1d(read, outline.bounded), MOST_FEATURES_READ if read.size else MOST_BOUNDED
     if len(cut) > most:
         raise ValueError(
-            f"The selection involves columns {_named(measured, cut)}, and at most {most} can be "
+            f"The selection involves columns {measured.named(cut)}, and at most {most} can be "
             "integrated. Leave out the bounds that cut off next to nothing."
         )
     if not read.size:
@@ -133,7 +106,7 @@ def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[Measure
         if (lacking := cut[flags[:, cut].any(axis=0)]).size:
             raise ValueError(
                 f"completeness cannot be combined with {what} in column "
-                f"{_named(measured, lacking)}, on which the selection depends: the chance of such "
+                f"{measured.named(lacking)}, on which the selection depends: the chance of such "
                 "a row is not known. Drop those rows."
             )
     grid = CompletenessGrid.of(chances, cut, box, centre)
