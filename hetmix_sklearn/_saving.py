@@ -118,4 +118,16 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
-    return _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)
+    state = _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)
+    if (box := state.get("_state", {}).get("background")) is not None:
+        # No errors blurred this box, and its density went on beyond it.
+        background = {
+            "box": box,
+            "blurred": np.zeros(box.shape, dtype=bool),
+            "softness": np.zeros(box.shape[1]),
+            "reach": box,
+            "strays": 0.0,
+            "error_scale": 1.0,
+        }
+        state["_state"] = state["_state"] | {"background": background}
+    return state

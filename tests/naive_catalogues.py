@@ -66,6 +66,37 @@ def rows_of(X):
     return X.values, errors, gaps, (low, high), upper | lower, ends
 
 
+def background(model, X):
+    """Each row's likelihood and chance of being selected (2, n), given the fitted box."""
+    kept, total = model._state["background"], 0
+    values, errors, gaps, bounds, limited, ends = rows_of(X)
+    std = np.hypot(kept["error_scale"] * np.einsum("naa->na", errors) ** 0.5, kept["softness"])
+    nodes, weights = leggauss(400)
+    for share, box, blurred in [
+        (1 - kept["strays"], kept["box"], kept["blurred"]),
+        (kept["strays"], kept["reach"], kept["blurred"] & False),
+    ]:
+
+        def density(w, box=box, blurred=blurred):
+            below = np.where(blurred[0], ndtr((box[0] - w) / std), 0)
+            above = np.where(blurred[1], ndtr((w - box[1]) / std), 0)
+            return (1 - below - above) / (box[1] - box[0])
+
+        def mass(low, high, box=box, blurred=blurred):
+            low = np.where(np.isinf(low), box[0] - 9 * std * blurred[0], low)
+            high = np.where(np.isinf(high), box[1] + 9 * std * blurred[1], high)
+            points = low + (high - low) * (nodes[:, None, None] + 1) / 2
+            return np.tensordot(weights, density(points), 1) * (high - low).clip(0) / 2
+
+        flat = np.where(gaps, 1, np.where(limited, mass(*ends), density(values))).prod(axis=1)
+        chance = np.where(gaps, 1, mass(*bounds)).prod(axis=1)
+        if X.completeness is not None:
+            points = stats.qmc.Sobol(len(box.T), scramble=False).random(2**14)
+            chance = np.full(len(X), X.completeness(stats.qmc.scale(points, *box)).mean())
+        total += share * np.array([flat, chance])
+    return total
+
+
 def densities(model, X, params=None):
     """α_k f_k and α_k Z_k of each row, both (n, K), with any background in one more column."""
     params = parameters(model) if params is None else params
@@ -102,22 +133,8 @@ def densities(model, X, params=None):
             )
     f, Z = f * params["weights"], Z * params["weights"]
     if model.background:
-        low, high = (np.where(gaps, np.nan, end) for end in bounds)
-        low, high = np.nanmin(low, axis=0), np.nanmax(high, axis=0)
-        low = np.where(np.isinf(low), np.nanmin(values, axis=0), low)
-        high = np.where(np.isinf(high), np.nanmax(values, axis=0), high)
-
-        def share(ends):
-            return (ends[1].clip(low, high) - ends[0].clip(low, high)) / (high - low)
-
-        flat = np.where(gaps | limited, share(ends), 1 / (high - low)).prod(axis=1)
-        chance = share(bounds).prod(axis=1)
-        if X.completeness is not None:
-            chance = X.completeness(
-                low + (high - low) * stats.qmc.Sobol(m, scramble=False).random(2**14)
-            ).mean()
-        f = np.c_[f, params["background_weight"] * flat]
-        Z = np.c_[Z, params["background_weight"] * np.broadcast_to(chance, n)]
+        flat, chance = params["background_weight"] * background(model, X)
+        f, Z = np.c_[f, flat], np.c_[Z, chance]
     if X.completeness is not None:
         f *= X.completeness(np.nan_to_num(values))[:, None]
     return f, Z

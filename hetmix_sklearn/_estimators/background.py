@@ -1,18 +1,44 @@
-"""Where the background of measured rows lies."""
+"""Where the background of measured rows lies: a guess from the rows, and then its best fit."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import optimize
+from scipy.special import ndtr
 
+from .._core.block import Block
+from .._core.mixture import Mixture
+from .._execution.rows import Rows
+from .._gaussian.background import Background, spill
+from .._gaussian.observation import ObservationModel
+from .._optimize.climb import Stopping, climb
+from .._optimize.objective import Objective
+from .._search.effort import STEPS_FROM_NEAR, sample_size
+from .._search.schedule import Search
 from .._typing import Array
 from .measured_rows import MeasuredRows
 
+_OUTWARDS = np.array([[-1], [1]])
+# In a large field, the outermost rows lie about this many of their errors beyond its edge.
+_OVERSHOOT = 2
+# An edge is first guessed from so many times √n rows, among twice so many trial places.
+_OUTER_ROWS, _N_TRIALS = 5, 32
+# An error of so many typical deviations says nothing about an edge.
+_USELESS = 10
+# The edges are fitted to this share of their standard errors, in at most so many climbs.
+_PRECISION, _MOST_CLIMBS = 0.1, 30
+# Their slopes are differences over this share.
+_NUDGE = 1e-4
 
-def background_box(measured: MeasuredRows) -> Array:
-    """The rows' bounds (2, m) or, where those are open, their range."""
-    outline, sides = measured.outline, np.array([[1], [-1]])
+
+def _range(measured: MeasuredRows) -> Array:
+    """The rows' bounds (2, m) or, where those are open, the range of their values."""
+    outline = measured.outline
     is_open = np.isinf(outline.hull)
     box = np.where(is_open, outline.values, outline.hull)
     # A limit at or beyond the outermost measured value hides how far the background reaches.
-    hidden = is_open & (outline.limit[::-1] == sides) & (outline.measured != outline.values)
+    hidden = is_open & (outline.limit[::-1] == -_OUTWARDS) & (outline.measured != outline.values)
     if hidden.any():
         raise ValueError(
             f"A background needs a range, and limits hide where the values of column "
@@ -25,3 +51,219 @@ def background_box(measured: MeasuredRows) -> Array:
             "constant. Remove it, or give it bounds."
         )
     return box
+
+
+def _outermost(rows: Array, number: float) -> Array:
+    """The highest of some ``rows`` (3, n) of values, errors and weights, up to so much weight."""
+    most = min(int(number) + 1, rows.shape[1])
+    rows = rows[:, np.argpartition(-rows[0], most - 1)[:most]] if most else rows
+    rows = rows[:, np.argsort(-rows[0], stable=True)]
+    return rows[:, rows[2].cumsum() - rows[2] < number]
+
+
+def _edge(rows: Array, softness: float) -> tuple[float, float]:
+    """Where a flat field most likely ends, given its `_outermost` rows; and the weight beyond.
+
+    The likelihood is that of the values given that they exceed the lowest of them, so it holds
+    whatever lies further in. A far row gets a floor under its density, and so moves nothing.
+    """
+    values, errors, weights = rows
+    errors = np.hypot(errors, softness)
+    ranks = np.unique(np.geomspace(1, len(values), _N_TRIALS).astype(int)) - 1
+    inwards = np.median(errors) * np.linspace(0, _OVERSHOOT + 1, _N_TRIALS)
+    edges = np.r_[values[ranks] + softness, values[-1] - inwards][:, None]
+    lengths = np.maximum(edges - values[-1], 0) + spill(edges - values[-1], errors)
+    densities = ndtr((edges - values) / errors) / np.maximum(lengths, np.finfo(float).tiny)
+    floor = 1 / (weights.sum() ** 2 * (np.ptp(values) + errors))
+    best = np.argmax(np.log(densities + floor) @ weights)
+    return edges[best, 0], weights[densities[best] < floor].sum()
+
+
+def first_background(measured: MeasuredRows, earlier: Background | None) -> Background:
+    """A guess from the outermost rows on each side that has no bound, in the user's units.
+
+    That of an ``earlier`` fit serves instead, if its rows had the same range.
+    """
+    reach = _range(measured)
+    if earlier is not None and np.array_equal(earlier.reach, reach):
+        return earlier
+    blurred = np.isinf(measured.outline.hull)
+    if not blurred.any():
+        return Background(reach, blurred, np.zeros(measured.n_measured), reach, 0.0)
+    one_row = measured.rows.one_row
+    n = max(measured.rows.total_weight / one_row, 2)
+    number = min(_OUTER_ROWS * np.sqrt(n), n / 4)
+    scale = measured.frame().scale
+    shared = measured.shared_error
+
+    def outermost(block: Block) -> list[Array]:
+        data = block.data
+        variances = data.error_variances[:, 0] if shared is None else np.diag(shared)[:, None]
+        errors = np.broadcast_to(np.sqrt(variances), data.values[:, 0].shape)
+        useful = (block.weight > 0) & (errors < _USELESS * scale[:, None])
+        if data.limit is not None:
+            useful &= data.limit[:, 0] == 0
+        found = []
+        for side, j in np.argwhere(blurred):
+            rows = np.array(
+                [_OUTWARDS[side] * data.values[j, 0], errors[j], block.weight[0] / one_row]
+            )
+            found.append(_outermost(rows[:, useful[j]], number))
+        return found
+
+    box = reach.copy()
+    n_strays = 1.0
+    for (side, j), *chunks in zip(np.argwhere(blurred), *measured.rows.map(outermost), strict=True):
+        if (rows := _outermost(np.hstack(chunks), number)).size:
+            edge, n_beyond = _edge(rows, scale[j] / n)
+            box[side, j] = _OUTWARDS[side, 0] * edge
+            n_strays += n_beyond
+    # Where the errors hide the field's width, the range of the rows must serve.
+    box = np.where(box[0] < box[1], box, reach)
+    return Background(box, blurred, (box[1] - box[0]) / n, reach, float(min(n_strays / n, 0.5)))
+
+
+def as_kept(background: Background | None, applied: float) -> dict[str, Any] | None:
+    """What a fit keeps of the background of rows to whose errors a factor was ``applied``."""
+    return background and background._asdict() | {"error_scale": background.error_scale * applied}
+
+
+def kept_background(state: dict[str, Any], applied: float = 1.0) -> Background | None:
+    """The inverse of `as_kept`, from a fit's state."""
+    kept = state.get("background")
+    return kept and Background(**kept | {"error_scale": kept["error_scale"] / applied})
+
+
+def with_background(model: Mixture, background: Background) -> Mixture:
+    """The model with another background, which is in the frame's units."""
+    components: Any = model.components
+    observation = replace(components.observation, background=background)
+    changes = {"components": replace(components, observation=observation)}
+    if (rough := getattr(model, "for_search", None)) is not None:
+        changes["for_search"] = with_background(rough, background)
+    return replace(model, **changes)
+
+
+class FieldFit(NamedTuple):
+    """The background of a model whose fit so far is ``params`` (K, q), all in the frame's units."""
+
+    model: Mixture
+    rows: Rows
+    params: Array
+    stop: Stopping
+
+    @property
+    def _observation(self) -> ObservationModel:
+        return self.model.components.observation  # type: ignore[attr-defined]
+
+    def _objective(self, background: Background) -> Objective:
+        return Objective(with_background(self.model, background), self.rows)
+
+    @property
+    def _n_rows(self) -> float:
+        return max(self.rows.total_weight / self.rows.one_row, 2)
+
+    @property
+    def _roughly(self) -> Stopping:
+        return self.stop._replace(tol=max(self.stop.tol, _PRECISION**2 * self.rows.one_row))
+
+    @property
+    def _price(self) -> float:
+        """What BIC charges for one parameter, in log-likelihood."""
+        return self.rows.one_row * np.log(self._n_rows) / 2
+
+    def better(self) -> Background | None:
+        """A background that fits better, or a plainer one that does as well."""
+        present = self._observation.background
+        height = self._objective(present).at(self.params[None]).height[0]
+        if not np.allclose(present.box, present.reach, rtol=1e-9):
+            fitted, highest = self._best_edges()
+            if highest - height > max(_PRECISION * self.rows.one_row, self.stop.slack):
+                return fitted
+            wide = present._replace(box=present.reach, strays=1 / self._n_rows)
+            if not self._beats(wide):
+                return wide
+        if present.blurred.all():
+            return None
+        # The field may end just where the bounds do, and then thins out towards them.
+        ending = present._replace(
+            blurred=np.ones_like(present.blurred),
+            softness=(present.box[1] - present.box[0]) / self._n_rows,
+            strays=max(present.strays, 1 / self._n_rows),
+        )
+        trial = self._roughly._replace(max_iter=STEPS_FROM_NEAR)
+        run = climb(self._objective(ending), self.params[None], trial, near=True)
+        return ending if run.proper[0] and run.log_likelihood[0] > height + self._price else None
+
+    def _beats(self, wide: Background) -> bool:
+        """Whether the edges earn their price, without which a box could pose as a population.
+
+        Strays are left out, for the component that such a box sets free would profit from them.
+        """
+        observation = self._observation
+        present = observation.background
+        # A stray is a row at which the field has thinned out n times.
+        alike = present._replace(reach=present.box, strays=1 / self._n_rows)
+        block = self.rows.sample(sample_size(self.model), (0,))
+        in_field = alike.memberships(block.data, observation.variances(block.data))[0] > 0.5
+        if not in_field.any():
+            return False
+        rows = Rows.of_block(block.units(np.flatnonzero(in_field)))
+        height = Objective(self.model, rows).at(self.params[None]).height[0]
+        search = Search(with_background(self.model, wide), self._roughly, seed=(0,), thrifty=True)
+        rivals = search.run(rows, self.params[None], n_starts=1)
+        highest = rivals.merit.max(where=rivals.proper, initial=-np.inf)
+        return height > highest + self._price * (present.blurred.sum() + 1)
+
+    def _best_edges(self) -> tuple[Background, float]:
+        """The maximum over the edges and the strays of the profile likelihood, and its height."""
+        components: Any = self.model.components
+        present = self._observation.background
+        means, _, scale = components.structure.split(self.model.split(self.params).components)
+        if scale.size:
+            present = present._replace(error_scale=float(scale[0, 0]))
+        blurred = present.blurred
+        n = self._n_rows
+        n_field = n * (1 - self.model.weights(self.params[None]).sum()) + 1
+        # A unit of each variable is about its standard error.
+        blur = np.hypot(components.frame.error / components.frame.scale, present.softness)
+        units = _OUTWARDS * np.sqrt(blur * (present.box[1] - present.box[0]) / n_field)
+
+        def moved(steps: Array) -> Background:
+            box = present.box.copy()
+            box[blurred] += steps[:-1] * units[blurred]
+            return present._replace(box=box, strays=present.strays * float(np.exp(steps[-1])))
+
+        found = [(-np.inf, present, self.params[None])]
+
+        def loss(steps: Array) -> tuple[float, Array]:
+            start = max(found, key=lambda each: each[0])[2]
+            run = climb(self._objective(moved(steps)), start, self._roughly, near=True)
+            params = run.params if run.proper[0] else start
+
+            def height(steps: Array) -> float:
+                return self._objective(moved(steps)).at(params).height[0] / self.rows.one_row
+
+            here = height(steps)
+            found.append((here * self.rows.one_row, moved(steps), params))
+            ahead = [height(steps + _NUDGE * along) for along in np.eye(len(steps))]
+            return -here, (here - np.array(ahead)) / _NUDGE
+
+        # The field lies behind the populations, or it could shrink to take the place of one.
+        means = means.clip(*present.box)
+        inner = np.array([means.min(axis=0), means.max(axis=0)]) + _OUTWARDS * present.softness
+        lowest = np.r_[
+            np.minimum((inner - present.box) / units, 0)[blurred], -np.log(n * present.strays)
+        ]
+        outer = present.reach + _OUTWARDS * _OVERSHOOT * blur
+        highest = np.r_[np.maximum((outer - present.box) / units, 0)[blurred], 0]
+        optimize.minimize(
+            loss,
+            np.zeros(len(lowest)),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=optimize.Bounds(np.minimum(lowest, 0), highest),
+            options={"gtol": _PRECISION, "ftol": 0, "maxfun": _MOST_CLIMBS},
+        )
+        height, best, _ = max(found, key=lambda each: each[0])
+        return best, height

@@ -23,6 +23,7 @@ from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .misfit import misfit_concerns
 from .problem import Problem
+from .refining import refined_maxima
 from .searching import chosen_maxima, finished_maxima, maxima_from, search_stop, stopping
 
 _APPROXIMATE = (
@@ -121,6 +122,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         maxima, counts = maxima_from(estimator, problem, estimator._params_in(problem), 0, seed)
     else:
         problem, maxima, counts = chosen_maxima(estimator, problem, seed)
+    problem, maxima, counts = refined_maxima(estimator, problem, maxima, counts, seed, warm)
     progress.begin(CHECKS)
     at_maximum = not search_stop(estimator, problem).noise
     if not at_maximum and problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO:

@@ -19,6 +19,7 @@ from .._core.selected import SelectedMixture
 from .._core.table import SHARED, Table
 from .._execution.costs import pass_cost
 from .._execution.rows import Rows
+from .._gaussian.background import Background
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import standardise
 from .._gaussian.posterior import (
@@ -33,6 +34,7 @@ from .._pipeline.observations import Observations, read_observations, refuse_err
 from .._report.description import Wording
 from .._typing import Array, Arrays
 from . import settings
+from .background import kept_background
 from .base import BaseMixture
 from .gaussian_faults import reweighted
 from .gaussian_inputs import sampling_errors
@@ -239,10 +241,10 @@ class GaussianDensity(DensityMixin, BaseMixture):
         sample_weight: Any = None,
         afresh: bool = False,
     ) -> GaussianProblem:
-        units = self._earlier_state(afresh).get("units")
-        observations = read_observations(X, sample_error_var, units)
+        earlier = self._earlier_state(afresh)
+        observations = read_observations(X, sample_error_var, earlier.get("units"))
         refuse_errors_as_y(y, observations, warn=afresh)
-        return GaussianProblem(self, observations, sample_weight)
+        return GaussianProblem(self, observations, sample_weight, earlier)
 
     def _observations(self, X: Any, sample_error_var: Any) -> Observations:
         """New rows, checked against the fit and in its units."""
@@ -301,10 +303,14 @@ class GaussianDensity(DensityMixin, BaseMixture):
         self, measured: MeasuredRows, frame: Frame | None = None, selection: Any = None
     ) -> tuple[Mixture, GaussianComponents, Array]:
         """The fitted mixture, rebuilt from the public attributes, with its parameters."""
-        frame, background = frame or self._frame, self._state["background"]
+        frame = frame or self._frame
         return mixture_of(
-            self._structure, frame, self._known_estimates(), measured, background, selection
+            self._structure, frame, self._known_estimates(), measured, self._background, selection
         )
+
+    @property
+    def _background(self) -> Background | None:
+        return kept_background(self._state, self.error_scale_)
 
     @property
     def _frame(self) -> Frame:

@@ -1,9 +1,10 @@
 """The problem that `HeteroscedasticGaussianMixture` fits."""
 
+import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from .._core.mixture import Mixture
 from .._core.penalties import Regularization
 from .._core.selected import SelectedMixture
 from .._core.sums import Sums
+from .._gaussian.background import Background
 from .._gaussian.completeness import CompletenessGrid
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import measured_frame, standardise, typical_error
@@ -25,12 +27,13 @@ from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._input.features import column_label
 from .._linalg.packed import diagonal, outer
+from .._optimize.climb import Stopping
 from .._pipeline.observations import Observations
 from .._report.phrases import listed
 from .._search.effort import fit_cost
 from .._typing import Array, Arrays
 from . import settings
-from .background import background_box
+from .background import FieldFit, as_kept, first_background, kept_background, with_background
 from .gaussian_faults import Examiner, are_interchangeable
 from .gaussian_inputs import (
     read_covariances,
@@ -59,7 +62,7 @@ def gaussian_components(
     frame: Frame,
     fixed_values: Array,
     measured: MeasuredRows,
-    background: Array | None,
+    background: Background | None,
     selection: Any = None,
 ) -> GaussianComponents:
     """The components for rows like these. All is given in the user's units."""
@@ -80,7 +83,7 @@ def gaussian_components(
         lifted=measured.has_limits or measured.projected or structure.fits_error_scale,
         projected=measured.projected,
         selection=selection,
-        background=None if background is None else (background - centre) / scale,
+        background=None if background is None else background.in_frame(centre, scale),
     )
     refuse_many_limits(measured, observation.is_diagonal(structure))
     return GaussianComponents(structure, frame, fixed_values, observation)
@@ -91,7 +94,7 @@ def mixture_of(
     frame: Frame,
     estimates: Arrays,
     measured: MeasuredRows,
-    background: Array | None,
+    background: Background | None,
     selection: Any = None,
 ) -> tuple[Mixture, GaussianComponents, Array]:
     """The mixture with these estimates, for rows like these; its components; its parameters."""
@@ -129,12 +132,17 @@ def _read_structure(estimator: Any, observations: Observations) -> Structure:
 
 
 class GaussianProblem(Problem):
-    """The checked parameters and rows of one call of `fit`."""
+    """The checked parameters and rows of one call of `fit`.
+
+    It starts from the refinements that an earlier fit of the same rows has ``kept`` in its state.
+    """
 
     edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
     scale_advice = " (error_scale='fit' estimates a factor on them)"
 
-    def __init__(self, estimator: Any, observations: Observations, sample_weight: Any) -> None:
+    def __init__(
+        self, estimator: Any, observations: Observations, sample_weight: Any, kept: dict[str, Any]
+    ) -> None:
         settings.check_common(estimator)
         self.structure = structure = _read_structure(estimator, observations)
         k, d = estimator.n_components, structure.n_features
@@ -189,8 +197,12 @@ class GaussianProblem(Problem):
 
         if structure.fits_error_scale and are_interchangeable(structure, fixed_values, measured):
             layout.view(fixed_values, "error_scale")[:] = 1
-        box = background_box(measured) if has_background else None
-        components = gaussian_components(structure, frame, fixed_values, measured, box, selection)
+        background = None
+        if has_background:
+            background = first_background(self.measured, kept_background(kept, self.error_scale))
+        components = gaussian_components(
+            structure, frame, fixed_values, measured, background, selection
+        )
         self.components = self._regularized(components, float(estimator.regularization))
         self.model = Mixture(ConstantWeights(fixed_weights, has_background, prior), self.components)
         if selection is not None:
@@ -201,7 +213,7 @@ class GaussianProblem(Problem):
             "model_type": structure.name,
             "shared_means": structure.shared_means,
             "fits_error_scale": structure.fits_error_scale,
-            "background": box,
+            "background": as_kept(background, self.error_scale),
             "reach": self.reach and self.reach._asdict(),
             "selected": selection is not None,
             "counted": None,
@@ -235,6 +247,20 @@ class GaussianProblem(Problem):
         blocks = error[None] if self.structure.is_matrix else diagonal(error)[:, None, None]
         strengths = strength * components.free_spreads[:, None, None]
         return replace(components, regularization=Regularization(strengths, blocks))
+
+    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
+        if not self.model.mixing.background:
+            return None
+        if (background := FieldFit(self.model, self.rows, params, stop).better()) is None:
+            return None
+        better = copy.copy(self)
+        better.model = with_background(self.model, background)
+        better.components = cast(GaussianComponents, better.model.components)
+        # The range keeps its last digit, by which the rows are known again.
+        reach = self.state["background"]["reach"]
+        in_user_units = background.from_frame(*self.components.frame[:2])._replace(reach=reach)
+        better.state = self.state | {"background": as_kept(in_user_units, self.error_scale)}
+        return better
 
     def first_start(self, seed: int) -> Array | None:
         (weights, values), components = self.initial, self.components

@@ -8,6 +8,7 @@ from .._core.block import Block
 from .._core.records import join_runs
 from .._execution.passes import blocks
 from .._execution.rows import Rows
+from .._gaussian.background import Background
 from .._glm.family import Family
 from .._pipeline.observations import Observations
 from .._report.description import Description
@@ -58,9 +59,8 @@ def observations_for(
     return mixture._observations(X, sample_error_var)
 
 
-def background_of(mixture: BaseHeteroscedasticGaussianMixture) -> Array | None:
-    """The box (2, d) over which the background is flat, if there is one."""
-    return mixture._state["background"]
+def background_of(mixture: BaseHeteroscedasticGaussianMixture) -> Background | None:
+    return mixture._background
 
 
 def places(

@@ -17,6 +17,7 @@ from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._input.features import column_label
+from .._optimize.climb import Stopping
 from .._typing import Array, Arrays
 
 
@@ -71,6 +72,10 @@ class Problem:
     def candidates(self) -> Iterator["Problem"]:
         """If the number of components is to be chosen, the problems with ever more of them."""
         return iter(())
+
+    def refined(self, params: Array, stop: Stopping) -> "Problem | None":
+        """A more exact problem, if the best fit (K, q) of this one shows the need for it."""
+        return None
 
     def first_start(self, seed: int) -> Array | None:
         """The start (K, q) that the user gave."""

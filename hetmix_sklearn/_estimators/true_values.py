@@ -17,11 +17,12 @@ from .._gaussian.posterior import (
 )
 from .._gaussian.predictive import Predictive, fingerprint, predictive_structure
 from .._gaussian.structure import Structure
-from .._gaussian.univariate import Distribution, with_flat_term
+from .._gaussian.univariate import Distribution, Terms, flat_terms
 from .._input.features import read_feature
 from .._linalg.packed import outer
 from .._typing import Array, Arrays
 from . import settings
+from .background import as_kept
 from .gaussian import GaussianDensity
 from .gaussian_inputs import one_object
 from .gaussian_problem import mixture_of
@@ -54,12 +55,11 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         spreads = structure.from_attribute(np.asarray(prior["covariances"]), len(weights))
         variances = structure.variances(spreads)[:, column]
         means = np.asarray(prior["means"])[:, column]
-        if (box := self._state["background"]) is None:
-            return Distribution(weights / weights.sum(), means, variances)
-        weights = np.r_[weights, prior["background_weight"]]
-        return Distribution(
-            weights / weights.sum(), *with_flat_term(means, variances, None, *box[:, column])
-        )
+        terms = Terms(means, variances)
+        if (background := self._background) is not None:
+            weights = np.r_[weights, prior["background_weight"] * background.shares]
+            terms = terms.followed_by(flat_terms(*background.ranges[..., column].T))
+        return Distribution(weights / weights.sum(), *terms)
 
     def prediction_interval(
         self, feature: int | str = 0, level: float = 0.95, *, plug_in: bool = False
@@ -101,9 +101,7 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         """
         measured = self._measured(X, None, sample_error_var, None, per_row=True)
         column, (structure, prior) = read_feature(self, feature)[0], self._prior(plug_in)
-        model, _, params = mixture_of(
-            structure, self._frame, prior, measured, self._state["background"]
-        )
+        model, _, params = mixture_of(structure, self._frame, prior, measured, self._background)
         unobserved = np.resize(self._unobserved, np.shape(prior["means"]))
         means = np.asarray(prior["means"])[:, column]
         each_block = partial(feature_posteriors, model, params, unobserved, column, means)
@@ -209,7 +207,7 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         unobserved = self._unobserved[:, wanted]
         memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
         weights = without_unlikely_gaps(memberships, unobserved).ravel()
-        box = self._state["background"]
+        background = self._background
         weights, rest = weights[: len(params)], float(weights[len(params) :].sum())
         gaps = np.where(unobserved & (weights > 0)[:, None], np.nan, 1)
         if structure.name in ("full", "diag"):
@@ -225,11 +223,13 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
             "selected": False,
             "counted": None,
         }
-        state["background"] = None if box is None else box[:, wanted]
+        state["background"] = as_kept(
+            background and background.of_features(wanted), self.error_scale_
+        )
         conditional = type(self)(
             len(params),
             covariance_type=structure.name,
-            background=None if box is None else "uniform",
+            background=None if background is None else "uniform",
             random_state=self.random_state,
         )
         conditional.__dict__ |= dict(

@@ -133,7 +133,11 @@ class GaussianComponents(Components):
         )
 
     def log_background(self, block: Block, selected: bool = False) -> Array:
-        return self.observation.log_background(block.data, selected)
+        observation = self.observation
+        variances = observation.variances(block.data)
+        if selected:
+            return observation.background.log_selected(block.data, variances, observation.selection)
+        return observation.background.log_density(block.data, variances)
 
     def _spreads(self, params: Array) -> Array:
         return self.layout.view(params, "spread")

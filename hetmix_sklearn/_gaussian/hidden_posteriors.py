@@ -7,9 +7,10 @@ import numpy as np
 
 from .._core.block import Block
 from .._linalg.basis import Basis
-from .._linalg.packed import outer, packed_index
+from .._linalg.packed import diagonal, outer, packed_index
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
+from .background import Background
 from .components import GaussianComponents
 from .lifted import LiftedTerms
 from .limits import show_rows
@@ -35,20 +36,20 @@ def lifted_posteriors(
     return centres, np.where(np.eye(d), np.abs(covariances), covariances)
 
 
-def flat_ranges(box: Array, data: Measured) -> tuple[Array, Array, Array]:
-    """In the background, which values (n, d) are uniform as they are hidden, and their ends."""
-    hidden = np.zeros(data.values.shape, dtype=bool) if data.hidden is None else data.hidden
-    ends = (-np.inf, np.inf) if data.limit is None else (end[:, 0].T for end in data.intervals())
-    low, high = (np.broadcast_to(np.clip(end, *box), hidden[:, 0].T.shape) for end in ends)
-    return hidden[:, 0].T, low, high
+def flat_posterior(background: Background, data: Measured) -> tuple[Array, Array]:
+    """The mean (1, n, d) and covariance of the true values of rows from the background.
 
-
-def flat_posterior(box: Array, data: Measured) -> tuple[Array, Array]:
-    """The mean (1, n, d) and covariance of the true values of rows from the background."""
-    hidden, low, high = flat_ranges(box, data)
-    errors = data.error_matrices() * outer(~hidden, ~hidden)
-    covariances = errors + as_matrices(hidden * (high - low) ** 2 / 12, len(data.values))
-    return np.where(hidden, (low + high) / 2, data.values[:, 0].T)[None], covariances[None]
+    Near an edge, the errors keep their correlations.
+    """
+    true = background.true_values(data, data.error_variances)
+    variances = true.var().T
+    errors = data.error_matrices()
+    ratios = np.sqrt(variances / np.maximum(diagonal(errors), SMALLEST_VARIANCE))
+    if data.hidden is not None:
+        ratios[data.hidden[:, 0].T] = 0
+    covariances = errors * outer(ratios, ratios)
+    np.einsum("naa->na", covariances)[:] = variances
+    return true.mean().T[None], covariances[None]
 
 
 def cut_posteriors(

@@ -72,8 +72,7 @@ class ObservationModel:
     projected : bool
     selection : int array, CompletenessGrid or None
         The features that have bounds, or else the completeness with any bounds folded into it.
-    background : array of shape (2, m), or None
-        The box over which a background is flat.
+    background : Background or None
     """
 
     n_measured: int
@@ -166,31 +165,6 @@ class ObservationModel:
     ) -> LiftedTerms:
         basis = working_basis if structure.is_matrix else None
         return LiftedTerms(shown, moments.lift, moments.scale, basis, self.is_diagonal(structure))
-
-    @np.errstate(divide="ignore")
-    def log_background(self, data: Measured, selected: bool) -> Array:
-        """The background's log-density, or that of being ``selected``, without the constant."""
-        box = self.background[..., None, None]
-
-        def share(low: Array, high: Array) -> Array:
-            """The density goes on beyond the box, as far as a bound does."""
-            low, high = (
-                np.where(low == -np.inf, box[0], low),
-                np.where(high == np.inf, box[1], high),
-            )
-            return np.maximum(high - low, 0) / (box[1] - box[0])
-
-        if selected and isinstance(self.selection, CompletenessGrid):
-            return np.log([[self.selection.mean_over(self.background)]])
-        if selected:
-            shares = share(*data.bounds)
-            return np.log(np.where(shares > 0, shares, 1)).sum(axis=0)
-        densities = np.sqrt(2 * np.pi) / (box[1] - box[0])
-        if (hidden := data.hidden) is not None:
-            densities = np.where(
-                hidden, 1 if data.limit is None else share(*data.intervals()), densities
-            )
-        return np.log(densities).sum(axis=0)
 
     def terms(
         self, structure: Structure, params: Array, block: Block, working_basis: Callable[[], Basis]

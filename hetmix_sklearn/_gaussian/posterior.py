@@ -10,12 +10,12 @@ from .._linalg.packed import diagonal, outer, packed_index
 from .._linalg.spreads import is_singular, square_root
 from .._typing import Array
 from .components import GaussianComponents
-from .hidden_posteriors import cut_posteriors, flat_posterior, flat_ranges, lifted_posteriors
+from .hidden_posteriors import cut_posteriors, flat_posterior, lifted_posteriors
 from .kernels import DiagonalTerms, GaussianTerms, PerRowTerms
 from .measured import Measured, standardise
 from .predictive import predictive_structure
 from .structure import Structure
-from .univariate import NO_CUT, with_flat_term
+from .univariate import Terms
 
 # A row takes no gaps over from a component that is this much less likely than its own.
 _UNLIKELY = 0.01
@@ -143,14 +143,14 @@ def _true_values(
     memberships, known = _weigh(step, unobserved, block)
     z = cast(GaussianTerms, step.terms).per_row()[0]
     centres = _centres(components.layout.view(own, "mean"), _spreads(components, own), z)
-    if (box := components.observation.background) is not None:
-        flat = flat_posterior(box, block.data)
+    if (background := components.observation.background) is not None:
+        flat = flat_posterior(background, block.data)
         centres = np.concatenate([centres, flat[0]])
     mean = np.einsum("kn,kna->na", memberships, centres)
     if not covariances:
         return mean, None, known
     centres, spreads = component_posteriors(components, own, block, excess)
-    if box is not None:
+    if background is not None:
         centres, spreads = np.concatenate([centres, flat[0]]), np.concatenate([spreads, flat[1]])
     spreads += outer(centres - mean, centres - mean)
     return mean, np.einsum("kn,knab->nab", memberships, spreads), known
@@ -177,13 +177,15 @@ def feature_posteriors(
     means, variances = prior_means + scale * shifts, scale**2 * spreads.T
     errors = _variances(raw.data)[:, [feature]]
     values = np.nan if components.observation.projected else raw.data.values[feature].T
-    if (box := components.observation.background) is not None:
-        hidden, low, high = (a[:, feature] for a in flat_ranges(box, block.data))
-        means, variances, cuts = with_flat_term(
-            means, variances, cuts, centre + scale * low, centre + scale * high
+    if (background := components.observation.background) is not None:
+        flat = background.true_values(block.data, block.data.error_variances)
+        last = Terms(
+            centre + scale * flat.means[feature],
+            scale**2 * flat.variances[feature],
+            flat.cuts[feature],
         )
-        means[~hidden, -1], variances[~hidden, -1] = np.ravel(values)[~hidden], errors[~hidden, 0]
-        cuts[~hidden, -1] = NO_CUT
+        means, variances, cuts = Terms(means, variances, cuts).followed_by(last)
+        memberships = np.r_[memberships[:-1], memberships[-1] * flat.weights.T]
     means = np.where(errors == 0, values, means) * known[:, [feature]]
     return memberships.T, means, variances * (errors > 0) * known[:, [feature]], cuts
 

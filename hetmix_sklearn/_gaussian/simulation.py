@@ -20,6 +20,16 @@ from .univariate import normal_cdf
 
 # With a selection, a row's place in a component is its rank among so many simulated rows.
 _N_RANKED = 16
+# If all rows are alike, a background's is its rank among so many.
+_N_TABULATED = 2**15
+
+
+def _bounds(data: Measured) -> Array:
+    """The bounds (2, m, 1, n) of the rows, which are open if they have none."""
+    if data.bounds is not None:
+        return data.bounds
+    m, _, n = data.values.shape
+    return np.broadcast_to(np.reshape([-np.inf, np.inf], (2, 1, 1, 1)), (2, m, 1, n))
 
 
 class Simulator(NamedTuple):
@@ -32,29 +42,37 @@ class Simulator(NamedTuple):
         """One for each component and row in turn, cut to ends that broadcast to (n, m)."""
         moments = self.observation.moments(self.structure, self.params[None], block.data)
         means, totals = moments.by_row(block.n_rows)
-        if (box := self.observation.background) is not None:
-            means, totals = (np.concatenate([a, a[:1]]) for a in (means, totals))
-        low, high = (np.broadcast_to(end, means.shape).copy() for end in (low, high))
-        if box is not None:
-            low[-1], high[-1] = low[-1].clip(*box), high[-1].clip(*box)
-        flat = np.repeat(np.arange(len(means)) == len(self.params), block.n_rows)
+        low, high = (np.broadcast_to(end, means.shape) for end in (low, high))
         means, totals, low, high = (np.concatenate(a) for a in (means, totals, low, high))
-        return Sources(means, totals, low, high, flat)
+        return Sources(means, totals, low, high, np.zeros(len(means), dtype=bool))
 
-    def _selecting(self, block: Block) -> tuple[Sources, Any]:
-        """The sources within their bounds, and the function that thins them."""
-        data, selection = block.data, self.observation.selection
-        ends = np.array([-np.inf, np.inf]) if data.bounds is None else data.bounds[:, :, 0].mT
-        return self._sources(block, *ends), selection.at if isinstance(
-            selection, CompletenessGrid
-        ) else None
+    @property
+    def _chances(self) -> Any:
+        """The function that thins the values, if there is one."""
+        selection = self.observation.selection
+        return selection.at if isinstance(selection, CompletenessGrid) else None
+
+    def _within_bounds(self, block: Block) -> Sources:
+        return self._sources(block, *_bounds(block.data)[:, :, 0].mT)
+
+    def _from_background(self, data: Measured, ends: Array, rows: Array, chances: Any) -> Array:
+        """Values (m, len(rows)) for some of the rows, between their ``ends`` (2, m, 1, n)."""
+        variances = np.broadcast_to(self.observation.variances(data), ends.shape[1:])
+        return self.observation.background.draw(
+            variances[..., rows], ends[..., rows], self.rng, chances
+        )
 
     def _selected(self, labels: Array, block: Block) -> Array:
         """Values (m, ..., n) that pass the selection, for labels (..., n)."""
-        sources, chances = self._selecting(block)
-        which = labels * block.n_rows + np.arange(block.n_rows)
-        drawn = sources.draw(which.ravel(), self.rng, chances)
-        return drawn.T.reshape(-1, *labels.shape).copy()
+        rows = np.broadcast_to(np.arange(block.n_rows), labels.shape)
+        flat = labels == len(self.params)
+        which = (labels * block.n_rows + rows)[~flat]
+        values = np.empty((self.observation.n_measured, *labels.shape))
+        values[:, ~flat] = self._within_bounds(block).draw(which, self.rng, self._chances).T
+        if flat.any():
+            ends = _bounds(block.data)
+            values[:, flat] = self._from_background(block.data, ends, rows[flat], self._chances)
+        return values
 
     def unselected(self, labels: Array, data: Measured) -> Array:
         (means, spreads, scale), rng = self.structure.split(self.params), self.rng
@@ -73,9 +91,9 @@ class Simulator(NamedTuple):
             values = true + np.einsum("nab,brn->arn", square_root(data.error_matrices()), noise)
         else:
             values = true + np.sqrt(np.nan_to_num(data.error_variances, posinf=0)) * noise
-        if (box := self.observation.background) is not None:
-            flat = labels == len(means)
-            values[:, flat] = rng.uniform(box[0], box[1], (flat.sum(), len(values))).T
+        if (flat := labels == len(means)).any():
+            ends = _bounds(data._replace(bounds=None))
+            values[:, flat] = self._from_background(data, ends, flat.nonzero()[-1], None)
         return values
 
     def observe(self, labels: Array, block: Block) -> Block:
@@ -99,10 +117,15 @@ class Simulator(NamedTuple):
         """The block with a value drawn behind each limit, given the labels (n,) and the values."""
         rows = np.flatnonzero(block.data.limit[:, 0].any(axis=0))
         some, values = block.units(rows), block.data.values.copy()
-        sources = self._sources(some, *(end[:, 0].T for end in some.data.intervals()))
-        sources = take_runs(sources, labels[rows] * len(rows) + np.arange(len(rows)))
+        ends = np.array(some.data.intervals())
+        flat = labels[rows] == len(self.params)
+        sources = self._sources(some, *ends[:, :, 0].mT)
+        sources = take_runs(sources, labels[rows] * ~flat * len(rows) + np.arange(len(rows)))
         sources = sources.given(some.data.values[:, 0].T, ~some.data.hidden[:, 0].T)
-        drawn = sources.draw(np.arange(len(rows)), self.rng).T[:, None]
+        drawn = np.empty(some.data.values.shape)
+        drawn[:, 0, ~flat] = sources.draw(np.flatnonzero(~flat), self.rng).T
+        if flat.any():
+            drawn[:, 0, flat] = self._from_background(some.data, ends, flat, None)
         values[..., rows] = np.where(some.data.limit != 0, drawn, some.data.values)
         return block.with_data(values=values, limit=None)
 
@@ -114,10 +137,14 @@ class Simulator(NamedTuple):
 
     def _tabulated(self, row: Block) -> list[Array]:
         """For each component, sorted values (m, N) of one selected row, over their CDF."""
-        sources, chances = self._selecting(row)
+        sources = self._within_bounds(row)
+        weighted = [sources.evenly(k, self._chances) for k in range(len(self.params))]
+        if self.observation.background is not None:
+            same = np.zeros(_N_TABULATED, dtype=np.intp)
+            drawn = self._from_background(row.data, _bounds(row.data), same, self._chances)
+            weighted.append((drawn, np.ones(_N_TABULATED)))
         tables = []
-        for k in range(len(sources.means)):
-            points, weights = sources.evenly(k, chances)
+        for points, weights in weighted:
             order = points.argsort(axis=1)
             below = (weights[order].cumsum(axis=1) - weights[order] / 2) / weights.sum()
             tables.append(np.array([np.take_along_axis(points, order, axis=1), below]))
@@ -134,7 +161,8 @@ class Simulator(NamedTuple):
 
     def places(self, block: Block) -> tuple[Array, Callable[[int, Array], Array]]:
         """`Residuals.transforms` and `Residuals.cdf`, for rows without limits."""
-        values, box = block.data.values[:, 0], self.observation.background
+        values = block.data.values[:, 0]
+        background = self.observation.background
         if self.observation.selection is not None and self._are_alike(block):
             tables = self._tabulated(block.units(slice(1)))
 
@@ -144,7 +172,9 @@ class Simulator(NamedTuple):
 
             return np.array([interpolated(j, row) for j, row in enumerate(values)]), interpolated
         if self.observation.selection is not None:
-            labels = np.indices((len(self.params) + (box is not None), _N_RANKED, block.n_rows))[0]
+            labels = np.indices(
+                (len(self.params) + (background is not None), _N_RANKED, block.n_rows)
+            )[0]
             drawn = self._selected(labels, block)
             ranks = (drawn < values[:, None, None]).sum(axis=2)
             transforms = (ranks + self.rng.random(ranks.shape)) / (_N_RANKED + 1)
@@ -155,9 +185,11 @@ class Simulator(NamedTuple):
         def cdf(j: int, value: Array) -> Array:
             below = normal_cdf(value - means[j], totals[j])
             below = np.broadcast_to(below, (len(self.params), block.n_rows))
-            if box is None:
+            if background is None:
                 return below
-            flat = np.broadcast_to((value - box[0, j]) / np.ptp(box[:, j]), block.n_rows)
+            variances = self.observation.variances(block.data)[[j]]
+            flat = background.of_features([j]).between(variances, -np.inf, value).ravel()
+            flat = np.broadcast_to(flat, block.n_rows)
             # The outermost rows may have set the box, and are no outliers for lying on it.
             return np.vstack([below, (flat.clip(0, 1) * block.n_rows + 1) / (block.n_rows + 2)])
 

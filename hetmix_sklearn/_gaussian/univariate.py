@@ -1,7 +1,7 @@
 """Mixtures of normal distributions of one variable, among which may be point masses."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,17 +28,28 @@ def normal_cdf(deviations: Array, variances: Array, on_edge: float = 0.5) -> Arr
     return np.where(variances == 0, np.heaviside(deviations, on_edge), smooth)
 
 
-def with_flat_term(
-    means: Array, variances: Array, cuts: Any, low: Any, high: Any
-) -> tuple[Array, ...]:
-    """The fields of a `Distribution` with one more term, uniform between two ends (...)."""
-    cuts = np.broadcast_to(NO_CUT if cuts is None else cuts, (*means.shape, 3))
-    flat = np.broadcast_to([-0.5 / _FLAT, 0.5 / _FLAT, 1], (*means.shape[:-1], 1, 3))
-    return (
-        np.concatenate([means, np.expand_dims((low + high) / 2, -1)], axis=-1),
-        np.concatenate([variances, np.expand_dims((_FLAT * (high - low)) ** 2, -1)], axis=-1),
-        np.concatenate([cuts, flat], axis=-2),
-    )
+class Terms(NamedTuple):
+    """The fields of a `Distribution` that describe its terms."""
+
+    means: Array
+    variances: Array
+    cuts: Any = None
+
+    def followed_by(self, other: "Terms") -> "Terms":
+        own_cuts = np.broadcast_to(
+            NO_CUT if self.cuts is None else self.cuts, (*self.means.shape, 3)
+        )
+        return Terms(
+            np.concatenate([self.means, other.means], axis=-1),
+            np.concatenate([self.variances, other.variances], axis=-1),
+            np.concatenate([own_cuts, other.cuts], axis=-2),
+        )
+
+
+def flat_terms(low: Array, high: Array) -> Terms:
+    """Terms that are uniform between two ends."""
+    cuts = np.broadcast_to([-0.5 / _FLAT, 0.5 / _FLAT, 1], (*low.shape, 3))
+    return Terms((low + high) / 2, (_FLAT * (high - low)) ** 2, cuts)
 
 
 @np.errstate(invalid="ignore")
@@ -106,7 +117,10 @@ class Distribution(SavedByName):
         low, high, rho = np.moveaxis(self.cuts, -1, 0)
         with np.errstate(all="ignore"):
             cut = over_box(low[None], high[None], np.ones((1,) * (low.ndim + 2)))
-        kept = np.maximum(1 - rho**2 * cut.precision[0, 0], 0)
+        # The variance in a narrow cut would be lost in rounding, and is that of a flat one.
+        width = np.minimum(high - low, 1)
+        left = np.where(width < 2 / _FLAT, width**2 / 12, 1 - cut.precision[0, 0])
+        kept = np.maximum(1 - rho**2 + rho**2 * left, 0)
         return self.means + np.sqrt(self.variances) * rho * cut.score[0], self.variances * kept
 
     @np.errstate(all="ignore")

@@ -13,7 +13,7 @@ from .._input.features import read_feature
 from .._typing import Array
 from ._display import Display
 from ._inputs import MeasuredPoints, fitted_mixture, read_measured, row_weights
-from ._marginal import Marginal, bootstrap_band, flat_density, louis_band
+from ._marginal import Marginal, bootstrap_band, broadened_density, flat_density, louis_band
 from ._marks import GREY, component_keys, ink, key, line
 from ._scales import bulk
 
@@ -155,8 +155,8 @@ def density_of(
     """The display, not yet drawn. The histogram covers ``span``, or else the bulk of the rows."""
     marginal, broadened, histogram = Marginal.of(mixture, column), None, None
     if rows is None:
-        box = background_of(mixture)
-        grid = _grid(marginal, 0, np.empty(0) if box is None else box[:, column])
+        background = background_of(mixture)
+        grid = _grid(marginal, 0, np.empty(0) if background is None else background.box[:, column])
     else:
         values, variances = rows.values[:, column], rows.variances[:, column]
         weights = row_weights(mixture, sample_weight, rows.observations)
@@ -183,8 +183,7 @@ def density_of(
             )
             broadened = _simulated_density(drawn, grid)
         else:
-            broadened = marginal.broadened(grid, variances[used], weights[used])
-            broadened += mixture.background_weight_ * flat_density(mixture, column, grid)
+            broadened = broadened_density(mixture, column, grid, variances[used], weights[used])
 
     band, source = None, "Louis"
     if len(getattr(mixture, "bootstrap_labels_", ())) > 1:

@@ -171,8 +171,8 @@ class MeasuredPoints(NamedTuple):
         spreads = true_variances(mixture, mixture.covariances_)[:, column]
         weights = mixture.weights_ / mixture.weights_.sum()
         scatter = weights @ (spreads + (means - weights @ means) ** 2)
-        if (box := background_of(mixture)) is not None:
-            scatter += mixture.background_weight_ * np.ptp(box[:, column]) ** 2 / 12
+        if (background := background_of(mixture)) is not None:
+            scatter += mixture.background_weight_ * np.ptp(background.box[:, column]) ** 2 / 12
         scatter += np.median(variances[self.observed(column)])
         return variances <= _UNINFORMATIVE**2 * scatter
 

@@ -31,16 +31,6 @@ class Marginal(NamedTuple):
         exponent = -((grid - self.means[..., None]) ** 2) / (2 * total)
         return self.weights[..., None] * np.exp(exponent) / np.sqrt(2 * np.pi * total)
 
-    def broadened(self, grid: Array, error_var: Array, weights: Array) -> Array:
-        """The density (n_grid,) of measured values: the average over the rows' errors (n,).
-
-        Many rows are pooled with their neighbours in size of error, which bounds the cost.
-        """
-        groups = np.array_split(np.argsort(error_var), min(len(error_var), _MOST_DISTINCT_ERRORS))
-        pooled = [(weights[g].sum(), np.average(error_var[g], weights=weights[g])) for g in groups]
-        total = sum(weight * self.densities(grid, var).sum(axis=0) for weight, var in pooled)
-        return total / weights.sum()
-
 
 def _estimates(mixture: Any) -> Arrays:
     return {key: getattr(mixture, f"{key}_") for key in _KEYS}
@@ -51,12 +41,33 @@ def _widened(variances: Array) -> Array:
     return np.where(variances > 0, variances, np.inf)
 
 
-def flat_density(mixture: Any, column: int, grid: Array) -> Array:
-    """That of the background, without its weight."""
-    if (box := background_of(mixture)) is None:
-        return np.zeros(len(grid))
-    low, high = box[:, column]
-    return ((low <= grid) & (grid <= high)) / (high - low)
+def flat_density(mixture: Any, column: int, grid: Array, error_var: float = 0) -> Array:
+    """The density of the background, without its weight."""
+    density = np.zeros(len(grid))
+    if (background := background_of(mixture)) is not None:
+        own = background.of_features([column]).sharp
+        for share, part in zip(own.shares, own.parts(np.full((1, 1, 1), error_var)), strict=True):
+            low, high = np.ravel(part.closed(-np.inf, np.inf))
+            inside = np.exp(part.log_inside(grid)) * (low <= grid) * (grid <= high)
+            density += share * np.ravel(inside / part.widths)
+    return density
+
+
+def broadened_density(
+    mixture: Any, column: int, grid: Array, error_var: Array, weights: Array
+) -> Array:
+    """The density (n_grid,) of measured values: the average over the rows' errors (n,).
+
+    Many rows are pooled with their neighbours in size of error, which bounds the cost.
+    """
+    marginal = Marginal.of(mixture, column)
+    total = np.zeros(len(grid))
+    for group in np.array_split(np.argsort(error_var), min(len(error_var), _MOST_DISTINCT_ERRORS)):
+        variance = np.average(error_var[group], weights=weights[group])
+        density = marginal.densities(grid, variance).sum(axis=0)
+        density += mixture.background_weight_ * flat_density(mixture, column, grid, variance)
+        total += weights[group].sum() * density
+    return total / weights.sum()
 
 
 def bootstrap_band(mixture: Any, column: int, grid: Array, level: float) -> Array:

@@ -1,0 +1,40 @@
+"""Fitting again, where a fit shows how to improve the problem that it solved."""
+
+from typing import Any
+
+import numpy as np
+
+from .._optimize.climb import climb
+from .._optimize.objective import Objective
+from .._optimize.runs import Runs, Status
+from .._typing import Array
+from .problem import Problem
+from .searching import chosen_maxima, search_stop
+
+_MOST_REFINEMENTS = 8
+
+
+def refined_maxima(
+    estimator: Any, problem: Problem, maxima: Runs, counts: Array, seed: int, warm: bool
+) -> tuple[Problem, Runs, Array]:
+    """The last of the problem's refinements, with its maxima and how often each was found."""
+    stop = search_stop(estimator, problem)
+    for _ in range(_MOST_REFINEMENTS):
+        if maxima.status[0] != Status.CONVERGED:
+            break
+        if (better := problem.refined(maxima.params[0], stop)) is None:
+            break
+        problem = better
+        objective = Objective(problem.model, problem.rows)
+        runs = climb(objective, maxima.params, stop, near=True)
+        heights = runs.log_likelihood[0], maxima.log_likelihood[0]
+        change = np.ptp([*heights, *objective.at(maxima.params[:1]).height])
+        # A change of more than chance can give may have raised a maximum that was not there.
+        if not warm and change > problem.n_parameters * problem.rows.one_row:
+            problem, maxima, counts = chosen_maxima(estimator, problem, seed)
+        else:
+            runs.n_iter[:] += maxima.n_iter
+            order = np.lexsort([-runs.merit, ~runs.proper])[: max(runs.proper.sum(), 1)]
+            maxima = runs.take(order)
+            counts = counts[order]
+    return problem, maxima, counts
