@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammainc, gammaincc, kolmogorov, ndtr, ndtri
+from scipy.special import bdtrc, gammainc, gammaincc, kolmogorov, ndtr, ndtri
 
 from .._core.block import Block
+from .._core.frame import Frame
 from .._core.mixture import Mixture
 from .._core.records import map_arrays
 from .._typing import Array
@@ -31,6 +32,8 @@ _FALSE_ALARMS = {
     "errors_follow_values": 0.0075,
     "lower_edge": 0.002,
     "upper_edge": 0.002,
+    "lower_pile": 0.002,
+    "upper_pile": 0.002,
 }
 # Normal scores stop here, so that one wild row is noticed but stays finite.
 _WILDEST = 1e-9
@@ -41,6 +44,10 @@ _CROWDED = 1.2
 _GAPS_DEPEND = 2.5
 # Rows whose errors differ by less than this share have the same error.
 _SAME_ERROR = 1e-6
+# An error this many times the scatter of the rows leaves its value under 1% of a say in the fit.
+_HUGE_ERROR = 10
+# Rounding does not put this many times more rows on the outermost value than on those next to it.
+_PILED = 2
 
 
 class Symptom(NamedTuple):
@@ -65,6 +72,16 @@ class _Sample(NamedTuple):
     transforms: Array
     score: Any = None
     precision: Any = None
+
+
+def informative(values: Array, error_var: Array) -> Array:
+    """Flag the rows (n,) that have a value, and not one with a huge error, such as 0 ± 10⁶."""
+    present = error_var < np.inf
+    if not present.any():
+        return present
+    (scatter,) = Frame.of(values[None, present], error_var[None, present]).scale
+    # The most precise rows always count, so that errors that are all too large are noticed.
+    return error_var <= _HUGE_ERROR**2 * (scatter**2 + np.quantile(error_var[present], 0.05))
 
 
 def _rows_to_check(
@@ -204,6 +221,14 @@ def _edge(rows: _Sample, side: int, cdf: Callable[[Array], Array]) -> tuple[floa
     return chance if expected_beyond(near) - beyond < _CROWDED * n_near * weight else 1, edge
 
 
+def _pile(values: Array, side: int) -> float | None:
+    """If the rows pile up on the outermost value, the chance that rounding alone does that."""
+    counts = np.unique(-side * values, return_counts=True)[1]
+    if len(counts) < 4 or counts[0] <= _PILED * (n_next := counts[1:4].max()):
+        return None
+    return bdtrc(counts[0] - 1, counts[0] + n_next, _PILED / (_PILED + 1))
+
+
 def _gaps_depend_on_others(seen: Array, places: Array) -> bool:
     """Whether the rows with a feature differ in the ``places`` (m, n) of their other values."""
     have, lack = (np.isfinite(places[:, rows]).sum(axis=1) for rows in (seen, ~seen))
@@ -227,9 +252,14 @@ def _tests(
         yield "errors_too_large", too_large, 0
     if rows.error_var.any() and representative:
         yield "errors_follow_values", *_trend(rows)
-    if cdf is not None:
-        yield "lower_edge", *_edge(rows, -1, cdf)
-        yield "upper_edge", *_edge(rows, 1, cdf)
+    if cdf is None and not (rows.values % 1).any():
+        return  # counts pile up at 0 by nature
+    for end, side in ("lower", -1), ("upper", 1):
+        chance, edge = (1.0, 0.0) if cdf is None else _edge(rows, side, cdf)
+        if (pile := _pile(rows.values, side)) is not None:
+            yield f"{end}_pile", min(chance, pile), 0
+        else:
+            yield f"{end}_edge", chance, edge
 
 
 def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
@@ -262,9 +292,10 @@ def _symptoms(
     found, weight = [], block.weight[0]
     # Far from a component its CDF may overflow, for a row that has no share in it.
     transforms = np.nan_to_num(residuals.transforms, nan=0.5)
-    places = np.where(residuals.error_var < np.inf, (transforms * mixing).sum(axis=1), np.nan)
+    counted = np.array(list(map(informative, residuals.values, residuals.error_var)))
+    places = np.where(counted, (transforms * mixing).sum(axis=1), np.nan)
     for j, error_var in enumerate(residuals.error_var):
-        if (seen := error_var < np.inf).sum() < 3:
+        if (seen := counted[j]).sum() < 3:
             continue
         if limit is not None and np.any(limit.reshape(-1, len(seen))[j, error_var == 0]):
             # A limit without an error would pass for a precise row at one end of the distribution.

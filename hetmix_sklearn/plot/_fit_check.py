@@ -10,6 +10,7 @@ from scipy.stats import kstwobign
 from .. import RegressionMixture
 from .._estimators.inspection import family_of, generator, places, uncensored_y
 from .._estimators.settings import check_choice, check_integer, check_level
+from .._inference.checks import informative
 from .._typing import Array
 from ._display import Display
 from ._inputs import fitted_mixture, read_measured, read_responses, row_weights
@@ -99,7 +100,7 @@ class FitCheckDisplay(Display):
         sample_error_var, sample_weight : default=None
             As for ``fit``.
         feature : int or str, default=0
-            For a Gaussian mixture. Rows that lack it are left out.
+            For a Gaussian mixture. Rows that lack it, or give it a huge error, are left out.
         offset, trials, groups : default=None
             For a regression, as for ``fit``.
         kind : {"distance", "value"}, default="distance"
@@ -134,7 +135,9 @@ class FitCheckDisplay(Display):
             weights = row_weights(mixture, sample_weight, given.X)
             name, variances, memberships = "y", given.rows.error_var, given.memberships
             mixing = mixture.predict_proba(inputs)
-            used = (weights > 0) & np.isfinite(variances)
+            used = informative(
+                given.rows.y - given.rows.offset, np.where(weights > 0, variances, np.inf)
+            )
             means = mixture.predict_components(
                 inputs,
                 offset=given.rows.offset,
@@ -148,7 +151,8 @@ class FitCheckDisplay(Display):
             variances = rows.variances[:, column]
             transforms, memberships, mixing = places(mixture, rows.X, sample_error_var, column, rng)
             weights = row_weights(mixture, sample_weight, rows.observations)
-            used = (weights > 0) & rows.observed(column)
+            present = (weights > 0) & rows.observed(column)
+            used = informative(rows.values[:, column], np.where(present, variances, np.inf))
         if component is not None:
             check_integer("component", component, 0)
             if component > (last := len(mixture.weights_) - 1):
