@@ -1,6 +1,7 @@
 """What ``sample_weight`` means: copies of a row, or how many like it the row stands for."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from .._core.block import Block
 from .._execution.rows import Rows
 
 WEIGHT_TYPES = ("auto", "frequency", "sampling")
+# Read as counts, whole weights claim Σ w rows; read as a survey's, (Σ w)² / Σ w². "auto" chooses
+# only while the two agree to this factor, which no weights of up to this size can exceed.
+_LARGEST_DOUBT = 20
 
 
 def _by_group(block: Block) -> Block:
@@ -20,10 +24,26 @@ def _by_group(block: Block) -> Block:
     return replace(block, weight=means, row_weight=row_weight)
 
 
-def _are_whole(block: Block) -> bool:
-    """Past 2⁵³ every float is whole, and no count."""
+def _whole_sums(block: Block) -> tuple[float, float]:
+    """Σ w and Σ w², or NaN unless all weights are whole. Past 2⁵³ every float is, and no count."""
     weights = block.row_weights(block.weight)
-    return weights.max() < 2**53 and not (weights % 1).any()
+    if weights.max() >= 2**53 or (weights % 1).any():
+        return np.nan, np.nan
+    return weights.sum(), np.square(weights).sum()
+
+
+def _are_counts(rows: Rows, after_counts: bool) -> bool:
+    """Tell whether all weights are whole, and raise if they may as well be those of a survey."""
+    total, squares = np.sum(rows.map(_whole_sums), axis=0)
+    if squares > _LARGEST_DOUBT * total and not after_counts:
+        raise ValueError(
+            f"sample_weight holds large whole numbers. As counts they stand for {total:,.0f} rows, "
+            f"and as survey weights for {total**2 / squares:,.0f}, with standard errors "
+            f"{np.sqrt(squares / total):.3g} times as large. Say which they are: "
+            "weight_type='frequency' if each row was observed that many times, or "
+            "weight_type='sampling' if it was observed once and stands for that many."
+        )
+    return not np.isnan(total)
 
 
 def _sizes(block: Block) -> tuple[float, float, float]:
@@ -33,14 +53,17 @@ def _sizes(block: Block) -> tuple[float, float, float]:
     return largest, relative.sum(), np.square(relative).sum()
 
 
-def weighted_rows(rows: Rows, weight_type: str, has_weights: bool) -> tuple[Rows, bool]:
+def weighted_rows(
+    rows: Rows, weight_type: str, has_weights: bool, fitted: dict[str, Any]
+) -> tuple[Rows, bool]:
     """The rows, and whether their weights are sampling weights.
 
     Those are put on the scale where Σ w = Σ w², which is the effective number of units (Kish's).
+    ``fitted`` is the state of the fit that the rows are put to, which is empty for a new one.
     """
     if not has_weights or weight_type == "frequency":
         return rows, False
-    if weight_type == "auto" and all(rows.map(_are_whole)):
+    if weight_type == "auto" and _are_counts(rows, fitted.get("weighted", False)):
         return rows, False
     rows = rows.apply(_by_group)
     largest, sums, squares = np.transpose(rows.map(_sizes))

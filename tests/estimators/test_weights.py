@@ -8,7 +8,12 @@ import pytest
 from numpy.testing import assert_allclose
 from simulated import CASES, assert_dicts_close, gaussian
 
-from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture, select_n_components
+from hetmix_sklearn import (
+    ErrorsInVariablesRegression,
+    HeteroscedasticGaussianMixture,
+    RegressionMixture,
+    select_n_components,
+)
 from hetmix_sklearn.plot import FitCheckDisplay
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -56,17 +61,42 @@ def test_a_weighted_mean_has_the_error_of_survey_sampling():
     assert "Louis" not in str(model.summary())
 
 
-def test_whole_weights_are_copies_unless_said_otherwise():
+def test_small_whole_weights_are_copies_unless_said_otherwise():
     case = gaussian(1, "rows")
-    plain, weighted = case.fit(), case.using(sample_weight=np.full(200, 900))
+    plain, weighted = case.fit(), case.using(sample_weight=np.full(200, 9))
     assert_allclose(
-        30 * weighted.fit().standard_errors_["means"], plain.standard_errors_["means"], 1e-4
+        3 * weighted.fit().standard_errors_["means"], plain.standard_errors_["means"], 1e-4
     )
     sampled = weighted.fit(weight_type="sampling")
     assert_dicts_close(sampled.standard_errors_, plain.robust_standard_errors_, rtol=1e-4)
     assert_allclose(sampled.bic(**weighted.data), plain.bic(**case.data))
     with pytest.raises(ValueError, match="weight_type must be"):
         case.fit(weight_type="survey")
+
+
+@pytest.mark.parametrize(
+    "estimator", [HeteroscedasticGaussianMixture, RegressionMixture, ErrorsInVariablesRegression]
+)
+def test_large_whole_weights_are_refused_until_their_type_is_given(estimator):
+    X, y = np.random.default_rng(0).normal(size=(2, 200, 1))
+    rows = (X,) if estimator is HeteroscedasticGaussianMixture else (X, y[:, 0])
+    weights = np.round(50 * survey(200))
+    both_ways = "weight_type='frequency'.*weight_type='sampling'"
+    with pytest.raises(ValueError, match=both_ways):
+        estimator().fit(*rows, sample_weight=weights)
+    with pytest.raises(ValueError, match=both_ways):
+        estimator().fit(*rows).bic(*rows, sample_weight=weights)
+    counted = estimator(weight_type="frequency").fit(*rows, sample_weight=weights)
+    assert counted.n_samples_ == weights.sum()
+    assert estimator(weight_type="sampling").fit(*rows, sample_weight=weights).n_samples_ < 200
+
+    # A fit that has read its weights as counts goes on doing so, but a new fit asks again.
+    expected = counted.bic(*rows, sample_weight=weights)
+    counted.set_params(weight_type="auto", warm_start=True)
+    assert counted.bic(*rows, sample_weight=weights) == expected
+    counted.confidence_intervals(*rows, sample_weight=weights)
+    with pytest.raises(ValueError, match=both_ways):
+        counted.fit(*rows, sample_weight=weights)
 
 
 def test_new_rows_of_a_survey_are_no_copies_when_their_weights_happen_to_be_whole():

@@ -145,7 +145,7 @@ def test_containers_and_dtypes_give_the_float64_result_and_are_not_changed(case,
     data = {key: np.ceil(10 * abs(value)) for key, value in case.data.items()}
     data |= {"X": data["X"] + 10_000, "sample_weight": np.arange(len(data["X"])) % 3 * 100.0}
     given = {key: CONTAINERS[container](value) for key, value in data.items()}
-    model, expected = case.using(**given).fit(), case.using(**data).fit()
+    model, expected = (case.using(**rows).fit(weight_type="frequency") for rows in (given, data))
     assert_equal(model.local_maxima_, expected.local_maxima_)
     assert model.icl(**given) == expected.icl(**data)
     for key, value in data.items():
