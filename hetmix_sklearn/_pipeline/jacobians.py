@@ -92,9 +92,15 @@ class Map(NamedTuple):
             raise self._not_affine()
 
     def _not_affine(self) -> ValueError:
+        remedy = f"For first order, use PropagateErrors({self.transformer!r}, linearize=True)."
+        if self.function(self.center[None]).shape[1] > len(self.center):
+            remedy = (
+                "Several terms made of one noisy value, such as its powers and products, cannot be "
+                "fitted. Make the terms of exact columns before you attach the errors."
+            )
         return ValueError(
-            f"{self.transformer!r} is not affine, so the errors cannot be propagated exactly. For "
-            f"first order, use PropagateErrors({self.transformer!r}, linearize=True)."
+            f"{self.transformer!r} is not affine, so the errors cannot be propagated exactly. "
+            + remedy
         )
 
     @np.errstate(invalid="ignore")  # rows outside the domain are reported below
