@@ -11,8 +11,10 @@ from .._errors_in_variables.terms import Paired
 from .._execution.rows import Rows
 from .._gaussian.measured import read_block, with_fields
 from .._glm.family import Family
+from .._input.dependence import refuse_dependent_covariates
 from .._input.features import column_label
-from .._input.incomplete import Incomplete, checked_errors, limits_without_errors, without_limits
+from .._input.incomplete import Incomplete, checked_errors
+from .._input.limits import with_limit_errors, without_limits
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
 from .._input.validity import find_missing, variances_of
@@ -37,7 +39,8 @@ def line_arguments(
     family: Family, X: Any, y: Any, target: Any, keywords: dict[str, Any], fitted: dict[str, Any]
 ) -> tuple[Arguments, int | None]:
     """The arguments, with y taken from X if it is there; and the number of that column."""
-    features = read_observations(X, None, fitted.get("units"))
+    # Only y can have limits, and its errors are read apart from those of X.
+    features = read_observations(X, None, fitted.get("units")).with_limit_var(0.0)
     if not isinstance(X, Measurements):
         refuse_codes(X, features)
     fields, column = features.incomplete, read_target(target, family, features)
@@ -50,9 +53,9 @@ def line_arguments(
     y, limit = features.values[:, column], sides_of(fields, column)
     errors = np.zeros((1, 1)) if features.error_var is None else variances_of(features.error_var)
     errors = errors[:, min(column, errors.shape[1] - 1)]
-    errors = errors if limit is None else np.where((limit != 0) & np.isnan(errors), 0, errors)
     given = paired_arguments(family, features, None, keywords, {"y_unit": features.units[column]})
-    return given._replace(y=y, error_var=np.where(np.isnan(y), np.inf, errors), limit=limit), column
+    given = given._replace(y=y, error_var=np.where(np.isnan(y), np.inf, errors), limit=limit)
+    return given.with_limit_errors(fitted.get("limit_var")), column
 
 
 class _Chunk(NamedTuple):
@@ -75,11 +78,18 @@ class _Chunk(NamedTuple):
         return self.values[:, roles.exact], *self[4:]
 
 
-def _scan(names: Array | None, raw: tuple[Any, ...], first_row: int) -> Array:
-    """Check X. For each column, whether it has an error, a gap and a limit."""
+def _scan(names: Array | None, to_fit: Array | None, raw: tuple[Any, ...], first_row: int) -> Array:
+    """Check X. For each column, whether it has an error, a gap and a limit.
+
+    ``to_fit`` holds the numbers of the covariates, or is None for new rows.
+    """
     chunk = _Chunk(*raw)
-    errors = checked_errors(*chunk[:2], Incomplete(*chunk[2:4]), names, first_row)
+    errors = checked_errors(*chunk[:2], Incomplete(*chunk[2:4]), 0.0, names, first_row)
     missing = find_missing(chunk.values, errors)
+    if to_fit is not None and len(to_fit) > 1:
+        ignored = missing if errors.ndim == 2 else missing[:, :, None] | missing[:, None]
+        values = np.where(missing, np.nan, chunk.values)
+        refuse_dependent_covariates(values, np.where(ignored, 0, errors), to_fit, names)
     limited = (
         np.zeros(missing.shape, bool) if chunk.sides is None else (chunk.sides != 0) & ~missing
     )
@@ -95,7 +105,7 @@ def _read(family: Family, roles: Roles, raw: tuple[Any, ...]) -> Block:
         len(chunk.values),
         len(roles.noisy),
     )
-    response, errors = block.data, limits_without_errors(chunk.error_var, chunk.sides)
+    response, errors = block.data, with_limit_errors(chunk.error_var, chunk.sides, 0.0)
     y = (response.y - response.offset)[0] if family.has_units and chunk.y is not None else np.nan
     values = np.c_[chunk.values[:, roles.noisy], np.broadcast_to(y, n)]
     # Any column holds the place of y's, unless that is in X.
@@ -123,18 +133,19 @@ def line_rows(
     family: Family, given: Arguments, target: int | None, roles: Roles | None
 ) -> tuple[Rows, Roles]:
     """Blocks in the user's units. Without the ``roles`` of a fit, the errors decide them."""
-    (values, error_var, _, names, _, fields), n_columns = given.X, given.X.values.shape[1]
+    (values, error_var, _, names, _, fields, _), n_columns = given.X, given.X.values.shape[1]
     error_var = np.zeros((1, 1)) if error_var is None else error_var
     error_var = np.asarray(error_var) if len(error_var) == 1 else error_var
     arrays = _Chunk(values, error_var, *fields[:2], *given[1:6], given.limit)
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
-    noisy, gaps, limited = np.any(raw.map_with_position(partial(_scan, names)), axis=0)
+    covariates = np.flatnonzero(np.arange(n_columns) != target)
+    scan = partial(_scan, names, covariates if roles is None else None)
+    noisy, gaps, limited = np.any(raw.map_with_position(scan), axis=0)
 
     def refuse(bad: Array, columns: Array, fault: str) -> None:
         for j in columns[bad[columns]][:1]:
             raise ValueError(f"Column {column_label(names, j)} of X {fault}.")
 
-    covariates = np.flatnonzero(np.arange(n_columns) != target)
     refuse(limited, covariates, "has limits, which only y can have")
     if to_fit := roles is None:
         roles = Roles(covariates[noisy[covariates]], covariates[~noisy[covariates]], target)

@@ -11,7 +11,8 @@ from .._execution.rows import Rows
 from .._gaussian.measured import as_matrices, frame_of, read_block, with_fields
 from .._gaussian.outline import Outline
 from .._input.features import column_label
-from .._input.incomplete import Incomplete, checked_errors, limits_without_errors, without_limits
+from .._input.incomplete import Incomplete, checked_errors
+from .._input.limits import with_limit_errors, without_limits
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
 from .._input.validity import variances_of
@@ -40,6 +41,7 @@ class MeasuredRows(NamedTuple):
     projected: bool
     completeness: Any
     outline: Any
+    limit_var: Any
 
     @property
     def is_selected(self) -> bool:
@@ -69,10 +71,10 @@ class _Scan(NamedTuple):
     first_exact_row: Array
 
 
-def _scan(names: Array | None, chunk: tuple[Any, ...], first_row: int) -> _Scan:
+def _scan(names: Array | None, limit_var: Any, chunk: tuple[Any, ...], first_row: int) -> _Scan:
     values, error_var, weight, *others = chunk
     sides = (fields := Incomplete(*others)).sides()
-    error_var = checked_errors(values, error_var, fields, names, first_row)
+    error_var = checked_errors(values, error_var, fields, limit_var, names, first_row)
     check_weights(weight, first_row)
     same = (error_var[-1] == error_var[0]).all() and (error_var == error_var[0]).all()
     exact = variances_of(error_var) == 0
@@ -98,20 +100,25 @@ def measured_rows(
     per_row: bool = False,
     to_fit: bool = False,
     outlined: bool = False,
+    limit_var: Any = None,
 ) -> MeasuredRows:
     """Check and read the rows. With ``per_row`` the blocks always carry their errors.
 
     Rows that are ``to_fit`` are also searched for placeholders, which a few new rows cannot show.
+    They also give the errors of limits that have none, unless an earlier fit's ``limit_var`` does.
     """
-    values, error_var, _, names, _, incomplete = observations
+    values, error_var, _, names, _, incomplete, _ = observations
     if error_var is None:
         error_var = np.zeros((1, 1))
     weight = read_row_vector(sample_weight, "sample_weight", observations)
+    if to_fit:
+        observations = observations.with_limit_var(limit_var, weight)
+    limit_var = observations.limit_var
     arrays: Any = values, error_var, weight, *incomplete.arrays
     arrays = [values, *(np.asarray(a) if np.shape(a)[:1] == (1,) else a for a in arrays[1:])]
     raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
     gaps, limits, errors, weights, exact = zip(
-        *raw.map_with_position(partial(_scan, names)), strict=True
+        *raw.map_with_position(partial(_scan, names, limit_var)), strict=True
     )
     any_missing, has_limits = any(gaps), any(limits)
     projected, shared = incomplete.projection is not None, None
@@ -125,7 +132,7 @@ def measured_rows(
         fields = Incomplete(*chunk[3:])
         sides, own = fields.sides(), None
         if shared is None:
-            own = limits_without_errors(chunk[1], sides)
+            own = with_limit_errors(chunk[1], sides, limit_var)
             own = own if error_scale == 1 else own * np.float64(error_scale) ** 2
         block = read_block(chunk[0], own, chunk[2], any_missing)
         if not fields.given:
@@ -156,4 +163,5 @@ def measured_rows(
         projected,
         incomplete.completeness,
         Outline.join(rows.map(Outline.of)) if outlined or incomplete.given else None,
+        limit_var,
     )

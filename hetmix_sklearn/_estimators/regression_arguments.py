@@ -8,6 +8,7 @@ from .._glm.families import FAMILIES
 from .._glm.family import Family
 from .._input.incomplete import Incomplete
 from .._input.labels import align_rows, column_labels, is_error_of, lone_label, row_index
+from .._input.limits import typical_variances, with_limit_errors
 from .._input.numeric import DUMMIES, is_dask
 from .._input.tables import columns_of
 from .._input.units import as_strings, factor, first_known, ratio_factor, scaled, units_of
@@ -30,6 +31,18 @@ class Arguments(NamedTuple):
     groups: Any
     y_unit: str | None
     limit: Any = None
+    limit_var: Any = None
+
+    def with_limit_errors(self, fitted: Any) -> "Arguments":
+        """With the variance that a fit has kept for limits without one; if None, these rows'."""
+        if self.y is None or self.error_var is None:
+            return self._replace(limit_var=0.0 if fitted is None else fitted)
+        errors = self.error_var[:, None]
+        sides = None if self.limit is None else self.limit[:, None]
+        if fitted is None:
+            fitted = float(typical_variances(self.y[:, None], errors, sides, self.weight)[0])
+        errors = with_limit_errors(errors, sides, fitted)
+        return self._replace(error_var=errors[:, 0], limit_var=fitted)
 
     def keywords(self) -> dict[str, Any]:
         values = self.offset, self.trials, self.groups, self.error_var
@@ -50,7 +63,8 @@ def paired_arguments(
     """Pair the arguments row by row, and convert them to the units of the ``fitted`` state."""
     if features.row_labels is None:
         keywords = {k: align_rows(data, k, row_index(y), "y") for k, data in keywords.items()}
-    errors, limit = keywords.get("sample_error_var"), None
+    errors = keywords.get("sample_error_var")
+    fields = Incomplete()
     if isinstance(y, Measurements):
         if errors is not None or y.shape[1] != 1:
             raise ValueError(
@@ -58,11 +72,11 @@ def paired_arguments(
             )
         _refuse_errors_of_features(*y._lone_labels, False, features.feature_names)
         y = align_rows(y, "y", features.row_labels)
-        if refused := set(incomplete_of(y).given) - {"upper_limit", "lower_limit"}:
+        fields = incomplete_of(y)
+        if refused := set(fields.given) - {"upper_limit", "lower_limit"}:
             raise ValueError(f"A regression's y can have limits, but no {min(refused)}.")
-        own, errors, limit = y._units, y.error_var.ravel(), sides_of(incomplete_of(y), 0)
-        if limit is not None:
-            errors = np.where((limit != 0) & np.isnan(errors), 0, errors)
+        own = y._units
+        errors = y.error_var.ravel()
         y, errors = y.values[:, 0], errors[0] if len(errors) == 1 else errors
         if is_dask(y) or np.isnan(y).any():  # in Measurements, NaN marks a missing value
             errors = np.where(np.isnan(y), np.inf, errors)
@@ -89,6 +103,7 @@ def paired_arguments(
     if unit is None and family.has_units:
         (unit,) = units_of(given.get("offset"), 1)
     to_fitted = factor("y", unit, fitted.get("y_unit"), of="the fit was")
+    limit = sides_of(fields.with_sides_turned(np.array([to_fitted < 0])), 0)
     if y is not None:
         y = scaled(y, to_fitted)
     if error_var is not None:
@@ -102,7 +117,8 @@ def paired_arguments(
             offset = scaled(offset, ratio_factor("offset", given_in))
     groups = None if given.get("groups") is None else read_groups(given["groups"], features)
     (y_unit,) = as_strings(first_known([fitted.get("y_unit")], [unit]))
-    return Arguments(features, y, offset, trials, error_var, weight, groups, y_unit, limit)
+    arguments = Arguments(features, y, offset, trials, error_var, weight, groups, y_unit, limit)
+    return arguments.with_limit_errors(fitted.get("limit_var"))
 
 
 def sides_of(fields: Incomplete, column: int) -> Any:

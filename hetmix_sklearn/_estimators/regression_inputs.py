@@ -10,7 +10,8 @@ from .._core.block import Block
 from .._execution.rows import Rows
 from .._glm.family import Family, Responses, is_count
 from .._input.features import column_label
-from .._input.incomplete import without_limits
+from .._input.incomplete import NO_TYPICAL_ERROR
+from .._input.limits import without_limits
 from .._input.numeric import is_dask
 from .._input.placeholders import refuse_placeholders
 from .._pipeline.observations import Observations
@@ -69,6 +70,9 @@ def check_responses(
     if trials is not None:
         refuse("trials", trials, is_count(trials), "it must be a whole number of at least 0")
     if error_var is not None:
+        if limit is not None:
+            blank = (limit != 0) & np.isnan(error_var)
+            refuse_rows(blank, first_row, "the error of y", error_var, NO_TYPICAL_ERROR)
         rule = "a variance cannot be negative or NaN"
         refuse_rows(~(error_var >= 0), first_row, "sample_error_var", error_var, rule)
         y = None if y is None else np.where(np.isinf(error_var), 0, y)

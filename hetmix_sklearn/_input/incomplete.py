@@ -8,14 +8,20 @@ import numpy as np
 from .._typing import Array
 from .features import column_label
 from .labels import align_rows, column_labels, column_order, row_index
+from .limits import read_marks, refuse_unread_signs, with_limit_errors
 from .numeric import as_numeric, is_dask
 from .shapes import in_feature_order
-from .units import Units, factor, scaled, units_of
-from .validity import check_observations, find_missing
+from .tables import columns_of
+from .units import Units, rising_factor, scaled, units_of
+from .validity import check_observations, find_missing, variances_of
 
 FIELDS = ("upper_limit", "lower_limit", "bounds", "completeness", "projection")
 # A value on its bound stays inside when it is rounded to float32.
 _SLACK = 2e-7
+NO_TYPICAL_ERROR = (
+    "a limit without an error takes that of its column's detections in the fit, and there were "
+    "none. Give it its error, or 0 to make it a hard limit"
+)
 
 
 class Composed(NamedTuple):
@@ -64,6 +70,9 @@ class Incomplete(NamedTuple):
             for side in (0, 1)
         )
         upper, lower = (_read_flags(given[name], name, X, shape) for name in FIELDS[:2])
+        for marks, others, name in (upper, lower, "upper_limit"), (lower, upper, "lower_limit"):
+            refuse_unread_signs(marks, others, name, name)
+        upper, lower = (a if a is None or a.dtype != np.int8 else a == 1 for a in (upper, lower))
         projection = _read_projection(given["projection"], X, shape)
         return cls(upper, lower, low, high, projection, completeness)
 
@@ -88,18 +97,30 @@ class Incomplete(NamedTuple):
         return Incomplete(*[*flags, *others, self.completeness])
 
     def in_other_units(self, factors: Array) -> "Incomplete":
-        """For values that were multiplied by `factors` (m,)."""
+        """For values that were multiplied by `factors` (m,). A negative one swaps the sides."""
         changed = self
         if (factors == 1).all():
             return changed
+        changed = changed.with_sides_turned(factors < 0)
         if self.low is not None:
-            changed = changed._replace(low=self.low * factors, high=self.high * factors)
+            low = np.where(factors < 0, self.high, self.low) * factors
+            high = np.where(factors < 0, self.low, self.high) * factors
+            changed = changed._replace(low=low, high=high)
         if self.projection is not None:
             changed = changed._replace(projection=self.projection * factors[:, None])
         if self.completeness is not None:
             back = (1 / factors).__mul__
             changed = changed._replace(completeness=Composed(self.completeness, back))
         return changed
+
+    def with_sides_turned(self, turned: Array) -> "Incomplete":
+        """With upper and lower limits exchanged in the columns that are `turned` (m,)."""
+        if not turned.any() or self.sides() is None:
+            return self
+        upper, lower = (False if flags is None else flags for flags in self[:2])
+        return self._replace(
+            upper_limit=np.where(turned, lower, upper), lower_limit=np.where(turned, upper, lower)
+        )
 
     def sides(self) -> Any:
         """1 for an upper limit, -1 for a lower one and 0 for a value; None without any flags."""
@@ -115,27 +136,40 @@ def _in_order(data: Any, name: str, X: Any) -> Any:
 
 
 def _read_flags(flags: Any, name: str, X: Any, shape: tuple[int, ...]) -> Any:
+    """Return None, or `read_marks` in the shape of the values. Boolean and lazy arrays are held."""
     if flags is None:
         return None
-    is_plain = type(flags) in (np.ndarray, np.memmap) and flags.dtype == bool
-    array = flags if is_plain else as_numeric(_in_order(flags, name, X), name)
+    if type(flags) in (np.ndarray, np.memmap) and flags.dtype == bool:
+        array = flags
+    elif is_dask(flags):
+        array = as_numeric(flags, name)
+    elif columns := columns_of(flags := _in_order(flags, name, X), name):
+        array = np.stack([_marks(column, name) for column in columns.values()], axis=1)
+    else:
+        array = _marks(flags, name)
     array = array[:, None] if array.ndim == 1 and shape[1] == 1 else array
     if array.shape != shape:
         raise ValueError(
             f"{name} has shape {array.shape}, and the values have shape {shape}. It needs True or "
             "False for each value."
         )
-    if not (is_plain or is_dask(array)):
-        _check_flags(array, name, 0)
-        return array == 1
     return array
+
+
+def _marks(flags: Any, name: str) -> Array:
+    if (marks := read_marks(flags, name, name)) is not None:
+        return marks
+    numbers = np.atleast_1d(as_numeric(flags, name))
+    _check_flags(numbers, name, 0)
+    return (numbers == 1).astype(np.int8)
 
 
 def _check_flags(flags: Any, name: str, first_row: int) -> None:
     if flags is not None and (bad := (flags != 0) & (flags != 1) & ~np.isnan(flags)).any():
         raise ValueError(
             f"{name} is {flags[bad][0]} in row {first_row + np.argwhere(bad)[0, 0]}, but must be "
-            "True or False. Put the limit itself in the place of the value."
+            f"True or False. If that is a code, pass {name}=flags == {flags[bad][0]:g}. If it is "
+            "the limit itself, put it in the place of the value."
         )
 
 
@@ -155,7 +189,7 @@ def _read_bound(bound: Any, side: int, X: Any, shape: tuple[int, ...], units: Un
             f"{name} has shape {np.shape(bound)}, and the values have shape {shape}. Pass a "
             f"number, ({m},) for one bound per feature, or ({n}, {m}), with ±inf where it is open."
         )
-    factors = [factor(name, *pair) for pair in zip(units_of(bound, m), units, strict=True)]
+    factors = [rising_factor(name, *pair) for pair in zip(units_of(bound, m), units, strict=True)]
     return scaled(np.broadcast_to(array, (len(array), m)), factors)
 
 
@@ -175,27 +209,19 @@ def _read_projection(projection: Any, X: Any, shape: tuple[int, ...]) -> Any:
     return array
 
 
-def limits_without_errors(error_var: Array, sides: Any) -> Array:
-    """The errors with 0 in the place of a limit's NaN."""
-    if sides is None or not np.isnan(error_var).any():
-        return error_var
-    limited = sides != 0
-    limited = limited if error_var.ndim == 2 else limited[:, :, None] | limited[:, None]
-    return np.where(limited & np.isnan(error_var), 0, error_var)
-
-
-def without_limits(values: Array, sides: Any) -> Array:
-    return values if sides is None else np.where(sides == 0, values, np.nan)
-
-
 def checked_errors(
-    values: Array, error_var: Array, fields: Incomplete, names: Any, first_row: int = 0
+    values: Array,
+    error_var: Array,
+    fields: Incomplete,
+    limit_var: Any,
+    names: Any,
+    first_row: int = 0,
 ) -> Array:
-    """Check rows in memory, and return their `limits_without_errors`."""
-    error_var = limits_without_errors(error_var, fields.sides())
-    check_observations(values, error_var, first_row)
+    """Check rows in memory, and return their errors `with_limit_errors`."""
+    error_var = with_limit_errors(error_var, fields.sides(), limit_var)
     if fields.given:
         _check_fields(values, error_var, fields, names, first_row)
+    check_observations(values, error_var, first_row)
     return error_var
 
 
@@ -216,6 +242,7 @@ def _check_fields(
         _check_flags(flags, name, first_row)
     upper, lower = (False if flags is None else flags == 1 for flags in fields[:2])
     refuse(upper & lower, "{value:g} is flagged as both an upper and a lower limit.")
+    refuse((upper | lower) & np.isnan(variances_of(error_var)), f"{NO_TYPICAL_ERROR}.")
     if (low := fields.low) is not None:
         high, slack = fields.high, _SLACK * np.abs(values)
         refuse(~(low < high), "the bounds are ({:g}, {:g}). Low must be below high; ±inf is open.")

@@ -55,7 +55,7 @@ def read_errors(errors: Any, name: str, X: Any, n: int, units: Units, power: int
         own = units_of(errors, d)
         if (order := column_order(column_labels(errors), name, features)) is not None:
             array, own = array[:, order], [own[j] for j in order]
-        return scaled(array, [factor(name, own[j], *[units[j]] * power) for j in range(d)])
+        return scaled(array, [abs(factor(name, own[j], *[units[j]] * power)) for j in range(d)])
 
     remedies: dict[tuple[int, ...], str] = {
         (d,): f"For one error per feature, shared by all rows, pass shape (1, {d}): "

@@ -79,6 +79,16 @@ def factor(name: str, own: Any, *wanted: Any, of: str = "its values are") -> flo
     raise ValueError(f"{name} is in {label!r}, and {of} in {needed}. {remedy}")
 
 
+def rising_factor(name: str, own: Any, wanted: Any) -> float:
+    """`factor` for a limit or a bound, whose side is in doubt if the units run opposite ways."""
+    if (ratio := factor(name, own, wanted)) < 0:
+        raise ValueError(
+            f"{name} is in {str(own)!r}, which falls as {str(wanted)!r}, the unit of its values, "
+            f"rises. Convert it with .to({str(wanted)!r}), and say which side it is on then."
+        )
+    return ratio
+
+
 def ratio_factor(name: str, own: Any, wanted: str = "") -> float:
     """`factor` for a pure number, which only a Quantity with a dimension or a scale can change."""
     is_plain = (isinstance(own, str) and own != "%?") or str(own) == ""
@@ -91,6 +101,14 @@ def to_fitted(units: Units, fitted: Units, names: Any) -> tuple[Array, Units]:
     triples = zip(labels, units, fitted, strict=True)
     factors = [factor(f"X column {c!r}", own, unit, of="the fit was") for c, own, unit in triples]
     return np.array(factors), as_strings(first_known(fitted, units))
+
+
+def scaled_errors(error_var: Array, factors: Array) -> Array:
+    """Return the errors of values that were multiplied by factors (d,) of either sign."""
+    error_var = scaled(error_var, np.square(factors))
+    if error_var.ndim == 3 and (factors < 0).any():
+        return error_var * np.sign(np.outer(factors, factors))
+    return error_var
 
 
 def scaled(array: Array, factors: Any) -> Array:

@@ -5,13 +5,16 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._input.features import check_columns, input_names, record_columns
+from .._input.incomplete import NO_TYPICAL_ERROR
 from .._input.labels import feature_names, named_after, row_index, stems
-from .._input.numeric import as_numeric
+from .._input.limits import typical_variances
+from .._input.numeric import as_numeric, is_dask
 from .._input.tables import Columns, frame_library
 from .._input.units import (
     Units,
@@ -20,6 +23,7 @@ from .._input.units import (
     first_known,
     ratio_factor,
     scaled,
+    scaled_errors,
     to_fitted,
 )
 from .._input.validity import find_missing
@@ -40,6 +44,7 @@ class _Feature(NamedTuple):
     errors: list[Column]
     n_sigma: float
     relative: bool | str
+    limit_level: float | None
 
 
 class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -53,10 +58,13 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
     missing: float | Sequence[float] | None
     n_sigma: Any
     relative: Any
+    upper_limit: Any
+    lower_limit: Any
+    limit_level: Any
     completeness: Any
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check that a table or 2-D array has the columns, and note their units."""
+        """Check that a table or 2-D array has the columns; note their units and typical errors."""
         table, features = read_table(X), self._features()
         for column in self._used_columns():
             label_of(table, column)
@@ -64,6 +72,13 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             _refuse_crossed_names(features)
         record_columns(self, len(table), feature_names(list(table)))
         self._units = as_strings([column_unit(table, feature.column) for feature in features])
+        fields = FieldColumns.of(self)
+        self._limit_var = np.full(len(features), np.nan)
+        for j, feature in enumerate(features):
+            if feature.column in fields.upper_limit or feature.column in fields.lower_limit:
+                limits, variances = self._read(table, fields, feature, self._units[j])
+                columns = (a[:, None] for a in (limits.values, variances, limits.sides))
+                (self._limit_var[j],) = typical_variances(*columns)
         return self
 
     def transform(self, X: Any) -> Measurements:
@@ -77,18 +92,29 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             check_columns(self, len(table), feature_names(list(table)))
         units = first_known([column_unit(table, column) for column in columns], self._units)
         fields = FieldColumns.of(self)
-        read = [self._read(table, fields, *pair) for pair in zip(features, units, strict=True)]
-        limits = [each for each, _ in read]
+        factors, fitted_units = to_fitted(units, self._units or units, columns)
+        read = [
+            _with_errors(feature, *self._read(table, fields, feature, unit), typical)
+            for feature, unit, typical in zip(
+                features, units, self._limit_var / np.square(factors), strict=True
+            )
+        ]
+        limits = [each for each, _, _ in read]
         values = np.stack([each.values for each in limits], axis=1)
-        errors = np.stack([variances for _, variances in read], axis=1)
+        errors = np.stack([variances for _, variances, _ in read], axis=1)
         if self._pairs():
-            errors = self._matrices(table, values, errors, units)
-        factors, units = to_fitted(units, self._units or units, columns)
-        incomplete = fields.read(table, columns, limits, units)
+            errors = self._matrices(table, values, errors, units, [each for _, _, each in read])
+        incomplete = fields.read(table, columns, limits, fitted_units)
+        incomplete = incomplete.with_sides_turned(factors < 0)
         incomplete = incomplete._replace(completeness=self.completeness)
-        values, errors = scaled(values, factors), scaled(errors, np.square(factors))
+        sides = incomplete.sides()
+        if self.limit_level is not None and not (is_dask(sides) or np.any(sides)):
+            incomplete = incomplete._replace(upper_limit=None, lower_limit=None)
+        values = scaled(values, factors)
+        errors = scaled_errors(errors, factors)
         names = feature_names([label_of(table, column) for column in columns])
-        return labelled(values, errors, incomplete, names, row_index(X), units, frame_library(X))
+        labels = names, row_index(X), fitted_units, frame_library(X)
+        return labelled(values, errors, incomplete, *labels)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the value columns, given those of all columns if `fit` saw none."""
@@ -155,7 +181,22 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             )
         if name == "var" and (any(relative) or set(n_sigma) != {1}):
             raise ValueError("n_sigma and relative describe std columns, and do not apply to var.")
-        return list(map(_Feature, values, errors, n_sigma, relative))
+        return list(map(_Feature, values, errors, n_sigma, relative, self._limit_levels(values)))
+
+    def _limit_levels(self, values: list[Column]) -> list[Any]:
+        levels = _for_each(values, "limit_level", self.limit_level, None)
+        given = [level for level in levels if level is not None]
+        if not all(isinstance(level, Real) and 0.5 < float(level) < 1 for level in given):
+            raise ValueError(
+                "limit_level must hold one-sided levels between 0.5 and 1, such as 0.95, or "
+                f"scipy.stats.norm.cdf(3) for 3-sigma limits; got {self.limit_level!r}."
+            )
+        if given and not (self.upper_limit or self.lower_limit):
+            raise ValueError(
+                "limit_level needs limits. Say which they are, as in "
+                f"upper_limit={{{values[0]!r}: 'flags'}}."
+            )
+        return levels
 
     def _pairs(self) -> dict[tuple[int, int], tuple[str, Column]]:
         """Return the argument and the column for each pair j < k of correlated features."""
@@ -181,13 +222,16 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
     def _read(
         self, table: Columns, fields: FieldColumns, feature: _Feature, unit: Any
     ) -> tuple[Limits, Array]:
-        """Return one feature's values, NaN where a code marks them, and variances (n,)."""
+        """Return one feature's values, NaN where a code marks them, and variances (n,).
+
+        The variance of a limit is NaN if its error is blank.
+        """
         codes = as_numeric([] if self.missing is None else as_list(self.missing), "missing")
         codes = np.r_[codes, codes.astype(np.float32)]  # as a float32 column holds them
         values = numbers_in(table, feature.column)
         values = np.where(np.isin(values, codes), np.nan, values)
         limits = fields.limits(table, feature.column, values, codes, unit)
-        values, limited = limits.values, limits.upper_limit | limits.lower_limit
+        values, limited = limits.values, limits.sides != 0
         coded, error = np.zeros_like(limited), np.zeros_like(values)
         for column in feature.errors:
             if self.var is None and label_of(table, column) == label_of(table, feature.column):
@@ -200,10 +244,13 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
                 f"X column {column!r}",
                 column_unit(table, column),
             )
-            side = np.where(limited & (np.isnan(side) | np.isin(side, codes)), 0, side)
-            coded |= np.isin(side, codes[codes != 0]) | (np.isnan(side) & np.isnan(codes).any())
+            is_code = np.isin(side, codes[codes != 0])
+            blank = limited & (np.isnan(side) | is_code)
+            coded |= ~limited & (is_code | (np.isnan(side) & np.isnan(codes).any()))
+            side = np.where(blank, np.nan, side)
+            is_valid = (side >= 0) | ((side < 0) & (len(feature.errors) == 2))
             require(
-                (side >= 0) | ((side < 0) & (len(feature.errors) == 2)) | coded | np.isnan(values),
+                is_valid | blank | coded | np.isnan(values),
                 column,
                 "an error of at least 0. To treat it as missing, name what stands in the error's "
                 "place, as in missing=[-99], or missing=[np.nan] for a blank",
@@ -213,27 +260,29 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
                 share = side * ratio_factor(name, own, one) / (100 if one else 1)
                 side = np.where(np.isinf(share), share, share * abs(values))
             else:
-                side = side * factor(name, own, *[unit] * (1 if self.var is None else 2))
+                side = side * abs(factor(name, own, *[unit] * (1 if self.var is None else 2)))
             error = error + (abs(side) / 2 if len(feature.errors) == 2 else side) / feature.n_sigma
         # Keeping the sign lets the fit refuse a negative error in a lazy array.
         variances = error * abs(error) if self.var is None else error
         return limits._replace(values=np.where(coded, np.nan, values)), variances
 
     @np.errstate(invalid="ignore")
-    def _matrices(self, table: Columns, values: Array, variances: Array, units: Units) -> Array:
-        """Return the covariance matrices, (n, d, d)."""
+    def _matrices(
+        self, table: Columns, values: Array, variances: Array, units: Units, limited: list[Array]
+    ) -> Array:
+        """Return the covariance matrices, (n, d, d). A limit's blank covariances are 0."""
         d, stds, missing = len(units), np.sqrt(abs(variances)), find_missing(values, variances)
         zeros = np.zeros_like(values[:, 0])
         entries = [[variances[:, j] if j == k else zeros for k in range(d)] for j in range(d)]
         for (j, k), (argument, column) in self._pairs().items():
             entry, most = numbers_in(table, column), stds[:, j] * stds[:, k]
-            entry = np.where(np.isnan(entry) & (most == 0), 0, entry)
+            entry = np.where(np.isnan(entry) & ((most == 0) | limited[j] | limited[k]), 0, entry)
             if argument == "correlation":
                 valid, entry = abs(entry) <= 1, entry * most
             else:
                 own = column_unit(table, column)
                 entry = entry * factor(f"X column {column!r}", own, units[j], units[k])
-                valid = abs(entry) <= most * (1 + 1e-6)
+                valid = (abs(entry) <= most * (1 + 1e-6)) | np.isnan(most)
             expected = (
                 "a covariance that makes " * (argument == "covariance")
                 + "a correlation from -1 to 1"
@@ -242,6 +291,41 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             entries[j][k] = entries[k][j] = entry
         # Stacking, unlike assignment, keeps Dask arrays lazy.
         return np.stack([np.stack(row, axis=1) for row in entries], axis=1)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _with_errors(
+    feature: _Feature, limits: Limits, variances: Array, typical: float
+) -> tuple[Limits, Array, Array]:
+    """Give limits without an error the ``typical`` variance, and undo a ``limit_level``.
+
+    Returns the values with the limits that remain, the variances, and which rows came as limits.
+    """
+    limited = limits.sides != 0
+    blank = limited & np.isnan(variances)
+    variances = np.where(blank, typical, variances)
+    if feature.limit_level is None:
+        return limits, variances, limited
+    unknown = limited & np.isnan(variances)
+    require(~unknown, feature.column, f"an error: {NO_TYPICAL_ERROR}", "limit_level")
+    # The limit is w ± z s, for the measurement w and its error s. A hard limit shows no w.
+    recovered = limited & (variances > 0) & (variances < np.inf)
+    margin = np.where(recovered, limits.sides * ndtri(feature.limit_level) * np.sqrt(variances), 0)
+    if feature.relative:
+        # The error is a share of w, and was read as that share of the limit.
+        ratio = np.where(recovered & ~blank, limits.values / (limits.values + margin), 1)
+        possible = (ratio > 0) & (ratio < np.inf)
+        require(
+            possible,
+            feature.column,
+            "a smaller relative error to follow from a measurement",
+            "a limit",
+        )
+        margin = margin * ratio
+        variances = variances * ratio**2
+    upper = limits.upper_limit & ~recovered
+    lower = limits.lower_limit & ~recovered
+    return Limits(limits.values - margin, upper, lower), variances, limited
 
 
 def _for_each(values: list[Column], name: str, setting: Any, default: Any) -> list[Any]:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._input.incomplete import Incomplete
-from .._input.numeric import as_numeric, is_dask
+from .._input.limits import SIDES, read_marks, refuse_unread_signs
+from .._input.numeric import as_numeric
 from .._input.tables import Columns
-from .._input.units import Units, factor, unit_of
+from .._input.units import Units, rising_factor, unit_of
 from .._typing import Array
 from .columns import Column, as_list, column_unit, label_of, numbers_in, require
 
@@ -20,6 +21,11 @@ class Limits(NamedTuple):
     values: Array
     upper_limit: Array
     lower_limit: Array
+
+    @property
+    def sides(self) -> Array:
+        """1 for an upper limit, -1 for a lower one and 0 for a value."""
+        return Incomplete(self.upper_limit, self.lower_limit).sides()
 
 
 class FieldColumns(NamedTuple):
@@ -61,27 +67,30 @@ class FieldColumns(NamedTuple):
     def limits(
         self, table: Columns, feature: Column, values: Array, codes: Array, unit: Any
     ) -> Limits:
-        """A column of True and False flags limits; one of numbers holds them where values lack."""
-        flags, lacking = [], np.isnan(values)
-        for name in self._fields[:2]:
-            if (column := getattr(self, name).get(feature)) is None:
-                flags.append(np.zeros_like(lacking))
+        """A column of booleans or signs flags limits; one of numbers holds them for blanks."""
+        lacking = np.isnan(values)
+        marks = dict.fromkeys(SIDES, np.zeros_like(lacking))
+        columns = {name: getattr(self, name).get(feature) for name in SIDES}
+        for name, column in columns.items():
+            if column is None:
+                continue
+            label = f"X column {column!r}"
+            entries = table[label_of(table, column)]
+            if (read := read_marks(entries, label, name)) is not None:
+                marks[name] = read
+                expected = "the limit in its place if it is flagged as one"
+                require(~((read == 1) & lacking), column, expected, "a value")
                 continue
             numbers = numbers_in(table, column)
-            if _is_boolean(table[label_of(table, column)]):
-                flags.append(numbers == 1)
-                require(
-                    ~(flags[-1] & lacking),
-                    column,
-                    "the limit in its place if it is flagged as one",
-                    "a value",
-                )
-                continue
-            _refuse_numeric_flags(name, column, numbers, lacking)
-            flags.append(lacking & ~np.isnan(numbers) & ~np.isin(numbers, codes))
-            numbers = numbers * factor(f"X column {column!r}", column_unit(table, column), unit)
-            values = np.where(flags[-1], numbers, values)
-        return Limits(values, *flags)
+            marks[name] = ~np.isnan(numbers) & ~np.isin(numbers, codes)
+            _refuse_numbers_beside_values(name, feature, column, entries, marks[name] & ~lacking)
+            numbers = numbers * rising_factor(label, column_unit(table, column), unit)
+            values = np.where(marks[name], numbers, values)
+        for name, other in zip(SIDES, reversed(SIDES), strict=True):
+            refuse_unread_signs(marks[name], marks[other], f"X column {columns[name]!r}", name)
+        upper, lower = (marks[name] == 1 for name in SIDES)
+        require(~(upper & lower), feature, "one side, but is both an upper and a lower limit", "it")
+        return Limits(values, upper, lower)
 
     def read(
         self, table: Columns, features: list[Column], limits: list[Limits], units: Units
@@ -118,28 +127,24 @@ def _entry(table: Columns, name: str, entry: Any, unit: Any) -> Any:
     """A number, or the numbers (n,) of a named column, in the given unit."""
     if isinstance(entry, str):
         own = column_unit(table, entry)
-        return numbers_in(table, entry) * factor(f"X column {entry!r}", own, unit)
+        return numbers_in(table, entry) * rising_factor(f"X column {entry!r}", own, unit)
     if not isinstance(entry, Real) and np.shape(entry):
         raise ValueError(f"{name} must hold numbers or the names of columns, got {entry!r}.")
-    return float(as_numeric(entry, name)) * factor(name, unit_of(entry), unit)
+    return float(as_numeric(entry, name)) * rising_factor(name, unit_of(entry), unit)
 
 
-def _is_boolean(column: Any) -> bool:
-    """Blanks turn a column of flags into one of objects."""
-    if is_dask(column):
-        return bool(column.dtype == bool)
-    entries = np.asarray(column)
-    if entries.dtype != object:
-        return bool(entries.dtype == bool)
-    return any(isinstance(entry, bool | np.bool_) for entry in entries)
-
-
-def _refuse_numeric_flags(name: str, column: Column, numbers: Array, lacking: Array) -> None:
-    """Read as limits, flags of 0 and 1 would be ignored without a word."""
-    if is_dask(numbers):
+def _refuse_numbers_beside_values(
+    name: str, feature: Column, column: Column, entries: Any, beside: Array
+) -> None:
+    """Read as limits, flags such as -1 and 0 would be ignored without a word."""
+    rows = np.flatnonzero(np.asarray(beside))
+    if not len(rows):
         return
-    if np.isin(numbers[~np.isnan(numbers)], (0, 1)).all() and (numbers[~lacking] == 1).any():
-        raise ValueError(
-            f"{name} names column {column!r}, which holds the numbers 0 and 1. Cast it to bool if "
-            "it flags limits. If it holds the limits themselves, blank it beside the values."
-        )
+    found = np.asarray(entries)[rows].tolist()
+    code = next((entry for entry in found if float(entry)), 1)
+    raise ValueError(
+        f"{name} names column {column!r}, which holds the number {found[0]} beside a value in row "
+        f"{rows[0]}. If it flags limits, make it boolean with the code of a limit, as in "
+        f"table[{column!r}] = table[{column!r}] == {code!r}. If it holds the limits themselves, "
+        f"blank it beside the values: table[{column!r}].where(table[{feature!r}].isna())."
+    )

@@ -35,9 +35,11 @@ class Measurements(Saved, SavedByName):
         Error **variances**, in any shape that `sample_error_var` takes: a scalar,
         (n_samples,), (n_samples or 1, n_features), or (n_samples or 1, n_features, n_features)
         for covariance matrices. 0 is an exact value and `inf` a missing one.
-    upper_limit, lower_limit : boolean array-like of shape (n_samples, n_features), default=None
-        Where True, the measurement is known only to lie below, or above, the value. Its error
-        still counts, and NaN there means 0.
+    upper_limit, lower_limit : array-like of shape (n_samples, n_features), default=None
+        Where True, the measurement is known only to lie below, or above, the value. The signs
+        "<" and ">" among blanks are flags too, and one array of them may be given as both. A
+        limit's error still counts: 0 makes it a hard limit, and NaN stands for the median error
+        of the column's detections in the fit.
     bounds : (low, high), default=None
         A row is in the sample only because its **measured** values fell between these. Each
         broadcasts to (n_samples, n_features), with ±inf or None for an open end. A missing value

@@ -8,10 +8,11 @@ import numpy as np
 
 from .._input.incomplete import Incomplete, checked_errors
 from .._input.labels import align_rows, column_labels, feature_names, row_index
+from .._input.limits import typical_variances
 from .._input.numeric import as_numeric, is_categorical, is_dask, is_missing
 from .._input.shapes import read_errors, read_values
 from .._input.tables import columns_of, wrapped
-from .._input.units import Units, first_known, scaled, to_fitted, units_of
+from .._input.units import Units, first_known, scaled, scaled_errors, to_fitted, units_of
 from .._typing import Array
 from .measurements import Measurements, incomplete_of
 
@@ -23,6 +24,7 @@ class Observations(NamedTuple):
     """The attributes of `Measurements`, with `error_var` None if no errors were given.
 
     Shapes have been checked, but not the numbers, which may be in a memory map or a Dask array.
+    `limit_var` holds the variances (d,) that a fit keeps for limits without an error.
     """
 
     values: Array
@@ -31,6 +33,7 @@ class Observations(NamedTuple):
     feature_names: Array | None
     row_labels: Any
     incomplete: Incomplete = Incomplete()
+    limit_var: Any = np.nan
 
     @property
     def n_true(self) -> int:
@@ -42,13 +45,22 @@ class Observations(NamedTuple):
     def true_names(self) -> Array | None:
         return self.feature_names if self.incomplete.projection is None else None
 
+    def with_limit_var(self, fitted: Any, weight: Any = None) -> "Observations":
+        """With the variances that a fit has kept, or if None with those that these rows show."""
+        if fitted is None:
+            fitted = typical_variances(self.values, self.error_var, self.incomplete.sides(), weight)
+        # Behind a projection, new rows may have other columns than the fit had.
+        are_same = np.shape(fitted) in ((), self.values.shape[1:])
+        return self._replace(limit_var=fitted if are_same else np.nan)
+
     def in_memory(self) -> tuple[Array, Array, Incomplete]:
         """The checked values, errors and other fields, as NumPy arrays."""
         arrays = (a if a is None else np.asarray(a) for a in self.incomplete.arrays)
         fields = Incomplete._make([*arrays, self.incomplete.completeness])
         errors = np.asarray(np.zeros((1, 1)) if self.error_var is None else self.error_var)
         values = np.asarray(self.values)
-        return values, checked_errors(values, errors, fields, self.feature_names), fields
+        errors = checked_errors(values, errors, fields, self.limit_var, self.feature_names)
+        return values, errors, fields
 
 
 def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None) -> Observations:
@@ -69,7 +81,7 @@ def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None
     if sample_error_var is not None:
         errors = read_errors(sample_error_var, "sample_error_var", X, n, units)
     factors, units = to_fitted(units, fitted, names)
-    errors = None if errors is None else scaled(errors, np.square(factors))
+    errors = None if errors is None else scaled_errors(errors, factors)
     incomplete = incomplete_of(X).in_other_units(factors) if given else Incomplete()
     return Observations(scaled(values, factors), errors, units, names, row_index(X), incomplete)
 

@@ -13,8 +13,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._input.features import check_columns, input_names, record_columns
-from .._input.incomplete import Incomplete, without_limits
+from .._input.incomplete import Incomplete
 from .._input.labels import column_labels, feature_names
+from .._input.limits import without_limits
 from .._input.numeric import as_numeric
 from .._input.placeholders import refuse_placeholders
 from .._input.tables import make_frame
@@ -24,7 +25,7 @@ from .._typing import Array
 from .carried_fields import carry_measurements
 from .jacobians import MISSING_REMEDY, Map, center_and_spread
 from .measurements import Measurements, labelled
-from .observations import read_observations
+from .observations import Observations, read_observations
 
 
 class BasePropagateErrors(
@@ -71,7 +72,9 @@ class BasePropagateErrors(
         return output
 
     def _fit_measurements(self, X: Measurements, y: Any, params: dict[str, Any]) -> None:
-        values, error_var, fields = _load(X, None)
+        observations = read_observations(X, None).with_limit_var(None)
+        self._limit_var = observations.limit_var
+        values, error_var, fields = _load(observations)
         seen = without_limits(values, fields.sides())
         refuse_placeholders(lambda scan: [scan((seen, error_var, None), 0)], X.feature_names)
         record_columns(self, values.shape[1], X.feature_names)
@@ -115,7 +118,8 @@ class BasePropagateErrors(
         back = None
         if hasattr(self.transformer_, "inverse_transform"):
             back = partial(self._images, "inverse_transform", self._names_out)
-        carried = carry_measurements(self._forward(), back, *_load(X, self._units), self.jacobian_)
+        observations = read_observations(X, None, self._units).with_limit_var(self._limit_var)
+        carried = carry_measurements(self._forward(), back, *_load(observations), self.jacobian_)
         return labelled(*carried, self._names_out, X.index, None, X._library)
 
     @available_if(lambda self: hasattr(self.transformer, "inverse_transform"))
@@ -130,7 +134,7 @@ class BasePropagateErrors(
         names: Any = self._names_out if X.feature_names is None else X.feature_names
         if X.shape[1] != len(center) or not np.array_equal(names, self._names_out):
             raise ValueError(f"X must have the {len(center)} features that transform returns.")
-        values, error_var, fields = _load(X, None)
+        values, error_var, fields = _load(read_observations(X, None))
         spread = center_and_spread(values)[1]
         if self.jacobian_ is not None:
             spread = np.maximum(spread, abs(self.jacobian_) @ self._spread)
@@ -191,9 +195,9 @@ class BasePropagateErrors(
         return self._map("transform", names, self._center, self._spread)
 
 
-def _load(X: Measurements, units: list[Any] | None) -> tuple[Array, Array, Incomplete]:
-    """Return checked values in the given units, with NaN where missing, and finite errors."""
-    values, errors, fields = read_observations(X, None, units).in_memory()
+def _load(observations: Observations) -> tuple[Array, Array, Incomplete]:
+    """Return checked values, with NaN where missing, and finite errors."""
+    values, errors, fields = observations.in_memory()
     error_var = errors.astype(np.result_type(errors.dtype, np.float32), copy=False)
     values = np.where(find_missing(values, error_var), np.nan, values.astype(np.float64))
     return values, np.where(np.isfinite(error_var), error_var, 0), fields
