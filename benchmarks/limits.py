@@ -68,6 +68,7 @@ def _at_the_limits():
     }
     for name, (n, d, parameters, weight) in calls.items():
         X, model = rng.normal(size=(n, d)), HeteroscedasticGaussianMixture(**brief | parameters)
+        model.set_params(weight_type="frequency")
         tracemalloc.start()
         with patch("hetmix_sklearn._search.schedule._MOST_ROUNDS", 1):
             model.fit(X, sample_error_var=0.1, sample_weight=weight and np.full(n, weight))

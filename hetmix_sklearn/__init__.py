@@ -101,7 +101,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     weight_type : {"auto", "frequency", "sampling"}, default="auto"
         What ``sample_weight`` holds. Frequency weights are copies of a row. Sampling weights, as
         from a survey or 1/completeness, say how many like it the row stands for; they have no
-        scale, and all uncertainty allows for them. "auto" is "frequency" if every weight is whole.
+        scale, and all uncertainty allows for them. "auto" is "sampling" unless all are whole. It
+        takes small whole weights for frequencies, and refuses large ones, which may be either.
     compute_standard_errors : "auto" or bool, default="auto"
         "auto" computes them for up to 500 free parameters. True, like ``n_bootstrap``, makes
         ``tol="auto"`` go to the maximum however large the problem is.
@@ -522,8 +523,14 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
     relative : bool, "percent", list or dict, default=False
         Whether they hold fractions (True) or percentages of the value, for all or for each.
     upper_limit, lower_limit : dict, default=None
-        Maps some of `values` to a column. A boolean one flags the values that are limits. A
-        numeric one holds the limit where the value is missing. A limit's blank error is 0.
+        Maps some of `values` to a column. One of booleans, or of "<", ">" and blanks, flags the
+        values that are limits; signs may serve both sides. A numeric one holds the limit where the
+        value is missing, and is blank elsewhere. A limit's blank error is the median one of the
+        detections in `fit`, and an error of 0 makes it a hard limit.
+    limit_level : float, list or dict, default=None
+        The level, such as 0.95, of limits that are one-sided confidence limits, for all features
+        or for each. The measurement that each was computed from is recovered with its error, and
+        takes its place. None means thresholds that the measurement did not pass.
     bounds : dict, default=None
         Maps some of `values` to the (low, high) between which the rows were selected. Each end is
         a number, None, or the name of a column.
@@ -560,6 +567,7 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         relative: Any = False,
         upper_limit: Mapping[Column, Column] | None = None,
         lower_limit: Mapping[Column, Column] | None = None,
+        limit_level: Any = None,
         bounds: Mapping[Column, Any] | None = None,
         completeness: Callable[[Any], Any] | None = None,
         projection: Sequence[Sequence[str | float]] | None = None,
@@ -574,6 +582,7 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         self.relative = relative
         self.upper_limit = upper_limit
         self.lower_limit = lower_limit
+        self.limit_level = limit_level
         self.bounds = bounds
         self.completeness = completeness
         self.projection = projection
@@ -598,7 +607,8 @@ class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type:
         reach it as a polars DataFrame if they came from one, and else as a pandas one.
     linearize : bool, default=False
         Use each row's own derivative for A, which is right to first order. A log then gives
-        the variance (std / value)², a good approximation while the ratio is small.
+        the variance (std / value)², a good approximation while the ratio is small. Powers
+        and products of a noisy value, kept beside it, cannot be fitted.
 
     Attributes
     ----------

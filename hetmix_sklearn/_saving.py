@@ -56,7 +56,11 @@ _GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
     "counted": None,
 }
 # The same for format 2.
-_ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {}
+_ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {
+    "AttachErrors": {"limit_level": None, "_limit_var": 0.0},
+    "PropagateErrors": {"_limit_var": 0.0},
+}
+_STATE_NEW_IN_3: dict[str, Any] = {"limit_var": 0.0, "weighted": True}
 
 
 def blank(name: str) -> Any:
@@ -118,4 +122,6 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    if "_state" in state:
+        state["_state"] = _STATE_NEW_IN_3 | state["_state"]
     return _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)

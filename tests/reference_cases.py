@@ -46,6 +46,8 @@ def dwarfs():
     rows = pd.read_csv(_path("dwarf_galaxies.csv")).dropna(
         subset=["vlos_sigma", "vlos_sigma_ul"], how="all"
     )
+    # The reference takes the limits as hard ones.
+    rows = rows.fillna({"vlos_sigma_em": 0, "vlos_sigma_ep": 0})
     attach = AttachErrors(
         ["M_V", "vlos_sigma"],
         std=[("M_V_em", "M_V_ep"), ("vlos_sigma_em", "vlos_sigma_ep")],

@@ -157,7 +157,7 @@ class BaseMixture(Saved, BaseEstimator):
     def _query_weights(self, rows: Rows, sample_weight: Any) -> tuple[Rows, bool]:
         """`weighted_rows` for new rows. After sampling weights, whole ones are no copies either."""
         weight_type = "sampling" if self._state["sampling"] else self.weight_type
-        return weighted_rows(rows, weight_type, sample_weight is not None)
+        return weighted_rows(rows, weight_type, sample_weight is not None, self._state)
 
     def _table(self) -> Table:
         """The table of the fitted model, rebuilt from the attributes and ``_state``."""
@@ -192,8 +192,10 @@ class BaseMixture(Saved, BaseEstimator):
         return bool(self.warm_start) and fitted
 
     def _earlier_state(self, afresh: bool) -> dict[str, Any]:
-        """The last fit's ``_state``, whose units new rows take; empty if a fit starts over."""
-        return {} if afresh and not self._is_warm() else getattr(self, "_state", {})
+        """The last fit's ``_state``. A new fit takes only its units, and only on a warm start."""
+        if not afresh:
+            return getattr(self, "_state", {})
+        return {key: self._state[key] for key in ("units", "y_unit") if self._is_warm()}
 
     def _check_same_model(self, problem: Problem, purpose: str) -> None:
         before: tuple[Any, ...] = len(self.weights_), self.n_features_in_, self._state["model_type"]

@@ -239,16 +239,16 @@ class GaussianDensity(DensityMixin, BaseMixture):
         sample_weight: Any = None,
         afresh: bool = False,
     ) -> GaussianProblem:
-        units = self._earlier_state(afresh).get("units")
-        observations = read_observations(X, sample_error_var, units)
+        earlier = self._earlier_state(afresh)
+        observations = read_observations(X, sample_error_var, earlier.get("units"))
         refuse_errors_as_y(y, observations, warn=afresh)
-        return GaussianProblem(self, observations, sample_weight)
+        return GaussianProblem(self, observations, sample_weight, earlier)
 
     def _observations(self, X: Any, sample_error_var: Any) -> Observations:
         """New rows, checked against the fit and in its units."""
         observations = read_observations(X, sample_error_var, self._state["units"])
         self._check_query(observations)
-        return observations
+        return observations.with_limit_var(self._state["limit_var"])
 
     def _check_query(self, observations: Observations) -> None:
         check_columns(self, observations.n_true, observations.true_names)

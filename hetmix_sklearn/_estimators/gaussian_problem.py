@@ -134,7 +134,13 @@ class GaussianProblem(Problem):
     edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
     scale_advice = " (error_scale='fit' estimates a factor on them)"
 
-    def __init__(self, estimator: Any, observations: Observations, sample_weight: Any) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        observations: Observations,
+        sample_weight: Any,
+        earlier: dict[str, Any],
+    ) -> None:
         settings.check_common(estimator)
         self.structure = structure = _read_structure(estimator, observations)
         k, d = estimator.n_components, structure.n_features
@@ -174,9 +180,10 @@ class GaussianProblem(Problem):
             per_row=structure.fits_error_scale,
             to_fit=True,
             outlined=has_background or structure.fits_error_scale,
+            limit_var=earlier.get("limit_var"),
         )
         raw, self.sampling = weighted_rows(
-            measured.rows, estimator.weight_type, sample_weight is not None
+            measured.rows, estimator.weight_type, sample_weight is not None, earlier
         )
         check_enough_rows(raw, k, "rows")
         refuse_unseen_directions(measured)
@@ -209,6 +216,8 @@ class GaussianProblem(Problem):
             "scale": frame.scale,
             "units": observations.units,
             "y_unit": None,
+            "limit_var": measured.limit_var,
+            "weighted": sample_weight is not None,
             "keywords": {"sample_error_var": observations.error_var is not None},
         }
 

@@ -100,7 +100,9 @@ class LineProblem(Problem):
         settings.check_size(
             self.n_features, k, k * (d + 1) * (d + 2) // 2 + (d + 1) * self.n_features
         )
-        raw, self.sampling = weighted_rows(raw, estimator.weight_type, given.weight is not None)
+        raw, self.sampling = weighted_rows(
+            raw, estimator.weight_type, given.weight is not None, earlier
+        )
         check_enough_rows(raw, k, "rows")
         raw = self._in_order(raw)
 
@@ -124,6 +126,8 @@ class LineProblem(Problem):
             "exact_centre": self.scales.design.centre,
             "units": given.X.units,
             "y_unit": given.y_unit,
+            "limit_var": given.limit_var,
+            "weighted": given.weight is not None,
             "keywords": {name: value is not None for name, value in given.keywords().items()},
             "unbounded": False,
         }

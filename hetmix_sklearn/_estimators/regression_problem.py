@@ -101,7 +101,9 @@ class RegressionProblem(Problem):
 
         raw = regression_rows(family, given, to_fit=True).rows
         check_constant_in_groups(raw, self.drivers, self.feature_names)
-        raw, self.sampling = weighted_rows(raw, estimator.weight_type, given.weight is not None)
+        raw, self.sampling = weighted_rows(
+            raw, estimator.weight_type, given.weight is not None, earlier
+        )
         raw = self._in_order(raw)
         check_enough_rows(raw, k, "rows" if keywords.get("groups") is None else "groups")
         self.n_samples = float(sum(raw.map(lambda block: block.row_weights(block.weight).sum())))
@@ -113,6 +115,8 @@ class RegressionProblem(Problem):
             "weight_columns": self.drivers,
             "units": observations.units,
             "y_unit": given.y_unit,
+            "limit_var": given.limit_var,
+            "weighted": given.weight is not None,
             "keywords": {name: value is not None for name, value in given.keywords().items()},
         }
 

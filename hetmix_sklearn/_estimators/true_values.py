@@ -225,6 +225,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
             "selected": False,
             "counted": None,
         }
+        limit_var = observations.with_limit_var(self._state["limit_var"]).limit_var
+        state["limit_var"] = np.broadcast_to(limit_var, self.n_features_in_)[wanted]
         state["background"] = None if box is None else box[:, wanted]
         conditional = type(self)(
             len(params),

@@ -299,10 +299,12 @@ def test_the_checks_pass_a_right_model_and_notice_a_wrong_one(name):
 def test_a_regression_with_limits_has_tobins_likelihood():
     X, y = tobit()
     model = RegressionMixture(2, random_state=0, n_bootstrap=40, bootstrap="parametric").fit(X, y)
+    typical = np.quantile(y.error_var[~(y.upper_limit | y.lower_limit)], 0.5, method="inverted_cdf")
+    error_var = np.nan_to_num(y.error_var, nan=typical)
 
     def height(theta):
         weight, intercept, slope, variance = theta[0], *theta[1:].reshape(3, 2)
-        law = stats.norm(intercept + X * slope, np.sqrt(variance + np.nan_to_num(y.error_var)))
+        law = stats.norm(intercept + X * slope, np.sqrt(variance + error_var))
         each = np.where(
             y.upper_limit,
             law.cdf(y.values),

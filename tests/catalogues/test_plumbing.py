@@ -28,7 +28,7 @@ NAN, INF = np.nan, np.inf
 TABLE = {
     "a": [1.0, NAN, 3.0, -99.0],
     "a_err": [0.1, NAN, 0.3, 0.2],
-    "a_ul": [NAN, 0.6, 9.0, 0.7],
+    "a_ul": [NAN, 0.6, NAN, 0.7],
     "b": [5.0, 6.0, 7.0, 8.0],
     "b_err": [0.5, 0.5, NAN, 0.5],
     "saturated": [False, None, True, False],
@@ -57,7 +57,7 @@ def test_attach_errors_builds_every_field(library):
     assert_array_equal(X.upper_limit, [[0, 0], [1, 0], [0, 0], [1, 0]])
     assert_array_equal(X.lower_limit, [[0, 0], [0, 0], [0, 1], [0, 0]])
     assert_allclose(
-        np.einsum("naa->na", X.error_var), [[0.01, 0.25], [0, 0.25], [0.09, 0], [0.04, 0.25]]
+        np.einsum("naa->na", X.error_var), [[0.01, 0.25], [0.01, 0.25], [0.09, 0.25], [0.04, 0.25]]
     )
     assert_array_equal(X[2].bounds, [[[-INF, 2]], [[INF, 20]]])
     assert_array_equal(X[[3]].projection, [[[1, 0, 3], [0, 1, 0.5]]])
@@ -66,7 +66,7 @@ def test_attach_errors_builds_every_field(library):
 
 def test_flags_of_zeros_and_ones_are_not_taken_for_limits():
     table = pd.DataFrame({"a": [1.0, 2.0], "e": 0.1, "flag": [0, 1]})
-    with pytest.raises(ValueError, match="Cast it to bool"):
+    with pytest.raises(ValueError, match="make it boolean"):
         AttachErrors("a", std="e", upper_limit={"a": "flag"}).fit_transform(table)
     with pytest.raises(ValueError, match="row 1: a value needs the limit in its place"):
         AttachErrors("a", std="e", upper_limit={"a": "flag"}).fit_transform(

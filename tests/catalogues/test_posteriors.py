@@ -49,7 +49,7 @@ def test_denoise_and_posterior_match_weighted_draws(name):
 @pytest.mark.parametrize("limit", [-10, -0.5, 2])
 def test_the_value_behind_an_exact_limit_is_a_truncated_normal(limit):
     model = Mixture(fixed_means=0, fixed_covariances=1).fit([[0.0], [1]], sample_error_var=0.1)
-    row, law = Measurements([limit], np.nan, upper_limit=[True]), stats.truncnorm(-np.inf, limit)
+    row, law = Measurements([limit], 0, upper_limit=[True]), stats.truncnorm(-np.inf, limit)
     found, x = model.posterior(row), law.ppf([[1e-4], [0.3], [0.9]])
     for method, at in (
         ("pdf", x),

@@ -98,7 +98,7 @@ def test_one_diamond_for_a_shared_mean_and_else_one_for_each_component():
 
 
 def test_limits_gaps_and_placeholders():
-    values, std = np.r_[VALUES, -1, 0.5, np.nan, 999], np.r_[STD, 0.2, np.nan, 1, 1e6]
+    values, std = np.r_[VALUES, -1, 0.5, np.nan, 999], np.r_[STD, 0.2, 0, 1, 1e6]
     rows = np.arange(16)[:, None]
     data = Measurements.from_std(values, std, upper_limit=rows == 12, lower_limit=rows == 13)
     model = fit(data)
