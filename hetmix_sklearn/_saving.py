@@ -56,7 +56,11 @@ _GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
     "counted": None,
 }
 # The same for format 2.
-_ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {}
+_ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {
+    "AttachErrors": {"limit_level": None, "_limit_var": 0.0},
+    "PropagateErrors": {"_limit_var": 0.0},
+}
+_STATE_NEW_IN_3: dict[str, Any] = {"limit_var": 0.0, "weighted": True}
 
 
 def blank(name: str) -> Any:
@@ -119,9 +123,12 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
 
 def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     state = _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)
-    if (box := state.get("_state", {}).get("background")) is not None:
+    if "_state" not in state:
+        return state
+    remembered = state["_state"] = _STATE_NEW_IN_3 | state["_state"]
+    if (box := remembered.get("background")) is not None:
         # No errors blurred this box, and its density went on beyond it.
-        background = {
+        remembered["background"] = {
             "box": box,
             "blurred": np.zeros(box.shape, dtype=bool),
             "softness": np.zeros(box.shape[1]),
@@ -129,5 +136,4 @@ def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
             "strays": 0.0,
             "error_scale": 1.0,
         }
-        state["_state"] = state["_state"] | {"background": background}
     return state

@@ -250,7 +250,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
         """New rows, checked against the fit and in its units."""
         observations = read_observations(X, sample_error_var, self._state["units"])
         self._check_query(observations)
-        return observations
+        return observations.with_limit_var(self._state["limit_var"])
 
     def _check_query(self, observations: Observations) -> None:
         check_columns(self, observations.n_true, observations.true_names)

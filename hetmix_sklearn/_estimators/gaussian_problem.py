@@ -134,14 +134,18 @@ def _read_structure(estimator: Any, observations: Observations) -> Structure:
 class GaussianProblem(Problem):
     """The checked parameters and rows of one call of `fit`.
 
-    It starts from the refinements that an earlier fit of the same rows has ``kept`` in its state.
+    It starts from the refinements in the state of an ``earlier`` fit of the same rows.
     """
 
     edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
     scale_advice = " (error_scale='fit' estimates a factor on them)"
 
     def __init__(
-        self, estimator: Any, observations: Observations, sample_weight: Any, kept: dict[str, Any]
+        self,
+        estimator: Any,
+        observations: Observations,
+        sample_weight: Any,
+        earlier: dict[str, Any],
     ) -> None:
         settings.check_common(estimator)
         self.structure = structure = _read_structure(estimator, observations)
@@ -182,9 +186,10 @@ class GaussianProblem(Problem):
             per_row=structure.fits_error_scale,
             to_fit=True,
             outlined=has_background or structure.fits_error_scale,
+            limit_var=earlier.get("limit_var"),
         )
         raw, self.sampling = weighted_rows(
-            measured.rows, estimator.weight_type, sample_weight is not None
+            measured.rows, estimator.weight_type, sample_weight is not None, earlier
         )
         check_enough_rows(raw, k, "rows")
         refuse_unseen_directions(measured)
@@ -199,7 +204,7 @@ class GaussianProblem(Problem):
             layout.view(fixed_values, "error_scale")[:] = 1
         background = None
         if has_background:
-            background = first_background(self.measured, kept_background(kept, self.error_scale))
+            background = first_background(self.measured, kept_background(earlier, self.error_scale))
         components = gaussian_components(
             structure, frame, fixed_values, measured, background, selection
         )
@@ -221,6 +226,8 @@ class GaussianProblem(Problem):
             "scale": frame.scale,
             "units": observations.units,
             "y_unit": None,
+            "limit_var": measured.limit_var,
+            "weighted": sample_weight is not None,
             "keywords": {"sample_error_var": observations.error_var is not None},
         }
 

@@ -226,6 +226,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         state["background"] = as_kept(
             background and background.of_features(wanted), self.error_scale_
         )
+        limit_var = observations.with_limit_var(self._state["limit_var"]).limit_var
+        state["limit_var"] = np.broadcast_to(limit_var, self.n_features_in_)[wanted]
         conditional = type(self)(
             len(params),
             covariance_type=structure.name,
