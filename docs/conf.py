@@ -1,7 +1,15 @@
 """Build with `sphinx-build docs docs/_build`."""
 
+import atexit
+import os
+import shutil
+from pathlib import Path
+from tempfile import mkdtemp
+
 # Builds the font cache now, so that no notebook reports it as a warning.
 import matplotlib.font_manager  # noqa: F401
+
+from hetmix_sklearn import datasets
 
 project = "hetmix_sklearn"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx-mathjax-offline"]
@@ -28,3 +36,18 @@ nb_execution_timeout = 300
 nb_output_stderr = "warn"
 nb_code_prompt_show = "Show the simulation"
 nb_code_prompt_hide = "Hide the simulation"
+
+# The build downloads nothing. The tutorial's table comes from the reference data beside the
+# checkout, through a temporary cache. Without them, the tutorial is shown but not run.
+_table = Path(__file__).resolve().parents[2] / "shared" / "data" / "dwarf_mw.csv"
+if _table.exists() or os.environ.get("CI") == "true":
+    _data_home = os.environ["SCIKIT_LEARN_DATA"] = mkdtemp()
+    atexit.register(shutil.rmtree, _data_home)
+    Path(_data_home, "hetmix_sklearn").mkdir()
+    shutil.copy(_table, Path(_data_home, "hetmix_sklearn"))
+    # A file with another checksum stops the build here, before the tutorial would replace it.
+    datasets._URL = "offline://nowhere/table.csv"
+    datasets.load_dwarf_galaxies()
+else:
+    print(f"The tutorial will have no outputs, because {_table} is absent.")
+    nb_execution_excludepatterns = ["tutorial.md"]

@@ -30,7 +30,9 @@ def run(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("page", sorted(SCRIPTS.keys() - {"README.md"}))
-def test_a_page_runs_without_warnings_and_its_assertions_hold(page, run):
+def test_a_page_runs_without_warnings_and_its_assertions_hold(page, run, request):
+    if "load_dwarf_galaxies" in SCRIPTS[page]:
+        request.getfixturevalue("dwarf_file")
     run(page)
 
 
