@@ -15,12 +15,12 @@ from hetmix_sklearn._glm.families import FAMILIES
 
 PACKAGE = Path(hetmix_sklearn.__file__).parent
 # Each may import from those before it.
-LAYERS = ["_typing", "_saving", "_input", "_pipeline", "_linalg", "_core", "_gaussian", "_glm"]
-LAYERS += ["_errors_in_variables", "_compiled"]
+LAYERS = ["_typing", "_memory_maps", "_saving", "_input", "_pipeline", "_linalg", "_core"]
+LAYERS += ["_gaussian", "_glm", "_errors_in_variables", "_compiled"]
 LAYERS += ["_execution", "_optimize", "_search", "_inference", "_report", "_estimators"]
 LAYERS += ["datasets", "__init__", "plot", "demo"]
 OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}
-OUTSIDE |= {"dask", "pandas", "matplotlib", "numba", "llvmlite"}
+OUTSIDE |= {"dask", "pandas", "matplotlib", "numba", "llvmlite", "skops", "astropy"}
 
 
 def imports(path):

@@ -9,6 +9,7 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 
 from .._core.block import Block
+from .._memory_maps import detached, sendable
 from .._typing import Array
 from .threads import one_blas_thread, threaded_map
 
@@ -30,7 +31,9 @@ def _run(steps: Sequence[Callable[[Any, int], Any]], chunk: Any, first_row: int)
 def _cut(chunk: tuple[Sequence[Any], Sequence[bool], int], first_row: int) -> tuple[Any, ...]:
     arrays, per_row, size = chunk
     rows = slice(first_row, first_row + size)
-    return tuple(array[rows] if cut else array for array, cut in zip(arrays, per_row, strict=True))
+    # Blocks and results may be views of these, and travel to and from workers.
+    pairs = zip(arrays, per_row, strict=True)
+    return tuple(detached(array[rows]) if cut else array for array, cut in pairs)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,11 @@ class Rows:
         per_row = [array is not None and array.shape[0] == n for array in arrays]
         width = sum(array.size // n for array, cut in zip(arrays, per_row, strict=True) if cut)
         if on_dask:
-            return cls._of_dask(arrays, per_row)
+            return cls._of_dask(list(map(detached, arrays)), per_row)
+        arrays = [
+            sendable(array) if cut else detached(array)
+            for array, cut in zip(arrays, per_row, strict=True)
+        ]
         size = n if n * width <= _NUMBERS_KEPT_IN_MEMORY else max(_NUMBERS_IN_A_CHUNK // width, 256)
         firsts = range(0, n, size)
         return cls([(arrays, per_row, size)] * len(firsts), [*firsts, n], (_cut,))

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from dataclasses import replace
 from typing import TypeVar
 
 from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
 
 from .._core.mixture import Mixture
 from . import progress
@@ -46,15 +48,16 @@ def threads_for(model: Mixture, n_jobs: int | None) -> AbstractContextManager[No
 def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]:
     """The rows, with every pass divided among threads, or processes if it is long enough to gain.
 
-    While a pool of processes is open, joblib keeps one shared copy of an array that is not a
-    memory map.
+    While a pool of processes is open, joblib keeps one shared copy of an array that no file
+    holds.
     """
     long_enough = pass_cost(model, rows.n_units) > _NANOSECONDS_IN_A_SHARED_PASS
     if model.backend.is_compiled:
         with threads_for(model, n_jobs):
             yield rows
     elif long_enough and len(rows.chunks) > 1 and not rows.on_dask and effective_n_jobs(n_jobs) > 1:
-        with Parallel(n_jobs) as workers:
+        # Under `joblib.parallel_config` all pools share a backend, which the first to end closes.
+        with Parallel(n_jobs, copy(get_active_backend()[0])) as workers:
             yield replace(rows, workers=workers)
     else:
         yield rows
