@@ -5,10 +5,17 @@ attributes and, in the mixtures, ``_state``. A release that changes the meaning 
 of them raises `FORMAT` by one, and adds the step from the old format to `Saved.__setstate__`.
 """
 
+import pickle
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+
+from ._memory_maps import detached
 
 FORMAT = 3
 
@@ -58,6 +65,10 @@ _GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
 # The same for format 2.
 _ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {}
 
+# pickle, joblib, cloudpickle and copy ask `__reduce_ex__` for the state. skops does not.
+_is_pickling = ContextVar("is_pickling", default=False)
+_QUANTITY = "_value_and_unit"
+
 
 def blank(name: str) -> Any:
     """An empty instance of a public class. Pickles name this function, so it never moves."""
@@ -76,11 +87,22 @@ class SavedByName:
 class Saved:
     """Adds the format's number to the state that pickle, joblib and skops store."""
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        token = _is_pickling.set(True)
+        try:
+            return super().__reduce_ex__(protocol)
+        finally:
+            _is_pickling.reset(token)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_format": FORMAT}
+        state = _map_leaves(detached, vars(self))
+        if not _is_pickling.get() and "skops.io" in sys.modules:
+            for name, value in state.items():
+                state[name] = _map_leaves(partial(_for_skops, name), value)
+        return state | {"_format": FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        state = _map_leaves(_with_unit, state)
         # In format 1, `Measurements` had no number.
         if (found := state.pop("_format", 1)) > FORMAT:
             raise ValueError(
@@ -90,6 +112,49 @@ class Saved:
         for migrate in (_from_format_1, _from_format_2)[found - 1 :]:
             state = migrate(type(self), state)
         vars(self).update(state)
+
+
+def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Nested dicts, lists and tuples, with the function applied to all else that they hold."""
+    if type(value) is dict and _QUANTITY not in value:
+        return {key: _map_leaves(function, entry) for key, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map_leaves(function, entry) for entry in value)
+    return function(value)
+
+
+def _with_unit(value: Any) -> Any:
+    """The quantity that `_for_skops` wrote as a dict. Any other value is returned as it is."""
+    if type(value) is not dict:
+        return value
+    from astropy import units
+
+    with units.imperial.enable():
+        return units.Quantity(*value[_QUANTITY], subok=True)
+
+
+def _for_skops(name: str, value: Any) -> Any:
+    """A value in a form that skops can open again. skops itself does not check that."""
+    if value is None or type(value) is np.ndarray or isinstance(value, int | float | str):
+        return value
+    from skops import io
+
+    stored = value
+    if isinstance(value, np.ndarray) and hasattr(value, "to_value"):
+        stored = {_QUANTITY: (value.to_value(), str(value.unit))}  # type: ignore[attr-defined]
+    try:
+        # pickle refuses a function that its name does not lead to. skops would save the name.
+        if b"astropy.units" in pickle.dumps(stored):
+            raise TypeError("its units would be lost")
+        trial = io.dumps(stored)
+        _map_leaves(_with_unit, io.loads(trial, trusted=io.get_untrusted_types(data=trial)))
+    except Exception as error:
+        raise TypeError(
+            f"skops could not open {name} again, because of the {type(value).__name__} in it. "
+            "Define functions with def at the top level of a module, and use lists, arrays or "
+            "quantities in the place of tables. Or save with cloudpickle.dump."
+        ) from error
+    return stored
 
 
 def _with_defaults(
@@ -118,4 +183,7 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    checks = state.get("_state", {}).get("checks", {})
+    for name, message in checks.items():
+        checks[name] = message.replace("2σ", "2-sigma")
     return _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)

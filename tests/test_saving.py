@@ -1,23 +1,29 @@
 """Saved models open whole, now and in later releases."""
 
+import copy
 import pickle
 import pickletools
+from functools import partial
 from pathlib import Path
 
+import astropy.units as u
+import cloudpickle
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from astropy.table import Column
 from numpy.testing import assert_allclose, assert_equal
 from simulated import CASES
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import hetmix_sklearn
 from hetmix_sklearn import (
     AttachErrors,
+    ErrorsInVariablesRegression,
     HeteroscedasticGaussianMixture,
     Measurements,
     PropagateErrors,
@@ -66,6 +72,91 @@ def test_models_and_pipelines_round_trip(models, round_trip, tmp_path):
         assert loaded.score(**data) == model.score(**data)
         before, after = (each[-1] if hasattr(each, "steps") else each for each in (model, loaded))
         assert_equal(vars(after), vars(before))
+
+
+def chance(values):
+    return 1 / (1 + np.exp(values[:, 0] - 12))
+
+
+class Chances:
+    @staticmethod
+    def of(values):
+        return chance(values)
+
+
+def namesake():
+    def chance(values):
+        return np.ones(len(values))
+
+    return chance
+
+
+def by_trusting_skops(saved, path=None):
+    data = skops.io.dumps(saved)
+    return skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+
+
+def holders_of(function):
+    yield "completeness", AttachErrors("x", std="e", completeness=function)
+    yield "completeness", Measurements([1.0, 2.0], 1, completeness=function)
+    yield "transformer", PropagateErrors(FunctionTransformer(function))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda values: values[:, 0], namesake(), partial(namesake()), Chances.of]
+)
+def test_skops_refuses_a_function_that_it_could_not_find_again(function):
+    for name, holder in holders_of(function):
+        with pytest.raises(TypeError, match=f"could not open {name}.*top level"):
+            skops.io.dumps([holder])
+        for copied in (cloudpickle.loads(cloudpickle.dumps(holder)), copy.deepcopy(holder)):
+            assert vars(copied).keys() == vars(holder).keys()
+
+
+@pytest.mark.parametrize("round_trip", [by_pickle, by_joblib, by_trusting_skops])
+def test_a_function_of_a_module_is_saved(round_trip, tmp_path):
+    for name, holder in holders_of(chance):
+        held = getattr(round_trip(holder, tmp_path / "saved"), name)
+        assert getattr(held, "func", held) is chance
+
+
+@pytest.mark.parametrize("round_trip", [by_pickle, by_joblib, by_skops])
+def test_quantities_keep_their_units(round_trip, tmp_path):
+    bounds = {"x": (1 * u.cm, None), "y": [[1, 2] * u.imperial.ft, 20 * u.ABmag]}
+    for saved in (
+        AttachErrors(["x", "y"], std=["e", "f"], bounds=bounds),
+        HeteroscedasticGaussianMixture(fixed_means=[[3]] * u.km, covariances_init=[1] * u.m**2),
+        ErrorsInVariablesRegression(scatter=0.1 * u.dex),
+    ):
+        before = repr(vars(saved))
+        assert repr(vars(round_trip(saved, tmp_path / "saved"))) == before == repr(vars(saved))
+
+
+def test_skops_refuses_a_unit_that_it_would_lose_and_pickle_keeps_it():
+    for value in [1.0] * u.def_unit("smoot", 1.7 * u.m), Column([1.0], unit="m"):
+        model = HeteroscedasticGaussianMixture(fixed_means=value)
+        with pytest.raises(TypeError, match="could not open fixed_means"):
+            skops.io.dumps(model)
+        assert pickle.loads(pickle.dumps(model)).fixed_means.unit == value.unit
+
+
+@pytest.mark.parametrize("round_trip", [by_pickle, by_joblib, by_trusting_skops])
+def test_every_public_class_round_trips(round_trip, models, tmp_path):
+    values, errors = CASES["full-1d"].data.values()
+    np.save(tmp_path / "values.npy", values)
+    X = Measurements(np.load(tmp_path / "values.npy", mmap_mode="r"), errors)
+    choice = select_n_components(CASES["full-1d"].estimator, X, n_components=[1, 2])
+    model = choice.best_estimator
+    line = ErrorsInVariablesRegression(1, random_state=np.random.default_rng(0))
+    things = [X, choice, model.summary(), model.marginal(), model.interval(lambda m: m.weights_[0])]
+    things += [line.fit(X, np.arange(len(X))), models[1][0], *models[2][0]]
+    names = {type(thing).__name__ for thing in things}
+    assert names == set(hetmix_sklearn.__all__) - {"select_n_components"}
+    for thing in things:
+        loaded = round_trip(thing, tmp_path / type(thing).__name__)
+        assert type(loaded) is type(thing)
+        assert repr(loaded).partition(" at 0x")[0] == repr(thing).partition(" at 0x")[0]
+    assert_equal(round_trip(X, tmp_path / "again").values, values)
 
 
 def paths_in(saved):
@@ -128,6 +219,7 @@ def test_format_2_opens_whole(name, tool):
         model = load(SAVED / f"{name}_format_2.{tool}")
     assert_allclose(model.score(**data), answers["score"], rtol=1e-10)
     assert model.summary().concerns.keys() == answers["concerns"].keys()
+    str(model.summary()).encode("cp1252")
     for column, values in answers["table"].items():
         assert_allclose(model.summary().table[column], values, rtol=1e-9, err_msg=column)
     if "profile" in answers:
