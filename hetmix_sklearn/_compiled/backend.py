@@ -1,6 +1,7 @@
 """The `Backend` that runs the compiled kernels, and when it is chosen."""
 
 import math
+import warnings
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import pairwise
@@ -24,6 +25,8 @@ _NANOSECONDS_WORTH_LOADING = 1.5e9
 # The code for a matrix grows as d³. With one error for all rows, NumPy factorises only once.
 _MOST_FEATURES, _MOST_IF_DIAGONAL, _MOST_IF_SHARED = 16, 32, 6
 _MOST_PAIRS, _MOST_NUMBERS, _FEWEST_ROWS = 2**18, 2**19, 512
+# What stopped the compiled pass in this process. Under backend="auto" it is not tried again.
+_obstacles: list[Exception] = []
 
 
 def with_backend(model: Mixture, choice: str, work: float) -> Mixture:
@@ -45,7 +48,8 @@ def with_backend(model: Mixture, choice: str, work: float) -> Mixture:
     most = _MOST_IF_DIAGONAL if observation.is_diagonal(components.structure) else most
     if observation.lifted or observation.selection is not None or components.d > most:
         return model
-    return replace(model, backend=CompiledBackend())
+    backend = CompiledBackend(is_required=choice == "numba")
+    return replace(model, backend=backend) if backend.is_compiled else model
 
 
 def _aligned(shape: tuple[int, ...]) -> Array:
@@ -115,18 +119,59 @@ class _Call:
 
 
 class CompiledBackend(NumpyBackend):
-    """For a Gaussian mixture without limits, projections, a selection or a fitted error scale."""
+    """For a Gaussian mixture without limits, projections, a selection or a fitted error scale.
 
-    is_compiled = True
+    Unless it ``is_required``, it is NumPy's pass in any process where a kernel cannot be loaded.
+    """
+
+    def __init__(self, is_required: bool) -> None:
+        self.is_required = is_required
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._loads()
+
+    def _loads(self, *forms: Form) -> bool:
+        """Whether numba works here, and has these kernels ready. If not, warn once, or raise."""
+        if _obstacles and not self.is_required:
+            return False
+        try:
+            from .kernels import kernel
+
+            for form in forms:
+                kernel(form)
+        except Exception as error:
+            reason = f"numba cannot run the compiled pass ({type(error).__name__}: {error})."
+            remedy = (
+                "Repair numba, or pass backend='numpy'. If its cache is unwritable, full or "
+                "damaged, set the environment variable NUMBA_CACHE_DIR to a new folder."
+            )
+            if self.is_required:
+                kind = ImportError if isinstance(error, ImportError) else RuntimeError
+                raise kind(f"{reason} {remedy}") from error
+            _obstacles.append(error)
+            if _obstacles[0] is error:  # Several threads may fail at once.
+                warnings.warn(f"{reason} NumPy does the work, more slowly. {remedy}", stacklevel=1)
+            return False
+        return True
+
+    def _call(self, model: Mixture, params: Array, block: Block, *tasks: Task) -> _Call | None:
+        """The arguments for the kernels of these tasks, or None if the work falls to NumPy."""
+        call = _Call(model, params, block)
+        return call if self._loads(*(call.form._replace(task=task) for task in tasks)) else None
 
     def _has_information(self, model: Mixture) -> bool:
         structure = cast(GaussianComponents, model.components).structure
         return structure.is_matrix or structure.n_features == 1
 
     def sums(self, model: Mixture, params: Array, block: Block, information: bool) -> Sums:
-        if information and not self._has_information(model):
+        call = None
+        if not information or self._has_information(model):
+            call = self._call(model, params, block, Task.LOUIS if information else Task.SUMS)
+        if call is None:
             return super().sums(model, params, block, information)
-        call, (n_runs, k, q), louis = _Call(model, params, block), params.shape, None
+        n_runs, k, q = params.shape
+        louis = None
         d = call.components.d
         if information:
             root = np.ones((n_runs, k, 1))
@@ -148,7 +193,9 @@ class CompiledBackend(NumpyBackend):
         return Sums(totals[:, 0], own, CountSums(seen), louis)
 
     def weigh(self, model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:
-        call, k = _Call(model, params[None], block), model.n_components
+        if (call := self._call(model, params[None], block, Task.MEMBERSHIPS)) is None:
+            return super().weigh(model, params, block)
+        k = model.n_components
         out = call.room(1, k + model.mixing.background, 1)
         ((log_likelihood, background),) = call.run(Task.MEMBERSHIPS, out[:, :k])[0]
         memberships = out[0, :, 0, : block.n_rows]
@@ -157,12 +204,15 @@ class CompiledBackend(NumpyBackend):
 
     def true_values(
         self, model: Mixture, params: Array, block: Block, spreads: Array | None
-    ) -> tuple[Array, Any]:
-        """Posterior means (n, d), and any covariances about them.
+    ) -> tuple[Array, Any] | None:
+        """Posterior means (n, d), and any covariances about them. None leaves them to NumPy.
 
         Those are under the ``spreads``: variances (K, d) if V + S is diagonal, else (K, d, d).
         """
-        call, n = _Call(model, params[None], block), block.n_rows
+        tasks = [Task.MEANS] if spreads is None else [Task.MEANS, Task.COVARIANCES]
+        if (call := self._call(model, params[None], block, *tasks)) is None:
+            return None
+        n = block.n_rows
         d = call.components.d
         out = call.room(1, 1, d + len(lower(d)[0]) * (spreads is not None))
         out[:] = 0
@@ -180,7 +230,7 @@ class CompiledBackend(NumpyBackend):
         return out[0, 0, :d, :n].T, np.where(np.eye(d), abs(covariances), covariances)
 
     def block_size(self, model: Mixture, information: bool) -> int:
-        if information and not self._has_information(model):
+        if not self.is_compiled or (information and not self._has_information(model)):
             return super().block_size(model, information)
         pairs = _MOST_NUMBERS // (3 * model.layout.width) if information else _MOST_PAIRS
         return max(pairs, _FEWEST_ROWS * model.n_components)

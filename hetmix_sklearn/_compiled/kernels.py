@@ -4,16 +4,18 @@ Rows go in tiles that stay in the processor's first cache. A tile is visited twi
 component, for its density and then for the `Task`: factorising V + S again is quicker than keeping
 the factors of all components.
 
-numba renews its cache when this file changes, but does not watch `lanes` or `form`.
+Importing this module raises if numba cannot compile, or cannot use its cache.
 """
 
 from collections.abc import Callable
 from functools import cache
+from hashlib import sha256
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import config, njit, types
 
 from .._linalg.packed import lower
 from .._linalg.spreads import SMALLEST_PIVOT
@@ -181,6 +183,25 @@ def _task(
         _add_covariance(pair, centre - [out[a] for a in range(d)], membership, out)
 
 
+def _digest_of_sources() -> str:
+    """A digest of all that goes into a kernel. numba itself watches only this file."""
+    package = Path(__file__).parents[1]
+    paths = sorted([*package.glob("_compiled/*.py"), *package.glob("_linalg/*.py")])
+    return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:16]
+
+
+def _compile(function: Callable[..., None], name: str, *arguments: Any) -> Callable[..., None]:
+    if config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise RuntimeError("NUMBA_DISABLE_JIT is set")
+    # The cache goes by the name, so no two kernels may share one, nor those of two releases.
+    function.__qualname__ = function.__name__ = f"{name}_{_DIGEST}"
+    return njit(types.none(*arguments), cache=True, nogil=True)(function)
+
+
+_DIGEST = _digest_of_sources()
+_compile(lambda: None, "trial")
+
+
 def _array(ndim: int, layout: Any, readonly: bool = True) -> Any:
     return types.Array(types.float64, ndim, layout, readonly=readonly)
 
@@ -219,8 +240,6 @@ def kernel(form: Form) -> Callable[..., None]:
                         (rows[:, i:], components[k], joint[k, v], kept[v], sums[k], own[:, i:]),
                     )
 
-    # Compiled functions of one name would be taken for each other when they come from the cache.
-    run.__qualname__ = run.__name__ = f"run_{code}"
     read = _array(2, "C"), _array(2, "C"), _array(1, "C")
     written = _array(2, "C", False), _array(3, "C", False), _array(3, "A", False)
-    return njit(types.none(*read, *written), cache=True, nogil=True)(run)
+    return _compile(run, f"run_{code}", *read, *written)

@@ -21,12 +21,11 @@ _MOST_ROOM = 5 * 2**19
 
 
 class Backend(Protocol):
-    """A whole pass: densities, memberships and sums in one call, so that they can be fused.
+    """A whole pass: densities, memberships and sums in one call, so that they can be fused."""
 
-    One that ``is_compiled`` releases the interpreter, and so gains from threads.
-    """
-
-    is_compiled: bool
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it runs compiled code, which releases the interpreter and gains from threads."""
 
     def weigh(self, model: "Mixture", params: Array, block: Block) -> tuple[Array, Array]:
         """The log-likelihood (n_units,) at one point (K, q), and `EStep.with_background`."""
@@ -56,7 +55,9 @@ def _allocate_once(n_numbers: int) -> None:
 class NumpyBackend:
     """The pass of any model, put together from its `Terms`."""
 
-    is_compiled = False
+    @property
+    def is_compiled(self) -> bool:
+        return False
 
     def weigh(self, model: "Mixture", params: Array, block: Block) -> tuple[Array, Array]:
         step = model.e_step(params[None], block, -np.inf)

@@ -1,9 +1,14 @@
 """The compiled pass against NumPy's. ``pytest --compiled`` puts the other tests through it too."""
 
+import os
+import pickle
+import re
+import shutil
 import subprocess
 import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import naive
 import numpy as np
@@ -14,6 +19,7 @@ from sklearn.base import clone
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
 from hetmix_sklearn._compiled import backend
+from hetmix_sklearn._compiled.form import Task
 from hetmix_sklearn._core.records import arrays_in
 from hetmix_sklearn._execution.passes import sum_pass
 from hetmix_sklearn._execution.rows import Rows
@@ -131,6 +137,101 @@ def test_without_numba_only_asking_for_it_fails(monkeypatch):
         CASES["one"].fit(backend="numba")
     with pytest.raises(ValueError, match="backend"):
         CASES["one"].fit(backend="cuda")
+
+
+@pytest.mark.parametrize("task", Task)
+def test_a_kernel_that_fails_to_load_leaves_the_work_to_numpy(task, monkeypatch):
+    from hetmix_sklearn._compiled import kernels
+
+    def kernel(form, load=kernels.kernel):
+        if form.task == task:
+            raise OSError("No space left on device")
+        return load(form)
+
+    def answers(**parameters):
+        model = case.fit(n_init=2, n_jobs=2, **parameters)
+        return model.predict_proba(**case.data), *model.denoise(**case.data, return_cov=True)
+
+    case = CASES["entries"]
+    monkeypatch.setattr(kernels, "kernel", kernel)
+    monkeypatch.setattr(backend, "_obstacles", [])
+    monkeypatch.setattr(backend, "_NANOSECONDS_WORTH_LOADING", 0)
+    with pytest.warns(UserWarning, match="No space left.*NumPy does the work") as caught:
+        found = answers()
+    assert len(caught) == 1
+    for each, expected in zip(found, answers(backend="numpy"), strict=True):
+        assert_allclose(each, expected, atol=1e-8)
+    with pytest.raises(RuntimeError, match=r"No space left.*NUMBA_CACHE_DIR"):
+        answers(backend="numba")
+
+
+def test_a_worker_without_numba_uses_numpy(monkeypatch):
+    monkeypatch.setattr(backend, "_obstacles", [])
+    monkeypatch.setattr(backend, "_NANOSECONDS_WORTH_LOADING", 0)
+    case = CASES["entries"]
+    fit = (fitted := case.fit(n_init=2))._restored(fitted._problem(**case.data))
+    assert fit.model.backend.is_compiled
+    sent = pickle.dumps(fit.model)
+    monkeypatch.setitem(sys.modules, "hetmix_sklearn._compiled.kernels", None)
+    with pytest.warns(UserWarning, match="NumPy does the work"):
+        sums = sum_pass(pickle.loads(sent), fit.rows, fit.params[None])
+    assert_allclose(sums.log_likelihood, fitted.log_likelihood_, rtol=1e-12)
+
+
+def output_of(program, folder, **variables):
+    """What a new process prints. It looks for packages in the folder first, and caches there."""
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")} | variables
+    return subprocess.check_output([sys.executable, "-c", program], cwd=folder, env=variables)
+
+
+WITH_AN_OBSTACLE = """
+import numpy as np, pytest
+from hetmix_sklearn import HeteroscedasticGaussianMixture as Mixture, Measurements
+from hetmix_sklearn._compiled import backend
+backend._NANOSECONDS_WORTH_LOADING = 0
+X = Measurements(np.random.default_rng(0).normal(size=50), np.linspace(0.1, 0.2, 50))
+with pytest.warns(UserWarning, match="{cause}.*NumPy does the work") as caught:
+    found = Mixture(random_state=0).fit(X).score(X)
+assert found == Mixture(random_state=0, backend="numpy").fit(X).score(X)
+with pytest.raises((ImportError, RuntimeError), match="{cause}.*backend='numpy'"):
+    Mixture(backend="numba").fit(X)
+print(len(caught))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", ["ImportError", "NUMBA_DISABLE_JIT", "EOFError"])
+def test_a_numba_that_cannot_work_gives_one_warning_and_numpys_fit(cause, tmp_path):
+    if cause == "ImportError":
+        (tmp_path / "numba.py").write_text("raise ImportError('This NumPy is too new.')")
+    if cause == "EOFError":
+        output_of("import hetmix_sklearn._compiled.kernels", tmp_path)
+        for index in tmp_path.rglob("*.nbi"):
+            index.write_bytes(b"")
+    disabled = str(int(cause == "NUMBA_DISABLE_JIT"))
+    program = WITH_AN_OBSTACLE.format(cause=cause)
+    assert int(output_of(program, tmp_path, NUMBA_DISABLE_JIT=disabled)) == 1
+
+
+def test_a_change_in_any_source_of_the_kernels_renames_them(tmp_path, monkeypatch):
+    from hetmix_sklearn._compiled import kernels
+
+    assert kernels._DIGEST in kernels.kernel(kernels.Form(2, False, True, Task.SUMS)).__name__
+    package = Path(kernels.__file__).parents[1]
+    copy = shutil.copytree(package, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(kernels, "__file__", str(copy / "_compiled" / "kernels.py"))
+    digests = [kernels._digest_of_sources()]
+    assert digests == [kernels._DIGEST]
+    sources = {"_compiled/kernels"}
+    for name in ("kernels", "lanes", "form"):
+        text = (package / "_compiled" / f"{name}.py").read_text("utf-8")
+        for up, module in re.findall(r"^from \.(\.?)([\w.]+)", text, re.M):
+            sources.add(module.replace(".", "/") if up else f"_compiled/{module}")
+    for source in sources - {"_typing"}:
+        with (copy / f"{source}.py").open("a") as file:
+            file.write("#")
+        digests.append(kernels._digest_of_sources())
+    assert len(set(digests)) == len(digests) > 5
 
 
 def test_only_much_work_loads_numba_and_a_second_process_compiles_nothing():
