@@ -51,3 +51,4 @@ if _table.exists() or os.environ.get("CI") == "true":
 else:
     print(f"The tutorial will have no outputs, because {_table} is absent.")
     nb_execution_excludepatterns = ["tutorial.md"]
+    suppress_warnings = ["myst-nb.lexer"]
