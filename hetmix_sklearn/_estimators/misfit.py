@@ -35,8 +35,9 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
     if concern == "errors_too_large":
         return (
             f"The errors of {names} look too large: the rows scatter less than those allow. Check "
-            "whether they are 2σ or 95% limits (AttachErrors has n_sigma), or standard deviations "
-            "where variances belong. Errors that are too large make true spreads too small"
+            "whether they are 2-sigma or 95% limits (AttachErrors has n_sigma), or standard "
+            "deviations where variances belong. Errors that are too large make true spreads too "
+            "small"
             f"{problem.scale_advice}."
         )
     if concern == "errors_follow_values":

@@ -117,10 +117,13 @@ def denoise(
     (centre, scale, _), block = components.frame, standardise(raw, components.frame)
     if excess is not None:
         excess = excess / predictive_structure(components.structure).packed(outer(scale, scale))
+    compiled = None
     if model.backend.is_compiled:
         own = model.split(params).components
         spreads = _spreads(components, own, excess) if covariances else None
-        mean, total = cast(Any, model.backend).true_values(model, params, block, spreads)
+        compiled = cast(Any, model.backend).true_values(model, params, block, spreads)
+    if compiled is not None:
+        mean, total = compiled
     else:
         mean, total, known = _true_values(model, params, block, unobserved, covariances, excess)
         scale = scale * known
