@@ -67,7 +67,7 @@ _ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {
     "AttachErrors": {"limit_level": None, "_limit_var": 0.0},
     "PropagateErrors": {"_limit_var": 0.0},
 }
-_STATE_NEW_IN_3: dict[str, Any] = {"limit_var": 0.0, "weighted": True}
+_STATE_NEW_IN_3: dict[str, Any] = {"limit_var": 0.0, "weighted": True, "unbounded": False}
 
 # pickle, joblib, cloudpickle and copy ask `__reduce_ex__` for the state. skops does not.
 _is_pickling = ContextVar("is_pickling", default=False)
@@ -193,6 +193,13 @@ def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     remembered = state["_state"] = _STATE_NEW_IN_3 | state["_state"]
     for name, message in remembered["checks"].items():
         remembered["checks"][name] = message.replace("2σ", "2-sigma")
+    if (counted := remembered.pop("counted", None)) is not None:
+        # The weights showed only this share of each component, while all methods used the whole.
+        remembered["unbounded"] = True
+        weights = state["weights_"] / counted
+        total = weights.sum() + state["background_weight_"]
+        state["weights_"] = weights / total
+        state["background_weight_"] = state["background_weight_"] / total
     if (box := remembered.get("background")) is not None:
         # No errors blurred this box, and its density went on beyond it.
         remembered["background"] = {

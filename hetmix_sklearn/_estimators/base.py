@@ -151,10 +151,6 @@ class BaseMixture(Saved, BaseEstimator):
         """Masks of the estimates that the fit has found the data to say nothing about."""
         return {}
 
-    def _as_attributes(self, estimates: Arrays) -> Arrays:
-        """The model's estimates as they are published, which for `_unbounded` ones may differ."""
-        return estimates
-
     def _query_weights(self, rows: Rows, sample_weight: Any) -> tuple[Rows, bool]:
         """`weighted_rows` for new rows. After sampling weights, whole ones are no copies either."""
         weight_type = "sampling" if self._state["sampling"] else self.weight_type

@@ -157,6 +157,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "at_maximum": at_maximum,
         "penalty": float(heights[0] - maxima.log_likelihood[0]),
         "unobserved": None,
+        "unbounded": False,
     }
     attributes["_state"] = state
     if problem.feature_names is not None:

@@ -36,7 +36,6 @@ from .._typing import Array, Arrays
 from . import settings
 from .background import kept_background
 from .base import BaseMixture
-from .gaussian_faults import reweighted
 from .gaussian_inputs import sampling_errors
 from .gaussian_problem import GaussianProblem, mixture_of
 from .intervals import Training
@@ -164,6 +163,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
         Returns
         -------
         X : ndarray of shape (n_samples, d)
+            NaN in a feature that the training rows of the row's component never showed.
         labels : ndarray of shape (n_samples,)
             -1 for a background.
         """
@@ -176,11 +176,12 @@ class GaussianDensity(DensityMixin, BaseMixture):
         model, _, params = self._model(measured, Frame(np.zeros(d), np.ones(d)))
         block = measured.rows.gather()
         drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
-        values, missing = drawn.data.values, drawn.data.missing
-        values = values if missing is None else np.where(missing, np.nan, values)
-        return np.ascontiguousarray(values[:, 0].T), np.where(
-            labels[0] < len(params), labels[0], -1
-        )
+        values = np.ascontiguousarray(drawn.data.values[:, 0].T)
+        if drawn.data.missing is not None:
+            values[drawn.data.missing[:, 0].T] = np.nan
+        labels = np.where(labels[0] < len(params), labels[0], -1)
+        values[self._unobserved[labels] & (labels[:, None] >= 0)] = np.nan
+        return values, labels
 
     def confidence_intervals(
         self,
@@ -322,14 +323,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
                 "means_ holds NaN. condition gives that for a feature that the object's component "
                 "never showed in the training rows, about which the model says nothing."
             )
-        estimates, counted = self._estimates(), self._state["counted"]
-        return estimates if counted is None else estimates | reweighted(estimates, 1 / counted)
-
-    def _as_attributes(self, estimates: Arrays) -> Arrays:
-        return estimates | reweighted(estimates, self._state["counted"])
-
-    def _params_in(self, problem: Problem) -> Array:
-        return problem.restore(self._known_estimates(), self._state)
+        return self._estimates()
 
     def _dependents(self, problem: Problem | None) -> dict[str, Callable[[Any], Any]]:
         def chances(model: Any) -> Array:
@@ -349,7 +343,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
         return {"selected_weights_": selected_weights}
 
     def _unbounded(self) -> Arrays:
-        shares = () if self._state["counted"] is None else ("weights", "background_weight")
+        shares = ("weights", "background_weight") if self._state["unbounded"] else ()
         return dict.fromkeys(shares, np.array(True))
 
     def _reach(self, measured: MeasuredRows) -> Reach | None:

@@ -19,7 +19,7 @@ from .._inference.louis import Louis, empty_components
 from .._input.incomplete import chances_of
 from .._linalg.packed import diagonal, packed_index
 from .._report.phrases import components_named, listed
-from .._typing import Array, Arrays
+from .._typing import Array
 from .measured_rows import MeasuredRows
 from .problem import Findings
 from .windows import Reach, own_chances
@@ -119,8 +119,8 @@ class Examiner(NamedTuple):
             cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
             self.found.messages["unobserved"] = (
                 f"There is {'next to no' if n_limits.any() else 'at most one'} observed value of "
-                f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise and "
-                f"condition give NaN for it. {remedy} those parameters."
+                f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise, "
+                f"condition, marginal and sample give NaN for it. {remedy} those parameters."
             )
             self.found.state["unobserved"] = lacking
             self._undetermined(lacking & free_means, lacking & free_spreads)
@@ -191,12 +191,12 @@ class Examiner(NamedTuple):
         )
         self._undetermined(ran_away[:, None], ran_away[:, None] & np.ones(self.components.d, bool))
         if not model.is_single and np.isnan(model.mixing.fixed).all():
-            message += "weights_ counts only its selected part, and has no standard errors. "
-            counted = np.exp(np.maximum(log_chances, -600) * unknown)
-            shares = reweighted(fit.estimates, counted)
-            self.found.attributes.update({f"{key}_": value for key, value in shares.items()})
-            self.found.undetermined.update(dict.fromkeys(shares, np.array(True)))
-            self.found.state["counted"] = counted
+            message += (
+                "That makes all of weights_ arbitrary; selected_weights_ has the shares of the "
+                "rows in hand. "
+            )
+            self.found.undetermined.update(weights=np.array(True), background_weight=np.array(True))
+            self.found.state["unbounded"] = True
         self.found.messages["window"] = message + (
             "Use fewer components or a wider window; for a flat field, background='uniform'."
         )
@@ -227,11 +227,3 @@ class Examiner(NamedTuple):
                 "can follow, so the fit is inexact. The grid spans the rows: drop far outliers, "
                 "and state sharp cuts as bounds."
             )
-
-
-def reweighted(estimates: Arrays, factors: Array) -> Arrays:
-    """The weights times ``factors`` (K,), and any background's, scaled to add to 1 again."""
-    shares = {key: estimates[key] for key in ("weights", "background_weight") if key in estimates}
-    shares["weights"] = shares["weights"] * factors
-    total = sum(map(np.sum, shares.values()))
-    return {key: share / total for key, share in shares.items()}

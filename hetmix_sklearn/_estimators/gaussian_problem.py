@@ -221,7 +221,6 @@ class GaussianProblem(Problem):
             "background": as_kept(background, self.error_scale),
             "reach": self.reach and self.reach._asdict(),
             "selected": selection is not None,
-            "counted": None,
             "centre": frame.centre,
             "scale": frame.scale,
             "units": observations.units,

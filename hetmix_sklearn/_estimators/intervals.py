@@ -203,21 +203,10 @@ class Request:
                 ends = _spanning(ends, wald)
         elif self.problem.is_estimable(self.table.unflatten(derived.by_estimate)):
             (cut_off,) = own.cut_offs(self.level, self.robust)
-            if self.estimator._unbounded():
-                derived = self._of_the_model(derived, self.louis)
             ends = derived.profile_interval(self.louis, self.rivals, cut_off, sides)
         else:
             ends = np.array([-np.inf, np.inf])
         return Interval(value, error, *ends.tolist())
-
-    def _of_the_model(self, derived: Derived, louis: Louis) -> Derived:
-        """The function of the model's own estimates, where the attributes show others."""
-
-        def function(estimates: Array) -> float:
-            shown = self.estimator._as_attributes(self.table.unflatten(estimates))
-            return derived.function(self.table.column(lambda attribute: shown[attribute.key]))
-
-        return Derived(function, self.table, louis.fit.flat_estimates, derived.scales)
 
     def _scales(self, calibration: Calibration) -> Array:
         """Rough standard errors (Q,) for all estimates but the fixed ones."""

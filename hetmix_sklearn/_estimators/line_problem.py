@@ -129,7 +129,6 @@ class LineProblem(Problem):
             "limit_var": given.limit_var,
             "weighted": given.weight is not None,
             "keywords": {name: value is not None for name, value in given.keywords().items()},
-            "unbounded": False,
         }
 
     def _read_scatter(self, scatter: Any, y_unit: str | None) -> float:

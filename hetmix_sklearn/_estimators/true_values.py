@@ -36,7 +36,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         """The distribution of one feature's true values.
 
         For the uncertainty of a number that follows from it, use it inside `interval`, as in
-        ``model.interval(lambda m: m.marginal().sf(4), X)``.
+        ``model.interval(lambda m: m.marginal().sf(4), X)``. Every number is NaN if the rows of some
+        component never showed the feature.
 
         Parameters
         ----------
@@ -54,7 +55,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         weights = np.asarray(prior["weights"])
         spreads = structure.from_attribute(np.asarray(prior["covariances"]), len(weights))
         variances = structure.variances(spreads)[:, column]
-        means = np.asarray(prior["means"])[:, column]
+        unobserved = np.resize(self._unobserved[:, column], len(weights)) & (weights > 0)
+        means = np.where(unobserved, np.nan, np.asarray(prior["means"])[:, column])
         terms = Terms(means, variances)
         if (background := self._background) is not None:
             weights = np.r_[weights, prior["background_weight"] * background.shares]
@@ -76,6 +78,7 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         Returns
         -------
         low, high : float
+            NaN if the rows of some component never showed the feature.
         """
         settings.check_level(level)
         low, high = self.marginal(feature, plug_in=plug_in).interval(level)
@@ -221,7 +224,7 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
             "fits_error_scale": False,
             "reach": None,
             "selected": False,
-            "counted": None,
+            "unbounded": False,
         }
         state["background"] = as_kept(
             background and background.of_features(wanted), self.error_scale_

@@ -117,14 +117,17 @@ def test_many_limits_in_a_row_need_independent_features():
     assert_allclose(together.log_likelihood_, sum(model.log_likelihood_ for model in alone))
 
 
-def test_a_component_that_runs_from_the_window_is_named_and_leaves_the_weights():
+def test_a_component_that_runs_from_the_window_is_named_and_all_answers_agree():
     rng = np.random.default_rng(0)
     values = np.r_[rng.weibull(0.85, 600), rng.normal(5, 0.3, 400)]
     X = Measurements(values, 0.001, bounds=(0, None))
     with pytest.warns(UserWarning, match="hides too much of component 0"):
         model = Mixture(2, random_state=0, n_bootstrap=4).fit(X)
     assert model.converged_
-    assert_allclose([model.weights_, model.selected_weights_], [[0.6, 0.4]] * 2, atol=0.02)
+    assert_allclose(model.selected_weights_, [0.6, 0.4], atol=0.02)
+    assert_allclose(model.marginal().weights, model.weights_)
+    assert_allclose(np.mean(model.sample(5000)[1] == 1), model.weights_[1], atol=0.01)
+    assert_allclose(naive.score_samples(model, X), model.score_samples(X))
     assert_allclose(model.score_samples(X).sum(), model.log_likelihood_)
     assert np.isnan(model.standard_errors_["weights"]).all()
     assert np.isnan(model.standard_errors_["means"]).tolist() == [[True], [False]]
@@ -440,11 +443,11 @@ def test_the_number_of_members_has_an_interval():
     )
 
 
-def test_a_fixed_component_outside_the_window_does_not_swallow_the_weights():
+def test_a_fixed_component_outside_the_window_is_named():
     with pytest.warns(UserWarning) as record:
         model = Mixture(2, fixed_means=[[-30], [0]], fixed_covariances=1).fit(cut_normal())
     assert any("hides too much of component 0" in str(warning.message) for warning in record)
-    assert model.weights_[1] > 0.99
+    assert model.selected_weights_[1] > 0.99
 
 
 def test_a_sharp_completeness_beside_a_wide_population():
