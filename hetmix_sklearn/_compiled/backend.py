@@ -23,8 +23,12 @@ from .form import Form, Task
 # Loading numba takes about half a second, and compiling a kernel for the first time a few.
 _NANOSECONDS_WORTH_LOADING = 1.5e9
 # The code for a matrix grows as d³. With one error for all rows, NumPy factorises only once.
-_MOST_FEATURES, _MOST_IF_DIAGONAL, _MOST_IF_SHARED = 16, 32, 6
-_MOST_PAIRS, _MOST_NUMBERS, _FEWEST_ROWS = 2**18, 2**19, 512
+_MOST_FEATURES = 16
+_MOST_IF_DIAGONAL = 32
+_MOST_IF_SHARED = 6
+_MOST_PAIRS = 2**18
+_MOST_NUMBERS = 2**19
+_FEWEST_ROWS = 512
 # What stopped the compiled pass in this process. Under backend="auto" it is not tried again.
 _obstacles: list[Exception] = []
 
@@ -64,9 +68,11 @@ class _Call:
 
     def __init__(self, model: Mixture, params: Array, block: Block) -> None:
         self.components = components = cast(GaussianComponents, model.components)
-        observation, data = components.observation, block.data
+        observation = components.observation
+        data = block.data
         make_room(model, _MOST_PAIRS, information=False)
-        self.block, (mixing, self.own) = block, model.split(params)
+        self.block = block
+        mixing, self.own = model.split(params)
         is_matrix = not observation.is_diagonal(components.structure)
         correlated = is_matrix and data.independent_errors is None
         self.form = Form(components.d, correlated, is_matrix, Task.MEMBERSHIPS)
@@ -89,14 +95,18 @@ class _Call:
         """The kernel's results (B, 2, n) and (B, K, ...). ``out`` is (B or 1, K or 1, ..., N)."""
         from .kernels import kernel
 
-        (n_runs, k, _), structure, block = self.own.shape, self.components.structure, self.block
-        form, n = self.form._replace(task=task), block.n_rows
+        n_runs, k, _ = self.own.shape
+        structure = self.components.structure
+        block = self.block
+        form = self.form._replace(task=task)
+        n = block.n_rows
         means, spreads, _ = structure.split(self.own)
         own = self.log_weights[:, :k, None], means, self.entries(structure.matrices(spreads))
         numbers = np.ascontiguousarray(np.concatenate([*own, *extra], axis=-1))
         per_row = np.empty((n_runs, 2, out.shape[-1]))
         n_sums = (1 + 2 * form.d + 2 * form.n_entries) * (task in (Task.SUMS, Task.LOUIS))
-        sums, floor = _aligned((n_runs, k, n_sums, form.n_lanes)), np.array([lowest])
+        sums = _aligned((n_runs, k, n_sums, form.n_lanes))
+        floor = np.array([lowest])
         sums[:] = 0
         parts = block.weight[None], self.background[None], block.data.values, self.errors
         rows = self.room(sum(map(len, parts)))
@@ -107,7 +117,8 @@ class _Call:
                     rows[first : first + len(part), :n] = part[:, b]
                 first += len(part)
             # Spare lanes repeat the last row, with no weight.
-            rows[:, n:], rows[0, n:] = rows[:, n - 1 : n], 0
+            rows[:, n:] = rows[:, n - 1 : n]
+            rows[0, n:] = 0
             kernel(form)(rows, numbers[b], floor, per_row[b], sums[b], out[b % len(out)])
         return per_row[..., :n], sums.sum(axis=-1)
 
@@ -238,8 +249,10 @@ class CompiledBackend(NumpyBackend):
 
 def _louis_sums(model: Mixture, scores: Array, d: int) -> LouisSums:
     """From what `Task.LOUIS` wrote, (B, entries, K, N)."""
-    q, (a, b) = model.layout.width, lower(d)
-    own, e = scores[:, :-q].swapaxes(1, 2), len(a)
+    q = model.layout.width
+    a, b = lower(d)
+    own = scores[:, :-q].swapaxes(1, 2)
+    e = len(a)
     products = own @ own.mT
     mixed = products[..., :e, e + 1 :] * np.r_[np.ones(d), 1 + (a == b)]
     complete = complete_information(products[..., :e, e], mixed, products[..., :e, :e])

@@ -38,10 +38,13 @@ class _Pair:
     """
 
     def __init__(self, form: Form, row: Memory, component: Memory, wider: bool = False) -> None:
-        self.form, d = form, form.d
+        self.form = form
+        d = form.d
         self.errors = self._symmetric(row, _VALUES + d, form.correlated)
         self.spread = self._symmetric(component, 1 + d + wider * form.n_entries, form.is_matrix)
-        self.lower, self.pivots, self.reciprocals = np.eye(d, dtype=object), [], np.zeros(d, object)
+        self.lower = np.eye(d, dtype=object)
+        self.pivots = []
+        self.reciprocals = np.zeros(d, object)
         self.white = np.array([row[_VALUES + a] - component[1 + a] for a in range(d)])
         scaled = np.zeros((d, d), dtype=object)  # L D
         for a in range(d):
@@ -91,7 +94,8 @@ class _Pair:
 
 @vectorised
 def _begin(form: Form, row: Memory, kept: Memory) -> None:
-    kept[_PEAK], kept[_TOTAL] = row[_BACKGROUND], 0
+    kept[_PEAK] = row[_BACKGROUND]
+    kept[_TOTAL] = 0
 
 
 @vectorised
@@ -114,12 +118,14 @@ def _normalise(form: Form, row: Memory, kept: Memory, lowest: Memory, out: Memor
     total = kept[_TOTAL] + background
     kept[_SHARE] = share = 1 / total
     # The difference is 0, or a NaN that the logarithm would lose.
-    out[0], out[1] = kept[_PEAK] + log_product([total]) + (total - total), background * share
+    out[0] = kept[_PEAK] + log_product([total]) + (total - total)
+    out[1] = background * share
 
 
 def _add_sums(pair: _Pair, z: Array, precision: Array, weighted: Lanes, sums: Memory) -> None:
     """In the order of `GaussianSums`."""
-    entries, scaled = list(zip(*pair.form.entries(pair.form.is_matrix), strict=True)), z * weighted
+    entries = list(zip(*pair.form.entries(pair.form.is_matrix), strict=True))
+    scaled = z * weighted
     factors = [(weighted, 1), *((each, 1) for each in scaled)]
     factors += [(scaled[a], z[b]) for a, b in entries]
     factors += [(weighted, precision[a, b]) for a, b in entries]
@@ -140,7 +146,8 @@ def _write_scores(z: Array, precision: Array, roots: tuple[Lanes, Lanes], out: M
 
 def _add_covariance(pair: _Pair, gap: Array, membership: Lanes, out: Memory) -> None:
     """V - G V with G = V P. Where a value is there, that is G S, which cancels no digits."""
-    d, gain = pair.form.d, pair.spread @ pair.precision()
+    d = pair.form.d
+    gain = pair.spread @ pair.precision()
     errors = pair.errors.copy()
     np.fill_diagonal(errors, [pair.if_missing(a, 0, errors[a, a]) for a in range(d)])
     for place, a, b in zip(count(d), *lower(d)):
@@ -161,14 +168,16 @@ def _task(
     out: Memory,
 ) -> None:
     membership = joint[0] * kept[_SHARE]
-    d, task = form.d, form.task
+    d = form.d
+    task = form.task
     if task == Task.MEMBERSHIPS:
         out[0] = membership
         return
     pair = _Pair(form, row, component, wider=task == Task.COVARIANCES)
     z = pair.score()
     if task in (Task.SUMS, Task.LOUIS):
-        precision, weighted = pair.precision(), membership * row[_WEIGHT]
+        precision = pair.precision()
+        weighted = membership * row[_WEIGHT]
         _add_sums(pair, z, precision, weighted, sums)
         if task == Task.LOUIS:
             root = np.reshape([component[1 + d + form.n_entries + j] for j in range(d * d)], (d, d))
@@ -214,10 +223,12 @@ def kernel(form: Form) -> Callable[..., None]:
     It writes the log-likelihood and the background's membership (2, N), adds to the sums
     (K, entries, `Form.n_lanes`), and leaves ``out`` (K or 1, entries, N) to the task.
     """
-    code, n_lanes = form.code, form.n_lanes
+    code = form.code
+    n_lanes = form.n_lanes
 
     def run(rows: Any, components: Any, lowest: Any, per_row: Any, sums: Any, out: Any) -> None:
-        n, n_components = rows.shape[1], len(components)
+        n = rows.shape[1]
+        n_components = len(components)
         joint = np.empty((n_components, _ROWS_IN_A_TILE // n_lanes, 1, n_lanes))
         kept = np.empty((_ROWS_IN_A_TILE // n_lanes, 3, n_lanes))
         for first in range(0, n, _ROWS_IN_A_TILE):

@@ -18,11 +18,13 @@ from numba.extending import intrinsic
 from .form import Form
 
 _INDEX = ir.IntType(64)
-_MANTISSA_BITS, _BIAS = 52, 1023
+_MANTISSA_BITS = 52
+_BIAS = 1023
 # Adding this rounds to a whole number, and leaves that number in the lowest bits.
 _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 # log 2 in two parts, of which the first has an exact product with any exponent.
-_LOG_2_HIGH, _LOG_2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LOG_2_HIGH = 0.6931471803691238
+_LOG_2_LOW = 1.9082149292705877e-10
 _UNDERFLOW = -708.0
 
 
@@ -38,7 +40,8 @@ class Lanes:
     """A float64 for each of a few rows."""
 
     def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
+        self.builder = builder
+        self.value = value
 
     def _code(self, other: Any) -> Any:
         if isinstance(other, Lanes):
@@ -71,7 +74,8 @@ class Lanes:
     def __rtruediv__(self, other: Any) -> Any:
         return self._apply("fdiv", other, self)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def choose(self, comparison: str, other: Any, if_so: Any, if_not: Any) -> "Lanes":
         """``if_so`` in the lanes where the comparison with ``other`` holds. With NaN none does."""
@@ -82,7 +86,8 @@ class Lanes:
         return self.choose("<", floor, floor, self)
 
     def sqrt(self) -> "Lanes":
-        module, kind = self.builder.module, self.value.type
+        module = self.builder.module
+        kind = self.value.type
         name = f"llvm.sqrt.v{kind.count}f64"
         root = module.globals.get(name) or ir.Function(module, ir.FunctionType(kind, [kind]), name)
         return Lanes(self.builder, self.builder.call(root, [self.value]))
@@ -96,7 +101,8 @@ class Lanes:
 
     def _split(self) -> tuple["Lanes", Any]:
         """m from √½ to √2, and the bits of e + `_BIAS`, for a positive number m 2^e."""
-        build, shift = self.builder, self._integers(_MANTISSA_BITS)
+        build = self.builder
+        shift = self._integers(_MANTISSA_BITS)
         moved = build.add(self._bits, self._integers(_bits_of(1) - _bits_of(0.5**0.5)))
         rest = build.and_(moved, self._integers(2**_MANTISSA_BITS - 1))
         return self._from_bits(build.add(rest, self._integers(_bits_of(0.5**0.5)))), build.lshr(
@@ -116,7 +122,9 @@ class Lanes:
 
 def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
     """In two chains, the even and the odd terms, which a processor can work on together."""
-    square, even, odd = x * x, 0, 0
+    square = x * x
+    even = 0
+    odd = 0
     for coefficient in coefficients[::2][::-1]:
         even = square * even + coefficient
     for coefficient in coefficients[1::2][::-1]:
@@ -130,11 +138,13 @@ def log_product(factors: list[Lanes]) -> Lanes:
     product, exponents = first._split()
     for factor in factors[1:]:
         mantissa, exponent = factor._split()
-        product, exponents = product * mantissa, first.builder.add(exponents, exponent)
+        product = product * mantissa
+        exponents = first.builder.add(exponents, exponent)
     n_biases = len(factors)
     if n_biases > 1:
         product, exponent = product._split()
-        exponents, n_biases = first.builder.add(exponents, exponent), n_biases + 1
+        exponents = first.builder.add(exponents, exponent)
+        n_biases = n_biases + 1
     whole = first._from_bits(first.builder.add(exponents, first._integers(_bits_of(_ROUNDER))))
     # log m = 2 artanh s, with |s| < 0.172.
     s = (product + 1).__rtruediv__(product - 1)
@@ -146,9 +156,11 @@ class Memory:
     """An array (entries, lanes), or one of numbers (entries,) that all lanes share."""
 
     def __init__(self, blank: Lanes, context: Any, kind: Any, value: Any) -> None:
-        self.blank, self.builder = blank, blank.builder
+        self.blank = blank
+        self.builder = blank.builder
         array = context.make_array(kind)(context, self.builder, value)
-        self.first, self.is_shared = array.data, kind.ndim == 1
+        self.first = array.data
+        self.is_shared = kind.ndim == 1
         self.stride = _INDEX(1 if self.is_shared else blank.value.type.count)
         if kind.layout != "C":
             self.stride = self.builder.ashr(self.builder.extract_value(array.strides, 0), _INDEX(3))
@@ -160,7 +172,8 @@ class Memory:
         return self.builder.bitcast(address, self.blank.value.type.as_pointer())
 
     def __getitem__(self, entry: int) -> Lanes:
-        value, empty = self.builder.load(self._address(entry), align=8), self.blank.value
+        value = self.builder.load(self._address(entry), align=8)
+        empty = self.blank.value
         if self.is_shared:
             everywhere = ir.VectorType(ir.IntType(32), empty.type.count)([0] * empty.type.count)
             value = self.builder.insert_element(empty, value, _INDEX(0))

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from .mixture import Mixture
 
 # Row-component pairs, and numbers, in a block that suits the processor's cache.
-_MOST_PAIRS, _MOST_NUMBERS = 2**15, 2**20
+_MOST_PAIRS = 2**15
+_MOST_NUMBERS = 2**20
 # Shorter blocks cannot hide the interpreter, so wide models may hold more numbers, up to a limit.
-_FEWEST_PAIRS, _LIMIT_OF_NUMBERS = 2**11, 2**24
+_FEWEST_PAIRS = 2**11
+_LIMIT_OF_NUMBERS = 2**24
 # Twice this many numbers hold the arrays of any block that suits the cache.
 _MOST_ROOM = 5 * 2**19
 

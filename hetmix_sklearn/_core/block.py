@@ -89,7 +89,8 @@ class Block:
 
     def units(self, index: slice | Array) -> "Block":
         """The block of the chosen units."""
-        rows, first_rows = index, None
+        rows = index
+        first_rows = None
         if self.first_rows is not None:
             sizes = self.unit_sizes[index]
             first_rows = np.cumsum(sizes) - sizes

@@ -33,7 +33,8 @@ class Frame(NamedTuple):
         """The frame of values (d, n) with error variances (d, n), infinite where missing."""
         stride = -(-values.shape[-1] // _ROWS_LOOKED_AT)
         if np.isfinite(variances[:, ::stride]).any(axis=-1).all():
-            values, variances = values[:, ::stride], variances[:, ::stride]
+            values = values[:, ::stride]
+            variances = variances[:, ::stride]
         errors = np.sqrt(np.where(np.isinf(variances), np.nan, variances))
         small_error = _quantile(errors, 0.25)
         centre = _quantile(np.where(errors <= small_error[:, None], values, np.nan), 0.5)
@@ -48,7 +49,8 @@ class Frame(NamedTuple):
         centre, scale, error = frames[0]
         if len(frames) > 1:
             centres, scales, errors = np.array(frames).transpose(1, 2, 0)
-            centre, error = _quantile(centres, 0.5), _quantile(errors, 0.5)
+            centre = _quantile(centres, 0.5)
+            error = _quantile(errors, 0.5)
             scales = scales + np.abs(centres - centre[:, None])
             scale = _quantile(np.where(scales > 0, scales, np.nan), 0.5)
         of_constant = np.where(centre != 0, np.abs(centre), 1)

@@ -98,6 +98,7 @@ class Layout:
         """Second derivatives (B, K, q, q) as flat ones (B, P, P)."""
         matrix = self.place(blocks)
         if self.n_shared:
-            columns, flat = np.flatnonzero(self.shared), self.index[0, self.shared]
+            columns = np.flatnonzero(self.shared)
+            flat = self.index[0, self.shared]
             matrix[:, flat[:, None], flat] = blocks[:, :, columns[:, None], columns].sum(axis=1)
         return matrix

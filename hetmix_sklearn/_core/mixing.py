@@ -41,7 +41,8 @@ def weights_attributes(
 def log_odds_attributes(n_components: int, columns: Array) -> tuple[Attribute, ...]:
     """Those of `LogitWeights.log_odds`, which are 0 for the first component."""
     later = np.arange(n_components) > 0
-    shape, rows = (n_components, len(columns)), later[:, None]
+    shape = (n_components, len(columns))
+    rows = later[:, None]
     return (
         Attribute(
             "weight_intercept", later.shape, "weight intercept", Role.LOG_ODDS, later, listed=later
@@ -101,12 +102,14 @@ class ConstantWeights:
     @property
     def attributes(self) -> tuple[Attribute, ...]:
         """The last free weight is what the others leave."""
-        free, k = np.isnan(self.all_fixed), len(self.fixed)
+        free = np.isnan(self.all_fixed)
+        k = len(self.fixed)
         return weights_attributes(k, (free & (np.cumsum(free) < free.sum()))[:k], self.background)
 
     def _split(self, params: Array) -> tuple[Array, Array, float]:
         """Which weights are free, their log shares of what is left (B, K), and what is left."""
-        free, logits = np.isnan(self.all_fixed), params[..., 0]
+        free = np.isnan(self.all_fixed)
+        logits = params[..., 0]
         if self.background:
             logits = np.c_[logits, np.zeros(len(logits))]
         if free.all():
@@ -118,7 +121,8 @@ class ConstantWeights:
 
     def _shares(self, params: Array) -> tuple[Array, Array]:
         """Of the components alone: which are free, and their shares (B, K) of what is left."""
-        (free, log_shares, _), k = self._split(params), len(self.fixed)
+        free, log_shares, _ = self._split(params)
+        k = len(self.fixed)
         return free[:k], np.exp(log_shares[:, :k])
 
     def log_weights(self, params: Array, block: Block) -> Array:
@@ -138,7 +142,8 @@ class ConstantWeights:
 
     def derivatives(self, params: Array, sums: Sums) -> tuple[Array, Array]:
         """Gradient (B, K) and complete-data information (B, K, K)."""
-        (seen, selected, _), shares = sums.mixing, self._shares(params)[1]
+        seen, selected, _ = sums.mixing
+        shares = self._shares(params)[1]
         counts = (seen if selected is None else seen - selected) * np.isnan(self.all_fixed)
         counts += self.all_pseudo_counts
         total = counts.sum(axis=1, keepdims=True)
@@ -147,7 +152,8 @@ class ConstantWeights:
 
     def normaliser(self, params: Array) -> Array:
         """The matrices (B, K, K) that take a unit's memberships to its gradient."""
-        (free, log_shares, _), k = self._split(params), len(self.fixed)
+        free, log_shares, _ = self._split(params)
+        k = len(self.fixed)
         return (np.diag(free) - np.exp(log_shares)[..., None] * free)[:, :k]
 
     def unit_scores(self, params: Array, block: Block, memberships: Array) -> Array:
@@ -160,7 +166,8 @@ class ConstantWeights:
         return np.where(free[:, None], np.eye(len(free)), shares[:, None])
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
-        (seen, selected, _), k = sums.mixing, len(self.fixed)
+        seen, selected, _ = sums.mixing
+        k = len(self.fixed)
         seen = seen + self.all_pseudo_counts
         target = np.log(seen / (seen.sum(axis=1, keepdims=True) if selected is None else selected))
         target = (target[:, :k] - target[:, k:].sum(axis=1, keepdims=True))[..., None]
@@ -168,7 +175,8 @@ class ConstantWeights:
 
     def jacobian(self, sums: Sums) -> Array:
         """dθ/du of the chart, which is linear, (B, K, K)."""
-        free, counts = np.isnan(self.fixed), padded(sums.counts + self.pseudo_counts)
+        free = np.isnan(self.fixed)
+        counts = padded(sums.counts + self.pseudo_counts)
         jacobian = np.diag(free) / np.sqrt(counts)[:, None]
         if self.background:
             # What all log-weights have in common is known only as well as the background's.
@@ -248,7 +256,8 @@ class LogitWeights:
         return self.scores(block) * (memberships - np.exp(self.log_weights(params, block)))
 
     def sums(self, log_weights: Array, block: Block, weighted: Array, counts: Array) -> LogitSums:
-        design, prior = self.design(block), np.exp(log_weights)
+        design = self.design(block)
+        prior = np.exp(log_weights)
         n_components, n_runs, n_units = prior.shape
         expected = prior * block.weight
         products = design[:, None, None] * prior

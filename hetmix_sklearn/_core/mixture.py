@@ -210,7 +210,8 @@ class Mixture:
             or sums.louis is None
         ):
             return None
-        k, scatter = self.n_components, sums.louis.between[0].copy()
+        k = self.n_components
+        scatter = sums.louis.between[0].copy()
         normalise = self.mixing.normaliser(self.split(params[None]).mixing)[0]
         scatter[:k] = normalise @ scatter[:k]
         scatter[:, :k] = scatter[:, :k] @ normalise.T
@@ -231,7 +232,8 @@ class Mixture:
         blocks = -sums.louis.within
         blocks[..., width:, width:] += self._complete(params, sums)
         information = self.layout.fold_matrix(blocks) + sums.louis.between
-        size, mixing = width * self.n_components, params[..., :width]
+        size = width * self.n_components
+        mixing = params[..., :width]
         if isinstance(self.mixing, ConstantWeights) and not np.isnan(self.mixing.fixed).all():
             # Fixed weights stand outside the normaliser, which is as if their logits followed it.
             follow = self.mixing.follow_normaliser(mixing)
@@ -309,7 +311,8 @@ class Mixture:
         self, params: Array, block: Block, n_replicates: int, rng: np.random.Generator
     ) -> tuple[Block, Array]:
         """Replicates of the block drawn from parameters (K, q), and their labels (R, n_units)."""
-        own, chances = self.split(params).components, self.expected_memberships(params[None], block)
+        own = self.split(params).components
+        chances = self.expected_memberships(params[None], block)
         labels = _labels(chances, rng.random((n_replicates, block.n_units)))
         return self.components.simulate(own, labels, block, rng), labels
 
@@ -368,7 +371,8 @@ class Mixture:
 
     def tangent(self, key: str, params: Array) -> tuple[Array, Array]:
         """The m entries (B, m) of one attribute, and their derivatives (B, m, P)."""
-        values, slopes = self.estimates(params)[key], self._weight_slopes(params).get(key)
+        values = self.estimates(params)[key]
+        slopes = self._weight_slopes(params).get(key)
         if slopes is None:
             slopes = np.array([np.moveaxis(self._other_slopes(p)[key], 0, -1) for p in params])
         return values.reshape(len(params), -1), slopes.reshape(len(params), -1, self.layout.size)

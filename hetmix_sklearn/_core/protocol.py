@@ -78,7 +78,8 @@ class Starts(ABC):
 
     def fresh(self, block: Block, numbers: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Weights (B, K) and parameters for the starts with these ``numbers`` (B,): by k-means."""
-        points, spread_out = self.points(block, len(numbers), rng), numbers % 2 == 0
+        points = self.points(block, len(numbers), rng)
+        spread_out = numbers % 2 == 0
         unknown = np.full((self.n_components, len(points.coordinates)), np.nan)
         centres = partitions.seed_centres(points, block.weight, spread_out, unknown, rng)
         memberships = partitions.k_means(points, block.weight, centres, spread_out)

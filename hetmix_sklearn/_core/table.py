@@ -180,7 +180,8 @@ class Table:
         """The lines of a summary: by component, with the shared ones last."""
         found = []
         for attribute in self:
-            names, owners = np.array(feature_names, dtype=object), attribute.owners
+            names = np.array(feature_names, dtype=object)
+            owners = attribute.owners
             names = names if attribute.features is None else names[attribute.features]
             first_named = len(attribute.shape) - attribute.label.count("{}")
             for position in map(tuple, np.argwhere(attribute.full(attribute.listed)).tolist()):

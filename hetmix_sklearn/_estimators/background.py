@@ -23,11 +23,13 @@ _OUTWARDS = np.array([[-1], [1]])
 # In a large field, the outermost rows lie about this many of their errors beyond its edge.
 _OVERSHOOT = 2
 # An edge is first guessed from so many times √n rows, among twice so many trial places.
-_OUTER_ROWS, _N_TRIALS = 5, 32
+_OUTER_ROWS = 5
+_N_TRIALS = 32
 # An error of so many typical deviations says nothing about an edge.
 _USELESS = 10
 # The edges are fitted to this share of their standard errors, in at most so many climbs.
-_PRECISION, _MOST_CLIMBS = 0.1, 30
+_PRECISION = 0.1
+_MOST_CLIMBS = 30
 # Their slopes are differences over this share.
 _NUDGE = 1e-4
 

@@ -85,7 +85,8 @@ class BaseMixture(Saved, BaseEstimator):
             It prints as text, shows as HTML in a notebook, and has ``to_frame()``.
         """
         check_is_fitted(self)
-        rows, intervals = self._training(*training, **keywords), None
+        rows = self._training(*training, **keywords)
+        intervals = None
         if rows or method or hasattr(self, "standard_errors_"):
             with one_blas_thread():
                 intervals = Request(self, rows, level, method, robust).for_summary(parameters)
@@ -203,7 +204,8 @@ class BaseMixture(Saved, BaseEstimator):
         )
         names = getattr(self, "feature_names_in_", None)
         if names is not None and problem.feature_names is not None:
-            before, now = (*before, *names), (*now, *problem.feature_names)
+            before = (*before, *names)
+            now = (*now, *problem.feature_names)
         if before != now:
             raise ValueError(
                 f"{purpose} the last fit, whose (n_components, n_features, type, features) were "

@@ -40,15 +40,16 @@ def _parameters(problem: Problem, params: Array) -> Arrays:
 
 
 def _error_attributes(problem: Problem, louis: Louis, calibration: Calibration) -> dict[str, Any]:
-    fit, table = louis.fit, louis.fit.table
-    chosen, lacking = (
-        np.flatnonzero(table.mask(table.free)),
-        calibration.boundary | calibration.unknown,
-    )
-    root, errors = calibration.root[chosen], np.where(lacking, np.nan, louis.standard_errors)
+    fit = louis.fit
+    table = louis.fit.table
+    chosen = np.flatnonzero(table.mask(table.free))
+    lacking = calibration.boundary | calibration.unknown
+    root = calibration.root[chosen]
+    errors = np.where(lacking, np.nan, louis.standard_errors)
     if fit.sampling:
         # The weighted information alone is no measure of how the estimates vary.
-        root, errors = root * np.sqrt(calibration.ratios), calibration.robust_errors
+        root = root * np.sqrt(calibration.ratios)
+        errors = calibration.robust_errors
 
     def without(matrix: Array, mask: Array) -> Array:
         return np.where(mask[chosen, None] | mask[chosen], np.nan, matrix)
@@ -74,7 +75,8 @@ def _bootstrap_attributes(
         seed=(seed, 1),
         n_jobs=estimator.n_jobs,
     )
-    n_kept, solutions = len(result.params), result.solutions.params
+    n_kept = len(result.params)
+    solutions = result.solutions.params
     samples = fit.table.published(fit.model.estimates(result.params))
     # Deviations from one replicate leave a fixed value with an error of exactly 0.
     errors = {
@@ -102,13 +104,15 @@ def _bootstrap_attributes(
 @one_blas_thread()
 def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str, Any]:
     """Everything that `fit` publishes. The estimator itself is only read."""
-    size, with_errors = problem.model.layout.size, estimator.compute_standard_errors
+    size = problem.model.layout.size
+    with_errors = estimator.compute_standard_errors
     if with_errors == "auto":
         with_errors = problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO
         with_errors &= size <= settings.MOST_PARAMETERS_WITH_ERRORS
     elif with_errors:
         settings.check_information_size(size, "Standard errors")
-    model, n_units = problem.model, problem.rows.n_units
+    model = problem.model
+    n_units = problem.rows.n_units
     n_steps = 1 + STEPS_FROM_NEAR * bool(search_stop(estimator, problem).noise)
     progress.forecast(CHECKS, n_steps * step_time(model, n_units, True) * with_errors)
     if n_replicates := estimator.n_bootstrap:

@@ -285,7 +285,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
             or "collapse" in self.diagnostics_
         ):
             return
-        structure, weights = self._structure, np.asarray(self.weights_)
+        structure = self._structure
+        weights = np.asarray(self.weights_)
         packed = structure.from_attribute(np.asarray(self.covariances_), len(weights))
         singular = is_singular(structure.blocks(packed)).any(axis=1) & (weights > _NO_WEIGHT)
         if not singular.any():
@@ -391,7 +392,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
 
     def _table(self) -> Table:
         # A mixture from `condition` has no free parameters, and lists only its covariances.
-        k, free = len(self.weights_), defaultdict(bool, self._state["free"])
+        k = len(self.weights_)
+        free = defaultdict(bool, self._state["free"])
         own = gaussian_attributes(
             self._structure, k, free["means"], free["covariances"], free["error_scale"]
         )
@@ -409,7 +411,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
                 yield k, structure.variances(packed[k]) == 0
 
     def _wording(self) -> Wording:
-        names, lacking = input_names(self, None), defaultdict(list)
+        names = input_names(self, None)
+        lacking = defaultdict(list)
         for k, flat in self._flat_components():
             where = (
                 f" in {', '.join(names[flat])}"
@@ -429,7 +432,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
 
     def _vanished_variances(self) -> dict[int, Callable[[Any], float]]:
         """The largest of the eigenvalues that are 0, where no one feature shows that."""
-        tied, found = self._structure.tied, dict[int, Callable[[Any], float]]()
+        tied = self._structure.tied
+        found = dict[int, Callable[[Any], float]]()
 
         def eigenvalue(owner: int, place: int, model: Any) -> float:
             return np.linalg.eigvalsh(model.covariances_[... if tied else owner])[place]

@@ -23,7 +23,8 @@ def read_parameter(name: str, value: Any, observations: Observations, square: bo
     if observations.incomplete.projection is not None:
         return value
     value = in_feature_order(value, name, observations.feature_names, square)
-    units, power = observations.units, 2 if "covariances" in name else 1
+    units = observations.units
+    power = 2 if "covariances" in name else 1
     for own, unit in zip(units_of(value, len(units)), units, strict=False):
         if not np.isclose(factor(name, own, *[unit] * power), 1):
             raise ValueError(f"{name} is in {own}, and X in {unit}. Give it in the units of X.")
@@ -48,7 +49,8 @@ def _read(name: str, value: Any, shape: tuple[int, ...], n_features: int, fixed:
 def read_weights(name: str, value: Any, n_components: int, fixed: bool, background: bool) -> Array:
     """(K,), NaN where not given. Beside a ``background``, fixed ones must leave it some."""
     if value is None or (fixed and as_numeric(value, name).ndim == 0):
-        value, fixed = np.full(n_components, np.nan if value is None else value), True
+        value = np.full(n_components, np.nan if value is None else value)
+        fixed = True
     weights = _read(name, value, (n_components,), 0, fixed)
     if (bad := (weights <= 0) | (weights > 1)).any():
         raise ValueError(f"{name}[{bad.argmax()}] is {weights[bad][0]}; it must lie in (0, 1].")
@@ -76,7 +78,8 @@ def read_means(name: str, value: Any, n_components: int, n_features: int, fixed:
     """(K, d), NaN where not given."""
     shape = n_components, n_features
     if value is None or (fixed and as_numeric(value, name).ndim == 0):
-        value, fixed = np.full(shape, np.nan if value is None else value), True
+        value = np.full(shape, np.nan if value is None else value)
+        fixed = True
     return _read(name, value, shape, n_features, fixed)
 
 
@@ -142,7 +145,8 @@ def one_object(
     def with_row_axis(data: Any, name: str) -> Any:
         return (data if isinstance(data, np.ndarray) else as_numeric(data, name))[None]
 
-    X, errors = as_table(X, "X"), as_table(sample_error_var, "sample_error_var")
+    X = as_table(X, "X")
+    errors = as_table(sample_error_var, "sample_error_var")
     if n_features > 1 and errors is not None and not isinstance(errors, Columns):
         shape = as_numeric(errors, "sample_error_var").shape
         if shape in ((n_features,), (n_features, n_features)):

@@ -95,7 +95,8 @@ def simulated_values(
     n_values: int,
 ) -> Array:
     """Values of one column, drawn for rows like these and selected alike; NaN behind a limit."""
-    query, rng = mixture._query(X, None, sample_error_var), np.random.default_rng(0)
+    query = mixture._query(X, None, sample_error_var)
+    rng = np.random.default_rng(0)
     rows = query.rows.gather()
     block = rows.units(rng.choice(len(weights), _ROWS_SIMULATED, p=weights / weights.sum()))
     data = query.model.simulate(query.params, block, n_values // _ROWS_SIMULATED, rng)[0].data

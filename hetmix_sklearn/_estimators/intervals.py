@@ -47,8 +47,12 @@ class Request:
         settings.check_choice("robust", robust, ("auto", True, False))
         method = method or ("profile" if training else "wald")
         settings.check_choice("method", method, ("profile", "wald", "bootstrap"))
-        self.estimator, self.level, self.method, self.robust = estimator, level, method, robust
-        self.table, self.calibration = estimator._table(), estimator._calibration
+        self.estimator = estimator
+        self.level = level
+        self.method = method
+        self.robust = robust
+        self.table = estimator._table()
+        self.calibration = estimator._calibration
         self.estimates = self.table.unpublished(estimator._estimates())
         self.unbounded = self.table.mask(estimator._unbounded())
         self.louis: Louis | None = None
@@ -75,7 +79,8 @@ class Request:
         settings.check_information_size(problem.model.layout.size, "Profile intervals")
         fit = self.estimator._restored(problem)
         if "collapse" not in self.estimator.diagnostics_:
-            self.problem, self.rivals = problem, self.estimator._rivals_in(problem)
+            self.problem = problem
+            self.rivals = self.estimator._rivals_in(problem)
             self.aliased = self.table.mask(problem.aliased())
             self.louis = Louis(off_zero(fit))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
@@ -113,21 +118,21 @@ class Request:
     def _wald(self) -> Array:
         if self.calibration is None and self.robust is not True:
             # Format 1 has the standard errors alone. That of a square is 2 root · error.
-            estimates, errors = self.estimator._estimates(), self.estimator.standard_errors_
+            estimates = self.estimator._estimates()
+            errors = self.estimator.standard_errors_
             reach = ndtri((1 + self.level) / 2) * self.table.column(
                 lambda a: 2 * estimates[a.root] * errors[a.root] if a.root else errors[a.key]
             )
             totals = self.estimates
         else:
             calibration = self._required_calibration("robust=True")
-            reach, totals = calibration.reach(self.level, self.robust), calibration.totals
+            reach = calibration.reach(self.level, self.robust)
+            totals = calibration.totals
         return wald_ends(self.estimates, np.outer([-1, 1], reach), self.table.constraints, totals).T
 
     def _bootstrap(self) -> Array:
-        samples, errors = (
-            self.estimator.bootstrap_samples_,
-            self.estimator.bootstrap_standard_errors_,
-        )
+        samples = self.estimator.bootstrap_samples_
+        errors = self.estimator.bootstrap_standard_errors_
         found = {key: percentile_interval(samples[key], errors[key], self.level) for key in samples}
         ends = self.table.unpublished({key: np.moveaxis(e, -1, 0) for key, e in found.items()}).T
         if self.calibration is not None:
@@ -179,7 +184,8 @@ class Request:
             raise ValueError(f"function is {value} for the fitted model, so it has no interval.")
         if self.method == "profile" and self.louis is None:
             return Interval(value, np.nan, np.nan, np.nan)
-        error, ends = np.nan, np.full(2, np.nan)
+        error = np.nan
+        ends = np.full(2, np.nan)
         if self.method == "bootstrap":
             replicates = self.table.unpublished(self.estimator.bootstrap_samples_)
             values = np.array([of_estimates(replicate) for replicate in replicates])
@@ -215,7 +221,9 @@ class Request:
         return np.where(calibration.unknown, np.abs(self.estimates) + 1, calibration.model_errors)
 
     def for_summary(self, parameters: Any) -> Intervals:
-        ends, widening, robust_errors = self.of_estimates(parameters), None, None
+        ends = self.of_estimates(parameters)
+        widening = None
+        robust_errors = None
         calibration = self.calibration
         if calibration and self.method != "bootstrap" and calibration.is_robust(self.robust):
             reason = "scatter" if self.robust == "auto" else "asked"

@@ -120,8 +120,10 @@ def measured_rows(
     gaps, limits, errors, weights, exact = zip(
         *raw.map_with_position(partial(_scan, names, limit_var)), strict=True
     )
-    any_missing, has_limits = any(gaps), any(limits)
-    projected, shared = incomplete.projection is not None, None
+    any_missing = any(gaps)
+    has_limits = any(limits)
+    projected = incomplete.projection is not None
+    shared = None
     if not (per_row or any_missing or has_limits or projected) and all(
         e is not None and (e == errors[0]).all() for e in errors
     ):
@@ -130,7 +132,8 @@ def measured_rows(
 
     def read(chunk: tuple[Any, ...]) -> Block:
         fields = Incomplete(*chunk[3:])
-        sides, own = fields.sides(), None
+        sides = fields.sides()
+        own = None
         if shared is None:
             own = with_limit_errors(chunk[1], sides, limit_var)
             own = own if error_scale == 1 else own * np.float64(error_scale) ** 2

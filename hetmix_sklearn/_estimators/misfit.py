@@ -53,7 +53,8 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
         piles = [_pile_message(problem, s) for s in symptoms if s.name.endswith("pile")]
         edges = [s for s in symptoms if s.name.endswith("edge")]
         return " ".join(piles[:2] + ([_edge_message(problem, edges)] if edges else []))
-    advice, scale = problem.misfit_advice, problem.scale_advice
+    advice = problem.misfit_advice
+    scale = problem.scale_advice
     if any(symptom.name == "errors_too_small" for symptom in symptoms):
         advice = f"Its errors look too small, so check those first{scale}. {advice}"
     return f"The fit does not match the scatter of {names}{problem.misfit_display}. {advice}"

@@ -152,9 +152,11 @@ def select_n_components(
         best = min(proper, key=lambda i: table[criterion][i])
     else:
         table |= {name: np.full(len(rows), np.nan) for name in ("statistic", "p_value", "n_failed")}
-        best, seed = proper[0], settings.draw_seed(mixtures[0].random_state)
+        best = proper[0]
+        seed = settings.draw_seed(mixtures[0].random_state)
         for smaller, larger in pairwise(proper):
-            null, rival = mixtures[smaller], mixtures[larger]
+            null = mixtures[smaller]
+            rival = mixtures[larger]
             statistic = max(2 * (rival.log_likelihood_ - null.log_likelihood_), 0)
             table["statistic"][smaller] = statistic
             with progress.shown(null.verbose):

@@ -189,7 +189,8 @@ class Query(NamedTuple):
         weigh = partial(_weigh, self.model, self.params)
 
         def add(block: Block) -> list[float]:
-            (log_likelihood, memberships), weight = weigh(block), block.weight[0]
+            log_likelihood, memberships = weigh(block)
+            weight = block.weight[0]
             entropy = entr(memberships).sum(axis=0) @ weight if with_entropy else np.nan
             return [log_likelihood @ weight, entropy, block.row_weights(weight).sum()]
 

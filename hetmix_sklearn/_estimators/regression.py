@@ -229,7 +229,8 @@ class BaseRegressionMixture(BaseMixture):
         query = self._query(X, None, **keywords)
         block = query.rows.gather()
         drawn, labels = query.model.simulate(query.params, block, 1, self._rng(random_state))
-        y, observed = drawn.data.y[0] * self._state["scale"], block.data.observed
+        y = drawn.data.y[0] * self._state["scale"]
+        observed = block.data.observed
         y = y if observed is None else np.where(observed[0], y, np.nan)
         return query.in_user_order(y), query.in_user_order(block.to_rows(labels[0]))
 
@@ -307,14 +308,18 @@ class BaseRegressionMixture(BaseMixture):
     def _query(self, X: Any, y: Any, **keywords: Any) -> Query:
         """The rows with the fitted mixture, rebuilt from the public attributes."""
         given = self._arguments(X, y, keywords)
-        family, drivers = self._family, self._state["weight_columns"]
+        family = self._family
+        drivers = self._state["weight_columns"]
         raw, places = regression_rows(family, given)
         check_constant_in_groups(raw, drivers, given.X.feature_names)
         raw, sampling = self._query_weights(raw, given.weight)
-        k, p = len(self.weights_), self.n_features_in_
-        design, frame = Design.plain(p, np.arange(p)), Frame(np.zeros(1), self._state["scale"])
+        k = len(self.weights_)
+        p = self.n_features_in_
+        design = Design.plain(p, np.arange(p))
+        frame = Frame(np.zeros(1), self._state["scale"])
         components = RegressionComponents(k, family, design, frame)
-        logit, free = Design.plain(p, drivers) if drivers.size else None, np.full(k, np.nan)
+        logit = Design.plain(p, drivers) if drivers.size else None
+        free = np.full(k, np.nan)
         mixing = LogitWeights(free, logit.to_user, drivers) if logit else ConstantWeights(free)
         model = Mixture(mixing, components)
         rows = raw.apply(partial(standardise, components, logit))
@@ -323,7 +328,8 @@ class BaseRegressionMixture(BaseMixture):
 
     def _means_and_weights(self, X: Any, keywords: dict[str, Any]) -> tuple[Array, ...]:
         model, params, rows, *_ = self._query(X, None, **keywords)
-        (mixing, own), scale = model.split(params), self._state["scale"]
+        mixing, own = model.split(params)
+        scale = self._state["scale"]
         components = cast(RegressionComponents, model.components)
 
         def evaluate(block: Block) -> tuple[Array, Array]:
@@ -339,7 +345,9 @@ class BaseRegressionMixture(BaseMixture):
         return FAMILIES[self._state["model_type"]]
 
     def _table(self) -> Table:
-        k, free, drivers = len(self.weights_), self._state["free"], self._state["weight_columns"]
+        k = len(self.weights_)
+        free = self._state["free"]
+        drivers = self._state["weight_columns"]
         own = regression_attributes(self._family, free["intercept"].any(), free["coef"])
         log_odds = log_odds_attributes(k, drivers) if drivers.size else ()
         return Table((*weights_attributes(k, free["weights"]), *own, *log_odds))

@@ -77,7 +77,8 @@ def paired_arguments(
             raise ValueError(f"A regression's y can have limits, but no {min(refused)}.")
         own = y._units
         errors = y.error_var.ravel()
-        y, errors = y.values[:, 0], errors[0] if len(errors) == 1 else errors
+        y = y.values[:, 0]
+        errors = errors[0] if len(errors) == 1 else errors
         if is_dask(y) or np.isnan(y).any():  # in Measurements, NaN marks a missing value
             errors = np.where(np.isnan(y), np.inf, errors)
     else:

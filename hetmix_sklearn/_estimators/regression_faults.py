@@ -55,8 +55,10 @@ def examine(
 
     ``own`` numbers the columns of X that are not shared, and ``row_weight`` is the mean weight.
     """
-    found, mixing = Findings({}, {}, {}, {}), fit.model.mixing
-    sums, n_own = fit.sums.components, components.coef_layout.n_own
+    found = Findings({}, {}, {}, {})
+    mixing = fit.model.mixing
+    sums = fit.sums.components
+    n_own = components.coef_layout.n_own
     thin = sums.rows[0] < (n_own - 0.1) * min(1, row_weight)
     if thin.any():
         found.messages["thin"] = (

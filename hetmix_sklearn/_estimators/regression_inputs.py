@@ -29,7 +29,8 @@ class RegressionRows(NamedTuple):
 
 def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
     """Column numbers, ascending, from numbers, names or a mask."""
-    n_features, names = observations.values.shape[1], observations.feature_names
+    n_features = observations.values.shape[1]
+    names = observations.feature_names
     items = [] if chosen is None else np.ravel(np.asarray(chosen, dtype=object)).tolist()
     if len(items) == n_features and all(isinstance(item, bool | np.bool_) for item in items):
         return np.flatnonzero(items)

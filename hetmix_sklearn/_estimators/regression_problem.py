@@ -60,7 +60,8 @@ def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) ->
 
 def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Array]]:
     """A chunk's `LogitWeights.reference`, in blocks short enough to evaluate for many runs."""
-    design, shares = LogitWeights.design(chunk), chunk.weight[0] / total_weight
+    design = LogitWeights.design(chunk)
+    shares = chunk.weight[0] / total_weight
     slices = (slice(first, first + 4096) for first in range(0, chunk.n_units, 4096))
     return [(design[:, units], shares[units]) for units in slices]
 
@@ -85,9 +86,12 @@ class RegressionProblem(Problem):
             raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
         family = FAMILIES[estimator.family]
         given = read_arguments(family, X, y, keywords, earlier)
-        observations, self.has_limits = given.X, given.limit is not None
-        k, p = estimator.n_components, observations.values.shape[1]
-        self.n_features, self.feature_names = p, observations.feature_names
+        observations = given.X
+        self.has_limits = given.limit is not None
+        k = estimator.n_components
+        p = observations.values.shape[1]
+        self.n_features = p
+        self.feature_names = observations.feature_names
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
         self.intercept = bool(estimator.fit_intercept)
         self.shared = read_columns("shared_features", estimator.shared_features, observations)
@@ -121,7 +125,8 @@ class RegressionProblem(Problem):
         }
 
     def _build(self, family: Family, n_components: int, raw: Rows) -> None:
-        columns, used = feature_frame(raw), np.r_[self.own, self.shared, self.drivers]
+        columns = feature_frame(raw)
+        used = np.r_[self.own, self.shared, self.drivers]
         settings.check_scales(columns.scale[used], lambda j: f"Column {self.feature(used[j])} of X")
         design = build_design(raw, columns, self.intercept, self.own, self.shared)
         if design.basis.shape[1] == 0:
@@ -159,7 +164,8 @@ class RegressionProblem(Problem):
         return estimates["coef"][..., self.own[0]]
 
     def aliased(self) -> Arrays:
-        k, aliased = self.model.n_components, self.components.design.aliased
+        k = self.model.n_components
+        aliased = self.components.design.aliased
         masks = {"intercept": np.full(k, aliased[0]), "coef": np.tile(aliased[1:], (k, 1))}
         if self.logit is not None:
             masks["weight_intercept"] = (np.arange(k) > 0) & self.logit.aliased[0]

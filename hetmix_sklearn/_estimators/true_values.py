@@ -51,7 +51,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
             With ``pdf``, ``cdf``, ``sf``, ``ppf``, ``mean``, ``std`` and ``interval``.
         """
         check_is_fitted(self)
-        column, (structure, prior) = read_feature(self, feature)[0], self._prior(plug_in)
+        column = read_feature(self, feature)[0]
+        structure, prior = self._prior(plug_in)
         weights = np.asarray(prior["weights"])
         spreads = structure.from_attribute(np.asarray(prior["covariances"]), len(weights))
         variances = structure.variances(spreads)[:, column]
@@ -103,7 +104,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
             Its methods give one number for each row. It also has ``false_sign_rate()``.
         """
         measured = self._measured(X, None, sample_error_var, None, per_row=True)
-        column, (structure, prior) = read_feature(self, feature)[0], self._prior(plug_in)
+        column = read_feature(self, feature)[0]
+        structure, prior = self._prior(plug_in)
         model, _, params = mixture_of(structure, self._frame, prior, measured, self._background)
         unobserved = np.resize(self._unobserved, np.shape(prior["means"]))
         means = np.asarray(prior["means"])[:, column]
@@ -115,7 +117,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         if plug_in or (kept := self._state["predictive"]) is None:
             return None
         # Attributes that were set by hand have no uncertainty that the fit knows of.
-        sets, now = Predictive(**kept), fingerprint(self._estimates())
+        sets = Predictive(**kept)
+        now = fingerprint(self._estimates())
         return (
             sets
             if now.shape == sets.fitted.shape and np.allclose(now, sets.fitted, 1e-14, 0)
@@ -163,7 +166,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
             The covariances of the true values about those, if ``return_cov``.
         """
         measured = self._measured(X, None, sample_error_var, None, per_row=True)
-        (model, _, params), sets = self._model(measured), self._predictive(plug_in)
+        model, _, params = self._model(measured)
+        sets = self._predictive(plug_in)
         excess = sets.excess if sets else None
         if not (self._unobserved.any() or model.mixing.background):
             model = self._for_one_pass(model, measured.rows)
@@ -204,7 +208,8 @@ class BaseHeteroscedasticGaussianMixture(GaussianDensity):
         model, components, params = self._model(measured)
         block = standardise(raw, components.frame)
         means, spreads = component_posteriors(components, model.split(params).components, block)
-        centre, scale = components.frame.centre[wanted], components.frame.scale[wanted]
+        centre = components.frame.centre[wanted]
+        scale = components.frame.scale[wanted]
         structure = Structure(self._state["model_type"], len(wanted))
         spreads = spreads[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
         unobserved = self._unobserved[:, wanted]

@@ -17,7 +17,8 @@ def pass_cost(model: Mixture, n_units: int) -> float:
 
 def newton_cost(model: Mixture, n_units: int) -> float:
     """Rough nanoseconds for one Newton iteration of one run."""
-    size, width = model.layout.size, model.layout.width
+    size = model.layout.size
+    width = model.layout.width
     per_unit = 0.03 * size**2 + model.n_components * (2 * width + 0.12 * width**2)
     return pass_cost(model, n_units) + per_unit * n_units + 60 * size**2 + 0.2 * size**3
 
@@ -32,5 +33,6 @@ def step_time(model: Mixture, n_units: int, information: bool = False) -> float:
     plain = pass_cost(model, n_units)
     more = (newton_cost(model, n_units) - plain) * information
     if model.backend.is_compiled:
-        plain, more = plain / _COMPILED_SPEED_UP / n_threads(), more / n_threads()
+        plain = plain / _COMPILED_SPEED_UP / n_threads()
+        more = more / n_threads()
     return plain + more + 1000 * model.layout.size

@@ -21,7 +21,8 @@ from .threads import threaded_map
 
 T = TypeVar("T")
 
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 32, 10_000
+_SHORTEST_BLOCK = 32
+_LONGEST_BLOCK = 10_000
 
 
 def _even_slices(block: Block, most_rows: int) -> list[slice]:
@@ -54,7 +55,8 @@ def _chunk_sums(
     model: Mixture, params: Array, replicates: Array, information: bool, chunk: Block
 ) -> Sums:
     most_rows = model.backend.block_size(model, information) // model.n_components
-    n_runs, slices = max(most_rows // max(chunk.n_rows, 1), 1), _even_slices(chunk, most_rows)
+    n_runs = max(most_rows // max(chunk.n_rows, 1), 1)
+    slices = _even_slices(chunk, most_rows)
     firsts = range(0, len(params), n_runs)
 
     # A trial step may overflow. It then fails the comparison of likelihoods, and is dropped.

@@ -21,11 +21,14 @@ _BORROWED = 0.1
 class _Line:
     def __init__(self) -> None:
         self.began = self.last = self.last_shown = monotonic()
-        self.stage, self.count, self.since_begun = "", "", 0.0
+        self.stage = ""
+        self.count = ""
+        self.since_begun = 0.0
         self.left, self.done, self.seconds = (defaultdict[str, float](float) for _ in range(3))
 
     def seconds_left(self) -> float:
-        overall, seconds = sum(self.seconds.values()) / sum(self.done.values()), 0.0
+        overall = sum(self.seconds.values()) / sum(self.done.values())
+        seconds = 0.0
         for stage, cost in self.left.items():
             borrowed = _BORROWED * cost
             if cost:
@@ -37,15 +40,18 @@ class _Line:
         return seconds
 
     def advance(self, cost: float, is_counted: bool) -> None:
-        now, stage = monotonic(), self.stage
+        now = monotonic()
+        stage = self.stage
         self.seconds[stage] += now - self.last
         self.done[stage] += cost
-        self.last, self.since_begun = now, self.since_begun + cost
+        self.last = now
+        self.since_begun = self.since_begun + cost
         self.left[stage] = max(
             self.left[stage] - cost, _OVERRUN * self.since_begun * (not is_counted)
         )
         if is_counted or now - self.last_shown > _SECONDS_BETWEEN_LINES:
-            self.last_shown, left = now, self.seconds_left()
+            self.last_shown = now
+            left = self.seconds_left()
             rounded = f"{left:.{int(left < 10)}f}"
             self.write(f"{stage}{self.count}, {now - self.began:.1f} s, about {rounded} s left")
 
@@ -85,7 +91,9 @@ def begin(stage: str, cost: float | None = None) -> None:
     if line := _line.get():
         if stage != line.stage:
             line.left[line.stage] = 0
-        line.stage, line.count, line.since_begun = stage, "", 0
+        line.stage = stage
+        line.count = ""
+        line.since_begun = 0
         line.left[stage] = line.left[stage] if cost is None else cost
 
 

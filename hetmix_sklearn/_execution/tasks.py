@@ -76,13 +76,15 @@ def dispatch(
 
     The task must not be a closure, which joblib's multiprocessing backend cannot send.
     """
-    results, wave = list[T](), max(len(work), 1)
+    results = list[T]()
+    wave = max(len(work), 1)
     if progress.is_shown():
         # Not every backend hands over results as they come, so progress is shown between waves.
         wave = effective_n_jobs(n_jobs) * (1 + len(work) // 40)
     with Parallel(n_jobs) as workers:
         for first in range(0, len(work), wave):
             results += workers(delayed(_run)(task, batch) for batch in work[first : first + wave])
-            done, total = work[len(results) - 1].stop, work[-1].stop
+            done = work[len(results) - 1].stop
+            total = work[-1].stop
             progress.advance(time * (done - work[first].start) / total, f"{done}/{total}")
     return results

@@ -40,7 +40,8 @@ _THINNEST_IF_UNEVEN = 1e-7
 # A point mass with fewer rows than this has not collapsed: no exact row touches it.
 _UNTOUCHED = 1e-50
 # An error scale stays above the first, and counts as 0 below this share of its standard error.
-_LEAST_SCALE, _NO_SCALE = 1e-12, 1e-2
+_LEAST_SCALE = 1e-12
+_NO_SCALE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -186,18 +187,21 @@ class GaussianComponents(Components):
         if self.regularization is None:
             return 0.0
         own, total = self.regularization.inverses(self._spread_blocks(params))
-        gradient, strength = np.zeros(params.shape), self.regularization.strength[..., None]
+        gradient = np.zeros(params.shape)
+        strength = self.regularization.strength[..., None]
         self._spreads(gradient)[:] = self._by_spreads(strength * (total - own))
         return gradient
 
     def penalty_hessian(self, params: Array) -> Array | float:
         if self.regularization is None:
             return 0.0
-        structure, root = self.structure, np.ones((1, 1))
+        structure = self.structure
+        root = np.ones((1, 1))
         if structure.is_matrix:
             root = self.working_basis(params).inverse[:, :, None]
         blocks = self.regularization.information(self._spread_blocks(params), root)
-        hessian, own = np.zeros((*params.shape, params.shape[-1])), self.layout.columns["spread"]
+        hessian = np.zeros((*params.shape, params.shape[-1]))
+        own = self.layout.columns["spread"]
         hessian[..., own, own] = _block_diagonal(
             blocks.sum(axis=2, keepdims=True) if structure.spherical else blocks
         )
@@ -222,7 +226,8 @@ class GaussianComponents(Components):
         lengths = np.maximum(lengths, structure.pool(diagonal(precision)) / pooled)
         for_spreads = Basis.of(structure.pool(precision), lengths)
         if structure.shared_means:
-            precision[:], counts = precision.sum(1, keepdims=True), counts.sum(1, keepdims=True)
+            precision[:] = precision.sum(1, keepdims=True)
+            counts = counts.sum(1, keepdims=True)
         precision /= counts[..., None]
         free = structure.vectors(self.free_means)
         coupled = outer(free, free) | np.eye(free.shape[-1], dtype=bool)
@@ -235,7 +240,8 @@ class GaussianComponents(Components):
     def m_step(self, params: Array, sums: GaussianSums, step: Array) -> Array:
         structure = self.structure
         precision, for_means, for_spreads, pooled = self._metrics(params, sums)
-        step, counts = step[:, None, None, None, None], sums.counts[..., None, None, None]
+        step = step[:, None, None, None, None]
+        counts = sums.counts[..., None, None, None]
         score = structure.vectors(sums.score)[..., None] / counts
         pull = score
         if structure.shared_means:
@@ -255,7 +261,8 @@ class GaussianComponents(Components):
             strength = (
                 step * self.regularization.strength[..., None] * np.ones_like(total[..., :1, :1])
             )
-            change, barrier = change - strength * total, structure.pool(strength[..., 0]) / pooled
+            change = change - strength * total
+            barrier = structure.pool(strength[..., 0]) / pooled
         spreads = for_spreads.step(
             self._distinct_spreads(params), structure.pool(change) / pooled[..., None], barrier
         )
@@ -280,7 +287,9 @@ class GaussianComponents(Components):
         return self.structure.join(self.fixed, means, pack(spreads), abs(scale) + _LEAST_SCALE)
 
     def chart(self, params: Array, sums: GaussianSums, gradient: Array) -> Chart:
-        d, structure, layout = self.d, self.structure, self.layout
+        d = self.d
+        structure = self.structure
+        layout = self.layout
         _, for_means, for_spreads, pooled = self._metrics(params, sums)
         counts = padded(sums.counts)[..., None, None]
         spreads = self._distinct_spreads(params)
@@ -294,7 +303,8 @@ class GaussianComponents(Components):
         jacobian, curvature = np.zeros((2, *params.shape, params.shape[-1]))
         of_means = counts.sum(axis=1, keepdims=True) if structure.shared_means else counts
         jacobian[..., :d, :d] = mean_jacobian = _block_diagonal(for_means) / np.sqrt(of_means)
-        own, (means, _, scale) = layout.columns["spread"], structure.split(params)
+        own = layout.columns["spread"]
+        means, _, scale = structure.split(params)
         jacobian[..., own, own] = _block_diagonal(inner.jacobian) * free
         curvature[..., own, own] = _block_diagonal(inner.curvature) * free
         unit = np.isnan(structure.split(self.fixed)[2]) * 1.0
@@ -317,8 +327,10 @@ class GaussianComponents(Components):
         boundary[..., own.stop :] = scale < _NO_SCALE * unit
         to_working = None
         if structure.is_matrix:
-            whiten, blocks = self.working_basis(params).forward.mT, np.zeros(jacobian.shape)
-            blocks[..., :d, :d], blocks[..., own, own] = whiten, congruence(whiten)
+            whiten = self.working_basis(params).forward.mT
+            blocks = np.zeros(jacobian.shape)
+            blocks[..., :d, :d] = whiten
+            blocks[..., own, own] = congruence(whiten)
             blocks[..., own.stop :, own.stop :] = 1
             to_working = layout.place(blocks)
         return Chart(layout.place(jacobian), layout.place(curvature), move, boundary, to_working)
@@ -335,8 +347,10 @@ class GaussianComponents(Components):
         return degenerate & (sums.counts > _UNTOUCHED)
 
     def spreads(self, params: Array, sums: GaussianSums) -> Spreads:
-        structure, d = self.structure, self.d
-        precision, tied = self.blocks(sums.precision), structure.tied
+        structure = self.structure
+        d = self.d
+        precision = self.blocks(sums.precision)
+        tied = structure.tied
         return Spreads(
             true=np.broadcast_to(self._spread_blocks(params), precision.shape),
             precision=precision,
@@ -400,7 +414,8 @@ class GaussianComponents(Components):
         return self._metrics(params, sums)[1][0, 0] / np.sqrt(sums.counts.sum())
 
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
-        observation, values = self.observation, block.data.values[:, 0]
+        observation = self.observation
+        values = block.data.values[:, 0]
         errors = (
             observation.variances(block.data)[:, 0] * self.structure.split(params)[2][0].prod() ** 2
         )

@@ -21,7 +21,8 @@ from .predictive import predictive_structure
 def lifted_posteriors(
     components: GaussianComponents, means: Array, spreads: Array, block: Block
 ) -> tuple[Array, Array]:
-    structure, d = predictive_structure(components.structure), components.d
+    structure = predictive_structure(components.structure)
+    d = components.d
     spreads = as_matrices(spreads, d)
     params = np.c_[means, structure.packed(spreads)][None]
     terms = components.observation.terms(structure, params, block, partial(Basis.of, spreads))
@@ -59,8 +60,11 @@ def cut_posteriors(
 
     It is the feature's own limit, or else the first. Others act through their first two moments.
     """
-    observation, structure, n = components.observation, components.structure, data.values.shape[-1]
-    limited, rows = data.limit[:, 0] != 0, np.arange(n)
+    observation = components.observation
+    structure = components.structure
+    n = data.values.shape[-1]
+    limited = data.limit[:, 0] != 0
+    rows = np.arange(n)
     own = (np.arange(len(limited)) == feature)[:, None] & (not observation.projected)
     chosen = (limited * (1 + own)).argmax(axis=0)
     is_chosen = ((np.arange(len(limited))[:, None] == chosen) & limited)[:, None]
@@ -71,14 +75,16 @@ def cut_posteriors(
     z = shown.z[:, :, 0].transpose(1, 2, 0)
     precision = shown.precision[:, :, 0].transpose(1, 2, 0)[..., packed_index(len(limited))]
 
-    (mean, total), (means, spreads, _) = moments.by_row(n), structure.split(params)
+    mean, total = moments.by_row(n)
+    means, spreads, _ = structure.split(params)
     spreads = structure.matrices(spreads)[:, feature]
     of_true = (
         spreads[:, None]
         if moments.lift is None
         else np.einsum("ka,amn->knm", spreads, moments.lift[:, :, 0, 0])
     )
-    of_true, of_limit = np.broadcast_to(of_true, z.shape), total[:, rows, chosen]
+    of_true = np.broadcast_to(of_true, z.shape)
+    of_limit = total[:, rows, chosen]
 
     def left(prior: Array, first: Array, second: Array) -> Array:
         return prior - np.einsum("kna,knab,knb->kn", first, precision, second)

@@ -163,13 +163,15 @@ def invert(total: Array, z: Array, missing: Array | None) -> Array:
     This is the sweep operator, run over the entries with all rows and components at once.
     """
     d = len(z)
-    index, starts = packed_index(d), _row_starts(d)
+    index = packed_index(d)
+    starts = _row_starts(d)
     floors = total[diagonal(index)[1:]] * SMALLEST_PIVOT
     energy = np.zeros(z.shape[1:])
     column, ratios, work = np.empty((3, d - 1, *total.shape[1:]))
     spare = np.empty((d, *z.shape[1:]))
     for p in range(d):
-        pivot, own = total[index[p, p]], slice(starts[p], starts[p] + p)
+        pivot = total[index[p, p]]
+        own = slice(starts[p], starts[p] + p)
         if p:
             np.maximum(pivot, floors[p - 1], out=pivot)
         logarithm = np.log(pivot, out=spare[0])
@@ -204,7 +206,8 @@ def invert(total: Array, z: Array, missing: Array | None) -> Array:
 @cache
 def _hessian_gathers(d: int) -> tuple[Array, ...]:
     """Indices that turn sums of P_ab z_c and of P_ab U_cd into derivatives by packed entries."""
-    index, (a, b) = packed_index(d), lower(d)
+    index = packed_index(d)
+    a, b = lower(d)
     return a, b, index[a], index[b], np.where(a == b, 0.5, 1.0)
 
 
@@ -213,7 +216,10 @@ def complete_information(precision: Array, mixed: Array, squares: Array) -> Arra
     d = mixed.shape[-1] - mixed.shape[-2]
     a, b, row_a, row_b, half = _hessian_gathers(d)
     with_u = mixed[..., d:] + 0.5 * squares
-    aa, ab, ba, bb = row_a[:, a], row_a[:, b], row_b[:, a], row_b[:, b]
+    aa = row_a[:, a]
+    ab = row_a[:, b]
+    ba = row_b[:, a]
+    bb = row_b[:, b]
     by_spread = (
         with_u[..., aa, bb] + with_u[..., ab, ba] + with_u[..., ba, ab] + with_u[..., bb, aa]
     )
@@ -230,7 +236,8 @@ def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Arr
 
 
 def matrix_sums(z: Array, precision: Array, weighted: Array) -> GaussianSums:
-    scaled, lengths = z * weighted, precision[diagonal(packed_index(len(z)))]
+    scaled = z * weighted
+    lengths = precision[diagonal(packed_index(len(z)))]
     if len(z) <= _NARROW:
         squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
     else:
@@ -264,7 +271,8 @@ class MatrixTerms(ABC):
         Here U = z z' - P/2. Products of two precisions square the condition number, so a full
         covariance is differentiated in a basis where the component is about round.
         """
-        d, index = len(z), packed_index(len(z))
+        d = len(z)
+        index = packed_index(len(z))
         scores[:d] = z
         typical = _weighted_sums(precision, weighted)
         if self.working_basis is None:
@@ -277,7 +285,8 @@ class MatrixTerms(ABC):
             )
             return _pool_variances(information, z * z - precision[diagonal(index)], scores[d:])
 
-        starts, excess = _row_starts(d), scores[d:]
+        starts = _row_starts(d)
+        excess = scores[d:]
         for row in range(d):
             np.multiply(z[: row + 1], z[row], out=excess[starts[row] : starts[row + 1]])
         excess -= precision
@@ -286,7 +295,8 @@ class MatrixTerms(ABC):
             squares = outer(precision[..., 0].T, typical)
         else:
             scaled = precision * weighted
-            mixed, squares = _products(scaled, scores), _products(scaled, precision)
+            mixed = _products(scaled, scores)
+            squares = _products(scaled, precision)
         for entry in diagonal(index):
             excess[entry] *= 0.5
         return complete_information(typical, mixed, squares)
@@ -302,7 +312,8 @@ class PerRowTerms(MatrixTerms):
         data: Measured,
         working_basis: Callable[[], Basis] | None = None,
     ) -> None:
-        d, self.working_basis = means.shape[-1], working_basis
+        d = means.shape[-1]
+        self.working_basis = working_basis
         spread = by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(d)))
         self.z = _residuals(means, data)
         if data.correlated_errors is not None:
@@ -352,8 +363,10 @@ class SharedTerms(MatrixTerms):
         data: Measured,
         working_basis: Callable[[], Basis] | None = None,
     ) -> None:
-        self.whiten, self.means = whiten.swapaxes(0, 1), means.swapaxes(0, 1)[..., None]
-        self.values, self.working_basis = data.values.swapaxes(0, 1), working_basis
+        self.whiten = whiten.swapaxes(0, 1)
+        self.means = means.swapaxes(0, 1)[..., None]
+        self.values = data.values.swapaxes(0, 1)
+        self.working_basis = working_basis
         self.log_density = self._distances()
         self.log_density *= -0.5
         self.log_density += np.log(diagonal(self.whiten)).sum(axis=-1, keepdims=True)
@@ -397,22 +410,27 @@ class WideTerms(SharedTerms):
 
     def _distances(self) -> Array:
         *_, d, n = self.values.shape
-        distances, (residuals, white) = np.empty((*self.whiten.shape[:2], n)), np.empty((2, d, n))
+        distances = np.empty((*self.whiten.shape[:2], n))
+        residuals, white = np.empty((2, d, n))
         for one, values in self._each():
             np.subtract(values, self.means[one], out=residuals)
             # In bands, to skip most of the zeros above the diagonal.
             for top in range(0, d, _BAND):
-                band, seen = slice(top, top + _BAND), slice(top + _BAND)
+                band = slice(top, top + _BAND)
+                seen = slice(top + _BAND)
                 np.matmul(self.whiten[one][band, seen], residuals[seen], out=white[band])
             np.einsum("an,an->n", white, white, out=distances[one])
         return distances
 
     def _moments(self, weighted: Array) -> tuple[Array, Array]:
-        first, second = np.empty(self.means.shape), np.empty(self.whiten.shape)
+        first = np.empty(self.means.shape)
+        second = np.empty(self.whiten.shape)
         for one, values in self._each():
             rows = np.flatnonzero(weighted[one] > _NEGLIGIBLE_SHARE * weighted[one].max())
-            root, scaled = np.sqrt(weighted[one][rows]), values.take(rows, axis=1, mode="clip")
+            root = np.sqrt(weighted[one][rows])
+            scaled = values.take(rows, axis=1, mode="clip")
             scaled -= self.means[one]
             scaled *= root
-            first[one], second[one] = np.vecdot(scaled, root)[:, None], scaled @ scaled.T
+            first[one] = np.vecdot(scaled, root)[:, None]
+            second[one] = scaled @ scaled.T
         return (self.whiten @ first)[..., 0], self.whiten @ second @ self.whiten.mT

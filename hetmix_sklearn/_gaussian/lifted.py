@@ -92,8 +92,12 @@ class LiftedTerms(MatrixTerms):
         working_basis: Callable[[], Basis] | None,
         diagonal: bool,
     ) -> None:
-        self.shown, self.lift, self.scale, self.diagonal = shown, lift, scale, diagonal
-        self.log_density, self.working_basis = shown.log_density, working_basis
+        self.shown = shown
+        self.lift = lift
+        self.scale = scale
+        self.diagonal = diagonal
+        self.log_density = shown.log_density
+        self.working_basis = working_basis
 
     def _lifted(self, vector: Array, packed: Array) -> tuple[Array, Array]:
         if self.lift is None:
@@ -114,10 +118,8 @@ class LiftedTerms(MatrixTerms):
     def sums(self, weighted: Array) -> GaussianSums:
         if self.lift is not None and self.lift.shape[-1] == 1:
             # One lift serves all rows, so it can wait for their sums.
-            sums, lift = (
-                matrix_sums(self.shown.z, self.shown.precision, weighted),
-                self.lift[..., 0, 0, 0],
-            )
+            sums = matrix_sums(self.shown.z, self.shown.precision, weighted)
+            lift = self.lift[..., 0, 0, 0]
             index = packed_index(lift.shape[1])
             products, precision = (pack(lift @ a[..., index] @ lift.T) for a in sums[2:4])
             sums = GaussianSums(
@@ -143,8 +145,10 @@ class LiftedTerms(MatrixTerms):
     def _by_errors(self) -> tuple[Array, Array, Array]:
         """S z, S P, and z'S z - tr S P, which is twice the score of s²."""
         assert self.scale is not None
-        z, errors = self.shown.z, self.scale.errors
-        noise, precision = times(errors, z), self.shown.precision[packed_index(len(z))]
+        z = self.shown.z
+        errors = self.scale.errors
+        noise = times(errors, z)
+        precision = self.shown.precision[packed_index(len(z))]
         shares = np.einsum("ab...,bc...->ac...", errors, precision)
         return noise, shares, (noise * z).sum(axis=0) - np.trace(shares)
 
@@ -178,7 +182,8 @@ class LiftedTerms(MatrixTerms):
     def _of_scale(self, root: Array | None, z: Array, weighted: Array, n_spreads: int) -> Array:
         """The information's last row (B, K, q). s moves z by -2 s P S z, and P by -2 s P S P."""
         assert self.scale is not None
-        (noise, shares, excess), (s, errors) = self._by_errors, self.scale
+        noise, shares, excess = self._by_errors
+        s, errors = self.scale
         precision = self.shown.precision[packed_index(len(noise))]
         pull = times(precision, noise)
         y, through = in_basis(root, *self._lifted(pull, sandwiched(precision, errors)))
@@ -201,18 +206,22 @@ class LiftedTerms(MatrixTerms):
 
         Each score is L ζ + Q ζ⊗ζ in the part's own score ζ, and adds L κ₃ Q' + Q κ₃' L' + Q κ₄ Q'.
         """
-        take, measured = part.subset.take, part.directions.swapaxes(0, 1)
-        weighted, c = take(weighted), len(part.directions)
+        take = part.subset.take
+        measured = part.directions.swapaxes(0, 1)
+        weighted = take(weighted)
+        c = len(part.directions)
         lifted = measured if self.lift is None else times(take(self.lift)[:, :, None], measured)
         if root is not None:
             lifted = np.einsum("bkij,jckbn->ickbn", root, lifted)
         linear = [lifted, 2 * self.by_spread(lifted, take(z)[:, None], n_spreads)]
         quadratic = [self.by_spread(lifted[:, :, None], lifted[:, None], n_spreads)]
         if self.scale is not None:
-            s, errors = self.scale.factor, take(self.scale.errors)
+            s = self.scale.factor
+            errors = take(self.scale.errors)
             linear.append(2 * s * times(part.directions, take(self._by_errors[0]))[None])
             quadratic.append(s * sandwiched(part.directions, errors)[None, packed_index(c)])
-        slopes, bends = _stacked(linear), _stacked(quadratic)
+        slopes = _stacked(linear)
+        bends = _stacked(quadratic)
         bends = bends.reshape(len(bends), c * c, *bends.shape[3:])
 
         # If Q is the same for all rows, they are summed before it is applied.

@@ -44,13 +44,16 @@ def show_rows(
 
     If the values are ``independent``, each limit is integrated on its own.
     """
-    m, hidden, index = len(mean), data.hidden, packed_index(len(mean))
+    m = len(mean)
+    hidden = data.hidden
+    index = packed_index(len(mean))
     masked = errors
     if hidden is not None:
         masked = np.where(
             np.eye(m, dtype=bool)[lower(m)][:, None, None] & hidden[lower(m)[0]], np.inf, errors
         )
-    z, precision = data.values[:, None] - mean, spread + masked[:, None]
+    z = data.values[:, None] - mean
+    precision = spread + masked[:, None]
     shown = Shown(-0.5 * invert(precision, z, hidden), z, precision)
     if data.limit is None:
         return shown

@@ -55,10 +55,8 @@ class Measured(NamedTuple):
     def intervals(self) -> tuple[Array, Array]:
         """The ends (m, R, n) between which each value behind a limit lies."""
         low, high = (-np.inf, np.inf) if self.bounds is None else self.bounds
-        low, high = (
-            np.where(self.limit < 0, np.maximum(self.values, low), low),
-            np.where(self.limit > 0, np.minimum(self.values, high), high),
-        )
+        low = np.where(self.limit < 0, np.maximum(self.values, low), low)
+        high = np.where(self.limit > 0, np.minimum(self.values, high), high)
         return np.where(self.limit == 0, -np.inf, low), np.where(self.limit == 0, np.inf, high)
 
     @property
@@ -75,7 +73,8 @@ class Measured(NamedTuple):
 
     def packed_errors(self) -> Array:
         """(m (m + 1)/2, 1, n), with 0 for a missing value."""
-        errors, m = self.correlated_errors, len(self.values)
+        errors = self.correlated_errors
+        m = len(self.values)
         if errors is None:
             errors = np.zeros((m * (m + 1) // 2, *self.error_variances.shape[1:]))
             errors[diagonal(packed_index(m))] = self.error_variances
@@ -176,8 +175,10 @@ def typical_error(block: Block) -> Array:
 
     With projections, it is the error that holds as much information as a row has on average.
     """
-    data, weight = block.data, block.weight[0]
-    variances, index = data.error_variances[:, 0], packed_index(len(data.values))
+    data = block.data
+    weight = block.weight[0]
+    variances = data.error_variances[:, 0]
+    index = packed_index(len(data.values))
     stds = np.sqrt([_median(each, weight) for each in variances])
     if data.projection is not None:
         scaled = (
@@ -204,7 +205,8 @@ def frame_of(block: Block, shared_variances: Array, of_true: bool = True) -> Fra
     if data.projection is not None and of_true:
         values, shares = (a[:, 0] for a in back_projected(data))
         shown = shares > 0.1 * shares.max(axis=1, keepdims=True)
-        values, variances = values / np.where(shown, shares, 1), np.where(shown, 0, np.inf)
+        values = values / np.where(shown, shares, 1)
+        variances = np.where(shown, 0, np.inf)
     if not block.weight.all():
         variances = np.where(block.weight > 0, variances, np.inf)
     return Frame.of(values, np.broadcast_to(variances, values.shape))
@@ -224,7 +226,8 @@ def standardise(block: Block, frame: Frame) -> Block:
         origin = np.einsum("adrn,d->arn", matrices, frame.centre)[:, None]
         projection = np.hstack([matrices * frame.scale[:, None, None], origin])
     frame = measured_frame(frame, len(values), projection is not None)
-    centre, scale = frame.centre[:, None, None], frame.scale[:, None, None]
+    centre = frame.centre[:, None, None]
+    scale = frame.scale[:, None, None]
     values = values - centre
     values /= scale
     if independent is not None:
@@ -236,7 +239,8 @@ def standardise(block: Block, frame: Frame) -> Block:
         bounds = (bounds - centre) / scale
     if missing is not None:
         values[missing] = 0
-    per_feature, hidden = -np.log(frame.scale * np.sqrt(2 * np.pi)), data.hidden
+    per_feature = -np.log(frame.scale * np.sqrt(2 * np.pi))
+    hidden = data.hidden
     constant = per_feature.sum() if hidden is None else np.einsum("a,arn->rn", per_feature, ~hidden)
     data = Measured(values, independent, correlated, missing, limit, bounds, projection)
     return replace(block, data=data, constant=block.constant + constant)

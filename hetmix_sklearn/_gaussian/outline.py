@@ -44,11 +44,9 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, block: Block) -> "Outline":
-        data, weighs, nothing = (
-            block.data,
-            block.weight[None] > 0,
-            np.zeros(block.data.values.shape),
-        )
+        data = block.data
+        weighs = block.weight[None] > 0
+        nothing = np.zeros(block.data.values.shape)
         missing = nothing if data.missing is None else data.missing * 1.0
         limit = nothing if data.limit is None else data.limit * 1.0
         limited = abs(limit)

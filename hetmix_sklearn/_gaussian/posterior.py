@@ -29,7 +29,8 @@ def _centres(means: Array, spreads: Array, score: Array) -> Array:
 
 def _spreads(components: GaussianComponents, params: Array, excess: Array | None = None) -> Array:
     """Each V, with any `Predictive.excess`: as variances if V + S is diagonal, else as matrices."""
-    structure, packed = components.structure, components.layout.view(params, "spread")
+    structure = components.structure
+    packed = components.layout.view(params, "spread")
     as_form = (
         Structure.variances if components.observation.is_diagonal(structure) else Structure.matrices
     )
@@ -47,7 +48,8 @@ def component_posteriors(
     its errors.
     """
     data: Measured = block.data
-    d, means = components.d, components.layout.view(params, "mean")
+    d = components.d
+    means = components.layout.view(params, "mean")
     spreads = _spreads(components, params, excess)
     if components.observation.lifted:
         return lifted_posteriors(components, means, spreads, block)
@@ -94,7 +96,8 @@ def _weigh(step: EStep, unobserved: Array, block: Block) -> tuple[Array, Array]:
     memberships = step.with_background[:, 0]
     if not unobserved.any() or block.data.projection is not None:
         return memberships, np.ones((1, unobserved.shape[1]))
-    memberships, variances = without_unlikely_gaps(memberships, unobserved), _variances(block.data)
+    memberships = without_unlikely_gaps(memberships, unobserved)
+    variances = _variances(block.data)
     unobserved = np.pad(unobserved, [(0, len(memberships) - len(unobserved)), (0, 0)])
     guessed = (memberships.T @ unobserved > 0) & np.isinf(variances)
     unknown = guessed | (unobserved[memberships.argmax(axis=0)] & (variances > 0))
@@ -114,7 +117,8 @@ def denoise(
     The covariances are about those means, for true values with spreads wider by the ``excess``.
     """
     components = cast(GaussianComponents, model.components)
-    (centre, scale, _), block = components.frame, standardise(raw, components.frame)
+    centre, scale, _ = components.frame
+    block = standardise(raw, components.frame)
     if excess is not None:
         excess = excess / predictive_structure(components.structure).packed(outer(scale, scale))
     compiled = None
@@ -127,7 +131,8 @@ def denoise(
     else:
         mean, total, known = _true_values(model, params, block, unobserved, covariances, excess)
         scale = scale * known
-    noisy, values = _variances(raw.data) > 0, centre + scale * mean
+    noisy = _variances(raw.data) > 0
+    values = centre + scale * mean
     values = values if noisy.all() else np.where(noisy, values, raw.data.values[:, 0].T)
     return (values, total * outer(scale * noisy, scale * noisy)) if covariances else (values,)
 
@@ -142,7 +147,8 @@ def _true_values(
 ) -> tuple[Array, Any, Array]:
     """The means and any covariances of `denoise` in the frame's units, and `_weigh`'s 1 or NaN."""
     components = cast(GaussianComponents, model.components)
-    step, own = model.e_step(params[None], block, -np.inf), model.split(params).components
+    step = model.e_step(params[None], block, -np.inf)
+    own = model.split(params).components
     memberships, known = _weigh(step, unobserved, block)
     z = cast(GaussianTerms, step.terms).per_row()[0]
     centres = _centres(components.layout.view(own, "mean"), _spreads(components, own), z)
@@ -154,7 +160,8 @@ def _true_values(
         return mean, None, known
     centres, spreads = component_posteriors(components, own, block, excess)
     if background is not None:
-        centres, spreads = np.concatenate([centres, flat[0]]), np.concatenate([spreads, flat[1]])
+        centres = np.concatenate([centres, flat[0]])
+        spreads = np.concatenate([spreads, flat[1]])
     spreads += outer(centres - mean, centres - mean)
     return mean, np.einsum("kn,knab->nab", memberships, spreads), known
 
@@ -167,17 +174,22 @@ def feature_posteriors(
     Means are counted from the ``prior_means`` (K,), so that a point mass stays exactly in place.
     """
     components = cast(GaussianComponents, model.components)
-    block, own = standardise(raw, components.frame), model.split(params).components
+    block = standardise(raw, components.frame)
+    own = model.split(params).components
     memberships, known = _weigh(model.e_step(params[None], block, -np.inf), unobserved, block)
     if block.data.limit is None:
         centres, spreads = component_posteriors(components, own, block)
-        centres, spreads, cuts = centres[..., feature], spreads[..., feature, feature], None
+        centres = centres[..., feature]
+        spreads = spreads[..., feature, feature]
+        cuts = None
     else:
         centres, spreads, cuts = cut_posteriors(components, own, feature, block.data)
         cuts = cuts.T
-    centre, scale = components.frame.centre[feature], components.frame.scale[feature]
+    centre = components.frame.centre[feature]
+    scale = components.frame.scale[feature]
     shifts = centres.T - components.layout.view(own, "mean")[:, feature]
-    means, variances = prior_means + scale * shifts, scale**2 * spreads.T
+    means = prior_means + scale * shifts
+    variances = scale**2 * spreads.T
     errors = _variances(raw.data)[:, [feature]]
     values = np.nan if components.observation.projected else raw.data.values[feature].T
     if (background := components.observation.background) is not None:

@@ -25,10 +25,13 @@ from .structure import Structure
 
 # With more rows the likelihood has the shape that equal errors would give it.
 MOST_ROWS_READ = 300
-_N_QUANTILES, _N_CELLS = 9, 48
+_N_QUANTILES = 9
+_N_CELLS = 48
 # The grid reaches this many standard errors of the log of the total variance down and up, but no
 # further than the last figure.
-_REACH_DOWN, _REACH_UP, _MOST_REACH = 5, 9, 14
+_REACH_DOWN = 5
+_REACH_UP = 9
+_MOST_REACH = 14
 # The quantiles are merged if the variance is known this well.
 _NEGLIGIBLE = 0.02
 # Rows that scatter too much count as fewer, but not as fewer than this: the tails would run wild.
@@ -180,7 +183,8 @@ def predictive(
     ``ratios`` (K, d) say how much more ``"means"`` and ``"variances"`` vary than the model allows.
     """
     components = cast(GaussianComponents, model.components)
-    structure, own = components.structure, model.split(params).components
+    structure = components.structure
+    own = model.split(params).components
     fitted, axes = (a[0] for a in components.principal_axes(own[None], sums.components))
     rows = _directions(model, params, sums, axes, block)
     nodes, weights = hermegauss(_N_QUANTILES)
@@ -208,7 +212,8 @@ def predictive(
         )
         weights = np.ones(1)
 
-    scale, free = components.frame.scale, structure.vectors(components.free_means)
+    scale = components.frame.scale
+    free = structure.vectors(components.free_means)
     user_axes = structure.vectors(scale)[..., None] * axes
 
     def matrices(values: Array, axes: Array) -> Array:
@@ -216,7 +221,8 @@ def predictive(
         return packed.reshape(*packed.shape[:-2], -1)
 
     estimates = components.estimates(own)
-    free_axes, held = user_axes * free[..., None], ~components.free_spreads[:, None]
+    free_axes = user_axes * free[..., None]
+    held = ~components.free_spreads[:, None]
     shifts = (free_axes @ shifts[..., None]).reshape(len(weights), *estimates["means"].shape)
     as_fitted = structure.from_attribute(estimates["covariances"], len(own))
     spreads = np.where(held, as_fitted, matrices(fitted + changes, user_axes))

@@ -75,11 +75,10 @@ class Simulator(NamedTuple):
         return values
 
     def unselected(self, labels: Array, data: Measured) -> Array:
-        (means, spreads, scale), rng = self.structure.split(self.params), self.rng
-        true, shared = (
-            rng.standard_normal((means.shape[1], *labels.shape)),
-            self.observation.shared_error,
-        )
+        means, spreads, scale = self.structure.split(self.params)
+        rng = self.rng
+        true = rng.standard_normal((means.shape[1], *labels.shape))
+        shared = self.observation.shared_error
         for k, root in enumerate(square_root(self.structure.matrices(spreads))):
             true[:, labels == k] = means[k, :, None] + root @ true[:, labels == k]
         if data.projection is not None:
@@ -116,7 +115,8 @@ class Simulator(NamedTuple):
     def uncensor(self, labels: Array, block: Block) -> Block:
         """The block with a value drawn behind each limit, given the labels (n,) and the values."""
         rows = np.flatnonzero(block.data.limit[:, 0].any(axis=0))
-        some, values = block.units(rows), block.data.values.copy()
+        some = block.units(rows)
+        values = block.data.values.copy()
         ends = np.array(some.data.intervals())
         flat = labels[rows] == len(self.params)
         sources = self._sources(some, *ends[:, :, 0].mT)
@@ -153,10 +153,12 @@ class Simulator(NamedTuple):
     def _margins(self, data: Measured) -> tuple[Array, Array]:
         """The mean and the variance (m, K, n or 1) of each measured value."""
         means, spreads, scale = self.structure.split(self.params)
-        means, spreads = means.T[..., None], self.structure.variances(spreads).T[..., None]
+        means = means.T[..., None]
+        spreads = self.structure.variances(spreads).T[..., None]
         if data.projection is not None:
             mean, spread, *_ = self.observation.moments(self.structure, self.params[None], data)
-            means, spreads = mean[:, :, 0], spread[diagonal(packed_index(len(mean))), :, 0]
+            means = mean[:, :, 0]
+            spreads = spread[diagonal(packed_index(len(mean))), :, 0]
         return means, spreads + self.observation.variances(data) * scale[0].prod() ** 2
 
     def places(self, block: Block) -> tuple[Array, Callable[[int, Array], Array]]:

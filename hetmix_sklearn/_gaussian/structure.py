@@ -42,7 +42,8 @@ class Structure:
 
     def split(self, params: Array) -> tuple[Array, Array, Array]:
         """Views of the three segments."""
-        d, end = self.n_features, self.n_features + self.width
+        d = self.n_features
+        end = self.n_features + self.width
         return params[..., :d], params[..., d:end], params[..., end:]
 
     def join(self, fixed: Array, means: Array, spreads: Array, scale: Array | float = 1.0) -> Array:
@@ -50,7 +51,8 @@ class Structure:
         params = np.empty((*means.shape[:2], fixed.shape[-1]))
         own_means, own_spreads, own_scale = self.split(params)
         own_means[:] = means[:, :1] if self.shared_means else means
-        own_spreads[:], own_scale[:] = spreads.reshape(*spreads.shape[:2], -1), scale
+        own_spreads[:] = spreads.reshape(*spreads.shape[:2], -1)
+        own_scale[:] = scale
         return np.where(np.isnan(fixed), params, fixed)
 
     @property
@@ -96,7 +98,8 @@ class Structure:
 
     def shape(self, n_components: int) -> tuple[int, ...]:
         """That of ``covariances_``, as in scikit-learn."""
-        k, d = n_components, self.n_features
+        k = n_components
+        d = self.n_features
         return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[self.name]
 
     def to_attribute(self, packed: Array) -> Array:

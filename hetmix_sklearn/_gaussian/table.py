@@ -17,17 +17,17 @@ def gaussian_attributes(
     free_scale: ArrayLike,
 ) -> tuple[Attribute, ...]:
     """Means, standard deviations and covariances. A summary shows a variance by its root."""
-    shape, tied, spherical = (
-        (n_components, structure.n_features),
-        structure.tied,
-        structure.spherical,
-    )
+    shape = (n_components, structure.n_features)
+    tied = structure.tied
+    spherical = structure.spherical
     component, feature = np.indices(shape, sparse=True)
     owner = SHARED if tied else None
-    above, positive = np.array(False), np.array(True)
+    above = np.array(False)
+    positive = np.array(True)
     if structure.is_matrix:
         row, column = np.indices(shape[1:] * 2)
-        above, positive = row < column, row == column
+        above = row < column
+        positive = row == column
     means = Attribute("means", shape, "mean[{}]", Role.LOCATION, free_means)
     if structure.shared_means:
         means = replace(

@@ -57,7 +57,8 @@ def _cut_cdf(t: Array, low: Array, high: Array, rho: Array) -> Array:
     """P(X < t | low < Y < high), for standard normal X and Y with the correlation ρ; all (n,)."""
     low, high, rho = np.where(rho < 0, [-high, -low, -rho], [low, high, rho])
     t, one = t.clip(-1e4, 1e4), np.ones(len(t))
-    logs, joint = log_interval(low, np.clip(t, low, high)), rho < _ITSELF
+    logs = log_interval(low, np.clip(t, low, high))
+    joint = rho < _ITSELF
     box = np.array([[-np.inf * one, low], [t, high], [one, rho], [rho, one]])[..., joint]
     logs[joint] = log_mass(box[0], box[1], box[2:])
     return np.exp(logs - log_interval(low, high))
@@ -131,7 +132,8 @@ class Distribution(SavedByName):
         logs = -t * t / 2
         if self.cuts is not None:
             low, high, rho = np.moveaxis(self.cuts, -1, 0)
-            rest, centre = np.sqrt(np.maximum(1 - rho**2, 1e-30)), rho * t.clip(-1e4, 1e4)
+            rest = np.sqrt(np.maximum(1 - rho**2, 1e-30))
+            centre = rho * t.clip(-1e4, 1e4)
             logs += log_interval((low - centre) / rest, (high - centre) / rest) - log_interval(
                 low, high
             )
@@ -149,7 +151,8 @@ class Distribution(SavedByName):
     def ppf(self, q: ArrayLike) -> Any:
         """The least x whose `cdf` reaches q; NaN unless q is from 0 to 1."""
         q = np.asarray(q, dtype=float)
-        (means, variances), quantiles = self._moments(), ndtri(q)[..., None]
+        means, variances = self._moments()
+        quantiles = ndtri(q)[..., None]
         with np.errstate(invalid="ignore"):
             own = means + np.where(variances == 0, 0, quantiles * np.sqrt(variances))
         margin = 0 if self.cuts is None else _FARTHEST * np.sqrt(variances)
@@ -162,7 +165,8 @@ class Distribution(SavedByName):
                 middle = np.where(q == 0, low, np.where(q == 1, high, (low + high) / 2))
                 tail = self._below(self._deviations(middle), side, on_edge=0.5)
                 reached = np.where(q > 0.5, tail <= 1 - q, tail >= q) & (q < 1) | (q == 0)
-                low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+                low = np.where(reached, low, middle)
+                high = np.where(reached, middle, high)
         # A point mass within the last bracket is the answer itself.
         inside = (self.variances == 0) & (low[..., None] <= own) & (own <= high[..., None])
         found = np.where(inside, own, high[..., None]).min(axis=-1)

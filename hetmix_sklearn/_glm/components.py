@@ -24,7 +24,8 @@ from .starts import RegressionStarts
 from .table import regression_attributes
 
 # The least information about a coefficient, as a share of a typical one: in a chart, and in EM.
-_SLIGHT, _SLIGHTER = 1e-9, 1e-3
+_SLIGHT = 1e-9
+_SLIGHTER = 1e-3
 
 
 class RegressionSums(NamedTuple):
@@ -53,7 +54,9 @@ class RegressionTerms:
     """A standardised block of `Responses`."""
 
     def __init__(self, family: Family, coef: Array, phi: Array, block: Block) -> None:
-        self.family, self.block, self.design = family, block, block.data.design[:, 0]
+        self.family = family
+        self.block = block
+        self.design = block.data.design[:, 0]
         self.eta = coef.swapaxes(0, 1) @ self.design + block.data.offset
         self.phi = phi.T[..., None] + SMALLEST_VARIANCE
         log_density = family.log_density(self.eta, self.phi, block.data)
@@ -66,7 +69,8 @@ class RegressionTerms:
         return self.family.slopes(self.eta, self.phi, self.block.data)
 
     def sums(self, weighted: Array) -> RegressionSums:
-        per_row, slopes = self.block.row_weights(weighted), self.slopes
+        per_row = self.block.row_weights(weighted)
+        slopes = self.slopes
         sums = RegressionSums(
             count(weighted),
             count(per_row),
@@ -83,7 +87,8 @@ class RegressionTerms:
         )
 
     def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
-        weighted, slopes = self.block.row_weights(weighted), self.slopes
+        weighted = self.block.row_weights(weighted)
+        slopes = self.slopes
         first = len(scores) - len(self.design)
         scores[first:] = self.block.to_units(self.design[:, None, None] * slopes.by_eta)
         information = np.empty((*sums.rows.shape, len(scores), len(scores)))
@@ -114,8 +119,10 @@ class RegressionComponents(Components):
 
     @cached_property
     def coef_layout(self) -> Layout:
-        width, n_shared = self.design.basis.shape[1], self.design.n_shared
-        own, shared = Segment("coef", width - n_shared), Segment("shared_coef", n_shared, True)
+        width = self.design.basis.shape[1]
+        n_shared = self.design.n_shared
+        own = Segment("coef", width - n_shared)
+        shared = Segment("shared_coef", n_shared, True)
         return Layout(self.n_components, (own, shared))
 
     @cached_property
@@ -195,10 +202,8 @@ class RegressionComponents(Components):
                 phi[..., None, None], gradient[..., :1], padded(sums.rows)[..., None]
             )
             k = np.arange(first)
-            jacobian[:, k, k], curvature[:, k, k] = (
-                inner.jacobian[..., 0, 0],
-                inner.curvature[..., 0, 0],
-            )
+            jacobian[:, k, k] = inner.jacobian[..., 0, 0]
+            curvature[:, k, k] = inner.curvature[..., 0, 0]
             boundary[..., :1] = inner.boundary
 
         def move(coordinates: Array) -> Array:
@@ -237,7 +242,8 @@ class RegressionComponents(Components):
         eta = np.take_along_axis(self.predictors(params, block), labels, axis=0)
         phi = self._split(params)[1][labels] + SMALLEST_VARIANCE
         y = self.family.draw(eta + block.data.offset, phi, block.data, rng)
-        rows, limit = block.data, None
+        rows = block.data
+        limit = None
         if rows.limit is not None:
             y, limit = censored(y, rows.y[0], rows.limit[0], rows.observed[0], rng)
         return self._with_rows(block, rows._replace(y=y, limit=limit))
@@ -245,11 +251,13 @@ class RegressionComponents(Components):
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
-        rows, labels = block.data, block.to_rows(labels)
+        rows = block.data
+        labels = block.to_rows(labels)
         eta = np.take_along_axis(self.predictors(params, block), labels[None], axis=0) + rows.offset
         stds = np.sqrt(self._split(params)[1][labels] + rows.error_var + SMALLEST_VARIANCE)
         gaps = (rows.y - eta) / stds
-        low, high = np.where(rows.limit < 0, gaps, -np.inf), np.where(rows.limit > 0, gaps, np.inf)
+        low = np.where(rows.limit < 0, gaps, -np.inf)
+        high = np.where(rows.limit > 0, gaps, np.inf)
         y = np.where(
             rows.limit,
             eta + stds * truncated_normal(low[0], high[0], rng.random(block.n_rows)),
@@ -265,7 +273,8 @@ class RegressionComponents(Components):
 
     def standardise(self, block: Block) -> Block:
         """A block in the user's units, in the form that is fitted."""
-        raw, (centre, scale, _) = block.data, self.frame
+        raw = block.data
+        centre, scale, _ = self.frame
         rows = raw._replace(
             y=(raw.y - centre) / scale,
             design=self.design.of(raw.design),
@@ -275,7 +284,8 @@ class RegressionComponents(Components):
         return self._with_rows(block, rows)
 
     def estimates(self, params: Array) -> Arrays:
-        (coef, phi), (centre, scale, _) = self._split(params), self.frame
+        coef, phi = self._split(params)
+        centre, scale, _ = self.frame
         coef = scale * coef @ self.design.to_user.T
         return {
             "intercept": centre + coef[..., 0],
@@ -293,8 +303,11 @@ class RegressionComponents(Components):
         return self._join(coef, estimates["dispersion"] / scale**2)
 
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
-        rows, family, terms = block.data, self.family, self.evaluate(params[None], block)
-        mean, phi = family.mean(terms.eta[:, 0], rows), terms.phi[:, 0]
+        rows = block.data
+        family = self.family
+        terms = self.evaluate(params[None], block)
+        mean = family.mean(terms.eta[:, 0], rows)
+        phi = terms.phi[:, 0]
 
         def cdf(_: int, value: Array) -> Array:
             return family.cdf(mean, phi, rows._replace(y=np.full(rows.y.shape, value)))

@@ -18,16 +18,19 @@ from .family import Family, Responses
 _NODES, _WEIGHTS = hermegauss(12)
 _NARROW = 0.3
 # Nodes are even within the first distance of the cliff, and at most the second apart there.
-_EVEN, _AT_THE_CLIFF = 4, 0.6
+_EVEN = 4
+_AT_THE_CLIFF = 0.6
 # Elsewhere they are at most so many standard deviations apart, and reach out so many.
-_SPACING, _REACH = 0.9, 6
+_SPACING = 0.9
+_REACH = 6
 _COUNTS = np.array([20, 26, 34, 48, 80, 140, 300])
 # Derivatives come from moments over a power of the variance. Below this share of what would change
 # the response's density, they are found at that share and extrapolated.
 _LEAST_VARIANCE = 1e-4
 # A continuous response is given this share of the variance, so that its peak has a width.
 _LEAST_DISPERSION = 1e-7
-_MOST_STEPS, _NUMBERS_AT_ONCE = 50, 2**15
+_MOST_STEPS = 50
+_NUMBERS_AT_ONCE = 2**15
 
 
 class ByDispersion(NamedTuple):
@@ -64,24 +67,30 @@ def _with_peaks(family: Family, pairs: _Pairs) -> _Pairs:
     """By Newton's steps, which grow only with the distance from the cliff and never jump it."""
     certainty = family.eta_slopes(pairs.cliff, pairs.phi, pairs.rows)[1] * pairs.variance
     peak = (pairs.mean + certainty * pairs.cliff) / (1 + certainty)
-    width, going, some = np.empty(len(peak)), np.arange(len(peak)), pairs
+    width = np.empty(len(peak))
+    going = np.arange(len(peak))
+    some = pairs
     for _ in range(_MOST_STEPS):
         eta = peak[going]
         slope, curvature = family.eta_slopes(eta, some.phi, some.rows)
-        variance, apart = 1 / (curvature + 1 / some.variance), eta - some.cliff
+        variance = 1 / (curvature + 1 / some.variance)
+        apart = eta - some.cliff
         step = (slope + (some.mean - eta) / some.variance) * variance
         step = np.clip(step, -2 - 2 * abs(apart), 2 + 2 * abs(apart))
         step = np.where((abs(apart) > 2) & (apart * (apart + step) < 0), -apart, step)
-        peak[going], width[going] = eta + step, np.sqrt(variance)
+        peak[going] = eta + step
+        width[going] = np.sqrt(variance)
         if not (far := np.flatnonzero(step * step > 0.01 * np.minimum(variance, 1))).size:
             break
-        going, some = going[far], take_runs(some, far)
+        going = going[far]
+        some = take_runs(some, far)
     return pairs._replace(peak=peak, width=width)
 
 
 def _spans(family: Family, pairs: _Pairs) -> tuple[Array, Array, Array]:
     """The ends of the integrand in u, for η = cliff + _EVEN sinh(u), and the nodes it needs."""
-    sides, top = np.array([[-1], [1]]), pairs.log_integrand(family, 0)
+    sides = np.array([[-1], [1]])
+    top = pairs.log_integrand(family, 0)
     reach = _REACH * pairs.width
     # The logarithm is concave, so it falls at least as fast further out.
     fall = top - pairs.log_integrand(family, sides * reach)
@@ -132,7 +141,8 @@ def _integrate(family: Family, pairs: _Pairs) -> Array:
         return [chosen[first : first + size] for first in range(0, len(chosen), size)]
 
     for piece in pieces(np.flatnonzero(~(pairs.width > _NARROW)), len(_NODES)):
-        some, nodes = take_runs(pairs, piece), _NODES[:, None]
+        some = take_runs(pairs, piece)
+        nodes = _NODES[:, None]
         weights = _WEIGHTS[:, None] * np.exp(nodes**2 / 2) * some.width
         found[:, piece] = _moments(family, some, nodes * some.width, weights)
     broad = np.flatnonzero(pairs.width > _NARROW)
@@ -140,7 +150,8 @@ def _integrate(family: Family, pairs: _Pairs) -> Array:
     counts = _COUNTS[np.searchsorted(_COUNTS[:-1], needed)]
     for n_nodes in np.unique(counts):
         for piece in pieces(np.flatnonzero(counts == n_nodes), n_nodes):
-            some, step = take_runs(pairs, broad[piece]), (high - low)[piece] / n_nodes
+            some = take_runs(pairs, broad[piece])
+            step = (high - low)[piece] / n_nodes
             rising = np.exp(low[piece] + step * np.arange(0.5, n_nodes)[:, None]) * (_EVEN / 2)
             falling = (_EVEN / 2) ** 2 / rising
             offsets = rising - falling + (some.cliff - some.peak)
@@ -164,19 +175,23 @@ def convolved(
     slope, curvature = family.eta_slopes(pairs.mean, pairs.phi, pairs.rows)
     raised = np.maximum(pairs.variance, _LEAST_VARIANCE / (1 + curvature + slope * slope))
     found = _integrate(family, _with_peaks(family, pairs._replace(variance=raised)))
-    (logs, *moments), raised = found.reshape(-1, *mean.shape), raised.reshape(mean.shape)
+    logs, *moments = found.reshape(-1, *mean.shape)
+    raised = raised.reshape(mean.shape)
 
     central = [np.zeros(mean.shape), *(moments[n] / raised ** (n + 1) for n in (1, 2, 3))]
     integral = LogIntegral(logs - np.log(2 * np.pi * raised) / 2, 1, lambda i: central[len(i) - 1])
-    first, second = moments[0] / raised, central[1] - 1 / raised
-    third, fourth = central[2], central[3] - 3 * central[1] ** 2
+    first = moments[0] / raised
+    second = central[1] - 1 / raised
+    third = central[2]
+    fourth = central[3] - 3 * central[1] ** 2
     back = (variance - raised) / 2
     integral.log_mass += back * (second + first**2)
     integral.score[0] = first + back * (third + 2 * first * second)
     integral.precision[0, 0] = -second - back * (fourth + 2 * second**2 + 2 * first * third)
     if not family.has_dispersion:
         return integral, None
-    by_mean, twice = moments[5] / raised, moments[6] / raised**2
+    by_mean = moments[5] / raised
+    twice = moments[6] / raised**2
     slope = moments[4] + back * (twice + 2 * first * by_mean)
     return integral, ByDispersion(
         slope, by_mean, twice, moments[7], 1 / (variance + 1 / moments[8])

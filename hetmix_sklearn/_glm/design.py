@@ -87,7 +87,9 @@ class Design(NamedTuple):
         lengths = np.where(constant, 1, lengths)
         factor = factor / lengths * ~constant
         identity = np.eye(len(lengths))
-        basis, null, n_kept = identity[:, :0], identity[:, :0], 0
+        basis = identity[:, :0]
+        null = identity[:, :0]
+        n_kept = 0
         stages: Sequence[Array] = [np.arange(int(intercept)), 1 + own, 1 + shared]
         for columns in stages:
             rest = identity[:, columns] - basis @ ((factor @ basis).T @ factor[:, columns])
@@ -104,7 +106,8 @@ class Design(NamedTuple):
         pulls = (np.r_[0, centre] / lengths)[:, None] * null * involved
         involved[0] |= np.abs(pulls.sum(axis=0)) > _INVOLVED * np.abs(pulls).sum(axis=0)
         own_columns = factor[:, 1 + own].T @ factor @ basis[:, : basis.shape[1] - n_kept]
-        basis, aliased = basis / lengths[:, None], involved.sum(axis=1) > 0
+        basis = basis / lengths[:, None]
+        aliased = involved.sum(axis=1) > 0
         null = null * involved / lengths[:, None]
         null[0] = (null[0] - centre @ null[1:]) * aliased[0]
         return cls(centre, basis, n_kept, aliased, own_columns, null, intercept, own, shared)

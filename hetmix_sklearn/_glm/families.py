@@ -24,8 +24,10 @@ def _known_variance(rows: Responses) -> Array | float:
 def _beyond_limits(eta: Array, total: Array, rows: Responses) -> tuple[Array, LogIntegral]:
     """A mask of the pairs of a row and a component that have a limit, and their chances."""
     eta, total, y, side = np.broadcast_arrays(eta, total, rows.y, rows.limit)
-    gaps, side = y[limited := side != 0] - eta[limited], side[limited]
-    low, high = np.where(side < 0, gaps, -np.inf), np.where(side > 0, gaps, np.inf)
+    gaps = y[limited := side != 0] - eta[limited]
+    side = side[limited]
+    low = np.where(side < 0, gaps, -np.inf)
+    high = np.where(side > 0, gaps, np.inf)
     return limited, over_box(low[None], high[None], total[limited][None, None])
 
 
@@ -62,8 +64,10 @@ class Gaussian(Family):
         if rows.limit is not None:
             limited, integral = _beyond_limits(eta, 1 / precision, rows)
             precision = np.broadcast_to(precision, z.shape).copy()
-            z[limited], precision[limited] = integral.score[0], integral.precision[0, 0]
-        by_phi, eta_phi = 0.5 * (z * z - precision), z * precision
+            z[limited] = integral.score[0]
+            precision[limited] = integral.precision[0, 0]
+        by_phi = 0.5 * (z * z - precision)
+        eta_phi = z * precision
         phi_phi = precision * (z * z - 0.5 * precision)
         if rows.limit is not None:
             third, fourth = (cumulant[0, 0] for cumulant in integral.higher())
@@ -134,7 +138,8 @@ class Binomial(Family):
         return rows.trials * np.exp(success.log_mass)
 
     def constant(self, rows: Responses) -> Array:
-        y, trials = rows.y, rows.trials
+        y = rows.y
+        trials = rows.trials
         return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
 
     def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
@@ -147,7 +152,8 @@ class Binomial(Family):
         return Slopes(rows.y - mean, mean * (1 - chance))
 
     def linearised(self, rows: Responses) -> tuple[Array, Array]:
-        successes, failures = rows.y + 0.5, rows.trials - rows.y + 0.5
+        successes = rows.y + 0.5
+        failures = rows.trials - rows.y + 0.5
         return np.log(successes / failures), np.sqrt(successes * failures / (successes + failures))
 
     def draw(self, eta: Array, phi: Array, rows: Responses, rng: np.random.Generator) -> Array:
@@ -193,7 +199,8 @@ class Gamma(Family):
         return c - nu * self._ratio_and_deviance(eta, rows)[1]
 
     def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
-        nu, large = 1 / phi, phi * self._STIRLING < 1
+        nu = 1 / phi
+        large = phi * self._STIRLING < 1
         first = np.where(large, phi / 2 + phi**2 / 12, np.log(nu) - digamma(nu))
         second = np.where(large, -(phi**2) / 2 - phi**3 / 6, phi - polygamma(1, nu))
         excess, deviance = self._ratio_and_deviance(eta, rows)
@@ -278,16 +285,21 @@ class NegativeBinomial(Family):
         return -gammaln(rows.y + 1) - rows.y
 
     def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
-        eta, y = np.minimum(eta, _HIGHEST_EXPONENT), rows.y
+        eta = np.minimum(eta, _HIGHEST_EXPONENT)
+        y = rows.y
         mean = np.exp(eta)
         of_y = (y - 0.5) * np.log1p(phi * y) + y * self._h(phi * y)
         of_y += self._s(phi / (1 + phi * y)) - self._s(phi)
         return of_y + y * (eta - np.log1p(phi * mean)) - mean * self._h(phi * mean)
 
     def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
-        mean, y = np.exp(np.minimum(eta, _HIGHEST_EXPONENT)), rows.y
-        a, b = 1 / (1 + phi * y), 1 / (1 + phi * mean)
-        precision, by_eta, slope_of_s = mean * b, (y - mean) * b, self._s(phi * a, 1)
+        mean = np.exp(np.minimum(eta, _HIGHEST_EXPONENT))
+        y = rows.y
+        a = 1 / (1 + phi * y)
+        b = 1 / (1 + phi * mean)
+        precision = mean * b
+        by_eta = (y - mean) * b
+        slope_of_s = self._s(phi * a, 1)
         by_phi = (
             (y - 0.5) * y * a + y**2 * self._h(phi * y, 1) + slope_of_s * a**2 - self._s(phi, 1)
         )

@@ -28,7 +28,8 @@ def solve(layout: Layout, information: Array, floor: Array, gradient: Array) -> 
     """The Newton step (B, K, r) for a gradient (B, K, r)."""
     matrix = information + floor[..., None, None] * np.eye(information.shape[-1])
     if layout.n_shared:
-        matrix, gradient = layout.fold_matrix(matrix), layout.fold(gradient.T).T
+        matrix = layout.fold_matrix(matrix)
+        gradient = layout.fold(gradient.T).T
     scale = np.sqrt(diagonal(matrix))
     correlation = matrix / outer(scale, scale) + SMALLEST_PIVOT / 10 * np.eye(scale.shape[-1])
     step = np.linalg.solve(correlation, (gradient / scale)[..., None])[..., 0] / scale

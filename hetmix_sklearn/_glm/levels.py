@@ -33,14 +33,16 @@ class FactorLevel(NamedTuple):
         return np.unique(block.to_rows(np.arange(block.n_units))[inside])
 
     def derivatives(self, terms: Any, weighted: Array) -> tuple[Array, Array]:
-        design, weighted = self._design(terms.block), terms.block.row_weights(weighted)
+        design = self._design(terms.block)
+        weighted = terms.block.row_weights(weighted)
         gradient = ((weighted * terms.slopes.by_eta) @ design.T).swapaxes(0, 1)
         return gradient, gram(design, weighted * terms.slopes.eta_eta)
 
 
 def _codes(column: Array) -> Array:
     """Number the distinct values in ascending order. The column has a spread of about 1."""
-    order, codes = np.argsort(column), np.zeros(len(column), dtype=np.intp)
+    order = np.argsort(column)
+    codes = np.zeros(len(column), dtype=np.intp)
     codes[order[1:]] = np.cumsum(np.diff(column[order]) > 1e-7)
     return codes
 
@@ -50,7 +52,8 @@ def _candidates(columns: Array, most: int) -> list[Array]:
     discrete = [codes for codes in map(_codes, columns) if 0 < codes.max() < most]
     if not discrete:
         return []
-    found, covered = [], np.zeros(columns.shape[1], dtype=bool)
+    found = []
+    covered = np.zeros(columns.shape[1], dtype=bool)
     for codes in discrete:
         if codes.max() > 1:
             found += [codes == code for code in range(codes.max() + 1)]
@@ -83,14 +86,17 @@ def find_levels(design: Array, columns: Array, padding: tuple[int, int]) -> list
         return []
     orthonormal, lengths, axes = np.linalg.svd(design.T, full_matrices=False)
     rank = (lengths > _RANK_TOLERANCE * lengths[0]).sum()
-    orthonormal, lengths, axes = orthonormal[:, :rank], lengths[:rank], axes[:rank]
+    orthonormal = orthonormal[:, :rank]
+    lengths = lengths[:rank]
+    axes = axes[:rank]
     levels = []
     for mask in masks:
         if np.square(orthonormal[mask].sum(axis=0)).sum() < (1 - _LEAK**2) * mask.sum():
             continue
         _, kept, directions = np.linalg.svd(orthonormal[mask], full_matrices=False)
         directions = directions[kept**2 > 1 - _LEAK**2].T
-        local, dual = axes.T / lengths @ directions, axes.T * lengths @ directions
+        local = axes.T / lengths @ directions
+        dual = axes.T * lengths @ directions
         basis, dual = (np.pad(matrix, [padding, (0, 0)]) for matrix in (local, dual))
         levels.append(FactorLevel(basis, dual, mask, local))
     return levels

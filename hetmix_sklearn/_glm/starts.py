@@ -62,7 +62,8 @@ class RegressionStarts(Starts):
         """
         response, typical = self.family.linearised(block.data)
         precision = typical if precision is None else precision
-        response, design = response - block.data.offset, block.data.design[:, 0]
+        response = response - block.data.offset
+        design = block.data.design[:, 0]
         trace = _TRACE / block.n_units * _ordinary(block) * block.row_weights(block.weight)
         weights = (block.row_weights(memberships * block.weight) + trace) * precision
         gradient = ((weights * response) @ design.T).swapaxes(0, 1)
@@ -84,7 +85,8 @@ class RegressionStarts(Starts):
             better = heights[1] > heights[0]
             if self.layout.n_shared:
                 better[:] = np.sum(heights[1] - heights[0], axis=1, keepdims=True) > 0
-            coef[better], phi[better] = others[0][better], others[1][better]
+            coef[better] = others[0][better]
+            phi[better] = others[1][better]
         return np.dstack([phi, coef]) if self.family.has_dispersion else coef
 
     def _lines(
@@ -111,9 +113,11 @@ class RegressionStarts(Starts):
         and runs stress them differently.
         """
         everyone = np.ones((self.layout.n_components, len(block.weight), block.n_units))
-        precision, ordinary = self.family.linearised(block.data)[1], _ordinary(block)
+        precision = self.family.linearised(block.data)[1]
+        ordinary = _ordinary(block)
         _, residuals, weights = self._least_squares(block, everyone, precision * ordinary)
-        residuals, weights = residuals[0], weights[0]
+        residuals = residuals[0]
+        weights = weights[0]
         spread = np.sqrt(np.vecdot(residuals**2, weights) / weights.sum(axis=-1))
         residuals = residuals / (spread[:, None] + SMALLEST_VARIANCE)
         design = block.data.design[:, 0]
@@ -140,7 +144,9 @@ class RegressionStarts(Starts):
         """
         if self.layout.n_components == 1:
             return np.ones((len(numbers), 1)), self._ladder(block, numbers)
-        n_components, n_runs, recipe = self.layout.n_components, len(numbers), numbers % 4
+        n_components = self.layout.n_components
+        n_runs = len(numbers)
+        recipe = numbers % 4
         points = self.points(block, n_runs, rng)
         points.coordinates[1:, recipe == 0] = 0
         free = np.full((n_components, len(points.coordinates)), np.nan)

@@ -9,7 +9,8 @@ from .family import Family
 
 def regression_attributes(family: Family, intercept: bool, free: Array) -> tuple[Attribute, ...]:
     """``free`` (K, p) marks the coefficients; a shared one in the first component alone."""
-    k, owner = len(free), np.where(free[-1], np.arange(len(free))[:, None], SHARED)
+    k = len(free)
+    owner = np.where(free[-1], np.arange(len(free))[:, None], SHARED)
     return (
         Attribute("intercept", (k,), "intercept", Role.LOCATION, intercept, listed=intercept),
         Attribute("coef", free.shape, "coef[{}]", Role.LOCATION, free, owner=owner, listed=free),

@@ -22,7 +22,8 @@ def align(model: Mixture, rows: Rows, reference: Array, params: Array) -> tuple[
     Labels go by the assignment that maximises the shared membership probability of the rows. The
     overlap is that of the sets of rows that each component wins (Hennig 2007); 0 if both are empty.
     """
-    n_components, fits = model.n_components, np.concatenate([reference[None], params])
+    n_components = model.n_components
+    fits = np.concatenate([reference[None], params])
 
     def tables(block: Block) -> Array:
         with np.errstate(all="ignore"):
@@ -36,7 +37,8 @@ def align(model: Mixture, rows: Rows, reference: Array, params: Array) -> tuple[
     order = np.empty(params.shape[:2], dtype=np.intp)
     for run, cost in enumerate(costs):
         order[run] = linear_sum_assignment(cost)[1]
-    sizes, hard = hard.sum(axis=2)[:, own], np.take_along_axis(hard, order[:, None], axis=2)
+    sizes = hard.sum(axis=2)[:, own]
+    hard = np.take_along_axis(hard, order[:, None], axis=2)
     common = np.diagonal(hard, axis1=1, axis2=2)
     either = hard.sum(axis=1) + sizes - common
     return relabel(params, order), common / np.where(either > 0, either, 1)

@@ -48,7 +48,8 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
 
 
 def samples(louis: Louis) -> Samples:
-    fit, roles = louis.fit, louis.fit.table.roles
+    fit = louis.fit
+    roles = louis.fit.table.roles
     rows, locations, shared = take_runs(
         fit.model.components.spread_sample(louis.sums.components), 0
     )
@@ -71,7 +72,8 @@ def samples(louis: Louis) -> Samples:
     factors = np.where(np.isin(roles, [Role.SPREAD, Role.SCALE]), for_variance, for_location)
 
     # A weight is a binomial share of n, whose statistic has mean 1 + (1/(α (1 - α)) - 1)/(6 n).
-    weights, n = fit.flat_estimates[roles == Role.WEIGHT], fit.rows.total_weight
+    weights = fit.flat_estimates[roles == Role.WEIGHT]
+    n = fit.rows.total_weight
     variances = np.maximum(weights * (1 - weights), 0.5 / n)
     factors[roles == Role.WEIGHT] = 1 + (1 / variances - 1) / (6 * n)
     return Samples(m, p, factors, dominance)

@@ -46,7 +46,9 @@ def _fit_replicates(
     parametric: bool, n_init: int, seed: Seed, fit: Fit, numbers: range
 ) -> tuple[Array, Array, Array, Runs]:
     """The winners, their overlaps, which came from fresh starts, and where those lead."""
-    model, n, seed = fit.model, len(numbers), (*seed, numbers.start)
+    model = fit.model
+    n = len(numbers)
+    seed = (*seed, numbers.start)
     tol = float(np.clip(_TOLERANCE, fit.stop.tol, fit.stop.slack))
     search = Search(model, fit.stop._replace(tol=tol), seed, n)
     rows = (simulate if parametric else resample)(fit, n, seed)
@@ -90,7 +92,8 @@ def bootstrap(
     )
     params, overlaps, fresh = (np.concatenate([outcome[i] for outcome in kept]) for i in range(3))
     height = fit.sums.log_likelihood
-    converged, no_steps = np.array([Status.CONVERGED]), np.zeros(1, dtype=int)
+    converged = np.array([Status.CONVERGED])
+    no_steps = np.zeros(1, dtype=int)
     fitted = Runs(fit.params[None], height, converged, no_steps, height, np.zeros(1))
     basins = join_runs([fitted, *(outcome[3] for outcome in kept)])
     probe = fit.rows.sample(1000, seed)

@@ -49,7 +49,8 @@ class Calibration(NamedTuple):
     @classmethod
     def of(cls, louis: Louis, undetermined: Array | bool = False) -> "Calibration":
         """``undetermined`` marks estimates that are known to have no standard error."""
-        fit, model = louis.fit, louis.fit.model
+        fit = louis.fit
+        model = louis.fit.model
         totals = fit.params[None].copy()
         own = model.split(totals).components
         own[:] = model.components.with_typical_errors(own, louis.sums.components)
@@ -82,7 +83,8 @@ class Calibration(NamedTuple):
 
     def _quantiles(self, level: float) -> Array:
         """Student's, for errors that were estimated by maximum likelihood."""
-        dof, share = self.rows - self.n_locations, (1 + level) / 2
+        dof = self.rows - self.n_locations
+        share = (1 + level) / 2
         student = stdtrit(dof, share) * np.sqrt(self.rows / dof)
         return np.maximum(student, ndtri(share) * np.sqrt(self.bartlett))
 
@@ -126,7 +128,8 @@ class Calibration(NamedTuple):
 
         It takes after each estimate by that one's share in its variance.
         """
-        used, shares = slopes != 0, np.square(slopes * self.model_errors)
+        used = slopes != 0
+        shares = np.square(slopes * self.model_errors)
         shares = shares / shares.sum() if shares.any() else np.full(len(used), 1 / len(used))
         dof = self.rows - self.n_locations
         rows = 1 / (shares @ (1 / self.rows))

@@ -20,7 +20,10 @@ from .._typing import Array
 from .fit import Fit
 from .replicates import Seed
 
-_MOST_ROWS, _FEWEST_ROWS, _FEWEST_GROUPS, _MOST_NUMBERS = 4000, 200, 20, 10**6
+_MOST_ROWS = 4000
+_FEWEST_ROWS = 200
+_FEWEST_GROUPS = 20
+_MOST_NUMBERS = 10**6
 # Under a selection that differs from row to row, each is simulated many times for each component.
 _MOST_SELECTED_PAIRS = 3000
 # The level of each test, for all features together. ``benchmarks concerns`` has the rates.
@@ -124,7 +127,9 @@ def _chances(tail: Array, skewness: Array) -> Array:
 def _shape(rows: _Sample) -> float:
     """The variance, skewness and kurtosis of the normal scores, as Hermite polynomials."""
     x = ndtri(rows.transforms.clip(_WILDEST, 1 - _WILDEST))
-    squares, shares, w = x * x, rows.memberships * rows.weight, rows.weight
+    squares = x * x
+    shares = rows.memberships * rows.weight
+    w = rows.weight
     terms = [
         (squares - 1) / 2**0.5,
         x * (squares - 3) / 6**0.5,
@@ -145,7 +150,8 @@ def _scatter(rows: _Sample) -> float:
     by_value = (rows.transforms * rows.mixing).sum(axis=0)
     # Rounded values climb in steps, and the tallest is no sign of anything.
     tallest = np.unique(rows.values, return_counts=True)[1].max() - 1
-    largest, steps = 0.0, np.bincount(thirds, rows.weight, 3) * tallest / len(rows.values)
+    largest = 0.0
+    steps = np.bincount(thirds, rows.weight, 3) * tallest / len(rows.values)
     for u, weights in (
         (abs(2 * rows.transforms - 1), rows.memberships * rows.weight),
         (by_value, rows.weight),
@@ -165,12 +171,14 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
     h = S P the error's share of its variance. A spread can make up for as much of h as is
     proportional to P, unless it is at 0, so the test is made both without that and with it.
     """
-    shares, precision = rows.memberships * rows.weight, rows.precision
+    shares = rows.memberships * rows.weight
+    precision = rows.precision
     weighted = shares * precision
     # Fitting the locations takes its leverage out of each row's expected q.
     leverage = weighted / (weighted.sum(axis=1, keepdims=True) + 1e-300)
     kept = np.maximum(1 - n_locations[:, None] * leverage, 0)
-    excess, share = rows.score**2 / precision - kept, np.minimum(rows.error_var * precision, 1)
+    excess = rows.score**2 / precision - kept
+    share = np.minimum(rows.error_var * precision, 1)
     slope = np.vecdot(weighted, share) / (np.vecdot(weighted, precision) + 1e-300)
     factors = rows.weight * np.stack([share, share - slope[:, None] * precision])
     second, third = (
@@ -179,7 +187,8 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
     )
     informative = second > _SAME_ERROR * second[0]
     z = np.where(informative, (rows.memberships * factors * excess).sum(axis=(1, 2)), 0)
-    z, skewness = z / np.sqrt(2 * second + 1e-300), 8**0.5 * third / (second**1.5 + 1e-300)
+    z = z / np.sqrt(2 * second + 1e-300)
+    skewness = 8**0.5 * third / (second**1.5 + 1e-300)
     # Rows that scatter too much on the whole are no sign of errors that are too large. Factors of
     # both signs leave a longer lower tail than a gamma has, hence the half.
     too_large = _chances(-z, -skewness * [1, 0.5]).min() if z[0] < 1 else 1
@@ -214,7 +223,8 @@ def _edge(rows: _Sample, side: int, cdf: Callable[[Array], Array]) -> tuple[floa
     def expected_beyond(value: Array) -> float:
         return np.vdot(cdf(value) if side < 0 else 1 - cdf(value), rows.mixing * rows.weight)
 
-    weight, beyond = rows.weight[order].mean(), expected_beyond(edge)
+    weight = rows.weight[order].mean()
+    beyond = expected_beyond(edge)
     chance = np.exp(-beyond / max(weight, rows.weight.mean()))
     if chance > _FALSE_ALARMS["lower_edge"]:
         return chance, edge
@@ -264,7 +274,8 @@ def _tests(
 
 def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
     """The tests that the fit fails, clearest first."""
-    model, rows = fit.model, fit.rows
+    model = fit.model
+    rows = fit.rows
     most = _MOST_NUMBERS // (model.n_components * model.components.footprint)
     if model.cost > model.components.cost:
         most = min(most, _MOST_SELECTED_PAIRS // model.n_components)
@@ -289,7 +300,8 @@ def _symptoms(
     residuals = model.components.residuals(model.split(params).components, block, rng)
     if residuals is None:
         return []
-    found, weight = [], block.weight[0]
+    found = []
+    weight = block.weight[0]
     # Far from a component its CDF may overflow, for a row that has no share in it.
     transforms = np.nan_to_num(residuals.transforms, nan=0.5)
     counted = np.array(list(map(informative, residuals.values, residuals.error_var)))

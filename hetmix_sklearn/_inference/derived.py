@@ -16,15 +16,19 @@ from .profile import FARTHEST, over_maxima, rough_change
 
 # Steps of differences, in rough standard errors: for a slope, and for a function that is level at
 # the fit, as a tail probability is at a spread of 0.
-_SHORT_STEP, _LONG_STEP = 1e-4, 2.0
+_SHORT_STEP = 1e-4
+_LONG_STEP = 2.0
 # Trial points lie at these shares of the way to the cut-off, and at most so far in the chart.
-_TRIAL_SHARES, _FARTHEST_TRIAL = np.array([0.9, 0.3]), 3
+_TRIAL_SHARES = np.array([0.9, 0.3])
+_FARTHEST_TRIAL = 3
 # The root of the deviance must come this close to its goal, as the ends are not extrapolated.
 _CLOSE = 5e-4
 # A search that ends below this share of the cut-off, so many usual changes out, has no end.
-_SHORT_OF_IT, _UNBOUNDED = 0.9, 300
+_SHORT_OF_IT = 0.9
+_UNBOUNDED = 300
 # A Wald interval looks at the function on these rings around the fit, and in these directions.
-_RADII, _ANGLES = np.linspace(0, 1, 9), np.linspace(0, 2 * np.pi, 25)
+_RADII = np.linspace(0, 1, 9)
+_ANGLES = np.linspace(0, 2 * np.pi, 25)
 
 
 class Derived:
@@ -45,13 +49,18 @@ class Derived:
     def __init__(
         self, function: Callable[[Array], float], table: Table, here: Array, scales: Array
     ) -> None:
-        self.function, self.table, self.here, self.value = function, table, here, function(here)
+        self.function = function
+        self.table = table
+        self.here = here
+        self.value = function(here)
         self.lowest, self.highest = table.ranges.T
         self.scales = scales
         seen = scales * table.column(lambda attribute: attribute.root is None)
-        self.step, changes = _SHORT_STEP, self.slopes(here, np.diag(seen), _SHORT_STEP)
+        self.step = _SHORT_STEP
+        changes = self.slopes(here, np.diag(seen), _SHORT_STEP)
         if not changes.any():
-            self.step, changes = _LONG_STEP, self.slopes(here, np.diag(seen), _LONG_STEP)
+            self.step = _LONG_STEP
+            changes = self.slopes(here, np.diag(seen), _LONG_STEP)
         self.unit = float(np.abs(changes).max()) or 1.0
         self.by_estimate = changes / self.unit / np.where(seen > 0, seen, 1)
 
@@ -68,7 +77,8 @@ class Derived:
 
     def slopes(self, estimates: Array, moves: Array, step: float) -> Array:
         """Differences along each of the moves (m, Q); one-sided where the other has no value."""
-        slopes, middle = np.zeros(len(moves)), self(estimates)
+        slopes = np.zeros(len(moves))
+        middle = self(estimates)
         for j in np.flatnonzero(moves.any(axis=1)):
             sides = [side * (self(estimates + side * step * moves[j]) - middle) for side in (-1, 1)]
             if known := [change for change in sides if np.isfinite(change)]:
@@ -144,8 +154,11 @@ class _Profile:
     """
 
     def __init__(self, derived: Derived, louis: Louis, cut_off: float) -> None:
-        self.derived, self.fit, self.cut_off = derived, louis.fit, cut_off
-        self.peak, params = louis.sums.log_likelihood[0], louis.fit.params
+        self.derived = derived
+        self.fit = louis.fit
+        self.cut_off = cut_off
+        self.peak = louis.sums.log_likelihood[0]
+        params = louis.fit.params
         self.scales = rough_change(louis, louis.fit.model.layout.flatten)
         curvatures, axes = louis.spectrum
         axes = axes / np.sqrt(np.maximum(curvatures, _FARTHEST_TRIAL**-2))
@@ -159,7 +172,8 @@ class _Profile:
         accepted = accepted[self.deviances(accepted) < cut_off]
         trials = np.concatenate([params[None], accepted])
         values = self.at(trials)
-        self.trials, self.values = trials[np.isfinite(values)], values[np.isfinite(values)]
+        self.trials = trials[np.isfinite(values)]
+        self.values = values[np.isfinite(values)]
 
     def _estimates(self, params: Array) -> Array:
         return self.fit.table.flatten(self.fit.model.estimates(params))
@@ -177,11 +191,9 @@ class _Profile:
         return 2 * (self.peak - self.fit.objective.at(params).height)
 
     def end(self, side: int) -> float:
-        origin, changes, sizes = (
-            self.values[0],
-            np.abs(self.values - self.values[0]),
-            np.abs(self.values),
-        )
+        origin = self.values[0]
+        changes = np.abs(self.values - self.values[0])
+        sizes = np.abs(self.values)
         if not changes.any():
             return origin
         # A function that keeps its sign may span many powers of ten.
@@ -222,5 +234,6 @@ class _FunctionDistance(NamedTuple):
         return self.side * (np.arcsinh(values / self.knee) - np.arcsinh(origin / self.knee))
 
     def at(self, params: Array) -> tuple[Array, Array]:
-        values, gradient = self.profile.at(params), self.profile.gradient(params[0])
+        values = self.profile.at(params)
+        gradient = self.profile.gradient(params[0])
         return self.of_values(values), self.side * gradient / np.hypot(values[:, None], self.knee)

@@ -22,13 +22,17 @@ _STOP = Stopping(tol=1e-5, max_iter=100)
 _STIFFNESS = 30
 # In roots of the deviance: a point this close to the goal ends a search, and one this far past it
 # may have slipped to another maximum.
-_CLOSE, _ASTRAY = 0.01, 0.5
+_CLOSE = 0.01
+_ASTRAY = 0.5
 # The first aim, and any later one, goes at most this share of the way to a wall.
-_FIRST_SHARE, _MOST_SHARE = 0.7, 0.99
+_FIRST_SHARE = 0.7
+_MOST_SHARE = 0.99
 # One aim is at most this many times the last, and at least this share of it.
-_MOST_GROWTH, _LEAST_SHARE = 3, 1e-3
+_MOST_GROWTH = 3
+_LEAST_SHARE = 1e-3
 # A bracket this narrow, relative to its position, is closed; sooner if it ends in a collapse.
-_NARROW, _NARROW_AT_A_COLLAPSE = 1e-4, 1e-2
+_NARROW = 1e-4
+_NARROW_AT_A_COLLAPSE = 1e-2
 # A search that cannot go on by this share of its first guess has met a wall.
 _STALLED = 1e-7
 # A search that is adrift so many first guesses out has no end.
@@ -98,10 +102,14 @@ class _Ends:
     """Each end lies between the distances ``inner`` and ``outer``, and ``aim`` is tried next."""
 
     def __init__(self, fit: Fit, peak: float, distance: Distance, goals: Goals) -> None:
-        self.fit, self.peak, self.distance, self.goals = fit, peak, distance, goals
+        self.fit = fit
+        self.peak = peak
+        self.distance = distance
+        self.goals = goals
         self.params = goals.start.copy()
         self.inner_params = self.params.copy()
-        self.inner, self.outer = np.zeros(len(goals.root)), goals.wall.copy()
+        self.inner = np.zeros(len(goals.root))
+        self.outer = goals.wall.copy()
         self.outer_collapses = np.zeros(len(goals.root), dtype=bool)
         self.aim = np.minimum(goals.guess, _FIRST_SHARE * goals.wall)
         self.rate = goals.root / goals.guess
@@ -109,12 +117,15 @@ class _Ends:
 
     def propose(self, ends: Array) -> _Points:
         """Climb under tethers that should come to rest at the aims."""
-        goal, aim, rate = self.goals.root[ends], self.aim[ends], self.rate[ends]
+        goal = self.goals.root[ends]
+        aim = self.aim[ends]
+        rate = self.rate[ends]
         stiffness = _STIFFNESS * np.maximum(goal / aim, rate) ** 2
         tether = Tether(self.distance.take(ends), aim + goal * rate / stiffness, stiffness)
         objective = Objective(self.fit.model, self.fit.rows, penalties=(tether,))
         runs = climb_by_newton(objective, self.params[ends], _STOP)
-        self.params[ends], distance = runs.params, tether.distance.at(runs.params)[0]
+        self.params[ends] = runs.params
+        distance = tether.distance.at(runs.params)[0]
         root = np.sqrt(
             2 * np.maximum(self.peak - np.where(runs.proper, runs.log_likelihood, np.nan), 0)
         )
@@ -132,11 +143,15 @@ class _Ends:
 
     def accept(self, ends: Array, points: _Points) -> None:
         """Narrow the brackets to the new points, and take the next aims within them."""
-        goal, tried = self.goals.root[ends], self.aim[ends]
-        inside, collapsed = points.root < goal, np.isnan(points.root)
+        goal = self.goals.root[ends]
+        tried = self.aim[ends]
+        inside = points.root < goal
+        collapsed = np.isnan(points.root)
         low = np.where(inside, np.maximum(points.distance, self.inner[ends]), self.inner[ends])
         high = np.where(inside, self.outer[ends], np.where(collapsed, tried, points.distance))
-        self.inner[ends], self.outer[ends], self.rate[ends] = low, high, points.rate
+        self.inner[ends] = low
+        self.outer[ends] = high
+        self.rate[ends] = points.rate
         self.outer_collapses[ends[~inside]] = collapsed[~inside]
         self.inner_params[ends[inside]] = self.params[ends[inside]]
         astray = ends[~(points.root < goal + _ASTRAY)]
@@ -150,7 +165,9 @@ class _Ends:
 
     def stop(self, ends: Array, points: _Points, tolerance: float) -> None:
         """Record the ends that are at the goal, in a closed bracket, at a wall, or out of reach."""
-        low, high, wall = self.inner[ends], self.outer[ends], self.goals.wall[ends]
+        low = self.inner[ends]
+        high = self.outer[ends]
+        wall = self.goals.wall[ends]
         collapses = self.outer_collapses[ends]
         closed = high - low < np.where(collapses, _NARROW_AT_A_COLLAPSE, _NARROW) * low
         # A profile that ends in a collapse before the cut-off excludes nothing on this side.

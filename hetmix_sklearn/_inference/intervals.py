@@ -24,7 +24,8 @@ def wald_ends(estimates: Array, reach: Array, constraints: Array, totals: Array)
 
 def percentile_interval(replicates: Array, error: Array, level: float) -> Array:
     """The central quantiles of replicates (R, ...), as (..., 2); NaN where their error is."""
-    interval, known = np.full((*error.shape, 2), np.nan), ~np.isnan(error)
+    interval = np.full((*error.shape, 2), np.nan)
+    known = ~np.isnan(error)
     if known.any():
         interval[known] = np.quantile(replicates[:, known], [0.5 - level / 2, 0.5 + level / 2], 0).T
     return interval

@@ -12,8 +12,10 @@ from .replicates import Seed, for_replicates, simulate
 
 
 def _statistics(larger: Mixture, n_init: int, seed: Seed, null: Fit, numbers: range) -> Array:
-    n, seed = len(numbers), (*seed, numbers.start)
-    rows, heights = simulate(null, n, seed), []
+    n = len(numbers)
+    seed = (*seed, numbers.start)
+    rows = simulate(null, n, seed)
+    heights = []
     for model in (null.model, larger):
         search = Search(model, null.stop, seed, n)
         runs = search.run(rows, np.empty(0), n_init)

@@ -48,7 +48,8 @@ class Louis:
 
     @cached_property
     def chart(self) -> Chart:
-        model, params = self.fit.model, self.fit.params[None]
+        model = self.fit.model
+        params = self.fit.params[None]
         return model.chart(params, self.sums, model.gradient(params, self.sums))
 
     @cached_property
@@ -81,7 +82,8 @@ class Louis:
     @property
     def whitening(self) -> Array:
         """W (P, r): a score g in working coordinates moves the estimates by `root` W' g."""
-        (curvatures, directions), chart = self.spectrum, self.chart
+        curvatures, directions = self.spectrum
+        chart = self.chart
         regular = curvatures > _SINGULAR
         whiten = chart.jacobian[0] @ directions[:, regular] / np.sqrt(curvatures[regular])
         return whiten if chart.to_working is None else chart.to_working[0] @ whiten
@@ -94,7 +96,8 @@ class Louis:
     @cached_property
     def _lost(self) -> Array:
         """Estimates of a collapsed or empty component, (Q,)."""
-        model, empty = self.fit.model, empty_components(self.fit, self.sums.counts[0])
+        model = self.fit.model
+        empty = empty_components(self.fit, self.sums.counts[0])
         components = empty | model.components.collapsed(self.sums.components)[0]
         lost = self._involving(components[:, None] & ~model.layout.shared)
         lost[model.table.spans["weights"]] = empty & np.isnan(model.mixing.fixed)

@@ -46,7 +46,8 @@ class _EstimateDistance(NamedTuple):
         return _EstimateDistance(self.fit, self.which[runs], self.sides[runs], self.origin[runs])
 
     def at(self, params: Array) -> tuple[Array, Array]:
-        fit, which = self.fit, self.which
+        fit = self.fit
+        which = self.which
         # The change of a linear estimate keeps its digits, however far its origin is.
         gradient = fit.jacobian[which]
         value = np.vecdot(gradient, fit.model.layout.flatten(params - fit.params))
@@ -55,7 +56,8 @@ class _EstimateDistance(NamedTuple):
             if (runs := np.flatnonzero((which >= span.start) & (which < span.stop))).size:
                 values, slopes = fit.model.tangent(key, params[runs])
                 own = np.arange(len(runs)), which[runs] - span.start
-                value[runs], gradient[runs] = values[own], slopes[own]
+                value[runs] = values[own]
+                gradient[runs] = slopes[own]
         if (is_share := fit.table.constraints[which] == Constraint.SHARE).any():
             share = np.clip(value[is_share], *_SHARES)
             value[is_share] = logit(share)
@@ -76,12 +78,14 @@ def over_maxima(
     values around it too, and counts with its labels matched to the fit's, and if wanted
     also with those that it has.
     """
-    fit, intervals = louis.fit, around(louis, cut_offs)
+    fit = louis.fit
+    intervals = around(louis, cut_offs)
     if rivals:
         others = np.array(rivals)
         deviances = 2 * (louis.sums.log_likelihood[0] - fit.objective.at(others).height)
         accepted = deviances < cut_offs.max()
-        others, deviances = others[accepted], deviances[accepted].clip(0)
+        others = others[accepted]
+        deviances = deviances[accepted].clip(0)
         matched = align(fit.model, fit.rows, fit.params, others)[0]
         again = (matched != others).any(axis=(1, 2)) & also_as_given
         for params, deviance in zip(
@@ -114,7 +118,8 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
     intervals = np.repeat(np.where(free, np.nan, fit.flat_estimates)[:, None], 2, axis=1)
     if sought.size:
         intervals[sought] = _limits(louis, sought, cut_offs[sought], n_jobs)
-    fixed, weights = fit.model.mixing.fixed, fit.table.spans["weights"]
+    fixed = fit.model.mixing.fixed
+    weights = fit.table.spans["weights"]
     available = 1 - np.nansum(fixed) * np.isnan(fixed)
     intervals[weights] = np.minimum(intervals[weights], available[:, None])
     return intervals[distinct]
@@ -122,9 +127,12 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
 
 def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) -> Array:
     """Both ends (m, 2) for each of the flat estimates that are sought."""
-    fit, which, sides = louis.fit, np.repeat(sought, 2), np.tile([-1, 1], len(sought))
+    fit = louis.fit
+    which = np.repeat(sought, 2)
+    sides = np.tile([-1, 1], len(sought))
     distance = _EstimateDistance.of(fit, which, sides)
-    estimate, constraint = fit.flat_estimates[which], fit.table.constraints[which]
+    estimate = fit.flat_estimates[which]
+    constraint = fit.table.constraints[which]
     is_share = constraint == Constraint.SHARE
     share = np.clip(estimate[is_share], *_SHARES)
 
@@ -171,6 +179,7 @@ def rough_change(louis: Louis, of: Callable[[Array], Array]) -> Array:
 
 def rough_errors(louis: Louis) -> Array:
     """A rough standard error (Q,) even on a boundary."""
-    fit, errors = louis.fit, louis.standard_errors
+    fit = louis.fit
+    errors = louis.standard_errors
     rough = rough_change(louis, lambda params: fit.table.flatten(fit.model.estimates(params)))
     return np.where(errors > 0, np.minimum(errors, 5 * rough), rough) + np.finfo(float).tiny

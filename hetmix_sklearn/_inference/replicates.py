@@ -28,7 +28,9 @@ _STEPS_FROM_THE_FIT = 8
 
 def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
     """Units drawn with replacement. A replicate is only a new vector of weights."""
-    rows, rng, sampling = fit.rows, np.random.default_rng(seed), fit.sampling
+    rows = fit.rows
+    rng = np.random.default_rng(seed)
+    sampling = fit.sampling
 
     def copies(block: Block) -> Array:
         """A unit with a sampling weight was drawn once, and takes its weight along."""
@@ -53,7 +55,9 @@ def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
 def simulate(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
     """New responses from the fit, each row keeping its error, its covariates and its gaps."""
     # What ``draw`` refers to travels with every chunk, so that must not be the fit with its rows.
-    model, params, sampling = fit.model, fit.params, fit.sampling
+    model = fit.model
+    params = fit.params
+    sampling = fit.sampling
 
     def draw(block: Block, first_row: int) -> Block:
         rng = np.random.default_rng([*seed, 1, first_row])

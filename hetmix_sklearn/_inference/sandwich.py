@@ -89,7 +89,9 @@ def _small_sample_factor(fit: Fit, n_parameters: int) -> tuple[float, float]:
 
 def sandwich(louis: Louis, tested: Array) -> Sandwich:
     """The sandwich of a fit. ``tested`` (Q,) marks the estimates that can show an excess."""
-    fit, root, whiten = louis.fit, louis.root, louis.whitening
+    fit = louis.fit
+    root = louis.root
+    whiten = louis.whitening
     factor, n_units = _small_sample_factor(fit, root.shape[1])
     lengths = np.linalg.norm(root, axis=1, keepdims=True)
     directions = root / np.where(lengths > 0, lengths, 1)

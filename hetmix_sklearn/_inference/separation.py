@@ -24,7 +24,9 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
     design. A direction that changes the predictors by a, each with information w, has Σ w a². It
     is judged on the rows that it moves, by (Σ w a²)²/Σ w a⁴, however few of all the rows they are.
     """
-    model, rows, params = fit.model, fit.rows, fit.params[None]
+    model = fit.model
+    rows = fit.rows
+    params = fit.params[None]
     values, vectors = np.linalg.eigh(information)
     rounding = 1e-14 * values[-1] + np.finfo(float).tiny
     values = np.maximum(values, rounding)

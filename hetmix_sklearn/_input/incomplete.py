@@ -31,7 +31,8 @@ class Composed(NamedTuple):
     back: Callable[[Array], Array]
 
     def __call__(self, values: Array) -> Array:
-        before, chances = self.back(values), np.zeros(len(values))
+        before = self.back(values)
+        chances = np.zeros(len(values))
         if (possible := np.isfinite(before).all(axis=1)).any():
             chances[possible] = np.ravel(self.completeness(before[possible]))
         return chances
@@ -53,7 +54,8 @@ class Incomplete(NamedTuple):
     @classmethod
     def read(cls, X: Any, shape: tuple[int, ...], units: Units, **given: Any) -> "Incomplete":
         """From the keywords of `Measurements`. `X` is the caller's own object, for its labels."""
-        bounds, completeness = given["bounds"], given["completeness"]
+        bounds = given["bounds"]
+        completeness = given["completeness"]
         if bounds is not None and (not isinstance(bounds, tuple | list) or len(bounds) != 2):
             raise ValueError(
                 "bounds must be a pair (low, high), each a number or one for each feature, as in "
@@ -174,10 +176,13 @@ def _check_flags(flags: Any, name: str, first_row: int) -> None:
 
 
 def _read_bound(bound: Any, side: int, X: Any, shape: tuple[int, ...], units: Units) -> Array:
-    (n, m), name, open_end = shape, f"bounds[{side}]", np.inf if side else -np.inf
+    n, m = shape
+    name = f"bounds[{side}]"
+    open_end = np.inf if side else -np.inf
     if isinstance(bound, list | tuple):
         bound = [open_end if end is None else end for end in bound]
-    features, index = column_labels(X), row_index(bound)
+    features = column_labels(X)
+    index = row_index(bound)
     if index is not None and bound.ndim == 1 and len(bound) == m > 1:  # a Series by feature
         bound = bound.iloc[column_order(list(index), name, features) or slice(None)].to_numpy()
     bound = open_end if bound is None else _in_order(bound, name, X)
@@ -196,10 +201,8 @@ def _read_bound(bound: Any, side: int, X: Any, shape: tuple[int, ...], units: Un
 def _read_projection(projection: Any, X: Any, shape: tuple[int, ...]) -> Any:
     if projection is None:
         return None
-    array, (n, m) = (
-        as_numeric(align_rows(projection, "projection", row_index(X)), "projection"),
-        shape,
-    )
+    array = as_numeric(align_rows(projection, "projection", row_index(X)), "projection")
+    n, m = shape
     array = array[:, None] if m == 1 and array.ndim == 2 else array
     if array.ndim != 3 or array.shape[:2] not in ((n, m), (1, m)) or not array.shape[2]:
         raise ValueError(
@@ -244,7 +247,8 @@ def _check_fields(
     refuse(upper & lower, "{value:g} is flagged as both an upper and a lower limit.")
     refuse((upper | lower) & np.isnan(variances_of(error_var)), f"{NO_TYPICAL_ERROR}.")
     if (low := fields.low) is not None:
-        high, slack = fields.high, _SLACK * np.abs(values)
+        high = fields.high
+        slack = _SLACK * np.abs(values)
         refuse(~(low < high), "the bounds are ({:g}, {:g}). Low must be below high; ±inf is open.")
         below = np.where(upper, values <= low, (values + slack < low) & ~np.asarray(lower))
         above = np.where(lower, values >= high, (values - slack > high) & ~np.asarray(upper))

@@ -125,7 +125,8 @@ def column_order(
 
 def is_error_of(label: Any, column: Any) -> bool:
     """Tell whether `label` names the error of `column`: "x_err", "e_x", "dx" or "x" for "x"."""
-    (text, _), (name, _) = _parsed(label), _parsed(column)
+    text, _ = _parsed(label)
+    name, _ = _parsed(column)
     if not name or name not in text or re.fullmatch(f"{_ERROR}+", text):
         return False
     return any(_AROUND.fullmatch(" ".join(split(name, 1))) for split in (text.split, text.rsplit))

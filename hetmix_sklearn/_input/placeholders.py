@@ -12,10 +12,12 @@ from .validity import variances_of
 
 # How far an exact value has to lie outside the values with errors, in units of their range:
 # if it is written with nines alone, as 99.99 is, and otherwise.
-_NEAR, _FAR = 1, 20
+_NEAR = 1
+_FAR = 20
 # More distinct values than this out there are a population that was measured exactly.
 # Among a few more, those written with nines are still codes.
-_MOST_CODES, _MOST_WITH_NINES = 3, 12
+_MOST_CODES = 3
+_MOST_WITH_NINES = 12
 
 
 def refuse_placeholders(

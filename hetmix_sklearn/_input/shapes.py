@@ -54,7 +54,8 @@ def read_errors(errors: Any, name: str, X: Any, n: int, units: Units, power: int
     if array.shape[0] in (1, n) and array.shape[1:] in ((1,), (d,), (d, d)):
         own = units_of(errors, d)
         if (order := column_order(column_labels(errors), name, features)) is not None:
-            array, own = array[:, order], [own[j] for j in order]
+            array = array[:, order]
+            own = [own[j] for j in order]
         return scaled(array, [abs(factor(name, own[j], *[units[j]] * power)) for j in range(d)])
 
     remedies: dict[tuple[int, ...], str] = {

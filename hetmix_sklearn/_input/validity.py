@@ -30,7 +30,8 @@ def check_observations(values: Array, error_var: Array | None, first_row: int = 
         # the missing features need blanking out.
         missing = find_missing(block, errors)
         ignored = missing if errors.ndim == 2 else missing[:, :, None] | missing[:, None, :]
-        block, errors = np.where(missing, 0, block), np.where(ignored, 0, errors)
+        block = np.where(missing, 0, block)
+        errors = np.where(ignored, 0, errors)
         if not (valid := (_are_valid(errors) & ~np.isinf(block)).all(axis=1)).all():
             i = int(np.argmin(valid))
             raise ValueError(_describe(block[i], errors[i], first_row + start + i))

@@ -80,7 +80,8 @@ class Basis(NamedTuple):
         i, j = lower(size)
         values, vectors = self.decompose(spread)
         # Largest first, so that the columns of E which span the null space come last.
-        values, vectors = values[..., ::-1], vectors[..., ::-1]
+        values = values[..., ::-1]
+        vectors = vectors[..., ::-1]
         roots = np.sqrt(np.where(values < ZERO_SHARE, 0, values))
         unit = 1 / np.sqrt(counts * (values[..., j] + 0.25) * (1 + (i == j)))
 

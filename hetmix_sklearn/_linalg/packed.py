@@ -37,6 +37,8 @@ def outer(left: Array, right: Array) -> Array:
 
 def congruence(transform: Array) -> Array:
     """The matrix that takes a packed X to the packed A X A', for A (..., s, t)."""
-    (a, b), (i, j) = lower(transform.shape[-2]), lower(transform.shape[-1])
-    left, right = transform[..., a, :], transform[..., b, :]
+    a, b = lower(transform.shape[-2])
+    i, j = lower(transform.shape[-1])
+    left = transform[..., a, :]
+    right = transform[..., b, :]
     return (left[..., i] * right[..., j] + left[..., j] * right[..., i]) / (1 + (i == j))

@@ -65,7 +65,8 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check that a table or 2-D array has the columns; note their units and typical errors."""
-        table, features = read_table(X), self._features()
+        table = read_table(X)
+        features = self._features()
         for column in self._used_columns():
             label_of(table, column)
         if not isinstance(self.std if self.var is None else self.var, Mapping):
@@ -87,7 +88,9 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         If all columns are selected by name, X needs only those.
         """
         check_is_fitted(self)
-        table, features, columns = read_table(X), self._features(), as_list(self.values)
+        table = read_table(X)
+        features = self._features()
+        columns = as_list(self.values)
         if not all(isinstance(column, str) for column in self._used_columns()):
             check_columns(self, len(table), feature_names(list(table)))
         units = first_known([column_unit(table, column) for column in columns], self._units)
@@ -118,7 +121,8 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the value columns, given those of all columns if `fit` saw none."""
-        names, columns = input_names(self, input_features), as_list(self.values)
+        names = input_names(self, input_features)
+        columns = as_list(self.values)
         return np.array([c if isinstance(c, str) else names[c] for c in columns], dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
@@ -200,7 +204,8 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def _pairs(self) -> dict[tuple[int, int], tuple[str, Column]]:
         """Return the argument and the column for each pair j < k of correlated features."""
-        values, pairs = as_list(self.values), {}
+        values = as_list(self.values)
+        pairs = {}
         for argument in _PAIRED:
             for pair, column in (getattr(self, argument) or {}).items():
                 members = as_list(pair)
@@ -231,19 +236,19 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         values = numbers_in(table, feature.column)
         values = np.where(np.isin(values, codes), np.nan, values)
         limits = fields.limits(table, feature.column, values, codes, unit)
-        values, limited = limits.values, limits.sides != 0
-        coded, error = np.zeros_like(limited), np.zeros_like(values)
+        values = limits.values
+        limited = limits.sides != 0
+        coded = np.zeros_like(limited)
+        error = np.zeros_like(values)
         for column in feature.errors:
             if self.var is None and label_of(table, column) == label_of(table, feature.column):
                 raise ValueError(
                     f"std gives column {column!r} as the error of {feature.column!r}, which is the "
                     "same column. Name the column of the errors, or None for an exact feature."
                 )
-            side, name, own = (
-                numbers_in(table, column),
-                f"X column {column!r}",
-                column_unit(table, column),
-            )
+            side = numbers_in(table, column)
+            name = f"X column {column!r}"
+            own = column_unit(table, column)
             is_code = np.isin(side, codes[codes != 0])
             blank = limited & (np.isnan(side) | is_code)
             coded |= ~limited & (is_code | (np.isnan(side) & np.isnan(codes).any()))
@@ -271,14 +276,18 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         self, table: Columns, values: Array, variances: Array, units: Units, limited: list[Array]
     ) -> Array:
         """Return the covariance matrices, (n, d, d). A limit's blank covariances are 0."""
-        d, stds, missing = len(units), np.sqrt(abs(variances)), find_missing(values, variances)
+        d = len(units)
+        stds = np.sqrt(abs(variances))
+        missing = find_missing(values, variances)
         zeros = np.zeros_like(values[:, 0])
         entries = [[variances[:, j] if j == k else zeros for k in range(d)] for j in range(d)]
         for (j, k), (argument, column) in self._pairs().items():
-            entry, most = numbers_in(table, column), stds[:, j] * stds[:, k]
+            entry = numbers_in(table, column)
+            most = stds[:, j] * stds[:, k]
             entry = np.where(np.isnan(entry) & ((most == 0) | limited[j] | limited[k]), 0, entry)
             if argument == "correlation":
-                valid, entry = abs(entry) <= 1, entry * most
+                valid = abs(entry) <= 1
+                entry = entry * most
             else:
                 own = column_unit(table, column)
                 entry = entry * factor(f"X column {column!r}", own, units[j], units[k])

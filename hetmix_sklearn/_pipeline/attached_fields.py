@@ -38,7 +38,8 @@ class FieldColumns(NamedTuple):
 
     @classmethod
     def of(cls, step: Any) -> "FieldColumns":
-        values, by_feature = as_list(step.values), []
+        values = as_list(step.values)
+        by_feature = []
         for name, example in zip(cls._fields, ["'flags'", "'flags'", "(0, None)"], strict=False):
             given = {} if getattr(step, name) is None else getattr(step, name)
             if not isinstance(given, Mapping) or not given.keys() <= set(values):

@@ -23,7 +23,8 @@ def carry_measurements(
     matrix: Array | None,
 ) -> tuple[Array, Array, Incomplete]:
     """`Map.carry`, with the fields. ``back`` is the inverse function, if there is one."""
-    sides, carried = fields.sides(), Incomplete()
+    sides = fields.sides()
+    carried = Incomplete()
     sides = np.zeros(values.shape, dtype=np.int8) if sides is None else sides * ~np.isnan(values)
     cut = np.zeros(values.shape[1], dtype=bool)
     if fields.low is not None:
@@ -96,7 +97,8 @@ def _bounds(forward: Map, jacobians: Array, fields: Incomplete, cut: Array) -> A
             raise _refusal(forward, f"drops column {j}, whose bounds selected the rows")
         if (sign := signs[:, outputs[0]]).min() < 0 < sign.max():
             raise _refusal(forward, f"both rises and falls with column {j}, which has bounds")
-        direction, finite = np.sign(sign.sum()), np.isfinite(ends[..., j])
+        direction = np.sign(sign.sum())
+        finite = np.isfinite(ends[..., j])
         spanned = np.r_[ends[finite, j], forward.center[j]]
         along = np.linspace(spanned.min(), spanned.max(), _PROBES)
         images = _images(

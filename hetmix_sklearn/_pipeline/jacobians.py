@@ -44,7 +44,8 @@ class Map(NamedTuple):
         probes = self.center + np.kron([[-2.0], [2.0]], np.diag(self.spread))
         rows = np.vstack([np.where(np.isnan(values), self.center, values), probes])
         try:
-            ends, images = self.function(points), self.function(rows)
+            ends = self.function(points)
+            images = self.function(rows)
         except ValueError as error:  # an affine map has no edge to its domain
             raise self._not_affine() from error
         matrix = (ends[1:] - ends[0]).T / (np.diagonal(points[1:]) - self.center)

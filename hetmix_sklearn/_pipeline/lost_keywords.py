@@ -131,7 +131,8 @@ def _refuse_dropped(estimator: Any, name: str, key: str, caller: _Caller, scorer
             f"y[train], {name}={name}[train]).predict(X[test], {name}={name}[test])."
         )
     elif not all(_copes(scorer, estimator, name, key, caller) for scorer in scorers):
-        problem, remedy = "The held-out rows would be scored", _ROUTE.format(name)
+        problem = "The held-out rows would be scored"
+        remedy = _ROUTE.format(name)
     else:
         return
     if name == "sample_error_var":
@@ -162,9 +163,11 @@ def _refuse_withheld_groups(estimator: Any, caller: _Caller, is_fit: bool) -> No
     variables = caller.variables
     passed = variables[caller.keywords] or {}
     if caller.function in _TAKE_GROUPS and "groups" not in passed:
-        model, groups = variables["estimator"], variables["groups"]
+        model = variables["estimator"]
+        groups = variables["groups"]
     elif hasattr(variables.get("self"), "cv"):
-        model, groups = variables["self"], passed.get("groups")
+        model = variables["self"]
+        groups = passed.get("groups")
     else:
         return
     is_forwarded = any(key.endswith("__groups") for key in passed)

@@ -97,7 +97,8 @@ class Measurements(Saved, SavedByName):
         self.error_var = read_errors(error_var, "error_var", values, len(self), units)
         self.feature_names = feature_names(column_labels(values))
         self.index = row_index(values)
-        self._library, self._units = frame_library(values), as_strings(units)
+        self._library = frame_library(values)
+        self._units = as_strings(units)
         self._lone_labels = lone_label(values), lone_label(error_var)
         given = upper_limit, lower_limit, bounds, completeness, projection
         fields = dict(zip(FIELDS, given, strict=True))
@@ -127,10 +128,8 @@ class Measurements(Saved, SavedByName):
             With S_jk = std_j std_k correlation_jk.
         """
         measurements = cls(values, 0.0, **fields)
-        (n, d), measurements._lone_labels = (
-            measurements.shape,
-            (lone_label(values), lone_label(std)),
-        )
+        n, d = measurements.shape
+        measurements._lone_labels = (lone_label(values), lone_label(std))
         std = read_errors(std, "std", values, n, units_of(values, d), power=1).astype(np.float64)
         if std.ndim == 3:
             raise ValueError(

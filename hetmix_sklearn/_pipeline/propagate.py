@@ -60,8 +60,11 @@ class BasePropagateErrors(
         if not isinstance(self.linearize, bool | np.bool_):
             raise ValueError(f"linearize must be True or False, got {self.linearize!r}.")
         # On a copy: half a fit, with no matrix A, would pass for one with linearize=True.
-        new, output = copy.copy(self), None
-        new.transformer_, new.jacobian_, new._names_out = clone(self.transformer), None, None
+        new = copy.copy(self)
+        output = None
+        new.transformer_ = clone(self.transformer)
+        new.jacobian_ = None
+        new._names_out = None
         new._with_errors = isinstance(X, Measurements)
         if new._with_errors:
             new._fit_measurements(X, y, params)
@@ -78,7 +81,8 @@ class BasePropagateErrors(
         seen = without_limits(values, fields.sides())
         refuse_placeholders(lambda scan: [scan((seen, error_var, None), 0)], X.feature_names)
         record_columns(self, values.shape[1], X.feature_names)
-        self._library, self._units = X._library, X._units
+        self._library = X._library
+        self._units = X._units
         try:
             self.transformer_.fit(make_frame(self._library, values, X.feature_names), y, **params)
         except ValueError as error:
@@ -168,8 +172,10 @@ class BasePropagateErrors(
         return MetadataRouter(owner=self).add(transformer=self.transformer, method_mapping=mapping)
 
     def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.transformer)
-        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.transformer)
+        tags.input_tags = inner.input_tags
+        tags.target_tags = inner.target_tags
         tags.transformer_tags = inner.transformer_tags or tags.transformer_tags
         return tags
 

@@ -79,9 +79,11 @@ def _grid(page: Page, symbols: Mapping[str, str]) -> tuple[str, list[str], list[
     names = [name for name in page.header[1:] if name != "stability"]
     above, _, below = zip(*(escaped(name).rpartition(" ") for name in names), strict=True)
     head = [r"\hline", *(_line(list(words)) for words in (above, below) if any(words))]
-    several, body = any(row[0] not in ("", "0", "all") for row in page.rows), []
+    several = any(row[0] not in ("", "0", "all") for row in page.rows)
+    body = []
     for component, name, *cells in page.rows:
-        numbers, stability = cells[: len(names) - 1], "".join(cells[len(names) - 1 :])
+        numbers = cells[: len(names) - 1]
+        stability = "".join(cells[len(names) - 1 :])
         body += [r"\hline"] * bool(component)
         if component and several:
             title = "All components" if component == "all" else f"Component {component}"

@@ -29,7 +29,8 @@ class Page(NamedTuple):
             ).rstrip()
             for row in [self.header, *self.rows]
         )
-        rule, indent = "-" * len(header), max(map(len, self.facts))
+        rule = "-" * len(header)
+        indent = max(map(len, self.facts))
         lines = [self.title, ""]
         lines += [f"{name:{indent}}  {fact}" for name, fact in self.facts.items()]
         lines += ["", header, rule, *rows, rule, textwrap.fill(self.legend, _WIDTH)]

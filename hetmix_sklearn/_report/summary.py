@@ -233,7 +233,8 @@ def _facts(estimator: Any, description: Description) -> dict[str, str]:
         return {"Conditional": f"on one object's measurements, from a fit to {rows} rows"}
     if description.with_errors:
         rows += f", {description.wording.known_errors}"
-    deviance, n_parameters = -2 * estimator.log_likelihood_, estimator.n_parameters_
+    deviance = -2 * estimator.log_likelihood_
+    n_parameters = estimator.n_parameters_
     bic = deviance + 2 * estimator.sliver_gain_ + n_parameters * np.log(estimator.n_samples_)
     slivers = 2 * estimator.sliver_gain_
     charge = f", of which {slivers:.2f} for slivers" if slivers else ""

@@ -105,7 +105,8 @@ class CornerDisplay(Display):
         spans = _read_ranges(mixture, {} if ranges is None else ranges)
         for j in set(columns) - set(spans):
             spans[j] = rows.axis_range(j, level)
-        labels, pairs = rows.labels(), {}
+        labels = rows.labels()
+        pairs = {}
         for (column, i), (row, j) in combinations(enumerate(columns), 2):
             pairs[row, column] = ellipses_of(rows, labels, i, j, level, max_errors)
             pairs[row, column].ranges = np.array([spans[i], spans[j]])

@@ -99,7 +99,9 @@ class DenoiseDisplay(Display):
         ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")
         if self.max_errors:
             drawn = spread_out(len(self.values), self.max_errors)
-            x, y, reach = self.values[drawn], self.denoised[drawn], self.stds[drawn]
+            x = self.values[drawn]
+            y = self.denoised[drawn]
+            reach = self.stds[drawn]
             label = f"±1σ of {len(drawn)} rows"
             ax.errorbar(x, y, reach, fmt="none", color=GREY, lw=0.5, zorder=0.5)
             key(ax, label, color=GREY, marker="|", mew=0.5, ms=8, ls="")

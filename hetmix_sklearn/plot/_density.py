@@ -19,7 +19,8 @@ from ._scales import bulk
 
 # A peak this many times higher than the data leaves the axes, or it would flatten all else.
 _TALLEST = 4
-_N_DRAWN, _N_STEPS = 400_000, 100
+_N_DRAWN = 400_000
+_N_STEPS = 100
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -105,7 +106,8 @@ class DensityDisplay(Display):
         return cls(**vars(density_of(mixture, rows, column, sample_weight, level, bins))).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        grid, density = self.grid, self.components.sum(axis=0) + self.background
+        grid = self.grid
+        density = self.components.sum(axis=0) + self.background
         top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
         if self.histogram is not None and self.broadened is not None:
             ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.22, label="measured values")
@@ -130,7 +132,8 @@ class DensityDisplay(Display):
         several = len(self.weights) > 1 or self.background.any()
         for k, curve in enumerate(self.components):
             if k in self.point_masses:
-                x, upright = [self.point_masses[k]] * 2, ax.get_xaxis_transform()
+                x = [self.point_masses[k]] * 2
+                upright = ax.get_xaxis_transform()
                 ax.plot(x, [0, 0.95], transform=upright, **line(k))
                 ax.plot(x[0], 0.95, "^", transform=upright, color=ink(), ms=5)
             elif several:
@@ -153,12 +156,15 @@ def density_of(
     span: Any = None,
 ) -> DensityDisplay:
     """The display, not yet drawn. The histogram covers ``span``, or else the bulk of the rows."""
-    marginal, broadened, histogram = Marginal.of(mixture, column), None, None
+    marginal = Marginal.of(mixture, column)
+    broadened = None
+    histogram = None
     if rows is None:
         background = background_of(mixture)
         grid = _grid(marginal, 0, np.empty(0) if background is None else background.box[:, column])
     else:
-        values, variances = rows.values[:, column], rows.variances[:, column]
+        values = rows.values[:, column]
+        variances = rows.variances[:, column]
         weights = row_weights(mixture, sample_weight, rows.observations)
         used = rows.observed(column) & (weights > 0)
         shown = used & rows.informative(column) & (rows.limit[:, column] == 0)
@@ -185,9 +191,11 @@ def density_of(
         else:
             broadened = broadened_density(mixture, column, grid, variances[used], weights[used])
 
-    band, source = None, "Louis"
+    band = None
+    source = "Louis"
     if len(getattr(mixture, "bootstrap_labels_", ())) > 1:
-        band, source = bootstrap_band(mixture, column, grid, level), "bootstrap"
+        band = bootstrap_band(mixture, column, grid, level)
+        source = "bootstrap"
     elif hasattr(mixture, "parameter_covariance_"):
         band = louis_band(mixture, column, grid, level)
     points = np.flatnonzero(marginal.variances == 0).tolist()

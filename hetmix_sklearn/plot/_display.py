@@ -52,5 +52,6 @@ class Display(ABC):
         make_literal(ax.set_xlabel(x_label), ax.set_ylabel(y_label), *ax.texts[n_earlier:])
         if legend:
             add_legend(ax, self._entries(ax))
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         return self

@@ -103,7 +103,8 @@ class EllipseDisplay(Display):
         return cls(**vars(ellipses_of(rows, rows.labels(), i, j, level, max_errors))).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        (x, y), (no_x, no_y) = self.values.T, np.isnan(self.values.T)
+        x, y = self.values.T
+        no_x, no_y = np.isnan(self.values.T)
         ax.set(xlim=self.ranges[0], ylim=self.ranges[1])
         scatter_by_component(ax, x, y, self.labels, *self.limits.T)
         for k, outline in enumerate(self.ellipses):
@@ -123,7 +124,8 @@ class EllipseDisplay(Display):
             label = f"1σ errors of {len(self.error_ellipses)} rows"
             key(ax, label, color=GREY, mew=0.5, ms=6, **ring)
         if (no_x != no_y).any():
-            only_x, only_y = x[no_y & ~no_x], y[no_x & ~no_y]
+            only_x = x[no_y & ~no_x]
+            only_y = y[no_x & ~no_y]
             tick: dict[str, Any] = {"color": GREY, "ls": "", "ms": 12, "mew": 0.6}
             ax.plot(only_x, 0 * only_x, marker="|", transform=ax.get_xaxis_transform(), **tick)
             ax.plot(0 * only_y, only_y, marker="_", transform=ax.get_yaxis_transform(), **tick)
@@ -133,7 +135,8 @@ class EllipseDisplay(Display):
 
     def _number(self, ax: Axes) -> None:
         """Write each component's number beside its ellipse, as far as can be from the others."""
-        low, extent = self.ranges[:, 0], np.ptp(self.ranges, axis=1)
+        low = self.ranges[:, 0]
+        extent = np.ptp(self.ranges, axis=1)
         outlines = (self.ellipses - low) / extent
         halo = [withStroke(linewidth=2, foreground=ax.get_facecolor())]
         leader = {
@@ -175,10 +178,8 @@ def ellipses_of(
     """The display of the columns i and j, not yet drawn."""
     mixture = rows.mixture
     informative = np.c_[rows.informative(i), rows.informative(j)]
-    values, variances = (
-        np.where(informative, rows.values[:, [i, j]], np.nan),
-        rows.variances[:, [i, j]],
-    )
+    values = np.where(informative, rows.values[:, [i, j]], np.nan)
+    variances = rows.variances[:, [i, j]]
     covariance = rows.error_var[:, i, j] if rows.error_var.ndim == 3 else 0
     drawn = np.flatnonzero(~np.isnan(values).any(axis=1) & variances.any(axis=1))
     drawn = drawn[spread_out(len(drawn), max_errors)]
@@ -206,7 +207,8 @@ def _outlines(centres: Array, variances: Array, covariances: Array) -> Array:
 
     They are (σ_x cos t, σ_y cos(t - arccos ρ)), which holds for flat ellipses and in any units.
     """
-    stds, angles = np.sqrt(variances), np.linspace(0, 2 * np.pi, 97)
+    stds = np.sqrt(variances)
+    angles = np.linspace(0, 2 * np.pi, 97)
     product = stds.prod(axis=1)
     lags = np.arccos(np.clip(covariances / np.where(product > 0, product, 1), -1, 1))
     return centres[:, None] + stds[:, None] * np.cos(angles[:, None] - lags[:, None, None] * [0, 1])

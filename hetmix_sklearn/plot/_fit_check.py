@@ -133,7 +133,9 @@ class FitCheckDisplay(Display):
                     mixture, inputs, y, **keywords, sample_error_var=given.rows.error_var
                 )
             weights = row_weights(mixture, sample_weight, given.X)
-            name, variances, memberships = "y", given.rows.error_var, given.memberships
+            name = "y"
+            variances = given.rows.error_var
+            memberships = given.memberships
             mixing = mixture.predict_proba(inputs)
             used = informative(
                 given.rows.y - given.rows.offset, np.where(weights > 0, variances, np.inf)
@@ -157,12 +159,14 @@ class FitCheckDisplay(Display):
             check_integer("component", component, 0)
             if component > (last := len(mixture.weights_) - 1):
                 raise ValueError(f"component must be from 0 to {last}, or None; got {component}.")
-            transforms, shares = transforms[:, [component]], memberships[:, [component]]
+            transforms = transforms[:, [component]]
+            shares = memberships[:, [component]]
             name = f"{name}, component {component}"
         elif kind == "distance":
             shares = memberships
         else:
-            transforms, shares = np.vecdot(transforms, mixing)[:, None], np.ones((len(used), 1))
+            transforms = np.vecdot(transforms, mixing)[:, None]
+            shares = np.ones((len(used), 1))
         used &= shares.any(axis=1)
         if not used.any():
             raise ValueError(
@@ -183,9 +187,11 @@ class FitCheckDisplay(Display):
         cuts = np.quantile(
             self.errors, [1 / 3, 2 / 3], weights=weights.sum(axis=1), method="inverted_cdf"
         )
-        thirds, distances = np.searchsorted(cuts, self.errors), []
+        thirds = np.searchsorted(cuts, self.errors)
+        distances = []
         for third in np.unique(thirds):
-            own, (shade, shape) = thirds == third, _STYLES[third]
+            own = thirds == third
+            shade, shape = _STYLES[third]
             u, excess = _departure(self.transforms[own].ravel(), weights[own].ravel())
             low, high = (f"{end:.2g}" for end in np.quantile(self.errors[own], [0, 1]))
             label = f"errors {low}" + f" to {high}" * (low != high)
@@ -210,7 +216,8 @@ class FitCheckDisplay(Display):
 
 def _departure(transforms: Array, weights: Array) -> tuple[Array, Array]:
     """The corners of sqrt(n) (F(u) - u), for the weighted empirical distribution F."""
-    order, n = np.argsort(transforms), weights.sum()
+    order = np.argsort(transforms)
+    n = weights.sum()
     u = np.r_[0, np.repeat(transforms[order], 2), 1]
     shares = np.repeat(np.r_[0, np.cumsum(weights[order])] / n, 2)
     return u, np.sqrt(n) * (shares - u)

@@ -23,7 +23,8 @@ _INCHES_A_ROW = 0.2
 # As a share of the font's size.
 _DIGIT_WIDTH = 0.6
 # Of the marker of the row with the largest share, and of one with none, in square points.
-_LARGEST, _SMALLEST = 60, 14
+_LARGEST = 60
+_SMALLEST = 14
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -143,7 +144,8 @@ class ForestDisplay(Display):
         check_choice("annotate", annotate, (True, False))
         reference = None if reference is None else read_position(reference, "reference")
         rows = read_measured(estimator, X, sample_error_var)
-        mixture, (column, feature_name) = rows.mixture, rows.feature(feature)
+        mixture = rows.mixture
+        column, feature_name = rows.feature(feature)
         scale = Scale.of(feature_name, name, transform, ticks)
         if len(rows.values) > _MOST_ROWS:
             raise ValueError(
@@ -151,11 +153,13 @@ class ForestDisplay(Display):
                 "Pass some of them with method='wald', or use RadialDisplay."
             )
         names = read_row_labels(row_labels, X, rows.observations)
-        studies, informative = _studies(rows, column, level), rows.informative(column)
+        studies = _studies(rows, column, level)
+        informative = rows.informative(column)
         shares = _shares(rows, column, row_weights(mixture, sample_weight, rows.observations))
         pooled = _pooled(rows, column, sample_weight, level, method)
         prediction = np.array(mixture.prediction_interval(column, level))
-        shown, posteriors = [studies[informative], pooled, prediction], None
+        shown = [studies[informative], pooled, prediction]
+        posteriors = None
         if shrunken:
             posterior = mixture.posterior(rows.X, column, sample_error_var=sample_error_var)
             shown.append(posteriors := np.c_[posterior.mean(), *posterior.interval(level)])
@@ -182,7 +186,8 @@ class ForestDisplay(Display):
         return width, 1.2 + pitch * (len(self.studies) + len(self.pooled) + 2)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        n, percent = len(self.studies), f"{100 * self.level:g}%"
+        n = len(self.studies)
+        percent = f"{100 * self.level:g}%"
         heights = np.r_[np.arange(n), n + 0.5 + np.arange(len(self.pooled) + 1)]
         ax.set_xticks(*self.scale.ticks(self.span, most=5))
         ax.set(xlim=self.span, ylim=(heights[-1] + 0.8, -0.7), yticks=[])
@@ -290,9 +295,11 @@ def _column(ax: Axes, edge: int, offset: float, align: str, heights: Array, text
 
 
 def _studies(rows: MeasuredPoints, column: int, level: float) -> Array:
-    values, limit = rows.values[:, column], rows.limit[:, column]
+    values = rows.values[:, column]
+    limit = rows.limit[:, column]
     reach = ndtri((1 + level) / 2) * np.sqrt(rows.variances[:, column]) * (limit == 0)
-    low, high = values - reach, values + reach
+    low = values - reach
+    high = values + reach
     return np.c_[values, np.where(limit > 0, -np.inf, low), np.where(limit < 0, np.inf, high)]
 
 

@@ -73,7 +73,8 @@ def read_features(mixture: Any, features: Any) -> list[int]:
 
 def read_row_labels(labels: Any, X: Any, rows: Observations) -> list[str]:
     """From the argument, from the column of X that it names, or from the index."""
-    index, n = row_index(X), len(rows.values)
+    index = row_index(X)
+    n = len(rows.values)
     if labels is None:
         labels = range(n) if index is None else index
     elif isinstance(labels, str):
@@ -166,7 +167,8 @@ class MeasuredPoints(NamedTuple):
 
     def informative(self, column: int) -> Array:
         """Which rows (n,) have the feature, with an error small enough to belong on the axes."""
-        mixture, variances = self.mixture, self.variances[:, column]
+        mixture = self.mixture
+        variances = self.variances[:, column]
         means = mixture.means_[:, column]
         spreads = true_variances(mixture, mixture.covariances_)[:, column]
         weights = mixture.weights_ / mixture.weights_.sum()
@@ -203,7 +205,8 @@ def read_measured(
             "cannot draw them. Use FitCheckDisplay, or DensityDisplay without X."
         )
     values, error_var, fields = observations.in_memory()
-    values, error_var = values.astype(float), error_var.astype(float) * mixture.error_scale_**2
+    values = values.astype(float)
+    error_var = error_var.astype(float) * mixture.error_scale_**2
     missing = find_missing(values, error_var)
     values, variances = (np.where(missing, np.nan, a) for a in (values, variances_of(error_var)))
     limit = np.where(missing, 0, 0 if fields.sides() is None else fields.sides())

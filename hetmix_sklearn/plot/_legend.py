@@ -47,7 +47,8 @@ def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
         ax.legend_ = None
     room: Any = ax.get_tightbbox(for_layout_only=True)
     # An offset in inches stays right when the layout moves the axes.
-    right, up = (room.x0 + room.x1 - ax.bbox.x0 - ax.bbox.x1) / 2, room.y0 - ax.bbox.y0
+    right = (room.x0 + room.x1 - ax.bbox.x0 - ax.bbox.x1) / 2
+    up = room.y0 - ax.bbox.y0
     under = ScaledTranslation(right / figure.dpi, up / figure.dpi, figure.dpi_scale_trans)
     place = {"bbox_to_anchor": (0.5, 0), "bbox_transform": ax.transAxes + under}
     for n_columns, share in _WIDTHS.items():
@@ -69,10 +70,12 @@ def _legend(ax: Axes, entries: dict[str, Any], **place: Any) -> Legend:
 
 def _make_room(ax: Axes, legend_height: float) -> None:
     """Do a layout engine's job: shrink the axes by the legend, and by what leaves the figure."""
-    box, page = ax.bbox, ax.figure.bbox
+    box = ax.bbox
+    page = ax.figure.bbox
     whole: Any = ax.get_tightbbox(for_layout_only=True)
     below = max(legend_height, page.y0 - whole.y0)
-    left, right = max(page.x0 - whole.x0, 0), max(whole.x1 - page.x1, 0)
+    left = max(page.x0 - whole.x0, 0)
+    right = max(whole.x1 - page.x1, 0)
     width = max(box.width - left - right, _LEAST_KEPT * box.width)
     height = max(box.height - below, _LEAST_KEPT * box.height)
     shrunk = Bbox.from_bounds(box.x0 + left, box.y1 - height, width, height)

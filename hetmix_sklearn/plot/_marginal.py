@@ -89,17 +89,16 @@ def louis_band(mixture: Any, column: int, grid: Array, level: float) -> Array | 
     slope = (grid - marginal.means[:, None]) / variances
     unweighted = marginal._replace(weights=np.ones_like(marginal.weights)).densities(grid)
     densities = marginal.weights[:, None] * unweighted
-    steps, flat = (
-        Marginal.of(mixture, column, _unit_steps(mixture)),
-        flat_density(mixture, column, grid),
-    )
+    steps = Marginal.of(mixture, column, _unit_steps(mixture))
+    flat = flat_density(mixture, column, grid)
     gradient = (
         steps.weights @ (unweighted - flat)
         + steps.means @ (densities * slope)
         + steps.variances @ (densities * (slope**2 - 1 / variances) / 2)
     )
     matters = gradient.any(axis=1)
-    gradient, covariance = gradient[matters], mixture.parameter_covariance_[matters][:, matters]
+    gradient = gradient[matters]
+    covariance = mixture.parameter_covariance_[matters][:, matters]
     if np.isnan(covariance).any():
         return None
     error = np.sqrt(np.maximum(np.vecdot(gradient.T, gradient.T @ covariance), 0))
@@ -111,7 +110,8 @@ def louis_band(mixture: Any, column: int, grid: Array, level: float) -> Array | 
 
 def _unit_steps(mixture: Any) -> Arrays:
     """How the estimates move with each of the P ``parameter_names_``: arrays (P, ...)."""
-    names, estimates = mixture.parameter_names_, _estimates(mixture)
+    names = mixture.parameter_names_
+    estimates = _estimates(mixture)
     steps = {key: np.zeros((len(names), *estimates[key].shape)) for key in _KEYS}
     for row, name in enumerate(names):
         key, _, position = name.removesuffix("]").partition("[")

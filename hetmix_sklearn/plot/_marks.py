@@ -95,7 +95,8 @@ def scatter_by_component(
         key(ax, "background", color=GREY, marker=marker(-1), ms=4, ls="")
     if limited.any():
         arrows = x[limited], y[limited], -x_limit[limited], -y_limit[limited]
-        colours, length = list(map(colour, labels[limited])), np.sqrt(sizes.min()) / 24
+        colours = list(map(colour, labels[limited]))
+        length = np.sqrt(sizes.min()) / 24
         ax.quiver(*arrows, color=colours, units="inches", scale=1 / length, width=length / 14)
         key(ax, "limits", color=ink(), marker=r"$\downarrow$", mew=0, ms=7, ls="")
 

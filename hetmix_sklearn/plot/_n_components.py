@@ -76,7 +76,8 @@ class SelectionDisplay(Display):
         return cls.from_selection(select_n_components(estimator, X, y, **keywords), ax=ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        table, candidates = self.table, self.table["n_components"]
+        table = self.table
+        candidates = self.table["n_components"]
         faults = np.select(
             [table["collapsed"], ~table["converged"]], ["\ncollapsed", "\nunfinished"], ""
         )

@@ -15,7 +15,8 @@ from ._marks import GREY, component_keys, ink, key, line, scatter_by_component
 from ._scales import Scale, bulk, count_outside, with_margins
 
 # In units of the arc's radius: the steepest ray's slope, and the most that ±2 may stand for.
-_STEEPEST, _WIDEST_BAND = 0.8, 0.3
+_STEEPEST = 0.8
+_WIDEST_BAND = 0.3
 _TICK = 0.015
 # On a vertical axis that spans more than this, the labels of -2 and 2 would touch.
 _TALLEST = 60
@@ -104,13 +105,15 @@ class RadialDisplay(Display):
         rows = read_measured(estimator, X, sample_error_var)
         column, feature_name = rows.feature(feature)
         scale = Scale.of(feature_name, name, transform, ticks)
-        observed, errors = rows.observed(column), np.sqrt(rows.variances[:, column])
+        observed = rows.observed(column)
+        errors = np.sqrt(rows.variances[:, column])
         if not (shown := observed & (errors > 0)).any():
             raise ValueError(
                 f"X has no error above 0 for feature {feature_name!r}, and a radial plot divides "
                 "by the errors. Use DensityDisplay."
             )
-        values, means = rows.values[:, column], rows.mixture.means_[:, column]
+        values = rows.values[:, column]
+        means = rows.mixture.means_[:, column]
         if centre is None:
             centre = np.average(means, weights=rows.mixture.weights_)
         centre = read_position(centre, "centre")
@@ -130,7 +133,8 @@ class RadialDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> tuple[str, str]:
-        x, y = self.precisions, self.standardised
+        x = self.precisions
+        y = self.standardised
         # With y multiplied by this, the arc is a circle about the origin.
         stretch = min(_STEEPEST / abs(self.span - self.centre).max(), _WIDEST_BAND * x.max() / 2)
         on_scale = np.clip(y, *np.outer(self.span - self.centre, x))

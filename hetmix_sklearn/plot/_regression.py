@@ -123,17 +123,20 @@ class RegressionDisplay(Display):
         check_integer("max_replicates", max_replicates, 0)
         check_level(level)
         mixture, X = fitted_mixture(estimator, X, RegressionMixture, ErrorsInVariablesRegression)
-        family, keywords = family_of(mixture), dict(offset=offset, trials=trials)
+        family = family_of(mixture)
+        keywords = dict(offset=offset, trials=trials)
         if is_line := isinstance(mixture, ErrorsInVariablesRegression):
             if groups is not None or sample_error_var is not None:
                 raise ValueError("ErrorsInVariablesRegression takes no groups or sample_error_var.")
             arguments, columns = line_arguments_for(mixture, X, y, **keywords)
-            observations, rows = arguments.X, responses_of(arguments)
+            observations = arguments.X
+            rows = responses_of(arguments)
             labels = np.zeros(len(rows.y), dtype=np.intp)
         else:
             keywords |= dict(groups=groups, sample_error_var=sample_error_var)
             observations, rows, memberships = read_responses(mixture, X, y, **keywords)
-            labels, columns = memberships.argmax(axis=1), np.arange(mixture.n_features_in_)
+            labels = memberships.argmax(axis=1)
+            columns = np.arange(mixture.n_features_in_)
         along = _along(mixture, observations, columns, feature, against)
         y_name = _name_of(y, "y") if y is not None else read_feature(mixture, mixture.target)[1]
         shown = family.shown(rows, y_name, with_offset=offset is not None)
@@ -207,7 +210,8 @@ class _Along(NamedTuple):
 
 
 def _along(model: Any, rows: Observations, columns: Array, feature: Any, against: Any) -> _Along:
-    features, errors = np.asarray(rows.values, dtype=float), np.zeros(rows.values.shape)
+    features = np.asarray(rows.values, dtype=float)
+    errors = np.zeros(rows.values.shape)
     if rows.error_var is not None:
         values, error_var, _ = rows.in_memory()
         features = np.where(find_missing(values, error_var), np.nan, features)
