@@ -19,7 +19,8 @@ SPEED = (
 )
 SPEED += ("selection", "line_speed")
 SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "coverage", "concerns")
-SIMULATIONS += ("populations", "search", "catalogues", "published_limits", "errors_in_variables")
+SIMULATIONS += ("populations", "search", "catalogues", "published_limits", "background")
+SIMULATIONS += ("errors_in_variables",)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(

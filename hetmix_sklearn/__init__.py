@@ -58,8 +58,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         The form of the V_k, as in `sklearn.mixture.GaussianMixture`. Errors may be correlated
         under any of them.
     background : {None, "uniform"}, default=None
-        "uniform" adds a component that is flat over the rows' ``bounds`` or, where those are open,
-        over the range of the training rows. Its density is the same for new rows outside that.
+        "uniform" adds a field that is flat up to the rows' ``bounds``. Where those are open, its
+        edges are fitted, errors blur them, and a few far rows count as strays of the field.
         `predict` calls it -1, and it is the last column of `predict_proba`.
     shared_means : bool, default=False
         One mean for all components, which are then ordered by their spread. With two, the wider
