@@ -36,7 +36,7 @@ def _loss(theta, w, errors, dummy, y):
 def _bfgs(model, X, y):
     """The log-likelihood at our K, after as many of our starts as we make for each K we try."""
     rows, best = (X.values[:, 0], X.error_var[:, 0], X.values[:, 1], y), {}
-    for problem in model._problem(X, y, afresh=True).candidates():
+    for problem in model._problem(X, y).candidates():
         if (k := problem.model.n_components) > model.n_components_ + 1:
             break
         numbers = np.arange(16 if k > 1 else 8)

@@ -43,7 +43,9 @@ def _k_means(X, k):
 
 def _textbook_em(X, errors, start, strength):
     """The fit after each of Bovy, Hogg and Roweis' steps, computed from our sums."""
-    problem = ours_from(start, regularization=strength, backend="numba")._problem(X, None, errors)
+    problem = ours_from(start, regularization=strength, backend="numba")._problem(
+        X, sample_error_var=errors
+    )
     model, params, index = problem.model, problem.first_start(0)[None], packed_index(X.shape[1])
     while True:
         sums = sum_pass(model, problem.rows, params).components

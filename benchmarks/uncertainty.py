@@ -31,7 +31,7 @@ def _bare_fit(X, k, calibration):
 def _fits():
     for shape in FITS:
         X = Measurements(*simulate(shape))
-        bare = partial(_bare_fit, X, shape.k, _fit(X, shape.k)._calibration)
+        bare = partial(_bare_fit, X, shape.k, _fit(X, shape.k)._record.calibration)
         repeats = 30 if shape.n <= 5000 else 3
         whole, without = in_turns([partial(_fit, X, shape.k), bare], repeats)
         yield f"{shape.n:,}", shape.d, shape.k, duration(whole), f"{whole / without - 1:.0%}"

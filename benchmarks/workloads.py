@@ -118,7 +118,7 @@ def sklearn_from(start, **settings):
 
 def one_pass(X, errors, start, backend="numpy", n_threads=1, information=False):
     """A function that does one E-step and M-step over all the rows."""
-    problem = ours_from(start, backend=backend)._problem(X, None, errors)
+    problem = ours_from(start, backend=backend)._problem(X, sample_error_var=errors)
     model, params = problem.model, problem.first_start(0)[None]
 
     @with_threads(n_threads)

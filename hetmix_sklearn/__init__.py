@@ -9,11 +9,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from ._estimators.gaussian import BaseHeteroscedasticGaussianMixture
 from ._estimators.intervals import Interval
 from ._estimators.line import BaseErrorsInVariablesRegression
 from ._estimators.n_components import Selection, select_n_components
 from ._estimators.regression import BaseRegressionMixture
-from ._estimators.true_values import BaseHeteroscedasticGaussianMixture
 from ._gaussian.univariate import Distribution
 from ._pipeline.attach import BaseAttachErrors, Pairs
 from ._pipeline.columns import Column

@@ -21,7 +21,7 @@ FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
 # What format 1 lacks, with the values under which it answers as it did: attributes by the name of
-# the class or of a base class, and the entries of a fitted mixture's ``_state``.
+# the class or of a base class. What a ``_state`` lacks takes the default of its `Record`.
 _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
     "AttachErrors": {
         "covariance": None,
@@ -43,31 +43,12 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
     "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
     "PropagateErrors": {"_units": None},
 }
-_STATE_NEW_IN_2: dict[str, Any] = {
-    "units": None,
-    "y_unit": None,
-    "unobserved": None,
-    "sampling": False,
-    "calibration": None,
-    "predictive": None,
-    "checks": {},
-    "at_maximum": True,
-    "penalty": 0.0,
-}
-_GAUSSIAN_STATE_NEW_IN_2: dict[str, Any] = {
-    "shared_means": False,
-    "fits_error_scale": False,
-    "background": None,
-    "reach": None,
-    "selected": False,
-    "counted": None,
-}
 # The same for format 2.
 _ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {
     "AttachErrors": {"limit_level": None, "_limit_var": 0.0},
     "PropagateErrors": {"_limit_var": 0.0},
 }
-_STATE_NEW_IN_3: dict[str, Any] = {"limit_var": 0.0, "weighted": True, "unbounded": False}
+_STATE_NEW_IN_3: dict[str, Any] = {"limit_var": 0.0, "weighted": True}
 
 # pickle, joblib, cloudpickle and copy ask `__reduce_ex__` for the state. skops does not.
 _is_pickling = ContextVar("is_pickling", default=False)
@@ -172,11 +153,10 @@ def _with_defaults(
 def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     state = _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_2)
     if "_state" in state:
-        remembered = _STATE_NEW_IN_2 | state["_state"]
+        remembered = dict(state["_state"])
         remembered["model_type"] = remembered.pop("kind")
         state |= {"_state": remembered, "sliver_gain_": 0.0}
     if "means_" in state:
-        state["_state"] |= _GAUSSIAN_STATE_NEW_IN_2
         state |= {"background_weight_": 0.0, "error_scale_": 1.0}
         state["selected_weights_"] = np.array(state["weights_"])
     if errors := state.get("standard_errors_"):
@@ -191,7 +171,7 @@ def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     if "_state" not in state:
         return state
     remembered = state["_state"] = _STATE_NEW_IN_3 | state["_state"]
-    for name, message in remembered["checks"].items():
+    for name, message in remembered.get("checks", {}).items():
         remembered["checks"][name] = message.replace("2σ", "2-sigma")
     if (counted := remembered.pop("counted", None)) is not None:
         # The weights showed only this share of each component, while all methods used the whole.

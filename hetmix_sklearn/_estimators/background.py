@@ -125,15 +125,9 @@ def first_background(measured: MeasuredRows, earlier: Background | None) -> Back
     return Background(box, blurred, (box[1] - box[0]) / n, reach, float(min(n_strays / n, 0.5)))
 
 
-def as_kept(background: Background | None, applied: float) -> dict[str, Any] | None:
-    """What a fit keeps of the background of rows to whose errors a factor was ``applied``."""
-    return background and background._asdict() | {"error_scale": background.error_scale * applied}
-
-
-def kept_background(state: dict[str, Any], applied: float = 1.0) -> Background | None:
-    """The inverse of `as_kept`, from a fit's state."""
-    kept = state.get("background")
-    return kept and Background(**kept | {"error_scale": kept["error_scale"] / applied})
+def rescaled(background: Background | None, factor: float) -> Background | None:
+    """The background with one more factor on the errors that blur it."""
+    return background and background._replace(error_scale=background.error_scale * factor)
 
 
 def with_background(model: Mixture, background: Background) -> Mixture:

@@ -1,7 +1,7 @@
-"""What the estimators have in common."""
+"""What every estimator can do: fit, compare, and say how sure its estimates are."""
 
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,9 +12,9 @@ from .._execution import progress
 from .._execution.rows import Rows
 from .._execution.tasks import shared_out
 from .._execution.threads import one_blas_thread
-from .._inference.calibration import Calibration
 from .._inference.fit import Fit
-from .._input.features import input_names
+from .._input.features import check_columns, input_names
+from .._pipeline.lost_keywords import refuse_lost_keywords
 from .._report import Summary, summarise
 from .._report.description import Description, Wording
 from .._saving import Saved
@@ -23,10 +23,13 @@ from . import diagnostics, settings
 from .fitting import fitted_attributes
 from .intervals import Interval, Request, Training
 from .problem import Problem, Query
+from .reader import Arguments, read_measurements
+from .record import Record
 from .searching import stopping
 from .weights import weighted_rows
 
-_WARM = ("units", "y_unit", "background")
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
 _WITHOUT = {
     "sample_error_var": "exact values, pass sample_error_var=0",
     "offset": "no offset, pass offset=0",
@@ -35,13 +38,19 @@ _WITHOUT = {
 }
 
 
-class BaseMixture(Saved, BaseEstimator):
-    """Fitting and intervals, for a subclass that turns its input into a `Problem`."""
+class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
+    """The tools of all estimators.
 
+    A subclass names its `Problem`, its `Record` and its per-row keywords, and defines `fit`,
+    `_query` and `_table`. The other private methods are there to be overridden where needed.
+    """
+
+    _problem_type: ClassVar[type[Problem]]
+    _record_type: type[AnyRecord]
+    _keywords: ClassVar[tuple[str, ...]] = ("sample_error_var", "sample_weight")
     _n_starts = 32
     """What n_init="auto" stands for, unless the problem is large."""
 
-    n_components: Any
     warm_start: bool
     weight_type: str
     n_jobs: int | None
@@ -54,15 +63,78 @@ class BaseMixture(Saved, BaseEstimator):
     n_parameters_: int
     n_features_in_: int
     local_maxima_: Arrays
-    standard_errors_: Arrays
-    bootstrap_samples_: Arrays
-    bootstrap_standard_errors_: Arrays
     diagnostics_: dict[str, str]
     _state: dict[str, Any]
+    """The `_record`, in the plain form in which it is saved."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "_state"):
+            self._state = self._record.saved()  # with the fields that an older file lacks
+
+    def aic(self, X: Any, y: Any = None, **keywords: Any) -> float:
+        """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better.
+
+        It takes the rows and the per-row keywords as `score` does.
+        """
+        return self._criteria(X, y, **keywords)["aic"]
+
+    def bic(self, X: Any, y: Any = None, **keywords: Any) -> float:
+        """The Bayesian criterion, -2 (ℓ - ``sliver_gain_``) + p log n. Lower is better.
+
+        It takes the rows and the per-row keywords as `score` does. n counts the rows with a value.
+        """
+        return self._criteria(X, y, **keywords)["bic"]
+
+    def icl(self, X: Any, y: Any = None, **keywords: Any) -> float:
+        """`bic` plus twice the entropy of the memberships: it favours separate components."""
+        return self._criteria(X, y, **keywords)["icl"]
+
+    @one_blas_thread()
+    def confidence_intervals(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        level: float = 0.95,
+        method: str | None = None,
+        robust: bool | str = "auto",
+        parameters: Any = None,
+        **keywords: Any,
+    ) -> Arrays:
+        """An interval for every parameter.
+
+        Parameters
+        ----------
+        X, y : default=None
+            The training rows as `fit` had them. Only profile intervals need them.
+        level : float, default=0.95
+        method : {"profile", "wald", "bootstrap"}, default=None
+            "profile" if the rows are given, else "wald". Profile likelihood is the one to report.
+            Wald intervals are symmetric in the logit of a weight and the log of a variance. Both
+            have a small-sample correction. "bootstrap" gives percentiles of ``bootstrap_samples_``.
+        robust : "auto" or bool, default="auto"
+            Whether the intervals follow ``robust_standard_errors_``. "auto" widens them to those
+            when the rows scatter more than the model allows. With sampling weights they always do.
+        parameters : list of str, default=None
+            Keys such as ``"means"``, or entries of ``parameter_names_``. The others are NaN, and
+            are not profiled.
+        **keywords
+            The per-row keywords that `fit` had, such as ``sample_error_var``.
+
+        Returns
+        -------
+        intervals : dict of arrays
+            Keyed like ``standard_errors_``, with a last axis (low, high).
+        """
+        training = self._training(X, y, **keywords)
+        return Request(self, training, level, method, robust).of_estimates(parameters)
 
     def summary(
         self,
-        *training: Any,
+        X: Any = None,
+        y: Any = None,
+        *,
         level: float = 0.95,
         method: str | None = None,
         robust: bool | str = "auto",
@@ -73,7 +145,7 @@ class BaseMixture(Saved, BaseEstimator):
 
         Parameters
         ----------
-        *training, **keywords
+        X, y, **keywords
             The training rows as `confidence_intervals` takes them, for profile intervals. Without
             them the intervals are Wald's.
         level, method, robust, parameters
@@ -85,7 +157,7 @@ class BaseMixture(Saved, BaseEstimator):
             It prints as text, shows as HTML in a notebook, and has ``to_frame()``.
         """
         check_is_fitted(self)
-        rows = self._training(*training, **keywords)
+        rows = self._training(X, y, **keywords)
         intervals = None
         if rows or method or hasattr(self, "standard_errors_"):
             with one_blas_thread():
@@ -131,42 +203,130 @@ class BaseMixture(Saved, BaseEstimator):
         training = self._training(X, y, **keywords)
         return Request(self, training, level, method, robust).of_function(function)
 
-    def _training(self, X: Any = None, y: Any = None, **keywords: Any) -> Training:
-        """What reads the training rows, if any are given."""
+    # What a model provides.
+
+    def _read(self, X: Any, y: Any, keywords: dict[str, Any], fitted: AnyRecord) -> Arguments:
+        """A method's arguments, read as the ``fitted`` rows were."""
+        return read_measurements(X, y, keywords, fitted)
+
+    def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
+        """New rows with the fitted model, which is rebuilt from the public attributes."""
         raise NotImplementedError
 
-    @property
-    def _calibration(self) -> Calibration | None:
-        kept = self._state["calibration"]
-        return kept and Calibration(**kept)
+    def _table(self) -> Table:
+        """The table of the fitted model's estimates."""
+        raise NotImplementedError
+
+    def _wording(self) -> Wording:
+        return Wording(self._record.model_type, "with known errors", {}, "")
+
+    def _with_derived(self, arrays: Arrays) -> Arrays:
+        """Arrays keyed like the attributes, with the estimates that are no attribute added."""
+        return arrays
 
     def _vanished_variances(self) -> dict[int, Callable[[Any], float]]:
         """By owner, functions of a model: variances that are 0 in the fit, yet not listed."""
         return {}
 
-    def _dependents(self, problem: Problem | None) -> dict[str, Callable[[Any], Any]]:
-        """Attributes that are no estimates but change with them, as functions of a model."""
+    def _unbounded(self) -> Arrays:
+        """Masks of the estimates that are arbitrary if the record says that any are."""
         return {}
 
-    def _unbounded(self) -> Arrays:
-        """Masks of the estimates that the fit has found the data to say nothing about."""
-        return {}
+    # Fitting.
+
+    @property
+    def _record(self) -> AnyRecord:
+        return self._record_type.opened(self._state)
+
+    def _is_warm(self) -> bool:
+        """Whether a fit continues the last. The likelihood cannot be climbed out of a collapse."""
+        fitted = hasattr(self, "_state") and "collapse" not in self.diagnostics_
+        return bool(self.warm_start) and fitted
+
+    def _problem(self, X: Any, y: Any = None, **keywords: Any) -> Problem:
+        """The problem of a new fit."""
+        earlier = self._record.carried_over() if self._is_warm() else self._record_type()
+        return self._problem_type(self, self._read(X, y, keywords, earlier), earlier)
+
+    def _fit(self, X: Any, y: Any, **keywords: Any) -> Self:
+        refuse_lost_keywords(self, keywords, y)
+        problem = self._problem(X, y, **keywords)
+        start = None
+        if self._is_warm():
+            self._check_same_model(problem, "warm_start=True continues")
+            start = problem.restore(self._estimates(), self._record)
+        with (
+            progress.shown(bool(self.verbose)),
+            shared_out(problem.model, problem.rows, self.n_jobs) as problem.rows,
+        ):
+            attributes = fitted_attributes(self, problem, start)
+        diagnostics.warn(attributes["diagnostics_"], stacklevel=3)
+        # One assignment, after all that can fail or be interrupted.
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = kept | attributes
+        return self
+
+    def _check_same_model(self, problem: Problem, purpose: str) -> None:
+        before = [len(self.weights_), self.n_features_in_, self._record.model_type]
+        now = [problem.model.n_components, problem.n_features, problem.record.model_type]
+        names = getattr(self, "feature_names_in_", None)
+        if names is not None and problem.feature_names is not None:
+            before += list(names)
+            now += list(problem.feature_names)
+        if before != now:
+            raise ValueError(
+                f"{purpose} the last fit, whose (n_components, n_features, type, features) were "
+                f"{tuple(before)} and are now {tuple(now)}. Fit again, with warm_start=False."
+            )
+
+    # New rows.
+
+    def _arguments(self, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:
+        """New rows in the fit's units, with its columns and with those ``keywords`` that it had."""
+        check_is_fitted(self)
+        given = self._read(X, y, keywords, self._record)
+        self._check_arguments(given, keywords)
+        return given
+
+    def _check_arguments(self, given: Arguments, needed: Iterable[str]) -> None:
+        check_columns(self, given.X.n_true, given.X.true_names)
+        fitted = self._record.keywords
+        for name in needed:
+            if fitted.get(name) and not given.keywords[name]:
+                raise ValueError(
+                    f"This model was fitted with {name}, so it needs {name} for these rows too. "
+                    f"To mean {_WITHOUT[name]}."
+                )
+
+    def _all_keywords(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """Every per-row keyword of `fit`, with None for those that are not given."""
+        for name in keywords.keys() - self._keywords:
+            raise TypeError(
+                f"{type(self).__name__} got an unexpected keyword argument {name!r}. Its per-row "
+                f"keywords are {', '.join(self._keywords)}."
+            )
+        return dict.fromkeys(self._keywords) | keywords
 
     def _query_weights(self, rows: Rows, sample_weight: Any) -> tuple[Rows, bool]:
         """`weighted_rows` for new rows. After sampling weights, whole ones are no copies either."""
-        weight_type = "sampling" if self._state["sampling"] else self.weight_type
-        return weighted_rows(rows, weight_type, sample_weight is not None, self._state)
+        record = self._record
+        weight_type = "sampling" if record.sampling else self.weight_type
+        return weighted_rows(rows, weight_type, sample_weight is not None, record.weighted)
 
-    def _table(self) -> Table:
-        """The table of the fitted model, rebuilt from the attributes and ``_state``."""
-        raise NotImplementedError
+    def _scored(self, X: Any, y: Any, **keywords: Any) -> Query:
+        """`_query` for all that `fit` takes."""
+        if y is None and self.__sklearn_tags__().target_tags.required:
+            raise ValueError("A score requires y to be passed, but the target y is None.")
+        return self._query(X, y, **self._all_keywords(keywords))
 
-    def _wording(self) -> Wording:
-        return Wording(self._state["model_type"], "with known errors", {}, "")
+    def _criteria(self, X: Any, y: Any, **keywords: Any) -> dict[str, float]:
+        return self._scored(X, y, **keywords).criteria(self.n_parameters_, self.sliver_gain_)
 
-    def _with_derived(self, arrays: Arrays) -> Arrays:
-        """Arrays keyed like the attributes, with the estimates that are no attribute added."""
-        return arrays
+    def _rng(self, random_state: Any) -> np.random.Generator:
+        seed = settings.draw_seed(self.random_state if random_state is None else random_state)
+        return np.random.default_rng(seed)
+
+    # The estimates, and the training rows again.
 
     def _estimates(self) -> Arrays:
         """The fitted parameters, keyed like ``standard_errors_``."""
@@ -174,80 +334,30 @@ class BaseMixture(Saved, BaseEstimator):
         return self._with_derived({key: getattr(self, f"{key}_") for key in keys})
 
     def _describe(self) -> Description:
+        record = self._record
         return Description(
-            self._table().entries(input_names(self, None).tolist()),
-            self._estimates(),
-            self._wording(),
-            bool(self._state["keywords"].get("sample_error_var")),
-            self._state["sampling"],
-            self._state["bootstrap"],
-            self._state["checks"],
+            entries=self._table().entries(input_names(self, None).tolist()),
+            estimates=self._estimates(),
+            wording=self._wording(),
+            with_errors=record.keywords.get("sample_error_var", False),
+            sampling=record.sampling,
+            bootstrap=record.bootstrap,
+            checks=record.checks,
         )
 
-    def _is_warm(self) -> bool:
-        """A collapsed fit is no start: the likelihood cannot be climbed out of it."""
-        fitted = hasattr(self, "_state") and "collapse" not in self.diagnostics_
-        return bool(self.warm_start) and fitted
-
-    def _earlier_state(self, afresh: bool) -> dict[str, Any]:
-        """The last fit's ``_state``. A warm start takes only its units and its background."""
-        if not afresh:
-            return getattr(self, "_state", {})
-        return {key: self._state.get(key) for key in _WARM if self._is_warm()}
-
-    def _check_same_model(self, problem: Problem, purpose: str) -> None:
-        before: tuple[Any, ...] = len(self.weights_), self.n_features_in_, self._state["model_type"]
-        now: tuple[Any, ...] = (
-            problem.model.n_components,
-            problem.n_features,
-            problem.state["model_type"],
-        )
-        names = getattr(self, "feature_names_in_", None)
-        if names is not None and problem.feature_names is not None:
-            before = (*before, *names)
-            now = (*now, *problem.feature_names)
-        if before != now:
-            raise ValueError(
-                f"{purpose} the last fit, whose (n_components, n_features, type, features) were "
-                f"{before} and are now {now}. Fit again, with warm_start=False."
-            )
-
-    def _fit(self, problem: Problem) -> Self:
-        if self._is_warm():
-            self._check_same_model(problem, "warm_start=True continues")
-        with (
-            progress.shown(bool(self.verbose)),
-            shared_out(problem.model, problem.rows, self.n_jobs) as problem.rows,
-        ):
-            attributes = fitted_attributes(self, problem, self._is_warm())
-        diagnostics.warn(attributes["diagnostics_"], stacklevel=3)
-        # One assignment, after all that can fail or be interrupted.
-        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.__dict__ = kept | attributes
-        return self
-
-    def _params_in(self, problem: Problem) -> Array:
-        return problem.restore(self._estimates(), self._state)
-
-    def _rivals_in(self, problem: Problem) -> list[Array]:
-        """The parameters (K, q) of each of the lower ``local_maxima_``."""
-        maxima = self.local_maxima_
-        return [
-            problem.restore({name: rows[row] for name, rows in maxima.items()}, self._state)
-            for row in range(1, len(maxima["count"]))
-        ]
+    def _training(self, X: Any, y: Any, **keywords: Any) -> Training:
+        """What reads the training rows as the problem that the fit solved, if any are given."""
+        keywords = self._all_keywords(keywords)
+        if X is None and y is None:
+            return None
+        return lambda: self._problem_type(self, self._arguments(X, y, keywords), self._record)
 
     def _restored(self, problem: Problem) -> Fit:
         """The fit on its training rows, which the problem must hold."""
         self._check_same_model(problem, "Profile intervals are those of")
-        fit = Fit(
-            problem.model,
-            problem.rows,
-            self._params_in(problem),
-            stopping(self, problem),
-            problem.sampling,
-        )
-        (penalty,) = fit.model.penalty(fit.params[None])
+        params = problem.restore(self._estimates(), self._record)
+        fit = problem.fit_at(params, stopping(self, problem))
+        (penalty,) = fit.model.penalty(params[None])
         found = fit.sums.log_likelihood[0] + penalty
         same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
         same &= problem.n_parameters == self.n_parameters_
@@ -257,31 +367,9 @@ class BaseMixture(Saved, BaseEstimator):
                 f"fit had. These give a log-likelihood of {found:.8g} with {problem.n_parameters} "
                 f"parameters, and the fit has {self.log_likelihood_:.8g} with {self.n_parameters_}."
             )
-        if same and not np.isclose(penalty, self._state["penalty"], rtol=0.02, atol=0.01):
+        if same and not np.isclose(penalty, self._record.penalty, rtol=0.02, atol=0.01):
             raise ValueError(
                 "Profile intervals need the regularization and weight_prior that fit had. Set them "
                 "back, or fit again."
             )
         return fit
-
-    @one_blas_thread()
-    def _confidence_intervals(
-        self, training: Training, level: float, method: str | None, robust: Any, parameters: Any
-    ) -> Arrays:
-        return Request(self, training, level, method, robust).of_estimates(parameters)
-
-    def _criteria(self, query: Query) -> dict[str, float]:
-        return query.criteria(self.n_parameters_, self.sliver_gain_)
-
-    def _require_keywords(self, keywords: dict[str, Any]) -> None:
-        """Raise if a per-row keyword that the fit had is None now."""
-        for name, value in keywords.items():
-            if value is None and self._state["keywords"].get(name):
-                raise ValueError(
-                    f"This model was fitted with {name}, so it needs {name} for these rows too. "
-                    f"To mean {_WITHOUT[name]}."
-                )
-
-    def _rng(self, random_state: Any) -> np.random.Generator:
-        seed = settings.draw_seed(self.random_state if random_state is None else random_state)
-        return np.random.default_rng(seed)

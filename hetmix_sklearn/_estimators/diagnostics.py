@@ -70,7 +70,7 @@ def faults(
     ):
         found["empty"] = (
             f"No rows are left for {components_named(empty)}. Either the data support fewer than "
-            f"n_components={estimator.n_components}, or a given start or fixed value is far off."
+            f"n_components={fit.model.n_components}, or a given start or fixed value is far off."
         )
     if louis and of_populations and not found and louis.unidentified.any():
         masks = fit.table.unflatten(louis.unidentified)

@@ -102,8 +102,8 @@ def _bootstrap_attributes(
 
 
 @one_blas_thread()
-def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str, Any]:
-    """Everything that `fit` publishes. The estimator itself is only read."""
+def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> dict[str, Any]:
+    """Everything that `fit` publishes, from any warm ``start``. The estimator is only read."""
     size = problem.model.layout.size
     with_errors = estimator.compute_standard_errors
     if with_errors == "auto":
@@ -116,14 +116,17 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     n_steps = 1 + STEPS_FROM_NEAR * bool(search_stop(estimator, problem).noise)
     progress.forecast(CHECKS, n_steps * step_time(model, n_units, True) * with_errors)
     if n_replicates := estimator.n_bootstrap:
-        n_rows = replicate_size(problem.rows, estimator.bootstrap == "parametric", problem.sampling)
+        n_rows = replicate_size(
+            problem.rows, estimator.bootstrap == "parametric", problem.record.sampling
+        )
         n_runs = 1 + estimator.bootstrap_n_init
         time = replicates_time(model, n_rows, n_replicates, n_runs, estimator.n_jobs)
         progress.forecast(BOOTSTRAP, time)
 
     seed = settings.draw_seed(estimator.random_state)
+    warm = start is not None
     if warm:
-        maxima, counts = maxima_from(estimator, problem, estimator._params_in(problem), 0, seed)
+        maxima, counts = maxima_from(estimator, problem, start, 0, seed)
     else:
         problem, maxima, counts = chosen_maxima(estimator, problem, seed)
     problem, maxima, counts = refined_maxima(estimator, problem, maxima, counts, seed, warm)
@@ -131,13 +134,7 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
     at_maximum = not search_stop(estimator, problem).noise
     if not at_maximum and problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO:
         maxima, at_maximum = finished_maxima(estimator, problem, maxima)
-    fit = Fit(
-        problem.model,
-        problem.rows,
-        maxima.params[0],
-        stopping(estimator, problem),
-        problem.sampling,
-    )
+    fit = problem.fit_at(maxima.params[0], stopping(estimator, problem))
     parameters = _parameters(problem, maxima.params)
     heights = maxima.log_likelihood + problem.model.penalty(maxima.params)
     attributes: dict[str, Any] = {f"{name}_": value[0].copy() for name, value in parameters.items()}
@@ -151,42 +148,34 @@ def fitted_attributes(estimator: Any, problem: Problem, warm: bool) -> dict[str,
         "n_features_in_": problem.n_features,
         "local_maxima_": {"log_likelihood": heights, "count": counts, **parameters},
     }
-    state: dict[str, Any] = problem.state | {
-        "free": fit.table.free,
-        "bootstrap": estimator.bootstrap,
-        "sampling": problem.sampling,
-        "calibration": None,
-        "predictive": None,
-        "checks": {},
-        "at_maximum": at_maximum,
-        "penalty": float(heights[0] - maxima.log_likelihood[0]),
-        "unobserved": None,
-        "unbounded": False,
-    }
-    attributes["_state"] = state
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
     louis = Louis(fit) if with_errors and at_maximum else None
     found = problem.examine(fit, louis)
     attributes |= found.attributes
-    state |= found.state
     undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
+    checks = {}
+    if maxima.proper[0]:
+        checks = misfit_concerns(problem, symptoms(fit, (seed, 3)))
+        checks |= {} if at_maximum else {"approximate": _APPROXIMATE}
     if louis:
         calibration = Calibration.of(louis, undetermined)
         attributes |= _error_attributes(problem, louis, calibration)
-        state["calibration"] = calibration._asdict()
-    if maxima.proper[0]:
-        withheld = {"approximate": _APPROXIMATE} if not at_maximum else {}
-        state["checks"] = misfit_concerns(problem, symptoms(fit, (seed, 3))) | withheld
-        if louis:
-            state["predictive"] = problem.predictive(fit, louis.sums, calibration)
+        problem.remember(calibration=calibration)
+        if maxima.proper[0]:
+            problem.remember(**problem.for_predictions(fit, louis.sums, calibration))
     if estimator.n_bootstrap:
         attributes |= _bootstrap_attributes(estimator, problem, fit, undetermined, seed)
     n_failed = attributes.get("bootstrap_n_failed_", 0)
-    attributes["diagnostics_"] = diagnostics.faults(
+    faults = diagnostics.faults(
         estimator, problem, fit, maxima, louis, found.messages, n_failed, at_maximum
     )
-    if getattr(estimator, "regularization", 0) and "empty" in attributes["diagnostics_"]:
-        # The penalty itself empties the components that a density does not need.
-        state["checks"]["empty"] = attributes["diagnostics_"].pop("empty")
-    return attributes
+    checks |= {name: faults.pop(name) for name in problem.tolerated if name in faults}
+    problem.remember(
+        free=fit.table.free,
+        at_maximum=at_maximum,
+        penalty=float(heights[0] - maxima.log_likelihood[0]),
+        checks=checks,
+        **found.record,
+    )
+    return attributes | {"diagnostics_": faults, "_state": problem.record.saved()}

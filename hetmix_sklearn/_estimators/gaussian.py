@@ -1,8 +1,8 @@
-"""`HeteroscedasticGaussianMixture` as a density of measured rows."""
+"""The methods of `HeteroscedasticGaussianMixture`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,41 +15,59 @@ from .._compiled.backend import with_backend
 from .._core.frame import Frame
 from .._core.mixing import weights_attributes
 from .._core.mixture import Mixture
-from .._core.selected import SelectedMixture
 from .._core.table import SHARED, Table
 from .._execution.costs import pass_cost
+from .._execution.passes import row_pass
 from .._execution.rows import Rows
+from .._execution.tasks import threads_for
 from .._gaussian.background import Background
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import standardise
 from .._gaussian.posterior import (
+    component_posteriors,
+    denoise,
+    feature_posteriors,
     hidden_components,
+    without_unlikely_gaps,
 )
+from .._gaussian.predictive import Predictive, fingerprint, predictive_structure
 from .._gaussian.structure import Structure
 from .._gaussian.table import gaussian_attributes
-from .._input.features import check_columns, input_names
+from .._gaussian.univariate import Distribution, Terms, flat_terms
+from .._input.features import input_names, read_feature
+from .._linalg.packed import outer
 from .._linalg.spreads import is_singular, nullity
 from .._pipeline.lost_keywords import refuse_lost_keywords
-from .._pipeline.observations import Observations, read_observations, refuse_errors_as_y
 from .._report.description import Wording
 from .._typing import Array, Arrays
 from . import settings
-from .background import kept_background
+from .background import rescaled
 from .base import BaseMixture
-from .gaussian_inputs import sampling_errors
-from .gaussian_problem import GaussianProblem, mixture_of
-from .intervals import Training
+from .gaussian_inputs import one_object, sampling_errors
+from .gaussian_problem import GaussianProblem, GaussianRecord, mixture_of
 from .measured_rows import MeasuredRows, measured_rows
-from .problem import Problem, Query
+from .problem import Query
+from .reader import Arguments
 from .windows import Reach, with_selection
 
 _NO_WEIGHT = 1e-6
+_KEPT_BY_CONDITION = (
+    "error_scale_",
+    "sliver_gain_",
+    "converged_",
+    "n_iter_",
+    "n_parameters_",
+    "n_samples_",
+)
 _ERRORS = {"sample_error_var": True}
 _ERRORS_AND_WEIGHTS = _ERRORS | {"sample_weight": True}
 
 
-class GaussianDensity(DensityMixin, BaseMixture):
-    """Fitting, and all that concerns measured rows. Its subclass adds their true values."""
+class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecord]):
+    """The methods of `hetmix_sklearn.HeteroscedasticGaussianMixture`."""
+
+    _problem_type = GaussianProblem
+    _record_type = GaussianRecord
 
     __metadata_request__fit: ClassVar = _ERRORS_AND_WEIGHTS
     __metadata_request__score: ClassVar = _ERRORS_AND_WEIGHTS
@@ -61,6 +79,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
     means_: Array
     covariances_: Array
     error_scale_: float
+    _varied_from: tuple[Any, Any]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -88,9 +107,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
         -------
         self
         """
-        keywords = {"sample_error_var": sample_error_var, "sample_weight": sample_weight}
-        refuse_lost_keywords(self, keywords)
-        return self._fit(self._problem(X, y, **keywords, afresh=True))
+        return self._fit(X, y, sample_error_var=sample_error_var, sample_weight=sample_weight)
 
     def fit_predict(
         self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
@@ -117,7 +134,7 @@ class GaussianDensity(DensityMixin, BaseMixture):
         For rows with bounds or a completeness, it is the density among those that are selected.
         Raises if a component has no such density, because its covariance is singular.
         """
-        measured = self._measured(X, None, sample_error_var, None)
+        measured = self._measured(X, sample_error_var)
         query = self._query_of(measured)
         self._require_density(measured)
         return query.per_row(lambda log_density, _: log_density)
@@ -126,26 +143,12 @@ class GaussianDensity(DensityMixin, BaseMixture):
         self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
     ) -> float:
         """The weighted mean of `score_samples`."""
-        measured = self._measured(X, y, sample_error_var, sample_weight)
-        return self._query_of(measured).totals().log_likelihood / measured.total_weight
-
-    def aic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
-        """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better."""
-        query = self._query(X, None, sample_error_var, sample_weight)
-        return self._criteria(query)["aic"]
-
-    def bic(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
-        """The Bayesian criterion, -2 (ℓ - ``sliver_gain_``) + p log n. Lower is better.
-
-        n counts the rows with a value.
-        """
-        query = self._query(X, None, sample_error_var, sample_weight)
-        return self._criteria(query)["bic"]
-
-    def icl(self, X: Any, *, sample_error_var: Any = None, sample_weight: Any = None) -> float:
-        """`bic` plus twice the entropy of the memberships: it favours separate components."""
-        query = self._query(X, None, sample_error_var, sample_weight)
-        return self._criteria(query)["icl"]
+        given = self._new_rows(X, y, sample_error_var, sample_weight)
+        measured = measured_rows(given, self.error_scale_)
+        total_weight = (
+            len(given.X.values) if given.weight is None else float(given.weight.sum(dtype=float))
+        )
+        return self._query_of(measured).totals().log_likelihood / total_weight
 
     def sample(
         self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None
@@ -171,8 +174,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
         settings.check_integer("n_samples", n_samples, 1)
         d = self.n_features_in_
         names = getattr(self, "feature_names_in_", None)
-        template = sampling_errors(sample_error_var, (n_samples, d), names, self._state["units"])
-        measured = measured_rows(template, None, self.error_scale_)
+        template = sampling_errors(sample_error_var, (n_samples, d), names, self._record.units)
+        measured = measured_rows(Arguments(template), self.error_scale_)
         model, _, params = self._model(measured, Frame(np.zeros(d), np.ones(d)))
         block = measured.rows.gather()
         drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
@@ -183,98 +186,263 @@ class GaussianDensity(DensityMixin, BaseMixture):
         values[self._unobserved[labels] & (labels[:, None] >= 0)] = np.nan
         return values, labels
 
-    def confidence_intervals(
-        self,
-        X: Any = None,
-        *,
-        sample_error_var: Any = None,
-        sample_weight: Any = None,
-        level: float = 0.95,
-        method: str | None = None,
-        robust: bool | str = "auto",
-        parameters: Any = None,
-    ) -> Arrays:
-        """An interval for every parameter.
+    def marginal(self, feature: int | str = 0, *, plug_in: bool = True) -> Distribution:
+        """The distribution of one feature's true values.
+
+        For the uncertainty of a number that follows from it, use it inside `interval`, as in
+        ``model.interval(lambda m: m.marginal().sf(4), X)``. Every number is NaN if the rows of some
+        component never showed the feature.
 
         Parameters
         ----------
-        X, sample_error_var, sample_weight : default=None
-            The training rows as `fit` had them. Only profile intervals need them.
-        level : float, default=0.95
-        method : {"profile", "wald", "bootstrap"}, default=None
-            "profile" if X is given, else "wald". Profile likelihood is the one to report. Wald
-            intervals are symmetric in the logit of a weight and the log of a variance. Both have a
-            small-sample correction. "bootstrap" gives percentiles of ``bootstrap_samples_``.
-        robust : "auto" or bool, default="auto"
-            Whether the intervals follow ``robust_standard_errors_``. "auto" widens them to those
-            when the rows scatter more than the model allows. With sampling weights they always do.
-        parameters : list of str, default=None
-            Keys such as ``"means"``, or entries of ``parameter_names_``. The others are NaN, and
-            are not profiled.
+        feature : int or str, default=0
+        plug_in : bool, default=True
+            False averages over the uncertainty of the fit, as `prediction_interval` does.
 
         Returns
         -------
-        intervals : dict of arrays
-            Keyed like ``standard_errors_``, with a last axis (low, high).
+        distribution : Distribution
+            With ``pdf``, ``cdf``, ``sf``, ``ppf``, ``mean``, ``std`` and ``interval``.
         """
-        training = self._training(X, sample_error_var=sample_error_var, sample_weight=sample_weight)
-        return self._confidence_intervals(training, level, method, robust, parameters)
+        check_is_fitted(self)
+        column = read_feature(self, feature)[0]
+        structure, prior = self._prior(plug_in)
+        weights = np.asarray(prior["weights"])
+        spreads = structure.from_attribute(np.asarray(prior["covariances"]), len(weights))
+        variances = structure.variances(spreads)[:, column]
+        unobserved = np.resize(self._unobserved[:, column], len(weights)) & (weights > 0)
+        means = np.where(unobserved, np.nan, np.asarray(prior["means"])[:, column])
+        terms = Terms(means, variances)
+        if (background := self._background) is not None:
+            weights = np.r_[weights, prior["background_weight"] * background.shares]
+            terms = terms.followed_by(flat_terms(*background.ranges[..., column].T))
+        return Distribution(weights / weights.sum(), *terms)
 
-    def _training(  # type: ignore[override]
-        self,
-        X: Any = None,
-        y: Any = None,
-        *,
-        sample_error_var: Any = None,
-        sample_weight: Any = None,
-    ) -> Training:
-        def read() -> GaussianProblem:
-            self._observations(X, sample_error_var)
-            return self._problem(X, y, sample_error_var, sample_weight)
+    def prediction_interval(
+        self, feature: int | str = 0, level: float = 0.95, *, plug_in: bool = False
+    ) -> tuple[float, float]:
+        """Where the true value of a new object lies, such as the effect in a new study.
 
-        return None if X is None else read
+        Parameters
+        ----------
+        feature : int or str, default=0
+        level : float, default=0.95
+        plug_in : bool, default=False
+            True takes the fitted parameters as known.
 
-    def _problem(
+        Returns
+        -------
+        low, high : float
+            NaN if the rows of some component never showed the feature.
+        """
+        settings.check_level(level)
+        low, high = self.marginal(feature, plug_in=plug_in).interval(level)
+        return float(low), float(high)
+
+    def posterior(
+        self, X: Any, feature: int | str = 0, *, sample_error_var: Any = None, plug_in: bool = False
+    ) -> Distribution:
+        """The distribution of one feature's true value in each row, given all of the row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or Measurements
+        feature : int or str, default=0
+        sample_error_var : float or array-like, default=None
+        plug_in : bool, default=False
+            True takes the fitted parameters as known. A fit without standard errors always does.
+
+        Returns
+        -------
+        distribution : Distribution
+            Its methods give one number for each row. It also has ``false_sign_rate()``.
+        """
+        measured = self._measured(X, sample_error_var, per_row=True)
+        column = read_feature(self, feature)[0]
+        structure, prior = self._prior(plug_in)
+        model, _, params = mixture_of(structure, self._frame, prior, measured, self._background)
+        unobserved = np.resize(self._unobserved, np.shape(prior["means"]))
+        means = np.asarray(prior["means"])[:, column]
+        each_block = partial(feature_posteriors, model, params, unobserved, column, means)
+        return Distribution(*row_pass(model, measured.rows, each_block))
+
+    def denoise(
         self,
         X: Any,
-        y: Any = None,
+        *,
         sample_error_var: Any = None,
-        sample_weight: Any = None,
-        afresh: bool = False,
-    ) -> GaussianProblem:
-        earlier = self._earlier_state(afresh)
-        observations = read_observations(X, sample_error_var, earlier.get("units"))
-        refuse_errors_as_y(y, observations, warn=afresh)
-        return GaussianProblem(self, observations, sample_weight, earlier)
+        return_cov: bool = False,
+        plug_in: bool = False,
+    ) -> Array | tuple[Array, Array]:
+        """Estimate the true value behind each row, missing features and limits included.
 
-    def _observations(self, X: Any, sample_error_var: Any) -> Observations:
-        """New rows, checked against the fit and in its units."""
-        observations = read_observations(X, sample_error_var, self._state["units"])
-        self._check_query(observations)
-        return observations.with_limit_var(self._state["limit_var"])
+        A feature that the training rows of the row's component never showed comes back as NaN.
 
-    def _check_query(self, observations: Observations) -> None:
-        check_columns(self, observations.n_true, observations.true_names)
-        self._require_keywords({"sample_error_var": observations.error_var})
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or Measurements
+        sample_error_var : float or array-like, default=None
+        return_cov : bool, default=False
+        plug_in : bool, default=False
+            True leaves the uncertainty of the fit out of the covariances. A fit without standard
+            errors always does.
 
-    def _measured(
-        self, X: Any, y: Any, sample_error_var: Any, sample_weight: Any, per_row: bool = False
-    ) -> MeasuredRows:
+        Returns
+        -------
+        means : ndarray of shape (n, d)
+            The posterior means under the fitted parameters.
+        covariances : ndarray of shape (n, d, d)
+            The covariances of the true values about those, if ``return_cov``.
+        """
+        measured = self._measured(X, sample_error_var, per_row=True)
+        model, _, params = self._model(measured)
+        sets = self._predictive(plug_in)
+        excess = sets.excess if sets else None
+        if not (self._unobserved.any() or model.mixing.background):
+            model = self._for_one_pass(model, measured.rows)
+        each_block = partial(denoise, model, params, self._unobserved, return_cov, excess)
+        with threads_for(model, self.n_jobs):
+            means, *covariances = row_pass(model, measured.rows, each_block, by_backend=True)
+        return (means, covariances[0]) if return_cov else means
+
+    def condition(self, X: Any, *, sample_error_var: Any = None) -> Self:
+        """The mixture over the true values of the features that one object lacks.
+
+        Parameters
+        ----------
+        X : array-like of shape (d,) or (1, d), Measurements of one row, or dict
+            The object's measurements, with NaN for the features wanted; or a dict from feature
+            names or numbers to the values that are known.
+        sample_error_var : float, array-like or dict, default=None
+            As for one row, or a dict like X. Entries of the wanted features are ignored. After a
+            fit with errors, pass 0 for exact values.
+
+        Returns
+        -------
+        conditional : HeteroscedasticGaussianMixture
+            Fitted, over the wanted features in their order, with the components in this
+            estimator's order. It has no standard errors, and can be called without errors. Its
+            parameters are NaN for a feature that the object's component never showed.
+        """
         check_is_fitted(self)
-        refuse_lost_keywords(self, {"sample_error_var": sample_error_var})
-        observations = self._observations(X, sample_error_var)
-        refuse_errors_as_y(y, observations)
-        return measured_rows(observations, sample_weight, self.error_scale_, per_row=per_row)
+        record = self._record
+        names = getattr(self, "feature_names_in_", None)
+        row = one_object(X, sample_error_var, self.n_features_in_, names, record.units)
+        given = Arguments(row.with_limit_var(record.limit_var))
+        self._check_arguments(given, ["sample_error_var"])
+        measured = measured_rows(given, self.error_scale_, per_row=True)
+        raw = measured.rows.gather()
+        if raw.data.missing is None:
+            raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
+        wanted = np.flatnonzero(raw.data.missing)
+        model, components, params = self._model(measured)
+        block = standardise(raw, components.frame)
+        means, spreads = component_posteriors(components, model.split(params).components, block)
+        memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
+
+        k = len(params)
+        structure = Structure(record.model_type, len(wanted))
+        centre = record.centre[wanted]
+        scale = record.scale[wanted]
+        unobserved = self._unobserved[:, wanted]
+        weights = without_unlikely_gaps(memberships, unobserved).ravel()
+        gaps = np.where(unobserved & (weights[:k, None] > 0), np.nan, 1)
+        spreads = spreads[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
+        if structure.name in ("full", "diag"):
+            spreads *= outer(gaps, gaps)
+        has_units = len(record.units or ()) == self.n_features_in_
+        narrowed = GaussianRecord(
+            model_type=structure.name,
+            units=[record.units[j] for j in wanted] if record.units and has_units else None,
+            limit_var=np.broadcast_to(given.X.limit_var, self.n_features_in_)[wanted],
+            weighted=record.weighted,
+            sampling=record.sampling,
+            free={"covariances": np.zeros(structure.shape(k), dtype=bool)},
+            at_maximum=record.at_maximum,
+            centre=centre,
+            scale=scale,
+            background=record.background and record.background.of_features(wanted),
+            unobserved=unobserved,
+        )
+        conditional = type(self)(
+            k,
+            covariance_type=structure.name,
+            background=record.background and "uniform",
+            random_state=self.random_state,
+        )
+        conditional.__dict__.update(
+            {name: getattr(self, name) for name in _KEPT_BY_CONDITION},
+            weights_=weights[:k],
+            selected_weights_=weights[:k].copy(),
+            background_weight_=float(weights[k:].sum()),
+            means_=centre + scale * means[:, 0, wanted] * gaps,
+            covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
+            log_likelihood_=np.nan,
+            n_features_in_=len(wanted),
+            diagnostics_=dict(self.diagnostics_),
+            _state=narrowed.saved(),
+        )
+        if names is not None:
+            conditional.feature_names_in_ = names[wanted]
+        return conditional
+
+    @cached_property
+    def selected_weights_(self) -> Array:
+        """A fit sets this. It is worked out only for the varied models that `interval` makes."""
+        fitted, problem = self._varied_from
+        if not self._record.selected:
+            return self.weights_
+        if problem is None:
+            raise TypeError(
+                "Under a selection, an interval of selected_weights_ needs the training rows."
+            )
+        # The shares of a few typical rows differ from those of all by a constant.
+        params = np.array([problem.model.from_estimates(m._estimates()) for m in (self, fitted)])
+        varied, unvaried = problem.model.selected_shares(params)
+        return fitted.selected_weights_ * (varied / unvaried)
+
+    def _predictive(self, plug_in: bool) -> Predictive | None:
+        settings.check_choice("plug_in", plug_in, (True, False))
+        record = self._record
+        if plug_in or record.calibration is None or (sets := record.predictive) is None:
+            return None
+        # Attributes that were set by hand have no uncertainty that the fit knows of.
+        now = fingerprint(self._estimates())
+        unchanged = now.shape == sets.fitted.shape and np.allclose(now, sets.fitted, 1e-14, 0)
+        return sets if unchanged else None
+
+    def _prior(self, plug_in: bool) -> tuple[Structure, Arrays]:
+        """The mixture of the true values: the fitted one, or one with K terms for each set."""
+        estimates = self._known_estimates()
+        if (sets := self._predictive(plug_in)) is None:
+            return self._structure, estimates
+        structure = predictive_structure(self._structure)
+        return structure, estimates | {
+            "weights": np.outer(sets.weights, estimates["weights"]).ravel(),
+            "means": np.concatenate(sets.means),
+            "covariances": structure.to_attribute(np.concatenate(sets.spreads)),
+        }
+
+    def _new_rows(self, X: Any, y: Any, sample_error_var: Any, sample_weight: Any) -> Arguments:
+        errors = {"sample_error_var": sample_error_var}
+        refuse_lost_keywords(self, errors)
+        return self._arguments(X, y, errors | {"sample_weight": sample_weight})
+
+    def _measured(self, X: Any, sample_error_var: Any, per_row: bool = False) -> MeasuredRows:
+        given = self._new_rows(X, None, sample_error_var, None)
+        return measured_rows(given, self.error_scale_, per_row=per_row)
 
     @property
     def _structure(self) -> Structure:
-        name, *options = map(self._state.get, ("model_type", "shared_means", "fits_error_scale"))
-        return Structure(str(name), self.n_features_in_, *map(bool, options))
+        record = self._record
+        return Structure(
+            record.model_type, self.n_features_in_, record.shared_means, record.fits_error_scale
+        )
 
     @property
     def _unobserved(self) -> Array:
         """The features (K, d) that each component's training rows never showed."""
-        mask = self._state["unobserved"]
+        mask = self._record.unobserved
         return np.zeros(np.shape(self.means_), dtype=bool) if mask is None else mask
 
     def _require_density(self, measured: MeasuredRows) -> None:
@@ -312,11 +480,12 @@ class GaussianDensity(DensityMixin, BaseMixture):
 
     @property
     def _background(self) -> Background | None:
-        return kept_background(self._state, self.error_scale_)
+        return rescaled(self._record.background, 1 / self.error_scale_)
 
     @property
     def _frame(self) -> Frame:
-        return Frame(self._state["centre"], self._state["scale"])
+        record = self._record
+        return Frame(record.centre, record.scale)
 
     def _known_estimates(self) -> Arrays:
         if np.isnan(self.means_).any():
@@ -326,34 +495,16 @@ class GaussianDensity(DensityMixin, BaseMixture):
             )
         return self._estimates()
 
-    def _dependents(self, problem: Problem | None) -> dict[str, Callable[[Any], Any]]:
-        def chances(model: Any) -> Array:
-            """The shares of a few typical rows, which differ from those of all by a constant."""
-            if problem is None or not isinstance(problem.model, SelectedMixture):
-                raise TypeError(
-                    "Under a selection, an interval of selected_weights_ needs the training rows."
-                )
-            params = problem.restore(model._known_estimates(), self._state)
-            return problem.model.selected_shares(params[None])[0]
-
-        def selected_weights(model: Any) -> Array:
-            if not self._state["selected"]:
-                return model.weights_
-            return self.selected_weights_ * (chances(model) / chances(self))
-
-        return {"selected_weights_": selected_weights}
-
     def _unbounded(self) -> Arrays:
-        shares = ("weights", "background_weight") if self._state["unbounded"] else ()
-        return dict.fromkeys(shares, np.array(True))
+        return dict.fromkeys(("weights", "background_weight"), np.array(True))
 
     def _reach(self, measured: MeasuredRows) -> Reach | None:
         """That of the fit if it had one, so that a row's score does not depend on the others."""
         if measured.completeness is None:
             return None
-        kept = self._state["reach"]
-        if kept is not None and len(kept["centre"]) == measured.n_measured:
-            return Reach(**kept).holding(measured)
+        kept = self._record.reach
+        if kept is not None and len(kept.centre) == measured.n_measured:
+            return kept.holding(measured)
         if measured.projected:
             return Reach.of(measured)
         reach = 6 * np.sqrt(self._variances(self.covariances_))
@@ -373,13 +524,12 @@ class GaussianDensity(DensityMixin, BaseMixture):
 
     def _unselected(self, X: Any, sample_error_var: Any) -> Query:
         """For memberships, which no selection changes."""
-        return self._query_of(self._measured(X, None, sample_error_var, None), selected=False)
+        return self._query_of(self._measured(X, sample_error_var), selected=False)
 
-    def _query(
-        self, X: Any, y: Any = None, sample_error_var: Any = None, sample_weight: Any = None
-    ) -> Query:
-        measured = self._measured(X, y, sample_error_var, sample_weight)
-        rows, sampling = self._query_weights(measured.rows, sample_weight)
+    def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
+        given = self._new_rows(X, y, **self._all_keywords(keywords))
+        measured = measured_rows(given, self.error_scale_)
+        rows, sampling = self._query_weights(measured.rows, given.weight)
         return self._query_of(measured._replace(rows=rows))._replace(sampling=sampling)
 
     def _variances(self, covariances: ArrayLike) -> Array:
@@ -393,20 +543,18 @@ class GaussianDensity(DensityMixin, BaseMixture):
     def _table(self) -> Table:
         # A mixture from `condition` has no free parameters, and lists only its covariances.
         k = len(self.weights_)
-        free = defaultdict(bool, self._state["free"])
+        free = defaultdict[str, Any](bool, self._record.free)
         own = gaussian_attributes(
             self._structure, k, free["means"], free["covariances"], free["error_scale"]
         )
-        weights, *rest = weights_attributes(
-            k, free["weights"], self._state["background"] is not None
-        )
+        weights, *rest = weights_attributes(k, free["weights"], self._record.background is not None)
         return Table((weights, *own, *rest))
 
     def _flat_components(self) -> Iterator[tuple[int, Array]]:
         """The components with an estimated spread that is singular, and their features without."""
         structure = self._structure
         packed = structure.from_attribute(self.covariances_, len(self.weights_))
-        for k in np.flatnonzero(self._variances(self._state["free"]["covariances"])[:, 0]).tolist():
+        for k in np.flatnonzero(self._variances(self._record.free["covariances"])[:, 0]).tolist():
             if is_singular(structure.blocks(packed[k])).any():
                 yield k, structure.variances(packed[k]) == 0
 
@@ -423,8 +571,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
         return Wording(
             f"{self._structure.name} covariance"
             + ", shared means" * self._structure.shared_means
-            + ", on a uniform background" * (self._state["background"] is not None)
-            + ", before the selection" * self._state["selected"],
+            + ", on a uniform background" * (self._record.background is not None)
+            + ", before the selection" * self._record.selected,
             "with known errors; the estimates describe the true values",
             lacking,
             "The measurement errors explain all of that scatter.",

@@ -122,7 +122,7 @@ class Examiner(NamedTuple):
                 f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise, "
                 f"condition, marginal and sample give NaN for it. {remedy} those parameters."
             )
-            self.found.state["unobserved"] = lacking
+            self.found.record["unobserved"] = lacking
             self._undetermined(lacking & free_means, lacking & free_spreads)
 
     def _error_scale(self) -> None:
@@ -196,7 +196,7 @@ class Examiner(NamedTuple):
                 "rows in hand. "
             )
             self.found.undetermined.update(weights=np.array(True), background_weight=np.array(True))
-            self.found.state["unbounded"] = True
+            self.found.record["unbounded"] = True
         self.found.messages["window"] = message + (
             "Use fewer components or a wider window; for a flat field, background='uniform'."
         )

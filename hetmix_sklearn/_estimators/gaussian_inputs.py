@@ -109,6 +109,27 @@ def read_covariances(
     return packed
 
 
+def read_parameters(
+    estimator: Any, structure: Structure, observations: Observations, fixed: bool
+) -> tuple[Array, Array]:
+    """The ``fixed`` or else the initial weights (K,) and parameters (K, q), NaN where not given."""
+    k = estimator.n_components
+    pattern = "fixed_{}" if fixed else "{}_init"
+
+    def given(key: str) -> tuple[str, Any]:
+        name = pattern.format(key)
+        square = key == "covariances" and structure.is_matrix
+        return name, read_parameter(name, getattr(estimator, name), observations, square)
+
+    means = read_means(*given("means"), k, structure.n_features, fixed)
+    spreads = read_covariances(*given("covariances"), k, structure, fixed)
+    if structure.shared_means and not np.array_equal(means[1:], means[:-1], equal_nan=True):
+        raise ValueError(f"With shared_means, all rows of {pattern.format('means')} must be equal.")
+    scale = np.full((k, int(structure.fits_error_scale)), np.nan)
+    weights = read_weights(*given("weights"), k, fixed, estimator.background is not None)
+    return weights, structure.layout(k).join(mean=means, spread=spreads, error_scale=scale)
+
+
 def sampling_errors(
     sample_error_var: Any, shape: tuple[int, int], names: Array | None, units: Units | None
 ) -> Observations:

@@ -1,7 +1,7 @@
 """The problem that `HeteroscedasticGaussianMixture` fits."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, cast
@@ -20,7 +20,7 @@ from .._gaussian.completeness import CompletenessGrid
 from .._gaussian.components import GaussianComponents
 from .._gaussian.measured import measured_frame, standardise, typical_error
 from .._gaussian.observation import ObservationModel
-from .._gaussian.predictive import MOST_ROWS_READ, predictive, with_lost_information
+from .._gaussian.predictive import MOST_ROWS_READ, Predictive, predictive, with_lost_information
 from .._gaussian.structure import Structure
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
@@ -33,18 +33,13 @@ from .._report.phrases import listed
 from .._search.effort import fit_cost
 from .._typing import Array, Arrays
 from . import settings
-from .background import FieldFit, as_kept, first_background, kept_background, with_background
+from .background import FieldFit, first_background, rescaled, with_background
 from .gaussian_faults import Examiner, are_interchangeable
-from .gaussian_inputs import (
-    read_covariances,
-    read_means,
-    read_parameter,
-    read_weight_prior,
-    read_weights,
-)
+from .gaussian_inputs import read_parameters, read_weight_prior
 from .measured_rows import MeasuredRows, measured_rows
-from .problem import Findings, Problem, check_enough_rows
-from .weights import weighted_rows
+from .problem import Findings, Problem
+from .reader import Arguments
+from .record import Record
 from .windows import (
     Reach,
     refuse_many_limits,
@@ -55,6 +50,41 @@ from .windows import (
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 _ROWS_FOR_A_TYPICAL_ERROR = 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianRecord(Record):
+    """What a Gaussian mixture remembers, in the user's units.
+
+    Attributes
+    ----------
+    shared_means, fits_error_scale : bool
+        With the ``model_type``, its `Structure`.
+    centre, scale : arrays of shape (d,)
+        The frame of the fit.
+    background : Background or None
+        Its ``error_scale`` is a factor on the errors as they were stated.
+    reach : Reach or None
+        Where a completeness was tabulated.
+    selected : bool
+        Whether the rows had passed a selection.
+    unobserved : boolean array of shape (K, d), or None if there are none
+        The features that each component's rows never showed.
+    predictive : Predictive or None
+    """
+
+    nested = Record.nested | {"background": Background, "reach": Reach, "predictive": Predictive}
+    for_warm_start = ("units", "background")
+
+    shared_means: bool = False
+    fits_error_scale: bool = False
+    centre: Any = None
+    scale: Any = None
+    background: Background | None = None
+    reach: Reach | None = None
+    selected: bool = False
+    unobserved: Array | None = None
+    predictive: Predictive | None = None
 
 
 def gaussian_components(
@@ -132,79 +162,53 @@ def _read_structure(estimator: Any, observations: Observations) -> Structure:
 
 
 class GaussianProblem(Problem):
-    """The checked parameters and rows of one call of `fit`.
-
-    It starts from the refinements in the state of an ``earlier`` fit of the same rows.
-    """
+    """The checked parameters and rows of one call of `fit`."""
 
     edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
     scale_advice = " (error_scale='fit' estimates a factor on them)"
 
-    def __init__(
-        self,
-        estimator: Any,
-        observations: Observations,
-        sample_weight: Any,
-        earlier: dict[str, Any],
-    ) -> None:
-        settings.check_common(estimator)
-        self.structure = structure = _read_structure(estimator, observations)
-        k, d = estimator.n_components, structure.n_features
-        self.n_features, self.feature_names = d, observations.true_names
-        has_background = estimator.background is not None
-        n_spreads, layout = 1 if structure.tied else k, structure.layout(k)
+    def __init__(self, estimator: Any, given: Arguments, earlier: GaussianRecord) -> None:
+        super().__init__(estimator, given, earlier)
+        k = estimator.n_components
+        settings.check_integer("n_components", k, 1)
+        self.structure = structure = _read_structure(estimator, given.X)
+        layout = structure.layout(k)
+        n_spreads = 1 if structure.tied else k
+        d = self.n_features
         settings.check_size(d, k, k - 1 + k * d + n_spreads * structure.width)
-
-        def parameters(pattern: str, fixed: bool) -> tuple[Array, Array]:
-            def given(key: str) -> tuple[str, Any]:
-                name = pattern.format(key)
-                square = key == "covariances" and structure.is_matrix
-                return name, read_parameter(name, getattr(estimator, name), observations, square)
-
-            means = read_means(*given("means"), k, d, fixed)
-            spreads = read_covariances(*given("covariances"), k, structure, fixed)
-            if structure.shared_means and not np.array_equal(means[1:], means[:-1], equal_nan=True):
-                raise ValueError(
-                    f"With shared_means, all rows of {pattern.format('means')} must be equal."
-                )
-            scale = np.full((k, int(structure.fits_error_scale)), np.nan)
-            weights = read_weights(*given("weights"), k, fixed, has_background)
-            return weights, layout.join(mean=means, spread=spreads, error_scale=scale)
-
         settings.check_not_negative("regularization", estimator.regularization)
+        # The penalty itself empties the components that a density does not need.
+        self.tolerated = ("empty",) if estimator.regularization else ()
+        has_background = estimator.background is not None
         prior = read_weight_prior(estimator.weight_prior, k)
-        fixed_weights, fixed_values = parameters("fixed_{}", fixed=True)
-        self.initial = parameters("{}_init", fixed=False)
-        weights, values = self.initial
+        fixed_weights, fixed_values = read_parameters(estimator, structure, given.X, fixed=True)
+        self.initial = weights, values = read_parameters(estimator, structure, given.X, fixed=False)
         self.user_order = not np.isnan(np.c_[weights, values[:, ~layout.shared]]).all()
 
         self.error_scale = 1.0 if structure.fits_error_scale else float(estimator.error_scale)
         measured = measured_rows(
-            observations,
-            sample_weight,
+            given,
             self.error_scale,
             per_row=structure.fits_error_scale,
             to_fit=True,
             outlined=has_background or structure.fits_error_scale,
-            limit_var=earlier.get("limit_var"),
         )
-        raw, self.sampling = weighted_rows(
-            measured.rows, estimator.weight_type, sample_weight is not None, earlier
-        )
-        check_enough_rows(raw, k, "rows")
+        raw = self.weighted(measured.rows, k)
         refuse_unseen_directions(measured)
-        self.measured = measured._replace(rows=self._in_order(raw))
+        self.measured = measured._replace(rows=self.in_order(raw))
         frame = self._frame(self.measured.frame())
         self.reach = None if measured.completeness is None else Reach.of(self.measured)
         chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
-        raw = self.measured.rows if chanced.rows is raw else self._in_order(chanced.rows)
+        raw = self.measured.rows if chanced.rows is raw else self.in_order(chanced.rows)
         self.rows, self.n_samples = raw.apply(partial(standardise, frame=frame)), raw.total_weight
 
         if structure.fits_error_scale and are_interchangeable(structure, fixed_values, measured):
             layout.view(fixed_values, "error_scale")[:] = 1
         background = None
         if has_background:
-            background = first_background(self.measured, kept_background(earlier, self.error_scale))
+            background = first_background(
+                self.measured, rescaled(earlier.background, 1 / self.error_scale)
+            )
         components = gaussian_components(
             structure, frame, fixed_values, measured, background, selection
         )
@@ -214,21 +218,16 @@ class GaussianProblem(Problem):
             self.model = selected_mixture(self.model, self.components, self.rows, measured)
         work = fit_cost(self.model, self.rows.n_units)
         self.model = with_backend(self.model, estimator.backend, work)
-        self.state = {
-            "model_type": structure.name,
-            "shared_means": structure.shared_means,
-            "fits_error_scale": structure.fits_error_scale,
-            "background": as_kept(background, self.error_scale),
-            "reach": self.reach and self.reach._asdict(),
-            "selected": selection is not None,
-            "centre": frame.centre,
-            "scale": frame.scale,
-            "units": observations.units,
-            "y_unit": None,
-            "limit_var": measured.limit_var,
-            "weighted": sample_weight is not None,
-            "keywords": {"sample_error_var": observations.error_var is not None},
-        }
+        self.remember(
+            model_type=structure.name,
+            shared_means=structure.shared_means,
+            fits_error_scale=structure.fits_error_scale,
+            centre=frame.centre,
+            scale=frame.scale,
+            background=rescaled(background, self.error_scale),
+            reach=self.reach,
+            selected=selection is not None,
+        )
 
     def _frame(self, frame: Frame) -> Frame:
         centre, scale, error = frame
@@ -263,9 +262,9 @@ class GaussianProblem(Problem):
         better.model = with_background(self.model, background)
         better.components = cast(GaussianComponents, better.model.components)
         # The range keeps its last digit, by which the rows are known again.
-        reach = self.state["background"]["reach"]
+        reach = self.record.background.reach
         in_user_units = background.from_frame(*self.components.frame[:2])._replace(reach=reach)
-        better.state = self.state | {"background": as_kept(in_user_units, self.error_scale)}
+        better.remember(background=rescaled(in_user_units, self.error_scale))
         return better
 
     def first_start(self, seed: int) -> Array | None:
@@ -290,7 +289,7 @@ class GaussianProblem(Problem):
         return {"error_scale": np.array(True)} if held.any() else {}
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
-        found = Findings({}, {}, {"selected_weights_": fit.shares}, {})
+        found = Findings(attributes={"selected_weights_": fit.shares})
         if not self.structure.fits_error_scale:
             found.attributes["error_scale_"] = self.error_scale
         if not self.model.mixing.background:
@@ -298,19 +297,16 @@ class GaussianProblem(Problem):
         Examiner(fit, self.components, self.measured, self.feature, found).run(louis, self.reach)
         return found
 
-    def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array]:
-        ratios, few = (
-            fit.table.unflatten(calibration.variance_ratios),
-            self.rows.n_units <= MOST_ROWS_READ,
-        )
+    def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
+        ratios = fit.table.unflatten(calibration.variance_ratios)
+        reads_rows = self.rows.n_units <= MOST_ROWS_READ
         if self.components.observation.lifted or self.components.observation.selection is not None:
             errors = fit.table.unflatten(calibration.model_errors)
-            ratios, few = (
-                with_lost_information(self.components, sums.components, errors, ratios),
-                False,
-            )
+            ratios = with_lost_information(self.components, sums.components, errors, ratios)
+            reads_rows = False
         find = partial(predictive, fit.model, fit.params, sums, ratios)
-        return (self.rows.on_sample(find, MOST_ROWS_READ, ()) if few else find(None))._asdict()
+        found = self.rows.on_sample(find, MOST_ROWS_READ, ()) if reads_rows else find(None)
+        return {"predictive": found}
 
     def checked_name(self, number: int) -> str:
         return f"column {column_label(self.measured.names, number)}"

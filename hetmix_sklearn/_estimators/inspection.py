@@ -14,10 +14,10 @@ from .._pipeline.observations import Observations
 from .._report.description import Description
 from .._typing import Array, Arrays
 from .base import BaseMixture
+from .gaussian import BaseHeteroscedasticGaussianMixture
 from .line import BaseErrorsInVariablesRegression
+from .reader import Arguments
 from .regression import BaseRegressionMixture
-from .regression_arguments import Arguments
-from .true_values import BaseHeteroscedasticGaussianMixture
 
 _ROWS_SIMULATED = 4000
 
@@ -56,7 +56,7 @@ def observations_for(
     mixture: BaseHeteroscedasticGaussianMixture, X: Any, sample_error_var: Any
 ) -> Observations:
     """New rows, checked against the fit and in its units."""
-    return mixture._observations(X, sample_error_var)
+    return mixture._arguments(X, None, {"sample_error_var": sample_error_var}).X
 
 
 def background_of(mixture: BaseHeteroscedasticGaussianMixture) -> Background | None:
@@ -74,7 +74,7 @@ def places(
 
     Each is (n, K), with any background last. A value is drawn behind each limit.
     """
-    model, params, rows, *_ = mixture._query(X, None, sample_error_var)
+    model, params, rows, *_ = mixture._query(X, sample_error_var=sample_error_var)
     found = []
     for block in blocks(model, rows.gather()):
         whole = model.uncensor(params, block, rng)
@@ -95,7 +95,7 @@ def simulated_values(
     n_values: int,
 ) -> Array:
     """Values of one column, drawn for rows like these and selected alike; NaN behind a limit."""
-    query = mixture._query(X, None, sample_error_var)
+    query = mixture._query(X, sample_error_var=sample_error_var)
     rng = np.random.default_rng(0)
     rows = query.rows.gather()
     block = rows.units(rng.choice(len(weights), _ROWS_SIMULATED, p=weights / weights.sum()))
@@ -111,7 +111,7 @@ def uncensored_y(
     """The responses (n,), with a value drawn behind each limit."""
     query = mixture._query(X, y, **keywords)
     drawn = query.model.uncensor(query.params, query.rows.gather(), rng).data.y[0]
-    return query.in_user_order(drawn * mixture._state["scale"])
+    return query.in_user_order(drawn * mixture._record.scale)
 
 
 def arguments_for(mixture: BaseRegressionMixture, X: Any, y: Any, **keywords: Any) -> Arguments:
@@ -124,7 +124,7 @@ def line_arguments_for(
 ) -> tuple[Arguments, Array]:
     """New rows, checked against the fit and in its units; and the columns of X in ``coef_``."""
     model.score(X, y, **keywords)  # which checks the numbers
-    return model._arguments(X, y, keywords), model._roles.covariates
+    return model._arguments(X, y, keywords), model._record.roles.covariates
 
 
 def family_of(mixture: BaseRegressionMixture | BaseErrorsInVariablesRegression) -> Family:

@@ -1,9 +1,10 @@
 """A fitted estimator's intervals, by each method: for its estimates, and for functions of them."""
 
-import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -19,9 +20,6 @@ from .._report.description import Intervals, Widening
 from .._typing import Array, Arrays
 from . import settings
 from .problem import Problem
-
-if TYPE_CHECKING:
-    from .base import BaseMixture
 
 Training = Callable[[], Problem] | None
 """Reads the training rows, if they were given."""
@@ -40,7 +38,7 @@ class Request:
     """One call for intervals, with its arguments checked."""
 
     def __init__(
-        self, estimator: "BaseMixture", training: Training, level: float, method: Any, robust: Any
+        self, estimator: Any, training: Training, level: float, method: Any, robust: Any
     ) -> None:
         check_is_fitted(estimator)
         settings.check_level(level)
@@ -52,11 +50,13 @@ class Request:
         self.method = method
         self.robust = robust
         self.table = estimator._table()
-        self.calibration = estimator._calibration
+        record = estimator._record
+        self.calibration: Calibration | None = record.calibration
         self.estimates = self.table.unpublished(estimator._estimates())
-        self.unbounded = self.table.mask(estimator._unbounded())
+        self.unbounded = self.table.mask(estimator._unbounded()) & record.unbounded
         self.louis: Louis | None = None
-        if not estimator._state["at_maximum"]:
+        self.problem: Any = None
+        if not record.at_maximum:
             raise ValueError(
                 "Intervals need the exact maximum. This fit is large, and stopped once its gains "
                 "were within sampling noise. Refit with tol=1e-6."
@@ -80,7 +80,7 @@ class Request:
         fit = self.estimator._restored(problem)
         if "collapse" not in self.estimator.diagnostics_:
             self.problem = problem
-            self.rivals = self.estimator._rivals_in(problem)
+            self.rivals = _rivals(self.estimator, problem)
             self.aliased = self.table.mask(problem.aliased())
             self.louis = Louis(off_zero(fit))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
@@ -143,28 +143,23 @@ class Request:
 
     def _on_estimates(self, function: Callable[[Any], Any]) -> Callable[[Array], float]:
         """The user's function of a model, as one of the flat estimates."""
-        template = copy.copy(self.estimator)
-        template._state = template._state | {"calibration": None, "predictive": None}
-        places = [(f"{a.key}_", self.table.spans[a.key], a.shape) for a in self.table if not a.root]
+        estimator = self.estimator
+        # What follows from the estimates is a cached property, and is worked out if it is read.
+        unchanged = {
+            name: value
+            for name, value in vars(estimator).items()
+            if not isinstance(getattr(type(estimator), name, None), cached_property)
+        }
+        unchanged["_state"] = replace(estimator._record, calibration=None).saved()
+        unchanged["_varied_from"] = estimator, self.problem
 
-        dependents = self.estimator._dependents(self.problem if self.louis else None)
-
-        def call() -> Any:
-            """What depends on the estimates may be costly, so it is worked out when it is read."""
-            for name in dependents:
-                template.__dict__.pop(name, None)
-            while True:
-                try:
-                    return function(template)
-                except AttributeError as error:
-                    if error.name not in dependents.keys() - vars(template).keys():
-                        raise
-                    setattr(template, error.name, dependents[error.name](template))
+        keys = list(self.table.free)
 
         def of_estimates(estimates: Array) -> float:
-            for name, span, shape in places:
-                setattr(template, name, estimates[span.start : span.stop].reshape(shape).copy()[()])
-            value = np.asarray(call())
+            arrays = self.table.unflatten(estimates.copy())
+            varied = object.__new__(type(estimator))
+            varied.__dict__ = unchanged | {f"{key}_": arrays[key][()] for key in keys}
+            value = np.asarray(function(varied))
             if value.size != 1 or not isinstance(value.item(), Real):
                 raise TypeError(
                     f"function must return one real number, but gave {value.dtype} of shape "
@@ -235,6 +230,15 @@ class Request:
             for k, variance in self.estimator._vanished_variances().items():
                 vanished[k] = np.sqrt(max(self.of_function(variance, sides=[1]).high, 0))
         return Intervals(self.method, ends, widening, robust_errors, vanished)
+
+
+def _rivals(estimator: Any, problem: Problem) -> list[Array]:
+    """The parameters (K, q) of each of the lower ``local_maxima_``."""
+    maxima = estimator.local_maxima_
+    return [
+        problem.restore({name: rows[row] for name, rows in maxima.items()}, estimator._record)
+        for row in range(1, len(maxima["count"]))
+    ]
 
 
 def _spanning(first: Array, second: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from .._core.block import Block
 from .._core.frame import Frame
@@ -14,7 +13,7 @@ from .._core.mixing import ConstantWeights, weights_attributes
 from .._core.mixture import Mixture
 from .._core.table import SHARED, Table
 from .._errors_in_variables.components import LineComponents
-from .._errors_in_variables.scales import Roles, Scales, line_attributes
+from .._errors_in_variables.scales import Scales, line_attributes
 from .._errors_in_variables.terms import Joint, Predictor
 from .._execution.passes import row_pass, total_pass
 from .._glm.design import Design
@@ -22,29 +21,29 @@ from .._glm.families import FAMILIES
 from .._glm.family import Family
 from .._input.features import check_columns
 from .._linalg.packed import diagonal
-from .._pipeline.lost_keywords import refuse_lost_keywords
 from .._pipeline.measurements import Measurements
 from .._pipeline.observations import read_observations
 from .._report.description import Description, Wording
 from .._typing import Array, Arrays
 from .base import BaseMixture
-from .intervals import Training
-from .line_problem import LineProblem
+from .line_problem import LineProblem, LineRecord
 from .line_rows import line_arguments, line_rows
 from .problem import Query
-from .regression_arguments import Arguments
+from .reader import Arguments
+from .regression_arguments import read_family
 
-_KEYWORDS = {"offset": True, "trials": True}
 
-
-class BaseErrorsInVariablesRegression(BaseMixture):
+class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
     """The methods of `hetmix_sklearn.ErrorsInVariablesRegression`."""
 
+    _problem_type = LineProblem
+    _record_type = LineRecord
+    _keywords = ("offset", "trials", "sample_weight")
     _n_starts = 16
 
-    __metadata_request__fit: ClassVar = _KEYWORDS | {"sample_weight": True}
-    __metadata_request__score: ClassVar = _KEYWORDS | {"sample_weight": True}
-    __metadata_request__predict: ClassVar = _KEYWORDS
+    __metadata_request__fit: ClassVar = dict.fromkeys(_keywords, True)
+    __metadata_request__score: ClassVar = dict.fromkeys(_keywords, True)
+    __metadata_request__predict: ClassVar = {"offset": True, "trials": True}
 
     family: str
     target: Any
@@ -90,9 +89,7 @@ class BaseErrorsInVariablesRegression(BaseMixture):
         -------
         self
         """
-        keywords = {"offset": offset, "trials": trials, "sample_weight": sample_weight}
-        refuse_lost_keywords(self, keywords, y)
-        return self._fit(self._problem(X, y, afresh=True, **keywords))
+        return self._fit(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
 
     def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The mean of y given each row's measured covariates and their errors, of shape (n,).
@@ -123,7 +120,7 @@ class BaseErrorsInVariablesRegression(BaseMixture):
         sample_weight: Any = None,
     ) -> float:
         """The weighted mean of log p(y | measured covariates), over the rows with a y; not R²."""
-        query = self._query(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
+        query = self._scored(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
         per_feature, measured_y = (
             -np.log(self._frame.scale[:-1] * np.sqrt(2 * np.pi)),
             self._family.has_units,
@@ -144,113 +141,31 @@ class BaseErrorsInVariablesRegression(BaseMixture):
             raise ValueError("Every row has a sample_weight of zero or no y.")
         return float(total / weight)
 
-    def aic(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        sample_weight: Any = None,
-    ) -> float:
-        """Akaike's criterion of the covariates and y together, -2 ℓ + 2 p. Lower is better."""
-        query = self._query(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
-        return self._criteria(query)["aic"]
-
-    def bic(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        sample_weight: Any = None,
-    ) -> float:
-        """The Bayesian criterion of the same, -2 (ℓ - ``sliver_gain_``) + p log n."""
-        query = self._query(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
-        return self._criteria(query)["bic"]
-
-    def confidence_intervals(
-        self,
-        X: Any = None,
-        y: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        sample_weight: Any = None,
-        level: float = 0.95,
-        method: str | None = None,
-        robust: bool | str = "auto",
-        parameters: Any = None,
-    ) -> Arrays:
-        """An interval for every parameter, as in `HeteroscedasticGaussianMixture`.
-
-        Parameters
-        ----------
-        X, y, offset, trials, sample_weight : default=None
-            The training rows as `fit` had them. Only profile intervals need them.
-        level : float, default=0.95
-        method : {"profile", "wald", "bootstrap"}, default=None
-            "profile" if the rows are given, else "wald".
-        robust : "auto" or bool, default="auto"
-        parameters : list of str, default=None
-
-        Returns
-        -------
-        intervals : dict of arrays
-            Keyed like ``standard_errors_``, with a last axis (low, high).
-        """
-        training = self._training(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
-        return self._confidence_intervals(training, level, method, robust, parameters)
-
-    def _training(  # type: ignore[override]
-        self,
-        X: Any = None,
-        y: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        sample_weight: Any = None,
-    ) -> Training:
-        keywords = {"offset": offset, "trials": trials, "sample_weight": sample_weight}
-
-        def read() -> LineProblem:
-            self._arguments(X, y, keywords)
-            return self._problem(X, y, **keywords)
-
-        return None if X is None else read
-
-    def _problem(self, X: Any, y: Any, afresh: bool = False, **keywords: Any) -> LineProblem:
-        earlier = self._earlier_state(afresh)
-        return LineProblem(self, X, y, keywords, earlier, len(self.weights_) if earlier else None)
-
-    def _arguments(self, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:
-        """New rows, checked against the fit and in its units."""
-        check_is_fitted(self)
-        observations = read_observations(X, None, self._state["units"])
-        check_columns(self, observations.values.shape[1], observations.feature_names)
-        if self._roles.noisy.size and not isinstance(X, Measurements):
+    def _read(self, X: Any, y: Any, keywords: dict[str, Any], fitted: LineRecord) -> Arguments:
+        family = read_family(fitted.model_type or self.family)
+        if fitted.roles is None:
+            return line_arguments(family, X, y, self.target, keywords, fitted)
+        observations = read_observations(X, None, fitted.units)
+        check_columns(self, observations.n_true, observations.true_names)
+        if fitted.roles.noisy.size and not isinstance(X, Measurements):
             raise ValueError(
                 "This model was fitted with errors in X, so it needs X as Measurements for these "
                 "rows too. To mean exact values, pass Measurements(X, 0)."
             )
-        given = line_arguments(self._family, X, y, self._roles.target, keywords, self._state)[0]
-        self._require_keywords({name: getattr(given, name) for name in _KEYWORDS})
-        return given
+        return line_arguments(family, X, y, fitted.roles.target, keywords, fitted)
 
-    def _query(self, X: Any, y: Any, with_y: bool = True, **keywords: Any) -> Query:
-        """The rows with the fitted model, rebuilt from the public attributes."""
-        given, family, roles = self._arguments(X, y, keywords), self._family, self._roles
+    def _query(self, X: Any, y: Any = None, with_y: bool = True, **keywords: Any) -> Query:
+        given = self._arguments(X, y, keywords)
+        family = self._family
+        roles = self._record.roles
         if not with_y:
-            given = given._replace(y=None, error_var=None, limit=None)
-        elif given.y is None:
-            raise ValueError("A score requires y to be passed, but the target y is None.")
+            given = given._replace(y=None, y_error_var=None, y_limit=None)
         raw, sampling = self._query_weights(
             line_rows(family, given, roles.target, roles)[0], given.weight
         )
         n_exact, k = len(roles.exact), len(self.weights_)
         design = Design.plain(n_exact, np.arange(n_exact))._replace(
-            centre=self._state["exact_centre"]
+            centre=self._record.exact_centre
         )
         scales = Scales(roles, self._frame, design, design)
         model = Mixture(
@@ -262,20 +177,17 @@ class BaseErrorsInVariablesRegression(BaseMixture):
 
     @property
     def _family(self) -> Family:
-        return FAMILIES[self._state["model_type"]]
-
-    @property
-    def _roles(self) -> Roles:
-        return Roles(**self._state["roles"])
+        return FAMILIES[self._record.model_type]
 
     @property
     def _frame(self) -> Frame:
-        return Frame(self._state["centre"], self._state["scale"])
+        record = self._record
+        return Frame(record.centre, record.scale)
 
     def _table(self) -> Table:
-        k, free = len(self.weights_), self._state["free"]
+        k, free = len(self.weights_), self._record.free
         own = line_attributes(
-            self._family, self._roles, k, bool(free["intercept"]), bool(free["dispersion"])
+            self._family, self._record.roles, k, bool(free["intercept"]), bool(free["dispersion"])
         )
         return Table((*weights_attributes(k, free["weights"]), *own))
 
@@ -286,11 +198,11 @@ class BaseErrorsInVariablesRegression(BaseMixture):
         return {key: np.asarray(value) for key, value in (arrays | derived).items()}
 
     def _unbounded(self) -> Arrays:
-        free = self._state["free"]
-        return {key: free[key] for key in ("intercept", "coef") if self._state["unbounded"]}
+        free = self._record.free
+        return {key: free[key] for key in ("intercept", "coef")}
 
     def _wording(self) -> Wording:
-        family, free = self._family, self._state["free"]["dispersion"]
+        family, free = self._family, self._record.free["dispersion"]
         label = "intrinsic scatter" if family.has_units else str(family.dispersion_label)
         return Wording(
             f"{family.name} family",
@@ -309,7 +221,7 @@ class BaseErrorsInVariablesRegression(BaseMixture):
         }
         return found._replace(
             entries=sorted(found.entries, key=lambda entry: entry.owner),
-            with_errors=self._roles.noisy.size > 0,
+            with_errors=self._record.roles.noisy.size > 0,
             uncorrected=plain,
         )
 

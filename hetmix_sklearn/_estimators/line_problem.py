@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -16,12 +16,11 @@ from .._core.mixture import Mixture
 from .._core.records import add_records
 from .._errors_in_variables.components import LineComponents
 from .._errors_in_variables.line import Parts
-from .._errors_in_variables.scales import Scales
+from .._errors_in_variables.scales import Roles, Scales
 from .._execution.rows import Rows
 from .._gaussian.measured import frame_of
 from .._glm.components import RegressionComponents
 from .._glm.design import Design
-from .._glm.families import FAMILIES
 from .._glm.family import Responses
 from .._inference.fit import Fit
 from .._inference.louis import Louis
@@ -32,14 +31,28 @@ from .._search.schedule import Search
 from .._typing import Array, Arrays
 from . import settings
 from .line_faults import separated_coefficients, without_spread
-from .line_rows import line_arguments, line_rows
-from .problem import Findings, Problem, check_enough_rows
+from .line_rows import line_rows, target_column
+from .problem import Findings, Problem
+from .reader import Arguments
+from .record import Record
+from .regression_arguments import read_family
 from .regression_design import build_design, cancels, collinear, feature_frame
-from .weights import weighted_rows
 
 MOST_AUTO_COMPONENTS = 6
 # In the uncorrected fit, a row with a gap has this share of its weight.
 _TRACE = 1e-9
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineRecord(Record):
+    """The roles of the columns, the frame of the noisy ones and y, and the exact ones' centre."""
+
+    nested = Record.nested | {"roles": Roles}
+
+    roles: Any = None
+    centre: Any = None
+    scale: Any = None
+    exact_centre: Any = None
 
 
 def _of_measured(block: Block) -> Block:
@@ -63,48 +76,38 @@ def _mean_coef(rows: Rows) -> Array:
 
 
 class LineProblem(Problem):
-    """The checked parameters and rows of one call of `fit`; ``n_components`` if it is known."""
+    """The checked parameters and rows of one call of `fit`."""
 
     misfit_display = ""
     misfit_advice = "Try more components for the covariates, another family, or another scale."
 
-    def __init__(
-        self,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        keywords: dict[str, Any],
-        earlier: dict[str, Any],
-        n_components: int | None,
-    ) -> None:
-        self.is_auto = isinstance(estimator.n_components, str) and estimator.n_components == "auto"
-        settings.check_common(estimator, self.is_auto)
-        settings.check_choice("family", estimator.family, FAMILIES)
+    def __init__(self, estimator: Any, given: Arguments, earlier: LineRecord) -> None:
+        super().__init__(estimator, given, earlier)
+        k = estimator.n_components
+        self.is_auto = isinstance(k, str) and k == "auto"
+        if self.is_auto:
+            # A number that a fit has chosen stays, for a warm start and for its profiles.
+            self.is_auto = not (earlier.model_type or estimator._is_warm())
+            k = 1 if self.is_auto else len(estimator.weights_)
+        settings.check_integer("n_components", k, 1)
         settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
-        if y is None and estimator.target is None:
+        if given.y is None:
             raise ValueError(
                 "ErrorsInVariablesRegression requires y to be passed, but the target y is None. "
                 "If y is a column of X, name it in the parameter target."
             )
-        self.family = family = FAMILIES[estimator.family]
-        given, target = line_arguments(family, X, y, estimator.target, keywords, earlier)
-        scatter, self.has_limits = (
-            self._read_scatter(estimator.scatter, given.y_unit),
-            given.limit is not None,
-        )
-        self.n_features, self.feature_names = given.X.values.shape[1], given.X.feature_names
+        self.family = family = read_family(estimator.family)
+        scatter = self._read_scatter(estimator.scatter, given.y_unit)
+        self.has_limits = given.y_limit is not None
+        target = target_column(estimator.target, family, given.X)
         raw, self.roles = line_rows(family, given, target, None)
-        k = (n_components or 1) if self.is_auto else estimator.n_components
-        k, d = (k if self.roles.noisy.size else 1), len(self.roles.noisy)
-        self.is_auto &= n_components is None and d > 0
+        d = len(self.roles.noisy)
+        k = k if d else 1
+        self.is_auto &= d > 0
         settings.check_size(
             self.n_features, k, k * (d + 1) * (d + 2) // 2 + (d + 1) * self.n_features
         )
-        raw, self.sampling = weighted_rows(
-            raw, estimator.weight_type, given.weight is not None, earlier
-        )
-        check_enough_rows(raw, k, "rows")
-        raw = self._in_order(raw)
+        raw = self.in_order(self.weighted(raw, k))
 
         self.scales = self._scales(raw, bool(estimator.fit_intercept))
         self.rows, self.n_samples = (
@@ -118,18 +121,13 @@ class LineProblem(Problem):
         self.components = LineComponents(k, family, self.scales, to_response, fixed)
         self.components = replace(self.components, plain=self._plain_fit())
         self.model = Mixture(ConstantWeights(np.full(k, np.nan)), self.components)
-        self.state = {
-            "model_type": estimator.family,
-            "roles": self.roles._asdict(),
-            "centre": self.scales.frame.centre,
-            "scale": self.scales.frame.scale,
-            "exact_centre": self.scales.design.centre,
-            "units": given.X.units,
-            "y_unit": given.y_unit,
-            "limit_var": given.limit_var,
-            "weighted": given.weight is not None,
-            "keywords": {name: value is not None for name, value in given.keywords().items()},
-        }
+        self.remember(
+            model_type=family.name,
+            roles=self.roles,
+            centre=self.scales.frame.centre,
+            scale=self.scales.frame.scale,
+            exact_centre=self.scales.design.centre,
+        )
 
     def _read_scatter(self, scatter: Any, y_unit: str | None) -> float:
         if scatter is None:
@@ -258,7 +256,7 @@ class LineProblem(Problem):
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         plain = self.scales.coefficients(self.components.plain.slope, self.components.plain.coef)
         attributes = {f"uncorrected_{key}_": value[()] for key, value in plain.items()}
-        found = Findings({}, {}, attributes | {"n_components_": self.model.n_components}, {})
+        found = Findings(attributes=attributes | {"n_components_": self.model.n_components})
         if terms := self._terms(self.aliased()):
             found.messages["collinear"] = collinear(terms)
         if (weakest := without_spread(fit, self.components)) is not None:
@@ -269,7 +267,7 @@ class LineProblem(Problem):
                 "their intervals unbounded. Check that the errors are variances."
             )
             found.undetermined.update(intercept=np.array(True), coef=np.array(True))
-            found.state["unbounded"] = True
+            found.record["unbounded"] = True
         elif (self.family.is_discrete or self.has_limits) and louis is not None:
             found.undetermined.update(separated_coefficients(louis))
             if terms := self._terms(found.undetermined):

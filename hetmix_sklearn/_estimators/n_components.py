@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -140,7 +141,7 @@ def select_n_components(
             "n_components": mixture.n_components,
             "log_likelihood": mixture.log_likelihood_,
             "n_parameters": mixture.n_parameters_,
-            **mixture._criteria(mixture._query(X, y, **keywords)),
+            **mixture._criteria(X, y, **keywords),
             "converged": mixture.converged_,
             "collapsed": "collapse" in mixture.diagnostics_,
         }
@@ -159,10 +160,13 @@ def select_n_components(
             rival = mixtures[larger]
             statistic = max(2 * (rival.log_likelihood_ - null.log_likelihood_), 0)
             table["statistic"][smaller] = statistic
+            # Both models are to see the replicates alike, with the background of the null.
+            with_more = copy(rival)
+            with_more._state = null._state
             with progress.shown(null.verbose):
                 table["p_value"][smaller], table["n_failed"][smaller] = likelihood_ratio_test(
-                    null._restored(null._problem(X, y, **keywords)),
-                    rival._problem(X, y, **keywords).model,
+                    null._restored(null._training(X, y, **keywords)()),
+                    with_more._training(X, y, **keywords)().model,
                     statistic,
                     n_replicates=n_bootstrap,
                     n_init=n_starts(null),

@@ -1,6 +1,7 @@
 """What an estimator makes of its input: a problem to fit, or a query to answer."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,22 +20,37 @@ from .._inference.louis import Louis
 from .._input.features import column_label
 from .._optimize.climb import Stopping
 from .._typing import Array, Arrays
+from . import settings
+from .reader import Arguments
+from .weights import weighted_rows
 
 
-class Findings(NamedTuple):
-    """Warnings by name, and masks of the estimates that a fit leaves undetermined.
+@dataclass
+class Findings:
+    """What a model finds in its fit.
 
-    ``attributes`` and ``state`` are added to the estimator's, or replace them.
+    Attributes
+    ----------
+    messages : dict
+        Warnings, by name.
+    undetermined : dict of arrays
+        Masks of the estimates that the rows leave open.
+    attributes, record : dict
+        Public attributes, and fields of the `Record`, to add or replace.
     """
 
-    messages: dict[str, str]
-    undetermined: Arrays
-    attributes: dict[str, Any]
-    state: dict[str, Any]
+    messages: dict[str, str] = field(default_factory=dict)
+    undetermined: Arrays = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    record: dict[str, Any] = field(default_factory=dict)
 
 
 class Problem:
-    """Training rows with their model, and what only the estimator knows about its parameters.
+    """Training rows with their model, and what only that model knows about its parameters.
+
+    A subclass checks the estimator's parameters, reads the ``given`` rows, and sets ``model``,
+    ``rows`` and ``n_samples``. ``earlier`` is the record of the fit whose rows these are, what a
+    warm start keeps of one, or else blank.
 
     Attributes
     ----------
@@ -42,31 +58,76 @@ class Problem:
     rows : Rows
     n_samples : float
         The total weight of the rows that hold a value.
-    n_features : int
-    feature_names : array of str, or None
-    state : dict
-        What the fitted estimator must remember, beside its public attributes, to answer queries.
+    record : Record
+        What the estimator is to remember, as far as it is known before the fit.
+    user_order : bool
+        Whether the first start gives the order of the components.
+    tolerated : tuple of str
+        Faults that are to be expected, and so only concerns of the summary.
     """
 
     model: Mixture
     rows: Rows
     n_samples: float
-    n_features: int
-    feature_names: Array | None
-    state: dict[str, Any]
-    sampling = False
-    """Whether the rows have sampling weights."""
+    user_order = False
+    tolerated: tuple[str, ...] = ()
     misfit_advice = (
         "Try more components, another scale such as the logarithm, or look for outliers."
     )
     misfit_display = "; FitCheckDisplay shows how"
     edge_advice = "Refit with a wider cut, or flag the values that are limits."
     scale_advice = ""
-    user_order = False
-    """Whether the first start gives the order of the components."""
 
-    def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
-        """The parameters (K, q), in this problem's model, of a fit that had the given state."""
+    def __init__(self, estimator: Any, given: Arguments, earlier: Any) -> None:
+        settings.check_common(estimator)
+        self.n_features = given.X.n_true
+        self.feature_names = given.X.true_names
+        self._weighting = estimator.weight_type, given.weight is not None, earlier.weighted
+        self.record = type(earlier)(
+            units=given.X.units,
+            y_unit=given.y_unit,
+            limit_var=given.limit_var,
+            keywords=given.keywords,
+            weighted=given.weight is not None,
+            bootstrap=estimator.bootstrap,
+        )
+
+    def remember(self, **fields: Any) -> None:
+        """Set some fields of the record."""
+        self.record = replace(self.record, **fields)
+
+    def weighted(self, raw: Rows, n_components: int) -> Rows:
+        """The rows with their weights on the scale of the likelihood. Raises for too few."""
+        raw, sampling = weighted_rows(raw, *self._weighting)
+        self.remember(sampling=sampling)
+        n_units = raw.total_weight
+        if n_units < n_components:
+            # A row counts once, or as often as its weight says.
+            n_units = max(n_units, sum(raw.map(lambda block: int(np.count_nonzero(block.weight)))))
+        if n_units == 0:
+            raise ValueError(
+                "There is nothing to fit: every row has a sample_weight of zero or no observed "
+                "value."
+            )
+        if n_units < n_components:
+            units = "groups" if self.record.keywords["groups"] else "rows"
+            raise ValueError(
+                f"n_components={n_components} needs at least as many {units} with a value and a "
+                f"positive weight, but X has {n_units:g} (n_samples={n_units:g})."
+            )
+        return raw
+
+    def in_order(self, raw: Rows) -> Rows:
+        """Rows that are in memory as `Block.canonical` has them."""
+        if not raw.in_memory:
+            return raw
+        return raw.apply(lambda block: block.canonical(merge=not self.record.sampling))
+
+    def fit_at(self, params: Array, stop: Stopping) -> Fit:
+        return Fit(self.model, self.rows, params, stop, self.record.sampling)
+
+    def restore(self, estimates: Arrays, record: Any) -> Array:
+        """The parameters (K, q), in this problem's model, of a fit with this record."""
         return self.model.from_estimates(estimates)
 
     def candidates(self) -> Iterator["Problem"]:
@@ -104,11 +165,11 @@ class Problem:
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         """The faults that are particular to the model."""
-        return Findings({}, {}, {}, {})
+        return Findings()
 
-    def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array] | None:
-        """What the estimator keeps in order to predict with the uncertainty of the fit."""
-        return None
+    def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
+        """The fields of the record with which predictions allow for the uncertainty of the fit."""
+        return {}
 
     def checked_name(self, number: int) -> str:
         """The name of one of the quantities in the model's `Residuals`."""
@@ -120,28 +181,6 @@ class Problem:
 
     def feature(self, column: int | np.integer) -> str:
         return column_label(self.feature_names, column)
-
-    def _in_order(self, raw: Rows) -> Rows:
-        """Rows that are in memory as `Block.canonical` has them."""
-        if not raw.in_memory:
-            return raw
-        return raw.apply(lambda block: block.canonical(merge=not self.sampling))
-
-
-def check_enough_rows(rows: Rows, n_components: int, units: str) -> None:
-    """A row counts once, or as often as its weight says."""
-    n_units = rows.total_weight
-    if n_units < n_components:
-        n_units = max(n_units, sum(rows.map(lambda block: int(np.count_nonzero(block.weight)))))
-    if n_units == 0:
-        raise ValueError(
-            "There is nothing to fit: every row has a sample_weight of zero or no observed value."
-        )
-    if n_units < n_components:
-        raise ValueError(
-            f"n_components={n_components} needs at least as many {units} with a value and a "
-            f"positive weight, but X has {n_units:g} (n_samples={n_units:g})."
-        )
 
 
 def _weigh(model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from .._core.block import Block
 from .._core.frame import Frame
@@ -19,29 +18,32 @@ from .._glm.design import Design
 from .._glm.families import FAMILIES
 from .._glm.family import Family
 from .._glm.table import regression_attributes
-from .._input.features import check_columns
 from .._pipeline.lost_keywords import refuse_lost_keywords
 from .._report.description import Wording
-from .._typing import Array, Arrays
+from .._typing import Array
 from .base import BaseMixture
-from .intervals import Training
 from .problem import Query
-from .regression_arguments import KEYWORDS, Arguments, read_arguments
+from .reader import Arguments
+from .regression_arguments import exact_features, paired_arguments, read_family
 from .regression_inputs import regression_rows
-from .regression_problem import RegressionProblem, check_constant_in_groups, encode, standardise
+from .regression_problem import RegressionProblem, RegressionRecord, encode, standardise
 
-_ALL_KEYWORDS = dict.fromkeys(KEYWORDS, True)
+_PER_ROW = dict.fromkeys(["offset", "trials", "groups", "sample_error_var"], True)
 
 
-class BaseRegressionMixture(BaseMixture):
+class BaseRegressionMixture(BaseMixture[RegressionRecord]):
     """The methods of `hetmix_sklearn.RegressionMixture`."""
+
+    _problem_type = RegressionProblem
+    _record_type = RegressionRecord
+    _keywords = (*_PER_ROW, "sample_weight")
 
     family: str
 
-    __metadata_request__fit: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
-    __metadata_request__score: ClassVar = _ALL_KEYWORDS | {"sample_weight": True}
+    __metadata_request__fit: ClassVar = dict.fromkeys(_keywords, True)
+    __metadata_request__score: ClassVar = dict.fromkeys(_keywords, True)
     __metadata_request__predict: ClassVar = {"offset": True, "trials": True}
-    __metadata_request__predict_proba: ClassVar = _ALL_KEYWORDS | {"y": True}
+    __metadata_request__predict_proba: ClassVar = _PER_ROW | {"y": True}
 
     dispersion_: Array
 
@@ -86,9 +88,7 @@ class BaseRegressionMixture(BaseMixture):
         self
         """
         keywords = _keywords(offset, trials, groups, sample_error_var)
-        keywords["sample_weight"] = sample_weight
-        refuse_lost_keywords(self, keywords, y)
-        return self._fit(self._problem(X, y, afresh=True, **keywords))
+        return self._fit(X, y, **keywords, sample_weight=sample_weight)
 
     def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The mean of y under the whole mixture, of shape (n,)."""
@@ -149,53 +149,8 @@ class BaseRegressionMixture(BaseMixture):
     ) -> float:
         """The mean log-likelihood per row; not R²."""
         keywords = _keywords(offset, trials, groups, sample_error_var)
-        totals = self._scored(X, y, keywords, sample_weight).totals()
+        totals = self._scored(X, y, **keywords, sample_weight=sample_weight).totals()
         return totals.log_likelihood / totals.n_samples
-
-    def aic(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        groups: Any = None,
-        sample_error_var: Any = None,
-        sample_weight: Any = None,
-    ) -> float:
-        """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better."""
-        keywords = _keywords(offset, trials, groups, sample_error_var)
-        return self._criteria(self._scored(X, y, keywords, sample_weight))["aic"]
-
-    def bic(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        groups: Any = None,
-        sample_error_var: Any = None,
-        sample_weight: Any = None,
-    ) -> float:
-        """-2 (ℓ - ``sliver_gain_``) + p log n, the Bayesian criterion. n counts rows."""
-        keywords = _keywords(offset, trials, groups, sample_error_var)
-        return self._criteria(self._scored(X, y, keywords, sample_weight))["bic"]
-
-    def icl(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        groups: Any = None,
-        sample_error_var: Any = None,
-        sample_weight: Any = None,
-    ) -> float:
-        """`bic` plus twice the entropy of the memberships: it favours separate components."""
-        keywords = _keywords(offset, trials, groups, sample_error_var)
-        return self._criteria(self._scored(X, y, keywords, sample_weight))["icl"]
 
     def sample(
         self,
@@ -229,94 +184,29 @@ class BaseRegressionMixture(BaseMixture):
         query = self._query(X, None, **keywords)
         block = query.rows.gather()
         drawn, labels = query.model.simulate(query.params, block, 1, self._rng(random_state))
-        y = drawn.data.y[0] * self._state["scale"]
+        y = drawn.data.y[0] * self._record.scale
         observed = block.data.observed
         y = y if observed is None else np.where(observed[0], y, np.nan)
         return query.in_user_order(y), query.in_user_order(block.to_rows(labels[0]))
 
-    def confidence_intervals(
-        self,
-        X: Any = None,
-        y: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        groups: Any = None,
-        sample_error_var: Any = None,
-        sample_weight: Any = None,
-        level: float = 0.95,
-        method: str | None = None,
-        robust: bool | str = "auto",
-        parameters: Any = None,
-    ) -> Arrays:
-        """An interval for every parameter, as in `HeteroscedasticGaussianMixture`.
+    def _read(
+        self, X: Any, y: Any, keywords: dict[str, Any], fitted: RegressionRecord
+    ) -> Arguments:
+        family = read_family(fitted.model_type or self.family)
+        return paired_arguments(
+            family, exact_features(X, y, keywords, fitted.units), y, keywords, fitted
+        )
 
-        Parameters
-        ----------
-        X, y, offset, trials, groups, sample_error_var, sample_weight : default=None
-            The training rows as `fit` had them. Only profile intervals need them.
-        level : float, default=0.95
-        method : {"profile", "wald", "bootstrap"}, default=None
-            "profile" if the rows are given, else "wald".
-        robust : "auto" or bool, default="auto"
-        parameters : list of str, default=None
-
-        Returns
-        -------
-        intervals : dict of arrays
-            Keyed like ``standard_errors_``, with a last axis (low, high).
-        """
-        keywords = _keywords(offset, trials, groups, sample_error_var)
-        training = self._training(X, y, **keywords, sample_weight=sample_weight)
-        return self._confidence_intervals(training, level, method, robust, parameters)
-
-    def _training(  # type: ignore[override]
-        self,
-        X: Any = None,
-        y: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-        groups: Any = None,
-        sample_error_var: Any = None,
-        sample_weight: Any = None,
-    ) -> Training:
-        keywords = _keywords(offset, trials, groups, sample_error_var)
-
-        def read() -> RegressionProblem:
-            self._arguments(X, y, keywords)
-            return self._problem(X, y, **keywords, sample_weight=sample_weight)
-
-        return None if X is None and y is None else read
-
-    def _problem(self, X: Any, y: Any, afresh: bool = False, **keywords: Any) -> RegressionProblem:
-        return RegressionProblem(self, X, y, keywords, self._earlier_state(afresh))
-
-    def _arguments(self, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:
-        """New rows, checked against the fit and in its units."""
-        check_is_fitted(self)
-        given = read_arguments(self._family, X, y, keywords, self._state)
-        check_columns(self, given.X.values.shape[1], given.X.feature_names)
-        self._require_keywords({k: value for k, value in given.keywords().items() if k in keywords})
-        return given
-
-    def _scored(self, X: Any, y: Any, keywords: dict[str, Any], sample_weight: Any) -> Query:
-        if y is None:
-            raise ValueError("A score requires y to be passed, but the target y is None.")
-        return self._query(X, y, **keywords, sample_weight=sample_weight)
-
-    def _query(self, X: Any, y: Any, **keywords: Any) -> Query:
-        """The rows with the fitted mixture, rebuilt from the public attributes."""
+    def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)
         family = self._family
-        drivers = self._state["weight_columns"]
-        raw, places = regression_rows(family, given)
-        check_constant_in_groups(raw, drivers, given.X.feature_names)
+        drivers = self._record.weight_columns
+        raw, places = regression_rows(family, given, drivers)
         raw, sampling = self._query_weights(raw, given.weight)
         k = len(self.weights_)
         p = self.n_features_in_
         design = Design.plain(p, np.arange(p))
-        frame = Frame(np.zeros(1), self._state["scale"])
+        frame = Frame(np.zeros(1), self._record.scale)
         components = RegressionComponents(k, family, design, frame)
         logit = Design.plain(p, drivers) if drivers.size else None
         free = np.full(k, np.nan)
@@ -329,7 +219,7 @@ class BaseRegressionMixture(BaseMixture):
     def _means_and_weights(self, X: Any, keywords: dict[str, Any]) -> tuple[Array, ...]:
         model, params, rows, *_ = self._query(X, None, **keywords)
         mixing, own = model.split(params)
-        scale = self._state["scale"]
+        scale = self._record.scale
         components = cast(RegressionComponents, model.components)
 
         def evaluate(block: Block) -> tuple[Array, Array]:
@@ -342,13 +232,13 @@ class BaseRegressionMixture(BaseMixture):
 
     @property
     def _family(self) -> Family:
-        return FAMILIES[self._state["model_type"]]
+        return FAMILIES[self._record.model_type]
 
     def _table(self) -> Table:
         k = len(self.weights_)
-        free = self._state["free"]
-        drivers = self._state["weight_columns"]
-        own = regression_attributes(self._family, free["intercept"].any(), free["coef"])
+        free = self._record.free
+        drivers = self._record.weight_columns
+        own = regression_attributes(self._family, bool(free["intercept"].any()), free["coef"])
         log_odds = log_odds_attributes(k, drivers) if drivers.size else ()
         return Table((*weights_attributes(k, free["weights"]), *own, *log_odds))
 
@@ -363,4 +253,4 @@ class BaseRegressionMixture(BaseMixture):
 
 
 def _keywords(*values: Any) -> dict[str, Any]:
-    return dict(zip(KEYWORDS, values, strict=True))
+    return dict(zip(_PER_ROW, values, strict=True))

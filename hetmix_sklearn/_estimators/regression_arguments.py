@@ -1,6 +1,6 @@
 """The arguments of a regression's methods, paired row by row and in the model's units."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,52 +15,35 @@ from .._input.units import as_strings, factor, first_known, ratio_factor, scaled
 from .._pipeline.measurements import Measurements, incomplete_of
 from .._pipeline.observations import Observations, read_groups, read_observations, read_row_vector
 from .._typing import Array
-
-KEYWORDS = ("offset", "trials", "groups", "sample_error_var")
-
-
-class Arguments(NamedTuple):
-    """What a method was given, in the model's units. The arrays have shape (n,), or are None."""
-
-    X: Observations
-    y: Any
-    offset: Any
-    trials: Any
-    error_var: Any
-    weight: Any
-    groups: Any
-    y_unit: str | None
-    limit: Any = None
-    limit_var: Any = None
-
-    def with_limit_errors(self, fitted: Any) -> "Arguments":
-        """With the variance that a fit has kept for limits without one; if None, these rows'."""
-        if self.y is None or self.error_var is None:
-            return self._replace(limit_var=0.0 if fitted is None else fitted)
-        errors = self.error_var[:, None]
-        sides = None if self.limit is None else self.limit[:, None]
-        if fitted is None:
-            fitted = float(typical_variances(self.y[:, None], errors, sides, self.weight)[0])
-        errors = with_limit_errors(errors, sides, fitted)
-        return self._replace(error_var=errors[:, 0], limit_var=fitted)
-
-    def keywords(self) -> dict[str, Any]:
-        values = self.offset, self.trials, self.groups, self.error_var
-        return dict(zip(KEYWORDS, values, strict=True))
+from .reader import Arguments
+from .record import Record
+from .settings import check_choice
 
 
-def read_arguments(
-    family: Family, X: Any, y: Any, keywords: dict[str, Any], fitted: dict[str, Any]
-) -> Arguments:
-    return paired_arguments(
-        family, _read_features(X, y, keywords, fitted.get("units")), y, keywords, fitted
-    )
+def read_family(name: Any) -> Family:
+    check_choice("family", name, FAMILIES)
+    return FAMILIES[name]
+
+
+def with_y_errors(given: Arguments, limit_var: Any) -> Arguments:
+    """The arguments with ``limit_var`` for each limit of y whose error is blank.
+
+    If that is None, it is the typical variance of these rows.
+    """
+    if given.y is None or given.y_error_var is None:
+        return given._replace(limit_var=0.0 if limit_var is None else limit_var)
+    errors = given.y_error_var[:, None]
+    sides = None if given.y_limit is None else given.y_limit[:, None]
+    if limit_var is None:
+        limit_var = float(typical_variances(given.y[:, None], errors, sides, given.weight)[0])
+    errors = with_limit_errors(errors, sides, limit_var)
+    return given._replace(y_error_var=errors[:, 0], limit_var=limit_var)
 
 
 def paired_arguments(
-    family: Family, features: Observations, y: Any, keywords: dict[str, Any], fitted: dict[str, Any]
+    family: Family, features: Observations, y: Any, keywords: dict[str, Any], fitted: Record
 ) -> Arguments:
-    """Pair the arguments row by row, and convert them to the units of the ``fitted`` state."""
+    """Pair the arguments row by row, and convert them to the units of the ``fitted`` rows."""
     if features.row_labels is None:
         keywords = {k: align_rows(data, k, row_index(y), "y") for k, data in keywords.items()}
     errors = keywords.get("sample_error_var")
@@ -100,10 +83,10 @@ def paired_arguments(
 
     # An offset or a variance without a unit is in that of y, and a y without one in the fit's or
     # else in the offset's.
-    (unit,) = first_known(own or [None], [fitted.get("y_unit")])
+    (unit,) = first_known(own or [None], [fitted.y_unit])
     if unit is None and family.has_units:
         (unit,) = units_of(given.get("offset"), 1)
-    to_fitted = factor("y", unit, fitted.get("y_unit"), of="the fit was")
+    to_fitted = factor("y", unit, fitted.y_unit, of="the fit was")
     limit = sides_of(fields.with_sides_turned(np.array([to_fitted < 0])), 0)
     if y is not None:
         y = scaled(y, to_fitted)
@@ -116,10 +99,18 @@ def paired_arguments(
             offset = scaled(offset, factor("offset", given_in, unit, of="y is") * to_fitted)
         else:
             offset = scaled(offset, ratio_factor("offset", given_in))
-    groups = None if given.get("groups") is None else read_groups(given["groups"], features)
-    (y_unit,) = as_strings(first_known([fitted.get("y_unit")], [unit]))
-    arguments = Arguments(features, y, offset, trials, error_var, weight, groups, y_unit, limit)
-    return arguments.with_limit_errors(fitted.get("limit_var"))
+    arguments = Arguments(
+        X=features,
+        weight=weight,
+        y=y,
+        y_error_var=error_var,
+        y_limit=limit,
+        offset=offset,
+        trials=trials,
+        groups=None if given.get("groups") is None else read_groups(given["groups"], features),
+        y_unit=as_strings(first_known([fitted.y_unit], [unit]))[0],
+    )
+    return with_y_errors(arguments, fitted.limit_var)
 
 
 def sides_of(fields: Incomplete, column: int) -> Any:
@@ -131,7 +122,7 @@ def sides_of(fields: Incomplete, column: int) -> Any:
     return sides[:, column]
 
 
-def _read_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Observations:
+def exact_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Observations:
     """X=None has no columns, and the rows of the first argument that has any; or else one."""
     if isinstance(X, Measurements):
         raise ValueError(

@@ -55,7 +55,7 @@ def examine(
 
     ``own`` numbers the columns of X that are not shared, and ``row_weight`` is the mean weight.
     """
-    found = Findings({}, {}, {}, {})
+    found = Findings()
     mixing = fit.model.mixing
     sums = fit.sums.components
     n_own = components.coef_layout.n_own

@@ -11,12 +11,8 @@ from .._execution.rows import Rows
 from .._glm.family import Family, Responses, is_count
 from .._input.features import column_label
 from .._input.incomplete import NO_TYPICAL_ERROR
-from .._input.limits import without_limits
-from .._input.numeric import is_dask
-from .._input.placeholders import refuse_placeholders
-from .._pipeline.observations import Observations
 from .._typing import Array
-from .regression_arguments import Arguments
+from .reader import Arguments, Chunk, refuse_codes_for_gaps
 from .settings import check_weights, refuse_rows
 
 
@@ -27,31 +23,9 @@ class RegressionRows(NamedTuple):
     places: Array | None
 
 
-def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
-    """Column numbers, ascending, from numbers, names or a mask."""
-    n_features = observations.values.shape[1]
-    names = observations.feature_names
-    items = [] if chosen is None else np.ravel(np.asarray(chosen, dtype=object)).tolist()
-    if len(items) == n_features and all(isinstance(item, bool | np.bool_) for item in items):
-        return np.flatnonzero(items)
-    columns = set()
-    for item in items:
-        if isinstance(item, str) and names is not None and item in names:
-            columns.add(names.tolist().index(item))
-        elif np.issubdtype(type(item), np.integer) and -n_features <= item < n_features:
-            columns.add(int(item) % n_features)
-        else:
-            known = f"the numbers 0 to {n_features - 1}" + (
-                "" if names is None else f" or {names.tolist()}"
-            )
-            raise ValueError(f"{name} holds {item!r}, which is no column of X. Use {known}.")
-    return np.array(sorted(columns), dtype=np.intp)
-
-
-def check_responses(
-    family: Family, names: Array | None, chunk: tuple[Any, ...], first_row: int
-) -> None:
-    features, y, offset, trials, error_var, weight, limit = chunk
+def check_responses(family: Family, names: Array | None, chunk: Chunk, first_row: int) -> None:
+    """Raise for a number that a regression on exact features cannot use."""
+    features = chunk.values
     if not np.isfinite(features).all():
         row, column = np.argwhere(~np.isfinite(features))[0]
         raise ValueError(
@@ -59,18 +33,20 @@ def check_responses(
             f"{column_label(names, column)}. A regression cannot use NaN or "
             "inf in X: drop the row or fill it in."
         )
-    check_weights(weight, first_row)
+    check_weights(chunk.weight, first_row)
 
-    def refuse(name: str, values: Array, good: Array, rule: str) -> None:
+    def refuse(name: str, values: Array, good: Any, rule: str) -> None:
         refuse_rows(~(good & np.isfinite(values)), first_row, name, values, rule)
 
+    y = chunk.y
+    limit = chunk.y_limit
     if limit is not None:
         refuse("y", np.nan_to_num(y), limit < 2, "it is flagged as both an upper and a lower limit")
-    if offset is not None:
-        refuse("offset", offset, np.array(True), "it must be finite")
-    if trials is not None:
+    if chunk.offset is not None:
+        refuse("offset", chunk.offset, True, "it must be finite")
+    if (trials := chunk.trials) is not None:
         refuse("trials", trials, is_count(trials), "it must be a whole number of at least 0")
-    if error_var is not None:
+    if (error_var := chunk.y_error_var) is not None:
         if limit is not None:
             blank = (limit != 0) & np.isnan(error_var)
             refuse_rows(blank, first_row, "the error of y", error_var, NO_TYPICAL_ERROR)
@@ -79,51 +55,47 @@ def check_responses(
         y = None if y is None else np.where(np.isinf(error_var), 0, y)
     if y is None:
         return
-    refuse("y", y, np.array(True), "it must be finite (not NaN or inf)")
+    refuse("y", y, True, "it must be finite (not NaN or inf)")
     in_range = family.in_range(y, 1 if trials is None else trials)
     refuse("y", y, in_range, f"family={family.name!r} needs {family.needs}")
 
 
-def read_response_block(family: Family, chunk: tuple[Any, ...]) -> Block:
-    features, y, offset, trials, error_var, weight, limit = chunk
+def read_response_block(family: Family, chunk: Chunk) -> Block:
+    """The chunk as a block. Without y, it holds a placeholder in the family's range."""
 
     def row(values: Array | None, default: float) -> Array:
-        return np.full((1, len(features)), default if values is None else values, dtype=float)
+        return np.full((1, len(chunk.values)), default if values is None else values, dtype=float)
 
     rows = Responses(
-        y=row(y, family.placeholder),
-        design=np.array(features.T[:, None], dtype=float, order="C"),
-        offset=row(offset, 0),
-        trials=row(trials, 1) if "trials" in family.keywords else None,
+        y=row(chunk.y, family.placeholder),
+        design=np.array(chunk.values.T[:, None], dtype=float, order="C"),
+        offset=row(chunk.offset, 0),
+        trials=row(chunk.trials, 1) if "trials" in family.keywords else None,
     )
-    if error_var is None:
-        return Block(rows, row(None, 0), row(weight, 1))
-    # A y of infinite variance is missing: `observed` masks it, and the rest is never used.
-    observed = np.isfinite(error_var)[None]
-    y, error_var = (np.where(observed, values, 0) for values in (rows.y, row(error_var, 0)))
-    rows = rows._replace(y=y, observed=observed, error_var=error_var)
-    if limit is not None:
-        rows = rows._replace(limit=(limit * observed).astype(np.int8))
-    return Block(rows, row(None, 0), row(weight, 1) * observed)
+    weight = row(chunk.weight, 1)
+    if chunk.y_error_var is not None:
+        # A y of infinite variance is missing: `observed` masks it, and the rest is never used.
+        observed = np.isfinite(chunk.y_error_var)[None]
+        weight *= observed
+        rows = rows._replace(
+            y=np.where(observed, rows.y, 0),
+            observed=observed,
+            error_var=np.where(observed, row(chunk.y_error_var, 0), 0),
+            limit=None if chunk.y_limit is None else (chunk.y_limit * observed).astype(np.int8),
+        )
+    return Block(rows, row(None, 0), weight)
 
 
-def _refuse_placeholders(raw: Rows) -> None:
-    def of_y(scan: Any, chunk: tuple[Any, ...], first_row: int) -> Any:
-        _, y, _, _, error_var, weight, limit = chunk
-        return scan((without_limits(y, limit)[:, None], error_var[:, None], weight), first_row)
-
-    refuse_placeholders(lambda scan: raw.map_with_position(partial(of_y, scan)), None, "y")
-
-
-def regression_rows(family: Family, given: Arguments, to_fit: bool = False) -> RegressionRows:
-    """Check and read the rows. Without y, the blocks hold a placeholder in its range."""
-    arrays: Any = given.X.values, given.y, given.offset, given.trials, given.error_var, given.weight
-    arrays = (*arrays, given.limit)
-    raw = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
-    raw.map_with_position(partial(check_responses, family, given.X.feature_names))
-    if to_fit and given.error_var is not None:
-        _refuse_placeholders(raw)
-    rows = raw.apply(partial(read_response_block, family))
+def regression_rows(
+    family: Family, given: Arguments, weight_columns: Array, to_fit: bool = False
+) -> RegressionRows:
+    """Check and read the rows. The ``weight_columns`` of X must be constant within a group."""
+    names = given.X.feature_names
+    chunks = given.chunks()
+    chunks.map_with_position(partial(check_responses, family, names))
+    if to_fit and given.y_error_var is not None:
+        refuse_codes_for_gaps(chunks, None, in_y=True)
+    rows = chunks.apply(partial(read_response_block, family))
     if (codes := given.groups) is None:
         return RegressionRows(rows, None)
 
@@ -131,5 +103,13 @@ def regression_rows(family: Family, given: Arguments, to_fit: bool = False) -> R
     block = rows.gather().units(order)
     first_rows = np.flatnonzero(np.diff(codes[order], prepend=-1))
     present = np.add.reduceat(block.weight, first_rows, axis=-1) > 0
-    grouped = replace(block, weight=present * 1.0, first_rows=first_rows, row_weight=block.weight)
-    return RegressionRows(Rows.of_block(grouped), np.argsort(order))
+    block = replace(block, weight=present * 1.0, first_rows=first_rows, row_weight=block.weight)
+    features = block.data.design[weight_columns, 0]
+    varies = (features != block.to_rows(features[:, first_rows])).any(axis=1)
+    if varies.any():
+        raise ValueError(
+            f"Column {column_label(names, weight_columns[varies.argmax()])} is in weight_features "
+            "but varies within a group. A group has one set of mixing weights, so use a value "
+            "per group, such as the group's mean."
+        )
+    return RegressionRows(Rows.of_block(block), np.argsort(order))

@@ -1,6 +1,6 @@
 """The problem that `RegressionMixture` fits."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,19 +13,26 @@ from .._core.mixture import Mixture
 from .._execution.rows import Rows
 from .._glm.components import RegressionComponents
 from .._glm.design import Design
-from .._glm.families import FAMILIES
 from .._glm.family import Family
 from .._inference.fit import Fit
 from .._inference.louis import Louis
-from .._input.features import column_label
 from .._typing import Array, Arrays
 from . import settings
-from .problem import Findings, Problem, check_enough_rows
-from .regression_arguments import read_arguments
+from .problem import Findings, Problem
+from .reader import Arguments, read_columns
+from .record import Record
+from .regression_arguments import read_family
 from .regression_design import build_design, cancels, collinear, feature_frame
 from .regression_faults import examine
-from .regression_inputs import read_columns, regression_rows
-from .weights import weighted_rows
+from .regression_inputs import regression_rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionRecord(Record):
+    """The unit (1,) in which y was fitted, and the columns of X that drive the weights."""
+
+    scale: Any = None
+    weight_columns: Any = None
 
 
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
@@ -43,19 +50,6 @@ def encode(model: Mixture, logit: Design | None, estimates: Arrays, weight_colum
         odds[:, 1 + weight_columns] = estimates["weight_coef"]
         model.split(params).mixing[:] = logit.from_user(odds)
     return params
-
-
-def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) -> None:
-    if rows.in_memory and (block := rows.chunks[0]).first_rows is not None:
-        features = block.data.design[columns, 0]
-        varies = (features != block.to_rows(features[:, block.first_rows])).any(axis=1)
-        if varies.any():
-            column = columns[varies.argmax()]
-            raise ValueError(
-                f"Column {column_label(names, column)} is in weight_features "
-                "but varies within a group. A group has one set of mixing weights, so use a value "
-                "per group, such as the group's mean."
-            )
 
 
 def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Array]]:
@@ -76,22 +70,17 @@ def _response_frame(block: Block) -> Frame:
 class RegressionProblem(Problem):
     """The checked parameters and rows of one call of `fit`."""
 
-    def __init__(
-        self, estimator: Any, X: Any, y: Any, keywords: dict[str, Any], earlier: dict[str, Any]
-    ) -> None:
-        settings.check_common(estimator)
-        settings.check_choice("family", estimator.family, FAMILIES)
+    def __init__(self, estimator: Any, given: Arguments, earlier: RegressionRecord) -> None:
+        super().__init__(estimator, given, earlier)
+        settings.check_integer("n_components", estimator.n_components, 1)
         settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
-        if y is None:
+        if given.y is None:
             raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
-        family = FAMILIES[estimator.family]
-        given = read_arguments(family, X, y, keywords, earlier)
+        family = read_family(estimator.family)
         observations = given.X
-        self.has_limits = given.limit is not None
+        self.has_limits = given.y_limit is not None
         k = estimator.n_components
-        p = observations.values.shape[1]
-        self.n_features = p
-        self.feature_names = observations.feature_names
+        p = self.n_features
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
         self.intercept = bool(estimator.fit_intercept)
         self.shared = read_columns("shared_features", estimator.shared_features, observations)
@@ -103,26 +92,14 @@ class RegressionProblem(Problem):
             )
         self.own = np.setdiff1d(np.arange(p), np.r_[self.shared, unused])
 
-        raw = regression_rows(family, given, to_fit=True).rows
-        check_constant_in_groups(raw, self.drivers, self.feature_names)
-        raw, self.sampling = weighted_rows(
-            raw, estimator.weight_type, given.weight is not None, earlier
-        )
-        raw = self._in_order(raw)
-        check_enough_rows(raw, k, "rows" if keywords.get("groups") is None else "groups")
+        raw = regression_rows(family, given, self.drivers, to_fit=True).rows
+        raw = self.in_order(self.weighted(raw, k))
         self.n_samples = float(sum(raw.map(lambda block: block.row_weights(block.weight).sum())))
         self._build(family, k, raw)
         self.misfit_advice = family.if_misfit
-        self.state = {
-            "model_type": estimator.family,
-            "scale": self.components.frame.scale,
-            "weight_columns": self.drivers,
-            "units": observations.units,
-            "y_unit": given.y_unit,
-            "limit_var": given.limit_var,
-            "weighted": given.weight is not None,
-            "keywords": {name: value is not None for name, value in given.keywords().items()},
-        }
+        self.remember(
+            model_type=family.name, scale=self.components.frame.scale, weight_columns=self.drivers
+        )
 
     def _build(self, family: Family, n_components: int, raw: Rows) -> None:
         columns = feature_frame(raw)
@@ -154,8 +131,8 @@ class RegressionProblem(Problem):
         to_user = self.logit.to_user[np.r_[0, 1 + self.drivers]]
         self.model = Mixture(LogitWeights(free, to_user, self.drivers, reference), self.components)
 
-    def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
-        return encode(self.model, self.logit, estimates, state["weight_columns"])
+    def restore(self, estimates: Arrays, record: RegressionRecord) -> Array:
+        return encode(self.model, self.logit, estimates, record.weight_columns)
 
     def sort_key(self, params: Array) -> Array:
         estimates = self.components.estimates(self.model.split(params).components)

@@ -40,11 +40,10 @@ def check_level(level: Any) -> None:
         raise ValueError(f"level must lie strictly between 0 and 1, got {level!r}.")
 
 
-def check_common(estimator: Any, chooses_components: bool = False) -> None:
-    """The parameters that all estimators have."""
-    least = {"n_components": 1, "n_bootstrap": 0, "bootstrap_n_init": 0}
-    for name, value in list(least.items())[chooses_components:]:
-        check_integer(name, getattr(estimator, name), value)
+def check_common(estimator: Any) -> None:
+    """Check the parameters that all estimators have."""
+    check_integer("n_bootstrap", estimator.n_bootstrap, 0)
+    check_integer("bootstrap_n_init", estimator.bootstrap_n_init, 0)
     whole = partial(check_integer, least=1)
     for name, check in (("tol", check_not_negative), ("max_iter", whole), ("n_init", whole)):
         if isinstance(setting := getattr(estimator, name), str):

@@ -1,7 +1,6 @@
 """What ``sample_weight`` means: copies of a row, or how many like it the row stands for."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -54,16 +53,16 @@ def _sizes(block: Block) -> tuple[float, float, float]:
 
 
 def weighted_rows(
-    rows: Rows, weight_type: str, has_weights: bool, fitted: dict[str, Any]
+    rows: Rows, weight_type: str, has_weights: bool, after_counts: bool
 ) -> tuple[Rows, bool]:
     """The rows, and whether their weights are sampling weights.
 
     Those are put on the scale where Σ w = Σ w², which is the effective number of units (Kish's).
-    ``fitted`` is the state of the fit that the rows are put to, which is empty for a new one.
+    Whole weights of any size are counts ``after_counts``, that is, for a model fitted to such.
     """
     if not has_weights or weight_type == "frequency":
         return rows, False
-    if weight_type == "auto" and _are_counts(rows, fitted.get("weighted", False)):
+    if weight_type == "auto" and _are_counts(rows, after_counts):
         return rows, False
     rows = rows.apply(_by_group)
     largest, sums, squares = np.transpose(rows.map(_sizes))

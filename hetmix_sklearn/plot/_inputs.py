@@ -16,7 +16,7 @@ from .._estimators.inspection import (
     true_variances,
     weights_for,
 )
-from .._estimators.regression_arguments import Arguments
+from .._estimators.reader import Arguments
 from .._estimators.settings import check_weights
 from .._glm.family import Responses
 from .._input.features import find_feature, read_feature
@@ -114,8 +114,8 @@ def responses_of(given: Arguments) -> Responses:
         design=np.empty(0),
         offset=per_row(given.offset, "offset", given.X, 0),
         trials=per_row(given.trials, "trials", given.X, 1),
-        error_var=per_row(given.error_var, "sample_error_var", given.X, 0),
-        limit=per_row(given.limit, "y", given.X, 0),
+        error_var=per_row(given.y_error_var, "sample_error_var", given.X, 0),
+        limit=per_row(given.y_limit, "y", given.X, 0),
     )
 
 

@@ -242,7 +242,7 @@ rng = np.random.default_rng(0)
 X, errors = rng.normal(size=(10_000, 2)) + 9 * rng.integers(2, size=(10_000, 2)), rng.random(10_000)
 Mixture(4, random_state=0).fit(X, sample_error_var=errors).denoise(X, sample_error_var=errors)
 assert "numba" not in sys.modules
-assert Mixture(64)._problem(X, None, errors).model.backend.is_compiled
+assert Mixture(64)._problem(X, sample_error_var=errors).model.backend.is_compiled
 from hetmix_sklearn._compiled.kernels import Form, Task, kernel
 print(len(kernel(Form(2, False, True, Task.SUMS)).stats.cache_hits))
 """
