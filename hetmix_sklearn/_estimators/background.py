@@ -61,8 +61,17 @@ def _outermost(rows: Array, number: float) -> Array:
     return rows[:, rows[2].cumsum() - rows[2] < number]
 
 
-def _edge(rows: Array, softness: float) -> tuple[float, float]:
-    """Where a flat field most likely ends, given its `_outermost` rows; and the weight beyond.
+class _Edge(NamedTuple):
+    """A ``place``, the weight of the rows beyond it, and its gain over a field that goes on."""
+
+    place: float
+    n_beyond: float
+    gain: float
+
+
+@np.errstate(invalid="ignore")
+def _edge(rows: Array, bound: float, softness: float) -> _Edge:
+    """Where a flat field most likely ends, given its `_outermost` rows and their ``bound``.
 
     The likelihood is that of the values given that they exceed the lowest of them, so it holds
     whatever lies further in. A far row gets a floor under its density, and so moves nothing.
@@ -71,25 +80,31 @@ def _edge(rows: Array, softness: float) -> tuple[float, float]:
     errors = np.hypot(errors, softness)
     ranks = np.unique(np.geomspace(1, len(values), _N_TRIALS).astype(int)) - 1
     inwards = np.median(errors) * np.linspace(0, _OVERSHOOT + 1, _N_TRIALS)
-    edges = np.r_[values[ranks] + softness, values[-1] - inwards][:, None]
-    lengths = np.maximum(edges - values[-1], 0) + spill(edges - values[-1], errors)
-    densities = ndtr((edges - values) / errors) / np.maximum(lengths, np.finfo(float).tiny)
+    places = np.r_[values[ranks] + softness, values[-1] - inwards].clip(max=bound)[:, None]
+    lengths = np.maximum(places - values[-1], 0) + spill(places - values[-1], errors)
+    lengths -= spill(places - bound, errors)
+    densities = ndtr((places - values) / errors) / np.maximum(lengths, np.finfo(float).tiny)
     floor = 1 / (weights.sum() ** 2 * (np.ptp(values) + errors))
-    best = np.argmax(np.log(densities + floor) @ weights)
-    return edges[best, 0], weights[densities[best] < floor].sum()
+    heights = np.log(densities + floor) @ weights
+    best = heights.argmax()
+    gain = heights[best] + weights.sum() * np.log(bound - values[-1] + softness)
+    return _Edge(places[best, 0], weights[densities[best] < floor].sum(), gain)
 
 
 def first_background(measured: MeasuredRows, earlier: Background | None) -> Background:
-    """A guess from the outermost rows on each side that has no bound, in the user's units.
+    """A guess from the outermost rows on each side, in the user's units.
 
-    That of an ``earlier`` fit serves instead, if its rows had the same range.
+    Before a bound the field ends only if the rows clearly thin out. The background of an
+    ``earlier`` fit serves instead, if its rows had the same range.
     """
     reach = _range(measured)
     if earlier is not None and np.array_equal(earlier.reach, reach):
         return earlier
-    blurred = np.isinf(measured.outline.hull)
-    if not blurred.any():
-        return Background(reach, blurred, np.zeros(measured.n_measured), reach, 0.0)
+    outline = measured.outline
+    blurred = np.isinf(outline.hull)
+    # Limits, a completeness and bounds that differ also thin out the rows.
+    hidden = (outline.limit[::-1] == -_OUTWARDS) | outline.bounds_differ
+    sides = np.argwhere(blurred | (~hidden & (measured.completeness is None)))
     one_row = measured.rows.one_row
     n = max(measured.rows.total_weight / one_row, 2)
     number = min(_OUTER_ROWS * np.sqrt(n), n / 4)
@@ -104,7 +119,7 @@ def first_background(measured: MeasuredRows, earlier: Background | None) -> Back
         if data.limit is not None:
             useful &= data.limit[:, 0] == 0
         found = []
-        for side, j in np.argwhere(blurred):
+        for side, j in sides:
             rows = np.array(
                 [_OUTWARDS[side] * data.values[j, 0], errors[j], block.weight[0] / one_row]
             )
@@ -113,14 +128,19 @@ def first_background(measured: MeasuredRows, earlier: Background | None) -> Back
 
     box = reach.copy()
     n_strays = 1.0
-    for (side, j), *chunks in zip(np.argwhere(blurred), *measured.rows.map(outermost), strict=True):
-        if (rows := _outermost(np.hstack(chunks), number)).size:
-            edge, n_beyond = _edge(rows, scale[j] / n)
-            box[side, j] = _OUTWARDS[side, 0] * edge
-            n_strays += n_beyond
+    for (side, j), *chunks in zip(sides, *measured.rows.map(outermost), strict=True):
+        if not (rows := _outermost(np.hstack(chunks), number)).size:
+            continue
+        edge = _edge(rows, _OUTWARDS[side, 0] * outline.hull[side, j], scale[j] / n)
+        if edge.gain > np.log(n):
+            blurred[side, j] = True
+            box[side, j] = _OUTWARDS[side, 0] * edge.place
+            n_strays += edge.n_beyond
     # Where the errors hide the field's width, the range of the rows must serve.
     box = np.where(box[0] < box[1], box, reach)
-    return Background(box, blurred, (box[1] - box[0]) / n, reach, float(min(n_strays / n, 0.5)))
+    return Background(
+        box, blurred, (box[1] - box[0]) / n, reach, float(min(n_strays / n, 0.5) * blurred.any())
+    )
 
 
 def as_kept(background: Background | None, applied: float) -> dict[str, Any] | None:
@@ -145,12 +165,16 @@ def with_background(model: Mixture, background: Background) -> Mixture:
 
 
 class FieldFit(NamedTuple):
-    """The background of a model whose fit so far is ``params`` (K, q), all in the frame's units."""
+    """The background of a model whose fit so far is ``params`` (K, q), all in the frame's units.
+
+    ``is_open`` (2, m) marks the sides that have no bound.
+    """
 
     model: Mixture
     rows: Rows
     params: Array
     stop: Stopping
+    is_open: Array
 
     @property
     def _observation(self) -> ObservationModel:
@@ -180,7 +204,8 @@ class FieldFit(NamedTuple):
             fitted, highest = self._best_edges()
             if highest - height > max(_PRECISION * self.rows.one_row, self.stop.slack):
                 return fitted
-            wide = present._replace(box=present.reach, strays=1 / self._n_rows)
+            strays = float(self.is_open.any() / self._n_rows)
+            wide = present._replace(box=present.reach, blurred=self.is_open, strays=strays)
             if not self._beats(wide):
                 return wide
         if present.blurred.all():

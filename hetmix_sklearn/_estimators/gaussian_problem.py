@@ -257,7 +257,8 @@ class GaussianProblem(Problem):
     def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
         if not self.model.mixing.background:
             return None
-        if (background := FieldFit(self.model, self.rows, params, stop).better()) is None:
+        is_open = np.isinf(self.measured.outline.hull)
+        if (background := FieldFit(self.model, self.rows, params, stop, is_open).better()) is None:
             return None
         better = copy.copy(self)
         better.model = with_background(self.model, background)

@@ -68,6 +68,14 @@ def test_a_field_that_ends_at_its_bounds_thins_out_towards_them():
     assert_right_share(fit(Measurements.from_std(values[inside], std[inside], bounds=(0, 10))))
 
 
+@pytest.mark.parametrize("bounds", [(-2, 12), (-3, None), (-50, 60)])
+@pytest.mark.parametrize("error", [0.4, 1])
+def test_bounds_beyond_the_field_do_not_dilute_it(bounds, error):
+    values, std = field(2, error)
+    inside = ((values > bounds[0]) & (values < (bounds[1] or np.inf))).all(axis=1)
+    assert_right_share(fit(Measurements.from_std(values[inside], std[inside], bounds=bounds)))
+
+
 def test_the_edges_follow_a_fitted_error_scale():
     values, std = field(2, 0.6, n=4000)
     X = Measurements.from_std(values, std / 2)

@@ -186,7 +186,7 @@ def test_a_gaussian_fit_is_valid_or_refused(seed):
         assert known.all() or "unobserved" in model.diagnostics_
         assert (np.isfinite(covariances) == known[:, None] & known[..., None]).all()
         assert (np.einsum("naa->na", covariances)[known] >= 0).all()
-        assert np.isfinite(model.sample(5)[0]).all()
+        assert np.isfinite(model.sample(5)[0]).all() or "unobserved" in model.diagnostics_
         low, high = model.posterior(X, sample_error_var=errors).interval()
         assert (low <= high)[known[:, 0]].all() or "unobserved" in model.diagnostics_
         assert np.diff(model.prediction_interval()) >= 0

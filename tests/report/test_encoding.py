@@ -28,8 +28,8 @@ def printable_strings(node, is_printed):
 def test_every_string_that_may_be_printed_fits():
     n_strings = 0
     for path in PACKAGE.rglob("*.py"):
-        # latex.py lists the characters that it turns into commands.
-        is_printed = path.parent.name != "plot" and path.name != "latex.py"
+        # latex.py lists what it turns into commands, and limits.py the signs that it reads.
+        is_printed = path.parent.name != "plot" and path.name not in ("latex.py", "limits.py")
         for node in printable_strings(ast.parse(path.read_text("utf-8")), is_printed):
             n_strings += 1
             kept = node.value.encode("cp1252", "ignore").decode("cp1252")
