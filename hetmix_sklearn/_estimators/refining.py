@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._optimize.climb import climb
+from .._optimize.climb import NEGLIGIBLE_ROWS, climb
 from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
 from .._typing import Array
@@ -29,8 +29,11 @@ def refined_maxima(
         runs = climb(objective, maxima.params, stop, near=True)
         heights = runs.log_likelihood[0], maxima.log_likelihood[0]
         change = np.ptp([*heights, *objective.at(maxima.params[:1]).height])
-        # A change of more than chance can give may have raised a maximum that was not there.
-        if not warm and change > problem.n_parameters * problem.rows.one_row:
+        # A change of more than chance can give may have raised a maximum that was not there, and
+        # no climb brings back a background that has died.
+        is_large = change > problem.n_parameters * problem.rows.one_row
+        rest = problem.model.estimates(runs.params[:1]).get("background_weight", 1)
+        if not warm and (is_large or rest * problem.rows.n_units < NEGLIGIBLE_ROWS):
             problem, maxima, counts = chosen_maxima(estimator, problem, seed)
         else:
             runs.n_iter[:] += maxima.n_iter
