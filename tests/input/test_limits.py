@@ -71,6 +71,7 @@ def test_a_table_of_flags_may_mix_signs_and_booleans_in_any_order():
     [
         (SIGNS, "'>' in row 2.*as lower_limit too"),
         (["<", "", "UL", "", ""], "'UL' in row 2.*flags == 'UL'"),
+        (["<", 0, 0, 0, "<"], "in row 1.*blank it"),
         ([0, -1, 0, 0, 0], "== -1"),
         ([NAN, 2.0, NAN, NAN, NAN], "== 2"),
     ],
@@ -273,3 +274,25 @@ def test_a_limit_or_bound_that_falls_as_its_values_rise_is_refused():
             AttachErrors("v", std="e", **field).fit_transform(table)
     with pytest.raises(ValueError, match="which side"):
         Measurements(table["v"], 0.1, bounds=(1 * u.dex, None))
+
+
+@pytest.mark.parametrize("code", [NAN, -99.0])
+def test_the_advised_line_keeps_the_limits_of_values_that_a_code_marks(code):
+    table = pd.DataFrame(NUMBERS | {"v": [code, 2, 3, 4, NAN], "depth": 1.5})
+    attach = AttachErrors("v", std="e", upper_limit={"v": "depth"}, missing=[code])
+    with pytest.raises(ValueError, match="blank it beside the values") as refusal:
+        attach.fit(table)
+    table["depth"] = eval(str(refusal.value).split("beside the values: ")[1].rstrip("."))
+    assert_array_equal(attach.fit_transform(table).upper_limit[:, 0], UPPER)
+
+
+def test_a_limit_level_only_for_features_without_limits_is_refused():
+    table = pd.DataFrame(NUMBERS | {"w": NUMBERS["v"], "flag": SIGNS})
+    attach = AttachErrors(["v", "w"], std=["e", "e"], limit_level={"w": 0.95}, **BOTH_SIDES)
+    with pytest.raises(ValueError, match=r"needs limits.*upper_limit=\{'w'"):
+        attach.fit(table)
+
+
+def test_masked_flags_in_a_list_of_rows_flag_nothing():
+    rows = list(np.ma.array(np.ones((2, 2), dtype=bool), mask=np.eye(2)))
+    assert_array_equal(Measurements(np.eye(2), 1, upper_limit=rows).upper_limit, 1 - np.eye(2))
