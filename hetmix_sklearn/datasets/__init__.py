@@ -1,7 +1,6 @@
 """Real measurements with their errors, to try the library on."""
 
 import csv
-from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
@@ -17,10 +16,37 @@ _URL = (
 )
 _SHA256 = "6970dea6a1c29f9eeb42f3f894dccf7cfc0483e44ddb51de9fa0ecc90b18fa5f"
 _COLUMNS = (
-    *("M_V", "M_V_em", "M_V_ep"),
-    *("vlos_sigma", "vlos_sigma_em", "vlos_sigma_ep", "vlos_sigma_ul"),
-    *("metallicity_spectroscopic", "metallicity_spectroscopic_em", "metallicity_spectroscopic_ep"),
+    "M_V",
+    "M_V_em",
+    "M_V_ep",
+    "vlos_sigma",
+    "vlos_sigma_em",
+    "vlos_sigma_ep",
+    "vlos_sigma_ul",
+    "metallicity_spectroscopic",
+    "metallicity_spectroscopic_em",
+    "metallicity_spectroscopic_ep",
 )
+_DESCRIPTION = """\
+Dwarf galaxies of the Milky Way
+===============================
+
+68 satellite galaxies of the Milky Way, one to a row. A blank is a value that the table lacks.
+
+name                        The galaxy's name.
+M_V                         Absolute magnitude in the V band. More negative is brighter.
+vlos_sigma                  Dispersion of the stars' line-of-sight velocities, in km/s.
+vlos_sigma_ul               An upper limit on it, in km/s, where none was resolved. Most of the
+                            limits are at 95% confidence.
+metallicity_spectroscopic   Mean [Fe/H] from spectra, in dex.
+*_em, *_ep                  The errors below and above each value, as distances from it.
+
+Source: these columns of data/dwarf_mw.csv in the Local Volume Database by A. B. Pace,
+https://github.com/apace7/local_volume_database, at commit 24faf85.
+
+Licence: CC0 1.0. If you use the data, its author asks that you cite the database's overview paper
+and link to the repository, which also has the source of each measurement.
+"""
 
 
 def _cached_table(data_home: str | PathLike[str] | None) -> Path:
@@ -97,5 +123,4 @@ def load_dwarf_galaxies(
                 "as_frame=True needs pandas. Install it, or use the array of as_frame=False."
             ) from error
         data = frame = pd.DataFrame(data, index=pd.Index(names, name="name"), columns=columns)
-    description = (files(__name__) / "dwarf_galaxies.txt").read_text("utf-8")
-    return Bunch(data=data, feature_names=columns, names=names, frame=frame, DESCR=description)
+    return Bunch(data=data, feature_names=columns, names=names, frame=frame, DESCR=_DESCRIPTION)
