@@ -1,144 +1,128 @@
 """What should worry the reader of a fit, in plain words."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._core.table import SHARED, Entry
-from .description import Description
+from .._core.table import SHARED
+from .._typing import Arrays
+from .description import Concerns, Description
 from .phrases import listed
 
 # A maximum this close to the best is less than 20 times less likely.
 _RIVAL_GAP = 3.0
 # Below this mean Jaccard overlap, a component loses or gains a quarter of its rows.
 _STABLE = 0.75
+# The commonest bootstrap solution must take this share of the replicates.
 _USUAL_SHARE = 0.9
+# Bootstrap and Louis errors may differ by this factor, beyond the bootstrap's own noise.
 _ERROR_RATIO = 1.5
+# From this many singular components on, the fit is taken for a density that needs smoothing.
 _MANY_SINGULAR = 3
 
 _some = partial(listed, most=4, separator="; ")
 
 
-def concerns(estimator: Any, description: Description) -> dict[str, str]:
+def concerns(estimator: Any, description: Description) -> Concerns:
     """The fit's own warnings and failed checks, then whatever else its attributes show, by name."""
     found = estimator.diagnostics_ | description.checks
-    for name, (attribute, check) in _CHECKS.items():
-        if hasattr(estimator, attribute) and (message := check(estimator, description)):
-            found[name] = message
+    if not hasattr(estimator, "local_maxima_"):  # it was derived from another fit
+        return found
+    if estimator.n_samples_ < 2 and not description.sampling:
+        found["one_row"] = (
+            f"The rows have a total weight of {estimator.n_samples_:.3g}, so the standard errors "
+            "and criteria are those of one row at most. Frequency weights count copies of a row; "
+            "see weight_type='sampling'."
+        )
+    if not found.keys() & {"collapse", "unobserved"}:
+        found |= _on_boundary(estimator, description)
+    found |= _of_search(estimator.local_maxima_)
+    if hasattr(estimator, "bootstrap_stability_"):
+        found |= _of_bootstrap(estimator) | _disagreement(estimator, description)
     return found
 
 
-def _boundary(estimator: Any, description: Description) -> str | None:
-    cases = [
-        f"components {listed(flat)} have no {spread}"
-        if flat[1:]
-        else f"{'y' if flat[0] == SHARED else f'component {flat[0]}'} has no {spread}"
-        for spread, flat in description.wording.lacking.items()
-        if flat
-    ]
-    if not cases or estimator.diagnostics_.keys() & {"collapse", "unobserved"}:
-        return None
-    message = f"The fit is on a boundary: {_some(cases)}. {description.wording.why_lacking}"
+def _on_boundary(estimator: Any, description: Description) -> Concerns:
+    wording = description.wording
+    cases = []
+    for spread, owners in wording.lacking.items():
+        if len(owners) > 1:
+            cases.append(f"components {listed(owners)} have no {spread}")
+        elif owners:
+            owner = wording.whole if SHARED in owners else f"component {owners[0]}"
+            cases.append(f"{owner} has no {spread}")
+    if not cases:
+        return {}
+    message = f"The fit is on a boundary: {_some(cases)}. {wording.why_lacking}"
     if "approximate" not in description.checks:
         message += (
             " A spread on the boundary has no Louis standard error; its profile interval, which "
             "needs the training rows, says how large it could be."
         )
-    n_singular = sum(map(len, description.wording.lacking.values()))
+    n_singular = sum(map(len, wording.lacking.values()))
     if n_singular >= _MANY_SINGULAR and getattr(estimator, "regularization", None) == 0:
         message = (
-            f"{n_singular} of {len(estimator.weights_)} components are singular, which makes a "
+            f"{n_singular} of {description.n_components} components are singular, which makes a "
             f"poor density of the true values. For that, refit with regularization=4. {message}"
         )
-    return message
+    return {"boundary": message}
 
 
-def _one_row(estimator: Any, description: Description) -> str | None:
-    if estimator.n_samples_ >= 2 or description.sampling:
-        return None
-    return (
-        f"The rows have a total weight of {estimator.n_samples_:.3g}, so the standard errors and "
-        "criteria are those of one row at most. Frequency weights count copies of a row; see "
-        "weight_type='sampling'."
-    )
-
-
-def _rival(estimator: Any, description: Description) -> str | None:
-    heights = estimator.local_maxima_["log_likelihood"]
+def _of_search(maxima: Arrays) -> Concerns:
+    found = {}
+    heights = maxima["log_likelihood"]
     gaps = heights[0] - heights[1:]
-    if not (n_rivals := np.count_nonzero(gaps < _RIVAL_GAP)):
-        return None
-    others = f", and {n_rivals - 1} more within {_RIVAL_GAP:g}" if n_rivals > 1 else ""
-    return (
-        f"Another maximum fits almost as well: its log-likelihood is only {gaps[0]:.2f} lower"
-        f"{others}. Louis standard errors describe the best one alone; profile intervals span "
-        "those that are not rejected. Compare them in local_maxima_ before you interpret the "
-        "components."
-    )
+    if n_rivals := np.count_nonzero(gaps < _RIVAL_GAP):
+        others = f", and {n_rivals - 1} more within {_RIVAL_GAP:g}" if n_rivals > 1 else ""
+        found["rival"] = (
+            f"Another maximum fits almost as well: its log-likelihood is only {gaps[0]:.2f} lower"
+            f"{others}. Louis standard errors describe the best one alone; profile intervals span "
+            "those that are not rejected. Compare them in local_maxima_ before you interpret the "
+            "components."
+        )
+    if len(gaps) and maxima["count"][0] <= 1:
+        found["single_start"] = (
+            "Only one start reached the best maximum, so a higher one may exist. Raise n_init."
+        )
+    return found
 
 
-def _single_start(estimator: Any, description: Description) -> str | None:
-    counts = estimator.local_maxima_["count"]
-    if counts[0] > 1 or len(counts) == 1:
-        return None
-    return "Only one start reached the best maximum, so a higher one may exist. Raise n_init."
-
-
-def _unstable(estimator: Any, description: Description) -> str | None:
-    stability = estimator.bootstrap_stability_
-    unstable = [f"component {k}, {stability[k]:.2f}" for k in np.flatnonzero(stability < _STABLE)]
-    if not unstable:
-        return None
-    return (
-        f"Not every component keeps its rows from one bootstrap replicate to the next (stability "
-        f"of {_some(unstable)}; 1 is stable). Do not take one below {_STABLE} for a population "
-        "of its own without other evidence."
-    )
-
-
-def _solutions(estimator: Any, description: Description) -> str | None:
+def _of_bootstrap(estimator: Any) -> Concerns:
+    found = {}
+    stabilities = enumerate(estimator.bootstrap_stability_)
+    if unstable := [f"component {k}, {value:.2f}" for k, value in stabilities if value < _STABLE]:
+        found["unstable"] = (
+            "Not every component keeps its rows from one bootstrap replicate to the next "
+            f"(stability of {_some(unstable)}; 1 is stable). Do not take one below {_STABLE} for "
+            "a population of its own without other evidence."
+        )
     shares = estimator.bootstrap_solutions_["share"]
-    if len(shares) < 2 or shares[0] >= _USUAL_SHARE:
-        return None
-    return (
-        f"The bootstrap replicates fall into {len(shares)} different solutions; the two commonest "
-        f"take {shares[0]:.0%} and {shares[1]:.0%}. The data do not settle which is right, and "
-        "the bootstrap standard errors span them all. See bootstrap_solutions_."
-    )
+    if len(shares) > 1 and shares[0] < _USUAL_SHARE:
+        found["solutions"] = (
+            f"The bootstrap replicates fall into {len(shares)} different solutions; the two "
+            f"commonest take {shares[0]:.0%} and {shares[1]:.0%}. The data do not settle which is "
+            "right, and the bootstrap standard errors span them all. See bootstrap_solutions_."
+        )
+    return found
 
 
-def _disagreement(estimator: Any, description: Description) -> str | None:
+def _disagreement(estimator: Any, description: Description) -> Concerns:
     n_replicates = len(estimator.bootstrap_labels_)
     if n_replicates < 2 or not hasattr(estimator, "standard_errors_"):
-        return None
-    ratios: dict[Entry, float] = {}
-    for parameter in description.entries:
-        louis = parameter.of(estimator.standard_errors_)
-        bootstrap = parameter.of(estimator.bootstrap_standard_errors_)
-        if louis > 0 and bootstrap > 0:
-            ratios[parameter] = bootstrap / louis
+        return {}
     # The log of a standard deviation of R replicates has a standard error of 1 / sqrt(2 (R - 1)).
-    limit = np.log(_ERROR_RATIO) + 2 / np.sqrt(2 * (n_replicates - 1))
-    distances = {parameter: abs(np.log(ratio)) for parameter, ratio in ratios.items()}
-    apart = sorted((p for p in ratios if distances[p] > limit), key=lambda p: -distances[p])
-    if not apart:
-        return None
-    cases = _some(f"{ratios[parameter]:.1f} for {parameter}" for parameter in apart)
-    return (
-        f"Bootstrap and Louis standard errors disagree. Their ratio is {cases}. The likelihood "
-        "is far from quadratic or the model does not fit, so trust the larger error."
-    )
-
-
-# Each check, after the attribute without which it has nothing to read.
-_CHECKS: dict[str, tuple[str, Callable[[Any, Description], str | None]]] = {
-    "one_row": ("local_maxima_", _one_row),
-    "boundary": ("local_maxima_", _boundary),
-    "rival": ("local_maxima_", _rival),
-    "single_start": ("local_maxima_", _single_start),
-    "unstable": ("bootstrap_stability_", _unstable),
-    "solutions": ("bootstrap_solutions_", _solutions),
-    "disagreement": ("bootstrap_standard_errors_", _disagreement),
-}
+    limit = np.log(_ERROR_RATIO) + np.sqrt(2 / (n_replicates - 1))
+    distances = {}
+    for entry in description.entries:
+        louis = entry.of(estimator.standard_errors_)
+        bootstrap = entry.of(estimator.bootstrap_standard_errors_)
+        if louis > 0 and bootstrap > 0 and (distance := abs(np.log(bootstrap / louis))) > limit:
+            distances[f"{bootstrap / louis:.1f} for {entry}"] = distance
+    if not distances:
+        return {}
+    cases = _some(sorted(distances, key=distances.__getitem__, reverse=True))
+    return {
+        "disagreement": f"Bootstrap and Louis standard errors disagree. Their ratio is {cases}. "
+        "The likelihood is far from quadratic or the model does not fit, so trust the larger error."
+    }

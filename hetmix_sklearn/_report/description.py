@@ -5,6 +5,9 @@ from typing import NamedTuple
 from .._core.table import Entry
 from .._typing import Arrays
 
+Concerns = dict[str, str]
+"""A message for each concern, by its name."""
+
 
 class Wording(NamedTuple):
     """The phrases that depend on the model.
@@ -19,12 +22,15 @@ class Wording(NamedTuple):
         For each spread that can vanish, by its name, the components in which it has.
     why_lacking : str
         A sentence on what that says about the data.
+    whole : str
+        What lacks a spread that belongs to no component.
     """
 
     model: str
     known_errors: str
     lacking: dict[str, list[int]]
     why_lacking: str
+    whole: str = "y"
 
 
 class Description(NamedTuple):
@@ -36,9 +42,14 @@ class Description(NamedTuple):
     with_errors: bool
     sampling: bool
     bootstrap: str
-    checks: dict[str, str]
+    checks: Concerns
     uncorrected: Arrays | None = None
     """The estimates of a fit that ignores the errors, to be shown beside these."""
+
+    @property
+    def n_components(self) -> int:
+        """The number of components, which is 1 if no estimate belongs to one."""
+        return 1 + max(0, *(entry.owner for entry in self.entries))
 
 
 class Widening(NamedTuple):
@@ -55,7 +66,7 @@ class Intervals(NamedTuple):
     limit of a standard deviation that is 0 along a combination of features.
     """
 
-    method: str
+    method: str | None
     ends: Arrays
     widening: Widening | None
     robust_errors: Arrays | None

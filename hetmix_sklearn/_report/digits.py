@@ -1,9 +1,7 @@
 """Numbers written to the precision that their uncertainty supports."""
 
 import math
-
-_DIGITS_WITHOUT_ERROR = 5
-_MOST_DIGITS = 15
+from sys import float_info
 
 
 def _exponent(value: float, digits: int) -> int:
@@ -19,10 +17,9 @@ def written(value: float, error: float) -> str:
     if not math.isfinite(value):
         return "n/a" if math.isnan(value) else str(value)
     if value == 0 or not 0 < error < math.inf:
-        return f"{value + 0.0:.{_DIGITS_WITHOUT_ERROR}g}"
-    leading = _exponent(value, _MOST_DIGITS)
-    last = max(_exponent(error, 2) - 1, leading + 1 - _MOST_DIGITS)
-    size = max(leading, last + 1)
-    if size >= -4 and last <= 3:
+        return f"{value + 0.0:.5g}"
+    leading = _exponent(value, float_info.dig)
+    last = max(_exponent(error, 2) - 1, leading + 1 - float_info.dig)
+    if max(leading, last + 1) >= -4 and last <= 3:
         return f"{round(value, -last) + 0.0:.{max(-last, 0)}f}"
     return f"{value:.{max(leading - last, 0)}e}"

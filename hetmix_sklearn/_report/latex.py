@@ -3,24 +3,19 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from string import Template
 
 from .page import Page
 
-_GREEK = (
-    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
-    "upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-)
-_SIGNS = "mu pm times cdot surd leq geq approx infty odot odot"
-_MATH = {
-    character: rf"\{name}"
-    for characters, names in [
-        ("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ", _GREEK),
-        ("µ±×·√≤≥≈∞⊙☉", _SIGNS),
-    ]
-    for character, name in zip(characters, names.split(), strict=True)
-}
-_MATH |= {"−": "-", "°": r"^\circ"}
+_SYMBOLS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩµ±×·√≤≥≈∞⊙☉−°"
+_COMMANDS = r"""
+    \alpha \beta \gamma \delta \varepsilon \zeta \eta \theta \iota \kappa \lambda \mu \nu \xi \pi
+    \rho \sigma \tau \upsilon \varphi \chi \psi \omega \Gamma \Delta \Theta \Lambda \Xi \Pi \Sigma
+    \Upsilon \Phi \Psi \Omega \mu \pm \times \cdot \surd \leq \geq \approx \infty \odot \odot -
+    ^\circ
+"""
+_MATH = dict(zip(_SYMBOLS, _COMMANDS.split(), strict=True))
 _MATH |= {raised: f"^{{{c}}}" for raised, c in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻", "0123456789+-", strict=True)}
 _MATH |= {lowered: f"_{c}" for c, lowered in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 # In TeX's default fonts, < > | and the quotes would silently print as other characters.
@@ -43,6 +38,30 @@ _REPLACEMENTS = str.maketrans(
 )
 _BEYOND_TEX = re.compile("[^\n -~À-ÏÑ-Ýß-ïñ-ýÿĂăĆćČčĚěĞğİıŁłŃńŇňŐőŒœŘřŚśŞşŠšŮůŰűŹźŻżŽž]")
 _NUMBER = re.compile(r"(-?[\d.]+)(?:e([+-]\d+))?")
+_TABLE = r"""\begin{table}
+$title
+\smallskip\centering$style
+\begin{tabular}{@{}l$columns@{}}
+\hline
+$head$body\hline
+\end{tabular}
+\par\smallskip
+\parbox{\linewidth}{\footnotesize $notes}
+\end{table}
+"""
+_LONG_TABLE = r"""\begingroup$style
+\begin{longtable}{@{}l$columns@{}}
+$title \\
+\hline
+$head\endfirsthead
+\hline
+$head\hline
+\endhead
+$body\hline
+\end{longtable}
+\noindent\parbox{\linewidth}{\footnotesize $notes}
+\endgroup
+"""
 
 
 def escaped(text: str) -> str:
@@ -52,7 +71,7 @@ def escaped(text: str) -> str:
 
 
 def can_typeset(text: str) -> bool:
-    """Whether LaTeX has all the characters without a package for another script."""
+    """Tell whether LaTeX has all the characters without a package for another script."""
     return not _BEYOND_TEX.search(escaped(text))
 
 
@@ -65,55 +84,51 @@ def _number(cell: str) -> str:
     return rf"${digits} \times 10^{{{int(exponent)}}}$" if exponent else f"${digits}$"
 
 
-def _line(cells: list[str]) -> str:
-    line = " ".join(" & ".join(cells).split()) + r" \\"
-    return "{}" * line.startswith(("[", "*")) + line  # or they would belong to the \\ above
+def _line(cells: Iterable[str]) -> str:
+    line = " ".join(" & ".join(cells).split())
+    guard = "{}" if line.startswith(("[", "*")) else ""  # or they would belong to the \\ above
+    return f"{guard}{line} \\\\\n"
 
 
-def _grid(page: Page, symbols: Mapping[str, str]) -> tuple[str, list[str], list[str]]:
-    """The format of the columns, the lines of the head, and those of the body.
-
-    To fit a page, headings take two lines, and what concerns a whole component has a line of its
-    own in place of a column.
-    """
-    names = [name for name in page.header[1:] if name != "stability"]
-    above, _, below = zip(*(escaped(name).rpartition(" ") for name in names), strict=True)
-    head = [r"\hline", *(_line(list(words)) for words in (above, below) if any(words))]
+def _body(page: Page, n_numbers: int, symbols: Mapping[str, str]) -> str:
+    """The table's rows. To fit a page, what concerns a whole component has a line of its own."""
     several = any(row[0] not in ("", "0", "all") for row in page.rows)
-    body = []
+    body = ""
     for component, name, *cells in page.rows:
-        numbers = cells[: len(names) - 1]
-        stability = "".join(cells[len(names) - 1 :])
-        body += [r"\hline"] * bool(component)
+        if component:
+            body += "\\hline\n"
         if component and several:
             title = "All components" if component == "all" else f"Component {component}"
-            title += f" (stability {stability})" * bool(stability)
-            body.append(_line([rf"\multicolumn{{{len(names)}}}{{@{{}}l}}{{\textit{{{title}}}}}"]))
-        body.append(_line([symbols.get(name, escaped(name)), *map(_number, numbers)]))
-    return "@{}l" + "r" * (len(names) - 1) + "@{}", head, body
+            if stability := "".join(cells[n_numbers:]):
+                title += f" (stability {stability})"
+            body += _line([rf"\multicolumn{{{1 + n_numbers}}}{{@{{}}l}}{{\textit{{{title}}}}}"])
+        body += _line([symbols.get(name, escaped(name)), *map(_number, cells[:n_numbers])])
+    return body
 
 
-def table(
+def latex_table(
     page: Page, caption: str | None, label: str | None, symbols: Mapping[str, str], long: bool
 ) -> str:
-    """The caption, the label and the ``symbols`` that replace parameters' names are LaTeX."""
+    """Write the page as LaTeX. The caption, the label and the ``symbols`` are LaTeX already."""
     if caption is not None and re.search(r"(?<!\\)(\\\\)*%", caption):
         raise ValueError(r"caption is LaTeX, in which % would hide the rest of the line. Write \%.")
     title = rf"\caption{{{escaped(page.title) if caption is None else caption}}}"
     title += rf"\label{{{label}}}" if label else ""
-    columns, head, body = _grid(page, symbols)
+    # The last word of a heading goes on a second line.
+    headings = [escaped(name).rpartition(" ") for name in page.header[1:] if name != "stability"]
+    above, _, below = zip(*headings, strict=True)
+    head = "".join(_line(words) for words in (above, below) if any(words))
+    n_numbers = len(headings) - 1
+    columns = "r" * n_numbers
+    body = _body(page, n_numbers, symbols)
     facts = "".join(f"{name}: {fact}. " for name, fact in page.facts.items())
     notes = re.sub(r"(?<= )-(?=\d)", "$-$", escaped(facts + page.legend))
-    notes = rf"\parbox{{\linewidth}}{{\footnotesize {notes}}}"
     style = r"\small\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}"
-
-    lines = [f"% {line}" for c in page.concerns for line in textwrap.wrap(f"Take care: {c}", 86)]
-    if long:
-        lines += [r"\begingroup" + style, rf"\begin{{longtable}}{{{columns}}}", title + r" \\"]
-        lines += [*head, r"\endfirsthead", *head, r"\hline", r"\endhead", *body, r"\hline"]
-        lines += [r"\end{longtable}", r"\noindent" + notes, r"\endgroup"]
-    else:
-        lines += [r"\begin{table}", title, r"\smallskip\centering" + style]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\hline", r"\end{tabular}"]
-        lines += [r"\par\smallskip", notes, r"\end{table}"]
-    return "\n".join(lines) + "\n"
+    comments = "".join(
+        f"% {line}\n"
+        for concern in page.concerns
+        for line in textwrap.wrap(f"Take care: {concern}", 86)
+    )
+    return comments + Template(_LONG_TABLE if long else _TABLE).substitute(
+        title=title, style=style, columns=columns, head=head, body=body, notes=notes
+    )

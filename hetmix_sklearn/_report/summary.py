@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,11 @@ import numpy as np
 from .._core.table import SHARED
 from .._saving import SavedByName
 from .._typing import Arrays
-from . import latex
 from .concerns import concerns
 from .description import Description, Intervals
 from .digits import written
-from .page import Page
+from .latex import latex_table
+from .page import LABELS, Page
 from .phrases import counted
 
 _ERRORS = {
@@ -82,7 +84,7 @@ class Summary(SavedByName):
                 'to_frame needs pandas: pip install ".[pandas]" in the source directory. The '
                 "attribute table holds the same columns as arrays."
             ) from error
-        return pd.DataFrame(self.table).set_index(["component", "parameter"])
+        return pd.DataFrame(self.table).set_index(LABELS)
 
     def to_latex(
         self,
@@ -121,7 +123,7 @@ class Summary(SavedByName):
         kept = np.isin(self.table["parameter"], chosen)
         shown = replace(self, table={name: column[kept] for name, column in self.table.items()})
         symbols = parameters if isinstance(parameters, Mapping) else {}
-        return latex.table(_page(shown, advice=False), caption, label, symbols, longtable)
+        return latex_table(_page(shown, advice=False), caption, label, symbols, longtable)
 
     def __repr__(self) -> str:
         return _page(self).text()
@@ -131,26 +133,33 @@ class Summary(SavedByName):
 
 
 def _page(summary: Summary, advice: bool = True) -> Page:
+    """Write the numbers out. ``advice`` is for the analyst, and not for a paper's readers."""
     table = summary.table
-    headings = {"estimate": "estimate"} | _ERRORS
-    headings |= {end: f"{100 * summary.level:g}% {end}" for end in ("low", "high")}
-    headings["uncorrected"] = "uncorrected"
+    percent = f"{100 * summary.level:g}%"
+    headings = dict(
+        estimate="estimate",
+        **_ERRORS,
+        low=f"{percent} low",
+        high=f"{percent} high",
+        uncorrected="uncorrected",
+    )
     headings = {name: heading for name, heading in headings.items() if name in table}
     if summary.widening == _WIDENINGS["sampling"]:
         headings.pop("standard_error", None)  # which then repeats the robust one
     rows = []
+    previous = None
     for i, component in enumerate(table["component"]):
         numbers = {name: float(table[name][i]) for name in headings}
-        is_first = i == 0 or component != table["component"][i - 1]
-        row = [str(component) * is_first, table["parameter"][i], *_cells(numbers)]
+        label = "" if component == previous else str(component)
+        row = [label, table["parameter"][i], *_cells(numbers)]
         if np.isnan(numbers.get("uncorrected", 0)):
             row[-1] = ""
         if "stability" in table:
             stability = table["stability"][i]
-            row.append(f"{stability:.2f}" if is_first and not np.isnan(stability) else "")
+            row.append(f"{stability:.2f}" if label and not np.isnan(stability) else "")
         rows.append(row)
-    header = ["component", "parameter", *headings.values()]
-    header += ["stability"] * ("stability" in table)
+        previous = component
+    header = [*LABELS, *headings.values(), *table.keys() & {"stability"}]
     legend = _legend(summary, any("n/a" in row[2:] for row in rows), advice)
     return Page(summary.title, summary.facts, header, rows, legend, list(summary.concerns.values()))
 
@@ -178,54 +187,58 @@ def _cells(numbers: dict[str, float]) -> list[str]:
 def summarise(
     estimator: Any, description: Description, intervals: Intervals | None, level: float
 ) -> Summary:
-    size = counted(len(estimator.weights_), "component")
-    widening = intervals and intervals.widening
+    intervals = intervals or Intervals(None, {}, None, None, {})
+    size = counted(description.n_components, "component")
+    widening = intervals.widening
     return Summary(
-        f"{type(estimator).__name__}: {size}, {description.wording.model}",
-        _facts(estimator, description),
-        _table(estimator, description, intervals),
-        level,
-        intervals.method if intervals else None,
-        concerns(estimator, description),
-        _WIDENINGS[widening.reason].format(widening.factor) if widening else None,
+        title=f"{type(estimator).__name__}: {size}, {description.wording.model}",
+        facts=_facts(estimator, description),
+        table=_table(estimator, description, intervals),
+        level=level,
+        method=intervals.method,
+        concerns=concerns(estimator, description),
+        widening=_WIDENINGS[widening.reason].format(widening.factor) if widening else None,
     )
 
 
-def _table(estimator: Any, description: Description, intervals: Intervals | None) -> Arrays:
-    columns = {
-        "estimate": description.estimates,
-        "uncorrected": description.uncorrected,
-        "standard_error": getattr(estimator, "standard_errors_", None),
-        "robust_standard_error": intervals.robust_errors if intervals else None,
-        "bootstrap_standard_error": getattr(estimator, "bootstrap_standard_errors_", None),
-    }
-    for end, name in enumerate(("low", "high")):
-        columns[name] = (
-            {key: e[..., end] for key, e in intervals.ends.items()} if intervals else None
-        )
+def _table(estimator: Any, description: Description, intervals: Intervals) -> Arrays:
+    """The columns of `Summary.table`."""
+    columns = dict(
+        estimate=description.estimates,
+        uncorrected=description.uncorrected,
+        standard_error=getattr(estimator, "standard_errors_", None),
+        robust_standard_error=intervals.robust_errors,
+        bootstrap_standard_error=getattr(estimator, "bootstrap_standard_errors_", None),
+    )
+    for side, name in enumerate(("low", "high")):
+        columns[name] = {key: ends[..., side] for key, ends in intervals.ends.items()}
     given = {name: arrays for name, arrays in columns.items() if arrays}
-    lines = [
-        (entry.owner, entry.label, {name: entry.of(arrays) for name, arrays in given.items()})
-        for entry in description.entries
-    ]
-    for owner, high in intervals.vanished.items() if intervals else ():
-        last = max(i for i, line in enumerate(lines) if line[0] == owner)
-        lines.insert(
-            last + 1, (owner, "std[vanished direction]", {"estimate": 0, "low": 0, "high": high})
-        )
-    owners, labels, numbers = zip(*lines, strict=True)
-    table = {
-        "component": np.array(["all" if k == SHARED else k for k in owners], dtype=object),
-        "parameter": np.array(labels, dtype=object),
-    }
-    table |= {name: np.array([line.get(name, np.nan) for line in numbers], float) for name in given}
+    owners = []
+    labels = []
+    lines = []
+    for owner, entries in groupby(description.entries, attrgetter("owner")):
+        for entry in entries:
+            owners.append(owner)
+            labels.append(entry.label)
+            lines.append({name: entry.of(arrays) for name, arrays in given.items()})
+        if owner in intervals.vanished:
+            owners.append(owner)
+            labels.append("std[vanished direction]")
+            lines.append(dict(estimate=0, low=0, high=intervals.vanished[owner]))
+    table = dict(
+        component=np.array(["all" if k == SHARED else k for k in owners], object),
+        parameter=np.array(labels, object),
+    )
+    for name in given:
+        table[name] = np.array([line.get(name, np.nan) for line in lines], float)
     if hasattr(estimator, "bootstrap_stability_"):
-        stability = estimator.bootstrap_stability_
-        table["stability"] = np.array([np.nan if k == SHARED else stability[k] for k in owners])
+        # SHARED is -1, and so takes the NaN.
+        table["stability"] = np.append(estimator.bootstrap_stability_, np.nan)[owners]
     return table
 
 
 def _facts(estimator: Any, description: Description) -> dict[str, str]:
+    """The lines above the table. A model that was derived from another fit has only one."""
     rows = f"{estimator.n_samples_:,.10g}"
     if description.sampling:
         rows = f"{estimator.n_samples_:,.1f} in effect, under sampling weights"
@@ -235,8 +248,8 @@ def _facts(estimator: Any, description: Description) -> dict[str, str]:
         rows += f", {description.wording.known_errors}"
     deviance = -2 * estimator.log_likelihood_
     n_parameters = estimator.n_parameters_
-    bic = deviance + 2 * estimator.sliver_gain_ + n_parameters * np.log(estimator.n_samples_)
     slivers = 2 * estimator.sliver_gain_
+    bic = deviance + slivers + n_parameters * np.log(estimator.n_samples_)
     charge = f", of which {slivers:.2f} for slivers" if slivers else ""
     counts = estimator.local_maxima_["count"]
     facts = {

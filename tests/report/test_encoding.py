@@ -1,11 +1,13 @@
 """All that the package prints fits cp1252, the encoding of redirected output on Windows."""
 
 import ast
+import inspect
 from pathlib import Path
 
 import numpy as np
 
 import hetmix_sklearn
+from hetmix_sklearn._report.latex import escaped
 
 PACKAGE = Path(hetmix_sklearn.__file__).parent
 # The arguments of these are text to be recognised, or the label of an axis.
@@ -29,7 +31,7 @@ def test_every_string_that_may_be_printed_fits():
     n_strings = 0
     for path in PACKAGE.rglob("*.py"):
         # latex.py lists the characters that it turns into commands.
-        is_printed = path.parent.name != "plot" and path.name != "latex.py"
+        is_printed = path.parent.name != "plot" and not path.samefile(inspect.getfile(escaped))
         for node in printable_strings(ast.parse(path.read_text("utf-8")), is_printed):
             n_strings += 1
             kept = node.value.encode("cp1252", "ignore").decode("cp1252")
