@@ -1,24 +1,24 @@
 """`BootstrapDisplay`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 
 from .._core.table import SHARED
 from .._estimators.inspection import describe, with_derived
 from .._typing import Array, Arrays
-from ._display import Display
+from ._display import AxisLabels, Display
 from ._inputs import fitted_mixture
-from ._marks import GREY, colour, component_keys, ink, key, marker
+from ._marks import GREY, colour, component_keys, halo, ink, key, marker
 
+# Rarer solutions share one entry, which bounds the length of the legend.
 _MOST_SOLUTIONS = 4
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class BootstrapDisplay(Display):
     """The bootstrap replicates of two parameters, and the solutions that they belong to.
 
@@ -47,7 +47,7 @@ class BootstrapDisplay(Display):
     estimates: Array
     weights: Array
     stability: Array
-    names: tuple[str, str]
+    names: AxisLabels
 
     @classmethod
     def from_estimator(
@@ -73,8 +73,8 @@ class BootstrapDisplay(Display):
                 "estimator has no bootstrap replicates. Fit it with n_bootstrap=200, say, or with "
                 "fewer components if all failed."
             )
-        listed, estimates, *_ = describe(mixture)
-        known = list(dict.fromkeys(parameter.label for parameter in listed))
+        description = describe(mixture)
+        known = list(dict.fromkeys(entry.label for entry in description.entries))
         if parameters is None:
             parameters = (sorted(known, key="weight".__eq__) * 2)[:2]
         if len(parameters) != 2 or not set(parameters) <= set(known):
@@ -82,12 +82,13 @@ class BootstrapDisplay(Display):
         names = parameters[0], parameters[1]
 
         def points(arrays: Arrays) -> Array:
-            """(..., K, 2), with NaN where a component lacks the parameter."""
-            found = np.full((*arrays["weights"].shape, 2), np.nan)
-            for axis, name in enumerate(names):
-                for parameter in (p for p in listed if p.label == name):
-                    owners = slice(None) if parameter.owner == SHARED else [parameter.owner]
-                    found[..., owners, axis] = parameter.of(arrays)[..., None]
+            """The two parameters (..., K, 2), with NaN where a component lacks one."""
+            batch = description.entries[0].of(arrays).shape
+            found = np.full((*batch, description.n_components, 2), np.nan)
+            for entry, axis in product(description.entries, (0, 1)):
+                if entry.label == names[axis]:
+                    owners = slice(None) if entry.owner == SHARED else [entry.owner]
+                    found[..., owners, axis] = entry.of(arrays)[..., None]
             return found
 
         solutions = with_derived(mixture, mixture.bootstrap_solutions_)
@@ -96,27 +97,28 @@ class BootstrapDisplay(Display):
             labels=mixture.bootstrap_labels_,
             solutions=points(solutions),
             shares=solutions["share"],
-            estimates=points(estimates),
-            weights=mixture.weights_,
+            estimates=points(description.estimates),
+            weights=getattr(mixture, "weights_", np.ones(1)),
             stability=mixture.bootstrap_stability_,
             names=names,
         ).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         usual = self.labels == 0
-        for k, cloud in enumerate(self.replicates.transpose(1, 0, 2)):
-            style: dict[str, Any] = {"color": colour(k), "marker": marker(k), "ms": 3.5, "ls": ""}
-            ax.plot(*cloud[usual].T, alpha=0.6, mew=0, **style)
-            ax.plot(*cloud[~usual].T, alpha=0.8, mew=0.6, mfc="none", **style)
+        for k, cloud in enumerate(self.replicates.swapaxes(0, 1)):
+            draw = partial(ax.plot, color=colour(k), marker=marker(k), ms=3.5, ls="")
+            draw(*cloud[usual].T, alpha=0.6, mew=0)
+            draw(*cloud[~usual].T, alpha=0.8, mew=0.6, mfc="none")
         notes = [f", stability {stability:.2f}" for stability in self.stability]
         component_keys(ax, self.weights, curves=False, notes=notes)
         ax.plot(*self.estimates.T, "+", color=ink(), ms=7, mew=0.9, zorder=4, label="the fit")
-        halo = [withStroke(linewidth=2, foreground=ax.get_facecolor())]
+        solution_key = partial(key, ax, color=GREY, marker="o", ms=4, mfc="none")
         for s, share in enumerate(self.shares[:_MOST_SOLUTIONS]):
-            look: dict[str, Any] = {"marker": "o", "mfc": "none" if s else GREY, "ms": 4, "ls": ""}
-            key(ax, f"solution {s}: {share:.0%} of replicates", color=GREY, **look)
+            solution_key(f"solution {s}: {share:.0%} of replicates", mfc="none" if s else GREY)
             for point in self.solutions[s] if len(self.shares) > 1 else ():
-                ax.annotate(str(s), point, (4, 4), textcoords="offset points", path_effects=halo)
+                ax.annotate(
+                    str(s), point, (4, 4), textcoords="offset points", path_effects=halo(ax)
+                )
         if (rare := self.labels >= _MOST_SOLUTIONS).any():
-            key(ax, f"other solutions: {rare.mean():.0%}", color=GREY, **look)
+            solution_key(f"other solutions: {rare.mean():.0%}")
         return self.names

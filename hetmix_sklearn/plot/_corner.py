@@ -1,7 +1,7 @@
 """`CornerDisplay`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, Self
 
@@ -12,19 +12,16 @@ from .._estimators.settings import check_integer, check_level
 from .._input.features import read_feature
 from .._typing import Array
 from ._density import DensityDisplay, density_of
-from ._display import Display
-from ._ellipses import EllipseDisplay, ellipses_of
+from ._display import AxisLabels, Display
+from ._ellipses import EllipseDisplay, axis_range, ellipses_of
 from ._inputs import read_features, read_measured
-from ._legend import entries_of
+from ._legend import Entries, entries_of
 from ._scales import OUTSIDE, beyond, count_outside
 
+# With more features, the panels of a page are too small to read.
 _MOST_FEATURES = 10
-_INCHES_A_PANEL = 2.1
-# Between two panels, as a share of one.
-_GAP = 0.06
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class CornerDisplay(Display):
     """Several features at once: each one's density on the diagonal, and each pair below it.
 
@@ -94,42 +91,36 @@ class CornerDisplay(Display):
             check_integer("bins", bins, 1)
         rows = read_measured(estimator, X, sample_error_var)
         mixture = rows.mixture
-        columns = read_features(
-            mixture, range(mixture.n_features_in_) if features is None else features
-        )
-        if not 2 <= len(columns) <= _MOST_FEATURES:
+        shown = read_features(rows, range(mixture.n_features_in_) if features is None else features)
+        if len(shown) > _MOST_FEATURES:
             raise ValueError(
-                f"A corner plot takes 2 to {_MOST_FEATURES} features, got {len(columns)}. Choose "
+                f"A corner plot takes 2 to {_MOST_FEATURES} features, got {len(shown)}. Choose "
                 "them with features."
             )
-        spans = _read_ranges(mixture, {} if ranges is None else ranges)
-        for j in set(columns) - set(spans):
-            spans[j] = rows.axis_range(j, level)
+        given = {} if ranges is None else _read_ranges(mixture, ranges)
+        spans = np.array([given.get(f.column, axis_range(mixture, f, level)) for f in shown])
         labels = rows.labels()
         pairs = {}
-        for (column, i), (row, j) in combinations(enumerate(columns), 2):
-            pairs[row, column] = ellipses_of(rows, labels, i, j, level, max_errors)
-            pairs[row, column].ranges = np.array([spans[i], spans[j]])
-        return cls(
-            densities=[
-                density_of(mixture, rows, j, sample_weight, level, bins, spans[j]) for j in columns
-            ],
-            pairs=pairs,
-            ranges=np.array([spans[j] for j in columns]),
-        ).plot(ax)
+        for column, row in combinations(range(len(shown)), 2):
+            pair = ellipses_of(rows, labels, [shown[column], shown[row]], level, max_errors)
+            pairs[row, column] = replace(pair, ranges=spans[[column, row]])
+        densities = [
+            density_of(mixture, rows, feature.column, sample_weight, level, bins, span)
+            for feature, span in zip(shown, spans, strict=True)
+        ]
+        return cls(densities=densities, pairs=pairs, ranges=spans).plot(ax)
 
     def _size(self, width: float, height: float) -> tuple[float, float]:
-        side = max(width, _INCHES_A_PANEL * len(self.densities))
+        side = max(width, 2.1 * len(self.densities))
         return side, side
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         n = len(self.densities)
-        step = 1 / (n - _GAP)
-        side = (1 - _GAP) * step
+        gap = 0.06  # between two panels, as a share of one
         self.axes_ = np.full((n, n), None)
         panels = self.pairs | {(j, j): density for j, density in enumerate(self.densities)}
         for (row, column), display in panels.items():
-            place = column * step, (n - 1 - row) * step, side, side
+            place: Any = np.array([column, n - 1 - row, 1 - gap, 1 - gap]) / (n - gap)
             panel = self.axes_[row, column] = ax.inset_axes(place)
             display.plot(panel, legend=False)
             panel.set_xlim(self.ranges[column])
@@ -147,12 +138,14 @@ class CornerDisplay(Display):
         count_outside(ax, outside)
         return "", ""
 
-    def _entries(self, ax: Axes) -> dict[str, Any]:
-        """Each entry of the panels once, and one count of rows in place of theirs."""
-        entries: dict[str, Any] = {}
-        for display in [*self.pairs.values(), *self.densities]:
-            entries |= {k: v for k, v in entries_of(display.ax_).items() if k not in entries}
-        return {k: v for k, v in entries.items() if not k.startswith(OUTSIDE)} | entries_of(ax)
+    def _entries(self, ax: Axes) -> Entries:
+        """Collect each entry of the panels once, and one count of rows in place of theirs."""
+        entries: Entries = {}
+        for panel in [*self.pairs.values(), *self.densities]:
+            for label, handle in entries_of(panel.ax_).items():
+                if not label.startswith(OUTSIDE):
+                    entries.setdefault(label, handle)
+        return entries | entries_of(ax)
 
 
 def _read_ranges(mixture: Any, ranges: Any) -> dict[int, Array]:

@@ -1,21 +1,18 @@
 """`DenoiseDisplay`."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from .._estimators.settings import check_integer
-from .._input.features import read_feature
 from .._typing import Array
-from ._display import Display
+from ._display import AxisLabels, Display
 from ._inputs import read_measured
 from ._marks import GREY, component_keys, ink, key, scatter_by_component, spread_out
 from ._scales import leave_out_tails
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class DenoiseDisplay(Display):
     """Denoised against measured values. Imprecise rows move furthest from the diagonal.
 
@@ -76,34 +73,32 @@ class DenoiseDisplay(Display):
         """
         check_integer("max_errors", max_errors, 0)
         rows = read_measured(estimator, X, sample_error_var)
-        column, name = read_feature(rows.mixture, feature)
-        shown = rows.informative(column)
+        measured = rows.feature(feature)
+        shown = measured.informative
+        column = measured.column
         means, covariances = rows.mixture.denoise(
             rows.X, sample_error_var=sample_error_var, return_cov=True
         )
         return cls(
-            values=rows.values[shown, column],
+            values=measured.values[shown],
             denoised=means[shown, column],
-            stds=np.sqrt(np.maximum(covariances[shown, column, column], 0)),
-            limits=rows.limit[shown, column],
+            stds=np.sqrt(covariances[shown, column, column].clip(0)),
+            limits=measured.limits[shown],
             labels=rows.labels()[shown],
             weights=rows.mixture.weights_,
             max_errors=max_errors,
-            name=name,
+            name=measured.name,
         ).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         scatter_by_component(ax, self.values, self.denoised, self.labels, self.limits)
         component_keys(ax, self.weights, curves=False)
         ends = [self.values.min(), self.values.max()]
         ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")
         if self.max_errors:
             drawn = spread_out(len(self.values), self.max_errors)
-            x = self.values[drawn]
-            y = self.denoised[drawn]
-            reach = self.stds[drawn]
-            label = f"±1σ of {len(drawn)} rows"
+            x, y, reach = np.array([self.values, self.denoised, self.stds])[:, drawn]
             ax.errorbar(x, y, reach, fmt="none", color=GREY, lw=0.5, zorder=0.5)
-            key(ax, label, color=GREY, marker="|", mew=0.5, ms=8, ls="")
+            key(ax, f"±1σ of {len(drawn)} rows", color=GREY, marker="|", mew=0.5, ms=8)
         leave_out_tails(ax, np.c_[self.values, self.denoised], self.labels)
         return f"{self.name}, measured", f"{self.name}, denoised"

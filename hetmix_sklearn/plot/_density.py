@@ -1,34 +1,34 @@
 """`DensityDisplay`."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from .. import HeteroscedasticGaussianMixture
-from .._estimators.inspection import background_of, simulated_values
+from .._estimators.inspection import background_ends, simulated_values, true_stds
 from .._estimators.settings import check_level
 from .._input.features import read_feature
 from .._typing import Array
-from ._display import Display
+from ._display import AxisLabels, Display
 from ._inputs import MeasuredPoints, fitted_mixture, read_measured, row_weights
-from ._marginal import Marginal, bootstrap_band, broadened_density, flat_density, louis_band
-from ._marks import GREY, component_keys, ink, key, line
+from ._marginal import bootstrap_band, broadened_density, louis_band, normal_densities
+from ._marks import GREY, component_keys, ink, key, line, percent
 from ._scales import bulk
 
 # A peak this many times higher than the data leaves the axes, or it would flatten all else.
 _TALLEST = 4
-_N_DRAWN = 400_000
-_N_STEPS = 100
+# The edges of the bins of a simulated density. More would be jagged; fewer would blunt its peaks.
+_N_EDGES = 50
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class DensityDisplay(Display):
     """The deconvolved density of one feature, and the broadened one that the data should match.
 
     A component with no variance is a point mass. It is drawn as a vertical line, and is left out of
-    ``components`` or ``band``.
+    ``components`` or ``band``. A component whose rows never showed the feature is NaN, and is not
+    drawn. The density of the true values is then unknown, and has no curve either.
 
     Attributes
     ----------
@@ -101,26 +101,26 @@ class DensityDisplay(Display):
         """
         check_level(level)
         mixture = fitted_mixture(estimator, None, HeteroscedasticGaussianMixture)[0]
-        column = read_feature(mixture, feature)[0]
         rows = None if X is None else read_measured(estimator, X, sample_error_var)
-        return cls(**vars(density_of(mixture, rows, column, sample_weight, level, bins))).plot(ax)
+        return cls(**vars(density_of(mixture, rows, feature, sample_weight, level, bins))).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         grid = self.grid
-        density = self.components.sum(axis=0) + self.background
+        unknown = np.isnan(self.components).any(axis=1)
+        density = self.components[~unknown].sum(axis=0) + self.background
         top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
         if self.histogram is not None and self.broadened is not None:
-            ax.stairs(*self.histogram, fill=True, color=GREY, alpha=0.22, label="measured values")
-            ax.stairs(*self.histogram, color=GREY, lw=0.8, zorder=2)
+            heights, edges = self.histogram
+            ax.stairs(heights, edges, fill=True, color=GREY, alpha=0.22, label="measured values")
+            ax.stairs(heights, edges, color=GREY, lw=0.8, zorder=2)
             ax.plot(grid, self.broadened, "--", color=ink(), lw=1.6, label="fit, with the errors")
-            height = max(self.histogram[0].max(), self.broadened.max() / _TALLEST)
+            height = max(heights.max(), self.broadened.max() / _TALLEST)
             top = np.clip(top, height, _TALLEST * height)
-            edges = self.histogram[1]
-            ends = edges[[0, -1]] + np.ptp(edges) * np.array([-0.1, 0.1])
+            margin = 0.1 * np.ptp(edges)
             # A few rows can lie closer together than their errors, and would cut the curve short.
             high = grid[self.broadened > 0.1 * self.broadened.max()]
-            ax.set_xlim(high.min(initial=ends[0]), high.max(initial=ends[1]))
-        if density.any():
+            ax.set_xlim(high.min(initial=edges[0] - margin), high.max(initial=edges[-1] + margin))
+        if density.any() and not unknown.any():
             label = "fit, true values" + "\n(no band: no standard errors)" * (self.band is None)
             ax.plot(grid, density, color=ink(), lw=1.6, label=label)
             if self.band is not None:
@@ -130,18 +130,18 @@ class DensityDisplay(Display):
         if self.background.any():
             ax.plot(grid, self.background, color=GREY, lw=0.7, label="background")
         several = len(self.weights) > 1 or self.background.any()
+        upright = ax.get_xaxis_transform()
         for k, curve in enumerate(self.components):
-            if k in self.point_masses:
-                x = [self.point_masses[k]] * 2
-                upright = ax.get_xaxis_transform()
-                ax.plot(x, [0, 0.95], transform=upright, **line(k))
-                ax.plot(x[0], 0.95, "^", transform=upright, color=ink(), ms=5)
+            if (x := self.point_masses.get(k)) is not None:
+                ax.plot([x, x], [0, 0.95], transform=upright, **line(k))
+                ax.plot(x, 0.95, "^", transform=upright, color=ink(), ms=5)
             elif several:
                 ax.plot(grid, curve, **line(k))
-        if several:
-            component_keys(ax, self.weights, rows=False)
+        if several or unknown.any():
+            notes = list(np.where(unknown, ": never measured", ""))
+            component_keys(ax, self.weights, rows=False, notes=notes)
         if self.point_masses:
-            key(ax, "a point mass", color=ink(), marker="^", ms=5, ls="")
+            key(ax, "a point mass", color=ink(), marker="^", ms=5)
         ax.set_ylim(0, 1.08 * top or 1)
         return self.name, "density"
 
@@ -149,89 +149,92 @@ class DensityDisplay(Display):
 def density_of(
     mixture: Any,
     rows: MeasuredPoints | None,
-    column: int,
+    feature: int | str,
     sample_weight: Any,
     level: float,
     bins: Any,
     span: Any = None,
 ) -> DensityDisplay:
     """The display, not yet drawn. The histogram covers ``span``, or else the bulk of the rows."""
-    marginal = Marginal.of(mixture, column)
+    column, name = read_feature(mixture, feature)
+    marginal = mixture.marginal(column)
+    n_components = len(mixture.weights_)
+    means = marginal.means[:n_components]
+    stds = true_stds(mixture, column)
+    # A component that never showed the feature has a mean of NaN, and no share in its histogram.
+    known = ~np.isnan(marginal.means)
+    true = replace(marginal, weights=marginal.weights * known, means=np.nan_to_num(marginal.means))
     broadened = None
     histogram = None
     if rows is None:
-        background = background_of(mixture)
-        grid = _grid(marginal, 0, np.empty(0) if background is None else background.box[:, column])
+        grid = _grid(means, stds, 0, background_ends(mixture, column))
     else:
-        values = rows.values[:, column]
-        variances = rows.variances[:, column]
-        weights = row_weights(mixture, sample_weight, rows.observations)
-        used = rows.observed(column) & (weights > 0)
-        shown = used & rows.informative(column) & (rows.limit[:, column] == 0)
+        measured = rows.feature(column)
+        weights = row_weights(mixture, sample_weight, rows.observations) * measured.observed
+        used = weights > 0
+        shown = used & measured.informative & (measured.limits == 0)
         if not shown.any():
             raise ValueError(
-                f"X has no measured value of feature {rows.feature(column)[1]!r} for a histogram: "
+                f"X has no measured value of feature {name!r} for a histogram: "
                 "its rows are limits, or have no weight. DensityDisplay can be drawn without X."
             )
-        bins = round(3 * np.cbrt(shown.sum())) if bins is None else bins
-        span = tuple(
-            bulk(values[shown], marginal.means, np.sqrt(marginal.variances))
-            if span is None
-            else span
-        )
-        counts, edges = np.histogram(values[shown], bins, span, weights=weights[shown])
-        histogram = counts / np.diff(edges) / weights[used].sum(), edges
-        typical = np.quantile(variances[used], 0.5, weights=weights[used], method="inverted_cdf")
-        grid = _grid(marginal, float(typical), edges)
+        values = measured.values[shown]
+        errors = measured.errors[used]
+        bins = round(3 * np.cbrt(len(values))) if bins is None else bins
+        span = bulk(values, means, stds) if span is None else span
+        counts, edges = np.histogram(values, bins, tuple(span), weights=weights[shown])
+        histogram = counts / np.diff(edges) / weights.sum(), edges
+        typical = np.quantile(errors, 0.5, weights=weights[used], method="inverted_cdf")
+        grid = _grid(means, stds, typical, edges)
         if rows.observations.incomplete.given:
-            drawn = simulated_values(
-                mixture, rows.X, rows.sample_error_var, weights * used, column, _N_DRAWN
+            drawn, labels = simulated_values(
+                mixture, rows.X, rows.sample_error_var, weights, column
             )
-            broadened = _simulated_density(drawn, grid)
+            broadened = _simulated_density(drawn[known[labels]], grid)
         else:
-            broadened = broadened_density(mixture, column, grid, variances[used], weights[used])
+            broadened = broadened_density(true, grid, errors, weights[used]) / true.weights.sum()
 
+    is_background = np.arange(len(known)) >= n_components
+    background = replace(true, weights=true.weights * is_background).pdf(grid)
+    flat = background / (mixture.background_weight_ or 1)
     band = None
-    source = "Louis"
-    if len(getattr(mixture, "bootstrap_labels_", ())) > 1:
-        band = bootstrap_band(mixture, column, grid, level)
-        source = "bootstrap"
-    elif hasattr(mixture, "parameter_covariance_"):
-        band = louis_band(mixture, column, grid, level)
-    points = np.flatnonzero(marginal.variances == 0).tolist()
+    has_replicates = len(getattr(mixture, "bootstrap_labels_", ())) > 1
+    if known.all() and has_replicates:
+        band = bootstrap_band(mixture.bootstrap_samples_, column, grid, flat, level)
+    elif known.all() and hasattr(mixture, "parameter_covariance_"):
+        band = louis_band(mixture, column, grid, flat, level)
+    points = np.flatnonzero((stds == 0) & ~np.isnan(means)).tolist()
     return DensityDisplay(
         grid=grid,
-        components=marginal.densities(grid),
-        background=mixture.background_weight_ * flat_density(mixture, column, grid),
-        weights=marginal.weights,
-        point_masses={k: float(marginal.means[k]) for k in points},
+        components=mixture.weights_[:, None] * normal_densities(means, stds, grid),
+        background=background,
+        weights=mixture.weights_,
+        point_masses={k: float(means[k]) for k in points},
         band=band,
-        band_label=f"{100 * level:g}% band ({source})",
+        band_label=f"{percent(level)} band ({'bootstrap' if has_replicates else 'Louis'})",
         broadened=broadened,
         histogram=histogram,
-        name=read_feature(mixture, column)[1],
+        name=name,
     )
 
 
 def _simulated_density(drawn: Array, grid: Array) -> Array:
     """A histogram of the values that are not NaN, with narrower bins where there are more."""
     seen = drawn[~np.isnan(drawn)]
-    even = np.linspace(seen.min(), seen.max(), _N_STEPS // 2)
-    by_count = np.quantile(seen, np.linspace(0, 1, _N_STEPS // 2))
+    even = np.linspace(seen.min(), seen.max(), _N_EDGES)
+    by_count = np.quantile(seen, np.linspace(0, 1, _N_EDGES))
     edges = np.unique(np.sort(np.r_[even, by_count]).reshape(-1, 2).mean(axis=1))
     heights = np.histogram(seen, edges)[0] / np.diff(edges) / len(drawn)
     inside = (edges[0] <= grid) & (grid <= edges[-1])
     return inside * np.interp(grid, edges[:-1] + np.diff(edges) / 2, heights)
 
 
-def _grid(marginal: Marginal, error_var: float, edges: Array) -> Array:
-    """Points that span the data and the fit, and resolve each component however narrow."""
-    steps = np.linspace(-4, 4, 81)
-    true, measured = (
-        marginal.means[:, None] + np.sqrt(marginal.variances + added)[:, None] * steps
-        for added in (0, error_var)
-    )
-    span = np.r_[measured.ravel(), edges]
-    return np.unique(
-        np.r_[np.linspace(span.min(), span.max(), 400), true.ravel(), measured.ravel()]
-    )
+def _grid(means: Array, stds: Array, error: Any, edges: Array) -> Array:
+    """Points that span the edges and the fit, and resolve each component however narrow."""
+    widths = np.array([stds, np.hypot(stds, error)])
+    near = means + np.linspace(-4, 4, 81)[:, None, None] * widths
+    near = near[~np.isnan(near)]
+    span = np.r_[near, edges]
+    if not len(span):
+        raise ValueError("No training row showed this feature, so it has no density to draw.")
+    return np.union1d(np.linspace(span.min(), span.max(), 400), near)

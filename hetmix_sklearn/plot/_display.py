@@ -1,31 +1,38 @@
 """What all displays share: the axes, their labels and the legend."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, dataclass_transform
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
-from ._legend import add_legend, entries_of
+from ._legend import Entries, add_legend, entries_of
 from ._text import make_literal
 
+AxisLabels = tuple[str, str]
 
+
+@dataclass_transform(eq_default=False, kw_only_default=True)
 class Display(ABC):
-    """Numbers that can draw themselves."""
+    """Numbers that can draw themselves. Each subclass is a dataclass that takes keywords."""
 
     ax_: Axes
     figure_: Any
 
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, repr=False, eq=False, kw_only=True)
+
     @abstractmethod
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         """Draw, and return the labels of the two axes. All text is plain, with no markup."""
 
     def _size(self, width: float, height: float) -> tuple[float, float]:
-        """That of a new figure, in inches, from the style's."""
+        """The size of a new figure in inches, given the style's."""
         return width, height
 
-    def _entries(self, ax: Axes) -> dict[str, Any]:
-        """Those of the legend, after drawing."""
+    def _entries(self, ax: Axes) -> Entries:
+        """The legend's handle for each label, after drawing."""
         return entries_of(ax)
 
     def plot(self, ax: Axes | None = None, *, legend: bool = True) -> Self:

@@ -1,28 +1,37 @@
 """`EllipseDisplay`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.patheffects import withStroke
 from scipy.spatial.distance import cdist
+from scipy.stats import chi
 
-from .._estimators.inspection import covariance_matrices
+from .._estimators.inspection import covariance_matrices, true_stds
 from .._estimators.settings import check_integer, check_level
 from .._typing import Array
-from ._display import Display
-from ._inputs import MeasuredPoints, read_features, read_measured
-from ._marks import GREY, component_keys, ink, key, line, scatter_by_component, spread_out
-from ._scales import beyond, count_outside
+from ._display import AxisLabels, Display
+from ._inputs import Feature, MeasuredPoints, read_features, read_measured
+from ._marks import (
+    GREY,
+    component_keys,
+    halo,
+    ink,
+    key,
+    line,
+    percent,
+    scatter_by_component,
+    spread_out,
+)
+from ._scales import beyond, bulk, count_outside, with_margins
 
 # Numbers on more ellipses than this would hide them.
 _MOST_NUMBERED = 12
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class EllipseDisplay(Display):
     """Two features: the rows with their errors, and the components' ellipses.
 
@@ -61,7 +70,7 @@ class EllipseDisplay(Display):
     ranges: Array
     weights: Array
     level: float
-    names: tuple[str, str]
+    names: AxisLabels
 
     @classmethod
     def from_estimator(
@@ -96,13 +105,12 @@ class EllipseDisplay(Display):
         check_level(level)
         check_integer("max_errors", max_errors, 0)
         rows = read_measured(estimator, X, sample_error_var)
-        columns = read_features(rows.mixture, features)
-        if len(columns) != 2:
+        pair = read_features(rows, features)
+        if len(pair) != 2:
             raise ValueError(f"features must be two, got {features!r}. CornerDisplay takes more.")
-        i, j = columns
-        return cls(**vars(ellipses_of(rows, rows.labels(), i, j, level, max_errors))).plot(ax)
+        return cls(**vars(ellipses_of(rows, rows.labels(), pair, level, max_errors))).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         x, y = self.values.T
         no_x, no_y = np.isnan(self.values.T)
         ax.set(xlim=self.ranges[0], ylim=self.ranges[1])
@@ -110,53 +118,40 @@ class EllipseDisplay(Display):
         for k, outline in enumerate(self.ellipses):
             ax.plot(*outline.T, **line(k))
         component_keys(ax, self.weights)
-        ring: dict[str, Any] = {"marker": "o", "mfc": "none", "ls": ""}
-        key(ax, f"{100 * self.level:g}% of true values", color=ink(), ms=9, **ring)
+        key(ax, f"{percent(self.level)} of true values", color=ink(), ms=9, marker="o", mfc="none")
         # Only a component with no outline gets a mark: on any other it would hide the rows.
         if (points := ~np.ptp(self.ellipses, axis=1).any(axis=1)).any():
             ax.plot(*self.means[points].T, "+", color=ink(), mew=0.8, label="no true spread")
         if 1 < len(self.weights) <= _MOST_NUMBERED:
             self._number(ax)
-        if len(self.error_ellipses):
-            errors = LineCollection(list(self.error_ellipses), colors=GREY, lw=0.5, alpha=0.7)
-            errors.set_zorder(0.5)
-            ax.add_collection(errors, autolim=False)
-            label = f"1σ errors of {len(self.error_ellipses)} rows"
-            key(ax, label, color=GREY, mew=0.5, ms=6, **ring)
+        if errors := list(self.error_ellipses):
+            outlines = LineCollection(errors, colors=GREY, lw=0.5, alpha=0.7, zorder=0.5)
+            ax.add_collection(outlines, autolim=False)
+            label = f"1σ errors of {len(errors)} rows"
+            key(ax, label, color=GREY, mew=0.5, ms=6, marker="o", mfc="none")
         if (no_x != no_y).any():
             only_x = x[no_y & ~no_x]
             only_y = y[no_x & ~no_y]
-            tick: dict[str, Any] = {"color": GREY, "ls": "", "ms": 12, "mew": 0.6}
-            ax.plot(only_x, 0 * only_x, marker="|", transform=ax.get_xaxis_transform(), **tick)
-            ax.plot(0 * only_y, only_y, marker="_", transform=ax.get_yaxis_transform(), **tick)
-            key(ax, "one value missing", marker="|", **tick)
+            tick = partial(ax.plot, color=GREY, ms=12, mew=0.6)
+            tick(only_x, 0 * only_x, "|", transform=ax.get_xaxis_transform())
+            tick(0 * only_y, only_y, "_", transform=ax.get_yaxis_transform())
+            tick([], [], "|", label="one value missing")
         count_outside(ax, beyond(self.values, self.ranges))
         return self.names
 
     def _number(self, ax: Axes) -> None:
         """Write each component's number beside its ellipse, as far as can be from the others."""
-        low = self.ranges[:, 0]
-        extent = np.ptp(self.ranges, axis=1)
-        outlines = (self.ellipses - low) / extent
-        halo = [withStroke(linewidth=2, foreground=ax.get_facecolor())]
-        leader = {
-            "arrowstyle": "-",
-            "color": ink(),
-            "lw": 0.5,
-            "shrinkA": 4,
-            "shrinkB": 0,
-            "patchA": None,
-        }
+        outlines = (self.ellipses - self.ranges[:, 0]) / np.ptp(self.ranges, axis=1)
+        leader = dict(arrowstyle="-", color=ink(), lw=0.5, shrinkA=4, shrinkB=0, patchA=None)
         taken = np.empty((0, 2))
         for k, outline in enumerate(outlines):
-            along = np.gradient(outline, axis=0)
-            angles = np.arctan2(-along[:, 0], along[:, 1])
+            dx, dy = np.gradient(outline, axis=0).T
+            angles = np.arctan2(-dx, dy)
             outward = np.c_[np.cos(angles), np.sin(angles)]
             places = outline + 0.07 * outward
             others = np.r_[np.delete(outlines, k, axis=0).reshape(-1, 2), taken]
-            room = np.minimum(
-                cdist(places, others).min(axis=1), (0.5 - abs(places - 0.5)).min(axis=1)
-            )
+            # The distance to the nearest other mark, or edge of the axes.
+            room = np.c_[cdist(places, others), places, 1 - places].min(axis=1)
             if room[best := room.argmax()] > 0:
                 taken = np.r_[taken, places[[best]]]
                 ax.annotate(
@@ -167,47 +162,62 @@ class EllipseDisplay(Display):
                     ha="center",
                     va="center",
                     size="small",
-                    path_effects=halo,
+                    path_effects=halo(ax),
                     arrowprops=leader,
                 )
 
 
 def ellipses_of(
-    rows: MeasuredPoints, labels: Array, i: int, j: int, level: float, max_errors: int
+    rows: MeasuredPoints, labels: Array, pair: Sequence[Feature], level: float, max_errors: int
 ) -> EllipseDisplay:
-    """The display of the columns i and j, not yet drawn."""
+    """The display of two features, not yet drawn."""
     mixture = rows.mixture
-    informative = np.c_[rows.informative(i), rows.informative(j)]
-    values = np.where(informative, rows.values[:, [i, j]], np.nan)
-    variances = rows.variances[:, [i, j]]
-    covariance = rows.error_var[:, i, j] if rows.error_var.ndim == 3 else 0
-    drawn = np.flatnonzero(~np.isnan(values).any(axis=1) & variances.any(axis=1))
+    x, y = pair
+    values = np.column_stack([np.where(f.informative, f.values, np.nan) for f in pair])
+    errors = np.c_[x.errors, y.errors]
+    covariances = np.zeros(len(values))
+    if rows.error_var.ndim == 3:
+        covariances += rows.error_var[:, x.column, y.column]
+    drawn = np.flatnonzero(x.informative & y.informative & errors.any(axis=1))
     drawn = drawn[spread_out(len(drawn), max_errors)]
-    # The squared Mahalanobis radius of a bivariate normal is χ² with two degrees of freedom.
-    matrices = -2 * np.log1p(-level) * covariance_matrices(mixture, mixture.covariances_)
-    means = mixture.means_[:, [i, j]]
+    columns = [x.column, y.column]
+    matrices = _radius(level) ** 2 * covariance_matrices(mixture)
+    means = mixture.means_[:, columns]
     return EllipseDisplay(
         values=values,
-        limits=rows.limit[:, [i, j]],
+        limits=rows.limits[:, columns],
         labels=labels,
-        error_ellipses=_outlines(
-            values[drawn], variances[drawn], np.broadcast_to(covariance, len(values))[drawn]
+        error_ellipses=_outlines(values[drawn], errors[drawn], covariances[drawn]),
+        ellipses=_outlines(
+            means, np.sqrt(matrices[:, columns, columns]), matrices[:, x.column, y.column]
         ),
-        ellipses=_outlines(means, matrices[:, [i, j], [i, j]], matrices[:, i, j]),
         means=means,
-        ranges=np.array([rows.axis_range(i, level), rows.axis_range(j, level)]),
+        ranges=np.array([axis_range(mixture, feature, level) for feature in pair]),
         weights=mixture.weights_,
         level=level,
-        names=(rows.feature(i)[1], rows.feature(j)[1]),
+        names=(x.name, y.name),
     )
 
 
-def _outlines(centres: Array, variances: Array, covariances: Array) -> Array:
+def axis_range(mixture: Any, feature: Feature, level: float) -> Array:
+    """The ends (2,) of an axis that holds the bulk of the rows, and all but vast ellipses."""
+    means = mixture.means_[:, feature.column]
+    stds = true_stds(mixture, feature.column)
+    ends = bulk(feature.values[feature.informative], means, stds)
+    tips = means + np.outer([-1, 1], _radius(level) * stds)
+    return with_margins(np.r_[ends, tips[abs(tips - ends.mean()) < 0.65 * np.ptp(ends)]])
+
+
+def _radius(level: float) -> float:
+    """The Mahalanobis distance within which a bivariate normal has this share."""
+    return chi.ppf(level, 2)
+
+
+def _outlines(centres: Array, stds: Array, covariances: Array) -> Array:
     """The curves (m, n_vertices, 2) at Mahalanobis distance 1 from centres (m, 2).
 
     They are (σ_x cos t, σ_y cos(t - arccos ρ)), which holds for flat ellipses and in any units.
     """
-    stds = np.sqrt(variances)
     angles = np.linspace(0, 2 * np.pi, 97)
     product = stds.prod(axis=1)
     lags = np.arccos(np.clip(covariances / np.where(product > 0, product, 1), -1, 1))

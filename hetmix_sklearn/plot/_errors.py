@@ -1,19 +1,17 @@
 """`ErrorDisplay`."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from .._typing import Array
-from ._display import Display
+from ._display import AxisLabels, Display
 from ._inputs import read_measured
 from ._marks import component_keys, scatter_by_component
 from ._scales import leave_out_tails
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class ErrorDisplay(Display):
     """Each value against its error, as in Figure 2 of Thamerus (1996).
 
@@ -66,18 +64,18 @@ class ErrorDisplay(Display):
         display : ErrorDisplay
         """
         rows = read_measured(estimator, X, sample_error_var, as_true=False)
-        column, name = rows.feature(feature)
-        shown = rows.observed(column)
+        measured = rows.feature(feature)
+        shown = measured.observed
         return cls(
-            values=rows.values[shown, column],
-            errors=np.sqrt(rows.variances[shown, column]),
-            limits=rows.limit[shown, column],
+            values=measured.values[shown],
+            errors=measured.errors[shown],
+            limits=measured.limits[shown],
             labels=rows.labels()[shown],
             weights=rows.mixture.weights_,
-            name=name,
+            name=measured.name,
         ).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         scatter_by_component(ax, self.values, self.errors, self.labels, self.limits)
         component_keys(ax, self.weights, curves=False)
         leave_out_tails(ax, np.c_[self.values, self.errors], self.labels)

@@ -1,6 +1,5 @@
 """`FitCheckDisplay`."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,21 +7,19 @@ from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
 from .. import RegressionMixture
-from .._estimators.inspection import family_of, generator, places, uncensored_y
+from .._estimators.inspection import describe, family_of, generator, places, uncensored_y
 from .._estimators.settings import check_choice, check_integer, check_level
 from .._inference.checks import informative
 from .._typing import Array
-from ._display import Display
+from ._display import AxisLabels, Display
 from ._inputs import fitted_mixture, read_measured, read_responses, row_weights
-from ._marks import GREY, ink
+from ._marks import GREY, ink, percent
 
-_KINDS = ("distance", "value")
 # These are not the components' colours, because the groups are not components.
 # The curves are too jagged for dashes to show, so they differ in lightness and by markers.
 _STYLES = (("#56b4e9", "o"), ("#d55e00", "^"), ("#3f2a70", "s"))
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class FitCheckDisplay(Display):
     """A check of the fit and of the stated errors, by the probability integral transform.
 
@@ -118,46 +115,44 @@ class FitCheckDisplay(Display):
         -------
         display : FitCheckDisplay
         """
-        check_choice("kind", kind, _KINDS)
+        check_choice("kind", kind, ("distance", "value"))
         check_level(level)
         mixture, inputs = fitted_mixture(estimator, X)
         rng = generator(mixture, random_state)
         if isinstance(mixture, RegressionMixture):
-            keywords = dict(offset=offset, trials=trials, groups=groups)
-            given = read_responses(
-                mixture, inputs, y, **keywords, sample_error_var=sample_error_var
+            keywords = dict(
+                offset=offset, trials=trials, groups=groups, sample_error_var=sample_error_var
             )
-            if given.rows.limit.any():
-                y = uncensored_y(mixture, inputs, y, rng, **keywords, sample_error_var=None)
-                given = read_responses(
-                    mixture, inputs, y, **keywords, sample_error_var=given.rows.error_var
-                )
-            weights = row_weights(mixture, sample_weight, given.X)
+            observations, given = read_responses(mixture, inputs, y, **keywords)
+            if given.limit.any():
+                y = uncensored_y(mixture, inputs, y, rng, **keywords)
+                keywords["sample_error_var"] = given.error_var
+                given = read_responses(mixture, inputs, y, **keywords)[1]
             name = "y"
-            variances = given.rows.error_var
-            memberships = given.memberships
+            values = given.y - given.offset
+            variances = given.error_var
+            memberships = mixture.predict_proba(inputs, y, **keywords)
             mixing = mixture.predict_proba(inputs)
-            used = informative(
-                given.rows.y - given.rows.offset, np.where(weights > 0, variances, np.inf)
-            )
             means = mixture.predict_components(
-                inputs,
-                offset=given.rows.offset,
-                trials=None if trials is None else given.rows.trials,
+                inputs, offset=given.offset, trials=None if trials is None else given.trials
             )
             dispersions = mixture.dispersion_[:, None]
-            transforms = family_of(mixture).transforms(means.T, dispersions, given.rows, rng).T
+            transforms = family_of(mixture).transforms(means.T, dispersions, given, rng).T
         else:
-            rows = read_measured(estimator, X, sample_error_var, as_true=False)
-            column, name = rows.feature(feature)
-            variances = rows.variances[:, column]
-            transforms, memberships, mixing = places(mixture, rows.X, sample_error_var, column, rng)
-            weights = row_weights(mixture, sample_weight, rows.observations)
-            present = (weights > 0) & rows.observed(column)
-            used = informative(rows.values[:, column], np.where(present, variances, np.inf))
+            rows = read_measured(estimator, X, sample_error_var, any_model=True, as_true=False)
+            observations = rows.observations
+            measured = rows.feature(feature)
+            name = measured.name
+            values = measured.values
+            variances = measured.errors**2
+            transforms, memberships, mixing = places(
+                mixture, inputs, sample_error_var, measured.column, rng
+            )
+        weights = row_weights(mixture, sample_weight, observations)
+        used = informative(values, np.where(weights > 0, variances, np.inf))
         if component is not None:
             check_integer("component", component, 0)
-            if component > (last := len(mixture.weights_) - 1):
+            if component > (last := describe(mixture).n_components - 1):
                 raise ValueError(f"component must be from 0 to {last}, or None; got {component}.")
             transforms = transforms[:, [component]]
             shares = memberships[:, [component]]
@@ -182,7 +177,7 @@ class FitCheckDisplay(Display):
             name=name,
         ).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         weights = self.shares * self.sample_weight[:, None]
         cuts = np.quantile(
             self.errors, [1 / 3, 2 / 3], weights=weights.sum(axis=1), method="inverted_cdf"
@@ -196,13 +191,23 @@ class FitCheckDisplay(Display):
             low, high = (f"{end:.2g}" for end in np.quantile(self.errors[own], [0, 1]))
             label = f"errors {low}" + f" to {high}" * (low != high)
             marked = np.searchsorted(u, np.arange(0.05, 0.85, 0.15) + 0.05 * third).tolist()
-            style: dict[str, Any] = {"marker": shape, "markevery": marked, "ms": 4.5, "mec": ink()}
             label = label if self.errors.any() else "all rows"
-            ax.plot(u, excess, color=shade, lw=1, mew=0.5, label=label, **style)
+            ax.plot(
+                u,
+                excess,
+                color=shade,
+                lw=1,
+                marker=shape,
+                markevery=marked,
+                ms=4.5,
+                mec=ink(),
+                mew=0.5,
+                label=label,
+            )
             distances.append(abs(excess).max())
         self.distances_ = np.array(distances)
         self.limit_ = float(kstwobign.ppf(self.level ** (1 / len(distances))))
-        label = f"{100 * self.level:g}% band of a right fit"
+        label = f"{percent(self.level)} band of a right fit"
         ax.axhspan(-self.limit_, self.limit_, color=GREY, alpha=0.2, lw=0, label=label)
         ax.axhline(0, color=ink(), lw=0.6)
         if self.kind == "distance":

@@ -1,7 +1,7 @@
 """`ForestDisplay`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,25 +9,38 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from scipy.special import ndtri
 
-from .._estimators.inspection import true_variances
+from .._estimators.inspection import true_stds
 from .._estimators.settings import check_choice, check_level
 from .._report.digits import written
 from .._typing import Array
-from ._display import Display
-from ._inputs import MeasuredPoints, read_measured, read_position, read_row_labels, row_weights
-from ._marks import GREY, colour, component_keys, component_label, ink, key, marker
+from ._display import AxisLabels, Display
+from ._inputs import (
+    Feature,
+    MeasuredPoints,
+    read_measured,
+    read_position,
+    read_row_labels,
+    row_weights,
+)
+from ._marks import (
+    GREY,
+    background_key,
+    colour,
+    component_keys,
+    component_label,
+    ink,
+    key,
+    marker,
+    percent,
+)
 from ._scales import Scale
 
+# A figure of more rows would be taller than 60 inches.
 _MOST_ROWS = 300
-_INCHES_A_ROW = 0.2
-# As a share of the font's size.
+# The width of a digit, as a share of the font's size.
 _DIGIT_WIDTH = 0.6
-# Of the marker of the row with the largest share, and of one with none, in square points.
-_LARGEST = 60
-_SMALLEST = 14
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class ForestDisplay(Display):
     """A forest plot: a line for each study, then the pooled estimate and the prediction interval.
 
@@ -145,24 +158,35 @@ class ForestDisplay(Display):
         reference = None if reference is None else read_position(reference, "reference")
         rows = read_measured(estimator, X, sample_error_var)
         mixture = rows.mixture
-        column, feature_name = rows.feature(feature)
-        scale = Scale.of(feature_name, name, transform, ticks)
+        measured = rows.feature(feature)
+        column = measured.column
+        scale = Scale.of(measured.name, name, transform, ticks)
         if len(rows.values) > _MOST_ROWS:
             raise ValueError(
                 f"X has {len(rows.values):,} rows, and a forest plot has room for {_MOST_ROWS}. "
                 "Pass some of them with method='wald', or use RadialDisplay."
             )
         names = read_row_labels(row_labels, X, rows.observations)
-        studies = _studies(rows, column, level)
-        informative = rows.informative(column)
-        shares = _shares(rows, column, row_weights(mixture, sample_weight, rows.observations))
-        pooled = _pooled(rows, column, sample_weight, level, method)
+        studies = _studies(measured, level)
+        shares = _shares(rows, measured, row_weights(mixture, sample_weight, rows.observations))
+        n_means = 1 if mixture.shared_means else len(mixture.weights_)
+        intervals = mixture.confidence_intervals(
+            rows.X,
+            sample_error_var=sample_error_var,
+            sample_weight=sample_weight,
+            level=level,
+            method=method,
+            parameters=[f"means[{k}, {column}]" for k in range(n_means)],
+        )
+        pooled = np.c_[mixture.means_[:, column], intervals["means"][:, column]][:n_means]
         prediction = np.array(mixture.prediction_interval(column, level))
-        shown = [studies[informative], pooled, prediction]
+        # As a float, a reference of None is NaN, which takes no room.
+        shown = [studies[measured.informative], pooled, prediction, np.array(reference, float)]
         posteriors = None
         if shrunken:
             posterior = mixture.posterior(rows.X, column, sample_error_var=sample_error_var)
-            shown.append(posteriors := np.c_[posterior.mean(), *posterior.interval(level)])
+            posteriors = np.c_[posterior.mean(), *posterior.interval(level)]
+            shown.append(posteriors)
         return cls(
             row_labels=names,
             studies=studies,
@@ -175,19 +199,16 @@ class ForestDisplay(Display):
             level=level,
             reference=reference,
             annotate=annotate,
-            span=scale.span(
-                np.r_[*map(np.ravel, shown), np.nan if reference is None else reference]
-            ),
+            span=scale.span(np.concatenate(shown, axis=None)),
             scale=scale,
         ).plot(ax)
 
     def _size(self, width: float, height: float) -> tuple[float, float]:
-        pitch = _INCHES_A_ROW * (1 if self.shrunken is None else 1.3)
-        return width, 1.2 + pitch * (len(self.studies) + len(self.pooled) + 2)
+        inches_a_row = 0.2 if self.shrunken is None else 0.26
+        return width, 1.2 + inches_a_row * (len(self.studies) + len(self.pooled) + 2)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         n = len(self.studies)
-        percent = f"{100 * self.level:g}%"
         heights = np.r_[np.arange(n), n + 0.5 + np.arange(len(self.pooled) + 1)]
         ax.set_xticks(*self.scale.ticks(self.span, most=5))
         ax.set(xlim=self.span, ylim=(heights[-1] + 0.8, -0.7), yticks=[])
@@ -197,12 +218,11 @@ class ForestDisplay(Display):
         ax.axhline(n - 0.25, color=GREY, lw=0.5)
         if self.reference is not None:
             ax.axvline(self.reference, color=GREY, lw=0.8, ls=":", zorder=0.5)
-        self._draw_studies(ax, percent)
+        self._draw_studies(ax)
 
         for height, (mean, *ends) in zip(heights[n:], self.pooled, strict=False):
             low, high = np.where(np.isnan(ends), mean, ends).clip(*self.span)
-            corners = [low, np.clip(mean, low, high)] * 2
-            corners[2] = high
+            corners = np.clip([low, mean, high, mean], low, high)
             ax.fill(corners, height + np.array([0, 0.35, 0, -0.35]), color=ink(), lw=0.6)
         self._intervals(ax, heights[n:-1], self.pooled[:, 1:], color=ink(), lw=0)
         self._intervals(ax, heights[-1:], self.prediction[None], color=GREY, lw=3)
@@ -210,50 +230,69 @@ class ForestDisplay(Display):
         means = ["pooled"]
         if len(self.pooled) > 1:
             means = [component_label(k, weight) for k, weight in enumerate(self.weights)]
-        _column(ax, 0, -5, "right", heights, [*self.row_labels, *means, "prediction"])
+
+        def write(texts: Any, edge: int, offset: float, align: str) -> None:
+            """Write a column, so many points from the left (0) or the right (1) edge."""
+            for height, text in zip(heights, texts, strict=True):
+                ax.annotate(
+                    text,
+                    (edge, height),
+                    (offset, 0),
+                    ("axes fraction", "data"),
+                    "offset points",
+                    ha=align,
+                    va="center",
+                    size="small",
+                )
+
+        write([*self.row_labels, *means, "prediction"], 0, -5, "right")
         if self.annotate:
-            estimates, intervals = zip(*self._numbers(), strict=True)
+            estimates, intervals = self._numbers()
             size = FontProperties(size="small").get_size_in_points()
             between = 5 + _DIGIT_WIDTH * size * max(map(len, estimates))
-            _column(ax, 1, between, "right", heights, estimates)
-            _column(ax, 1, between + 3, "left", heights, intervals)
+            write(estimates, 1, between, "right")
+            write(intervals, 1, between + 3, "left")
         return self.scale.name, ""
 
-    def _draw_studies(self, ax: Axes, percent: str) -> None:
+    def _draw_studies(self, ax: Axes) -> None:
         heights = np.arange(len(self.studies)) - 0.17 * (self.shrunken is not None)
+        values = self.studies[:, 0]
         self._intervals(ax, heights, self.studies[:, 1:], color=ink(), lw=0.8)
-        sizes = np.maximum(_LARGEST * self.shares / self.shares.max(), _SMALLEST)
+        areas = np.maximum(60 * self.shares / self.shares.max(), 14)
         is_limit = np.isinf(self.studies).any(axis=1)
         several = len(self.weights) > 1 or (self.labels < 0).any()
         for k in np.unique(self.labels):
             own = (self.labels == k) & ~is_limit
-            shade, shape = (colour(k), marker(k)) if several else (GREY, "s")
-            style: dict[str, Any] = {"color": shade, "marker": shape, "lw": 0, "zorder": 1.5}
-            ax.scatter(self.studies[own, 0], heights[own], sizes[own], **style)
-        ax.plot(self.studies[is_limit, 0], heights[is_limit], "|", color=ink(), ms=6)
-        square = "" if several else "s"
+            shade = colour(k) if several else GREY
+            shape = marker(k) if several else "s"
+            ax.scatter(
+                values[own], heights[own], areas[own], color=shade, marker=shape, lw=0, zorder=1.5
+            )
+        ax.plot(values[is_limit], heights[is_limit], "|", color=ink(), ms=6)
+        label = f"study, {percent(self.level)} interval"
         key(
             ax,
-            f"study, {percent} interval",
+            label,
+            "-",
             color=ink(),
             lw=0.8,
-            marker=square,
+            marker="" if several else "s",
             mfc=GREY,
             mew=0,
             ms=5,
         )
         if self.shrunken is not None:
-            self._intervals(ax, heights + 0.42, self.shrunken[:, 1:], color=GREY, lw=0.8)
-            hollow: dict[str, Any] = {"marker": "o", "ms": 3, "mfc": ax.get_facecolor(), "mew": 0.7}
-            ax.plot(self.shrunken[:, 0], heights + 0.42, ls="", mec=ink(), **hollow)
-            key(ax, "shrunken", color=GREY, lw=0.8, mec=ink(), **hollow)
+            heights += 0.42
+            self._intervals(ax, heights, self.shrunken[:, 1:], color=GREY, lw=0.8)
+            hollow = partial(ax.plot, marker="o", ms=3, mfc=ax.get_facecolor(), mec=ink(), mew=0.7)
+            hollow(self.shrunken[:, 0], heights, ls="")
+            hollow([], [], label="shrunken", color=GREY, lw=0.8)
         if several:
             component_keys(ax, self.weights, curves=False)
-        if (self.labels < 0).any():
-            key(ax, "background", color=GREY, marker=marker(-1), ms=4, ls="")
+        background_key(ax, self.labels)
 
     def _intervals(self, ax: Axes, heights: Array, ends: Array, color: Any, lw: float) -> None:
-        """Lines between the ends (m, 2), with an arrowhead where one leaves the axis."""
+        """Draw lines between the ends (m, 2), with an arrowhead where one leaves the axis."""
         ax.hlines(heights, *ends.clip(*self.span).T, color=color, lw=lw)
         beyond = ends[:, 0] < self.span[0], ends[:, 1] > self.span[1]
         for edge, cut, head in zip(self.span, beyond, "<>", strict=True):
@@ -261,72 +300,44 @@ class ForestDisplay(Display):
                 x = np.full(cut.sum(), edge)
                 ax.plot(x, heights[cut], head, color=color, ms=3 + lw, mew=0, clip_on=False)
 
-    def _numbers(self) -> list[tuple[str, str]]:
-        """The estimate and the interval that are written beside each line."""
+    def _numbers(self) -> tuple[list[str], list[str]]:
+        """The estimates and the intervals that are written beside the lines."""
         positions = np.r_[self.studies, self.pooled, [[np.nan, *self.prediction]]]
         read = self.scale.read(positions)
         widths = abs(read[:, 2] - read[:, 1])[np.isfinite(positions).all(axis=1)]
         # All get the decimals that the narrower intervals need.
         error = np.quantile(widths[widths > 0], 0.25) if (widths > 0).any() else np.nan
         rising = np.diff(self.scale.read(self.span))[0] > 0
-        texts = []
-        for i, numbers in enumerate(read):
-            value, low, high = (
-                written(x, error).replace("-", "−").replace("inf", "∞")
-                for x in (numbers[0], *np.sort(numbers[1:]))
-            )
-            if i == len(read) - 1:
-                texts.append(("", f"[{low}, {high}]"))
-            elif np.isnan(positions[i, 0]):
-                texts.append(("", "missing"))
-            elif i < len(self.studies) and np.isinf(positions[i]).any():
-                is_upper = np.isinf(positions[i, 1]) == rising
-                texts.append((value, "upper limit" if is_upper else "lower limit"))
-            else:
-                texts.append((value, f"[{low}, {high}]"))
-        return texts
+
+        def text(number: float) -> str:
+            return written(number, error).replace("-", "−").replace("inf", "∞")
+
+        estimates = list(map(text, read[:-1, 0]))
+        intervals = [f"[{text(low)}, {text(high)}]" for low, high in np.sort(read[:, 1:])]
+        for row, (value, low, high) in enumerate(self.studies):
+            if np.isnan(value):
+                estimates[row] = ""
+                intervals[row] = "missing"
+            elif np.isinf(high - low):
+                intervals[row] = "upper limit" if np.isinf(low) == rising else "lower limit"
+        return [*estimates, ""], intervals
 
 
-def _column(ax: Axes, edge: int, offset: float, align: str, heights: Array, texts: Any) -> None:
-    """Write so many points from the left (0) or the right (1) edge of the axes."""
-    place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
-    for height, text in zip(heights, texts, strict=True):
-        ax.annotate(text, (edge, height), (offset, 0), ha=align, va="center", size="small", **place)
+def _studies(measured: Feature, level: float) -> Array:
+    """Each value with the ends of its interval, (n, 3). A limit's is open on one side."""
+    reach = ndtri((1 + level) / 2) * measured.errors * (measured.limits == 0)
+    studies = measured.values[:, None] + np.outer(reach, [0, -1, 1])
+    studies[measured.limits > 0, 1] = -np.inf
+    studies[measured.limits < 0, 2] = np.inf
+    return studies
 
 
-def _studies(rows: MeasuredPoints, column: int, level: float) -> Array:
-    values = rows.values[:, column]
-    limit = rows.limit[:, column]
-    reach = ndtri((1 + level) / 2) * np.sqrt(rows.variances[:, column]) * (limit == 0)
-    low = values - reach
-    high = values + reach
-    return np.c_[values, np.where(limit > 0, -np.inf, low), np.where(limit < 0, np.inf, high)]
-
-
-def _shares(rows: MeasuredPoints, column: int, weights: Array) -> Array:
+def _shares(rows: MeasuredPoints, measured: Feature, weights: Array) -> Array:
+    """Each row's share (n,) of the precision of all."""
     mixture = rows.mixture
     memberships = mixture.predict_proba(rows.X, sample_error_var=rows.sample_error_var)
-    totals = rows.variances[:, [column]] + true_variances(mixture, mixture.covariances_)[:, column]
+    totals = np.add.outer(measured.errors**2, true_stds(mixture, measured.column) ** 2)
     # An exact value in a component without spread outweighs all others, but stays finite.
     totals = np.maximum(totals, 1e-12 * (np.nanmax(totals) or 1))
     precisions = weights * np.nansum(memberships[:, : totals.shape[1]] / totals, axis=1)
     return precisions / precisions.sum()
-
-
-def _pooled(rows: MeasuredPoints, column: int, weights: Any, level: float, method: Any) -> Array:
-    mixture = rows.mixture
-    n_means = 1 if mixture.shared_means else len(mixture.weights_)
-    try:
-        ends = mixture.confidence_intervals(
-            rows.X,
-            sample_error_var=rows.sample_error_var,
-            sample_weight=weights,
-            level=level,
-            method=method,
-            parameters=[f"means[{k}, {column}]" for k in range(n_means)],
-        )["means"]
-    except ValueError as error:
-        if "need the training rows" in str(error):
-            raise ValueError(f"{error} To draw other rows, pass method='wald'.") from None
-        raise
-    return np.c_[mixture.means_[:n_means, column], ends[:n_means, column]]

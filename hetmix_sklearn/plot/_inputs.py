@@ -1,5 +1,6 @@
 """The estimator and the rows that a display was given, checked and read."""
 
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,22 +12,19 @@ from .. import HeteroscedasticGaussianMixture, Measurements
 from .._estimators.base import BaseMixture
 from .._estimators.inspection import (
     arguments_for,
-    background_of,
+    is_model_of_values,
     observations_for,
-    true_variances,
     weights_for,
 )
-from .._estimators.regression_arguments import Arguments
 from .._estimators.settings import check_weights
 from .._glm.family import Responses
-from .._input.features import find_feature, read_feature
+from .._input.features import find_feature, input_names
 from .._input.labels import align_rows, row_index
 from .._input.tables import columns_of
 from .._input.validity import find_missing, variances_of
 from .._pipeline.last_step import last_step
 from .._pipeline.observations import Observations, read_row_vector
 from .._typing import Array
-from ._scales import bulk, with_margins
 
 # An error this many times the scatter of the data marks a placeholder, such as 9999 ± 10⁶.
 _UNINFORMATIVE = 10
@@ -45,11 +43,13 @@ def fitted_mixture(estimator: Any, X: Any = None, *required: type) -> tuple[Any,
     return mixture, X
 
 
-def per_row(data: Any, name: str, rows: Observations, default: float) -> Array:
+def per_row(data: Any, name: str, rows: Observations, default: float = 0) -> Array:
+    """Read an argument that has a number for each row, as (n,)."""
     return np.asarray(read_row_vector(default if data is None else data, name, rows), dtype=float)
 
 
 def row_weights(mixture: Any, sample_weight: Any, rows: Observations) -> Array:
+    """Read ``sample_weight``, on the scale on which the estimator takes it."""
     weights = per_row(sample_weight, "sample_weight", rows, 1)
     check_weights(weights, 0)
     return weights_for(mixture, weights)
@@ -61,18 +61,8 @@ def read_position(value: Any, name: str) -> float:
     return float(value)
 
 
-def read_features(mixture: Any, features: Any) -> list[int]:
-    """The numbers of the features of a display that draws them in pairs."""
-    if mixture.n_features_in_ < 2:
-        raise ValueError("estimator has one feature, and no ellipses. Use DensityDisplay.")
-    columns = [read_feature(mixture, f, "features")[0] for f in np.array(features, object).flat]
-    if len(set(columns)) != len(columns) or len(columns) < 2:
-        raise ValueError(f"features must be two different features, or more; got {features!r}.")
-    return columns
-
-
 def read_row_labels(labels: Any, X: Any, rows: Observations) -> list[str]:
-    """From the argument, from the column of X that it names, or from the index."""
+    """Take a label for each row from the argument, the column that it names, or the index."""
     index = row_index(X)
     n = len(rows.values)
     if labels is None:
@@ -92,46 +82,57 @@ def read_row_labels(labels: Any, X: Any, rows: Observations) -> list[str]:
     return [" ".join(map(str, label)) for label in parts]
 
 
-class ResponsePoints(NamedTuple):
-    """A regression's rows in memory and in its units, each array (n,); their memberships (n, K)."""
-
-    X: Observations
-    rows: Responses
-    memberships: Array
-
-
-def read_responses(mixture: Any, X: Any, y: Any, **keywords: Any) -> ResponsePoints:
-    if y is None:
+def read_responses(model: Any, X: Any, y: Any, **keywords: Any) -> tuple[Observations, Responses]:
+    """A regression's X and its other rows, in memory and in its units. Each array is (n,)."""
+    given = arguments_for(model, X, y, keywords)
+    if given.y is None:
         raise ValueError("y is None. Pass the responses of the regression, as to fit.")
-    memberships = mixture.predict_proba(X, y, **keywords)  # which checks the rows
-    given = arguments_for(mixture, X, y, **keywords)
-    return ResponsePoints(given.X, responses_of(given), memberships)
-
-
-def responses_of(given: Arguments) -> Responses:
-    return Responses(
-        y=per_row(given.y, "y", given.X, np.nan),
+    read = partial(per_row, rows=given.X)
+    return given.X, Responses(
+        y=read(given.y, "y"),
         design=np.empty(0),
-        offset=per_row(given.offset, "offset", given.X, 0),
-        trials=per_row(given.trials, "trials", given.X, 1),
-        error_var=per_row(given.error_var, "sample_error_var", given.X, 0),
-        limit=per_row(given.limit, "y", given.X, 0),
+        offset=read(given.offset, "offset"),
+        trials=read(given.trials, "trials", default=1),
+        error_var=read(given.error_var, "sample_error_var"),
+        limit=read(given.limit, "y"),
     )
 
 
-class MeasuredPoints(NamedTuple):
-    """A Gaussian mixture with rows in memory.
+class Feature(NamedTuple):
+    """One measured column.
 
     Attributes
     ----------
-    mixture : HeteroscedasticGaussianMixture
-    X, sample_error_var
-        As the mixture's methods take them.
-    values, variances : arrays of shape (n, d)
-        NaN where a value is missing. The errors have the fit's scale.
-    error_var : array of shape (n or 1, d or 1) or (n or 1, d, d)
-    limit : array of shape (n, d)
+    column : int
+    name : str
+    values, errors : arrays of shape (n,)
+        NaN where a value is missing. The errors are standard deviations, on the fit's scale.
+    limits : array of shape (n,)
         1 for an upper limit, -1 for a lower one, and else 0.
+    observed, informative : boolean arrays of shape (n,)
+        The rows that have a value; and those whose error is small enough to belong on the axes.
+    """
+
+    column: int
+    name: str
+    values: Array
+    errors: Array
+    limits: Array
+    observed: Array
+    informative: Array
+
+
+class MeasuredPoints(NamedTuple):
+    """A model of values, with rows in memory.
+
+    Attributes
+    ----------
+    mixture : estimator
+    X, sample_error_var
+        As the estimator's methods take them.
+    values, variances, limits : arrays of shape (n, d)
+        The columns of each `Feature`.
+    error_var : array of shape (n or 1, d or 1) or (n or 1, d, d)
     observations : Observations
     """
 
@@ -140,64 +141,58 @@ class MeasuredPoints(NamedTuple):
     sample_error_var: Any
     values: Array
     variances: Array
+    limits: Array
     error_var: Array
-    limit: Array
     observations: Observations
 
     def labels(self) -> Array:
+        """The most probable component (n,) of each row; 0 if the estimator cannot predict one."""
+        if not hasattr(self.mixture, "predict"):
+            return np.zeros(len(self.values), int)
         return self.mixture.predict(self.X, sample_error_var=self.sample_error_var)
 
-    def feature(self, feature: int | str) -> tuple[int, str]:
-        """The number and the name of one of the measured columns."""
-        names = self.observations.feature_names
-        if self.observations.incomplete.projection is None:
-            return read_feature(self.mixture, feature)
-        return find_feature(
-            [f"x{j}" for j in range(self.values.shape[1])] if names is None else names.tolist(),
-            feature,
-        )
-
-    def observed(self, column: int) -> Array:
-        """Which rows (n,) have the feature."""
-        present = ~np.isnan(self.values[:, column])
-        if not present.any():
-            name = self.feature(column)[1]
-            raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
-        return present
-
-    def informative(self, column: int) -> Array:
-        """Which rows (n,) have the feature, with an error small enough to belong on the axes."""
-        mixture = self.mixture
+    def feature(self, feature: int | str, argument: str = "feature") -> Feature:
+        """Look a column up by its number or its name. It must have a value."""
+        names: Any = self.observations.feature_names
+        if is_true := self.observations.incomplete.projection is None:
+            names = input_names(self.mixture, None)
+        elif names is None:
+            names = [f"x{j}" for j in range(self.values.shape[1])]
+        column, name = find_feature(list(names), feature, argument)
+        values = self.values[:, column]
         variances = self.variances[:, column]
-        means = mixture.means_[:, column]
-        spreads = true_variances(mixture, mixture.covariances_)[:, column]
-        weights = mixture.weights_ / mixture.weights_.sum()
-        scatter = weights @ (spreads + (means - weights @ means) ** 2)
-        if (background := background_of(mixture)) is not None:
-            scatter += mixture.background_weight_ * np.ptp(background.box[:, column]) ** 2 / 12
-        scatter += np.median(variances[self.observed(column)])
-        return variances <= _UNINFORMATIVE**2 * scatter
-
-    def axis_range(self, column: int, level: float) -> Array:
-        """That (2,) of the bulk of the rows, and of all but vast ellipses of components."""
-        means = self.mixture.means_[:, column]
-        stds = np.sqrt(true_variances(self.mixture, self.mixture.covariances_)[:, column])
-        ends = bulk(self.values[self.informative(column), column], means, stds)
-        reach = np.sqrt(-2 * np.log1p(-level)) * stds
-        tips = np.r_[means - reach, means + reach]
-        return with_margins(np.r_[ends, tips[abs(tips - ends.mean()) < 0.65 * np.ptp(ends)]])
+        if not (observed := ~np.isnan(values)).any():
+            raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
+        scatter = np.nanmedian(variances)
+        if is_true and hasattr(self.mixture, "marginal"):
+            scatter += np.nan_to_num(self.mixture.marginal(column).var())
+        return Feature(
+            column=column,
+            name=name,
+            values=values,
+            errors=np.sqrt(variances),
+            limits=self.limits[:, column],
+            observed=observed,
+            informative=variances <= _UNINFORMATIVE**2 * scatter,
+        )
 
 
 def read_measured(
-    estimator: Any, X: Any, sample_error_var: Any, as_true: bool = True
+    estimator: Any, X: Any, sample_error_var: Any, *, any_model: bool = False, as_true: bool = True
 ) -> MeasuredPoints:
-    """``as_true`` is for a display that draws the measured values on the axes of the true ones."""
+    """Read the rows of a Gaussian mixture or, with ``any_model``, of any model of values.
+
+    ``as_true`` is for a display that draws the measured values on the axes of the true ones.
+    """
     if isinstance(estimator, Pipeline) and sample_error_var is not None:
         raise ValueError(
             "sample_error_var would skip the steps of the Pipeline. Pass X as Measurements, or "
             "start the Pipeline with AttachErrors."
         )
-    mixture, X = fitted_mixture(estimator, X, HeteroscedasticGaussianMixture)
+    any_model &= is_model_of_values(last_step(estimator)[0])
+    mixture, X = fitted_mixture(
+        estimator, X, BaseMixture if any_model else HeteroscedasticGaussianMixture
+    )
     observations = observations_for(mixture, X, sample_error_var)
     if as_true and observations.incomplete.projection is not None:
         raise ValueError(
@@ -205,11 +200,26 @@ def read_measured(
             "cannot draw them. Use FitCheckDisplay, or DensityDisplay without X."
         )
     values, error_var, fields = observations.in_memory()
-    values = values.astype(float)
-    error_var = error_var.astype(float) * mixture.error_scale_**2
+    error_var = error_var.astype(float) * getattr(mixture, "error_scale_", 1) ** 2
     missing = find_missing(values, error_var)
-    values, variances = (np.where(missing, np.nan, a) for a in (values, variances_of(error_var)))
-    limit = np.where(missing, 0, 0 if fields.sides() is None else fields.sides())
+    sides = fields.sides()
     return MeasuredPoints(
-        mixture, X, sample_error_var, values, variances, error_var, limit, observations
+        mixture,
+        X,
+        sample_error_var,
+        values=np.where(missing, np.nan, values.astype(float)),
+        variances=np.where(missing, np.nan, variances_of(error_var)),
+        limits=np.where(missing, 0, 0 if sides is None else sides),
+        error_var=error_var,
+        observations=observations,
     )
+
+
+def read_features(rows: MeasuredPoints, features: Any) -> list[Feature]:
+    """The features of a display that draws them in pairs."""
+    if rows.values.shape[1] < 2:
+        raise ValueError("estimator has one feature, and no ellipses. Use DensityDisplay.")
+    found = [rows.feature(feature, "features") for feature in np.array(features, object).flat]
+    if not 2 <= len(found) == len({feature.column for feature in found}):
+        raise ValueError(f"features must be two different features, or more; got {features!r}.")
+    return found

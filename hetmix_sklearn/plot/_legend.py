@@ -2,36 +2,29 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
-from matplotlib.legend import Legend
 from matplotlib.transforms import Bbox, ScaledTranslation
 
 from ._text import make_literal
 
-_STYLE: dict[str, Any] = {
-    "fontsize": "small",
-    "frameon": False,
-    "borderpad": 0,
-    "borderaxespad": 0.4,
-    "columnspacing": 1,
-    "handletextpad": 0.5,
-    "labelspacing": 0.3,
-}
+Entries = dict[str, Any]
+"""The handle of each label of a legend."""
+
 # The share of the width that so many columns may fill. A wide legend keeps clear of its neighbours.
 _WIDTHS = {4: 0.85, 3: 0.85, 2: 1, 1: 1}
 # The share of their width and height that axes keep, however much stands around them.
 _LEAST_KEPT = 0.3
 
 
-def entries_of(ax: Axes) -> dict[str, Any]:
-    """The handle of each label."""
+def entries_of(ax: Axes) -> Entries:
     handles, labels = ax.get_legend_handles_labels()
     return dict(zip(labels, handles, strict=True))
 
 
-def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
-    """In the empty corner of a grid of panels if it fits there, and else under the axes."""
+def add_legend(ax: Axes, entries: Entries) -> None:
+    """Put a legend in the empty corner of a grid of panels if it fits, and else under the axes."""
     figure: Any = ax.figure
     if earlier := ax.get_legend():
         earlier.remove()
@@ -41,20 +34,24 @@ def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
     else:
         _make_room(ax, 0)
     if ax.child_axes:
-        extent = _legend(ax, entries, loc="upper right").get_window_extent()
+        extent = _legend(ax, entries, loc="upper right")
         if not extent.count_overlaps([panel.bbox for panel in ax.child_axes]):
             return
         ax.legend_ = None
     room: Any = ax.get_tightbbox(for_layout_only=True)
     # An offset in inches stays right when the layout moves the axes.
-    right = (room.x0 + room.x1 - ax.bbox.x0 - ax.bbox.x1) / 2
-    up = room.y0 - ax.bbox.y0
-    under = ScaledTranslation(right / figure.dpi, up / figure.dpi, figure.dpi_scale_trans)
-    place = {"bbox_to_anchor": (0.5, 0), "bbox_transform": ax.transAxes + under}
-    for n_columns, share in _WIDTHS.items():
+    x = (room.intervalx - ax.bbox.intervalx).mean() / figure.dpi
+    y = (room.y0 - ax.bbox.y0) / figure.dpi
+    under = ax.transAxes + ScaledTranslation(x, y, figure.dpi_scale_trans)
+    for ncols, share in _WIDTHS.items():
         extent = _legend(
-            ax, entries, loc="upper center", ncols=n_columns, **place
-        ).get_window_extent()
+            ax,
+            entries,
+            loc="upper center",
+            ncols=ncols,
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=under,
+        )
         if extent.width <= share * room.width:
             break
     if not laid_out:
@@ -62,10 +59,22 @@ def add_legend(ax: Axes, entries: dict[str, Any]) -> None:
         _make_room(ax, 0)  # shorter axes can have other ticks, with longer labels
 
 
-def _legend(ax: Axes, entries: dict[str, Any], **place: Any) -> Legend:
-    legend = ax.legend(entries.values(), entries.keys(), **_STYLE, **place)
+def _legend(ax: Axes, entries: Entries, **place: Any) -> Bbox:
+    """Draw the legend, and return the space that it takes."""
+    legend = ax.legend(
+        entries.values(),
+        entries.keys(),
+        fontsize="small",
+        frameon=False,
+        borderpad=0,
+        borderaxespad=0.4,
+        columnspacing=1,
+        handletextpad=0.5,
+        labelspacing=0.3,
+        **place,
+    )
     make_literal(*legend.get_texts())
-    return legend
+    return legend.get_window_extent()
 
 
 def _make_room(ax: Axes, legend_height: float) -> None:
@@ -73,11 +82,10 @@ def _make_room(ax: Axes, legend_height: float) -> None:
     box = ax.bbox
     page = ax.figure.bbox
     whole: Any = ax.get_tightbbox(for_layout_only=True)
-    below = max(legend_height, page.y0 - whole.y0)
-    left = max(page.x0 - whole.x0, 0)
+    left, below = np.maximum(page.min - whole.min, [0, legend_height])
     right = max(whole.x1 - page.x1, 0)
-    width = max(box.width - left - right, _LEAST_KEPT * box.width)
-    height = max(box.height - below, _LEAST_KEPT * box.height)
+    size = np.array(box.size)
+    width, height = np.maximum(size - [left + right, below], _LEAST_KEPT * size)
     shrunk = Bbox.from_bounds(box.x0 + left, box.y1 - height, width, height)
     ax.set_position(shrunk.transformed(ax.figure.transSubfigure.inverted()))
     ax.set_in_layout(True)  # which set_position undoes, and a later tight_layout needs

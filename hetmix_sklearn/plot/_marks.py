@@ -1,11 +1,13 @@
 """How components and their rows look. Colour never tells two of them apart alone."""
 
+from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.patheffects import withStroke
 
 from .._typing import Array
 
@@ -31,7 +33,7 @@ def ink() -> Any:
 
 
 def colour(component: int) -> str:
-    """Grey for the background, whose label is -1."""
+    """The colour of a component; grey for the background, whose label is -1."""
     return GREY if component < 0 else f"C{component}"
 
 
@@ -40,18 +42,33 @@ def marker(component: int) -> str:
 
 
 def _mixed(first: Any, second: Any, share: float) -> tuple[float, ...]:
+    """The colour that lies this share of the way from the first to the second."""
     return tuple((1 - share) * np.array(to_rgb(first)) + share * np.array(to_rgb(second)))
 
 
 def line(component: int, width: float = 1) -> dict[str, Any]:
     """The style of a component's curve: darker than its rows, so that it shows among them."""
     dashes = _DASHES[component % len(_DASHES)]
-    return {"color": _mixed(colour(component), ink(), 0.35), "ls": (0, dashes), "lw": width}
+    return dict(color=_mixed(colour(component), ink(), 0.35), ls=(0, dashes), lw=width)
 
 
-def key(ax: Axes, label: str, **style: Any) -> None:
+def key(ax: Axes, label: str, ls: Any = "", **style: Any) -> None:
     """Add a legend entry, which stays legible however faint or small the marks themselves are."""
-    ax.plot([], [], label=label, **style)
+    ax.plot([], [], label=label, ls=ls, **style)
+
+
+def background_key(ax: Axes, labels: Array) -> None:
+    if (labels < 0).any():
+        key(ax, "background", color=GREY, marker=marker(-1), ms=4)
+
+
+def halo(ax: Axes) -> list[withStroke]:
+    """The path effects that keep a text legible on top of marks."""
+    return [withStroke(linewidth=2, foreground=ax.get_facecolor())]
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
 
 
 def component_label(component: int, weight: float) -> str:
@@ -61,14 +78,14 @@ def component_label(component: int, weight: float) -> str:
 def component_keys(
     ax: Axes, weights: Array, *, rows: bool = True, curves: bool = True, notes: Any = None
 ) -> None:
-    """An entry for each component, unless there are so many that their looks repeat."""
+    """Add a legend entry for each component, unless there are so many that their looks repeat."""
     if len(weights) > len(_MARKERS):
-        key(ax, f"{len(weights)} components", ls="")
+        key(ax, f"{len(weights)} components")
         return
     for k, weight in enumerate(weights):
-        style = line(k) if curves else {"ls": ""}
+        style = line(k) if curves else {}
         if rows:
-            style |= {"marker": marker(k), "mfc": colour(k), "mew": 0, "ms": 4.5}
+            style.update(marker=marker(k), mfc=colour(k), mew=0, ms=4.5)
         key(ax, component_label(k, weight) + (notes[k] if notes else ""), **style)
 
 
@@ -79,26 +96,26 @@ def scatter_by_component(
 
     A limit (1 for an upper one, -1 for a lower) is an arrow towards the value.
     """
-    x_limit, y_limit = np.broadcast_arrays(x_limit, y_limit, x)[:2]
-    limited = (x_limit != 0) | (y_limit != 0)
+    arrows = np.array(np.broadcast_arrays(x, y, -x_limit, -y_limit))
+    limited = arrows[2:].any(axis=0)
     counts = np.bincount(labels + 1)
     sizes = np.clip(120 / np.sqrt(counts + len(x) / 10), 1.5, 20)
-    style: dict[str, Any] = {"alpha": 0.85, "linewidths": 0, "rasterized": len(x) > 5000}
+    scatter = partial(ax.scatter, alpha=0.85, linewidths=0, rasterized=len(x) > 5000)
     # A crowd of points merges into a patch, which must stay paler than the curves on it.
     paleness = np.interp(len(x), [100, 1000], [0, 0.35])
     # The largest component goes first, so that it hides no other.
     for k in np.argsort(-counts) - 1:
         if (own := (labels == k) & ~limited).any():
             shade = _mixed(colour(k), ax.get_facecolor(), paleness)
-            ax.scatter(x[own], y[own], sizes[k + 1], color=shade, marker=marker(k), **style)
-    if (labels < 0).any():
-        key(ax, "background", color=GREY, marker=marker(-1), ms=4, ls="")
+            scatter(x[own], y[own], sizes[k + 1], color=shade, marker=marker(k))
+    background_key(ax, labels)
     if limited.any():
-        arrows = x[limited], y[limited], -x_limit[limited], -y_limit[limited]
         colours = list(map(colour, labels[limited]))
-        length = np.sqrt(sizes.min()) / 24
-        ax.quiver(*arrows, color=colours, units="inches", scale=1 / length, width=length / 14)
-        key(ax, "limits", color=ink(), marker=r"$\downarrow$", mew=0, ms=7, ls="")
+        length = np.sqrt(sizes.min()) / 24  # in inches
+        ax.quiver(
+            *arrows[:, limited], color=colours, units="inches", scale=1 / length, width=length / 14
+        )
+        key(ax, "limits", color=ink(), marker=r"$\downarrow$", mew=0, ms=7)
 
 
 def spread_out(n_rows: int, most: int) -> Array:

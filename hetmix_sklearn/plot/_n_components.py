@@ -1,6 +1,6 @@
 """`SelectionDisplay`."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,15 +8,12 @@ from matplotlib.axes import Axes
 
 from .._estimators.n_components import Selection, select_n_components
 from .._typing import Arrays
-from ._display import Display
+from ._display import AxisLabels, Display
 from ._marks import GREY, ink
 
 _MARKERS = {"bic": "o", "aic": "s", "icl": "^"}
-# Differences up to this are on a linear scale, and larger ones on a logarithmic one.
-_LINEAR = 10
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class SelectionDisplay(Display):
     """The criterion against the number of components.
 
@@ -75,9 +72,9 @@ class SelectionDisplay(Display):
         """
         return cls.from_selection(select_n_components(estimator, X, y, **keywords), ax=ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         table = self.table
-        candidates = self.table["n_components"]
+        candidates = table["n_components"]
         faults = np.select(
             [table["collapsed"], ~table["converged"]], ["\ncollapsed", "\nunfinished"], ""
         )
@@ -91,14 +88,16 @@ class SelectionDisplay(Display):
             return "number of components", "p-value against the next candidate"
         for name, marker in _MARKERS.items():
             values = np.ma.masked_array(table[name], table["collapsed"])
-            style: dict[str, Any] = {"color": GREY, "lw": 1, "ls": "--", "mfc": "none"}
+            draw = partial(
+                ax.plot, candidates, values - values.min(), marker=marker, label=name.upper()
+            )
             if name == self.criterion:
-                style = {"color": ink(), "lw": 2, "zorder": 3}
-            ax.plot(candidates, values - values.min(), marker=marker, label=name.upper(), **style)
-        ax.set_yscale("symlog", linthresh=_LINEAR, subs=range(2, 10))
+                draw(color=ink(), lw=2, zorder=3)
+            else:
+                draw(color=GREY, lw=1, ls="--", mfc="none")
+        # The scale is linear up to the first power of ten.
+        ax.set_yscale("symlog", linthresh=10, subs=range(2, 10))
         ax.yaxis.set_major_formatter("{x:,.0f}")
-        top = max(1.5 * ax.dataLim.y1, _LINEAR)
-        ax.set(
-            yticks=np.r_[0, _LINEAR / 2, 10 ** np.arange(1, np.log10(top) + 1)], ylim=(-0.6, top)
-        )
+        top = max(1.5 * ax.dataLim.y1, 10)
+        ax.set(yticks=[0, 5, *10 ** np.arange(1, np.log10(top) + 1)], ylim=(-0.6, top))
         return "number of components", "criterion above its lowest value"

@@ -1,35 +1,35 @@
 """`RadialDisplay`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
+from .._estimators.inspection import locations
 from .._typing import Array
-from ._display import Display
+from ._display import AxisLabels, Display
 from ._inputs import read_measured, read_position
 from ._marks import GREY, component_keys, ink, key, line, scatter_by_component
 from ._scales import Scale, bulk, count_outside, with_margins
 
-# In units of the arc's radius: the steepest ray's slope, and the most that ±2 may stand for.
+# The slope of the steepest ray on the page, which keeps the arc well short of a half circle.
 _STEEPEST = 0.8
+# The greatest half-width of the band of ±2, as a share of the largest precision.
 _WIDEST_BAND = 0.3
-_TICK = 0.015
 # On a vertical axis that spans more than this, the labels of -2 and 2 would touch.
 _TALLEST = 60
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class RadialDisplay(Display):
     """Galbraith's radial plot, for comparing values whose errors differ.
 
     A value z with the error σ is the point (1 / σ, (z - centre) / σ). Precise rows lie to the
     right, every row has the same error bar, and the ray from the origin through a row meets the arc
     at its value. If all rows share the true value ``centre``, about 95% lie in the band of ±2.
-    Each component has a ray to its mean.
+    Each estimate of a place, such as a component's mean or a minimum age, has a ray.
 
     Attributes
     ----------
@@ -42,7 +42,11 @@ class RadialDisplay(Display):
     n_exact : int
         The rows whose error is 0. They have no place, and the legend counts them.
     centre : float
-    means, weights : ndarrays of shape (K,)
+    means : ndarray of shape (n_rays,)
+        The value of each ray.
+    weights : ndarray of shape (K,), or None for a model without components
+    ray_names : list of str
+        What the legend calls the rays of a model without components.
     span : ndarray of shape (2,)
         The values at the ends of the arc, on the scale of the fit.
     scale : named tuple
@@ -58,7 +62,8 @@ class RadialDisplay(Display):
     n_exact: int
     centre: float
     means: Array
-    weights: Array
+    weights: Array | None
+    ray_names: list[str]
     span: Array
     scale: Scale
 
@@ -76,18 +81,19 @@ class RadialDisplay(Display):
         name: str | None = None,
         ax: Axes | None = None,
     ) -> Self:
-        """Draw one feature of the rows, and the components' means.
+        """Draw one feature of the rows, and the fitted places among them.
 
         Parameters
         ----------
-        estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
+        estimator : a model of the values of X, or a Pipeline that ends in one
+            Such as HeteroscedasticGaussianMixture.
         X : array-like of shape (n, d), or Measurements
             Errors are multiplied by the fit's ``error_scale_``.
         sample_error_var : float or array-like, default=None
         feature : int or str, default=0
         centre : float, default=None
             The value of the horizontal ray, on the scale of the fit. If None, the mean of the
-            components.
+            rays, weighted like their components.
         transform : callable, default=None
             Applied to the numbers on the arc and in the legend. With ``np.exp``, a fit to the
             logarithms of ages reads in years.
@@ -102,67 +108,72 @@ class RadialDisplay(Display):
         -------
         display : RadialDisplay
         """
-        rows = read_measured(estimator, X, sample_error_var)
-        column, feature_name = rows.feature(feature)
-        scale = Scale.of(feature_name, name, transform, ticks)
-        observed = rows.observed(column)
-        errors = np.sqrt(rows.variances[:, column])
-        if not (shown := observed & (errors > 0)).any():
+        rows = read_measured(estimator, X, sample_error_var, any_model=True)
+        measured = rows.feature(feature)
+        scale = Scale.of(measured.name, name, transform, ticks)
+        if not (shown := measured.errors > 0).any():
             raise ValueError(
-                f"X has no error above 0 for feature {feature_name!r}, and a radial plot divides "
+                f"X has no error above 0 for feature {measured.name!r}, and a radial plot divides "
                 "by the errors. Use DensityDisplay."
             )
-        values = rows.values[:, column]
-        means = rows.mixture.means_[:, column]
-        if centre is None:
-            centre = np.average(means, weights=rows.mixture.weights_)
-        centre = read_position(centre, "centre")
+        errors = measured.errors[shown]
+        rays = locations(rows.mixture, measured.column)
+        means = np.hstack(list(rays.values()))
+        weights = getattr(rows.mixture, "weights_", None)
+        centre = read_position(
+            np.average(means, weights=weights) if centre is None else centre, "centre"
+        )
         # The arc reaches across the band, however close together the values are.
-        band = centre + 2 * errors[shown].min() * np.array([-1, 1])
+        band = centre + errors.min() * np.array([-2, 2])
         return cls(
-            precisions=1 / errors[shown],
-            standardised=(values[shown] - centre) / errors[shown],
-            limits=rows.limit[shown, column],
+            precisions=1 / errors,
+            standardised=(measured.values[shown] - centre) / errors,
+            limits=measured.limits[shown],
             labels=rows.labels()[shown],
-            n_exact=int(observed.sum() - shown.sum()),
+            n_exact=int((measured.errors == 0).sum()),
             centre=centre,
             means=means,
-            weights=rows.mixture.weights_,
-            span=scale.span(np.r_[bulk(values[rows.informative(column)], means), band]),
+            weights=weights,
+            ray_names=list(rays),
+            span=scale.span(np.r_[bulk(measured.values[measured.informative], means), band]),
             scale=scale,
         ).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         x = self.precisions
         y = self.standardised
+        end_slopes = self.span - self.centre
         # With y multiplied by this, the arc is a circle about the origin.
-        stretch = min(_STEEPEST / abs(self.span - self.centre).max(), _WIDEST_BAND * x.max() / 2)
-        on_scale = np.clip(y, *np.outer(self.span - self.centre, x))
+        stretch = min(_STEEPEST / abs(end_slopes).max(), _WIDEST_BAND * x.max() / 2)
+        on_scale = np.clip(y, *np.outer(end_slopes, x))
         radius = 1.06 * np.hypot(x, stretch * on_scale).max()
 
-        def on_arc(values: Any) -> Array:
+        def on_arc(values: Array) -> Array:
             """The points (m, 2) at which the rays of values (m,) meet the arc."""
-            slopes = np.asarray(values) - self.centre
-            return (
-                np.c_[np.ones(len(slopes)), slopes]
-                * radius
-                / np.hypot(1, stretch * slopes)[:, None]
-            )
+            slopes = values - self.centre
+            across = radius / np.hypot(1, stretch * slopes)
+            return np.c_[across, slopes * across]
 
         arc = on_arc(np.linspace(self.span[0], self.span[1], 200))
         scatter_by_component(ax, x, y, self.labels, y_limit=self.limits)
         for k, end in enumerate(on_arc(self.means)):
-            ax.plot([0, end[0]], [0, end[1]], **line(k))
+            ax.plot(*np.outer(end, [0, 1]), **line(k))
         centre, *means = self.scale.short(np.r_[self.centre, self.means], self.span)
-        component_keys(ax, self.weights, notes=[f": {mean}" for mean in means])
+        if self.weights is None:
+            for k, name in enumerate(self.ray_names):
+                key(ax, f"{name}: {means[k]}", **line(k))
+        else:
+            component_keys(ax, self.weights, notes=[f": {mean}" for mean in means])
         edge = np.linspace(-2, 2, 21)
         reach = np.sqrt(radius**2 - (stretch * edge) ** 2)
         label = f"±2σ about {centre}"
         ax.fill_betweenx(edge, 0, reach, color=GREY, alpha=0.25, lw=0, zorder=0.5, label=label)
 
         low, high = with_margins(np.r_[arc[:, 1], -2, 2])
-        ax.set(xlim=(0, (1 + _TICK) * radius), ylim=(low, high))
-        self._draw_arc(ax, arc, on_arc)
+        tick_end = 1.015  # as a multiple of the radius
+        ax.set(xlim=(0, tick_end * radius), ylim=(low, high))
+        positions, texts = self.scale.ticks(self.span, most=9)
+        self._draw_arc(ax, arc, on_arc(positions)[..., None] * [1, tick_end], texts)
         ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(which="both", top=False, right=False)
         ax.locator_params(nbins=5)
@@ -171,23 +182,17 @@ class RadialDisplay(Display):
             ax.spines["left"].set_bounds(-2, 2)
         count_outside(ax, (y < low) | (y > high) | (x > radius))
         if self.n_exact:
-            key(ax, f"rows with no error: {self.n_exact}", ls="")
+            key(ax, f"rows with no error: {self.n_exact}")
         return "precision, 1/σ", "standardised estimate"
 
-    def _draw_arc(self, ax: Axes, arc: Array, on_arc: Callable[[Any], Array]) -> None:
-        style: dict[str, Any] = {"color": ink(), "lw": 0.8, "clip_on": False}
-        ax.plot(*arc.T, **style)
-        positions, texts = self.scale.ticks(self.span, most=9)
-        beside: dict[str, Any] = {"va": "center", "annotation_clip": False}
-        written = []
-        for point, text in zip(on_arc(positions), texts, strict=True):
-            ax.plot(*np.outer(point, [1, 1 + _TICK]), **style)
-            end = tuple((1 + _TICK) * point)
-            written.append(ax.annotate(text, end, (3, 0), textcoords="offset points", **beside))
+    def _draw_arc(self, ax: Axes, arc: Array, ticks: Array, texts: list[str]) -> None:
+        """Draw the arc (m, 2), its title, and its ticks (n, 2, 2), with their two ends last."""
+        for points in arc.T, *ticks:
+            ax.plot(*points, color=ink(), lw=0.8, clip_on=False)
+        write = partial(ax.annotate, textcoords="offset points", va="center", annotation_clip=False)
+        written = [write(text, end, (3, 0)) for text, end in zip(texts, ticks[..., 1], strict=True)]
 
         def right_of_all(renderer: Any) -> Bbox:
             return Bbox.union([ax.bbox, *(text.get_window_extent(renderer) for text in written)])
 
-        ax.annotate(
-            self.scale.name, (1, 0.5), (4, 0), right_of_all, "offset points", rotation=90, **beside
-        )
+        write(self.scale.name, (1, 0.5), (4, 0), right_of_all, rotation=90)

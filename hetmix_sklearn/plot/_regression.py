@@ -1,6 +1,5 @@
 """`RegressionDisplay`."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -8,14 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import ErrorsInVariablesRegression, Measurements, RegressionMixture
-from .._estimators.inspection import describe, family_of, line_arguments_for
+from .._estimators.inspection import covariates_of, describe, family_of
 from .._estimators.settings import check_integer, check_level
 from .._input.features import read_feature
 from .._input.validity import find_missing, variances_of
 from .._pipeline.observations import Observations
 from .._typing import Array, Arrays
-from ._display import Display
-from ._inputs import fitted_mixture, per_row, read_responses, responses_of
+from ._display import AxisLabels, Display
+from ._inputs import fitted_mixture, per_row, read_responses
 from ._marks import (
     GREY,
     colour,
@@ -23,14 +22,15 @@ from ._marks import (
     ink,
     key,
     line,
+    percent,
     scatter_by_component,
     spread_out,
 )
 
+# The band is interpolated between this many intervals, which bounds its cost.
 _POINTS_OF_A_BAND = 30
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
 class RegressionDisplay(Display):
     """Each component's mean curve among its bootstrap replicates, as in Grün and Leisch (2004).
 
@@ -72,7 +72,7 @@ class RegressionDisplay(Display):
     curves: Array
     replicates: Array
     weights: Array
-    names: tuple[str, str]
+    names: AxisLabels
     band: Array | None = None
     level: float = 0.95
     uncorrected: Array | None = None
@@ -128,14 +128,14 @@ class RegressionDisplay(Display):
         if is_line := isinstance(mixture, ErrorsInVariablesRegression):
             if groups is not None or sample_error_var is not None:
                 raise ValueError("ErrorsInVariablesRegression takes no groups or sample_error_var.")
-            arguments, columns = line_arguments_for(mixture, X, y, **keywords)
-            observations = arguments.X
-            rows = responses_of(arguments)
-            labels = np.zeros(len(rows.y), dtype=np.intp)
+            mixture.score(X, y, **keywords)  # which checks the numbers
+            observations, rows = read_responses(mixture, X, y, **keywords)
+            labels = np.zeros(len(rows.y), int)
+            columns = covariates_of(mixture)
         else:
-            keywords |= dict(groups=groups, sample_error_var=sample_error_var)
-            observations, rows, memberships = read_responses(mixture, X, y, **keywords)
-            labels = memberships.argmax(axis=1)
+            keywords.update(groups=groups, sample_error_var=sample_error_var)
+            observations, rows = read_responses(mixture, X, y, **keywords)
+            labels = mixture.predict_proba(X, y, **keywords).argmax(axis=1)
             columns = np.arange(mixture.n_features_in_)
         along = _along(mixture, observations, columns, feature, against)
         y_name = _name_of(y, "y") if y is not None else read_feature(mixture, mixture.target)[1]
@@ -145,6 +145,7 @@ class RegressionDisplay(Display):
             return family.mean(linear + shown.offset, rows._replace(trials=1))
 
         def means(arrays: Arrays) -> Array:
+            """The curves (..., K, n_grid) of some estimates."""
             found = mean(arrays["intercept"][..., None] + arrays["coef"] @ along.design.T)
             return found[..., None, :] if is_line else found
 
@@ -172,11 +173,22 @@ class RegressionDisplay(Display):
             uncorrected=None if described.uncorrected is None else means(described.uncorrected)[0],
         ).plot(ax)
 
-    def _draw(self, ax: Axes) -> tuple[str, str]:
+    def _draw(self, ax: Axes) -> AxisLabels:
         scatter_by_component(ax, self.x, self.y, self.labels, y_limit=self.limits)
         if self.errors.any() or self.x_errors.any():
-            reach = self.errors * (self.limits == 0), self.x_errors if self.x_errors.any() else None
-            ax.errorbar(self.x, self.y, *reach, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ")
+            y_reach = self.errors * (self.limits == 0)
+            x_reach = self.x_errors if self.x_errors.any() else None
+            ax.errorbar(
+                self.x,
+                self.y,
+                y_reach,
+                x_reach,
+                fmt="none",
+                c=GREY,
+                lw=0.5,
+                zorder=0.5,
+                label="±1σ",
+            )
         if self.uncorrected is not None:
             ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
         for k, curve in enumerate(self.curves):
@@ -188,14 +200,21 @@ class RegressionDisplay(Display):
             key(ax, f"relation to the true values{note}", **line(0, 1.6))
             ax.plot(self.grid, self.uncorrected, "--", color=ink(), lw=1, label="uncorrected")
         if self.band is not None:
-            label = f"{100 * self.level:g}% band"
+            label = f"{percent(self.level)} band"
             ax.fill_between(self.grid, *self.band, color=colour(0), alpha=0.25, lw=0, label=label)
         if len(self.replicates):
             # The data set the limits: one wild replicate would flatten everything else.
             ax.set_ylim(ax.get_ylim())
             for k, curves in enumerate(self.replicates.transpose(1, 2, 0)):
                 ax.plot(self.grid, curves, color=colour(k), lw=0.6, alpha=0.2, zorder=0.8)
-            key(ax, f"{len(self.replicates)} bootstrap replicates", color=ink(), lw=0.6, alpha=0.5)
+            key(
+                ax,
+                f"{len(self.replicates)} bootstrap replicates",
+                "-",
+                color=ink(),
+                lw=0.6,
+                alpha=0.5,
+            )
         return self.names
 
 
@@ -210,18 +229,18 @@ class _Along(NamedTuple):
 
 
 def _along(model: Any, rows: Observations, columns: Array, feature: Any, against: Any) -> _Along:
+    """Choose the horizontal axis. ``columns`` are those of X that have a coefficient."""
     features = np.asarray(rows.values, dtype=float)
-    errors = np.zeros(rows.values.shape)
+    errors = np.zeros(features.shape)
     if rows.error_var is not None:
         values, error_var, _ = rows.in_memory()
         features = np.where(find_missing(values, error_var), np.nan, features)
         errors = np.sqrt(np.where(np.isnan(features), 0, variances_of(error_var)))
     if against is not None:
-        x = per_row(against, "against", rows, np.nan)
+        x = per_row(against, "against", rows)
         grid, firsts = np.unique(x, return_index=True)
-        return _Along(
-            x, np.zeros(len(x)), grid, features[firsts][:, columns], _name_of(against, "x")
-        )
+        design = features[firsts][:, columns]
+        return _Along(x, np.zeros(len(x)), grid, design, _name_of(against, "x"))
     if not len(columns):
         raise ValueError("X is None, so there is no feature to draw along. Pass against.")
     first = int(columns[errors[:, columns].any(axis=0).argmax()])
@@ -237,13 +256,12 @@ def _along(model: Any, rows: Observations, columns: Array, feature: Any, against
 
 
 def _band(model: Any, along: _Along, level: float) -> Array | None:
-    """That of the linear predictor, (2, n_grid), interpolated between some of the points."""
+    """The band (2, n_grid) of the linear predictor, interpolated between some of the points."""
     if not hasattr(model, "standard_errors_") or not np.isfinite(along.design).all():
         return None
     some = spread_out(len(along.grid), _POINTS_OF_A_BAND)
-    ends = np.array(
-        [model.interval(partial(_linear, row), level=level)[2:] for row in along.design[some]]
-    )
+    intervals = (model.interval(partial(_linear, row), level=level) for row in along.design[some])
+    ends = np.array([(interval.low, interval.high) for interval in intervals])
     if not np.isfinite(ends).all():
         return None
     return np.array([np.interp(along.grid, along.grid[some], end) for end in ends.T])

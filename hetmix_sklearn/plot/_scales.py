@@ -1,11 +1,12 @@
 """What an axis spans, and how it reads under a transform."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator
 
 from .._typing import Array
 from ._marks import key
@@ -14,6 +15,7 @@ from ._marks import key
 _WORTH_CUTTING = 1.5
 # A component with a smaller share of the rows is taken for outliers.
 _TINY = 0.03
+# A transform is read at this many places along the axis, which bounds the error in a tick's place.
 _N_STEPS = 4001
 OUTSIDE = "rows off the axes"
 
@@ -24,21 +26,28 @@ def bulk(values: Array, centres: Array, stds: Any = 0) -> Array:
     It holds the central 90%, the centres (K,) of all but very broad components, and as much again.
     """
     core = np.nanquantile(values, [0.05, 0.95])
-    core = np.r_[core, centres[np.broadcast_to(stds, centres.shape) <= np.ptp(core)]]
-    whole = np.array([min(np.nanmin(values), core.min()), max(np.nanmax(values), core.max())])
-    padded = np.array([core.min(), core.max()]) + np.ptp(core) * np.array([-0.5, 0.5])
-    padded = padded.clip(*whole)
+    core = _ends(np.r_[core, centres[np.broadcast_to(stds, centres.shape) <= np.ptp(core)]])
+    whole = _ends(np.r_[values, core])
+    padded = (core + np.ptp(core) * np.array([-0.5, 0.5])).clip(*whole)
     return padded if 0 < _WORTH_CUTTING * np.ptp(padded) < np.ptp(whole) else whole
 
 
+def _ends(values: Array) -> Array:
+    """The least and the greatest of the finite values."""
+    return np.quantile(values[np.isfinite(values)], [0, 1])
+
+
 def beyond(points: Array, ranges: Array) -> Array:
-    """Which of the points (n, 2) lie outside the ranges (2, 2)."""
-    return np.logical_or(*((points < ranges[:, 0]) | (points > ranges[:, 1])).T)
+    """Flag the points (n, 2) that lie outside the ranges (2, 2)."""
+    low, high = ranges.T
+    outside: Any = (points < low) | (points > high)
+    return outside.any(axis=1)
 
 
 def count_outside(ax: Axes, outside: Array) -> None:
+    """Say in the legend how many rows are flagged."""
     if outside.any():
-        key(ax, f"{OUTSIDE}: {outside.sum()}", ls="")
+        key(ax, f"{OUTSIDE}: {outside.sum()}")
 
 
 def leave_out_tails(ax: Axes, points: Array, labels: Array) -> None:
@@ -51,11 +60,11 @@ def leave_out_tails(ax: Axes, points: Array, labels: Array) -> None:
     count_outside(ax, outside)
 
 
-def with_margins(values: Any) -> Array:
+def with_margins(values: Array) -> Array:
     """A range (2,) a little wider than that of the finite values."""
-    finite = np.asarray(values)[np.isfinite(values)]
-    margin = 0.04 * np.ptp(finite) or 0.04 * abs(finite[0]) or 1
-    return np.array([finite.min() - margin, finite.max() + margin])
+    low, high = _ends(values)
+    margin = 0.04 * (high - low or abs(low)) or 1
+    return np.array([low - margin, high + margin])
 
 
 class Scale(NamedTuple):
@@ -67,7 +76,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, feature: str, name: str | None, transform: Any, ticks: Any) -> "Scale":
-        """From the arguments of a display."""
+        """Check and keep the arguments of a display."""
         if transform is not None and not callable(transform):
             raise TypeError(f"transform must be a function such as np.exp, got {transform!r}.")
         if ticks is not None:
@@ -80,20 +89,19 @@ class Scale(NamedTuple):
         return cls(feature if name is None else str(name), transform, ticks)
 
     @np.errstate(all="ignore")
-    def read(self, positions: Any) -> Array:
-        positions = np.asarray(positions, dtype=float)
-        if self.transform is None:
-            return positions
-        return np.vectorize(self.transform, [float])(positions)
+    def read(self, positions: Array) -> Array:
+        """The numbers that are written for these positions."""
+        return np.vectorize(self.transform or float, [float])(positions)
 
     def short(self, positions: Array, span: Array) -> list[str]:
-        """What the positions read, as precisely as the eye can place them on the axis."""
+        """Write the positions' numbers as precisely as the eye can place them on the axis."""
         return _written(self.read(np.r_[span, positions]), 3, 0.005)[2:]
 
     def span(self, positions: Array) -> Array:
         """The range (2,) of the axis: that of the given ticks, or else of these positions."""
         low, high = span = with_margins(positions if self.given_ticks is None else self.given_ticks)
-        if not _is_monotone(self.read(np.linspace(low, high, _N_STEPS))):
+        read = self.read(np.linspace(low, high, _N_STEPS))
+        if not np.isfinite(read).all() or set(np.sign(np.diff(read))) - {0} not in ({1}, {-1}):
             raise ValueError(
                 f"transform must be finite, and rise or fall steadily, from {low:.4g} to "
                 f"{high:.4g}, which the axis spans on the scale of the fit. ticks sets that span."
@@ -104,23 +112,23 @@ class Scale(NamedTuple):
         """The positions of round numbers, at least 1 / ``most`` of the axis apart; their labels."""
         if self.given_ticks is not None:
             return self.given_ticks, _written(self.read(self.given_ticks))
-        low, high = span
-        grid = np.linspace(low, high, _N_STEPS)
+        grid = np.linspace(span[0], span[1], _N_STEPS)
         read = self.read(grid)
         order = np.argsort(read)
+        position_of: Any = partial(np.interp, xp=read[order], fp=grid[order])
 
         def merit(numbers: Array) -> float:
-            """Many ticks over much of the axis, and none too close."""
-            places = np.interp(numbers, read[order], grid[order]) / (high - low)
-            crowded = len(places) < 2 or abs(np.diff(places)).min() < 1 / most
+            """Prefer many ticks over much of the axis, with none too close."""
+            places = position_of(numbers) / np.ptp(span)
+            crowded = abs(np.diff(places)).min() < 1 / most
             return -len(places) if crowded else len(places) * np.ptp(places)
 
         numbers = max(_round_numbers(read.min(), read.max(), most), key=merit)
-        return np.interp(numbers, read[order], grid[order]), _written(numbers)
+        return position_of(numbers), _written(numbers)
 
 
 def _written(numbers: Array, least: int = 4, tolerance: float = 1e-3) -> list[str]:
-    """With the least digits, or as many as place the numbers to that share of their range."""
+    """Write the numbers with the ``least`` digits, or enough for that share of their range."""
     for digits in range(least, 16):
         rounded = np.array([float(f"{number:.{digits}g}") for number in numbers])
         if np.allclose(rounded, numbers, 0, tolerance * np.ptp(numbers)):
@@ -128,20 +136,13 @@ def _written(numbers: Array, least: int = 4, tolerance: float = 1e-3) -> list[st
     return [f"{number + 0.0:.{max(digits, 9)}g}".replace("-", "−") for number in rounded]
 
 
-def _is_monotone(values: Array) -> bool:
-    if not np.isfinite(values).all() or values[0] == values[-1]:
-        return False
-    return bool((np.diff(values) * np.sign(values[-1] - values[0]) >= 0).all())
-
-
 def _round_numbers(low: float, high: float, most: int) -> list[Array]:
     """Series that could label the range: with even steps, and with even ratios."""
-    locators = (MaxNLocator(n, steps=[1, 2, 5, 10]) for n in range(2, 2 * most))
-    series = [np.asarray(locator.tick_values(low, high)) for locator in locators]
+    locators: list[Locator] = [MaxNLocator(n, steps=[1, 2, 5, 10]) for n in range(2, 2 * most)]
     if low > 0:
-        powers = np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
         for digits in [1], [1, 3], [1, 2, 5], [1, 1.5, 2, 3, 5, 7]:
-            series.append(np.outer(10**powers, digits).ravel())
-        series += [10 ** powers[powers % step == 0] for step in (2, 3, 5, 10)]
+            locators.append(LogLocator(subs=digits, numticks=_N_STEPS))
+        locators += [LogLocator(base, numticks=_N_STEPS) for base in (1e2, 1e3, 1e5, 1e10)]
+    series = (np.array(locator.tick_values(low, high)) for locator in locators)
     inside = (numbers[(low <= numbers) & (numbers <= high)] for numbers in series)
     return [numbers for numbers in inside if len(numbers) > 1]
