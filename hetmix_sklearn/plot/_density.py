@@ -163,6 +163,8 @@ def density_of(
     stds = true_stds(mixture, column)
     # A component that never showed the feature has a mean of NaN, and no share in its histogram.
     known = ~np.isnan(marginal.means)
+    if not known.any():
+        raise ValueError(f"No training row showed feature {name!r}, so it has no density to draw.")
     true = replace(marginal, weights=marginal.weights * known, means=np.nan_to_num(marginal.means))
     broadened = None
     histogram = None
@@ -235,6 +237,4 @@ def _grid(means: Array, stds: Array, error: Any, edges: Array) -> Array:
     near = means + np.linspace(-4, 4, 81)[:, None, None] * widths
     near = near[~np.isnan(near)]
     span = np.r_[near, edges]
-    if not len(span):
-        raise ValueError("No training row showed this feature, so it has no density to draw.")
     return np.union1d(np.linspace(span.min(), span.max(), 400), near)
