@@ -11,7 +11,7 @@ from hetmix_sklearn._report.latex import escaped
 
 PACKAGE = Path(hetmix_sklearn.__file__).parent
 # The arguments of these are text to be recognised, or the label of an axis.
-NOT_PRINTING = ("startswith", "replace", "Shown")
+NOT_PRINTING = ("startswith", "replace", "fromkeys", "Shown")
 
 
 def printable_strings(node, is_printed):
