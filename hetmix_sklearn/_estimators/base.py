@@ -366,6 +366,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
                 "Profile intervals need the training rows, with the keywords and parameters that "
                 f"fit had. These give a log-likelihood of {found:.8g} with {problem.n_parameters} "
                 f"parameters, and the fit has {self.log_likelihood_:.8g} with {self.n_parameters_}."
+                " Without those rows, pass method='wald'."
             )
         if same and not np.isclose(penalty, self._record.penalty, rtol=0.02, atol=0.01):
             raise ValueError(
