@@ -124,13 +124,13 @@ class FitCheckDisplay(Display):
                 offset=offset, trials=trials, groups=groups, sample_error_var=sample_error_var
             )
             observations, given = read_responses(mixture, inputs, y, **keywords)
-            if given.y_limit.any():
+            if given.limit.any():
                 y = uncensored_y(mixture, inputs, y, rng, **keywords)
-                keywords["sample_error_var"] = given.y_error_var
+                keywords["sample_error_var"] = given.error_var
                 given = read_responses(mixture, inputs, y, **keywords)[1]
             name = "y"
             values = given.y - given.offset
-            variances = given.y_error_var
+            variances = given.error_var
             memberships = mixture.predict_proba(inputs, y, **keywords)
             mixing = mixture.predict_proba(inputs)
             means = mixture.predict_components(
