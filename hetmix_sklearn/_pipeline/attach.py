@@ -189,16 +189,17 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def _limit_levels(self, values: list[Column]) -> list[Any]:
         levels = _for_each(values, "limit_level", self.limit_level, None)
-        given = [level for level in levels if level is not None]
-        if not all(isinstance(level, Real) and 0.5 < float(level) < 1 for level in given):
+        given = {v: level for v, level in zip(values, levels, strict=True) if level is not None}
+        if not all(isinstance(level, Real) and 0.5 < float(level) < 1 for level in given.values()):
             raise ValueError(
                 "limit_level must hold one-sided levels between 0.5 and 1, such as 0.95, or "
                 f"scipy.stats.norm.cdf(3) for 3-sigma limits; got {self.limit_level!r}."
             )
-        if given and not (self.upper_limit or self.lower_limit):
+        fields = FieldColumns.of(self)
+        if given and given.keys().isdisjoint([*fields.upper_limit, *fields.lower_limit]):
             raise ValueError(
                 "limit_level needs limits. Say which they are, as in "
-                f"upper_limit={{{values[0]!r}: 'flags'}}."
+                f"upper_limit={{{next(iter(given))!r}: 'flags'}}."
             )
         return levels
 

@@ -84,7 +84,8 @@ class FieldColumns(NamedTuple):
                 continue
             numbers = numbers_in(table, column)
             marks[name] = ~np.isnan(numbers) & ~np.isin(numbers, codes)
-            _refuse_numbers_beside_values(name, feature, column, entries, marks[name] & ~lacking)
+            beside = marks[name] & ~lacking
+            _refuse_numbers_beside_values(name, feature, column, entries, beside, codes)
             numbers = numbers * rising_factor(label, column_unit(table, column), unit)
             values = np.where(marks[name], numbers, values)
         for name, other in zip(SIDES, reversed(SIDES), strict=True):
@@ -135,7 +136,7 @@ def _entry(table: Columns, name: str, entry: Any, unit: Any) -> Any:
 
 
 def _refuse_numbers_beside_values(
-    name: str, feature: Column, column: Column, entries: Any, beside: Array
+    name: str, feature: Column, column: Column, entries: Any, beside: Array, codes: Array
 ) -> None:
     """Read as limits, flags such as -1 and 0 would be ignored without a word."""
     rows = np.flatnonzero(np.asarray(beside))
@@ -143,9 +144,12 @@ def _refuse_numbers_beside_values(
         return
     found = np.asarray(entries)[rows].tolist()
     code = next((entry for entry in found if float(entry)), 1)
+    lacking = f"table[{feature!r}].isna()"
+    if listed := np.unique(codes[np.isfinite(codes)]).tolist():
+        lacking += f" | table[{feature!r}].isin({listed})"
     raise ValueError(
         f"{name} names column {column!r}, which holds the number {found[0]} beside a value in row "
         f"{rows[0]}. If it flags limits, make it boolean with the code of a limit, as in "
         f"table[{column!r}] = table[{column!r}] == {code!r}. If it holds the limits themselves, "
-        f"blank it beside the values: table[{column!r}].where(table[{feature!r}].isna())."
+        f"blank it beside the values: table[{column!r}].where({lacking})."
     )

@@ -273,3 +273,20 @@ def test_a_limit_or_bound_that_falls_as_its_values_rise_is_refused():
             AttachErrors("v", std="e", **field).fit_transform(table)
     with pytest.raises(ValueError, match="which side"):
         Measurements(table["v"], 0.1, bounds=(1 * u.dex, None))
+
+
+@pytest.mark.parametrize("code", [NAN, -99.0])
+def test_the_advised_line_keeps_the_limits_of_values_that_a_code_marks(code):
+    table = pd.DataFrame(NUMBERS | {"v": [code, 2, 3, 4, NAN], "depth": 1.5})
+    attach = AttachErrors("v", std="e", upper_limit={"v": "depth"}, missing=[code])
+    with pytest.raises(ValueError, match="blank it beside the values") as refusal:
+        attach.fit(table)
+    table["depth"] = eval(str(refusal.value).split("beside the values: ")[1].rstrip("."))
+    assert_array_equal(attach.fit_transform(table).upper_limit[:, 0], UPPER)
+
+
+def test_a_limit_level_only_for_features_without_limits_is_refused():
+    table = pd.DataFrame(NUMBERS | {"w": NUMBERS["v"], "flag": SIGNS})
+    attach = AttachErrors(["v", "w"], std=["e", "e"], limit_level={"w": 0.95}, **BOTH_SIDES)
+    with pytest.raises(ValueError, match=r"needs limits.*upper_limit=\{'w'"):
+        attach.fit(table)
