@@ -54,7 +54,10 @@ def _product(values: Array, noisy: Array) -> list[int]:
         some = values[rows[first[spread_out]]].astype(float)
         others = columns[columns != k]
         products = some[:, others, None] * some[:, None, :]
-        equal = np.isclose(products, some[:, k, None, None], rtol=_SINGULAR, atol=0).all(axis=0)
+        own = some[:, k, None, None]
+        # Far from their origin, unrelated values agree in many digits.
+        tolerance = np.minimum(_SINGULAR * abs(own), np.diff(some[:, k]).min() / _COINCIDENCES)
+        equal = (abs(products - own) <= tolerance).all(axis=0)
         if equal.any():
             return sorted([others[equal.any(axis=1).argmax()], int(k)])
     return []

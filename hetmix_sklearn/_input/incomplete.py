@@ -1,6 +1,7 @@
 """What makes rows incomplete: limits, the selection that they passed, and projections."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,6 +160,9 @@ def _read_flags(flags: Any, name: str, X: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _marks(flags: Any, name: str) -> Array:
+    if isinstance(flags, list | tuple):
+        with suppress(ValueError):  # they are signs
+            flags = as_numeric(flags, name)  # NumPy would drop the masks of the rows
     if (marks := read_marks(flags, name, name)) is not None:
         return marks
     numbers = np.atleast_1d(as_numeric(flags, name))

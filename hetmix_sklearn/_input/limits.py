@@ -43,7 +43,8 @@ def read_marks(column: Any, name: str, argument: str) -> Array | None:
     if not unknown:
         marks = [meanings[words[entry]] for entry in listed]
         return np.array(marks, dtype=np.int8).reshape(entries.shape)
-    if any(character.isdigit() for character in words[unknown[0]]):
+    has_signs = any(map(_SIGNS.get, words.values()))
+    if any(map(str.isdigit, words[unknown[0]])) and not has_signs:
         return None
     row = np.unravel_index(listed.index(unknown[0]), entries.shape or 1)[0]
     raise ValueError(

@@ -67,3 +67,11 @@ def test_the_terms_of_exact_columns_are_fitted():
     exact = TRUE[:, 1]
     model = fit(Measurements(np.c_[MEASURED[:, 0], exact, exact**2], [[0.09, 0, 0]]))
     assert (abs(model.coef_ - [1, 1, 0]) < 3 * model.standard_errors_["coef"]).all()
+
+
+def test_columns_that_share_a_large_offset_are_no_product():
+    plain, shifted = (
+        fit(Measurements(np.c_[MEASURED + offset, ~GROUP | (Y > 9)], [[0.09, 0.09, 0]]))
+        for offset in (0, 1e7)
+    )
+    assert_allclose(shifted.coef_, plain.coef_, atol=1e-4)

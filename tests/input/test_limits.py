@@ -71,6 +71,7 @@ def test_a_table_of_flags_may_mix_signs_and_booleans_in_any_order():
     [
         (SIGNS, "'>' in row 2.*as lower_limit too"),
         (["<", "", "UL", "", ""], "'UL' in row 2.*flags == 'UL'"),
+        (["<", 0, 0, 0, "<"], "in row 1.*blank it"),
         ([0, -1, 0, 0, 0], "== -1"),
         ([NAN, 2.0, NAN, NAN, NAN], "== 2"),
     ],
@@ -290,3 +291,8 @@ def test_a_limit_level_only_for_features_without_limits_is_refused():
     attach = AttachErrors(["v", "w"], std=["e", "e"], limit_level={"w": 0.95}, **BOTH_SIDES)
     with pytest.raises(ValueError, match=r"needs limits.*upper_limit=\{'w'"):
         attach.fit(table)
+
+
+def test_masked_flags_in_a_list_of_rows_flag_nothing():
+    rows = list(np.ma.array(np.ones((2, 2), dtype=bool), mask=np.eye(2)))
+    assert_array_equal(Measurements(np.eye(2), 1, upper_limit=rows).upper_limit, 1 - np.eye(2))
