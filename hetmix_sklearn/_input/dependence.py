@@ -6,11 +6,9 @@ import numpy as np
 
 from .._typing import Array
 from .features import column_label
-from .validity import variances_of
+from .validity import ROUNDING, variances_of
 
-# An eigenvalue of a correlation matrix below this is 0, but for the rounding of float32.
-_SINGULAR = 1e-6
-# A relation between columns that holds in this many rows holds by construction.
+# The fewest rows in which a relation between columns holds by construction, and not by chance.
 _COINCIDENCES = 8
 
 
@@ -26,8 +24,9 @@ def refuse_dependent_covariates(
     values = values[:, covariates]
     has_error = variances_of(error_var)[:, covariates] > 0
     noisy: Any = has_error.any(axis=0)
-    found = _product(values, noisy) or _switched(values, has_error)
-    if not found and error_var.ndim == 3:
+    are_several = noisy.sum() > 1
+    found = (are_several and _product(values, noisy)) or _switched(values, has_error)
+    if not found and are_several and error_var.ndim == 3:
         found = _turning_errors(error_var[:, covariates[:, None], covariates], noisy)
     if found:
         columns = " and ".join(column_label(names, covariates[j]) for j in found)
@@ -42,10 +41,10 @@ def refuse_dependent_covariates(
 
 @np.errstate(over="ignore", invalid="ignore")
 def _product(values: Array, noisy: Array) -> list[int]:
-    """Two noisy columns, of which one is the other times any column; or none."""
+    """Find two noisy columns, of which one is the other times any column."""
     columns = np.flatnonzero(noisy)
     complete = np.isfinite(values[:, columns]).all(axis=1)
-    for k in columns if len(columns) > 1 else ():
+    for k in columns:
         rows = np.flatnonzero(complete & (values[:, k] != 0))
         first = np.unique(values[rows, k], return_index=True)[1]
         if len(first) < _COINCIDENCES:
@@ -56,7 +55,7 @@ def _product(values: Array, noisy: Array) -> list[int]:
         products = some[:, others, None] * some[:, None, :]
         own = some[:, k, None, None]
         # Far from their origin, unrelated values agree in many digits.
-        tolerance = np.minimum(_SINGULAR * abs(own), np.diff(some[:, k]).min() / _COINCIDENCES)
+        tolerance = np.minimum(ROUNDING * abs(own), np.diff(some[:, k]).min() / _COINCIDENCES)
         equal = (abs(products - own) <= tolerance).all(axis=0)
         if equal.any():
             return sorted([others[equal.any(axis=1).argmax()], int(k)])
@@ -64,7 +63,7 @@ def _product(values: Array, noisy: Array) -> list[int]:
 
 
 def _switched(values: Array, has_error: Array) -> list[int]:
-    """A noisy column, and a dummy that is 0 or 1 just where that is an exact constant; or none."""
+    """Find a noisy column, and a dummy that tells just where that is an exact constant."""
     for k in np.flatnonzero(has_error.any(axis=0)):
         on = has_error[:, k]
         off = ~on & ~np.isnan(values[:, k])
@@ -78,34 +77,32 @@ def _switched(values: Array, has_error: Array) -> list[int]:
 
 
 def _turning_errors(matrices: Array, noisy: Array) -> list[int]:
-    """The columns whose errors lie in a plane that turns from row to row, along a curve; or none.
+    """Find the columns whose errors lie in a plane that turns from row to row, along a curve.
 
     Errors that share one source lie in the same plane in all rows, and are legitimate.
     """
-    if noisy.sum() < 2:
-        return []
     matrices = matrices[:, noisy][:, :, noisy].astype(float)
     correlations = _correlations(matrices)
     ranks = _ranks(correlations)
-    bound = ranks < np.count_nonzero(np.diagonal(matrices, axis1=1, axis2=2), axis=1)
-    if not bound.any():
+    singular = ranks < np.count_nonzero(variances_of(matrices), axis=1)
+    if not singular.any():
         return []
     sizes = np.trace(matrices, axis1=1, axis2=2)
     pooled = np.tensordot(1 / np.where(sizes > 0, sizes, 1), matrices, axes=1)
     if ranks.max() >= _ranks(_correlations(pooled)):
         return []
-    row = correlations[bound.argmax()]
+    row = correlations[singular.argmax()]
     eigenvalues, vectors = np.linalg.eigh(row)
-    shares = np.square(vectors[:, eigenvalues < _SINGULAR]).sum(axis=1) * np.diagonal(row)
-    return np.flatnonzero(noisy)[shares > _SINGULAR].tolist()
+    shares = np.square(vectors[:, eigenvalues < ROUNDING]).sum(axis=1) * np.diagonal(row)
+    return np.flatnonzero(noisy)[shares > ROUNDING].tolist()
 
 
 def _correlations(matrices: Array) -> Array:
-    """The correlation matrices (..., d, d) of covariances, with 0 throughout for an exact entry."""
+    """Turn covariances (..., d, d) into correlations, with 0 throughout for an exact entry."""
     stds = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
     stds = np.where(stds > 0, stds, 1)
     return matrices / stds[..., None] / stds[..., None, :]
 
 
 def _ranks(correlations: Array) -> Array:
-    return np.linalg.matrix_rank(correlations, tol=_SINGULAR, hermitian=True)
+    return np.linalg.matrix_rank(correlations, tol=ROUNDING, hermitian=True)

@@ -1,4 +1,4 @@
-"""What makes rows incomplete: limits, the selection that they passed, and projections."""
+"""The fields of `Measurements` beyond values and errors: how each is read, split and checked."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,16 +9,16 @@ import numpy as np
 from .._typing import Array
 from .features import column_label
 from .labels import align_rows, column_labels, column_order, row_index
-from .limits import read_marks, refuse_unread_signs, with_limit_errors
+from .limits import SIDES, as_flags, read_marks, with_limit_errors
 from .numeric import as_numeric, is_dask
-from .shapes import in_feature_order
+from .shapes import in_feature_order, wrong_shape
 from .tables import columns_of
 from .units import Units, rising_factor, scaled, units_of
 from .validity import check_observations, find_missing, variances_of
 
-FIELDS = ("upper_limit", "lower_limit", "bounds", "completeness", "projection")
-# A value on its bound stays inside when it is rounded to float32.
+# How far, as a share of itself, rounding to float32 can carry a number past its bound.
 _SLACK = 2e-7
+OPEN_ENDS = (-np.inf, np.inf)
 NO_TYPICAL_ERROR = (
     "a limit without an error takes that of its column's detections in the fit, and there were "
     "none. Give it its error, or 0 to make it a hard limit"
@@ -42,7 +42,8 @@ class Composed(NamedTuple):
 class Incomplete(NamedTuple):
     """The fields of `Measurements` beyond values and errors, each None if it was not given.
 
-    The flags are (n, m), the two bounds (n or 1, m), and the projection (n or 1, m, d).
+    The flags are (n, m), the two bounds (n or 1, m), and the projection (n or 1, m, d). Every
+    field before ``completeness`` is an array, and is indexed, chunked and loaded with the rows.
     """
 
     upper_limit: Any = None
@@ -52,32 +53,9 @@ class Incomplete(NamedTuple):
     projection: Any = None
     completeness: Any = None
 
-    @classmethod
-    def read(cls, X: Any, shape: tuple[int, ...], units: Units, **given: Any) -> "Incomplete":
-        """From the keywords of `Measurements`. `X` is the caller's own object, for its labels."""
-        bounds = given["bounds"]
-        completeness = given["completeness"]
-        if bounds is not None and (not isinstance(bounds, tuple | list) or len(bounds) != 2):
-            raise ValueError(
-                "bounds must be a pair (low, high), each a number or one for each feature, as in "
-                f"bounds=([0, -np.inf], [10, np.inf]); got {type(bounds).__name__}."
-            )
-        if completeness is not None and not callable(completeness):
-            raise TypeError(
-                "completeness must be a function from values (m, d) to their chances (m,) of being "
-                "in the sample. If you have only each row's own chance, pass its inverse as "
-                "sample_weight."
-            )
-        low, high = (
-            None if bounds is None else _read_bound(bounds[side], side, X, shape, units)
-            for side in (0, 1)
-        )
-        upper, lower = (_read_flags(given[name], name, X, shape) for name in FIELDS[:2])
-        for marks, others, name in (upper, lower, "upper_limit"), (lower, upper, "lower_limit"):
-            refuse_unread_signs(marks, others, name, name)
-        upper, lower = (a if a is None or a.dtype != np.int8 else a == 1 for a in (upper, lower))
-        projection = _read_projection(given["projection"], X, shape)
-        return cls(upper, lower, low, high, projection, completeness)
+    @property
+    def bounds(self) -> Any:
+        return None if self.low is None else (self.low, self.high)
 
     @property
     def arrays(self) -> tuple[Any, ...]:
@@ -85,30 +63,28 @@ class Incomplete(NamedTuple):
 
     @property
     def fields(self) -> dict[str, Any]:
-        """As the keywords of `Measurements`."""
-        bounds = None if self.low is None else (self.low, self.high)
-        given = self.upper_limit, self.lower_limit, bounds, self.completeness, self.projection
-        return dict(zip(FIELDS, given, strict=True))
+        """The fields that were given, as keywords of `Measurements`."""
+        return {name: getattr(self, name) for name in self.given}
 
     @property
     def given(self) -> list[str]:
-        return [name for name, field in self.fields.items() if field is not None]
+        return [name for name in FIELDS if getattr(self, name) is not None]
 
-    def take(self, rows: Any) -> "Incomplete":
-        flags = (a if a is None else a[rows] for a in self[:2])
-        others = (a if a is None or len(a) == 1 else a[rows] for a in self[2:-1])
-        return Incomplete(*[*flags, *others, self.completeness])
+    def map_arrays(self, function: Callable[[Array], Array]) -> "Incomplete":
+        arrays = (None if array is None else function(array) for array in self.arrays)
+        return Incomplete._make([*arrays, self.completeness])
 
     def in_other_units(self, factors: Array) -> "Incomplete":
-        """For values that were multiplied by `factors` (m,). A negative one swaps the sides."""
-        changed = self
+        """Convert to values that were multiplied by `factors` (m,). Negative ones swap sides."""
         if (factors == 1).all():
-            return changed
-        changed = changed.with_sides_turned(factors < 0)
-        if self.low is not None:
-            low = np.where(factors < 0, self.high, self.low) * factors
-            high = np.where(factors < 0, self.low, self.high) * factors
-            changed = changed._replace(low=low, high=high)
+            return self
+        turned = factors < 0
+        changed = self.with_sides_turned(turned)
+        if self.bounds:
+            changed = changed._replace(
+                low=np.where(turned, self.high, self.low) * factors,
+                high=np.where(turned, self.low, self.high) * factors,
+            )
         if self.projection is not None:
             changed = changed._replace(projection=self.projection * factors[:, None])
         if self.completeness is not None:
@@ -117,45 +93,59 @@ class Incomplete(NamedTuple):
         return changed
 
     def with_sides_turned(self, turned: Array) -> "Incomplete":
-        """With upper and lower limits exchanged in the columns that are `turned` (m,)."""
+        """Exchange upper and lower limits in the columns that are `turned` (m,)."""
         if not turned.any() or self.sides() is None:
             return self
-        upper, lower = (False if flags is None else flags for flags in self[:2])
+        upper = False if self.upper_limit is None else self.upper_limit
+        lower = False if self.lower_limit is None else self.lower_limit
         return self._replace(
             upper_limit=np.where(turned, lower, upper), lower_limit=np.where(turned, upper, lower)
         )
 
     def sides(self) -> Any:
-        """1 for an upper limit, -1 for a lower one and 0 for a value; None without any flags."""
+        """Return 1 for an upper limit, -1 for a lower one and 0 for a value; None without flags."""
         if self.upper_limit is None and self.lower_limit is None:
             return None
-        upper, lower = (0 if flags is None else (flags == 1).astype(np.int8) for flags in self[:2])
-        return upper - lower
+        return (self.upper_limit == 1) * np.int8(1) - (self.lower_limit == 1)
 
 
-def _in_order(data: Any, name: str, X: Any) -> Any:
-    """Rows and columns paired with those of `X` by their labels."""
-    return in_feature_order(align_rows(data, name, row_index(X)), name, column_labels(X))
+class Values(NamedTuple):
+    """The values that a field describes: the caller's own object, their shape and their units."""
+
+    source: Any
+    n: int
+    m: int
+    units: Units
+
+    def paired(self, data: Any, name: str) -> Any:
+        """Order the rows and columns of `data` as those of the values, by their labels."""
+        data = align_rows(data, name, row_index(self.source))
+        return in_feature_order(data, name, column_labels(self.source))
 
 
-def _read_flags(flags: Any, name: str, X: Any, shape: tuple[int, ...]) -> Any:
-    """Return None, or `read_marks` in the shape of the values. Boolean and lazy arrays are held."""
-    if flags is None:
-        return None
+def read_fields(values: Values, **given: Any) -> dict[str, Any]:
+    """Return the attributes of `Measurements` for its keywords of the same names."""
+    fields = {
+        name: None if field is None else FIELDS[name](field, name, values)
+        for name, field in given.items()
+    }
+    return fields | as_flags(fields)
+
+
+def _read_flags(flags: Any, name: str, values: Values) -> Array:
+    """Return `read_marks` in the shape of the values. Boolean and lazy arrays are held."""
     if type(flags) in (np.ndarray, np.memmap) and flags.dtype == bool:
         array = flags
     elif is_dask(flags):
         array = as_numeric(flags, name)
-    elif columns := columns_of(flags := _in_order(flags, name, X), name):
+    elif columns := columns_of(flags := values.paired(flags, name), name):
         array = np.stack([_marks(column, name) for column in columns.values()], axis=1)
     else:
         array = _marks(flags, name)
-    array = array[:, None] if array.ndim == 1 and shape[1] == 1 else array
-    if array.shape != shape:
-        raise ValueError(
-            f"{name} has shape {array.shape}, and the values have shape {shape}. It needs True or "
-            "False for each value."
-        )
+    if array.ndim == values.m == 1:
+        array = array[:, None]
+    if array.shape != (shape := (values.n, values.m)):
+        raise wrong_shape(name, array, shape, "It needs True or False for each value.")
     return array
 
 
@@ -166,54 +156,86 @@ def _marks(flags: Any, name: str) -> Array:
     if (marks := read_marks(flags, name, name)) is not None:
         return marks
     numbers = np.atleast_1d(as_numeric(flags, name))
-    _check_flags(numbers, name, 0)
-    return (numbers == 1).astype(np.int8)
+    _check_flags(numbers, name, first_row=0)
+    return numbers == 1
 
 
 def _check_flags(flags: Any, name: str, first_row: int) -> None:
     if flags is not None and (bad := (flags != 0) & (flags != 1) & ~np.isnan(flags)).any():
+        code = flags[bad][0]
         raise ValueError(
-            f"{name} is {flags[bad][0]} in row {first_row + np.argwhere(bad)[0, 0]}, but must be "
-            f"True or False. If that is a code, pass {name}=flags == {flags[bad][0]:g}. If it is "
-            "the limit itself, put it in the place of the value."
+            f"{name} is {code} in row {first_row + bad.nonzero()[0][0]}, but must be True or "
+            f"False. If that is a code, pass {name}=flags == {code:g}. If it is the limit itself, "
+            "put it in the place of the value."
         )
 
 
-def _read_bound(bound: Any, side: int, X: Any, shape: tuple[int, ...], units: Units) -> Array:
-    n, m = shape
-    name = f"bounds[{side}]"
-    open_end = np.inf if side else -np.inf
+def _read_bounds(bounds: Any, name: str, values: Values) -> tuple[Array, ...]:
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(
+            "bounds must be a pair (low, high), each a number or one for each feature, as in "
+            f"bounds=([0, -np.inf], [10, np.inf]); got {type(bounds).__name__}."
+        )
+    return tuple(
+        _read_bound(bound, f"{name}[{side}]", values, OPEN_ENDS[side])
+        for side, bound in enumerate(bounds)
+    )
+
+
+def _read_bound(bound: Any, name: str, values: Values, open_end: float) -> Array:
+    X, n, m, units = values
     if isinstance(bound, list | tuple):
         bound = [open_end if end is None else end for end in bound]
-    features = column_labels(X)
     index = row_index(bound)
-    if index is not None and bound.ndim == 1 and len(bound) == m > 1:  # a Series by feature
-        bound = bound.iloc[column_order(list(index), name, features) or slice(None)].to_numpy()
-    bound = open_end if bound is None else _in_order(bound, name, X)
+    if index is not None and bound.shape == (m,) and m > 1:  # a Series by feature
+        order = column_order(list(index), name, column_labels(X))
+        bound = bound.to_numpy()[order or ...]
+    bound = open_end if bound is None else values.paired(bound, name)
     array = as_numeric(bound, name)
-    array = array[:, None] if array.ndim == 1 and m == 1 else array
-    array = array.reshape(1, -1) if array.ndim < 2 else array
-    if array.ndim > 2 or array.shape[0] not in (1, n) or array.shape[1] not in (1, m):
-        raise ValueError(
-            f"{name} has shape {np.shape(bound)}, and the values have shape {shape}. Pass a "
-            f"number, ({m},) for one bound per feature, or ({n}, {m}), with ±inf where it is open."
+    if array.ndim < 2:
+        array = array.reshape((-1, 1) if m == 1 else (1, -1))
+    if array.shape[0] not in (1, n) or array.shape[1:] not in ((1,), (m,)):
+        remedy = (
+            f"Pass a number, ({m},) for one bound per feature, or {n, m}, with ±inf where it is "
+            "open."
         )
+        raise wrong_shape(name, bound, (n, m), remedy)
     factors = [rising_factor(name, *pair) for pair in zip(units_of(bound, m), units, strict=True)]
     return scaled(np.broadcast_to(array, (len(array), m)), factors)
 
 
-def _read_projection(projection: Any, X: Any, shape: tuple[int, ...]) -> Any:
-    if projection is None:
-        return None
-    array = as_numeric(align_rows(projection, "projection", row_index(X)), "projection")
-    n, m = shape
-    array = array[:, None] if m == 1 and array.ndim == 2 else array
-    if array.ndim != 3 or array.shape[:2] not in ((n, m), (1, m)) or not array.shape[2]:
-        raise ValueError(
-            f"projection has shape {array.shape}, and the values have shape {shape}. For d true "
-            f"features pass ({n}, {m}, d), or (1, {m}, d) for one matrix that serves all rows."
+def _read_completeness(completeness: Any, name: str, values: Values) -> Any:
+    if not callable(completeness):
+        raise TypeError(
+            "completeness must be a function from values (m, d) to their chances (m,) of being "
+            "in the sample. If you have only each row's own chance, pass its inverse as "
+            "sample_weight."
         )
+    return completeness
+
+
+def _read_projection(projection: Any, name: str, values: Values) -> Array:
+    X, n, m, _ = values
+    array = as_numeric(align_rows(projection, name, row_index(X)), name)
+    if m == 1 and array.ndim == 2:
+        array = array[:, None]
+    if array.shape[:-1] not in ((n, m), (1, m)) or not array.size:
+        remedy = (
+            f"For d true features pass ({n}, {m}, d), or (1, {m}, d) for one matrix that serves "
+            "all rows."
+        )
+        raise wrong_shape(name, array, (n, m), remedy)
     return array
+
+
+# The reader of each keyword of `Measurements`. It checks the shape, and leaves lazy arrays unread.
+FIELDS: dict[str, Callable[[Any, str, Values], Any]] = {
+    "upper_limit": _read_flags,
+    "lower_limit": _read_flags,
+    "bounds": _read_bounds,
+    "completeness": _read_completeness,
+    "projection": _read_projection,
+}
 
 
 def checked_errors(
@@ -224,7 +246,7 @@ def checked_errors(
     names: Any,
     first_row: int = 0,
 ) -> Array:
-    """Check rows in memory, and return their errors `with_limit_errors`."""
+    """Check rows in memory, and return their errors with `limit_var` for a limit's blank one."""
     error_var = with_limit_errors(error_var, fields.sides(), limit_var)
     if fields.given:
         _check_fields(values, error_var, fields, names, first_row)
@@ -239,23 +261,27 @@ def _check_fields(
     present = ~find_missing(values, error_var)
 
     def refuse(bad: Any, fault: str) -> None:
+        """Raise at the first `bad` entry. The `fault` is formatted with its bounds and value."""
         if (bad := bad & present).any():
             i, j = np.argwhere(bad)[0]
-            ends = [np.broadcast_to(a, bad.shape)[i, j] for a in fields[2:4] if a is not None]
-            where = f"Row {first_row + i}, column {column_label(names, j)}"
-            raise ValueError(f"{where}: {fault.format(*ends, value=values[i, j])}")
+            ends = [np.broadcast_to(end, bad.shape)[i, j] for end in fields.bounds or ()]
+            raise ValueError(
+                f"Row {first_row + i}, column {column_label(names, j)}: "
+                + fault.format(*ends, value=values[i, j])
+            )
 
-    for name, flags in zip(FIELDS, fields[:2], strict=False):
-        _check_flags(flags, name, first_row)
-    upper, lower = (False if flags is None else flags == 1 for flags in fields[:2])
+    for name in SIDES:
+        _check_flags(getattr(fields, name), name, first_row)
+    upper = np.asarray(fields.upper_limit == 1)
+    lower = np.asarray(fields.lower_limit == 1)
     refuse(upper & lower, "{value:g} is flagged as both an upper and a lower limit.")
     refuse((upper | lower) & np.isnan(variances_of(error_var)), f"{NO_TYPICAL_ERROR}.")
-    if (low := fields.low) is not None:
-        high = fields.high
-        slack = _SLACK * np.abs(values)
+    if fields.bounds:
+        low, high = fields.bounds
+        slack = _SLACK * abs(values)
         refuse(~(low < high), "the bounds are ({:g}, {:g}). Low must be below high; ±inf is open.")
-        below = np.where(upper, values <= low, (values + slack < low) & ~np.asarray(lower))
-        above = np.where(lower, values >= high, (values - slack > high) & ~np.asarray(upper))
+        below = np.where(upper, values <= low, (values + slack < low) & ~lower)
+        above = np.where(lower, values >= high, (values - slack > high) & ~upper)
         refuse(
             below | above,
             "{value:g} lies outside the bounds ({:g}, {:g}). They state the cut that made the "
@@ -267,7 +293,7 @@ def _check_fields(
 
 
 def chances_of(completeness: Callable[[Array], Any], values: Array) -> Array:
-    """The checked results (n,) of a user's function."""
+    """Call a user's completeness on values (n, d), and return its checked chances (n,)."""
     with np.errstate(all="ignore"):
         chances = np.asarray(completeness(np.array(values, dtype=float)), dtype=float)
     if chances.shape not in ((len(values),), (len(values), 1)):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .numeric import is_categorical, is_dask, is_missing
+from .numeric import as_text, entries_of, is_dask, is_missing
 from .validity import variances_of
 
 SIDES = {"upper_limit": 1, "lower_limit": -1}
@@ -15,59 +15,57 @@ _SIGNS = {
     **dict.fromkeys([">", ">=", "=>", ">>", ">~", "≥", "≧", "⩾", "≳", "≫", "＞"], -1),
     **dict.fromkeys(["", "=", "-", "--", "nan", "none", "null", "na", "<na>", "false"], 0),
 }
-# The typical error of a longer table is that of this many random rows, which bounds the memory.
-_MOST_ROWS = 50_000
+# The most rows that are read to judge a whole table, which bounds the memory for a lazy one.
+SAMPLED_ROWS = 50_000
 
 
 def read_marks(column: Any, name: str, argument: str) -> Array | None:
-    """Read booleans or signs as the flags of ``argument``, or return None for numbers.
+    """Read booleans or signs as the marks of ``argument``, or return None for numbers.
 
-    The result is 1 where flagged, 0 where not, and -1 beside a sign of the other side.
+    Marks are booleans, or else int8: 1 where flagged, 0 where not, and -1 beside a sign of the
+    other side.
     """
-    if is_dask(column):
-        return column.astype(np.int8) if column.dtype == bool else None
-    # As an array, an Arrow dictionary has labels for its nulls.
-    is_dictionary = is_categorical(column) and hasattr(column, "to_pylist")
-    entries = np.asarray(column.to_pylist() if is_dictionary else column)
-    if entries.dtype.kind not in "bOUST":
-        return None
-    if hasattr(type(column), "filled"):
-        entries = np.where(column.mask, "", entries.astype(object))
+    entries = column if is_dask(column) else entries_of(column)
     if entries.dtype == bool:
-        return entries.astype(np.int8)
+        return entries
+    if is_dask(column) or entries.dtype.kind not in "OUST":
+        return None
 
     listed = entries.ravel().tolist()
-    words = {entry: _as_word(entry) for entry in dict.fromkeys(listed)}
+    words = {e: "" if is_missing(e) else as_text(e).lower() for e in dict.fromkeys(listed)}
     meanings = {word: side * SIDES[argument] for word, side in _SIGNS.items()} | {"true": 1}
     unknown = [entry for entry, word in words.items() if word not in meanings]
     if not unknown:
         marks = [meanings[words[entry]] for entry in listed]
         return np.array(marks, dtype=np.int8).reshape(entries.shape)
+    first = unknown[0]
     has_signs = any(map(_SIGNS.get, words.values()))
-    if any(map(str.isdigit, words[unknown[0]])) and not has_signs:
+    if any(map(str.isdigit, words[first])) and not has_signs:
         return None
-    row = np.unravel_index(listed.index(unknown[0]), entries.shape or 1)[0]
+    row = np.unravel_index(listed.index(first), entries.shape or 1)[0]
     raise ValueError(
-        f"{name} is {unknown[0]!a} in row {row}, but flags of limits are True and False, or '<', "
-        f"'>' and blanks. If that marks a limit, use flags == {unknown[0]!a}; if not, blank it."
+        f"{name} is {first!a} in row {row}, but flags of limits are True and False, or '<', "
+        f"'>' and blanks. If that marks a limit, use flags == {first!a}; if not, blank it."
     )
 
 
-def _as_word(entry: Any) -> str:
-    text = entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry)
-    return "" if is_missing(entry) else text.strip().lower()
+def as_flags(marks: dict[str, Any], **titles: str) -> dict[str, Any]:
+    """Turn the `read_marks` of both sides into flags. Messages call them by their `titles`.
 
-
-def refuse_unread_signs(marks: Any, other_flags: Any, name: str, argument: str) -> None:
-    """Raise if a sign of the other side is not among ``other_flags``, and would pass as a value."""
-    if marks is None or is_dask(marks) or marks.dtype == bool:
-        return
-    if (unread := (marks == -1) & (other_flags != 1)).any():
-        sign, other = (">", "lower_limit") if SIDES[argument] > 0 else ("<", "upper_limit")
-        raise ValueError(
-            f"{name} is {sign!r} in row {np.argwhere(unread)[0, 0]}, which {argument} does not "
-            f"read. Give the same flags as {other} too."
-        )
+    Raises if a sign is flagged on neither side, because its limit would pass as a value.
+    """
+    flags = {}
+    for argument, other, sign in zip(SIDES, reversed(SIDES), "><", strict=True):
+        own = flags[argument] = marks[argument]
+        if own is None or own.dtype != np.int8:
+            continue
+        if (unread := (own == -1) & (marks[other] != 1)).any():
+            raise ValueError(
+                f"{titles.get(argument, argument)} is {sign!r} in row {np.argwhere(unread)[0, 0]}, "
+                f"which {argument} does not read. Give the same flags as {other} too."
+            )
+        flags[argument] = own == 1
+    return flags
 
 
 def typical_variances(values: Array, error_var: Any, sides: Any, weight: Any = None) -> Array:
@@ -80,8 +78,8 @@ def typical_variances(values: Array, error_var: Any, sides: Any, weight: Any = N
     if len(variances) == 1:
         return np.broadcast_to(np.asarray(variances, dtype=float)[0], d).copy()
     rows: Any = slice(None)
-    if n > _MOST_ROWS:
-        rows = np.unique(np.random.default_rng(0).integers(n, size=_MOST_ROWS))
+    if n > SAMPLED_ROWS:
+        rows = np.unique(np.random.default_rng(0).integers(n, size=SAMPLED_ROWS))
     detected = ~np.isnan(values[rows])
     if sides is not None:
         detected = detected & (sides[rows] == 0)
@@ -106,4 +104,5 @@ def with_limit_errors(error_var: Array, sides: Any, limit_var: Any) -> Array:
 
 
 def without_limits(values: Array, sides: Any) -> Array:
+    """Return the values with NaN in the place of limits."""
     return values if sides is None else np.where(sides == 0, values, np.nan)

@@ -36,6 +36,27 @@ def is_categorical(data: Any) -> bool:
     return hasattr(type(data), "categories") or hasattr(type(data), "dictionary")
 
 
+def as_text(entry: Any) -> str:
+    """Return one entry as a string without the spaces around it."""
+    return (entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry)).strip()
+
+
+def entries_of(column: Any) -> Array:
+    """Return labels or flags as an array in which `is_missing` finds the null and masked ones."""
+    # As an array, an Arrow dictionary has labels for its nulls.
+    if is_categorical(column) and hasattr(column, "to_pylist"):
+        column = column.to_pylist()
+    return _with_nan_where_masked(np.asarray(column), column)
+
+
+def _with_nan_where_masked(array: Array, source: Any) -> Array:
+    # Astropy's masked quantities have this interface without being NumPy masked arrays.
+    if not (hasattr(type(source), "filled") and np.any(source.mask)):
+        return array
+    entries = array if array.dtype.kind in "fiu" else array.astype(object)
+    return np.where(source.mask, np.nan, entries)
+
+
 def as_numeric(data: Any, name: str) -> Array:
     """Return integers or floats, with NaN for None, null and masked entries.
 
@@ -63,13 +84,10 @@ def as_numeric(data: Any, name: str) -> Array:
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from error
     _check_dtype(array.dtype, name)
-    # Astropy's masked quantities have this interface without being NumPy masked arrays.
-    if hasattr(type(data), "filled") and np.any(data.mask):
-        numbers = array if array.dtype.kind in "fiub" else array.astype(object)
-        array = np.where(data.mask, np.nan, numbers)
-    if array.dtype.kind in "OUST":
-        return _from_objects(array, name)
-    return array.astype(np.float64) if array.dtype.kind == "b" else array
+    if array.dtype == bool:
+        array = array.astype(np.float64)
+    array = _with_nan_where_masked(array, data)
+    return _from_objects(array, name) if array.dtype.kind in "OUST" else array
 
 
 def _check_dtype(dtype: np.dtype, name: str) -> None:
@@ -130,7 +148,7 @@ def _from_objects(array: Array, name: str) -> Array:
 
 
 def _remedy(entry: Any) -> str:
-    text = (entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry)).lstrip()
+    text = as_text(entry)
     if text.startswith(tuple("<≤>≥")):
         field = "upper_limit" if text[0] in "<≤" else "lower_limit"
         return (

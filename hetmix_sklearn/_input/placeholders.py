@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
+from .features import column_label
 from .validity import variances_of
 
-# How far an exact value has to lie outside the values with errors, in units of their range:
-# if it is written with nines alone, as 99.99 is, and otherwise.
-_NEAR = 1
+# A code lies outside the values with errors by this many times their range. If it is written
+# with nines alone, as 99.99 is, the range itself is enough.
 _FAR = 20
-# More distinct values than this out there are a population that was measured exactly.
-# Among a few more, those written with nines are still codes.
+# The most distinct codes in a column. More are a population that was measured exactly.
 _MOST_CODES = 3
+# The most distinct outliers among which those written with nines are still codes.
 _MOST_WITH_NINES = 12
 
 
@@ -28,20 +28,19 @@ def refuse_placeholders(
     ``map_chunks(function)`` lists ``function((values, error_var, weight), first_row)`` for each
     chunk of the checked rows. `names` are those of the columns, or None.
     """
-    ranges = np.array(map_chunks(_range_with_errors))
-    low, negated_high, error = ranges[:, :3].min(axis=0)
-    for j, n_with_errors in enumerate(ranges[:, 3].sum(axis=0)):
-        if n_with_errors == 0 or not ranges[:, 4, j].any():
-            continue
-        found = map_chunks(partial(_exact_outliers, j, low[j], -negated_high[j], error[j]))
+    ranges = map_chunks(_range_with_errors)
+    lows, highs, errors, n_noisy, n_exact = map(np.array, zip(*ranges, strict=True))
+    for j in np.flatnonzero(n_noisy.any(axis=0) & n_exact.any(axis=0)).tolist():
+        scan = partial(_exact_outliers, j, lows[:, j].min(), highs[:, j].max(), errors[:, j].min())
+        found = map_chunks(scan)
         rows = {value: row for chunk in found[::-1] for value, row in chunk.items()}
         # Nobody picks a code with a long fraction. Seven digits hide the rounding of float32.
         codes = [v for v in rows if _is_nines(v) and len(rows) <= _MOST_WITH_NINES]
         if len(rows) <= _MOST_CODES:
             codes += [v for v in rows if v % 1 == 0 or f"{v:.7g}" == f"{v:.5g}"]
-        if codes and len(rows) <= n_with_errors / 2:
+        if codes and len(rows) <= n_noisy[:, j].sum() / 2:
             value = min(codes, key=rows.__getitem__)
-            where = f"X column {j if names is None else names[j]!r}" if name == "X" else name
+            where = f"X column {column_label(names, j)}" if name == "X" else name
             raise ValueError(
                 f"{where} is {value:g} ± 0 in row {rows[value]}, far outside the rows that have "
                 "errors. If it marks a missing value, say so, as in AttachErrors(..., missing="
@@ -61,12 +60,17 @@ def _split(chunk: tuple[Any, ...]) -> tuple[Array, Array]:
 
 
 def _range_with_errors(chunk: tuple[Any, ...], first_row: int) -> list[Array]:
-    """Each value is drawn in by its error, so that one such as 9999 ± 10⁶ widens nothing."""
+    """Return each column's ends, least error, and numbers of noisy and of exact values.
+
+    Each value is drawn in by its error, so that one such as 9999 ± 10⁶ widens nothing.
+    """
     values, stds = _split(chunk)
     noisy = (stds > 0) & (stds < np.inf)
     values = np.where(noisy, values, 0.0)
-    ends = np.where(noisy, [stds + values, stds - values, stds], np.inf).min(axis=1)
-    return [*ends, noisy.sum(axis=0), (stds == 0).sum(axis=0)]
+    errors = np.where(noisy, stds, np.inf)
+    low = (values + errors).min(axis=0)
+    high = (values - errors).max(axis=0)
+    return [low, high, errors.min(axis=0), noisy.sum(axis=0), (stds == 0).sum(axis=0)]
 
 
 @np.errstate(over="ignore")
@@ -75,11 +79,12 @@ def _exact_outliers(
 ) -> dict[float, int]:
     """Return the first row of each distinct outlier, stopping once they are too many for codes."""
     values, stds = (array[:, column] for array in _split(chunk))
-    distances = np.maximum(low - values, values - high) / (abs(high - low) + 2 * error)
-    rows = np.flatnonzero((stds == 0) & (values != 0) & (distances > _NEAR))
+    distances = np.maximum(low - values, values - high)
+    width = abs(high - low) + 2 * error
+    rows = np.flatnonzero((stds == 0) & (values != 0) & (distances > width))
     found: dict[float, int] = {}
     for row in rows[np.unique(values[rows], return_index=True)[1]]:
-        if distances[row] > _FAR or _is_nines(values[row]):
+        if distances[row] > _FAR * width or _is_nines(values[row]):
             found[float(values[row])] = first_row + row
         if len(found) > _MOST_WITH_NINES:
             break

@@ -61,14 +61,21 @@ def read_errors(errors: Any, name: str, X: Any, n: int, units: Units, power: int
     remedies: dict[tuple[int, ...], str] = {
         (d,): f"For one error per feature, shared by all rows, pass shape (1, {d}): "
         f"np.asarray({name})[None, :].",
-        (d, d): f"For one covariance matrix, shared by all rows, pass shape (1, {d}, {d}): "
+        (d, d): f"For one covariance matrix, shared by all rows, pass shape {1, d, d}: "
         f"np.asarray({name})[None, :, :].",
     }
     remedy = remedies.get(array.shape) or (
-        f"Pass a scalar, shape ({n},) for one error per row, ({n}, {d}) or (1, {d}) for one per "
-        f"feature, or ({n}, {d}, {d}) or (1, {d}, {d}) for covariance matrices."
+        f"Pass a scalar, shape ({n},) for one error per row, {n, d} or (1, {d}) for one per "
+        f"feature, or {n, d, d} or {1, d, d} for covariance matrices."
     )
-    raise ValueError(f"{name} has shape {array.shape}, and the values have shape {n, d}. {remedy}")
+    raise wrong_shape(name, array, (n, d), remedy)
+
+
+def wrong_shape(name: str, data: Any, shape: tuple[int, int], remedy: str) -> ValueError:
+    """Return the error for an argument that does not fit the `shape` of the values."""
+    return ValueError(
+        f"{name} has shape {np.shape(data)}, and the values have shape {shape}. {remedy}"
+    )
 
 
 def in_feature_order(table: Any, name: str, features: Any, square: bool = False) -> Any:

@@ -4,10 +4,11 @@ import numpy as np
 
 from .._typing import Array
 
-# Per feature and relative to the row's own variances: about ten float32 roundings.
-_TOLERANCE = 1e-6
-# Matrix entries per block, so that the elimination stays in the processor's cache.
+# How far ten roundings to float32 can move a correlation, or any other ratio near 1.
+ROUNDING = 1e-6
+# The most matrix entries in a block, so that the elimination stays in the processor's cache.
 _BLOCK_ENTRIES = 2**16
+# The fewest rows in a block, which bounds the share of Python's overhead for many features.
 _MIN_BLOCK_ROWS = 256
 _VALID_VARIANCES = "Give the value its error, 0 if it is exact, or inf to treat it as missing."
 
@@ -22,8 +23,9 @@ def check_observations(values: Array, error_var: Array | None, first_row: int = 
     error_var = np.zeros((1, 1)) if error_var is None else error_var
     step = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // values.shape[1] ** (error_var.ndim - 1))
     for start in range(0, len(values), step):
-        block = values[start : start + step]
-        errors = error_var if len(error_var) == 1 else error_var[start : start + step]
+        rows = slice(start, start + step)
+        block = values[rows]
+        errors = error_var if len(error_var) == 1 else error_var[rows]
         if _are_valid(errors).all() and not np.isinf(block).any():
             continue
         # Errors that are valid as a whole are valid for any subset of features, so only now do
@@ -32,7 +34,8 @@ def check_observations(values: Array, error_var: Array | None, first_row: int = 
         ignored = missing if errors.ndim == 2 else missing[:, :, None] | missing[:, None, :]
         block = np.where(missing, 0, block)
         errors = np.where(ignored, 0, errors)
-        if not (valid := (_are_valid(errors) & ~np.isinf(block)).all(axis=1)).all():
+        valid = (_are_valid(errors) & ~np.isinf(block)).all(axis=1)
+        if not valid.all():
             i = int(np.argmin(valid))
             raise ValueError(_describe(block[i], errors[i], first_row + start + i))
 
@@ -63,7 +66,7 @@ def _are_valid(error_var: Array) -> Array:
 def _are_covariances(matrices: Array) -> Array:
     """Flag the matrices (n, d, d) that are symmetric and positive semi-definite; shape (n,).
 
-    S is accepted when Gaussian elimination of S + tolerance · diag(S) meets only positive
+    S is accepted when Gaussian elimination of S + d · ROUNDING · diag(S) meets only positive
     pivots. The smallest float added on top lets an exact feature pass only if all its
     covariances are 0.
     """
@@ -73,7 +76,7 @@ def _are_covariances(matrices: Array) -> Array:
     valid = np.ones(n, dtype=bool)
     if not (entries == entries.transpose(1, 0, 2)).all():
         valid = _are_symmetric(entries, np.sqrt(pivots))
-    pivots *= 1 + d * _TOLERANCE
+    pivots *= 1 + d * ROUNDING
     pivots += np.finfo(np.float64).tiny
     for j in range(d - 1):
         row = entries[j, j + 1 :]
@@ -82,9 +85,9 @@ def _are_covariances(matrices: Array) -> Array:
 
 
 def _are_symmetric(entries: Array, stds: Array) -> Array:
-    """Flag |S_jk - S_kj| <= tolerance · std_j std_k, for entries (d, d, n) and stds (d, n)."""
+    """Flag |S_jk - S_kj| <= d · ROUNDING · std_j std_k, for entries (d, d, n) and stds (d, n)."""
     gaps = abs(entries - entries.transpose(1, 0, 2))
-    return np.all(gaps <= len(stds) * _TOLERANCE * stds * stds[:, None], axis=(0, 1))
+    return np.all(gaps <= len(stds) * ROUNDING * stds * stds[:, None], axis=(0, 1))
 
 
 def _describe(values: Array, errors: Array, row: int) -> str:

@@ -1,155 +1,306 @@
-"""The limits, bounds and projections that `AttachErrors` finds in a table."""
+"""One feature of `AttachErrors`: its checked parameters, and the reading of its columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Set
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-from .._input.incomplete import Incomplete
-from .._input.limits import SIDES, read_marks, refuse_unread_signs
+from .._input.incomplete import NO_TYPICAL_ERROR, Incomplete
+from .._input.labels import named_after, stems
+from .._input.limits import SIDES, as_flags, read_marks
 from .._input.numeric import as_numeric
-from .._input.tables import Columns
-from .._input.units import Units, rising_factor, unit_of
+from .._input.units import factor, ratio_factor, rising_factor
 from .._typing import Array
-from .columns import Column, as_list, column_unit, label_of, numbers_in, require
+from .columns import Column, Table, as_list
 
 
-class Limits(NamedTuple):
-    """One feature's values (n,) with its limits in their places, and which are of each kind."""
+class Reading(NamedTuple):
+    """The numbers of one feature (n,), or of all (n, d). A limit stands in its value's place.
+
+    ``sides`` is 1 for an upper limit, -1 for a lower one and 0 for a value. ``came_as_limit`` also
+    flags the values that a ``limit_level`` has recovered.
+    """
 
     values: Array
-    upper_limit: Array
-    lower_limit: Array
+    variances: Array
+    sides: Array
+    came_as_limit: Array
+
+
+class Feature(NamedTuple):
+    """A value column, and what the parameters of `AttachErrors` say about it.
+
+    ``errors`` holds no column, one, or those below and above. ``power`` is 1 if they hold standard
+    deviations and 2 if variances. ``codes`` are the numbers that mark an entry as missing.
+    """
+
+    column: Column
+    errors: list[Column]
+    n_sigma: float
+    relative: bool | str
+    upper_limit: Column | None
+    lower_limit: Column | None
+    limit_level: float | None
+    bounds: Any
+    projection: list[Any]
+    power: int
+    codes: Array
 
     @property
-    def sides(self) -> Array:
-        """1 for an upper limit, -1 for a lower one and 0 for a value."""
-        return Incomplete(self.upper_limit, self.lower_limit).sides()
+    def limits(self) -> dict[str, Column]:
+        """The columns of limits, by the name of their parameter."""
+        return {name: column for name in SIDES if (column := getattr(self, name)) is not None}
 
+    @property
+    def used_columns(self) -> list[Column]:
+        named = [entry for entry in (*self.bounds, *self.projection) if isinstance(entry, str)]
+        return [self.column, *self.errors, *self.limits.values(), *named]
 
-class FieldColumns(NamedTuple):
-    """The checked parameters. The first three are keyed by the value columns."""
-
-    upper_limit: Mapping[Column, Column]
-    lower_limit: Mapping[Column, Column]
-    bounds: Mapping[Column, Any]
-    projection: list[list[Any]]
-
-    @classmethod
-    def of(cls, step: Any) -> "FieldColumns":
-        values = as_list(step.values)
-        by_feature = []
-        for name, example in zip(cls._fields, ["'flags'", "'flags'", "(0, None)"], strict=False):
-            given = {} if getattr(step, name) is None else getattr(step, name)
-            if not isinstance(given, Mapping) or not given.keys() <= set(values):
+    @np.errstate(invalid="ignore", over="ignore")  # in the errors of missing values
+    def read(self, table: Table, unit: Any) -> Reading:
+        """Read the values, NaN where missing, and their variances, NaN for a limit's blank."""
+        values, sides = self._values_and_sides(table, unit)
+        limited = sides != 0
+        lacks_error = np.zeros_like(limited)
+        error = np.zeros_like(values)
+        own_label = table[self.column].label
+        for name in self.errors:
+            column = table[name]
+            if self.power == 1 and column.label == own_label:
                 raise ValueError(
-                    f"{name} must be a dict with keys among values={values}, as in "
-                    f"{{{values[0]!r}: {example}}}; got {given!r}."
+                    f"std gives column {name!r} as the error of {self.column!r}, which is the "
+                    "same column. Name the column of the errors, or None for an exact feature."
                 )
-            by_feature.append(given)
-        if any(len(as_list(ends)) != 2 for ends in by_feature[2].values()):
-            raise ValueError(f"Each of bounds must be a pair (low, high), got {step.bounds!r}.")
-        matrix = [] if step.projection is None else list(map(as_list, as_list(step.projection)))
-        if step.projection is not None and (
-            len(matrix) != len(values) or len(set(map(len, matrix))) > 1
-        ):
-            raise ValueError(
-                f"projection must hold a list for each of values={values}, with a column or a "
-                f"number for each true feature; got {step.projection!r}."
+            part = column.numbers()
+            is_code = np.isin(part, self.codes[self.codes != 0])
+            blank = limited & (np.isnan(part) | is_code)
+            lacks_error |= ~limited & (is_code | (np.isnan(part) & np.isnan(self.codes).any()))
+            part = np.where(blank, np.nan, part)
+            if len(self.errors) == 2:  # the errors below and above, of either sign
+                part = abs(part) / 2
+            column.require(
+                (part >= 0) | blank | lacks_error | np.isnan(values),
+                "an error of at least 0. To treat it as missing, name what stands in the error's "
+                "place, as in missing=[-99], or missing=[np.nan] for a blank",
             )
-        return cls(by_feature[0], by_feature[1], by_feature[2], matrix)
+            if self.relative:
+                percent = "%" if self.relative == "percent" else ""
+                share = part * column.factor(ratio_factor, percent) / (100 if percent else 1)
+                part = np.where(np.isinf(share), share, share * abs(values))
+            else:
+                part = part * abs(column.factor(factor, *[unit] * self.power))
+            error = error + part / self.n_sigma
+        # Keeping the sign lets the fit refuse a negative error in a lazy array.
+        variances = error * abs(error) if self.power == 1 else error
+        return Reading(np.where(lacks_error, np.nan, values), variances, sides, limited)
 
-    def used(self) -> Iterator[Column]:
-        yield from (*self.upper_limit.values(), *self.lower_limit.values())
-        for entries in (*self.bounds.values(), *self.projection):
-            yield from (entry for entry in entries if isinstance(entry, str))
-
-    def limits(
-        self, table: Columns, feature: Column, values: Array, codes: Array, unit: Any
-    ) -> Limits:
-        """A column of booleans or signs flags limits; one of numbers holds them for blanks."""
+    def _values_and_sides(self, table: Table, unit: Any) -> tuple[Array, Array]:
+        """Read limits: booleans or signs flag values, and numbers fill in for missing ones."""
+        values = table[self.column].numbers(self.codes)
         lacking = np.isnan(values)
         marks = dict.fromkeys(SIDES, np.zeros_like(lacking))
-        columns = {name: getattr(self, name).get(feature) for name in SIDES}
-        for name, column in columns.items():
-            if column is None:
-                continue
-            label = f"X column {column!r}"
-            entries = table[label_of(table, column)]
-            if (read := read_marks(entries, label, name)) is not None:
-                marks[name] = read
+        titles = {}
+        for argument, name in self.limits.items():
+            column = table[name]
+            titles[argument] = column.title
+            if (flags := read_marks(column.entries, column.title, argument)) is not None:
                 expected = "the limit in its place if it is flagged as one"
-                require(~((read == 1) & lacking), column, expected, "a value")
-                continue
-            numbers = numbers_in(table, column)
-            marks[name] = ~np.isnan(numbers) & ~np.isin(numbers, codes)
-            beside = marks[name] & ~lacking
-            _refuse_numbers_beside_values(name, feature, column, entries, beside, codes)
-            numbers = numbers * rising_factor(label, column_unit(table, column), unit)
-            values = np.where(marks[name], numbers, values)
-        for name, other in zip(SIDES, reversed(SIDES), strict=True):
-            refuse_unread_signs(marks[name], marks[other], f"X column {columns[name]!r}", name)
-        upper, lower = (marks[name] == 1 for name in SIDES)
-        require(~(upper & lower), feature, "one side, but is both an upper and a lower limit", "it")
-        return Limits(values, upper, lower)
+                column.require(~((flags == 1) & lacking), expected, "a value")
+            else:
+                limits = column.numbers(self.codes)
+                flags = ~np.isnan(limits)
+                self._refuse_numbers_beside_values(argument, column.entries, flags & ~lacking)
+                values = np.where(flags, limits * column.factor(rising_factor, unit), values)
+            marks[argument] = flags
+        fields = Incomplete(**as_flags(marks, **titles))
+        both = fields.upper_limit & fields.lower_limit
+        table[self.column].require(~both, "one side, but is both an upper and a lower limit", "it")
+        return values, fields.sides()
 
-    def read(
-        self, table: Columns, features: list[Column], limits: list[Limits], units: Units
-    ) -> Incomplete:
-        def stacked(entries: list[Any]) -> Array:
-            """(n, m), or (1, m) if all are numbers."""
-            if not any(map(np.ndim, entries)):
-                return np.array([entries], dtype=float)
-            return np.stack([e + np.zeros_like(limits[0].values) for e in entries], axis=1)
+    def _refuse_numbers_beside_values(self, argument: str, entries: Any, beside: Array) -> None:
+        """Raise for flags such as -1 and 0, which as limits would be ignored without a word."""
+        rows = np.flatnonzero(np.asarray(beside))
+        if not rows.size:
+            return
+        name = self.limits[argument]
+        found = np.asarray(entries)[rows].tolist()
+        code = next(filter(float, found), 1)
+        lacking = f"table[{self.column!r}].isna()"
+        if listed := np.unique(self.codes[np.isfinite(self.codes)]).tolist():
+            lacking += f" | table[{self.column!r}].isin({listed})"
+        raise ValueError(
+            f"{argument} names column {name!r}, which holds the number {found[0]} beside a value "
+            f"in row {rows[0]}. If it flags limits, make it boolean with the code of a limit, as "
+            f"in table[{name!r}] = table[{name!r}] == {code!r}. If it holds the limits themselves, "
+            f"blank it beside the values: table[{name!r}].where({lacking})."
+        )
 
-        found = {
-            name: np.stack([getattr(each, name) for each in limits], axis=1)
-            for name in self._fields[:2]
-            if getattr(self, name)
-        }
-        for side, (name, open_end) in enumerate([("low", -np.inf), ("high", np.inf)]):
-            if self.bounds:
-                ends = [self.bounds.get(feature, (None, None))[side] for feature in features]
-                found[name] = stacked(
-                    [
-                        open_end if end is None else _entry(table, "bounds", end, unit)
-                        for end, unit in zip(ends, units, strict=True)
-                    ]
-                )
-        if self.projection:
-            entries = [_entry(table, "projection", e, None) for row in self.projection for e in row]
-            found["projection"] = stacked(entries).reshape(
-                -1, len(features), len(self.projection[0])
+    @np.errstate(invalid="ignore", divide="ignore")
+    def read_completed(self, table: Table, unit: Any, typical: float) -> Reading:
+        """Read, give limits without an error the ``typical`` variance, and undo a limit_level."""
+        values, variances, sides, limited = self.read(table, unit)
+        blank = limited & np.isnan(variances)
+        variances = np.where(blank, typical, variances)
+        if self.limit_level is None:
+            return Reading(values, variances, sides, limited)
+        require = table[self.column].require
+        require(~(blank & np.isnan(typical)), f"an error: {NO_TYPICAL_ERROR}", "limit_level")
+        # The limit is w ± z s, for the measurement w and its error s. A hard limit shows no w.
+        recovered = limited & (variances > 0) & (variances < np.inf)
+        margin = np.where(recovered, sides * ndtri(self.limit_level) * np.sqrt(variances), 0)
+        ratio: Any = 1
+        if self.relative:
+            # The error is a share of w, and was read as that share of the limit.
+            ratio = np.where(recovered & ~blank, values / (values + margin), 1)
+            expected = "a smaller relative error to follow from a measurement"
+            require((ratio > 0) & (ratio < np.inf), expected, "a limit")
+        return Reading(values - margin * ratio, variances * ratio**2, sides * ~recovered, limited)
+
+
+def features_of(step: Any) -> list[Feature]:
+    """Check the parameters of an `AttachErrors`, and return them feature by feature."""
+    values, errors = _values_and_errors(step)
+    if isinstance(step.missing, Mapping):
+        raise ValueError(f"missing lists codes for all columns, as in [-99]; got {step.missing}.")
+    codes = as_numeric([] if step.missing is None else as_list(step.missing), "missing")
+    codes = np.r_[codes, codes.astype(np.float32)]  # as a float32 column holds them
+    settings = {
+        "column": values,
+        "errors": errors,
+        "n_sigma": _for_each(step, "n_sigma", default=1),
+        "relative": _for_each(step, "relative", default=False),
+        "upper_limit": _for_some(step, "upper_limit", example="'flags'"),
+        "lower_limit": _for_some(step, "lower_limit", example="'flags'"),
+        "limit_level": _for_each(step, "limit_level", default=None),
+        "bounds": _for_some(step, "bounds", example="(0, None)", default=(None, None)),
+        "projection": _projection(step, values),
+    }
+    power = 1 if step.var is None else 2
+    features = [
+        Feature(**{name: each[j] for name, each in settings.items()}, power=power, codes=codes)
+        for j in range(len(values))
+    ]
+    for feature in features:
+        _check_settings(feature, step)
+    levelled = [feature for feature in features if feature.limit_level is not None]
+    if levelled and not any(feature.limits for feature in levelled):
+        raise ValueError(
+            "limit_level needs limits. Say which they are, as in "
+            f"upper_limit={{{levelled[0].column!r}: 'flags'}}."
+        )
+    return features
+
+
+def _values_and_errors(step: Any) -> tuple[list[Column], list[list[Column]]]:
+    """Return the value columns, and the error columns of each."""
+    if (step.std is None) == (step.var is None):
+        raise ValueError(
+            "Give either std (standard deviations) or var (variances), as in "
+            "AttachErrors(values=['a', 'b'], std=['a_error', 'b_error'])."
+        )
+    name = "std" if step.var is None else "var"
+    given = getattr(step, name)
+    if isinstance(step.values, Set | Mapping) or isinstance(given, Set):
+        raise ValueError(f"values and {name} are paired in order, so they must be lists.")
+    values = as_list(step.values)
+    listed = as_list(given)
+    if isinstance(given, Mapping):
+        if given.keys() != set(values):
+            raise ValueError(f"The keys of {name} must be values={values}, got {listed}.")
+        listed = [given[value] for value in values]
+    elif len(values) == 1 and isinstance(given, tuple) and len(given) == 2:
+        listed = [given]
+    errors = [[] if entry is None else as_list(entry) for entry in listed]
+    if any(0 in columns for columns in errors) and all(isinstance(v, str) for v in values):
+        raise ValueError(
+            f"{name}={listed} holds 0 beside named values. Write None for an exact feature, or "
+            "the name of the first column."
+        )
+    most = 2 if name == "std" else 1
+    if not values or None in values or len(values) != len(errors) or max(map(len, errors)) > most:
+        raise ValueError(
+            f"values must list at least one column, and {name} one column for each (None for "
+            f"an exact feature; in std, a pair for errors below and above); got "
+            f"values={values} and {name}={listed}."
+        )
+    return values, errors
+
+
+def _for_each(step: Any, name: str, default: Any) -> list[Any]:
+    """Return a parameter for each feature, from one for all, a list, or a dict for some."""
+    values = as_list(step.values)
+    setting = getattr(step, name)
+    if isinstance(setting, Mapping) and setting.keys() <= set(values):
+        return [setting.get(value, default) for value in values]
+    if isinstance(setting, str) or not np.iterable(setting):
+        return [setting] * len(values)
+    if isinstance(setting, Mapping | Set) or len(setting := list(setting)) != len(values):
+        raise ValueError(f"{name} must be one setting, or one for each of {values}; got {setting}.")
+    return setting
+
+
+def _for_some(step: Any, name: str, example: str, default: Any = None) -> list[Any]:
+    """Return a parameter for each feature, from None or a dict for some."""
+    values = as_list(step.values)
+    setting = {} if getattr(step, name) is None else getattr(step, name)
+    if not isinstance(setting, Mapping) or not setting.keys() <= set(values):
+        raise ValueError(
+            f"{name} must be a dict with keys among values={values}, as in "
+            f"{{{values[0]!r}: {example}}}; got {setting!r}."
+        )
+    return [setting.get(value, default) for value in values]
+
+
+def _projection(step: Any, values: list[Column]) -> list[list[Any]]:
+    if step.projection is None:
+        return [[]] * len(values)
+    matrix = list(map(as_list, as_list(step.projection)))
+    if len(matrix) != len(values) or len(set(map(len, matrix))) > 1:
+        raise ValueError(
+            f"projection must hold a list for each of values={values}, with a column or a "
+            f"number for each true feature; got {step.projection!r}."
+        )
+    return matrix
+
+
+def _check_settings(feature: Feature, step: Any) -> None:
+    if not _is_between(feature.n_sigma, 0, np.inf):
+        raise ValueError(f"n_sigma must hold positive numbers, got {step.n_sigma!r}.")
+    if feature.relative not in (False, True, "percent"):
+        raise ValueError(f"relative must hold False, True or 'percent', got {step.relative!r}.")
+    if feature.power == 2 and (feature.relative or feature.n_sigma != 1):
+        raise ValueError("n_sigma and relative describe std columns, and do not apply to var.")
+    if feature.limit_level is not None and not _is_between(feature.limit_level, 0.5, 1):
+        raise ValueError(
+            "limit_level must hold one-sided levels between 0.5 and 1, such as 0.95, or "
+            f"scipy.stats.norm.cdf(3) for 3-sigma limits; got {step.limit_level!r}."
+        )
+    if len(as_list(feature.bounds)) != 2:
+        raise ValueError(f"Each of bounds must be a pair (low, high), got {step.bounds!r}.")
+
+
+def _is_between(number: Any, low: float, high: float) -> bool:
+    return isinstance(number, Real) and low < float(number) < high
+
+
+def refuse_crossed_names(features: list[Feature]) -> None:
+    """Raise if an error column is named after another feature, whose own errors are not."""
+    values = [feature.column for feature in features if isinstance(feature.column, str)]
+    uses = [(feature.column, error) for feature in features for error in feature.errors]
+    errors = [error for _, error in uses if isinstance(error, str)]
+    owners = {error: named_after(error, values) for _, error in uses}
+    is_one_each = len(uses) == len(values) == len(errors) > 1
+    if is_one_each and sorted(stems(errors)) == sorted(stems(values)):
+        by_stem = dict(zip(stems(values), values, strict=True))  # as in psfMag_g and psfMagErr_g
+        owners = {error: [by_stem[s]] for error, s in zip(errors, stems(errors), strict=True)}
+    misnamed = [(value, error) for value, error in uses if value not in owners[error]]
+    served = dict(uses).keys() - dict(misnamed)
+    for value, error in misnamed:
+        if owners[error] and served.isdisjoint(owners[error]):
+            raise ValueError(
+                f"Column {error!r} is given as the error of {value!r}, but is named after "
+                f"{owners[error][0]!r}. List the errors in the order of values. If this is meant, "
+                f"say so with a dict: {{{value!r}: {error!r}, ...}}."
             )
-        return Incomplete(**found)
-
-
-def _entry(table: Columns, name: str, entry: Any, unit: Any) -> Any:
-    """A number, or the numbers (n,) of a named column, in the given unit."""
-    if isinstance(entry, str):
-        own = column_unit(table, entry)
-        return numbers_in(table, entry) * rising_factor(f"X column {entry!r}", own, unit)
-    if not isinstance(entry, Real) and np.shape(entry):
-        raise ValueError(f"{name} must hold numbers or the names of columns, got {entry!r}.")
-    return float(as_numeric(entry, name)) * rising_factor(name, unit_of(entry), unit)
-
-
-def _refuse_numbers_beside_values(
-    name: str, feature: Column, column: Column, entries: Any, beside: Array, codes: Array
-) -> None:
-    """Read as limits, flags such as -1 and 0 would be ignored without a word."""
-    rows = np.flatnonzero(np.asarray(beside))
-    if not len(rows):
-        return
-    found = np.asarray(entries)[rows].tolist()
-    code = next((entry for entry in found if float(entry)), 1)
-    lacking = f"table[{feature!r}].isna()"
-    if listed := np.unique(codes[np.isfinite(codes)]).tolist():
-        lacking += f" | table[{feature!r}].isin({listed})"
-    raise ValueError(
-        f"{name} names column {column!r}, which holds the number {found[0]} beside a value in row "
-        f"{rows[0]}. If it flags limits, make it boolean with the code of a limit, as in "
-        f"table[{column!r}] = table[{column!r}] == {code!r}. If it holds the limits themselves, "
-        f"blank it beside the values: table[{column!r}].where({lacking})."
-    )

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._input.incomplete import Composed, Incomplete
+from .._input.incomplete import OPEN_ENDS, Composed, Incomplete
 from .._typing import Array
-from .jacobians import Map
+from .jacobians import MAP_TOLERANCE, Map
 
-# A transformer and its inverse must return a value to within this share of its feature's range.
-_ROUND_TRIP = 1e-6
+# The points between the rows and a bound at which a transformer must keep its direction.
 _PROBES = 256
 
 
@@ -22,41 +21,43 @@ def carry_measurements(
     fields: Incomplete,
     matrix: Array | None,
 ) -> tuple[Array, Array, Incomplete]:
-    """`Map.carry`, with the fields. ``back`` is the inverse function, if there is one."""
-    sides = fields.sides()
-    carried = Incomplete()
-    sides = np.zeros(values.shape, dtype=np.int8) if sides is None else sides * ~np.isnan(values)
-    cut = np.zeros(values.shape[1], dtype=bool)
-    if fields.low is not None:
-        cut = (np.isfinite(fields.low) | np.isfinite(fields.high)).any(axis=0)
-    images, errors, jacobians = forward.carry(values, error_var, matrix, cut | (sides != 0))
+    """Transform values, errors and every field, or refuse a field that cannot follow.
 
-    if fields.sides() is not None:
-        _refuse_mixing(forward, jacobians, sides != 0, "holds limits")
-        sides = (np.sign(jacobians) @ sides[..., None])[..., 0]
-        carried = carried._replace(upper_limit=sides > 0, lower_limit=sides < 0)
+    ``back`` is the inverse function, if there is one, and ``matrix`` that of an affine map.
+    """
+    missing = np.isnan(values)
+    sides = fields.sides()
+    limited = False if sides is None else (sides != 0) & ~missing
+    cut = np.zeros(values.shape[1], dtype=bool)
+    for ends in fields.bounds or ():
+        cut |= np.isfinite(ends).any(axis=0)
+    images, errors, jacobians = forward.carry(values, error_var, matrix, probed=cut | limited)
+
+    carried: dict[str, Any] = {}
+    if sides is not None:
+        _refuse_mixing(forward, jacobians, limited, "holds limits")
+        sides = (np.sign(jacobians) @ (sides * limited)[..., None])[..., 0]
+        carried.update(upper_limit=sides > 0, lower_limit=sides < 0)
     if cut.any():
-        _refuse_mixing(forward, jacobians, cut[None], "has bounds")
-        low, high = _bounds(forward, jacobians, fields, np.flatnonzero(cut))
-        carried = carried._replace(low=low, high=high)
+        _refuse_mixing(forward, jacobians, cut, "has bounds")
+        carried["low"], carried["high"] = _bounds(forward, jacobians, fields.bounds, cut)
     if fields.completeness is not None:
-        rows = np.where(np.isnan(values), forward.center, values)
-        if (
-            back is None
-            or (abs(back(forward.function(rows)) - rows) > _ROUND_TRIP * forward.spread).any()
-        ):
+        rows = np.where(missing, forward.center, values)
+        allowed = MAP_TOLERANCE * forward.spread
+        if back is None or (abs(back(forward.function(rows)) - rows) > allowed).any():
             raise _refusal(forward, "has no exact inverse, which completeness needs")
-        carried = carried._replace(completeness=Composed(fields.completeness, back))
+        carried["completeness"] = Composed(fields.completeness, back)
     if fields.projection is not None:
-        origin = np.zeros((1, len(cut)))
-        if (
-            matrix is None
-            or (abs(forward.function(origin)) > 1e-12 * abs(matrix) @ forward.spread).any()
-        ):
+        if matrix is None or _shifts(forward, matrix):
             raise _refusal(forward, "shifts or bends the values, which a projection cannot follow")
-        projection = np.where(np.isnan(values)[..., None], 0, fields.projection)
-        carried = carried._replace(projection=matrix @ projection)
-    return images, errors, carried
+        carried["projection"] = matrix @ np.where(missing[..., None], 0, fields.projection)
+    return images, errors, Incomplete(**carried)
+
+
+def _shifts(forward: Map, matrix: Array) -> Any:
+    """Tell whether an affine map moves the origin by more than its rounding."""
+    origin = forward.function(np.zeros_like(matrix[:1]))
+    return (abs(origin) > 1e-12 * abs(matrix) @ forward.spread).any()
 
 
 def _refusal(forward: Map, fault: str) -> ValueError:
@@ -66,8 +67,8 @@ def _refusal(forward: Map, fault: str) -> ValueError:
     )
 
 
-def _refuse_mixing(forward: Map, jacobians: Array, marked: Array, what: str) -> None:
-    """A marked entry (n or 1, d) must not share an output with another, nor have two."""
+def _refuse_mixing(forward: Map, jacobians: Array, marked: Any, what: str) -> None:
+    """Raise if a `marked` entry (n, d) or column (d,) shares an output, or has two."""
     depends = jacobians != 0
     shared = (depends & (depends.sum(axis=2, keepdims=True) > 1)).any(axis=1)
     if (bad := marked & (shared | (depends.sum(axis=1) > 1))).any():
@@ -75,6 +76,7 @@ def _refuse_mixing(forward: Map, jacobians: Array, marked: Array, what: str) -> 
 
 
 def _images(forward: Map, j: int, values: Array) -> Array:
+    """Transform rows that have the `values` in column j, and are otherwise at the center."""
     rows = np.tile(forward.center, (len(values), 1))
     rows[:, j] = values
     try:
@@ -85,31 +87,27 @@ def _images(forward: Map, j: int, values: Array) -> Array:
         return forward.function(rows)
 
 
-def _bounds(forward: Map, jacobians: Array, fields: Incomplete, cut: Array) -> Any:
-    """The two bounds (2, n or 1, m) of the outputs. One beyond the transformer's domain is open."""
-    ends = np.array(np.broadcast_arrays(fields.low, fields.high), dtype=float)
-    open_ends = np.array([[-np.inf], [np.inf]])
+def _bounds(forward: Map, jacobians: Array, bounds: Any, cut: Array) -> Array:
+    """Return the two bounds (2, n or 1, m) of the outputs. One beyond the domain is open."""
+    ends = np.array(np.broadcast_arrays(*bounds), dtype=float)
+    open_ends = np.array(OPEN_ENDS)[:, None]
     found = np.full((*ends.shape[:2], jacobians.shape[1]), open_ends[..., None])
-    for j in cut:
-        signs = np.sign(jacobians[:, :, j])
-        outputs = np.flatnonzero(signs.any(axis=0))
+    for j in np.flatnonzero(cut):
+        outputs = np.flatnonzero(jacobians[..., j].any(axis=0))
         if len(outputs) != 1:
             raise _refusal(forward, f"drops column {j}, whose bounds selected the rows")
-        if (sign := signs[:, outputs[0]]).min() < 0 < sign.max():
+        (k,) = outputs
+        slopes = jacobians[:, k, j]
+        if slopes.min() < 0 < slopes.max():
             raise _refusal(forward, f"both rises and falls with column {j}, which has bounds")
-        direction = np.sign(sign.sum())
+        direction = 1 if slopes.max() > 0 else -1
         finite = np.isfinite(ends[..., j])
-        spanned = np.r_[ends[finite, j], forward.center[j]]
-        along = np.linspace(spanned.min(), spanned.max(), _PROBES)
-        images = _images(
-            forward, j, np.r_[np.where(finite, ends[..., j], forward.center[j]).ravel(), along]
-        )
-        images, along = (
-            images[:-_PROBES, outputs[0]].reshape(finite.shape),
-            images[-_PROBES:, outputs[0]],
-        )
-        if (direction * np.diff(along[np.isfinite(along)]) < 0).any():
+        closed = np.where(finite, ends[..., j], forward.center[j])
+        spanned = np.append(closed, forward.center[j])
+        path = _images(forward, j, np.linspace(spanned.min(), spanned.max(), _PROBES))[:, k]
+        if (direction * np.diff(path[np.isfinite(path)]) < 0).any():
             raise _refusal(forward, f"turns round between the rows and a bound of column {j}")
+        images = _images(forward, j, closed.ravel())[:, k].reshape(closed.shape)
         images = np.where(finite & ~np.isnan(images), images, direction * open_ends)
-        found[..., outputs[0]] = images if direction > 0 else images[::-1]
+        found[..., k] = images[::direction]
     return found

@@ -12,8 +12,8 @@ MISSING_REMEDY = (
     "Drop the incomplete rows, or use a transformer that treats each feature on its own, such "
     "as StandardScaler."
 )
-# The departure from a plane that still counts as affine, as a share of the output's range.
-_AFFINE_TOLERANCE = 1e-6
+# How far a transformer may miss a plane, or its inverse a value, as a share of the range.
+MAP_TOLERANCE = 1e-6
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -86,7 +86,7 @@ class Map(NamedTuple):
         origin = self.function(self.center[None])
         residuals = images - origin - (rows - self.center) @ matrix.T
         rounding = 64 * _EPSILON * (abs(matrix) @ abs(self.center) + abs(origin))
-        allowed = _AFFINE_TOLERANCE * abs(matrix) @ self.spread + rounding
+        allowed = MAP_TOLERANCE * abs(matrix) @ self.spread + rounding
         # The rounding error of A grows with the distance over which it is extrapolated.
         distances = 1 + abs(rows - self.center) @ (1 / self.spread)
         if not np.all(abs(residuals) <= distances[:, None] * allowed):

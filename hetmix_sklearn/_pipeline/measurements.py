@@ -6,17 +6,15 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from .._input.incomplete import FIELDS, Incomplete
+from .._input.incomplete import FIELDS, Incomplete, Values, read_fields
 from .._input.labels import align_rows, column_labels, feature_names, lone_label, row_index
 from .._input.numeric import as_numeric, is_dask
-from .._input.shapes import in_feature_order, read_errors, read_values
+from .._input.shapes import in_feature_order, read_errors, read_values, wrong_shape
 from .._input.tables import frame_library
 from .._input.units import as_strings, units_of
+from .._input.validity import ROUNDING
 from .._saving import Saved, SavedByName
 from .._typing import Array
-
-# Lets a correlation that was computed in float32 pass as 1.
-_CORRELATION_TOLERANCE = 1e-6
 
 
 class Measurements(Saved, SavedByName):
@@ -93,16 +91,23 @@ class Measurements(Saved, SavedByName):
         if error_var is None:
             raise ValueError("error_var is None. Pass the error variances, or 0 for exact values.")
         self.values = read_values(values, "values", with_errors=True)
-        units = units_of(values, self.shape[1])
-        self.error_var = read_errors(error_var, "error_var", values, len(self), units)
+        n, d = self.shape
+        units = units_of(values, d)
+        self.error_var = read_errors(error_var, "error_var", values, n, units)
         self.feature_names = feature_names(column_labels(values))
         self.index = row_index(values)
         self._library = frame_library(values)
         self._units = as_strings(units)
         self._lone_labels = lone_label(values), lone_label(error_var)
-        given = upper_limit, lower_limit, bounds, completeness, projection
-        fields = dict(zip(FIELDS, given, strict=True))
-        vars(self).update(Incomplete.read(values, self.shape, units, **fields).fields)
+        fields = read_fields(
+            Values(values, n, d, units),
+            upper_limit=upper_limit,
+            lower_limit=lower_limit,
+            bounds=bounds,
+            completeness=completeness,
+            projection=projection,
+        )
+        vars(self).update(fields)
 
     @classmethod
     @np.errstate(invalid="ignore")  # inf * 0, in the entries of a missing feature
@@ -155,28 +160,14 @@ class Measurements(Saved, SavedByName):
 
     def __getitem__(self, rows: Any) -> Self:
         """Select rows by position, or by a mask. The result is 2-D even for a single row."""
-        if isinstance(rows, tuple):
-            whole = (key is ... or (type(key) is slice and key == slice(None)) for key in rows[1:])
-            if not rows or not all(whole):
-                raise IndexError(
-                    "Measurements can only be indexed by row. Select columns before attaching "
-                    "the errors, or with PropagateErrors(ColumnTransformer(...))."
-                )
-            rows = rows[0]
-        rows = slice(None) if rows is ... else rows
-        if row_index(rows) is not None and rows.ndim == 1 and rows.dtype.kind == "b":
-            rows = np.asarray(align_rows(rows, "mask", self.index), dtype=bool)
-        if not isinstance(rows, slice):
-            rows = np.atleast_1d(rows)
-            if rows.ndim > 1:
-                raise IndexError(f"Rows are selected by a 1-D index, got shape {rows.shape}.")
-            rows = rows if rows.size else slice(0)
-
+        rows = _read_index(rows, self.index)
         subset = copy.copy(self)
         subset.values = self.values[rows]
         subset.error_var = self.error_var if len(self.error_var) == 1 else self.error_var[rows]
         subset.index = None if self.index is None else self.index[rows]
-        vars(subset).update(incomplete_of(self).take(rows).fields)
+        # A field that all rows share has a first axis of 1.
+        fields = incomplete_of(self).map_arrays(lambda a: a[rows] if len(a) == len(self) else a)
+        vars(subset).update(fields.fields)
         return subset
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
@@ -194,15 +185,39 @@ class Measurements(Saved, SavedByName):
 
 
 def incomplete_of(X: Measurements) -> Incomplete:
-    low, high = X.bounds or (None, None)
-    return Incomplete(X.upper_limit, X.lower_limit, low, high, X.projection, X.completeness)
+    """Return the fields of `X` beyond its values and errors."""
+    fields = {name: getattr(X, name) for name in FIELDS}
+    low, high = fields.pop("bounds") or (None, None)
+    return Incomplete(low=low, high=high, **fields)
 
 
-def labelled(values: Array, error_var: Array, fields: Incomplete, *labels: Any) -> Measurements:
-    """Return arrays with their feature names, index, units and DataFrame library."""
+def labelled(values: Array, error_var: Array, fields: Incomplete, **labels: Any) -> Measurements:
+    """Return `Measurements` of plain arrays, with the attributes that a table would have set."""
     result = Measurements(values, error_var, **fields.fields)
-    result.feature_names, result.index, result._units, result._library = labels
+    vars(result).update(labels)
     return result
+
+
+def _read_index(key: Any, row_labels: Any) -> Any:
+    """Return a slice or a 1-D array for the rows that `key` selects."""
+    if isinstance(key, tuple):
+        whole = (k is ... or (type(k) is slice and k == slice(None)) for k in key[1:])
+        if not key or not all(whole):
+            raise IndexError(
+                "Measurements can only be indexed by row. Select columns before attaching "
+                "the errors, or with PropagateErrors(ColumnTransformer(...))."
+            )
+        key = key[0]
+    if key is ...:
+        return slice(None)
+    if isinstance(key, slice):
+        return key
+    if row_index(key) is not None and key.ndim == 1 and key.dtype.kind == "b":
+        key = np.asarray(align_rows(key, "mask", row_labels), dtype=bool)
+    rows = np.atleast_1d(key)
+    if rows.ndim > 1:
+        raise IndexError(f"Rows are selected by a 1-D index, got shape {rows.shape}.")
+    return rows if rows.size else slice(0)
 
 
 def _read_correlation(correlation: Any, values: Any, n: int, d: int) -> Array:
@@ -215,11 +230,11 @@ def _read_correlation(correlation: Any, values: Any, n: int, d: int) -> Array:
         matrix = in_feature_order(correlation, "correlation", column_labels(values), square=True)
         array = as_numeric(matrix, "correlation")[None]
     if array.shape not in ((1, d, d), (n, d, d)):
-        raise ValueError(
-            f"correlation has shape {array.shape}, and the values have shape {n, d}. Pass shape "
-            f"({d}, {d}) or ({n}, {d}, {d}); for two features, a scalar or ({n},) also serves."
+        remedy = (
+            f"Pass shape {d, d} or {n, d, d}; for two features, a scalar or ({n},) also serves."
         )
-    not_one = abs(np.diagonal(array, axis1=1, axis2=2) - 1.0) > _CORRELATION_TOLERANCE
+        raise wrong_shape("correlation", array, (n, d), remedy)
+    not_one = abs(np.diagonal(array, axis1=1, axis2=2) - 1.0) > ROUNDING
     if not is_dask(array) and not_one.any():
         raise ValueError(
             f"correlation must have 1 on its diagonal, but row {np.argwhere(not_one)[0, 0]} does "

@@ -3,21 +3,17 @@
 import warnings
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._input.incomplete import Incomplete, checked_errors
 from .._input.labels import align_rows, column_labels, feature_names, row_index
-from .._input.limits import typical_variances
-from .._input.numeric import as_numeric, is_categorical, is_dask, is_missing
+from .._input.limits import SAMPLED_ROWS, typical_variances
+from .._input.numeric import as_numeric, entries_of, is_categorical, is_dask, is_missing
 from .._input.shapes import read_errors, read_values
-from .._input.tables import columns_of, wrapped
+from .._input.tables import columns_of
 from .._input.units import Units, first_known, scaled, scaled_errors, to_fitted, units_of
 from .._typing import Array
 from .measurements import Measurements, incomplete_of
-
-# Enough of y to tell labels from variances, without reading the whole of a lazy array.
-_ROWS_OF_Y_TO_READ = 10_000
 
 
 class Observations(NamedTuple):
@@ -46,7 +42,7 @@ class Observations(NamedTuple):
         return self.feature_names if self.incomplete.projection is None else None
 
     def with_limit_var(self, fitted: Any, weight: Any = None) -> "Observations":
-        """With the variances that a fit has kept, or if None with those that these rows show."""
+        """Set `limit_var` to what a fit has kept, or if that is None to what these rows show."""
         if fitted is None:
             fitted = typical_variances(self.values, self.error_var, self.incomplete.sides(), weight)
         # Behind a projection, new rows may have other columns than the fit had.
@@ -54,9 +50,8 @@ class Observations(NamedTuple):
         return self._replace(limit_var=fitted if are_same else np.nan)
 
     def in_memory(self) -> tuple[Array, Array, Incomplete]:
-        """The checked values, errors and other fields, as NumPy arrays."""
-        arrays = (a if a is None else np.asarray(a) for a in self.incomplete.arrays)
-        fields = Incomplete._make([*arrays, self.incomplete.completeness])
+        """Return the checked values, errors and other fields, as NumPy arrays."""
+        fields = self.incomplete.map_arrays(np.asarray)
         errors = np.asarray(np.zeros((1, 1)) if self.error_var is None else self.error_var)
         values = np.asarray(self.values)
         errors = checked_errors(values, errors, fields, self.limit_var, self.feature_names)
@@ -65,25 +60,38 @@ class Observations(NamedTuple):
 
 def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None) -> Observations:
     """Bring X and its errors to standard shapes, and to the `fitted` units if there are any."""
-    given = isinstance(X, Measurements)
-    if given and sample_error_var is not None:
+    has_errors = sample_error_var is not None
+    is_measured = isinstance(X, Measurements)
+    if is_measured and has_errors:
         raise ValueError(
             "X is a Measurements object, which already holds its errors, and "
             "sample_error_var was given too. Leave sample_error_var out."
         )
-    values = read_values(X.values if given else X, "X", with_errors=sample_error_var is not None)
+    values = read_values(X.values if is_measured else X, "X", with_errors=has_errors)
     n, d = values.shape
     if fitted is None or len(fitted) != d:  # the caller refuses another number of features
         fitted = [None] * d
-    units = first_known((X._units or fitted) if given else units_of(X, d), fitted)
-    names = X.feature_names if given else feature_names(column_labels(X))
-    errors = X.error_var if given else None
-    if sample_error_var is not None:
+    if is_measured:
+        units = first_known(X._units or fitted, fitted)
+        names = X.feature_names
+        errors = X.error_var
+        fields = incomplete_of(X)
+    else:
+        units = first_known(units_of(X, d), fitted)
+        names = feature_names(column_labels(X))
+        errors = None
+        fields = Incomplete()
+    if has_errors:
         errors = read_errors(sample_error_var, "sample_error_var", X, n, units)
     factors, units = to_fitted(units, fitted, names)
-    errors = None if errors is None else scaled_errors(errors, factors)
-    incomplete = incomplete_of(X).in_other_units(factors) if given else Incomplete()
-    return Observations(scaled(values, factors), errors, units, names, row_index(X), incomplete)
+    return Observations(
+        values=scaled(values, factors),
+        error_var=None if errors is None else scaled_errors(errors, factors),
+        units=units,
+        feature_names=names,
+        row_labels=row_index(X),
+        incomplete=fields.in_other_units(factors),
+    )
 
 
 def read_row_vector(data: Any, name: str, rows: Observations) -> Any:
@@ -104,17 +112,13 @@ def read_groups(groups: Any, rows: Observations) -> Array:
     groups = align_rows(groups, "groups", rows.row_labels)
     if (columns := columns_of(groups, "groups")) and len(columns) == 1:
         (groups,) = columns.values()
-    if is_categorical(groups) and isinstance(series := wrapped(groups, "groups"), nw.Series):
-        groups = series.to_list()  # as an array, an Arrow dictionary has labels for its nulls
     if isinstance(groups, list | tuple) and not any(isinstance(label, list) for label in groups):
         # np.asarray would unpack tuples, and merge 1 with "1".
         groups = np.fromiter(groups, dtype=object)
-    labels = _one_per_row(np.asarray(groups), "groups", len(rows.values))
+    labels = _one_per_row(entries_of(groups), "groups", len(rows.values))
 
     are_objects = labels.dtype == object
     missing = np.array([is_missing(label) for label in labels]) if are_objects else labels != labels
-    if hasattr(type(groups), "filled"):
-        missing |= np.ravel(groups.mask)
     if missing.any():
         raise ValueError(
             f"groups has no label in row {np.argmax(missing)}. Give a row that belongs to no "
@@ -156,10 +160,10 @@ def refuse_errors_as_y(y: Any, observations: Observations, warn: bool = False) -
         "Pass error variances by keyword, as in fit(X, sample_error_var=Xerr), or as "
         "fit(Measurements(X, Xerr)). If it is not the errors, leave it out."
     )
-    n_features = observations.values.shape[1]
-    if numbers.ndim not in (1, 2) or (numbers.ndim == 2 and 1 < numbers.shape[1] == n_features):
+    d = observations.values.shape[1]
+    if numbers.ndim not in (1, 2) or (d > 1 and numbers.shape[1:] == (d,)):
         raise ValueError(message)
-    head = np.asarray(numbers[:_ROWS_OF_Y_TO_READ])
+    head = np.asarray(numbers[:SAMPLED_ROWS])
     distinct = np.unique(head[np.isfinite(head)])
     if distinct.size == 0 or distinct[0] < 0:
         return
@@ -167,5 +171,7 @@ def refuse_errors_as_y(y: Any, observations: Observations, warn: bool = False) -
         raise ValueError(message)
     # Classes are counted from about 0 with few gaps. As floats, they start at 0 or are few.
     are_counted = distinct[0] <= 2 and distinct[-1] < 2 * len(distinct)
-    if warn and not (are_counted and (head.dtype.kind != "f" or 0 in distinct or distinct[-1] < 8)):
+    if head.dtype.kind == "f":
+        are_counted &= 0 in distinct or distinct[-1] < 8
+    if warn and not are_counted:
         warnings.warn(message, stacklevel=2)

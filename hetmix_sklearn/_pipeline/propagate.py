@@ -51,9 +51,10 @@ class BasePropagateErrors(
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """`fit`, then `transform`. Data without errors take the transformer's own shortcut."""
+        params = self._routed("fit_transform", params)
         if not isinstance(X, Measurements) and hasattr(self.transformer, "fit_transform"):
-            return self._fit(X, y, self._routed("fit_transform", params), "fit_transform")
-        self._fit(X, y, self._routed("fit_transform", params), "fit")
+            return self._fit(X, y, params, "fit_transform")
+        self._fit(X, y, params, "fit")
         return self.transform(X)
 
     def _fit(self, X: Any, y: Any, params: dict[str, Any], method: str) -> Any:
@@ -75,16 +76,17 @@ class BasePropagateErrors(
         return output
 
     def _fit_measurements(self, X: Measurements, y: Any, params: dict[str, Any]) -> None:
+        names = X.feature_names
         observations = read_observations(X, None).with_limit_var(None)
         self._limit_var = observations.limit_var
         values, error_var, fields = _load(observations)
         seen = without_limits(values, fields.sides())
-        refuse_placeholders(lambda scan: [scan((seen, error_var, None), 0)], X.feature_names)
-        record_columns(self, values.shape[1], X.feature_names)
+        refuse_placeholders(lambda scan: [scan((seen, error_var, None), 0)], names)
+        record_columns(self, values.shape[1], names)
         self._library = X._library
         self._units = X._units
         try:
-            self.transformer_.fit(make_frame(self._library, values, X.feature_names), y, **params)
+            self.transformer_.fit(make_frame(self._library, values, names), y, **params)
         except ValueError as error:
             if not (np.isnan(values).any() and "NaN" in str(error)):
                 raise
@@ -95,11 +97,11 @@ class BasePropagateErrors(
             ) from error
 
         self._center, self._spread = center_and_spread(values)
-        if X.feature_names is not None:
+        if names is not None:
             try:
-                self._names_out = self.transformer_.get_feature_names_out(X.feature_names)
+                self._names_out = self.transformer_.get_feature_names_out(names)
             except AttributeError:  # FunctionTransformer(np.log) has only the columns it returns
-                output = self._call("transform", X.feature_names, self._center[None])
+                output = self._call("transform", names, self._center[None])
                 self._names_out = feature_names(column_labels(output))
         if not self.linearize:
             self.jacobian_ = self._forward().matrix(values)
@@ -124,7 +126,9 @@ class BasePropagateErrors(
             back = partial(self._images, "inverse_transform", self._names_out)
         observations = read_observations(X, None, self._units).with_limit_var(self._limit_var)
         carried = carry_measurements(self._forward(), back, *_load(observations), self.jacobian_)
-        return labelled(*carried, self._names_out, X.index, None, X._library)
+        return labelled(
+            *carried, feature_names=self._names_out, index=X.index, _units=None, _library=X._library
+        )
 
     @available_if(lambda self: hasattr(self.transformer, "inverse_transform"))
     def inverse_transform(self, X: Any) -> Any:
@@ -134,7 +138,8 @@ class BasePropagateErrors(
             return self.transformer_.inverse_transform(X)
         if not self._with_errors:
             raise ValueError("PropagateErrors was fitted without errors. Fit it on Measurements.")
-        center = self._forward().function(self._center[None])[0]
+        forward = self._forward().function
+        center = forward(self._center[None])[0]
         names: Any = self._names_out if X.feature_names is None else X.feature_names
         if X.shape[1] != len(center) or not np.array_equal(names, self._names_out):
             raise ValueError(f"X must have the {len(center)} features that transform returns.")
@@ -142,13 +147,14 @@ class BasePropagateErrors(
         spread = center_and_spread(values)[1]
         if self.jacobian_ is not None:
             spread = np.maximum(spread, abs(self.jacobian_) @ self._spread)
-        inverse = self._map("inverse_transform", names, center, spread)
+        back = partial(self._images, "inverse_transform", names)
+        inverse = Map(back, self.transformer, center, spread)
         matrix = None if self.jacobian_ is None else inverse.matrix(values)
-        carried = carry_measurements(
-            inverse, self._forward().function, values, error_var, fields, matrix
-        )
+        carried = carry_measurements(inverse, forward, values, error_var, fields, matrix)
         names = getattr(self, "feature_names_in_", None)
-        return labelled(*carried, names, X.index, self._units, X._library)
+        return labelled(
+            *carried, feature_names=names, index=X.index, _units=self._units, _library=X._library
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the transformer's names for its outputs, given those of its inputs."""
@@ -193,12 +199,9 @@ class BasePropagateErrors(
         images = as_numeric(output, f"The output of {type(self.transformer_).__name__}")
         return images.astype(np.float64, copy=False).reshape(len(rows), -1)
 
-    def _map(self, method: str, names: Array | None, center: Array, spread: Array) -> Map:
-        return Map(partial(self._images, method, names), self.transformer, center, spread)
-
     def _forward(self) -> Map:
-        names = getattr(self, "feature_names_in_", None)
-        return self._map("transform", names, self._center, self._spread)
+        function = partial(self._images, "transform", getattr(self, "feature_names_in_", None))
+        return Map(function, self.transformer, self._center, self._spread)
 
 
 def _load(observations: Observations) -> tuple[Array, Array, Incomplete]:
