@@ -16,11 +16,12 @@ from numpy.lib.array_utils import byte_bounds
 
 from ._typing import Array
 
+# Bounds the memory that the comparison of a view with its file takes.
 _NUMBERS_COMPARED_AT_ONCE = 2**16
 
 
 def _whole_map(array: Any) -> np.memmap | None:
-    """The memory map that an array is a view of, if any."""
+    """Return the memory map that an array is a view of, if any."""
     while (base := getattr(array, "base", None)) is not None:
         if isinstance(base, mmap.mmap) and isinstance(array, np.memmap):
             return array
@@ -33,7 +34,7 @@ def _is_mapped(value: Any) -> bool:
 
 
 def detached(value: Any) -> Any:
-    """A mapped array as a plain one on the same memory, which joblib sends by its contents.
+    """Turn a mapped array into a plain one on the same memory, which joblib sends by contents.
 
     Any other value is returned as it is.
     """
@@ -41,7 +42,7 @@ def detached(value: Any) -> Any:
 
 
 def sendable(value: Any) -> Any:
-    """A mapped array as a `MappedRows`. Any other value is returned as it is."""
+    """Wrap a mapped array in `MappedRows`. Any other value is returned as it is."""
     return MappedRows(value) if _is_mapped(value) else value
 
 
@@ -75,7 +76,8 @@ class MappedRows:
         stored: Array = np.ndarray(*arguments)
         step = max(_NUMBERS_COMPARED_AT_ONCE // max(view[:1].size, 1), 1)
         for first in range(0, len(view), step):
-            if stored[first : first + step].tobytes() != view[first : first + step].tobytes():
+            rows = slice(first, first + step)
+            if stored[rows].tobytes() != view[rows].tobytes():
                 return None
         return whole.filename, identity, arguments
 

@@ -1,8 +1,4 @@
-"""Record and compare the number and names of an estimator's input features.
-
-scikit-learn's `validate_data` reads names only from a data frame, which `Measurements` is not.
-The wording here follows its own, because users' warning filters and its checks match on it.
-"""
+"""Record and compare the number and names of an estimator's input features."""
 
 import warnings
 from typing import Any
@@ -14,7 +10,7 @@ from .._typing import Array
 
 
 def column_label(names: Array | None, column: int | np.integer) -> str:
-    """A column as messages show it: by its quoted name, or else by its number."""
+    """Return a column as messages show it: its quoted name, or else its number."""
     return str(column) if names is None else repr(names[column])
 
 
@@ -33,16 +29,21 @@ def input_names(estimator: Any, input_features: Any) -> Array:
 
 
 def check_columns(estimator: Any, n_features: int, names: Array | None) -> None:
-    """Raise or warn if the features differ from those that `estimator` was fitted on."""
+    """Raise or warn if the features differ from those that `estimator` was fitted on.
+
+    scikit-learn's `validate_data` reads names only from a data frame, which `Measurements` is not.
+    The wording follows its own, because users' warning filters and its checks match on it.
+    """
     owner = type(estimator).__name__
-    fitted = getattr(estimator, "feature_names_in_", None)
-    if fitted is not None and names is None:
-        message = f"X does not have valid feature names, but {owner} was fitted with feature names"
+    fitted: Any = getattr(estimator, "feature_names_in_", None)
+    if (fitted is None) != (names is None):
+        message = (
+            f"X does not have valid feature names, but {owner} was fitted with feature names"
+            if names is None
+            else f"X has feature names, but {owner} was fitted without feature names"
+        )
         warnings.warn(message, stacklevel=2)
-    elif fitted is None and names is not None:
-        message = f"X has feature names, but {owner} was fitted without feature names"
-        warnings.warn(message, stacklevel=2)
-    elif fitted is not None and names is not None and not np.array_equal(fitted, names):
+    elif names is not None and not np.array_equal(fitted, names):
         raise ValueError(_describe_mismatch(set(fitted), set(names)))
     if n_features != estimator.n_features_in_:
         raise ValueError(
@@ -52,25 +53,26 @@ def check_columns(estimator: Any, n_features: int, names: Array | None) -> None:
 
 
 def _describe_mismatch(fitted: set[str], given: set[str]) -> str:
-    lines = ["The feature names should match those that were passed during fit."]
+    message = "The feature names should match those that were passed during fit.\n"
     for heading, names in (
         ("Feature names unseen at fit time:", sorted(given - fitted)),
         ("Feature names seen at fit time, yet now missing:", sorted(fitted - given)),
     ):
         if names:
             shown = names if len(names) <= 5 else [*names[:5], "..."]
-            lines += [heading, *(f"- {name}" for name in shown)]
+            message += "\n- ".join([heading, *shown]) + "\n"
     if fitted == given:
-        lines.append("Feature names must be in the same order as they were in fit.")
-    return "\n".join(lines) + "\n"
+        message += "Feature names must be in the same order as they were in fit.\n"
+    return message
 
 
 def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple[int, str]:
-    """The number and the name of a feature that is given by either."""
+    """Return the number and the name of a fitted model's feature that is given by either."""
     return find_feature(input_names(mixture, None).tolist(), feature, argument)
 
 
 def find_feature(names: list[str], feature: Any, argument: str = "feature") -> tuple[int, str]:
+    """Return the number and the name of the one of `names` that is given by either."""
     if isinstance(feature, str) and feature in names:
         return names.index(feature), feature
     if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):

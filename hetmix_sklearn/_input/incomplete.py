@@ -8,12 +8,12 @@ import numpy as np
 
 from .._typing import Array
 from .features import column_label
-from .labels import align_rows, column_labels, column_order, row_index
+from .labels import column_labels, column_order, row_index
 from .limits import SIDES, as_flags, read_marks, with_limit_errors
 from .numeric import as_numeric, is_dask
-from .shapes import in_feature_order, wrong_shape
+from .shapes import Values
 from .tables import columns_of
-from .units import Units, rising_factor, scaled, units_of
+from .units import rising_factor, scaled, units_of
 from .validity import check_observations, find_missing, variances_of
 
 # How far, as a share of itself, rounding to float32 can carry a number past its bound.
@@ -106,21 +106,8 @@ class Incomplete(NamedTuple):
         """Return 1 for an upper limit, -1 for a lower one and 0 for a value; None without flags."""
         if self.upper_limit is None and self.lower_limit is None:
             return None
-        return (self.upper_limit == 1) * np.int8(1) - (self.lower_limit == 1)
-
-
-class Values(NamedTuple):
-    """The values that a field describes: the caller's own object, their shape and their units."""
-
-    source: Any
-    n: int
-    m: int
-    units: Units
-
-    def paired(self, data: Any, name: str) -> Any:
-        """Order the rows and columns of `data` as those of the values, by their labels."""
-        data = align_rows(data, name, row_index(self.source))
-        return in_feature_order(data, name, column_labels(self.source))
+        upper = np.int8(1) * (self.upper_limit == 1)  # booleans cannot be subtracted
+        return upper - (self.lower_limit == 1)
 
 
 def read_fields(values: Values, **given: Any) -> dict[str, Any]:
@@ -144,8 +131,8 @@ def _read_flags(flags: Any, name: str, values: Values) -> Array:
         array = _marks(flags, name)
     if array.ndim == values.m == 1:
         array = array[:, None]
-    if array.shape != (shape := (values.n, values.m)):
-        raise wrong_shape(name, array, shape, "It needs True or False for each value.")
+    if array.shape != (values.n, values.m):
+        raise values.wrong_shape(name, array, "It needs True or False for each value.")
     return array
 
 
@@ -199,7 +186,7 @@ def _read_bound(bound: Any, name: str, values: Values, open_end: float) -> Array
             f"Pass a number, ({m},) for one bound per feature, or {n, m}, with ±inf where it is "
             "open."
         )
-        raise wrong_shape(name, bound, (n, m), remedy)
+        raise values.wrong_shape(name, bound, remedy)
     factors = [rising_factor(name, *pair) for pair in zip(units_of(bound, m), units, strict=True)]
     return scaled(np.broadcast_to(array, (len(array), m)), factors)
 
@@ -215,8 +202,8 @@ def _read_completeness(completeness: Any, name: str, values: Values) -> Any:
 
 
 def _read_projection(projection: Any, name: str, values: Values) -> Array:
-    X, n, m, _ = values
-    array = as_numeric(align_rows(projection, name, row_index(X)), name)
+    _, n, m, _ = values
+    array = as_numeric(values.aligned(projection, name), name)
     if m == 1 and array.ndim == 2:
         array = array[:, None]
     if array.shape[:-1] not in ((n, m), (1, m)) or not array.size:
@@ -224,7 +211,7 @@ def _read_projection(projection: Any, name: str, values: Values) -> Array:
             f"For d true features pass ({n}, {m}, d), or (1, {m}, d) for one matrix that serves "
             "all rows."
         )
-        raise wrong_shape(name, array, (n, m), remedy)
+        raise values.wrong_shape(name, array, remedy)
     return array
 
 

@@ -82,7 +82,7 @@ def align_rows(data: Any, name: str, index: Any, X: str = "X") -> Any:
 
 
 def refuse_crossed_levels(own: Any, other: Any, name: str) -> None:
-    """pandas compares the levels of a MultiIndex by their position, whatever they are called."""
+    """Raise if two MultiIndexes order their levels differently: pandas pairs those by position."""
     levels, wanted = (list(getattr(labels, "names", ())) for labels in (own, other))
     if any(a not in (None, b) and a in wanted for a, b in zip(levels, wanted, strict=False)):
         raise ValueError(
@@ -102,8 +102,11 @@ def column_order(
     """
     if labels is None or features is None or len(labels) != len(features) or labels == features:
         return None
-    are_strings = all(isinstance(label, str) for label in labels + features)
-    own, wanted = (stems(labels), stems(features)) if are_strings else (labels, features)
+    own = labels
+    wanted = features
+    if all(isinstance(label, str) for label in labels + features):
+        own = stems(labels)
+        wanted = stems(features)
     if set(own) == set(wanted) and len(set(own)) == len(own):
         if list(range(len(own))) in (own, wanted):
             raise ValueError(
@@ -144,7 +147,8 @@ def _parsed(label: Any) -> tuple[str, set[Any]]:
     if not isinstance(label, str):
         return "", {label}
     words = re.findall(r"[^\W_]+", label.casefold())
-    return "".join(words[1:] if words[1:] and words[0] == "mean" else words), set(words)
+    has_prefix = len(words) > 1 and words[0] == "mean"
+    return "".join(words[1:] if has_prefix else words), set(words)
 
 
 def stems(labels: list[str]) -> list[str]:

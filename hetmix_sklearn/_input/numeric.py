@@ -7,8 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._typing import Array
-from .tables import columns_of, refuse_stored_index, wrapped
-from .units import unit_of
+from .tables import columns_of, refuse_stored_index, unit_of, wrapped
 
 DUMMIES = (
     "make dummies, with pandas.get_dummies(X, columns=[...], drop_first=True) or "
@@ -23,8 +22,8 @@ def is_dask(data: object) -> bool:
 
 def is_missing(entry: Any) -> bool:
     """Tell whether one entry is None, masked, NaN, NaT or pandas' NA."""
-    markers = None, np.ma.masked, getattr(sys.modules.get("pandas"), "NA", None)
-    if any(entry is marker for marker in markers):
+    pandas_na = getattr(sys.modules.get("pandas"), "NA", None)
+    if entry is None or entry is np.ma.masked or entry is pandas_na:
         return True
     return not isinstance(entry, np.ndarray) and bool(entry != entry)
 

@@ -1,6 +1,6 @@
 """The one place that gives meaning to the shapes of values and errors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,30 @@ from .labels import align_rows, column_labels, column_order, refuse_crossed_leve
 from .numeric import as_numeric
 from .tables import Columns, columns_of
 from .units import Units, factor, scaled, units_of
+
+
+class Values(NamedTuple):
+    """The values (n, m) that other arguments describe: the caller's own object, and its units."""
+
+    source: Any
+    n: int
+    m: int
+    units: Units
+
+    def aligned(self, data: Any, name: str) -> Any:
+        """Order the rows of `data` as those of the values, by their labels."""
+        return align_rows(data, name, row_index(self.source))
+
+    def paired(self, data: Any, name: str) -> Any:
+        """Order the rows and the columns of `data` as those of the values, by their labels."""
+        return in_feature_order(self.aligned(data, name), name, column_labels(self.source))
+
+    def wrong_shape(self, name: str, data: Any, remedy: str) -> ValueError:
+        """Return the error for an argument whose shape does not suit the values."""
+        return ValueError(
+            f"{name} has shape {np.shape(data)}, and the values have shape {self.n, self.m}. "
+            + remedy
+        )
 
 
 def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
@@ -32,31 +56,21 @@ def read_values(X: Any, name: str, *, with_errors: bool) -> Array:
     return values
 
 
-def read_errors(errors: Any, name: str, X: Any, n: int, units: Units, power: int = 2) -> Array:
-    """Return the errors of the n rows of `X` with shape (n or 1, d or 1) or (n or 1, d, d).
+def read_errors(errors: Any, name: str, values: Values, power: int = 2) -> Array:
+    """Return errors in the values' units, with shape (n or 1, d or 1) or (n or 1, d, d).
 
-    `X` is the caller's own object, for its labels, and `units` are those of its d features.
     `power` is 2 for variances and 1 for standard deviations.
     """
-    d = len(units)
-    features = column_labels(X)
-    if _is_indexed_by_feature(errors, X, features):
-        as_matrix = ".loc[X.columns, X.columns].to_numpy()[None]"
-        raise ValueError(
-            f"{name} is indexed by the features of X, not by its rows. To give every row these "
-            f"errors, pass {name}{'.to_frame().T' if errors.ndim == 1 else as_matrix}."
-        )
-
+    X, n, d, units = values
+    _refuse_index_of_features(errors, name, X)
     refuse_crossed_levels(getattr(errors, "columns", None), getattr(X, "columns", None), name)
-    array = as_numeric(align_rows(errors, name, row_index(X)), name)
+    errors = values.paired(errors, name)
+    array = as_numeric(errors, name)
     if array.shape in ((), (n,)):
         array = array.reshape(-1, 1)
     if array.shape[0] in (1, n) and array.shape[1:] in ((1,), (d,), (d, d)):
-        own = units_of(errors, d)
-        if (order := column_order(column_labels(errors), name, features)) is not None:
-            array = array[:, order]
-            own = [own[j] for j in order]
-        return scaled(array, [abs(factor(name, own[j], *[units[j]] * power)) for j in range(d)])
+        pairs = zip(units_of(errors, d), units, strict=True)
+        return scaled(array, [abs(factor(name, own, *[unit] * power)) for own, unit in pairs])
 
     remedies: dict[tuple[int, ...], str] = {
         (d,): f"For one error per feature, shared by all rows, pass shape (1, {d}): "
@@ -68,14 +82,7 @@ def read_errors(errors: Any, name: str, X: Any, n: int, units: Units, power: int
         f"Pass a scalar, shape ({n},) for one error per row, {n, d} or (1, {d}) for one per "
         f"feature, or {n, d, d} or {1, d, d} for covariance matrices."
     )
-    raise wrong_shape(name, array, (n, d), remedy)
-
-
-def wrong_shape(name: str, data: Any, shape: tuple[int, int], remedy: str) -> ValueError:
-    """Return the error for an argument that does not fit the `shape` of the values."""
-    return ValueError(
-        f"{name} has shape {np.shape(data)}, and the values have shape {shape}. {remedy}"
-    )
+    raise values.wrong_shape(name, array, remedy)
 
 
 def in_feature_order(table: Any, name: str, features: Any, square: bool = False) -> Any:
@@ -96,11 +103,18 @@ def in_feature_order(table: Any, name: str, features: Any, square: bool = False)
     return Columns(list(columns.items())[j] for j in order)
 
 
-def _is_indexed_by_feature(errors: Any, X: Any, features: list[Any] | None) -> bool:
-    """Recognise pandas errors of shape (d,) or (d, d), which n = d would let pass as rows."""
+def _refuse_index_of_features(errors: Any, name: str, X: Any) -> None:
+    """Raise for pandas errors of shape (d,) or (d, d), which n = d would let pass as rows."""
     index = row_index(errors)
-    if index is None or features is None or not 1 < len(index) == len(features):
-        return False
-    if index.equals(row_index(X)):
-        return False
-    return set(index) == set(features) or (errors.ndim == 1 and len(X) != len(index))
+    if index is None or index.equals(row_index(X)):
+        return
+    features = column_labels(X) or ()
+    if not 1 < len(index) == len(features):
+        return
+    is_series = errors.ndim == 1
+    if set(index) == set(features) or (is_series and len(X) != len(index)):
+        as_row = ".to_frame().T" if is_series else ".loc[X.columns, X.columns].to_numpy()[None]"
+        raise ValueError(
+            f"{name} is indexed by the features of X, not by its rows. To give every row these "
+            f"errors, pass {name}{as_row}."
+        )

@@ -61,6 +61,13 @@ def columns_of(data: Any, name: str) -> Columns | None:
     return Columns({field: data[field] for field in fields}) if fields else None
 
 
+def unit_of(column: Any) -> Any:
+    """Return the astropy unit of an array or a column; for a plain Column, its string and "?"."""
+    if not hasattr(unit := getattr(column, "unit", None), "is_equivalent"):
+        return None
+    return unit if hasattr(column, "to_value") else f"{unit}?"
+
+
 def refuse_stored_index(table: Any, labels: list[Any], name: str) -> None:
     """Raise if a column is the index that pandas stored on its way to Arrow or Parquet."""
     metadata = getattr(getattr(table, "schema", None), "pandas_metadata", None) or {}
@@ -75,8 +82,9 @@ def refuse_stored_index(table: Any, labels: list[Any], name: str) -> None:
 
 def frame_library(data: Any) -> str | None:
     """Return the installed library whose DataFrame best stands in for the table `data`."""
-    preferred = ["polars"] * nw.dependencies.is_polars_dataframe(data) + ["pandas", "polars"]
-    return next(filter(find_spec, preferred), None)
+    if nw.dependencies.is_polars_dataframe(data):
+        return "polars"
+    return next(filter(find_spec, ["pandas", "polars"]), None)
 
 
 def make_frame(library: Any, rows: np.ndarray, names: np.ndarray | None) -> Any:

@@ -13,16 +13,9 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .tables import columns_of
+from .tables import columns_of, unit_of
 
 Units = list[Any]
-
-
-def unit_of(column: Any) -> Any:
-    """Return the unit of an array or of one column."""
-    if not hasattr(unit := getattr(column, "unit", None), "is_equivalent"):
-        return None
-    return unit if hasattr(column, "to_value") else f"{unit}?"
 
 
 def units_of(data: Any, n_features: int) -> Units:
@@ -38,6 +31,7 @@ def first_known(units: Units, others: Units | None) -> Units:
 
 
 def as_strings(units: Units) -> Units:
+    """Return the units in the form that a fit keeps, which needs no astropy to be opened."""
     return [None if unit is None else str(unit) for unit in units]
 
 
@@ -68,19 +62,21 @@ def factor(name: str, own: Any, *wanted: Any, of: str = "its values are") -> flo
         ratio = math.nan
     if math.isclose(ratio, 1) or not (is_doubted or math.isnan(ratio)):
         return ratio
-    remedy = (
-        "One is the unit of a plain astropy Column, which survives arithmetic and may be stale. "
-        "If the units are right, pass QTable(table), in fit too; if not, the columns' .value."
-        if is_doubted
-        else "Variances have the square of the values' unit. " * (len(wanted) == 2)
-        + "No known factor joins the two: convert it yourself, or pass plain numbers."
-    )
+    remedy = "No known factor joins the two: convert it yourself, or pass plain numbers."
+    if is_doubted:
+        remedy = (
+            "One is the unit of a plain astropy Column, which survives arithmetic and may be "
+            "stale. If the units are right, pass QTable(table), in fit too; if not, the columns' "
+            ".value."
+        )
+    elif len(wanted) == 2:
+        remedy = f"Variances have the square of the values' unit. {remedy}"
     needed = " and ".join(map(repr, dict.fromkeys(labels)))
     raise ValueError(f"{name} is in {label!r}, and {of} in {needed}. {remedy}")
 
 
 def rising_factor(name: str, own: Any, wanted: Any) -> float:
-    """`factor` for a limit or a bound, whose side is in doubt if the units run opposite ways."""
+    """Return the factor of a limit or a bound, or refuse one that would swap its side."""
     if (ratio := factor(name, own, wanted)) < 0:
         raise ValueError(
             f"{name} is in {str(own)!r}, which falls as {str(wanted)!r}, the unit of its values, "
@@ -90,7 +86,7 @@ def rising_factor(name: str, own: Any, wanted: Any) -> float:
 
 
 def ratio_factor(name: str, own: Any, wanted: str = "") -> float:
-    """`factor` for a pure number, which only a Quantity with a dimension or a scale can change."""
+    """Return the factor of a pure number: 1, unless a Quantity gives it a dimension or scale."""
     is_plain = (isinstance(own, str) and own != "%?") or str(own) == ""
     return 1 if is_plain else factor(name, own, wanted, of="should be")
 

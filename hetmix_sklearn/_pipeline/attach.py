@@ -13,7 +13,7 @@ from .._input.incomplete import OPEN_ENDS, Incomplete
 from .._input.labels import feature_names, row_index
 from .._input.limits import SIDES, typical_variances
 from .._input.numeric import as_numeric, is_dask
-from .._input.tables import frame_library
+from .._input.tables import frame_library, unit_of
 from .._input.units import (
     Units,
     as_strings,
@@ -23,7 +23,6 @@ from .._input.units import (
     scaled,
     scaled_errors,
     to_fitted,
-    unit_of,
 )
 from .._input.validity import ROUNDING, find_missing
 from .._saving import Saved

@@ -65,10 +65,9 @@ class Feature(NamedTuple):
         limited = sides != 0
         lacks_error = np.zeros_like(limited)
         error = np.zeros_like(values)
-        own_label = table[self.column].label
         for name in self.errors:
             column = table[name]
-            if self.power == 1 and column.label == own_label:
+            if self.power == 1 and column.label == table[self.column].label:
                 raise ValueError(
                     f"std gives column {name!r} as the error of {self.column!r}, which is the "
                     "same column. Name the column of the errors, or None for an exact feature."
@@ -166,15 +165,15 @@ def features_of(step: Any) -> list[Feature]:
         raise ValueError(f"missing lists codes for all columns, as in [-99]; got {step.missing}.")
     codes = as_numeric([] if step.missing is None else as_list(step.missing), "missing")
     codes = np.r_[codes, codes.astype(np.float32)]  # as a float32 column holds them
-    settings = {
+    settings: dict[str, Any] = {
         "column": values,
         "errors": errors,
         "n_sigma": _for_each(step, "n_sigma", default=1),
         "relative": _for_each(step, "relative", default=False),
-        "upper_limit": _for_some(step, "upper_limit", example="'flags'"),
-        "lower_limit": _for_some(step, "lower_limit", example="'flags'"),
-        "limit_level": _for_each(step, "limit_level", default=None),
-        "bounds": _for_some(step, "bounds", example="(0, None)", default=(None, None)),
+        "upper_limit": _for_each(step, "upper_limit", example="'flags'"),
+        "lower_limit": _for_each(step, "lower_limit", example="'flags'"),
+        "limit_level": _for_each(step, "limit_level"),
+        "bounds": _for_each(step, "bounds", example="(0, None)", default=(None, None)),
         "projection": _projection(step, values),
     }
     power = 1 if step.var is None else 2
@@ -228,29 +227,27 @@ def _values_and_errors(step: Any) -> tuple[list[Column], list[list[Column]]]:
     return values, errors
 
 
-def _for_each(step: Any, name: str, default: Any) -> list[Any]:
-    """Return a parameter for each feature, from one for all, a list, or a dict for some."""
+def _for_each(step: Any, name: str, default: Any = None, example: str = "") -> list[Any]:
+    """Return a parameter for each feature, from one for all, a list, or a dict for some.
+
+    A parameter with an `example` of a dict's entry must be such a dict, or None.
+    """
     values = as_list(step.values)
     setting = getattr(step, name)
+    if example and setting is None:
+        setting = {}
     if isinstance(setting, Mapping) and setting.keys() <= set(values):
         return [setting.get(value, default) for value in values]
-    if isinstance(setting, str) or not np.iterable(setting):
-        return [setting] * len(values)
-    if isinstance(setting, Mapping | Set) or len(setting := list(setting)) != len(values):
-        raise ValueError(f"{name} must be one setting, or one for each of {values}; got {setting}.")
-    return setting
-
-
-def _for_some(step: Any, name: str, example: str, default: Any = None) -> list[Any]:
-    """Return a parameter for each feature, from None or a dict for some."""
-    values = as_list(step.values)
-    setting = {} if getattr(step, name) is None else getattr(step, name)
-    if not isinstance(setting, Mapping) or not setting.keys() <= set(values):
+    if example:
         raise ValueError(
             f"{name} must be a dict with keys among values={values}, as in "
             f"{{{values[0]!r}: {example}}}; got {setting!r}."
         )
-    return [setting.get(value, default) for value in values]
+    if isinstance(setting, str) or not np.iterable(setting):
+        return [setting] * len(values)
+    if isinstance(setting, Mapping | Set) or len(as_list(setting)) != len(values):
+        raise ValueError(f"{name} must be one setting, or one for each of {values}; got {setting}.")
+    return list(setting)
 
 
 def _projection(step: Any, values: list[Column]) -> list[list[Any]]:

@@ -92,7 +92,7 @@ def _bounds(forward: Map, jacobians: Array, bounds: Any, cut: Array) -> Array:
     ends = np.array(np.broadcast_arrays(*bounds), dtype=float)
     open_ends = np.array(OPEN_ENDS)[:, None]
     found = np.full((*ends.shape[:2], jacobians.shape[1]), open_ends[..., None])
-    for j in np.flatnonzero(cut):
+    for j in np.flatnonzero(cut).tolist():
         outputs = np.flatnonzero(jacobians[..., j].any(axis=0))
         if len(outputs) != 1:
             raise _refusal(forward, f"drops column {j}, whose bounds selected the rows")

@@ -8,8 +8,7 @@ import numpy as np
 
 from .._input.numeric import as_numeric, is_dask
 from .._input.shapes import read_values
-from .._input.tables import columns_of
-from .._input.units import unit_of
+from .._input.tables import columns_of, unit_of
 from .._typing import Array
 from .measurements import Measurements
 

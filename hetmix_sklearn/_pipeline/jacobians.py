@@ -71,8 +71,9 @@ class Map(NamedTuple):
             jacobians = matrix[None]
         if missing.any():
             depends = jacobians != 0
-            on_missing = (depends & missing[:, None, :]).any(axis=2)
-            if (mixed := on_missing & (depends & ~missing[:, None, :]).any(axis=2)).any():
+            on_missing = (depends & missing[:, None]).any(axis=2)
+            on_observed = (depends & ~missing[:, None]).any(axis=2)
+            if (mixed := on_missing & on_observed).any():
                 row = np.argwhere(mixed)[0, 0]
                 raise ValueError(
                     f"X is missing in row {row}, column {np.argmax(missing[row])}, and "
@@ -112,7 +113,8 @@ class Map(NamedTuple):
         linear anyway, and against the value, so that a log stays in its domain. Two floors keep
         them above rounding. Exact entries are not moved, and get 0.
         """
-        steps = np.maximum(np.clip(1e-4 * abs(rows), 1e-9 * stds, 1e-4 * stds), 1e-10 * abs(rows))
+        steps = np.clip(1e-4 * abs(rows), 1e-9 * stds, 1e-4 * stds)
+        steps = np.maximum(steps, 1e-10 * abs(rows))
         steps[stds == 0] = 0
         # At a missing entry only dependence matters, which a central difference hides at a
         # turning point, and a short one beside a large output.
@@ -124,7 +126,8 @@ class Map(NamedTuple):
         ]
         widths = np.where(upper > lower, upper - lower, np.inf)
         jacobians = np.stack(changes, axis=2) / widths[:, None]
-        if not (finite := np.isfinite(images) & np.isfinite(jacobians).all(axis=2)).all():
+        finite = np.isfinite(images) & np.isfinite(jacobians).all(axis=2)
+        if not finite.all():
             raise ValueError(
                 f"{self.transformer!r} has no finite value or derivative at row "
                 f"{np.argwhere(~finite)[0, 0]} of X. Drop the row, or set the value that lies "
@@ -148,7 +151,7 @@ def _propagate(jacobians: Array, error_var: Array) -> Array:
     _, m, d = jacobians.shape
     transposed = jacobians.transpose(0, 2, 1)
     if error_var.ndim == 2:
-        scaled = jacobians * error_var[:, None, :]
+        scaled = jacobians * error_var[:, None]
         if np.count_nonzero(jacobians, axis=1).max() <= 1:
             return np.einsum("...jk,...jk->...j", scaled, jacobians)
         return scaled @ transposed

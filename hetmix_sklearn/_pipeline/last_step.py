@@ -7,11 +7,12 @@ from sklearn.pipeline import Pipeline
 
 
 def last_step(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """The mixture at the end of a pipeline, and X as it arrives there."""
+    """Return the mixture at the end of a pipeline, and X as it arrives there."""
     while isinstance(estimator, Pipeline):
         for _, step in estimator.steps[:-1]:
             # A step without transform is a sampler, which acts in fit alone.
-            X = step.transform(X) if X is not None and hasattr(step, "transform") else X
+            if X is not None and hasattr(step, "transform"):
+                X = step.transform(X)
         estimator = estimator[-1]
     return estimator, X
 

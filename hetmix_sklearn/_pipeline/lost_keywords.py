@@ -136,9 +136,10 @@ def _refuse_dropped(estimator: Any, name: str, key: str, caller: _Caller, scorer
     else:
         return
     if name == "sample_error_var":
-        is_regression = get_tags(estimator).target_tags.required
-        inside = f"Measurements({'y' if is_regression else 'X'}, sample_error_var)"
-        remedy = f"Pass {inside} in place of the keyword." + f" Or: {remedy}" * is_regression
+        if get_tags(estimator).target_tags.required:
+            remedy = f"Pass Measurements(y, {name}) in place of the keyword. Or: {remedy}"
+        else:
+            remedy = f"Pass Measurements(X, {name}) in place of the keyword."
     raise ValueError(f"{problem} without {name}, which only fit receives. {remedy}")
 
 

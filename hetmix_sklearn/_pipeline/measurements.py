@@ -6,13 +6,13 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from .._input.incomplete import FIELDS, Incomplete, Values, read_fields
+from .._input.incomplete import FIELDS, Incomplete, read_fields
 from .._input.labels import align_rows, column_labels, feature_names, lone_label, row_index
 from .._input.numeric import as_numeric, is_dask
-from .._input.shapes import in_feature_order, read_errors, read_values, wrong_shape
+from .._input.shapes import Values, in_feature_order, read_errors, read_values
 from .._input.tables import frame_library
 from .._input.units import as_strings, units_of
-from .._input.validity import ROUNDING
+from .._input.validity import ROUNDING, variances_of
 from .._saving import Saved, SavedByName
 from .._typing import Array
 
@@ -91,16 +91,15 @@ class Measurements(Saved, SavedByName):
         if error_var is None:
             raise ValueError("error_var is None. Pass the error variances, or 0 for exact values.")
         self.values = read_values(values, "values", with_errors=True)
-        n, d = self.shape
-        units = units_of(values, d)
-        self.error_var = read_errors(error_var, "error_var", values, n, units)
+        described = self._described(values)
+        self.error_var = read_errors(error_var, "error_var", described)
         self.feature_names = feature_names(column_labels(values))
         self.index = row_index(values)
         self._library = frame_library(values)
-        self._units = as_strings(units)
+        self._units = as_strings(described.units)
         self._lone_labels = lone_label(values), lone_label(error_var)
         fields = read_fields(
-            Values(values, n, d, units),
+            described,
             upper_limit=upper_limit,
             lower_limit=lower_limit,
             bounds=bounds,
@@ -133,9 +132,9 @@ class Measurements(Saved, SavedByName):
             With S_jk = std_j std_k correlation_jk.
         """
         measurements = cls(values, 0.0, **fields)
-        n, d = measurements.shape
+        described = measurements._described(values)
         measurements._lone_labels = (lone_label(values), lone_label(std))
-        std = read_errors(std, "std", values, n, units_of(values, d), power=1).astype(np.float64)
+        std = read_errors(std, "std", described, power=1).astype(np.float64)
         if std.ndim == 3:
             raise ValueError(
                 f"std has shape {std.shape}, but must hold one number per value. Pass "
@@ -146,9 +145,13 @@ class Measurements(Saved, SavedByName):
         if correlation is None:
             measurements.error_var = std * abs(std)
         else:
-            matrices = _read_correlation(correlation, values, n, d)
+            matrices = _read_correlation(correlation, described)
             measurements.error_var = std[:, :, None] * abs(std)[:, None, :] * matrices
         return measurements
+
+    def _described(self, source: Any) -> Values:
+        n, m = self.shape
+        return Values(source, n, m, units_of(source, m))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -220,21 +223,23 @@ def _read_index(key: Any, row_labels: Any) -> Any:
     return rows if rows.size else slice(0)
 
 
-def _read_correlation(correlation: Any, values: Any, n: int, d: int) -> Array:
+def _read_correlation(correlation: Any, values: Values) -> Array:
     """Return correlation matrices of shape (n or 1, d, d)."""
-    array = as_numeric(correlation, "correlation")
+    X, n, d, _ = values
+    name = "correlation"
+    array = as_numeric(correlation, name)
     if d == 2 and array.shape in ((), (n,)):
-        array = as_numeric(align_rows(correlation, "correlation", row_index(values)), "correlation")
+        array = as_numeric(values.aligned(correlation, name), name)
         return np.where(np.eye(2, dtype=bool), 1.0, array.reshape(-1, 1, 1))
     if array.shape == (d, d):
-        matrix = in_feature_order(correlation, "correlation", column_labels(values), square=True)
-        array = as_numeric(matrix, "correlation")[None]
+        matrix = in_feature_order(correlation, name, column_labels(X), square=True)
+        array = as_numeric(matrix, name)[None]
     if array.shape not in ((1, d, d), (n, d, d)):
         remedy = (
             f"Pass shape {d, d} or {n, d, d}; for two features, a scalar or ({n},) also serves."
         )
-        raise wrong_shape("correlation", array, (n, d), remedy)
-    not_one = abs(np.diagonal(array, axis1=1, axis2=2) - 1.0) > ROUNDING
+        raise values.wrong_shape(name, array, remedy)
+    not_one = abs(variances_of(array) - 1.0) > ROUNDING
     if not is_dask(array) and not_one.any():
         raise ValueError(
             f"correlation must have 1 on its diagonal, but row {np.argwhere(not_one)[0, 0]} does "

@@ -9,7 +9,7 @@ from .._input.incomplete import Incomplete, checked_errors
 from .._input.labels import align_rows, column_labels, feature_names, row_index
 from .._input.limits import SAMPLED_ROWS, typical_variances
 from .._input.numeric import as_numeric, entries_of, is_categorical, is_dask, is_missing
-from .._input.shapes import read_errors, read_values
+from .._input.shapes import Values, read_errors, read_values
 from .._input.tables import columns_of
 from .._input.units import Units, first_known, scaled, scaled_errors, to_fitted, units_of
 from .._typing import Array
@@ -82,7 +82,7 @@ def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None
         errors = None
         fields = Incomplete()
     if has_errors:
-        errors = read_errors(sample_error_var, "sample_error_var", X, n, units)
+        errors = read_errors(sample_error_var, "sample_error_var", Values(X, n, d, units))
     factors, units = to_fitted(units, fitted, names)
     return Observations(
         values=scaled(values, factors),
