@@ -1,7 +1,7 @@
 """Who computes the sums of a pass. Every EM and Newton step gets them through this seam."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,23 +22,6 @@ _LIMIT_OF_NUMBERS = 2**24
 _MOST_ROOM = 5 * 2**19
 
 
-class Backend(Protocol):
-    """A whole pass: densities, memberships and sums in one call, so that they can be fused."""
-
-    @property
-    def is_compiled(self) -> bool:
-        """Whether it runs compiled code, which releases the interpreter and gains from threads."""
-
-    def weigh(self, model: "Mixture", params: Array, block: Block) -> tuple[Array, Array]:
-        """The log-likelihood (n_units,) at one point (K, q), and `EStep.with_background`."""
-
-    def sums(self, model: "Mixture", params: Array, block: Block, information: bool) -> Sums:
-        """The sums of one block, with Louis' if ``information`` is wanted."""
-
-    def block_size(self, model: "Mixture", information: bool) -> int:
-        """How many pairs of a row and a component one call should get, over all its runs."""
-
-
 def make_room(model: "Mixture", n_pairs: int, information: bool) -> None:
     """Ask at once for the memory that the `Terms` of a block may take in many small arrays.
 
@@ -55,21 +38,28 @@ def _allocate_once(n_numbers: int) -> None:
 
 
 class NumpyBackend:
-    """The pass of any model, put together from its `Terms`."""
+    """The pass of any model, put together from its `Terms`.
+
+    Densities, memberships and sums come from one call, so that a subclass can fuse them.
+    """
 
     @property
     def is_compiled(self) -> bool:
+        """Whether it runs compiled code, which releases the interpreter and gains from threads."""
         return False
 
     def weigh(self, model: "Mixture", params: Array, block: Block) -> tuple[Array, Array]:
+        """The log-likelihood (n_units,) at one point (K, q), and `EStep.with_background`."""
         step = model.e_step(params[None], block, -np.inf)
         return step.log_likelihood[0], step.with_background[:, 0]
 
     def sums(self, model: "Mixture", params: Array, block: Block, information: bool) -> Sums:
+        """The sums of one block, with Louis' if ``information`` is wanted."""
         make_room(model, len(params) * model.n_components * block.n_rows, information)
         return model.block_sums(params, block, information)
 
     def block_size(self, model: "Mixture", information: bool) -> int:
+        """The number of pairs of a row and a component for one call, over all its runs."""
         numbers = max(model.components.footprint, model.layout.width * information)
         in_cache = min(_MOST_PAIRS, _MOST_NUMBERS // numbers)
         return max(in_cache, min(_FEWEST_PAIRS, _LIMIT_OF_NUMBERS // numbers))

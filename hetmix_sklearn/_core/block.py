@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,10 @@ class Block:
         )
         return Block(data, constant, weight, first_rows, row_weight, weight_design)
 
+    def _rows(self, rows: slice | Array, weight: Array, first_rows: Array | None = None) -> "Block":
+        """The block of the chosen rows, with the given units."""
+        return self._map_rows(partial(_columns, index=rows), weight, first_rows)
+
     def to_units(self, per_row: Array) -> Array:
         """Sum (..., n) over the rows of each unit; rows of a group carry their own weights."""
         if self.first_rows is None:
@@ -95,8 +100,7 @@ class Block:
             sizes = self.unit_sizes[index]
             first_rows = np.cumsum(sizes) - sizes
             rows = np.repeat(self.first_rows[index] - first_rows, sizes) + np.arange(sizes.sum())
-        weight = _columns(self.weight, index)
-        return self._map_rows(lambda array: _columns(array, rows), weight, first_rows)
+        return self._rows(rows, _columns(self.weight, index), first_rows)
 
     def for_runs(self, replicates: Array) -> "Block":
         """The block with ``replicates[b]`` in place b. What all replicates share is kept."""
@@ -116,13 +120,12 @@ class Block:
         if self.row_weight is None:
             ties = [] if merge else [self.weight[0], np.arange(self.n_rows)]
             rows, weight = _distinct([*keys, *ties], self.weight)
-            return replace(self.units(rows), weight=weight)
+            return self._rows(rows, weight)
         group = self.to_rows(np.arange(self.n_units))
         rows, row_weight = _distinct([group, *keys], self.row_weight)
         first_rows = np.flatnonzero(np.diff(group[rows], prepend=-1))
         weight = _columns(self.weight, group[rows[first_rows]])
-        block = self._map_rows(lambda array: _columns(array, rows), weight, first_rows)
-        return replace(block, row_weight=row_weight)
+        return replace(self._rows(rows, weight, first_rows), row_weight=row_weight)
 
     def written_out(self, n_replicates: int, rng: np.random.Generator) -> "Block":
         """A row of weight w as w rows of weight 1, so that a simulation draws each copy anew.
@@ -134,8 +137,9 @@ class Block:
         rows = np.repeat(np.arange(self.n_rows), copies)
         shares = (weights / copies)[None, rows]
         if (shares % 1).any():
-            shares = np.diff(np.floor(shares.cumsum() + rng.random((n_replicates, 1))), prepend=0)
-        block = self._map_rows(lambda array: _columns(array, rows), shares, None)
+            drawn = np.floor(shares.cumsum() + rng.random((n_replicates, 1)))
+            shares = np.diff(drawn, prepend=0)
+        block = self._rows(rows, shares)
         if self.first_rows is None:
             return block
         first_rows = (np.cumsum(copies) - copies)[self.first_rows]

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._typing import Array
 
+# A frame need only be rough, so no more than about so many rows of a block are sorted.
 _ROWS_LOOKED_AT = 1024
 
 
@@ -38,8 +39,8 @@ class Frame(NamedTuple):
         errors = np.sqrt(np.where(np.isinf(variances), np.nan, variances))
         small_error = _quantile(errors, 0.25)
         centre = _quantile(np.where(errors <= small_error[:, None], values, np.nan), 0.5)
-        deviations = np.abs(values - centre[:, None])
-        resolved = deviations > errors + 1e-13 * np.abs(centre[:, None])
+        deviations = abs(values - centre[:, None])
+        resolved = deviations > errors + 1e-13 * abs(centre[:, None])
         scale = _quantile(np.where(resolved, deviations, np.nan), 0.5)
         return cls(centre, np.where(np.isnan(scale), small_error, scale), small_error)
 
@@ -51,7 +52,7 @@ class Frame(NamedTuple):
             centres, scales, errors = np.array(frames).transpose(1, 2, 0)
             centre = _quantile(centres, 0.5)
             error = _quantile(errors, 0.5)
-            scales = scales + np.abs(centres - centre[:, None])
+            scales = scales + abs(centres - centre[:, None])
             scale = _quantile(np.where(scales > 0, scales, np.nan), 0.5)
-        of_constant = np.where(centre != 0, np.abs(centre), 1)
+        of_constant = np.where(centre != 0, abs(centre), 1)
         return cls(centre, np.where(scale > 0, scale, of_constant), error)

@@ -31,13 +31,13 @@ class Layout:
 
     @cached_property
     def columns(self) -> dict[str, slice]:
-        """Where each segment lies among the q."""
+        """The place of each segment among the q."""
         ends = accumulate(segment.width for segment in self.segments)
         return {s.name: slice(e - s.width, e) for s, e in zip(self.segments, ends, strict=True)}
 
     @cached_property
     def shared(self) -> Array:
-        """Which of the q are shared."""
+        """A mask (q,) of the shared parameters."""
         return np.repeat([s.shared for s in self.segments], [s.width for s in self.segments])
 
     @cached_property
@@ -99,6 +99,6 @@ class Layout:
         matrix = self.place(blocks)
         if self.n_shared:
             columns = np.flatnonzero(self.shared)
-            flat = self.index[0, self.shared]
+            flat = self.index[0, columns]
             matrix[:, flat[:, None], flat] = blocks[:, :, columns[:, None], columns].sum(axis=1)
         return matrix

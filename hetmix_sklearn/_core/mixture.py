@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._linalg.chart import Chart
+from .._linalg.spreads import TINY
 from .._typing import Array, Arrays
-from .backend import NUMPY, Backend
+from .backend import NUMPY, NumpyBackend
 from .block import Block
 from .layout import Layout, Segment
-from .mixing import ConstantWeights, LogitWeights
-from .protocol import Components, Terms
+from .mixing import MixingWeights
+from .protocol import Components, Terms, WithBackground, WithLimits, WithPenalty
 from .slivers import sliver_gain
 from .sums import LouisSums, Sums
 from .table import Table
@@ -22,13 +23,21 @@ from .table import Table
 LOWEST_LOG_MEMBERSHIP = -250.0
 # A weight that an EM step would raise by less than this share is at rest.
 _LEAST_GROWTH = 1e-6
-# Its square is lost in rounding, and dividing by a power of 2 is exact.
+# The step of complex differentiation. Its square is lost in rounding,
+# and dividing by a power of 2 is exact.
 IMAGINARY_STEP = 2.0**-40
 
 
 def _labels(chances: Array, uniform: Array) -> Array:
     """The components that uniform numbers (...) draw, with these chances (K, ...)."""
     return (uniform > chances.cumsum(axis=0)[:-1]).sum(axis=0)
+
+
+def _transform_weights(matrices: Array, transform: Array) -> None:
+    """Replace M (..., P, P) by T M T', where T (..., K, K) acts on the first K parameters alone."""
+    k = transform.shape[-1]
+    matrices[..., :k, :] = transform @ matrices[..., :k, :]
+    matrices[..., :k] = matrices[..., :k] @ transform.mT
 
 
 class EStep(NamedTuple):
@@ -55,9 +64,9 @@ class Split(NamedTuple):
 class Mixture:
     """Parameters are (B, K, q): the segment ``"mixing"``, then those of the components."""
 
-    mixing: ConstantWeights | LogitWeights
+    mixing: MixingWeights
     components: Components
-    backend: Backend = NUMPY
+    backend: NumpyBackend = NUMPY
 
     @cached_property
     def layout(self) -> Layout:
@@ -105,7 +114,7 @@ class Mixture:
     def assemble(self, weights: Array, component_params: Array) -> Array:
         """Parameters with the constant ``weights`` (..., K), against 1 for a background."""
         mixing = np.zeros((*weights.shape, self.mixing.width))
-        mixing[..., 0] = np.log(np.maximum(weights, np.finfo(float).tiny))
+        mixing[..., 0] = np.log(np.maximum(weights, TINY))
         return np.concatenate([mixing, component_params], axis=-1)
 
     def e_step(self, params: Array, block: Block, lowest: float = LOWEST_LOG_MEMBERSHIP) -> EStep:
@@ -126,7 +135,7 @@ class Mixture:
         log_weights = self.mixing.log_weights(self.split(params).mixing, block)
         joint = terms.log_density
         if self.mixing.background:
-            flat = self.components.log_background(block, selected)
+            flat = cast(WithBackground, self.components).log_background(block, selected)
             joint = np.concatenate([joint, np.broadcast_to(flat, joint[:1].shape)])
         joint += log_weights
         peak = joint.max(axis=0)
@@ -136,28 +145,36 @@ class Mixture:
         total = joint.sum(axis=0)
         peak += np.log(total)
         joint *= np.reciprocal(total, out=total)
-        return EStep(peak, joint[: self.n_components], joint, log_weights, terms)
+        return EStep(
+            log_likelihood=peak,
+            memberships=joint[: self.n_components],
+            with_background=joint,
+            log_weights=log_weights,
+            terms=terms,
+        )
 
     def log_selected(self, params: Array, block: Block) -> Array | float:
         """The log-chance (B, n_units) of being in the sample, which `e_step` leaves in."""
         return 0.0
 
     def expected_memberships(self, params: Array, block: Block) -> Array:
-        """Those (K, B, n_units or 1) before a unit's values are seen, with any background's."""
+        """Memberships (K, B, n_units or 1) before any value is seen, with a background's."""
         return np.exp(self.mixing.log_weights(self.split(params).mixing, block))
 
     def block_sums(self, params: Array, block: Block, information: bool) -> Sums:
+        """The sums of one block, with Louis' if ``information`` is wanted."""
         return self.step_sums(self.e_step(params, block), block, information)
 
     def step_sums(self, step: EStep, block: Block, information: bool) -> Sums:
+        """The sums of one block, from its E-step."""
         with_background = step.with_background * block.weight
         weighted = with_background[: self.n_components]
         components = step.terms.sums(weighted)
         return Sums(
-            np.vecdot(step.log_likelihood, block.weight),
-            components,
-            self.mixing.sums(step.log_weights, block, with_background, components.counts),
-            self.louis_sums(step, block, weighted, components) if information else None,
+            log_likelihood=np.vecdot(step.log_likelihood, block.weight),
+            components=components,
+            mixing=self.mixing.sums(step.log_weights, block, with_background, components.counts),
+            louis=self.louis_sums(step, block, weighted, components) if information else None,
         )
 
     def finish(self, params: Array, sums: Sums) -> Sums:
@@ -165,9 +182,12 @@ class Mixture:
         return sums._replace(log_likelihood=sums.log_likelihood - Mixture.penalty(self, params))
 
     def penalty(self, params: Array) -> Array:
-        """What `finish` takes off the log-likelihood, (B,)."""
+        """The amount (B,) that `finish` takes off the log-likelihood."""
         mixing, own = self.split(params)
-        return self.mixing.penalty(mixing) + self.components.penalty(own)
+        penalty = self.mixing.penalty(mixing)
+        if isinstance(self.components, WithPenalty):
+            penalty += self.components.penalty(own)
+        return penalty
 
     def louis_sums(self, step: EStep, block: Block, weighted: Array, sums: Any) -> LouisSums:
         """The sums of Louis' identity, I = Σ_i [g_i g_i' - Σ_k r_ik (H_ik + s_ik s_ik')].
@@ -181,79 +201,94 @@ class Mixture:
         expected = scores * step.memberships
         unit_scores = self.layout.fold(expected).swapaxes(0, 1)
         within = expected.transpose(2, 1, 0, 3) @ scores.transpose(2, 1, 3, 0)
-        return LouisSums(complete, within, unit_scores @ unit_scores.mT)
+        between = unit_scores @ unit_scores.mT
+        if self.mixing.covariates and self.mixing.has_fixed:
+            between += self._of_fixed_weights(step, block, expected, unit_scores)
+        return LouisSums(complete, within, between)
+
+    def _of_fixed_weights(self, step: EStep, block: Block, expected: Array, units: Array) -> Array:
+        """The terms (B, P, P) that fixed weights add to Louis' sums if there are covariates.
+
+        Fixed weights stand outside the normaliser, which is as if their logits followed it. So
+        their scores gain its gradient m. With ρ their total membership and h the sum of their r s,
+        that adds m (ρ g - h - ρ (1 - ρ) m / 2)' and its transpose.
+        """
+        is_fixed = np.isfinite(self.mixing.fixed)[:, None, None]
+        shares = self.mixing.shares_of(step.log_weights)[: self.n_components]
+        slopes = np.zeros(expected.shape)
+        slopes[: self.mixing.width] = self.mixing.design(block)[:, None, None] * shares
+        m = self.layout.fold(slopes * np.sqrt(block.weight)).swapaxes(0, 1)
+        h = self.layout.fold(expected * is_fixed).swapaxes(0, 1)
+        rho = (step.memberships * is_fixed).sum(axis=0)[:, None]
+        cross = m @ (rho * units - h - rho * (1 - rho) / 2 * m).mT
+        return cross + cross.mT
 
     def _scores(self, step: EStep, block: Block, weighted: Array, sums: Any) -> tuple[Array, Array]:
-        """s (q, K, B, n_units), and the components' -Σ r H."""
+        """The scores s (q, K, B, n_units), and the components' -Σ r H."""
         width = self.mixing.width
         scores = np.empty((self.layout.width, *weighted.shape))
-        scores[:width] = self.mixing.scores(block)
+        scores[:width] = self.mixing.design(block)[:, None, None]
         return scores, step.terms.derivatives(weighted, sums, scores[width:])
 
     def unit_scores(self, params: Array, block: Block) -> Array:
         """Each unit's whole gradient (P, n_units) at one point (K, q), in working coordinates."""
-        return self.step_scores(params, self.e_step(params[None], block), block)
+        return self.step_scores(self.e_step(params[None], block), block)
 
-    def step_scores(self, params: Array, step: EStep, block: Block) -> Array:
+    def step_scores(self, step: EStep, block: Block) -> Array:
+        """Each unit's whole gradient (P, n_units), from the E-step of one run."""
         weighted = step.memberships * block.weight
         scores = self._scores(step, block, weighted, step.terms.sums(weighted))[0]
         scores *= step.memberships
-        mixing = self.split(params[None]).mixing
-        scores[: self.mixing.width] = self.mixing.unit_scores(mixing, block, step.with_background)
+        scores[: self.mixing.width] = self.mixing.unit_scores(
+            step.log_weights, block, step.with_background
+        )
         return self.layout.fold(scores)[:, 0]
 
     def score_scatter(self, params: Array, sums: Sums) -> Array | None:
         """Σ g g' (P, P) of the `unit_scores`, if Louis' sums give it: with constant weights."""
-        if (
-            not isinstance(self.mixing, ConstantWeights)
-            or self.mixing.background
-            or sums.louis is None
-        ):
+        if self.mixing.covariates or self.mixing.background or sums.louis is None:
             return None
-        k = self.n_components
         scatter = sums.louis.between[0].copy()
-        normalise = self.mixing.normaliser(self.split(params[None]).mixing)[0]
-        scatter[:k] = normalise @ scatter[:k]
-        scatter[:, :k] = scatter[:, :k] @ normalise.T
+        _transform_weights(scatter, self.mixing.normaliser(self.split(params[None]).mixing))
         return scatter
 
     def gradient(self, params: Array, sums: Sums) -> Array:
         """∂ℓ/∂θ, (B, P), from the sums over all blocks."""
         mixing, own = self.split(params)
-        own = self.components.gradient(sums.components) - self.components.penalty_gradient(own)
-        return np.hstack(
-            [self.mixing.derivatives(mixing, sums)[0], self.components.layout.fold(own.T).T]
-        )
+        by_own = self.components.gradient(sums.components)
+        if isinstance(self.components, WithPenalty):
+            by_own = by_own - self.components.penalty_gradient(own)
+        by_mixing = self.mixing.derivatives(mixing, sums).gradient
+        return np.hstack([by_mixing, self.components.layout.fold(by_own.T).T])
 
     def information(self, params: Array, sums: Sums) -> Array:
         """The observed information (B, P, P) in working coordinates, from all blocks' sums."""
-        assert sums.louis is not None
-        width = self.mixing.width
-        blocks = -sums.louis.within
-        blocks[..., width:, width:] += self._complete(params, sums)
-        information = self.layout.fold_matrix(blocks) + sums.louis.between
-        size = width * self.n_components
-        mixing = params[..., :width]
-        if isinstance(self.mixing, ConstantWeights) and not np.isnan(self.mixing.fixed).all():
+        louis = cast(LouisSums, sums.louis)
+        mixing = self.split(params).mixing
+        blocks = self._complete(params, sums) - louis.within
+        information = self.layout.fold_matrix(blocks) + louis.between
+        if self.mixing.has_fixed and not self.mixing.covariates:
             # Fixed weights stand outside the normaliser, which is as if their logits followed it.
-            follow = self.mixing.follow_normaliser(mixing)
-            information[:, :size] = follow.mT @ information[:, :size]
-            information[..., :size] = information[..., :size] @ follow
-        information[:, :size, :size] += self.mixing.derivatives(mixing, sums)[1]
+            _transform_weights(information, self.mixing.follow_normaliser(mixing).mT)
+        size = mixing[0].size
+        information[:, :size, :size] += self.mixing.derivatives(mixing, sums).information
         return information
 
     def _complete(self, params: Array, sums: Sums) -> Array:
-        assert sums.louis is not None
-        return sums.louis.complete + self.components.penalty_hessian(self.split(params).components)
+        """Each component's information (B, K, q, q) were the labels known; 0 for its weight."""
+        blocks = np.zeros((*params.shape, self.layout.width))
+        own = blocks[..., self.mixing.width :, self.mixing.width :]
+        own += cast(LouisSums, sums.louis).complete
+        if isinstance(self.components, WithPenalty):
+            own += self.components.penalty_hessian(self.split(params).components)
+        return blocks
 
     def labelled_information(self, params: Array, sums: Sums) -> Array:
         """The information (B, P, P) about the components alone, were the labels known."""
-        before = self.mixing.width, 0
-        return self.layout.fold_matrix(
-            np.pad(self._complete(params, sums), [(0, 0), (0, 0), before, before])
-        )
+        return self.layout.fold_matrix(self._complete(params, sums))
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:
+        """Go the share ``step`` (B,) of one M-step."""
         mixing, own = self.split(params)
         own = self.components.m_step(own, sums.components, step)
         return np.concatenate([self.mixing.m_step(mixing, sums, step), own], axis=-1)
@@ -265,14 +300,15 @@ class Mixture:
         of almost 0 although the slope by the weight itself is positive, which no maximum allows.
         Those whose count is below ``negligible`` get ten times that.
         """
-        slopes = self.mixing.derivatives(self.split(params).mixing, sums)[0][:, : self.n_components]
+        gradient = self.mixing.derivatives(self.split(params).mixing, sums).gradient
+        slopes = gradient[:, : self.n_components]
         stranded = (sums.counts < negligible) & (slopes > _LEAST_GROWTH * sums.counts)
         revived = params.copy()
         self.log_sizes(revived)[stranded] += np.log(10 * negligible / sums.counts[stranded])
         return revived
 
     def sliver_gains(self, params: Array, sums: Sums) -> tuple[Array, Array]:
-        """What fits (B,) may owe to chance: through thinness alone, and with separation too.
+        """The gains (B,) that fits may owe to chance: by thinness alone, and with separation too.
 
         Maxima of one model are ranked by the first. The second, with which models are compared,
         would favour a maximum that blurs a small cluster into its surroundings.
@@ -281,31 +317,17 @@ class Mixture:
         return sliver_gain(thin, sums.counts), sliver_gain(thin + apart, sums.counts)
 
     def project(self, params: Array, sums: Sums) -> Array:
+        """The valid parameters nearest to extrapolated ones."""
         mixing, own = self.split(params)
         return np.concatenate([mixing, self.components.project(own, sums.components)], axis=-1)
 
     def chart(self, params: Array, sums: Sums, gradient: Array) -> Chart:
+        """Coordinates for Newton steps and standard errors, given the flat gradient (B, P)."""
         mixing, own = self.split(params)
-        size = self.mixing.width * self.n_components
-        by_own = self.split(gradient[:, self.layout.index]).components
-        inner = self.components.chart(own, sums.components, by_own)
-        mixing_jacobian = self.mixing.jacobian(sums)
-        jacobian, curvature = np.zeros((2, len(params), self.layout.size, self.layout.size))
-        jacobian[:, :size, :size] = mixing_jacobian
-        jacobian[:, size:, size:] = inner.jacobian
-        curvature[:, size:, size:] = inner.curvature
-
-        def move(coordinates: Array) -> Array:
-            change = mixing_jacobian @ coordinates[:, :size, None]
-            moved = mixing + change.reshape(len(params), -1, self.n_components).mT
-            return np.concatenate([moved, inner.move(coordinates[:, size:])], axis=-1)
-
-        boundary = np.concatenate([np.zeros(mixing.shape, dtype=bool), inner.boundary], axis=-1)
-        to_working = None
-        if inner.to_working is not None:
-            to_working = np.tile(np.eye(self.layout.size), (len(params), 1, 1))
-            to_working[:, size:, size:] = inner.to_working
-        return Chart(jacobian, curvature, move, boundary, to_working)
+        index = self.split(self.layout.index)
+        of_mixing = Chart.linear(mixing, self.mixing.jacobian(mixing, sums), index.mixing)
+        of_own = self.components.chart(own, sums.components, gradient[:, index.components])
+        return of_mixing.followed_by(of_own)
 
     def simulate(
         self, params: Array, block: Block, n_replicates: int, rng: np.random.Generator
@@ -318,18 +340,18 @@ class Mixture:
 
     def uncensor(self, params: Array, block: Block, rng: np.random.Generator) -> Block:
         """The block as it might have been without its limits, given one fit (K, q)."""
-        if getattr(block.data, "limit", None) is None or not block.data.limit.any():
+        if not (isinstance(self.components, WithLimits) and self.components.has_limits(block)):
             return block
         chances = self.e_step(params[None], block).with_background[:, 0]
         labels = _labels(chances, rng.random(block.n_units))
         return self.components.uncensor(self.split(params).components, labels, block, rng)
 
     def weights(self, params: Array) -> Array:
-        """(B, K)."""
-        return self._by_key(self.mixing.weights(self.split(params).mixing))["weights"]
+        """The weights (B, K) of the components."""
+        return self.mixing.weights(self.split(params).mixing)[:, : self.n_components]
 
     def _by_key(self, weights: Array) -> Arrays:
-        """An array (B, K, ...) with any background last, as those of the attributes."""
+        """Split an array (B, K, ...), with any background last, into the weights' attributes."""
         if not self.mixing.background:
             return {"weights": weights}
         return {"weights": weights[:, :-1], "background_weight": weights[:, -1]}
@@ -351,14 +373,13 @@ class Mixture:
         return self.assemble(weights, self.components.from_estimates(estimates))
 
     def _weight_slopes(self, params: Array) -> Arrays:
-        """(B, ..., P)."""
+        """Derivatives (B, ..., P) of the weights' attributes."""
         slopes = self.mixing.weight_jacobian(self.split(params).mixing)
-        return self._by_key(
-            np.pad(slopes, [(0, 0), (0, 0), (0, self.layout.size - slopes.shape[-1])])
-        )
+        padding = self.layout.size - slopes.shape[-1]
+        return self._by_key(np.pad(slopes, [(0, 0), (0, 0), (0, padding)]))
 
     def _other_slopes(self, params: Array) -> Arrays:
-        """Derivatives (P, ...) at one point (K, q). An imaginary step loses no digits."""
+        """Derivatives (P, ...) of the other attributes at one point (K, q), by a complex step."""
         steps = 1j * IMAGINARY_STEP * np.eye(self.layout.size)[:, self.layout.index]
         moved = self._other_estimates(params + steps)
         return {key: values.imag / IMAGINARY_STEP for key, values in moved.items()}

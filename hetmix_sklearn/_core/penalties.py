@@ -1,4 +1,4 @@
-"""What a user may add to the log-likelihood: a regularization, and a prior on the weights."""
+"""The regularization that keeps spreads away from zero."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,6 @@ from .._linalg.basis import Basis
 from .._linalg.packed import congruence, lower
 from .._linalg.spreads import SMALLEST_PIVOT, SMALLEST_VARIANCE
 from .._typing import Array
-
-
-def log_weight_prior(pseudo_counts: Array, weights: Array) -> Array:
-    """Σ_k a_k log α_k, (B,), for pseudo-counts (K,) and weights (B, K)."""
-    return np.log(np.maximum(weights, np.finfo(float).tiny)) @ pseudo_counts
 
 
 class Regularization(NamedTuple):
@@ -39,7 +34,7 @@ class Regularization(NamedTuple):
         return np.maximum(shares, SMALLEST_PIVOT), vectors
 
     def value(self, spreads: Array) -> Array:
-        """(B,). NaN for a run that is not finite."""
+        """The term (B,) that is added to the log-likelihood; NaN for a run that is not finite."""
         sound = np.isfinite(spreads).all(axis=(1, 2, 3, 4))
         values = np.full(len(spreads), np.nan)
         logs = np.log(self._shares(spreads[sound])[0])

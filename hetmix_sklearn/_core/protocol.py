@@ -132,6 +132,9 @@ class Residuals(NamedTuple):
 class Components(ABC):
     """K component densities, immutable. The defaults suit those that have no spread to estimate.
 
+    The abstract methods are all that a fit needs. Components that can do more also derive from
+    `WithPenalty`, `WithBackground`, `WithSelection` or `WithLimits`.
+
     ``params`` is (B, K, q). ``sums`` is the record of `Terms.sums`, added over all blocks.
     """
 
@@ -146,7 +149,7 @@ class Components(ABC):
 
     @abstractmethod
     def estimates(self, params: Array) -> Arrays:
-        """What users see, in their units. It is differentiated by passing complex ``params``."""
+        """The estimates in the user's units. Complex ``params`` serve to differentiate them."""
 
     @abstractmethod
     def from_estimates(self, estimates: Arrays) -> Array:
@@ -189,32 +192,20 @@ class Components(ABC):
 
     @property
     def footprint(self) -> int:
-        """About how many numbers a row and component take while `Terms.sums` is computed."""
+        """The rough count of numbers that a row and component take in `Terms.sums`."""
         return self.layout.width
 
     @property
     def rough(self) -> "Components | None":
-        """See `Mixture.rough`."""
+        """Much cheaper components with nearly the same maxima, if there are such."""
         return None
-
-    def penalty(self, params: Array) -> Array | float:
-        """What is taken off the log-likelihood, (B,). `m_step` must allow for it."""
-        return 0.0
-
-    def penalty_gradient(self, params: Array) -> Array | float:
-        """(B, K, q)."""
-        return 0.0
-
-    def penalty_hessian(self, params: Array) -> Array | float:
-        """(B, K, q, q), in the coordinates of `Terms.derivatives`."""
-        return 0.0
 
     def project(self, params: Array, sums: Any) -> Array:
         """The valid parameters nearest to extrapolated ones."""
         return params
 
     def collapsed(self, sums: Any) -> Array:
-        """Which components have shrunk onto exact rows, (B, K)."""
+        """A mask (B, K) of the components that have shrunk onto exact rows."""
         return np.zeros(sums.counts.shape, dtype=bool)
 
     def spreads(self, params: Array, sums: Any) -> Spreads | None:
@@ -232,28 +223,59 @@ class Components(ABC):
         """The parameters with each spread replaced by the typical total variance of its rows."""
         return params
 
-    def log_background(self, block: Block, selected: bool = False) -> Array:
-        """For a model with one: its `Terms.log_density` (R, n), or that of its `selection`."""
-        raise NotImplementedError
-
-    def selection(self, params: Array, block: Block) -> Terms:
-        """For a `SelectedMixture`: terms whose density is the chance that a unit is selected."""
-        raise NotImplementedError
-
-    def less(self, sums: Any, other: Any) -> Any:
-        """For a `SelectedMixture`: ``sums`` with the gradient of ``other`` taken off theirs."""
-        raise NotImplementedError
-
-    def uncensor(
-        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
-    ) -> Block:
-        """For rows with a field ``limit``: the block with a value drawn behind each limit."""
-        raise NotImplementedError
-
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals | None:
-        """Those of ungrouped rows at one point (K, q); None if the fit cannot be checked."""
+        """The residuals of ungrouped rows at one point (K, q); None if a fit cannot be checked."""
         return None
 
     def without_errors(self, block: Block) -> "tuple[Components, Block] | None":
         """The error-free problem whose fit is a start, or None where there is none."""
         return None
+
+
+class WithPenalty(Components):
+    """Components whose parameters are penalised. Their `m_step` must allow for it."""
+
+    @abstractmethod
+    def penalty(self, params: Array) -> Array | float:
+        """The amount (B,) that is taken off the log-likelihood."""
+
+    @abstractmethod
+    def penalty_gradient(self, params: Array) -> Array | float:
+        """The gradient (B, K, q) of the penalty."""
+
+    @abstractmethod
+    def penalty_hessian(self, params: Array) -> Array | float:
+        """The Hessian (B, K, q, q) of the penalty, in the coordinates of `Terms.derivatives`."""
+
+
+class WithBackground(Components):
+    """Components beside which there can be a background, a density with no parameters."""
+
+    @abstractmethod
+    def log_background(self, block: Block, selected: bool = False) -> Array:
+        """The background's `Terms.log_density` (R, n), or its log-chance of being ``selected``."""
+
+
+class WithSelection(Components):
+    """Components of a `SelectedMixture`, whose units are seen only if they pass a selection."""
+
+    @abstractmethod
+    def selection(self, params: Array, block: Block) -> Terms:
+        """Terms whose density is the chance that a unit is selected."""
+
+    @abstractmethod
+    def less(self, sums: Any, other: Any) -> Any:
+        """The ``sums``, with the gradient of ``other`` taken off theirs."""
+
+
+class WithLimits(Components):
+    """Components that can draw the values behind upper and lower limits."""
+
+    @abstractmethod
+    def has_limits(self, block: Block) -> bool: ...
+
+    @abstractmethod
+    def uncensor(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        """The block with a value drawn behind each limit, from parameters (K, q) and labels."""

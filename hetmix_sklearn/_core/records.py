@@ -24,6 +24,7 @@ def map_arrays(function: Callable[..., Any], record: Record, *others: Record) ->
 
 
 def arrays_in(record: Any) -> Iterator[Array]:
+    """The arrays of a record, depth first."""
     if isinstance(record, tuple):
         for field in record:
             yield from arrays_in(field)
@@ -32,17 +33,20 @@ def arrays_in(record: Any) -> Iterator[Array]:
 
 
 def add_records(records: Iterable[Record]) -> Record:
+    """The sum of the records, array by array."""
     return reduce(partial(map_arrays, np.add), records)
 
 
 def take_runs(record: Record, runs: Array | slice | int) -> Record:
+    """The record with each array indexed along its first axis."""
     return map_arrays(lambda array: array[runs], record)
 
 
 def join_runs(records: Sequence[Record]) -> Record:
+    """The records joined along the first axis of each array."""
     return map_arrays(lambda *arrays: np.concatenate(arrays), *records)
 
 
 def all_finite(record: Any) -> Array:
-    """Which runs (B,) have only finite numbers."""
+    """A mask (B,) of the runs that have only finite numbers."""
     return np.isfinite(sum(a.reshape(len(a), -1).sum(axis=1) for a in arrays_in(record)))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from .._typing import Array
 
 
-class LogitSums(NamedTuple):
-    """The gradient (B, K r) of weights that follow features, and their labelled information."""
+class Derivatives(NamedTuple):
+    """The gradient (B, width K) by the weights' parameters, and their labelled information."""
 
     gradient: Array
     information: Array
@@ -23,12 +23,14 @@ class CountSums(NamedTuple):
     """The units (B, K) of each component, and then of any background.
 
     Under a selection, ``selected`` are those that the model expects to have passed it. After a
-    whole pass there are also the components' `Chances`.
+    whole pass there are also the components' `Chances`. Counts do not suffice for weights that
+    depend on covariates, so those add up their `Derivatives`.
     """
 
     seen: Array
     selected: Array | None = None
     chances: Any = None
+    derivatives: Any = None
 
 
 class LouisSums(NamedTuple):
@@ -52,8 +54,8 @@ class LouisSums(NamedTuple):
 class Sums(NamedTuple):
     """The log-likelihood (B,), the record that `Terms.sums` returns, and what else was needed.
 
-    ``mixing`` holds `CountSums` or `LogitSums`. After a whole pass, the log-likelihood is less the
-    model's own `Mixture.penalty`.
+    ``mixing`` holds `CountSums`. After a whole pass, the log-likelihood is less the model's own
+    `Mixture.penalty`.
     """
 
     log_likelihood: Array

@@ -82,9 +82,8 @@ class Attribute:
 
     @property
     def owners(self) -> Array:
-        return self.full(
-            np.indices(self.shape, sparse=True)[0] if self.owner is None else self.owner
-        )
+        """The component of each entry, or `SHARED`."""
+        return self.full(np.indices(self.shape)[0] if self.owner is None else self.owner)
 
     def full(self, values: ArrayLike) -> Array:
         return np.broadcast_to(values, self.shape)
@@ -116,12 +115,12 @@ class Table:
 
     @cached_property
     def spans(self) -> dict[str, range]:
-        """Where each attribute lies among the Q."""
+        """The place of each attribute among the Q."""
         ends = np.cumsum([prod(attribute.shape) for attribute in self])
         return {a.key: range(end - prod(a.shape), end) for a, end in zip(self, ends, strict=True)}
 
     def column(self, of: Callable[[Attribute], ArrayLike]) -> Array:
-        """Some property of each of the Q."""
+        """One property (Q,) of all estimates, from that of each attribute."""
         return np.concatenate([attribute.full(of(attribute)).ravel() for attribute in self])
 
     @cached_property
@@ -161,9 +160,9 @@ class Table:
         return {a.public_key: (root if a.root else np.array)(arrays[a.key])[()] for a in self}
 
     def published_errors(self, errors: Array, estimates: Array) -> Arrays:
-        """Flat standard errors under the keys that users see. That of √v is error/(2 √v)."""
+        """Flat standard errors under the keys that users see. For √v, that is error/(2 √v)."""
         is_square = self.column(lambda attribute: attribute.root is not None) & (estimates > 0)
-        divisors = np.where(is_square, 2 * np.sqrt(np.abs(estimates)), 1)
+        divisors = np.where(is_square, 2 * np.sqrt(abs(estimates)), 1)
         return self.published(self.unflatten(errors / divisors), root=np.array)
 
     def unpublished(self, arrays: Arrays) -> Array:

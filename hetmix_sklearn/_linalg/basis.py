@@ -11,11 +11,10 @@ import numpy as np
 from .._typing import Array
 from .chart import Chart
 from .packed import congruence, diagonal, lower, outer, pack, packed_index
-from .spreads import SMALLEST_PIVOT, eigh
+from .spreads import SMALLEST_PIVOT, TINY, eigh
 
 # A true share of the observed variance below this is what is left of converging to zero.
 ZERO_SHARE = 1e-9
-_TINY = np.finfo(float).tiny
 
 
 class Basis(NamedTuple):
@@ -56,7 +55,7 @@ class Basis(NamedTuple):
         kept = np.maximum(values, 0)
         if barrier is not None:
             # The positive root of λ - b/λ = value, in a form that cancels no digits.
-            kept += 2 * barrier / (np.hypot(values, 2 * np.sqrt(barrier)) + abs(values) + _TINY)
+            kept += 2 * barrier / (np.hypot(values, 2 * np.sqrt(barrier)) + abs(values) + TINY)
         return kept, self.forward @ vectors
 
     def step(
@@ -83,9 +82,9 @@ class Basis(NamedTuple):
         values = values[..., ::-1]
         vectors = vectors[..., ::-1]
         roots = np.sqrt(np.where(values < ZERO_SHARE, 0, values))
-        unit = 1 / np.sqrt(counts * (values[..., j] + 0.25) * (1 + (i == j)))
-
-        jacobian = congruence(vectors) * (roots[..., j] * unit * (1 + (i == j)))[..., None, :]
+        on_diagonal = i == j
+        unit = 1 / np.sqrt(counts * (values[..., j] + 0.25) * (1 + on_diagonal))
+        jacobian = congruence(vectors) * (roots[..., j] * unit * (1 + on_diagonal))[..., None, :]
 
         twice_gradient = gradient[..., packed_index(size)] * (1 + np.eye(size))
         whitened = vectors.mT @ twice_gradient @ vectors
@@ -93,7 +92,7 @@ class Basis(NamedTuple):
 
         def move(coordinates: Array) -> Array:
             factor = np.zeros(vectors.shape)
-            factor[..., i, j] = coordinates * unit + roots[..., j] * (i == j)
+            factor[..., i, j] = coordinates * unit + roots[..., j] * on_diagonal
             factor *= (factor**2).sum(axis=-2, keepdims=True) >= ZERO_SHARE
             factor = vectors @ factor
             return pack(factor @ factor.mT)

@@ -44,3 +44,25 @@ class Chart(NamedTuple):
             lambda coordinates: params + (jacobian @ coordinates[..., None])[:, index, 0],
             np.zeros(params.shape, dtype=bool),
         )
+
+    def followed_by(self, other: "Chart") -> "Chart":
+        """The chart of these parameters and then the other's. Only those may have `to_working`."""
+        size = self.jacobian.shape[-1]
+
+        def joined(first: Array, second: Array) -> Array:
+            total = size + second.shape[-1]
+            matrices = np.zeros((len(second), total, total))
+            matrices[:, :size, :size] = first
+            matrices[:, size:, size:] = second
+            return matrices
+
+        def move(coordinates: Array) -> Array:
+            return np.dstack([self.move(coordinates[:, :size]), other.move(coordinates[:, size:])])
+
+        return Chart(
+            joined(self.jacobian, other.jacobian),
+            joined(self.curvature, other.curvature),
+            move,
+            np.dstack([self.boundary, other.boundary]),
+            None if other.to_working is None else joined(np.eye(size), other.to_working),
+        )

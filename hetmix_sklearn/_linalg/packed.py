@@ -23,12 +23,12 @@ def packed_index(size: int) -> Array:
 
 
 def pack(matrices: Array) -> Array:
-    rows, columns = lower(matrices.shape[-1])
-    return matrices[..., rows, columns]
+    """The lower triangles of matrices (..., s, s), row by row."""
+    return matrices[..., *lower(matrices.shape[-1])]
 
 
 def diagonal(matrices: Array) -> Array:
-    return np.diagonal(matrices, axis1=-2, axis2=-1)
+    return matrices.diagonal(axis1=-2, axis2=-1)
 
 
 def outer(left: Array, right: Array) -> Array:

@@ -9,20 +9,30 @@ from .packed import diagonal, outer
 # to the spread of the data and of the component, keep such a fit finite until it is recognised.
 SMALLEST_VARIANCE = 1e-26
 SMALLEST_PIVOT = 1e-12
+# A correlation matrix with an eigenvalue below this has run into the second limit.
 THINNEST = 100 * SMALLEST_PIVOT
+# The least positive number, to keep a logarithm or a quotient finite.
+TINY = np.finfo(float).tiny
 
 
 def eigh(matrices: Array) -> tuple[Array, Array]:
+    """Eigenvalues and eigenvectors, without the cost of LAPACK for matrices of one entry."""
     if matrices.shape[-1] == 1:
         return matrices[..., 0], np.ones_like(matrices)
     return np.linalg.eigh(matrices)
 
 
-def square_root(matrices: Array) -> Array:
-    """F with F F' equal to the given matrices, which may be singular or badly scaled."""
+def _correlation(matrices: Array) -> tuple[Array, Array]:
+    """The matrices scaled to a unit diagonal, where theirs is positive; and its square root."""
     scale = np.sqrt(np.maximum(diagonal(matrices), 0))
     divisor = np.where(scale > 0, scale, 1)
-    values, vectors = eigh(matrices / outer(divisor, divisor))
+    return matrices / outer(divisor, divisor), scale
+
+
+def square_root(matrices: Array) -> Array:
+    """F with F F' equal to the given matrices, which may be singular or badly scaled."""
+    correlation, scale = _correlation(matrices)
+    values, vectors = eigh(correlation)
     return scale[..., :, None] * vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
 
 
@@ -39,13 +49,13 @@ def is_degenerate(precision: Array, thinnest: Array | float = THINNEST) -> Array
 
 
 def nullity(spreads: Array) -> Array:
-    """In how many directions matrices (..., s, s) have no spread, but for rounding."""
-    scale = np.sqrt(diagonal(spreads))
-    scale = np.where(scale > 0, scale, 1)[..., None]
-    return (eigh(spreads / scale / scale.mT)[0] < SMALLEST_PIVOT).sum(axis=-1)
+    """The number of directions in which matrices (..., s, s) have no spread, but for rounding."""
+    values = eigh(_correlation(spreads)[0])[0]
+    return (values < SMALLEST_PIVOT).sum(axis=-1)
 
 
 def is_singular(spreads: Array) -> Array:
+    """Whether matrices (..., s, s) have no spread in some direction."""
     return nullity(spreads) > 0
 
 
