@@ -9,22 +9,24 @@ import numpy as np
 from .._core.block import Block
 from .._core.frame import Frame
 from .._core.layout import Layout, Segment
-from .._core.protocol import Components, Residuals, SpreadSample, count
+from .._core.protocol import Residuals, SpreadSample, WithLimits, count
 from .._core.slivers import Spreads
 from .._core.table import Attribute
 from .._gaussian.draws import censored, truncated_normal
 from .._linalg.basis import Basis
 from .._linalg.chart import Chart
-from .._linalg.spreads import SMALLEST_VARIANCE, is_degenerate, padded
+from .._linalg.spreads import SMALLEST_VARIANCE, TINY, is_degenerate, padded
 from .._typing import Array, Arrays
 from .design import Design
+from .families import beyond
 from .family import Family, Responses, Slopes
-from .least_squares import gram, inverse_root, solve
+from .least_squares import gram, inverse_root, solve, weighted_sum
 from .starts import RegressionStarts
 from .table import regression_attributes
 
-# The least information about a coefficient, as a share of a typical one: in a chart, and in EM.
+# The least information about a coefficient in a chart, as a share of a typical one.
 _SLIGHT = 1e-9
+# The least in an EM step, as a share of that.
 _SLIGHTER = 1e-3
 
 
@@ -49,14 +51,18 @@ class RegressionSums(NamedTuple):
     precision: Any = None
     squared_precision: Any = None
 
+    @property
+    def mean_precision(self) -> Array:
+        return self.precision / self.rows
+
 
 class RegressionTerms:
-    """A standardised block of `Responses`."""
+    """The `Terms` of a standardised block of `Responses`."""
 
     def __init__(self, family: Family, coef: Array, phi: Array, block: Block) -> None:
         self.family = family
         self.block = block
-        self.design = block.data.design[:, 0]
+        self.design = block.data.matrix
         self.eta = coef.swapaxes(0, 1) @ self.design + block.data.offset
         self.phi = phi.T[..., None] + SMALLEST_VARIANCE
         log_density = family.log_density(self.eta, self.phi, block.data)
@@ -72,10 +78,10 @@ class RegressionTerms:
         per_row = self.block.row_weights(weighted)
         slopes = self.slopes
         sums = RegressionSums(
-            count(weighted),
-            count(per_row),
-            ((per_row * slopes.by_eta) @ self.design.T).swapaxes(0, 1),
-            gram(self.design, per_row * slopes.eta_eta),
+            counts=count(weighted),
+            rows=count(per_row),
+            coef_score=weighted_sum(self.design, per_row * slopes.by_eta),
+            coef_information=gram(self.design, per_row * slopes.eta_eta),
         )
         if slopes.precision is None:
             return sums
@@ -95,14 +101,14 @@ class RegressionTerms:
         information[..., first:, first:] = sums.coef_information
         if slopes.by_phi is not None:
             scores[0] = self.block.to_units(slopes.by_phi)
-            between = ((weighted * slopes.eta_phi) @ self.design.T).swapaxes(0, 1)
+            between = weighted_sum(self.design, weighted * slopes.eta_phi)
             information[..., 0, 1:] = information[..., 1:, 0] = between
-            information[..., 0, 0] = (weighted * slopes.phi_phi).sum(axis=-1).T
+            information[..., 0, 0] = count(weighted * slopes.phi_phi)
         return information
 
 
 @dataclass(frozen=True)
-class RegressionComponents(Components):
+class RegressionComponents(WithLimits):
     """A component's parameters are φ, if the family has one, then the design's coefficients.
 
     ``frame`` is that of y if the family has units, and otherwise the identity.
@@ -114,21 +120,24 @@ class RegressionComponents(Components):
     frame: Frame
 
     @property
-    def _first(self) -> int:
+    def _n_dispersions(self) -> int:
         return int(self.family.has_dispersion)
 
     @cached_property
     def coef_layout(self) -> Layout:
-        width = self.design.basis.shape[1]
-        n_shared = self.design.n_shared
-        own = Segment("coef", width - n_shared)
-        shared = Segment("shared_coef", n_shared, True)
+        own = Segment("coef", self.design.own_columns.shape[1])
+        shared = Segment("shared_coef", self.design.n_shared, shared=True)
         return Layout(self.n_components, (own, shared))
 
     @cached_property
     def layout(self) -> Layout:
-        dispersion = Segment("dispersion", self._first)
+        dispersion = Segment("dispersion", self._n_dispersions)
         return Layout(self.n_components, (dispersion, *self.coef_layout.segments))
+
+    @property
+    def _n_locations(self) -> float:
+        """The number of coefficients for one component, with its part of the shared ones."""
+        return self.coef_layout.size / self.n_components
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
@@ -138,14 +147,14 @@ class RegressionComponents(Components):
 
     def predictors(self, params: Array, block: Block) -> Array:
         """x'β without the offset, (K, n), for parameters (K, q) or a change of them."""
-        return self._split(params)[0] @ block.data.design[:, 0]
+        return self._split(params)[0] @ block.data.matrix
 
     def _split(self, params: Array) -> tuple[Array, Array]:
-        phi = params[..., 0] if self._first else np.ones(params.shape[:-1])
-        return params[..., self._first :], phi
+        phi = params[..., 0] if self._n_dispersions else np.ones(params.shape[:-1])
+        return params[..., self._n_dispersions :], phi
 
     def _join(self, coef: Array, phi: Array) -> Array:
-        return np.concatenate([phi[..., None], coef], axis=-1) if self._first else coef
+        return np.concatenate([phi[..., None], coef], axis=-1) if self._n_dispersions else coef
 
     def evaluate(self, params: Array, block: Block) -> RegressionTerms:
         return RegressionTerms(self.family, *self._split(params), block)
@@ -158,16 +167,15 @@ class RegressionComponents(Components):
 
         It is slight, or it would outweigh a component whose rows span a narrow range of x.
         """
-        if self._first and not self.family.is_discrete:
-            return _SLIGHT * padded(sums.rows) * sums.precision / sums.rows
+        if self._n_dispersions and not self.family.is_discrete:
+            return _SLIGHT * padded(sums.rows) * sums.mean_precision
         return _SLIGHT * padded(sums.rows)
 
     def _phi_basis(self, sums: RegressionSums) -> Basis:
+        """The basis (B, K, 1, 1) in which a typical row's precision about φ is 1."""
         # The root mean square is never below the mean, except where its squares underflow.
-        typical = np.maximum(
-            np.sqrt(sums.squared_precision / sums.rows), sums.precision / sums.rows
-        )
-        return Basis.of(typical[..., None, None] + np.finfo(float).tiny)
+        typical = np.maximum(np.sqrt(sums.squared_precision / sums.rows), sums.mean_precision)
+        return Basis.of(typical[..., None, None] + TINY)
 
     def m_step(self, params: Array, sums: RegressionSums, step: Array) -> Array:
         coef, phi = self._split(params)
@@ -175,14 +183,13 @@ class RegressionComponents(Components):
         shift = solve(
             self.coef_layout, sums.coef_information, _SLIGHTER * self._floor(sums), sums.coef_score
         )
-        if self._first:
+        if self._n_dispersions:
             # The residuals are wanted about the new coefficients, which explain this much more.
             pull = (sums.coef_information @ shift[..., None])[..., 0]
-            explained = np.vecdot(shift, 2 * sums.coef_score - pull) * sums.precision / sums.rows
+            explained = np.vecdot(shift, 2 * sums.coef_score - pull) * sums.mean_precision
             change = (2 * step * sums.dispersion_score - step**2 * explained) / sums.rows
-            phi = self._phi_basis(sums).step(phi[..., None, None], change[..., None, None])[
-                ..., 0, 0
-            ]
+            moved = self._phi_basis(sums).step(phi[..., None, None], change[..., None, None])
+            phi = moved[..., 0, 0]
         return self._join(coef + step[..., None] * shift, phi)
 
     def project(self, params: Array, sums: RegressionSums) -> Array:
@@ -191,35 +198,29 @@ class RegressionComponents(Components):
 
     def chart(self, params: Array, sums: RegressionSums, gradient: Array) -> Chart:
         coef, phi = self._split(params)
-        first = self._first * self.n_components
-        jacobian, curvature = np.zeros((2, len(params), self.layout.size, self.layout.size))
-        information = sums.coef_information * (padded(sums.rows) / sums.rows)[..., None, None]
+        rows = padded(sums.rows)
+        information = sums.coef_information * (rows / sums.rows)[..., None, None]
         root = inverse_root(self.coef_layout, information, self._floor(sums))
-        jacobian[:, first:, first:] = root
-        boundary = np.zeros(params.shape, dtype=bool)
-        if first:
-            inner = self._phi_basis(sums).chart(
-                phi[..., None, None], gradient[..., :1], padded(sums.rows)[..., None]
-            )
-            k = np.arange(first)
-            jacobian[:, k, k] = inner.jacobian[..., 0, 0]
-            curvature[:, k, k] = inner.curvature[..., 0, 0]
-            boundary[..., :1] = inner.boundary
-
-        def move(coordinates: Array) -> Array:
-            shift = (root @ coordinates[:, first:, None])[:, self.coef_layout.index, 0]
-            moved = inner.move(coordinates[:, :first, None])[..., 0] if first else phi
-            return self._join(coef + shift, moved)
-
-        return Chart(jacobian, curvature, move, boundary)
+        of_coef = Chart.linear(coef, root, self.coef_layout.index)
+        if not self._n_dispersions:
+            return of_coef
+        each = self._phi_basis(sums).chart(phi[..., None, None], gradient[..., :1], rows[..., None])
+        identity = np.eye(self.n_components)
+        of_phi = Chart(
+            jacobian=each.jacobian[..., 0] * identity,
+            curvature=each.curvature[..., 0] * identity,
+            move=lambda coordinates: each.move(coordinates[..., None]),
+            boundary=each.boundary,
+        )
+        return of_phi.followed_by(of_coef)
 
     def collapsed(self, sums: RegressionSums) -> Array:
-        if not self._first:
+        if not self._n_dispersions:
             return super().collapsed(sums)
-        return is_degenerate((sums.precision / sums.rows)[..., None, None])
+        return is_degenerate(sums.mean_precision[..., None, None])
 
     def spreads(self, params: Array, sums: RegressionSums) -> Spreads | None:
-        if not self._first:
+        if not self._n_dispersions:
             return None
         coef, phi = self._split(params)
         return Spreads(
@@ -235,41 +236,44 @@ class RegressionComponents(Components):
     def starts(self) -> RegressionStarts:
         return RegressionStarts(self.family, self.coef_layout, self.design.own_columns)
 
+    def _of_labels(self, params: Array, labels: Array, block: Block) -> tuple[Array, Array]:
+        """η and φ (R, n) of each row's component, from parameters (K, q) and labels of units."""
+        labels = block.to_rows(labels)
+        eta = np.take_along_axis(self.predictors(params, block), labels, axis=0)
+        return eta + block.data.offset, self._split(params)[1][labels] + SMALLEST_VARIANCE
+
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
-        labels = block.to_rows(labels)
-        eta = np.take_along_axis(self.predictors(params, block), labels, axis=0)
-        phi = self._split(params)[1][labels] + SMALLEST_VARIANCE
-        y = self.family.draw(eta + block.data.offset, phi, block.data, rng)
         rows = block.data
+        y = self.family.draw(*self._of_labels(params, labels, block), rows, rng)
         limit = None
         if rows.limit is not None:
             y, limit = censored(y, rows.y[0], rows.limit[0], rows.observed[0], rng)
         return self._with_rows(block, rows._replace(y=y, limit=limit))
 
+    def has_limits(self, block: Block) -> bool:
+        return block.data.limit is not None and block.data.limit.any()
+
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
         rows = block.data
-        labels = block.to_rows(labels)
-        eta = np.take_along_axis(self.predictors(params, block), labels[None], axis=0) + rows.offset
-        stds = np.sqrt(self._split(params)[1][labels] + rows.error_var + SMALLEST_VARIANCE)
-        gaps = (rows.y - eta) / stds
-        low = np.where(rows.limit < 0, gaps, -np.inf)
-        high = np.where(rows.limit > 0, gaps, np.inf)
-        y = np.where(
-            rows.limit,
-            eta + stds * truncated_normal(low[0], high[0], rng.random(block.n_rows)),
-            rows.y,
-        )
+        eta, phi = self._of_labels(params, labels[None], block)
+        stds = np.sqrt(phi + rows.error_var)
+        low, high = beyond((rows.y - eta) / stds, rows.limit)[:, 0]
+        drawn = eta + stds * truncated_normal(low, high, rng.random(block.n_rows))
+        y = np.where(rows.limit, drawn, rows.y)
         return self._with_rows(block, rows._replace(y=y, limit=None))
 
     def _with_rows(self, block: Block, rows: Responses) -> Block:
+        """The block with these standardised rows, and the constant that belongs to them."""
         constant = self.family.constant(rows) - np.log(self.frame.scale)
-        observed = 1 if rows.observed is None else rows.observed
-        observed = observed if rows.limit is None else observed * (rows.limit == 0)
-        return replace(block, data=rows, constant=constant * observed)
+        if rows.observed is not None:
+            constant = constant * rows.observed
+        if rows.limit is not None:
+            constant = constant * (rows.limit == 0)
+        return replace(block, data=rows, constant=constant)
 
     def standardise(self, block: Block) -> Block:
         """A block in the user's units, in the form that is fitted."""
@@ -312,14 +316,12 @@ class RegressionComponents(Components):
         def cdf(_: int, value: Array) -> Array:
             return family.cdf(mean, phi, rows._replace(y=np.full(rows.y.shape, value)))
 
-        n_locations = np.full((1, self.n_components), self.coef_layout.size / self.n_components)
-        transforms = family.transforms(mean, phi, rows, rng)[None]
         found = Residuals(
-            rows.y,
-            np.zeros(rows.y.shape),
-            transforms,
-            None if family.is_discrete else cdf,
-            n_locations,
+            values=rows.y,
+            error_var=np.zeros(rows.y.shape),
+            transforms=family.transforms(mean, phi, rows, rng)[None],
+            cdf=None if family.is_discrete else cdf,
+            n_locations=np.full((1, self.n_components), self._n_locations),
         )
         if rows.error_var is None:
             return found
@@ -330,12 +332,12 @@ class RegressionComponents(Components):
         )
 
     def with_typical_errors(self, params: Array, sums: RegressionSums) -> Array:
-        if not self._first:
+        if not self._n_dispersions:
             return params
         return self._join(self._split(params)[0], self._phi_basis(sums).forward[..., 0, 0] ** 2)
 
     def spread_sample(self, sums: RegressionSums) -> SpreadSample:
         rows = np.full(sums.rows.shape, np.inf)
-        if self._first:
+        if self._n_dispersions:
             rows = sums.precision**2 / sums.squared_precision
-        return SpreadSample(rows, np.full(rows.shape, self.coef_layout.size / self.n_components))
+        return SpreadSample(rows, np.full(rows.shape, self._n_locations))

@@ -1,6 +1,5 @@
 """Columns of X as an orthonormal design, so that neither their units nor collinearity matter."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +7,11 @@ import numpy as np
 from .._typing import Array
 
 # A direction in which columns of unit length differ by less than this is taken as collinear.
-_RANK_TOLERANCE = 1e-7
+RANK_TOLERANCE = 1e-7
 # A column that varies by less than this share of its mean is constant but for rounding.
 _CONSTANT = 1e-13
-# A column with more than this share in a collinear direction has no coefficient of its own.
-_INVOLVED = 1e-6
+# A column or a row that holds no more than this share of a direction takes no part in it.
+NEGLIGIBLE_SHARE = 1e-6
 # A row that lies more than this many typical deviations from the middle of a column is far.
 FAR = 30
 
@@ -51,17 +50,16 @@ class Design(NamedTuple):
     def plain(cls, n_features: int, columns: Array) -> "Design":
         """The intercept and the given columns, as they are."""
         basis = np.eye(1 + n_features)[:, np.r_[0, 1 + columns]]
-        aliased = np.zeros(1 + n_features, dtype=bool)
         return cls(
-            np.zeros(n_features),
-            basis,
-            0,
-            aliased,
-            basis[1 + columns],
-            basis[:, :0],
-            True,
-            columns,
-            columns[:0],
+            centre=np.zeros(n_features),
+            basis=basis,
+            n_shared=0,
+            aliased=np.zeros(len(basis), dtype=bool),
+            own_columns=basis[1 + columns],
+            null=basis[:, :0],
+            intercept=True,
+            own=columns,
+            shared=columns[:0],
         )
 
     @classmethod
@@ -74,7 +72,7 @@ class Design(NamedTuple):
         shared: Array,
         with_far_rows: Array | None,
     ) -> "Design":
-        """From R with R'R the mean of [1, x - centre][1, x - centre]', and columns of X.
+        """Build the design from a factor R, with R'R the mean of [1, x - centre][1, x - centre]'.
 
         The intercept, the own and the shared columns are each made orthogonal to those before,
         which changes no fit. Collinear columns get the smallest standardised coefficients.
@@ -83,38 +81,47 @@ class Design(NamedTuple):
         is turned so that it is orthogonal under that too: a far row is then large in few columns.
         """
         lengths = np.linalg.norm(factor, axis=0)
-        constant = lengths <= _CONSTANT * np.abs(np.r_[0, centre])
-        lengths = np.where(constant, 1, lengths)
+        means = np.r_[0, centre]
+        constant = lengths <= _CONSTANT * abs(means)
+        lengths[constant] = 1
         factor = factor / lengths * ~constant
         identity = np.eye(len(lengths))
         basis = identity[:, :0]
         null = identity[:, :0]
-        n_kept = 0
-        stages: Sequence[Array] = [np.arange(int(intercept)), 1 + own, 1 + shared]
-        for columns in stages:
+        for columns in (np.arange(int(intercept)), 1 + own, 1 + shared):
             rest = identity[:, columns] - basis @ ((factor @ basis).T @ factor[:, columns])
             _, singular, directions = np.linalg.svd(factor @ rest)
-            n_kept = int((singular > _RANK_TOLERANCE).sum())
+            n_kept = int((singular > RANK_TOLERANCE).sum())
             # The intercept's column must be +1, whatever sign the decomposition chose.
-            directions *= np.where(directions.sum(axis=1, keepdims=True) < 0, -1, 1)
+            directions[directions.sum(axis=1) < 0] *= -1
             kept = rest @ directions[:n_kept].T / singular[:n_kept]
             if with_far_rows is not None and n_kept > 1:
                 kept = kept @ np.linalg.svd(with_far_rows / lengths @ kept)[2].T
             basis = np.c_[basis, kept]
             null = np.c_[null, rest @ directions[n_kept:].T]
-        involved = np.abs(null) > _INVOLVED
-        pulls = (np.r_[0, centre] / lengths)[:, None] * null * involved
-        involved[0] |= np.abs(pulls.sum(axis=0)) > _INVOLVED * np.abs(pulls).sum(axis=0)
+        involved = abs(null) > NEGLIGIBLE_SHARE
+        # The user's intercept takes part too, unless the means of those columns cancel.
+        pulls = (means / lengths)[:, None] * null * involved
+        involved[0] |= abs(pulls.sum(axis=0)) > NEGLIGIBLE_SHARE * abs(pulls).sum(axis=0)
         own_columns = factor[:, 1 + own].T @ factor @ basis[:, : basis.shape[1] - n_kept]
-        basis = basis / lengths[:, None]
-        aliased = involved.sum(axis=1) > 0
+        aliased: Array = np.any(involved, axis=1)
         null = null * involved / lengths[:, None]
         null[0] = (null[0] - centre @ null[1:]) * aliased[0]
-        return cls(centre, basis, n_kept, aliased, own_columns, null, intercept, own, shared)
+        return cls(
+            centre=centre,
+            basis=basis / lengths[:, None],
+            n_shared=n_kept,
+            aliased=aliased,
+            own_columns=own_columns,
+            null=null,
+            intercept=intercept,
+            own=own,
+            shared=shared,
+        )
 
     @property
     def to_user(self) -> Array:
-        """From coefficients of the design to the intercept and those of X, (1 + p, r)."""
+        """The matrix (1 + p, r) from the design's coefficients to the intercept and those of X."""
         return np.vstack([self.basis[0] - self.centre @ self.basis[1:], self.basis[1:]])
 
     def from_user(self, coefficients: Array) -> Array:

@@ -27,29 +27,35 @@ class Responses(NamedTuple):
     """
 
     y: Array
-    design: Array
-    offset: Array
+    design: Any = None
+    offset: Any = None
     trials: Any = None
     observed: Any = None
     error_var: Any = None
     limit: Any = None
 
+    @property
+    def matrix(self) -> Array:
+        """The design as (p, n). All replicates share it."""
+        return self.design[:, 0]
+
 
 class Slopes(NamedTuple):
     """First and negated second derivatives of the log-density, by η and φ.
 
-    ``precision`` is the P for which the information about φ is close to P²/2.
+    ``precision`` is the P for which the information about φ is close to P²/2. Without a
+    dispersion, it and the derivatives by φ are None.
     """
 
     by_eta: Array
     eta_eta: Array
-    by_phi: Array | None = None
-    eta_phi: Array | None = None
-    phi_phi: Array | None = None
-    precision: Array | None = None
+    by_phi: Any = None
+    eta_phi: Any = None
+    phi_phi: Any = None
+    precision: Any = None
 
 
-class Shown(NamedTuple):
+class PlottedResponses(NamedTuple):
     """Responses (n,) on a common footing, the label of their axis, and the curves' offset."""
 
     y: Array
@@ -67,11 +73,11 @@ class Family(ABC):
     needs: ClassVar[str] = ""
     """The range of y in words, for the refusal of one that fails `in_range`."""
     dispersion_label: ClassVar[str | None] = None
-    """What a summary calls φ; None if the family has none."""
+    """The name of φ in a summary; None if the family has none."""
     zero_dispersion: ClassVar[str] = ""
     """A sentence on what φ = 0 says about the data."""
     if_misfit: ClassVar[str] = "Try more components or features, or look for outliers."
-    """What to try when the checks of fit fail."""
+    """Advice for when the checks of fit fail."""
     keywords: ClassVar[tuple[str, ...]] = ()
     """Which of ``trials`` and ``sample_error_var`` it takes."""
     is_discrete: ClassVar[bool] = False
@@ -88,14 +94,14 @@ class Family(ABC):
         return self.dispersion_label is not None
 
     def in_range(self, y: Array, trials: Array | int) -> Array:
-        """Which of the finite y the distribution can give."""
+        """A mask of the finite y that the distribution can give."""
         return is_count(y) if self.is_discrete else np.array(True)
 
     def mean(self, eta: Array, rows: Responses) -> Array:
         return np.exp(eta)
 
     def mean_over(self, eta: Array, variance: Array, rows: Responses) -> Array:
-        """`mean`, averaged over a normal linear predictor."""
+        """The mean of y, averaged over a normal linear predictor."""
         return np.exp(eta + variance / 2)
 
     @abstractmethod
@@ -126,16 +132,16 @@ class Family(ABC):
     def transforms(
         self, mean: Array, phi: Array, rows: Responses, rng: np.random.Generator
     ) -> Array:
-        """`cdf`, which is uniform under the model if a count gets a draw from F(y - 1) to F(y)."""
+        """F(y), which is uniform under the model. A count gets a draw from F(y - 1) to F(y)."""
         upper = self.cdf(mean, phi, rows)
         if not self.is_discrete:
             return upper
         lower = self.cdf(mean, phi, rows._replace(y=rows.y - 1))
         return upper - rng.random(rows.y.shape) * (upper - lower)
 
-    def shown(self, rows: Responses, name: str, with_offset: bool) -> Shown:
-        """y as a plot shows it beside the mean curves: with its offset taken out."""
-        return Shown(rows.y / np.exp(rows.offset), name + " / exp(offset)" * with_offset)
+    def shown(self, rows: Responses, name: str, with_offset: bool) -> PlottedResponses:
+        """The responses as a plot shows them beside the mean curves: with the offset taken out."""
+        return PlottedResponses(rows.y / np.exp(rows.offset), name + " / exp(offset)" * with_offset)
 
 
 def is_count(values: Array) -> Array:

@@ -7,9 +7,12 @@ from .._linalg.basis import Basis
 from .._linalg.packed import diagonal, outer
 from .._linalg.spreads import SMALLEST_PIVOT
 from .._typing import Array
+from .design import RANK_TOLERANCE
 
-# Along a direction that no row determines, rounding must not look like a curvature or a slope.
-_ABOVE_ROUNDING = 1e-7
+
+def weighted_sum(design: Array, weights: Array) -> Array:
+    """Σ_i weights x_i, from (r, n) and (K, B, n) to (B, K, r)."""
+    return (weights @ design.T).swapaxes(0, 1)
 
 
 def gram(design: Array, weights: Array) -> Array:
@@ -19,7 +22,8 @@ def gram(design: Array, weights: Array) -> Array:
 
 def inverse_root(layout: Layout, information: Array, floor: Array) -> Array:
     """F (B, P, P) with F F' the inverse of information (B, K, r, r) plus floor (B, K)."""
-    padding = floor[..., None] + _ABOVE_ROUNDING * diagonal(information)
+    # Along a direction that no row determines, rounding must not look like a curvature.
+    padding = floor[..., None] + RANK_TOLERANCE * diagonal(information)
     padding = padding[..., None] * np.eye(information.shape[-1])
     return Basis.of(layout.fold_matrix(information + padding)).forward
 

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.block import Block
+from .._linalg.spreads import SMALLEST_PIVOT
 from .._typing import Array
-from .least_squares import gram
-
-_RANK_TOLERANCE = 1e-12
-# A direction belongs to a level if no more than this share of its length lies on other rows.
-_LEAK = 1e-6
+from .design import NEGLIGIBLE_SHARE, RANK_TOLERANCE
+from .least_squares import gram, weighted_sum
 
 
 class FactorLevel(NamedTuple):
@@ -26,16 +24,16 @@ class FactorLevel(NamedTuple):
     local: Array
 
     def _design(self, block: Block) -> Array:
-        return self.local.T @ block.data.design[: len(self.local), 0]
+        return self.local.T @ block.data.matrix[: len(self.local)]
 
     def units(self, block: Block) -> Array:
-        inside = np.abs(self._design(block)).max(axis=0) > _LEAK
+        inside = abs(self._design(block)).max(axis=0) > NEGLIGIBLE_SHARE
         return np.unique(block.to_rows(np.arange(block.n_units))[inside])
 
     def derivatives(self, terms: Any, weighted: Array) -> tuple[Array, Array]:
         design = self._design(terms.block)
         weighted = terms.block.row_weights(weighted)
-        gradient = ((weighted * terms.slopes.by_eta) @ design.T).swapaxes(0, 1)
+        gradient = weighted_sum(design, weighted * terms.slopes.by_eta)
         return gradient, gram(design, weighted * terms.slopes.eta_eta)
 
 
@@ -43,7 +41,7 @@ def _codes(column: Array) -> Array:
     """Number the distinct values in ascending order. The column has a spread of about 1."""
     order = np.argsort(column)
     codes = np.zeros(len(column), dtype=np.intp)
-    codes[order[1:]] = np.cumsum(np.diff(column[order]) > 1e-7)
+    codes[order[1:]] = np.cumsum(np.diff(column[order]) > RANK_TOLERANCE)
     return codes
 
 
@@ -52,11 +50,11 @@ def _candidates(columns: Array, most: int) -> list[Array]:
     discrete = [codes for codes in map(_codes, columns) if 0 < codes.max() < most]
     if not discrete:
         return []
-    found = []
+    found: list[Array] = []
     covered = np.zeros(columns.shape[1], dtype=bool)
     for codes in discrete:
         if codes.max() > 1:
-            found += [codes == code for code in range(codes.max() + 1)]
+            found.extend(codes == np.unique(codes)[:, None])
             continue
         # A run of dummies that never overlap is one factor, and leaves out its reference level.
         dummy = codes == 1
@@ -68,8 +66,13 @@ def _candidates(columns: Array, most: int) -> list[Array]:
     found.append(~covered)
     cells = np.unique(discrete, axis=1, return_inverse=True)[1].ravel()
     if cells.max() < most:
-        found += [cells == cell for cell in range(cells.max() + 1)]
+        found.extend(cells == np.unique(cells)[:, None])
     return found
+
+
+def _smaller_side(mask: Array) -> Array:
+    """The mask or its complement: the one with fewer rows, or else without the first row."""
+    return ~mask if 2 * mask.sum() + mask[0] > len(mask) else mask
 
 
 def find_levels(design: Array, columns: Array, padding: tuple[int, int]) -> list[FactorLevel]:
@@ -78,25 +81,25 @@ def find_levels(design: Array, columns: Array, padding: tuple[int, int]) -> list
     ``columns`` (p, r) gives the standardised columns of X in the design. ``padding`` counts a
     component's other parameters, before and after these r.
     """
-    masks = _candidates(columns @ design, len(design))
     # Trading places in a set of rows or in all the others is the same, but for the labels.
-    masks = [mask ^ (2 * mask.sum() + mask[0] > len(mask) + 0.5) for mask in masks]
-    masks = list({mask.tobytes(): mask for mask in masks if mask.any()}.values())
-    if not masks:
+    sides = map(_smaller_side, _candidates(columns @ design, len(design)))
+    distinct = {mask.tobytes(): mask for mask in sides if mask.any()}
+    if not distinct:
         return []
     orthonormal, lengths, axes = np.linalg.svd(design.T, full_matrices=False)
-    rank = (lengths > _RANK_TOLERANCE * lengths[0]).sum()
-    orthonormal = orthonormal[:, :rank]
-    lengths = lengths[:rank]
-    axes = axes[:rank]
+    kept = lengths > SMALLEST_PIVOT * lengths[0]
+    lengths = lengths[kept]
+    axes = axes[kept].T
+    whole = 1 - NEGLIGIBLE_SHARE**2
     levels = []
-    for mask in masks:
-        if np.square(orthonormal[mask].sum(axis=0)).sum() < (1 - _LEAK**2) * mask.sum():
+    for mask in distinct.values():
+        inside = orthonormal[mask][:, kept]
+        if np.square(inside.sum(axis=0)).sum() < whole * len(inside):
             continue
-        _, kept, directions = np.linalg.svd(orthonormal[mask], full_matrices=False)
-        directions = directions[kept**2 > 1 - _LEAK**2].T
-        local = axes.T / lengths @ directions
-        dual = axes.T * lengths @ directions
-        basis, dual = (np.pad(matrix, [padding, (0, 0)]) for matrix in (local, dual))
-        levels.append(FactorLevel(basis, dual, mask, local))
+        _, shares, directions = np.linalg.svd(inside, full_matrices=False)
+        directions = directions[shares**2 > whole].T
+        local = axes / lengths @ directions
+        dual = axes * lengths @ directions
+        widths = padding, (0, 0)
+        levels.append(FactorLevel(np.pad(local, widths), np.pad(dual, widths), mask, local))
     return levels

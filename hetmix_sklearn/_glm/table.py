@@ -8,12 +8,14 @@ from .family import Family
 
 
 def regression_attributes(family: Family, intercept: bool, free: Array) -> tuple[Attribute, ...]:
-    """``free`` (K, p) marks the coefficients; a shared one in the first component alone."""
+    """Describe estimates. ``free`` (K, p) marks a shared coefficient in the first row alone."""
     k = len(free)
-    owner = np.where(free[-1], np.arange(len(free))[:, None], SHARED)
+    owner = np.where(free[-1], np.arange(k)[:, None], SHARED)
     return (
-        Attribute("intercept", (k,), "intercept", Role.LOCATION, intercept, listed=intercept),
-        Attribute("coef", free.shape, "coef[{}]", Role.LOCATION, free, owner=owner, listed=free),
+        Attribute("intercept", (k,), "intercept", Role.LOCATION, free=intercept, listed=intercept),
+        Attribute(
+            "coef", free.shape, "coef[{}]", Role.LOCATION, free=free, owner=owner, listed=free
+        ),
         Attribute(
             "dispersion",
             (k,),
