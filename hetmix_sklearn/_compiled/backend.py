@@ -1,10 +1,9 @@
-"""The `Backend` that runs the compiled kernels, and when it is chosen."""
+"""The backend that runs the compiled kernels, and when it is chosen."""
 
 import math
 import warnings
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -26,6 +25,7 @@ _NANOSECONDS_WORTH_LOADING = 1.5e9
 _MOST_FEATURES = 16
 _MOST_IF_DIAGONAL = 32
 _MOST_IF_SHARED = 6
+# Row-component pairs in one call; numbers that Louis' sums may write; rows that hide the call.
 _MOST_PAIRS = 2**18
 _MOST_NUMBERS = 2**19
 _FEWEST_ROWS = 512
@@ -67,7 +67,8 @@ class _Call:
     """The arguments that the kernels share, for runs (B, K, q) on one block."""
 
     def __init__(self, model: Mixture, params: Array, block: Block) -> None:
-        self.components = components = cast(GaussianComponents, model.components)
+        components = cast(GaussianComponents, model.components)
+        self.components = components
         observation = components.observation
         data = block.data
         make_room(model, _MOST_PAIRS, information=False)
@@ -85,13 +86,12 @@ class _Call:
             self.background = components.log_background(block) + self.log_weights[:, -1:]
 
     def entries(self, matrices: Array) -> Array:
+        """The numbers of spreads (..., d, d) that a kernel reads."""
         floored = matrices + SMALLEST_VARIANCE * np.eye(self.components.d)
         floored[np.isinf(floored)] = np.nan  # The kernels would take it for a finite number.
         return pack(floored) if self.form.is_matrix else diagonal(floored)
 
-    def run(
-        self, task: Task, out: Array, *extra: Array, lowest: float = -np.inf
-    ) -> tuple[Array, Array]:
+    def run(self, task: Task, out: Array, *extra: Array) -> tuple[Array, Array]:
         """The kernel's results (B, 2, n) and (B, K, ...). ``out`` is (B or 1, K or 1, ..., N)."""
         from .kernels import kernel
 
@@ -104,10 +104,11 @@ class _Call:
         own = self.log_weights[:, :k, None], means, self.entries(structure.matrices(spreads))
         numbers = np.ascontiguousarray(np.concatenate([*own, *extra], axis=-1))
         per_row = np.empty((n_runs, 2, out.shape[-1]))
-        n_sums = (1 + 2 * form.d + 2 * form.n_entries) * (task in (Task.SUMS, Task.LOUIS))
+        is_fitting = task in (Task.SUMS, Task.LOUIS)
+        n_sums = (1 + 2 * form.d + 2 * form.n_entries) * is_fitting
         sums = _aligned((n_runs, k, n_sums, form.n_lanes))
-        floor = np.array([lowest])
         sums[:] = 0
+        floor = np.array([LOWEST_LOG_MEMBERSHIP if is_fitting else -np.inf])
         parts = block.weight[None], self.background[None], block.data.values, self.errors
         rows = self.room(sum(map(len, parts)))
         for b in range(n_runs):
@@ -130,7 +131,7 @@ class _Call:
 
 
 class CompiledBackend(NumpyBackend):
-    """For a Gaussian mixture without limits, projections, a selection or a fitted error scale.
+    """The pass for a Gaussian mixture without limits, projections, selection or error scale.
 
     Unless it ``is_required``, it is NumPy's pass in any process where a kernel cannot be loaded.
     """
@@ -176,35 +177,33 @@ class CompiledBackend(NumpyBackend):
         return structure.is_matrix or structure.n_features == 1
 
     def sums(self, model: Mixture, params: Array, block: Block, information: bool) -> Sums:
-        call = None
-        if not information or self._has_information(model):
-            call = self._call(model, params, block, Task.LOUIS if information else Task.SUMS)
+        task = Task.LOUIS if information else Task.SUMS
+        has_kernel = not information or self._has_information(model)
+        call = self._call(model, params, block, task) if has_kernel else None
         if call is None:
             return super().sums(model, params, block, information)
         n_runs, k, q = params.shape
+        d = call.form.d
+        e = call.form.n_entries
         louis = None
-        d = call.components.d
         if information:
             root = np.ones((n_runs, k, 1))
             if d > 1:
                 root = call.components.working_basis(call.own).inverse.reshape(n_runs, k, -1)
-            out = call.room(n_runs, len(lower(d)[0]) + 2 * q, k)
-            per_row, sums = call.run(
-                Task.LOUIS, out.swapaxes(1, 2), root, lowest=LOWEST_LOG_MEMBERSHIP
-            )
+            out = call.room(n_runs, e + 2 * q, k)
+            per_row, sums = call.run(task, out.swapaxes(1, 2), root)
             louis = _louis_sums(model, out, d)
         else:
-            per_row, sums = call.run(Task.SUMS, call.room(1, 1, 0), lowest=LOWEST_LOG_MEMBERSHIP)
-        e = (sums.shape[-1] - 1) // 2 - d
-        ends = 1, 1 + d, 1 + d + e, 1 + d + 2 * e, None
-        own = GaussianSums(sums[..., 0], *(sums[..., a:b] for a, b in pairwise(ends)))
+            per_row, sums = call.run(task, call.room(1, 1, 0))
+        own = GaussianSums(sums[..., 0], *np.split(sums[..., 1:], [d, d + e, d + 2 * e], axis=-1))
         per_row[:, 0] += block.constant
         totals = np.vecdot(per_row, block.weight[:, None])
         seen = np.c_[own.counts, totals[:, 1]] if model.mixing.background else own.counts
         return Sums(totals[:, 0], own, CountSums(seen), louis)
 
     def weigh(self, model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:
-        if (call := self._call(model, params[None], block, Task.MEMBERSHIPS)) is None:
+        call = self._call(model, params[None], block, Task.MEMBERSHIPS)
+        if call is None:
             return super().weigh(model, params, block)
         k = model.n_components
         out = call.room(1, k + model.mixing.background, 1)
@@ -221,24 +220,20 @@ class CompiledBackend(NumpyBackend):
         Those are under the ``spreads``: variances (K, d) if V + S is diagonal, else (K, d, d).
         """
         tasks = [Task.MEANS] if spreads is None else [Task.MEANS, Task.COVARIANCES]
-        if (call := self._call(model, params[None], block, *tasks)) is None:
+        call = self._call(model, params[None], block, *tasks)
+        if call is None:
             return None
-        n = block.n_rows
-        d = call.components.d
+        d = call.form.d
         out = call.room(1, 1, d + len(lower(d)[0]) * (spreads is not None))
         out[:] = 0
+        per_row = out[0, 0, :, : block.n_rows].T
         call.run(Task.MEANS, out)
         if spreads is None:
-            return out[0, 0, :, :n].T, None
-        call.run(
-            Task.COVARIANCES,
-            out,
-            call.entries(
-                spreads[None] if spreads.ndim == 3 else spreads[None, ..., None] * np.eye(d)
-            ),
-        )
-        covariances = out[0, 0, d:, :n].T[:, packed_index(d)]
-        return out[0, 0, :d, :n].T, np.where(np.eye(d), abs(covariances), covariances)
+            return per_row, None
+        matrices = spreads if spreads.ndim == 3 else spreads[..., None] * np.eye(d)
+        call.run(Task.COVARIANCES, out, call.entries(matrices[None]))
+        covariances = per_row[:, d + packed_index(d)]
+        return per_row[:, :d], np.where(np.eye(d), abs(covariances), covariances)
 
     def block_size(self, model: Mixture, information: bool) -> int:
         if not self.is_compiled or (information and not self._has_information(model)):
@@ -248,7 +243,7 @@ class CompiledBackend(NumpyBackend):
 
 
 def _louis_sums(model: Mixture, scores: Array, d: int) -> LouisSums:
-    """From what `Task.LOUIS` wrote, (B, entries, K, N)."""
+    """Louis' sums from what `Task.LOUIS` wrote, (B, entries, K, N)."""
     q = model.layout.width
     a, b = lower(d)
     own = scores[:, :-q].swapaxes(1, 2)

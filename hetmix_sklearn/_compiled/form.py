@@ -29,7 +29,7 @@ class Form(NamedTuple):
 
     @property
     def code(self) -> int:
-        """All of it as one number, which compiled code can hold as a constant."""
+        """The form as one number, which compiled code can hold as a constant."""
         return 1000 * self.d + 100 * self.correlated + 10 * self.is_matrix + self.task
 
     @classmethod

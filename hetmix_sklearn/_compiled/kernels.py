@@ -18,11 +18,12 @@ import numpy as np
 from numba import config, njit, types
 
 from .._linalg.packed import lower
-from .._linalg.spreads import SMALLEST_PIVOT
+from .._linalg.spreads import SMALLEST_PIVOT, TINY
 from .._typing import Array
 from .form import Form, Task
 from .lanes import Lanes, Memory, log_product, vectorised
 
+# So many rows stay in the first cache between their two visits.
 _ROWS_IN_A_TILE = 64
 # What is kept for each row while its components are weighed.
 _PEAK, _TOTAL, _SHARE = range(3)
@@ -30,11 +31,15 @@ _PEAK, _TOTAL, _SHARE = range(3)
 _WEIGHT, _BACKGROUND, _VALUES = range(3)
 
 
+def _vector(memory: Memory, first: int, length: int) -> Array:
+    return np.array([memory[first + a] for a in range(length)])
+
+
 class _Pair:
     """Rows under one component, with V + S = L D L'.
 
-    ``component`` holds the log-weight, μ and V, then
-    whatever the task needs. With ``wider``, V is taken from there.
+    ``component`` holds the log-weight, μ and V, then whatever the task needs. With ``wider``,
+    V is taken from there.
     """
 
     def __init__(self, form: Form, row: Memory, component: Memory, wider: bool = False) -> None:
@@ -45,7 +50,7 @@ class _Pair:
         self.lower = np.eye(d, dtype=object)
         self.pivots = []
         self.reciprocals = np.zeros(d, object)
-        self.white = np.array([row[_VALUES + a] - component[1 + a] for a in range(d)])
+        self.white = _vector(row, _VALUES, d) - _vector(component, 1, d)
         scaled = np.zeros((d, d), dtype=object)  # L D
         for a in range(d):
             for b in range(a):
@@ -74,7 +79,7 @@ class _Pair:
         return (logs + (self.white * self.reciprocals) @ self.white) * -0.5
 
     def score(self) -> Array:
-        """z."""
+        """z = P (w - μ), with P the inverse of V + S."""
         z = self.white * self.reciprocals
         for a, b in reversed(list(zip(*np.tril_indices(self.form.d, -1), strict=True))):
             z[b] -= self.lower[a, b] * z[a]
@@ -102,7 +107,7 @@ def _begin(form: Form, row: Memory, kept: Memory) -> None:
 def _density(form: Form, row: Memory, component: Memory, joint: Memory, kept: Memory) -> None:
     joint[0] = value = _Pair(form, row, component).log_density() + component[0]
     # The addition keeps this from becoming a conditional store, which is slow.
-    kept[_PEAK] = value.at_least(kept[_PEAK]) + np.finfo(float).tiny
+    kept[_PEAK] = value.at_least(kept[_PEAK]) + TINY
 
 
 @vectorised
@@ -123,7 +128,7 @@ def _normalise(form: Form, row: Memory, kept: Memory, lowest: Memory, out: Memor
 
 
 def _add_sums(pair: _Pair, z: Array, precision: Array, weighted: Lanes, sums: Memory) -> None:
-    """In the order of `GaussianSums`."""
+    """Add the rows' terms to the sums, in the order of `GaussianSums`."""
     entries = list(zip(*pair.form.entries(pair.form.is_matrix), strict=True))
     scaled = z * weighted
     factors = [(weighted, 1), *((each, 1) for each in scaled)]
@@ -135,7 +140,7 @@ def _add_sums(pair: _Pair, z: Array, precision: Array, weighted: Lanes, sums: Me
 
 
 def _write_scores(z: Array, precision: Array, roots: tuple[Lanes, Lanes], out: Memory) -> None:
-    """P and the scores times the first root, then the scores times the second."""
+    """Write P and the scores times the first root, then the scores times the second."""
     entries = list(zip(*lower(len(z)), strict=True))
     excess = [(z[a] * z[b] - precision[a, b]) * (0.5 if a == b else 1) for a, b in entries]
     scores = [1, *z, *excess]
@@ -180,16 +185,16 @@ def _task(
         weighted = membership * row[_WEIGHT]
         _add_sums(pair, z, precision, weighted, sums)
         if task == Task.LOUIS:
-            root = np.reshape([component[1 + d + form.n_entries + j] for j in range(d * d)], (d, d))
+            root = _vector(component, 1 + d + form.n_entries, d * d).reshape(d, d)
             roots = weighted.sqrt(), (weighted * membership).sqrt()
             _write_scores(root @ z, root @ precision @ root.T, roots, out)
         return
-    centre = pair.spread @ z + [component[1 + a] for a in range(d)]
+    centre = pair.spread @ z + _vector(component, 1, d)
     if task == Task.MEANS:
         for a in range(d):
             out[a] += membership * centre[a]
     else:
-        _add_covariance(pair, centre - [out[a] for a in range(d)], membership, out)
+        _add_covariance(pair, centre - _vector(out, 0, d), membership, out)
 
 
 def _digest_of_sources() -> str:

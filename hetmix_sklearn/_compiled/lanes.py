@@ -18,13 +18,14 @@ from numba.extending import intrinsic
 from .form import Form
 
 _INDEX = ir.IntType(64)
-_MANTISSA_BITS = 52
-_BIAS = 1023
+_MANTISSA_BITS = np.finfo(float).nmant
+_BIAS = np.finfo(float).maxexp - 1
 # Adding this rounds to a whole number, and leaves that number in the lowest bits.
 _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 # log 2 in two parts, of which the first has an exact product with any exponent.
 _LOG_2_HIGH = 0.6931471803691238
 _LOG_2_LOW = 1.9082149292705877e-10
+# The exponential of less than this is no normal number.
 _UNDERFLOW = -708.0
 
 
@@ -50,7 +51,7 @@ class Lanes:
 
     def _integers(self, value: int) -> Any:
         n_lanes = self.value.type.count
-        return ir.VectorType(ir.IntType(64), n_lanes)([value] * n_lanes)
+        return ir.VectorType(_INDEX, n_lanes)([value] * n_lanes)
 
     def _apply(self, name: str, left: Any, right: Any) -> Any:
         if isinstance(right, np.ndarray):
@@ -102,15 +103,14 @@ class Lanes:
     def _split(self) -> tuple["Lanes", Any]:
         """m from √½ to √2, and the bits of e + `_BIAS`, for a positive number m 2^e."""
         build = self.builder
-        shift = self._integers(_MANTISSA_BITS)
-        moved = build.add(self._bits, self._integers(_bits_of(1) - _bits_of(0.5**0.5)))
+        least = _bits_of(0.5**0.5)
+        moved = build.add(self._bits, self._integers(_bits_of(1) - least))
         rest = build.and_(moved, self._integers(2**_MANTISSA_BITS - 1))
-        return self._from_bits(build.add(rest, self._integers(_bits_of(0.5**0.5)))), build.lshr(
-            moved, shift
-        )
+        mantissa = self._from_bits(build.add(rest, self._integers(least)))
+        return mantissa, build.lshr(moved, self._integers(_MANTISSA_BITS))
 
     def exp(self) -> "Lanes":
-        """Of numbers up to 0: 2^k exp(r), by Taylor's series in |r| < 0.35."""
+        """The exponential of numbers up to 0: 2^k exp(r), by Taylor's series in |r| < 0.35."""
         rounded = self * math.log2(math.e) + _ROUNDER
         k = rounded - _ROUNDER
         r = self - k * _LOG_2_HIGH - k * _LOG_2_LOW
@@ -121,7 +121,7 @@ class Lanes:
 
 
 def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
-    """In two chains, the even and the odd terms, which a processor can work on together."""
+    """Evaluate the even and the odd terms in two chains, which a processor can overlap."""
     square = x * x
     even = 0
     odd = 0
@@ -133,7 +133,7 @@ def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
 
 
 def log_product(factors: list[Lanes]) -> Lanes:
-    """For positive, finite factors. Their exponents are added apart, so nothing overflows."""
+    """The log of a product of positive, finite factors. Exponents add apart, so none overflows."""
     first = factors[0]
     product, exponents = first._split()
     for factor in factors[1:]:
@@ -144,7 +144,7 @@ def log_product(factors: list[Lanes]) -> Lanes:
     if n_biases > 1:
         product, exponent = product._split()
         exponents = first.builder.add(exponents, exponent)
-        n_biases = n_biases + 1
+        n_biases += 1
     whole = first._from_bits(first.builder.add(exponents, first._integers(_bits_of(_ROUNDER))))
     # log m = 2 artanh s, with |s| < 0.172.
     s = (product + 1).__rtruediv__(product - 1)

@@ -1,8 +1,7 @@
 """One pass over the rows, in blocks that fit the processor's cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import product
 from typing import TypeVar
 
 import numpy as np
@@ -21,11 +20,13 @@ from .threads import threaded_map
 
 T = TypeVar("T")
 
+# The rows in a block: fewer cannot hide the interpreter, and more leave the cache in any model.
 _SHORTEST_BLOCK = 32
 _LONGEST_BLOCK = 10_000
 
 
 def _even_slices(block: Block, most_rows: int) -> list[slice]:
+    """The units in stretches of equal length, each of about ``most_rows`` rows at the most."""
     n_slices = -(-block.n_rows // min(max(most_rows, _SHORTEST_BLOCK), _LONGEST_BLOCK))
     if n_slices <= 1:
         return [slice(None)]
@@ -40,38 +41,35 @@ def block_slices(model: Mixture, block: Block, information: bool, n_runs: int) -
     return _even_slices(block, pairs // (model.n_components * max(n_runs, 1)))
 
 
-def blocks(
-    model: Mixture, block: Block, information: bool = True, n_runs: int = 1
-) -> Iterator[Block]:
+def blocks(model: Mixture, block: Block, information: bool = True, n_runs: int = 1) -> list[Block]:
     """The blocks of `block_slices`."""
-    return map(partial(_part, block), block_slices(model, block, information, n_runs))
+    return _parts(block, block_slices(model, block, information, n_runs))
 
 
-def _part(block: Block, units: slice) -> Block:
-    return block if units == slice(None) else block.units(units)
+def _parts(block: Block, slices: list[slice]) -> list[Block]:
+    return [block] if len(slices) == 1 else list(map(block.units, slices))
 
 
+# A trial step may overflow. It then fails the comparison of likelihoods, and is dropped.
+@np.errstate(all="ignore")
 def _chunk_sums(
     model: Mixture, params: Array, replicates: Array, information: bool, chunk: Block
 ) -> Sums:
+    """The sums of one chunk: of many runs at once if it is short, else of a run's parts at once."""
     most_rows = model.backend.block_size(model, information) // model.n_components
     n_runs = max(most_rows // max(chunk.n_rows, 1), 1)
-    slices = _even_slices(chunk, most_rows)
-    firsts = range(0, len(params), n_runs)
+    parts = _parts(chunk, _even_slices(chunk, most_rows))
+    batches = [slice(first, first + n_runs) for first in range(0, len(params), n_runs)]
 
-    # A trial step may overflow. It then fails the comparison of likelihoods, and is dropped.
-    @np.errstate(all="ignore")
-    def sums(job: tuple[int, slice]) -> Sums:
-        runs = slice(job[0], job[0] + n_runs)
-        block = _part(chunk, job[1]).for_runs(replicates[runs])
-        return model.backend.sums(model, params[runs], block, information)
+    @np.errstate(all="ignore")  # Each thread has a state of its own.
+    def sums(runs: slice, part: Block = chunk) -> Sums:
+        return model.backend.sums(model, params[runs], part.for_runs(replicates[runs]), information)
 
-    if len(slices) == 1:
-        batches = threaded_map(sums, list(product(firsts, slices)))
+    if len(parts) == 1:
+        found = threaded_map(sums, batches)
     else:
-        with np.errstate(all="ignore"):
-            batches = [add_records(threaded_map(sums, list(product([f], slices)))) for f in firsts]
-    return batches[0] if len(batches) == 1 else join_runs(batches)
+        found = [add_records(threaded_map(partial(sums, runs), parts)) for runs in batches]
+    return found[0] if len(found) == 1 else join_runs(found)
 
 
 def sum_pass(
@@ -97,7 +95,7 @@ def _each_block(
     if not (by_backend and model.backend.is_compiled):
         return list(map(function, blocks(model, chunk)))
     slices = _even_slices(chunk, model.backend.block_size(model, False) // model.n_components)
-    return threaded_map(lambda units: function(_part(chunk, units)), slices)
+    return threaded_map(function, _parts(chunk, slices))
 
 
 def row_pass(

@@ -18,6 +18,7 @@ T = TypeVar("T")
 # A chunk is converted to a block on every pass and dropped again. One of about this many numbers
 # stays in the processor's cache until it has been used.
 _NUMBERS_IN_A_CHUNK = 2**18
+# Data of up to this many numbers is converted once, and kept as one block.
 _NUMBERS_KEPT_IN_MEMORY = 2**20
 
 
@@ -29,6 +30,7 @@ def _run(steps: Sequence[Callable[[Any, int], Any]], chunk: Any, first_row: int)
 
 
 def _cut(chunk: tuple[Sequence[Any], Sequence[bool], int], first_row: int) -> tuple[Any, ...]:
+    """One chunk of each array, from all arrays, which of them have rows, and a chunk's length."""
     arrays, per_row, size = chunk
     rows = slice(first_row, first_row + size)
     # Blocks and results may be views of these, and travel to and from workers.
@@ -134,7 +136,7 @@ class Rows:
 
     @cached_property
     def total_weight(self) -> float:
-        """That of the first replicate."""
+        """The sum of the units' weights, in the first replicate."""
         return sum(self.map(lambda block: float(block.weight[0].sum())))
 
     @property
@@ -153,13 +155,14 @@ class Rows:
         import dask
 
         lazy = dask.delayed(partial(_run, (*self.steps, choose)), pure=False)
-        joined = dask.delayed(Block.join)(list(map(lazy, self.chunks, self.bounds)))
-        last = dask.delayed(partial(_run, [lambda block, _: function(block)]), pure=False)
-        return last(joined, 0).compute()
+        last = partial(_run, [lambda blocks, _: function(Block.join(blocks))])
+        chosen = list(map(lazy, self.chunks, self.bounds))
+        return dask.delayed(last, pure=False)(chosen, 0).compute()
 
     def sample(
         self, n_units: int, seed: Sequence[int], needed: Mapping[int, Array] | None = None
     ) -> Block:
+        """About ``n_units`` random units, drawn as in `on_sample`."""
         return self.on_sample(lambda block: block, n_units, seed, needed)
 
     def on_sample(
@@ -174,7 +177,8 @@ class Rows:
         Units are drawn in proportion to their weight, and reweighted to stand for the whole.
         ``needed`` gives, for the first unit of each chunk, units of it that are always taken.
         """
-        if (n_all := self.n_units) <= n_units:
+        n_all = self.n_units  # The closures below must not hold the rows.
+        if n_all <= n_units:
             return self._joined(lambda block, _: block, function)
         rate = n_units / self.total_weight
 

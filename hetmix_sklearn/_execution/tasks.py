@@ -15,9 +15,11 @@ from .costs import pass_cost
 from .rows import Rows
 from .threads import one_blas_thread, with_threads
 
-T = TypeVar("T")
+Result = TypeVar("Result")
 
+# A task is about this long, so that sending it to a worker costs little beside it.
 _NANOSECONDS_IN_A_TASK = 1e8
+# A shorter pass gains less from processes than it takes to share it out.
 _NANOSECONDS_IN_A_SHARED_PASS = 4e7
 # Starting worker processes takes about this long, so less work is done sooner without them.
 _NANOSECONDS_WORTH_WORKERS = 7e8
@@ -40,7 +42,7 @@ def worth_workers(n_jobs: int | None, cost: float) -> int | None:
 
 
 def threads_for(model: Mixture, n_jobs: int | None) -> AbstractContextManager[None]:
-    """NumPy gains nothing from threads, for its calls on a cache-sized block are too short."""
+    """Allow threads for a compiled pass. NumPy's calls on one block are too short to gain."""
     return with_threads(effective_n_jobs(n_jobs) if model.backend.is_compiled else 1)
 
 
@@ -65,18 +67,18 @@ def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]
 
 @one_blas_thread()
 @progress.shown(False)
-def _run(task: Callable[[range], T], batch: range) -> T:
+def _run(task: Callable[[range], Result], batch: range) -> Result:
     return task(batch)
 
 
 def dispatch(
-    task: Callable[[range], T], work: Sequence[range], n_jobs: int | None, time: float = 0
-) -> list[T]:
+    task: Callable[[range], Result], work: Sequence[range], n_jobs: int | None, time: float = 0
+) -> list[Result]:
     """The results of the task for each batch. All of them advance the progress by ``time``.
 
     The task must not be a closure, which joblib's multiprocessing backend cannot send.
     """
-    results = list[T]()
+    results = list[Result]()
     wave = max(len(work), 1)
     if progress.is_shown():
         # Not every backend hands over results as they come, so progress is shown between waves.

@@ -71,7 +71,7 @@ def one_blas_thread() -> Iterator[None]:
 
 @contextmanager
 def with_threads(number: int) -> Iterator[None]:
-    """Lets `threaded_map` use so many."""
+    """Let `threaded_map` use this number of threads."""
     token = _n_threads.set(number)
     try:
         yield
@@ -85,7 +85,7 @@ def n_threads() -> int:
 
 @cache
 def _pool(size: int, process: int) -> ThreadPoolExecutor:
-    """joblib polls for results, which takes longer than a pass. A fork needs a pool of its own."""
+    """The pool of one process, for a fork needs its own. joblib's polling would outlast a pass."""
     # Threads may inherit their context, and would then wait on their own pool.
     return ThreadPoolExecutor(size, initializer=_n_threads.set, initargs=(1,))
 
