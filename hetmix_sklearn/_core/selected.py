@@ -14,7 +14,7 @@ from .._linalg.packed import outer
 from .._typing import Array
 from .block import Block
 from .mixture import EStep, Mixture
-from .protocol import Terms, count
+from .protocol import Terms, WithSelection, count
 from .records import map_arrays
 from .sums import Chances, CountSums, Sums
 
@@ -47,6 +47,7 @@ class SelectedMixture(Mixture):
         The `rough` model.
     """
 
+    components: WithSelection
     typical: Any = None
     restrained: Any = None
     selection_cost: float = 1.0
@@ -86,7 +87,7 @@ class SelectedMixture(Mixture):
         return self._less_selection(sums, self._selection(params, block), block)
 
     def unit_scores(self, params: Array, block: Block) -> Array:
-        selection = self.step_scores(params, self._selection(params[None], block), block)
+        selection = self.step_scores(self._selection(params[None], block), block)
         return super().unit_scores(params, block) - selection
 
     def score_scatter(self, params: Array, sums: Sums) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._compiled.backend import with_backend
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights
+from .._core.mixing import MixingWeights
 from .._core.mixture import Mixture
 from .._core.penalties import Regularization
 from .._core.selected import SelectedMixture
@@ -102,7 +102,7 @@ def mixture_of(
     layout = structure.layout(len(estimates["weights"]))
     free = np.full((layout.n_components, layout.width), np.nan)
     components = gaussian_components(structure, frame, free, measured, background, selection)
-    mixing = ConstantWeights(np.full(layout.n_components, np.nan), background is not None)
+    mixing = MixingWeights(np.full(layout.n_components, np.nan), background is not None)
     model = (Mixture if selection is None else SelectedMixture)(mixing, components)
     return model, components, model.from_estimates(estimates)
 
@@ -209,7 +209,7 @@ class GaussianProblem(Problem):
             structure, frame, fixed_values, measured, background, selection
         )
         self.components = self._regularized(components, float(estimator.regularization))
-        self.model = Mixture(ConstantWeights(fixed_weights, has_background, prior), self.components)
+        self.model = Mixture(MixingWeights(fixed_weights, has_background, prior), self.components)
         if selection is not None:
             self.model = selected_mixture(self.model, self.components, self.rows, measured)
         work = fit_cost(self.model, self.rows.n_units)

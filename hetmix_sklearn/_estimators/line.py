@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights, weights_attributes
+from .._core.mixing import MixingWeights, weights_attributes
 from .._core.mixture import Mixture
 from .._core.table import SHARED, Table
 from .._errors_in_variables.components import LineComponents
@@ -254,7 +254,7 @@ class BaseErrorsInVariablesRegression(BaseMixture):
         )
         scales = Scales(roles, self._frame, design, design)
         model = Mixture(
-            ConstantWeights(np.full(k, np.nan)),
+            MixingWeights(np.full(k, np.nan)),
             LineComponents(k, family, scales, np.eye(n_exact + 1)),
         )
         rows = raw.apply(partial(scales.standardise, family))

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights
+from .._core.mixing import MixingWeights
 from .._core.mixture import Mixture
 from .._core.records import add_records
 from .._errors_in_variables.components import LineComponents
@@ -117,7 +117,7 @@ class LineProblem(Problem):
         fixed = (scatter / self.scales.frame.scale[-1]) ** 2
         self.components = LineComponents(k, family, self.scales, to_response, fixed)
         self.components = replace(self.components, plain=self._plain_fit())
-        self.model = Mixture(ConstantWeights(np.full(k, np.nan)), self.components)
+        self.model = Mixture(MixingWeights(np.full(k, np.nan)), self.components)
         self.state = {
             "model_type": estimator.family,
             "roles": self.roles._asdict(),
@@ -201,7 +201,7 @@ class LineProblem(Problem):
         width = line.d + len(line.to_response)
         design = Design.plain(width - 1, np.arange(width - 1))
         model = Mixture(
-            ConstantWeights(np.full(1, np.nan)),
+            MixingWeights(np.full(1, np.nan)),
             RegressionComponents(1, family, design, Frame(np.zeros(1), np.ones(1))),
         )
         search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
@@ -223,7 +223,7 @@ class LineProblem(Problem):
         for k in range(1, max(most, 1) + 1 if self.is_auto else 0):
             other = copy.copy(self)
             other.components = replace(self.components, n_components=k)
-            other.model = Mixture(ConstantWeights(np.full(k, np.nan)), other.components)
+            other.model = Mixture(MixingWeights(np.full(k, np.nan)), other.components)
             yield other
 
     def sort_key(self, params: Array) -> Array:

@@ -145,7 +145,7 @@ def check_enough_rows(rows: Rows, n_components: int, units: str) -> None:
 
 
 def _weigh(model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:
-    """As `Backend.weigh`, with the likelihood of a unit that has passed any selection."""
+    """As `NumpyBackend.weigh`, with the likelihood of a unit that has passed any selection."""
     log_likelihood, memberships = model.backend.weigh(model, params, block)
     return (log_likelihood[None] - model.log_selected(params[None], block))[0], memberships
 

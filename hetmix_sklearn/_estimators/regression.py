@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights, LogitWeights, log_odds_attributes, weights_attributes
+from .._core.mixing import MixingWeights, WeightCovariates, log_odds_attributes, weights_attributes
 from .._core.mixture import Mixture
 from .._core.table import Table
 from .._execution.passes import row_pass
@@ -319,8 +319,8 @@ class BaseRegressionMixture(BaseMixture):
         frame = Frame(np.zeros(1), self._state["scale"])
         components = RegressionComponents(k, family, design, frame)
         logit = Design.plain(p, drivers) if drivers.size else None
-        free = np.full(k, np.nan)
-        mixing = LogitWeights(free, logit.to_user, drivers) if logit else ConstantWeights(free)
+        covariates = WeightCovariates(logit.to_user, drivers) if logit else None
+        mixing = MixingWeights(np.full(k, np.nan), covariates=covariates)
         model = Mixture(mixing, components)
         rows = raw.apply(partial(standardise, components, logit))
         params = encode(model, logit, self._estimates(), drivers)

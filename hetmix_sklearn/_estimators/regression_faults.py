@@ -5,9 +5,7 @@ from typing import cast
 import numpy as np
 
 from .._core.block import Block
-from .._core.mixing import LogitWeights
 from .._core.mixture import EStep
-from .._core.sums import LogitSums
 from .._glm.components import RegressionComponents, RegressionSums, RegressionTerms
 from .._inference.fit import Fit
 from .._inference.separation import separated
@@ -33,17 +31,17 @@ def _separated_coefficients(
     return {name: masks[name] for name in ("intercept", "coef")}
 
 
-def _separated_weights(fit: Fit, mixing: LogitWeights, sums: LogitSums) -> Arrays:
+def _separated_weights(fit: Fit) -> Arrays:
     model = fit.model
 
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
         prior = np.exp(step.log_weights[:, 0])
-        change = model.split(direction).mixing @ mixing.design(block)
+        change = model.split(direction).mixing @ model.mixing.design(block)
         return change - (prior * change).sum(axis=0), prior * block.weight
 
     # Adding one predictor to all components changes nothing, so the first is held.
     columns = model.split(model.layout.index[1:]).mixing.ravel()
-    information = sums.information[0][np.ix_(columns, columns)]
+    information = fit.sums.mixing.derivatives.information[0][np.ix_(columns, columns)]
     masks = fit.table.unflatten(separated(fit, information, columns, predictors))
     return {name: masks[name] for name in ("weight_intercept", "weight_coef")}
 
@@ -56,7 +54,6 @@ def examine(
     ``own`` numbers the columns of X that are not shared, and ``row_weight`` is the mean weight.
     """
     found = Findings({}, {}, {}, {})
-    mixing = fit.model.mixing
     sums = fit.sums.components
     n_own = components.coef_layout.n_own
     thin = sums.rows[0] < (n_own - 0.1) * min(1, row_weight)
@@ -74,8 +71,8 @@ def examine(
                 "perfectly, or a column does not vary there, so coefficients have no finite best "
                 "value, and no standard error. Use fewer components or features."
             )
-    if isinstance(mixing, LogitWeights) and fit.model.n_components > 1:
-        found.undetermined.update(masks := _separated_weights(fit, mixing, fit.sums.mixing))
+    if fit.model.mixing.covariates and fit.model.n_components > 1:
+        found.undetermined.update(masks := _separated_weights(fit))
         if any(mask.any() for mask in masks.values()):
             found.messages["weight_separation"] = (
                 "There is separation in the mixing weights: weight_features predict a "

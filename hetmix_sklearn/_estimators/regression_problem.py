@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights, LogitWeights
+from .._core.mixing import MixingWeights, WeightCovariates
 from .._core.mixture import Mixture
 from .._execution.rows import Rows
 from .._glm.components import RegressionComponents
@@ -59,8 +59,8 @@ def check_constant_in_groups(rows: Rows, columns: Array, names: Array | None) ->
 
 
 def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Array]]:
-    """A chunk's `LogitWeights.reference`, in blocks short enough to evaluate for many runs."""
-    design = LogitWeights.design(chunk)
+    """A chunk's `WeightCovariates.reference`, in blocks short enough to evaluate for many runs."""
+    design = MixingWeights.design(chunk)
     shares = chunk.weight[0] / total_weight
     slices = (slice(first, first + 4096) for first in range(0, chunk.n_units, 4096))
     return [(design[:, units], shares[units]) for units in slices]
@@ -147,12 +147,13 @@ class RegressionProblem(Problem):
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
         free = np.full(n_components, np.nan)
         if self.logit is None:
-            self.model = Mixture(ConstantWeights(free), self.components)
+            self.model = Mixture(MixingWeights(free), self.components)
             return
         chunks = self.rows.map(partial(_reference_blocks, self.rows.total_weight))
         reference = [block for chunk in chunks for block in chunk]
         to_user = self.logit.to_user[np.r_[0, 1 + self.drivers]]
-        self.model = Mixture(LogitWeights(free, to_user, self.drivers, reference), self.components)
+        covariates = WeightCovariates(to_user, self.drivers, reference)
+        self.model = Mixture(MixingWeights(free, covariates=covariates), self.components)
 
     def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
         return encode(self.model, self.logit, estimates, state["weight_columns"])

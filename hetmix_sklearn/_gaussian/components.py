@@ -9,7 +9,14 @@ from .._core.block import Block
 from .._core.frame import Frame
 from .._core.layout import Layout
 from .._core.penalties import Regularization
-from .._core.protocol import Components, Residuals, SpreadSample
+from .._core.protocol import (
+    Residuals,
+    SpreadSample,
+    WithBackground,
+    WithLimits,
+    WithPenalty,
+    WithSelection,
+)
 from .._core.slivers import Spreads
 from .._core.table import Attribute
 from .._linalg.basis import Basis
@@ -45,7 +52,7 @@ _NO_SCALE = 1e-2
 
 
 @dataclass(frozen=True)
-class GaussianComponents(Components):
+class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits):
     """A component's parameters are those of `Structure.layout`, in the frame's units.
 
     Attributes
@@ -381,6 +388,9 @@ class GaussianComponents(Components):
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
         return Simulator(self.structure, self.observation, params, rng).observe(labels, block)
+
+    def has_limits(self, block: Block) -> bool:
+        return block.data.limit is not None and block.data.limit.any()
 
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator

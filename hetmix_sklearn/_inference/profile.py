@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from .._core.mixing import ConstantWeights
 from .._core.records import join_runs
 from .._core.table import Constraint
 from .._execution.costs import run_cost
@@ -156,7 +155,7 @@ def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) ->
 
 def off_zero(fit: Fit) -> Fit:
     """The fit from which a profile starts."""
-    if not isinstance(fit.model.mixing, ConstantWeights):
+    if fit.model.mixing.covariates:
         return fit
     params = fit.params.copy()
     sizes = fit.model.log_sizes(params)

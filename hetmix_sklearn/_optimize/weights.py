@@ -7,12 +7,10 @@ maximum over all x ≥ 0 where they add to 1.
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import numpy as np
 
 from .._core.block import Block
-from .._core.mixing import ConstantWeights
 from .._core.mixture import Mixture
 from .._core.records import add_records
 from .._core.selected import SelectedMixture
@@ -33,13 +31,9 @@ def is_concave(model: Mixture) -> bool:
     return not (np.isnan(model.components.fixed).any() or isinstance(model, SelectedMixture))
 
 
-def _mixing(model: Mixture) -> ConstantWeights:
-    return cast(ConstantWeights, model.mixing)
-
-
 def _densities(model: Mixture, even: Array, replicates: Array, block: Block) -> tuple[Array, Array]:
     """f (B, m, n_units) of the m free weights, over the density at ``even`` ones; and w."""
-    block, free = block.for_runs(replicates), np.isnan(_mixing(model).all_fixed)
+    block, free = block.for_runs(replicates), np.isnan(model.mixing.all_fixed)
     memberships = model.e_step(even, block).with_background.swapaxes(0, 1)
     held = memberships[:, ~free].sum(axis=1, keepdims=True)
     return free.sum() * memberships[:, free] + held, block.weight[:, None]
@@ -77,13 +71,13 @@ def _inside(values: Array, change: Array) -> Array:
 @np.errstate(all="ignore")
 def best_weights(objective: Objective, n_runs: int) -> Array:
     """The parameters (B, K, q) at the maximum, for a model that `is_concave`."""
-    model, free = objective.model, np.isnan(_mixing(objective.model).all_fixed)
+    model, free = objective.model, np.isnan(objective.model.mixing.all_fixed)
     even = np.tile(
         model.assemble(np.ones(model.n_components), model.components.fixed), (n_runs, 1, 1)
     )
     if (m := int(free.sum())) < 2:
         return even
-    derivatives, prior = _evaluation(objective, even), _mixing(model).all_pseudo_counts[free]
+    derivatives, prior = _evaluation(objective, even), model.mixing.all_pseudo_counts[free]
     shares, slack = np.full((n_runs, m), 1 / m), None
     for _ in range(_MOST_STEPS):
         gradient, curvature = derivatives(shares)
