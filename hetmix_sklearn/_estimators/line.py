@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import ConstantWeights, weights_attributes
+from .._core.mixing import MixingWeights, weights_attributes
 from .._core.mixture import Mixture
 from .._core.table import SHARED, Table
 from .._errors_in_variables.components import LineComponents
@@ -169,7 +169,7 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         )
         scales = Scales(roles, self._frame, design, design)
         model = Mixture(
-            ConstantWeights(np.full(k, np.nan)),
+            MixingWeights(np.full(k, np.nan)),
             LineComponents(k, family, scales, np.eye(n_exact + 1)),
         )
         rows = raw.apply(partial(scales.standardise, family))
