@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, ndtr
+from scipy.stats import norm
 
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
 from .box import log_interval
 from .completeness import CompletenessGrid
 from .measured import Measured
-from .univariate import Distribution, Terms, flat_terms
+from .univariate import FLAT, Distribution, Terms, flat_terms
 
 # Beyond this many standard deviations, an error carries no value across an edge in float64.
 _OUT_OF_REACH = 8.5
@@ -44,6 +45,12 @@ class Box(NamedTuple):
     def widths(self) -> Array:
         return self.ends[1] - self.ends[0]
 
+    @property
+    def swamped(self) -> Array:
+        """Where an error is so much wider than the field that rounding would merge its edges."""
+        return self.std > FLAT * (self.edges[1] - self.edges[0])
+
+    @np.errstate(invalid="ignore")
     def log_inside(self, values: Array) -> Array:
         """The log-chance that each value's error leads back to between the edges."""
         low = (self.edges[0] - values) / self.std
@@ -51,6 +58,9 @@ class Box(NamedTuple):
         near = (low > -_OUT_OF_REACH) | (high < _OUT_OF_REACH)
         logs = np.zeros(low.shape)
         logs[near] = log_interval(low[near], high[near])
+        if self.swamped.any():
+            by_midpoint = np.log(self.widths / self.std) + norm.logpdf((low + high) / 2)
+            return np.where(self.swamped, by_midpoint, logs)
         return logs
 
     def closed(self, low: Any, high: Any) -> tuple[Array, Array]:
@@ -102,7 +112,8 @@ class Box(NamedTuple):
         variances = np.broadcast_to(np.nan_to_num(variances, posinf=0), values.shape)
         std = np.sqrt(np.maximum(variances, SMALLEST_VARIANCE))
         cuts = np.stack([*((self.edges - values) / std), np.ones(values.shape)], axis=-1)
-        if (hidden := data.hidden) is not None:
+        hidden = self.swamped if data.hidden is None else self.swamped | data.hidden
+        if hidden.any():
             ends = _OPEN[..., None, None] if data.limit is None else np.array(data.intervals())
             flat = flat_terms(*np.clip(ends, *self.ends))
             values = np.where(hidden, flat.means, values)

@@ -15,7 +15,7 @@ from .integrals import over_box
 _BISECTIONS = 60
 NO_CUT = (-np.inf, np.inf, 0)
 # A normal distribution that is this many times wider than a range is flat in it to seven digits.
-_FLAT = 1e3
+FLAT = 1e3
 # A term with a correlation this close to 1 is cut itself.
 _ITSELF = 1 - 1e-11
 # A cut term has no mass further than this many of its standard deviations from its mean.
@@ -48,8 +48,8 @@ class Terms(NamedTuple):
 
 def flat_terms(low: Array, high: Array) -> Terms:
     """Terms that are uniform between two ends."""
-    cuts = np.broadcast_to([-0.5 / _FLAT, 0.5 / _FLAT, 1], (*low.shape, 3))
-    return Terms((low + high) / 2, (_FLAT * (high - low)) ** 2, cuts)
+    cuts = np.broadcast_to([-0.5 / FLAT, 0.5 / FLAT, 1], (*low.shape, 3))
+    return Terms((low + high) / 2, (FLAT * (high - low)) ** 2, cuts)
 
 
 @np.errstate(invalid="ignore")
@@ -120,7 +120,7 @@ class Distribution(SavedByName):
             cut = over_box(low[None], high[None], np.ones((1,) * (low.ndim + 2)))
         # The variance in a narrow cut would be lost in rounding, and is that of a flat one.
         width = np.minimum(high - low, 1)
-        left = np.where(width < 2 / _FLAT, width**2 / 12, 1 - cut.precision[0, 0])
+        left = np.where(width < 2 / FLAT, width**2 / 12, 1 - cut.precision[0, 0])
         kept = np.maximum(1 - rho**2 + rho**2 * left, 0)
         return self.means + np.sqrt(self.variances) * rho * cut.score[0], self.variances * kept
 
