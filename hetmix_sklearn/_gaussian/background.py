@@ -16,13 +16,13 @@ from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
 from .box import log_interval
 from .completeness import CompletenessGrid
-from .measured import Measured
+from .measured import OPEN, Measured
 from .univariate import FLAT, Distribution, Terms, flat_terms
 
 # Beyond this many standard deviations, an error carries no value across an edge in float64.
 _OUT_OF_REACH = 8.5
+# Draws are rejected at most so many times, lest a tiny chance of selection take for ever.
 _MOST_ROUNDS = 1000
-_OPEN = np.array([[-np.inf], [np.inf]])
 
 
 def spill(distance: Array, std: Array) -> Array:
@@ -114,7 +114,7 @@ class Box(NamedTuple):
         cuts = np.stack([*((self.edges - values) / std), np.ones(values.shape)], axis=-1)
         hidden = self.swamped if data.hidden is None else self.swamped | data.hidden
         if hidden.any():
-            ends = _OPEN[..., None, None] if data.limit is None else np.array(data.intervals())
+            ends = OPEN if data.limit is None else data.intervals()
             flat = flat_terms(*np.clip(ends, *self.ends))
             values = np.where(hidden, flat.means, values)
             variances = np.where(hidden, flat.variances, variances)
@@ -170,7 +170,7 @@ class Background(NamedTuple):
 
     @property
     def shares(self) -> Array:
-        """Those of the field and, if there are any, of the strays."""
+        """The shares of the parts: the field and, if there are any, the strays."""
         return np.array([1 - self.strays, self.strays] if self.strays else [1.0])
 
     @property
@@ -180,21 +180,20 @@ class Background(NamedTuple):
 
     @property
     def sharp(self) -> "Background":
-        """The same without its softness, which only a fit needs."""
+        """The background without its softness, which only a fit needs."""
         return self._replace(softness=0 * self.softness)
 
     def parts(self, variances: Array) -> list[Box]:
         """The boxes that go with `shares`, for rows with these errors."""
         # A feature that is cut on both sides is flat whatever the errors.
         factors = self.error_scale**2 * np.any(self.blurred, axis=0).reshape(-1, 1, 1)
-        variances = (
-            factors * np.where(variances < np.inf, variances, 0) + self.softness[:, None, None] ** 2
-        )
-        std = np.sqrt(np.maximum(variances, SMALLEST_VARIANCE))
-        edges = np.where(self.blurred, self.box, _OPEN), np.broadcast_to(_OPEN, self.box.shape)
+        variances = factors * np.where(variances < np.inf, variances, 0)
+        std = np.sqrt(np.maximum(variances + self.softness[:, None, None] ** 2, SMALLEST_VARIANCE))
+        # Strays have no edges.
+        blurred = (self.blurred[..., None, None], np.array(False))
         return [
-            Box(ends[..., None, None], own[..., None, None], std)
-            for ends, own in zip(self.ranges, edges, strict=False)
+            Box(ends, np.where(sides, ends, OPEN), std)
+            for ends, sides in zip(self.ranges[..., None, None], blurred, strict=False)
         ]
 
     @np.errstate(divide="ignore")
@@ -204,11 +203,11 @@ class Background(NamedTuple):
         return logs + np.log(self.shares)[:, None, None]
 
     def log_density(self, data: Measured, variances: Array) -> Array:
-        """As `Box.log_density`."""
+        """The logarithm (R, n) of each row's likelihood, without the block's constant."""
         return np.logaddexp.reduce(self._joint(variances, lambda part: part.log_density(data)))
 
     def log_selected(self, data: Measured, variances: Array, selection: Any) -> Array:
-        """As `Box.log_selected`."""
+        """The log-chance (1, n or 1) of passing an `ObservationModel.selection`."""
         joint = self._joint(variances, lambda part: part.log_selected(data, selection))
         return np.logaddexp.reduce(joint)
 
@@ -238,9 +237,7 @@ class Background(NamedTuple):
         """Measured values (m, n) between ``ends`` (2, m, 1, n), thinned by the ``chances``."""
         parts = self.sharp.parts(variances)
         joint = self._joint(variances, lambda part: np.log(part.share(*ends)).sum(axis=0))[:, 0]
-        is_stray = (
-            joint[-1] > joint[0] + rng.logistic(size=ends.shape[-1]) if self.strays else False
-        )
+        is_stray = self.strays and joint[-1] > joint[0] + rng.logistic(size=ends.shape[-1])
         low, high = np.where(is_stray, parts[-1].closed(*ends), parts[0].closed(*ends))[:, :, 0]
         first, last = np.where(is_stray, parts[-1].edges, parts[0].edges)[:, :, 0]
         std = np.where(np.isinf(first) & np.isinf(last), 0, parts[0].std[:, 0])

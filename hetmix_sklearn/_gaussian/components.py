@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +16,14 @@ from .._core.table import Attribute
 from .._linalg.basis import Basis
 from .._linalg.chart import Chart
 from .._linalg.packed import congruence, diagonal, outer, pack, packed_index
-from .._linalg.spreads import SMALLEST_VARIANCE, THINNEST, is_degenerate, padded
+from .._linalg.spreads import SMALLEST_PIVOT, SMALLEST_VARIANCE, THINNEST, is_degenerate, padded
 from .._typing import Array, Arrays
-from .kernels import (
-    GaussianSums,
-    GaussianTerms,
-)
+from .kernels import GaussianSums, GaussianTerms
 from .measured import Measured, measured_frame
 from .observation import ObservationModel
 from .simulation import Simulator
 from .starts import GaussianStarts, points_of
-from .structure import Structure
+from .structure import Parameters, Structure
 from .table import gaussian_attributes
 
 # A feature that is missing throughout a component gets this share of a typical precision.
@@ -39,9 +37,25 @@ _LARGEST_SPREAD = 1e100
 _THINNEST_IF_UNEVEN = 1e-7
 # A point mass with fewer rows than this has not collapsed: no exact row touches it.
 _UNTOUCHED = 1e-50
-# An error scale stays above the first, and counts as 0 below this share of its standard error.
-_LEAST_SCALE = 1e-12
+# An error scale counts as 0 below this share of its standard error.
 _NO_SCALE = 1e-2
+
+
+class _Metrics(NamedTuple):
+    """What sets the size of a step, as blocks (B, K or 1, G or 1, ...).
+
+    Attributes
+    ----------
+    precision : the mean of P
+    for_means : its inverse root on the free means
+    for_spreads : the basis in which each spread moves
+    pooled : the number of values behind each spread
+    """
+
+    precision: Array
+    for_means: Array
+    for_spreads: Basis
+    pooled: Array
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,11 @@ class GaussianComponents(Components):
     def d(self) -> int:
         return self.structure.n_features
 
+    @cached_property
+    def is_diagonal(self) -> bool:
+        """Whether V + S is diagonal, so that the sums have one entry for each feature."""
+        return self.observation.is_diagonal(self.structure)
+
     @property
     def measured_frame(self) -> Frame:
         return measured_frame(self.frame, self.observation.n_measured, self.observation.projected)
@@ -93,22 +112,26 @@ class GaussianComponents(Components):
         return self.encode(self.fixed_values)
 
     @cached_property
-    def free_means(self) -> Array:
-        """(K, d)."""
-        return np.isnan(self.layout.view(self.fixed, "mean"))
+    def _free(self) -> Parameters:
+        return self.structure.split(np.isnan(self.fixed))
 
-    @cached_property
+    @property
+    def free_means(self) -> Array:
+        """The mask (K, d) of the means that are estimated."""
+        return self._free.means
+
+    @property
     def free_spreads(self) -> Array:
-        """(K,): a covariance is fixed whole or not at all."""
-        return np.isnan(self.layout.view(self.fixed, "spread")[:, 0])
+        """The mask (K,) of the covariances that are estimated. Each is so whole or not at all."""
+        return self._free.spreads[:, 0]
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
         structure = self.structure
-        free = structure.to_attribute(np.isnan(self.layout.view(self.fixed, "spread"))).astype(bool)
-        free = np.tril(free) if structure.is_matrix else free
-        free_scale = np.isnan(self.layout.view(self.fixed, "error_scale")).any()
-        return gaussian_attributes(structure, len(self.fixed), self.free_means, free, free_scale)
+        means, spreads, scale = self._free
+        spreads = structure.to_attribute(spreads).astype(bool)
+        spreads = np.tril(spreads) if structure.is_matrix else spreads
+        return gaussian_attributes(structure, len(means), means, spreads, scale.any())
 
     @property
     def cost(self) -> float:
@@ -141,11 +164,11 @@ class GaussianComponents(Components):
         return observation.background.log_density(block.data, variances)
 
     def _spreads(self, params: Array) -> Array:
-        return self.layout.view(params, "spread")
+        return self.structure.split(params).spreads
 
     def blocks(self, matrices: Array) -> Array:
         """A matrix among the sums, as the blocks (B, K, G, s, s) that the spreads have."""
-        if not (self.structure.is_matrix or self.observation.is_diagonal(self.structure)):
+        if not (self.structure.is_matrix or self.is_diagonal):
             matrices = matrices[..., diagonal(packed_index(self.d))]
         return self.structure.blocks(matrices)
 
@@ -207,14 +230,14 @@ class GaussianComponents(Components):
         )
         return hessian
 
-    def _metrics(self, params: Array, sums: GaussianSums) -> tuple[Array, Array, Basis, Array]:
-        """The mean precision, its inverse root on the free means, a spread's basis and count.
+    def _metrics(self, params: Array, sums: GaussianSums) -> _Metrics:
+        """Work out the metrics of a step from the sums.
 
         The information about a variance is Σ r P², so its basis has the root mean square of P
         on the diagonal. With the plain mean, steps overshoot when the errors differ widely.
         """
         structure = self.structure
-        counts = np.broadcast_to(sums.counts[..., None], params[..., : self.d].shape)
+        counts = np.broadcast_to(sums.counts[..., None], sums.score.shape)
         counts = structure.vectors(counts)[..., :1]
         typical = 1 + structure.variances(self._spreads(params))
         floor = structure.vectors(_LEAST_PRECISION / typical) * counts
@@ -232,7 +255,7 @@ class GaussianComponents(Components):
         free = structure.vectors(self.free_means)
         coupled = outer(free, free) | np.eye(free.shape[-1], dtype=bool)
         for_means = Basis.of(precision * coupled).forward * free[..., None]
-        return precision, for_means, for_spreads, pooled
+        return _Metrics(precision, for_means, for_spreads, pooled)
 
     def _distinct_spreads(self, params: Array) -> Array:
         return self.structure.blocks(self.structure.distinct(self._spreads(params)))
@@ -251,45 +274,44 @@ class GaussianComponents(Components):
         # The scatter is wanted about the new mean, and the sums were taken about the old one.
         absorbed = precision @ shift
         recentring = absorbed @ score.mT + score @ absorbed.mT - absorbed @ absorbed.mT
-        change = (
-            step * self.blocks(sums.score_products - sums.precision) - step**2 * counts * recentring
-        )
+        excess = self.blocks(sums.score_products - sums.precision)
+        change = step * excess - step**2 * counts * recentring
         barrier = None
         if self.regularization is not None:
             # The step follows the tangent of -log|V + S̄|, and takes log|V| exactly.
             total = self.regularization.inverses(self._spread_blocks(params))[1]
-            strength = (
-                step * self.regularization.strength[..., None] * np.ones_like(total[..., :1, :1])
-            )
+            strength = step * self.regularization.strength[..., None]
+            strength = strength * np.ones_like(total[..., :1, :1])
             change = change - strength * total
             barrier = structure.pool(strength[..., 0]) / pooled
-        spreads = for_spreads.step(
-            self._distinct_spreads(params), structure.pool(change) / pooled[..., None], barrier
-        )
+        before = self._distinct_spreads(params)
+        spreads = for_spreads.step(before, structure.pool(change) / pooled[..., None], barrier)
         runaway = spreads.max(axis=(-2, -1), keepdims=True) > _LARGEST_SPREAD
-        spreads = np.where(runaway, self._distinct_spreads(params), spreads)
-        means = params[..., : self.d] + (step * shift).reshape(*params.shape[:2], -1)
-        scale = structure.split(params)[2]
+        spreads = np.where(runaway, before, spreads)
+        means, _, scale = structure.split(params)
+        means = means + (step * shift).reshape(means.shape)
         if structure.fits_error_scale:
             # Half a scoring step in s², because the spreads move to explain the same scatter.
             slope = sums.scale_score.sum(axis=1)[:, None, None] / (2 * scale)
             change = step[..., 0, 0] * slope * self._scale_variance(sums) / 2
-            scale = np.sqrt(np.maximum(scale**2 + change, scale**2 / 4 + _LEAST_SCALE**2))
+            scale = np.sqrt(np.maximum(scale**2 + change, scale**2 / 4 + SMALLEST_PIVOT**2))
         return structure.join(self.fixed, means, pack(spreads), scale)
 
     def _scale_variance(self, sums: GaussianSums) -> Array:
-        """That of s² (B, 1, 1), were all else known."""
-        return 1 / (sums.scale_information.sum(axis=1)[:, None, None] + _LEAST_SCALE)
+        """The variance of s² (B, 1, 1), were all else known."""
+        return 1 / (sums.scale_information.sum(axis=1)[:, None, None] + SMALLEST_PIVOT)
 
     def project(self, params: Array, sums: GaussianSums) -> Array:
-        spreads = self._metrics(np.abs(params), sums)[2].step(self._distinct_spreads(params))
+        basis = self._metrics(np.abs(params), sums).for_spreads
+        spreads = basis.step(self._distinct_spreads(params))
         means, _, scale = self.structure.split(params)
-        return self.structure.join(self.fixed, means, pack(spreads), abs(scale) + _LEAST_SCALE)
+        return self.structure.join(self.fixed, means, pack(spreads), abs(scale) + SMALLEST_PIVOT)
 
     def chart(self, params: Array, sums: GaussianSums, gradient: Array) -> Chart:
-        d = self.d
         structure = self.structure
         layout = self.layout
+        mean = layout.columns["mean"]
+        spread = layout.columns["spread"]
         _, for_means, for_spreads, pooled = self._metrics(params, sums)
         counts = padded(sums.counts)[..., None, None]
         spreads = self._distinct_spreads(params)
@@ -302,12 +324,11 @@ class GaussianComponents(Components):
         free = self.free_spreads[:, None, None]
         jacobian, curvature = np.zeros((2, *params.shape, params.shape[-1]))
         of_means = counts.sum(axis=1, keepdims=True) if structure.shared_means else counts
-        jacobian[..., :d, :d] = mean_jacobian = _block_diagonal(for_means) / np.sqrt(of_means)
-        own = layout.columns["spread"]
+        jacobian[..., mean, mean] = mean_jacobian = _block_diagonal(for_means) / np.sqrt(of_means)
+        jacobian[..., spread, spread] = _block_diagonal(inner.jacobian) * free
+        curvature[..., spread, spread] = _block_diagonal(inner.curvature) * free
         means, _, scale = structure.split(params)
-        jacobian[..., own, own] = _block_diagonal(inner.jacobian) * free
-        curvature[..., own, own] = _block_diagonal(inner.curvature) * free
-        unit = np.isnan(structure.split(self.fixed)[2]) * 1.0
+        unit = self._free.scale
         if unit.size:
             variance = self._scale_variance(sums)
             unit = unit * np.sqrt(variance / (4 * scale**2 + np.sqrt(variance)))
@@ -319,25 +340,25 @@ class GaussianComponents(Components):
                 self.fixed,
                 means + (mean_jacobian @ of_means[..., None])[..., 0],
                 inner.move(structure.distinct(of_spreads).reshape(packed_shape)),
-                np.maximum(abs(scale + unit * of_scale), _LEAST_SCALE),
+                np.maximum(abs(scale + unit * of_scale), SMALLEST_PIVOT),
             )
 
         boundary = np.zeros(params.shape, dtype=bool)
-        boundary[..., own] = inner.boundary.reshape(*spreads.shape[:2], -1) & free[:, 0]
-        boundary[..., own.stop :] = scale < _NO_SCALE * unit
+        on_edge = structure.split(boundary)
+        on_edge.spreads[:] = inner.boundary.reshape(*spreads.shape[:2], -1) & free[:, 0]
+        on_edge.scale[:] = scale < _NO_SCALE * unit
         to_working = None
         if structure.is_matrix:
             whiten = self.working_basis(params).forward.mT
-            blocks = np.zeros(jacobian.shape)
-            blocks[..., :d, :d] = whiten
-            blocks[..., own, own] = congruence(whiten)
-            blocks[..., own.stop :, own.stop :] = 1
+            blocks = np.zeros(jacobian.shape) + np.eye(layout.width)
+            blocks[..., mean, mean] = whiten
+            blocks[..., spread, spread] = congruence(whiten)
             to_working = layout.place(blocks)
         return Chart(layout.place(jacobian), layout.place(curvature), move, boundary, to_working)
 
     def collapsed(self, sums: GaussianSums) -> Array:
         precision = sums.precision / sums.counts[..., None]
-        if self.observation.is_diagonal(self.structure):
+        if self.is_diagonal:
             degenerate = np.max(is_degenerate(precision[..., None, None]), axis=-1)
         else:
             matrices = precision[..., packed_index(self.d)]
@@ -348,17 +369,15 @@ class GaussianComponents(Components):
 
     def spreads(self, params: Array, sums: GaussianSums) -> Spreads:
         structure = self.structure
-        d = self.d
         precision = self.blocks(sums.precision)
-        tied = structure.tied
         return Spreads(
             true=np.broadcast_to(self._spread_blocks(params), precision.shape),
             precision=precision,
             squared_precision=structure.vectors(sums.squared_precision),
-            locations=structure.vectors(params[..., :d])[..., None],
+            locations=structure.vectors(structure.split(params).means)[..., None],
             estimated=self.free_spreads,
-            n_fitted=precision.shape[-1] + tied * (len(self.fixed) - 1),
-            shared=tied,
+            n_fitted=precision.shape[-1] + structure.tied * (len(self.fixed) - 1),
+            shared=structure.tied,
         )
 
     @property
@@ -366,16 +385,15 @@ class GaussianComponents(Components):
         return GaussianStarts(self.structure, self.fixed, self.observation.background is not None)
 
     def without_errors(self, block: Block) -> "tuple[GaussianComponents, Block] | None":
-        if self.observation.shared_error is not None or not np.isnan(self.fixed).all():
-            return None
-        if not self.observation.is_plain:
+        observation = self.observation
+        all_free = np.isnan(self.fixed).all()
+        if not (all_free and observation.is_plain and observation.shared_error is None):
             return None
         values, trust = points_of(block)
-        exact = replace(self.observation, shared_error=np.zeros((self.d, self.d)))
+        exact = replace(observation, shared_error=np.zeros((self.d, self.d)))
         weight = block.weight * trust.mean(axis=0) ** 2
-        return replace(self, observation=exact, regularization=None), Block(
-            Measured(values * trust), block.constant, weight
-        )
+        rows = Block(Measured(values * trust), block.constant, weight)
+        return replace(self, observation=exact, regularization=None), rows
 
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
@@ -398,39 +416,35 @@ class GaussianComponents(Components):
         } | ({"error_scale": scale[..., 0, 0]} if self.structure.fits_error_scale else {})
 
     def from_estimates(self, estimates: Arrays) -> Array:
-        spreads = self.structure.from_attribute(
-            np.asarray(estimates["covariances"]), len(self.fixed)
-        )
-        given = np.asarray(estimates["means"])[None], spreads[None], estimates.get("error_scale", 1)
-        values = self.encode(self.structure.join(self.fixed_values, *given)[0])
-        return np.where(np.isnan(self.fixed), values, self.fixed)
+        means = np.asarray(estimates["means"])
+        spreads = self.structure.from_attribute(np.asarray(estimates["covariances"]), len(means))
+        scale = estimates.get("error_scale", 1)
+        values = self.structure.join(self.fixed_values, means[None], spreads[None], scale)
+        return self.encode(values[0])
 
     def principal_axes(self, params: Array, sums: GaussianSums) -> tuple[Array, Array]:
         """λ and F with V = F diag(λ) F', and F F' a typical V + S, for each distinct spread."""
-        return self._metrics(params, sums)[2].decompose(self._distinct_spreads(params))
+        return self._metrics(params, sums).for_spreads.decompose(self._distinct_spreads(params))
 
     def shared_mean_root(self, params: Array, sums: GaussianSums) -> Array:
         """F (G, s, s) with F F' the covariance of a shared mean, were the labels known."""
-        return self._metrics(params, sums)[1][0, 0] / np.sqrt(sums.counts.sum())
+        return self._metrics(params, sums).for_means[0, 0] / np.sqrt(sums.counts.sum())
 
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
+        structure = self.structure
         observation = self.observation
         values = block.data.values[:, 0]
-        errors = (
-            observation.variances(block.data)[:, 0] * self.structure.split(params)[2][0].prod() ** 2
-        )
-        places = Simulator(self.structure, observation, params, rng).places(block)
+        errors = observation.variances(block.data)[:, 0] * structure.split(params).error_factor ** 2
+        transforms, cdf = Simulator(structure, observation, params, rng).places(block)
         padding = (0, 0), (0, int(observation.background is not None))
         n_locations = np.pad(self.free_means.T, padding)
-        found = Residuals(values, np.broadcast_to(errors, values.shape), *places, n_locations)
-        if (
-            observation.selection is not None
-            or observation.projected
-            or self.structure.fits_error_scale
-        ):
+        found = Residuals(
+            values, np.broadcast_to(errors, values.shape), transforms, cdf, n_locations
+        )
+        if observation.selection is not None or observation.projected or structure.fits_error_scale:
             return found
         score, precision = self.evaluate(params[None], block).per_row()
-        if not observation.is_diagonal(self.structure):
+        if not self.is_diagonal:
             precision = precision[diagonal(packed_index(self.d))]
         score, precision = np.broadcast_arrays(score[:, :, 0], precision[:, :, 0])
         return found._replace(
@@ -439,8 +453,8 @@ class GaussianComponents(Components):
         )
 
     def with_typical_errors(self, params: Array, sums: GaussianSums) -> Array:
-        """Off the diagonal stands the product of the two standard deviations."""
-        stds = np.linalg.norm(self._metrics(params, sums)[2].forward, axis=-1)
+        """Put a typical V + S for each V, with the product of two deviations off the diagonal."""
+        stds = np.linalg.norm(self._metrics(params, sums).for_spreads.forward, axis=-1)
         means, _, scale = self.structure.split(params)
         return self.structure.join(self.fixed, means, pack(outer(stds, stds)), np.maximum(scale, 1))
 
@@ -456,7 +470,7 @@ class GaussianComponents(Components):
 
 
 def _block_diagonal(blocks: Array) -> Array:
-    """(..., G, m, m) as (..., G m, G m), where G or m is 1."""
+    """Join blocks (..., G, m, m) to matrices (..., G m, G m), where G or m is 1."""
     if blocks.shape[-3] == 1:
         return blocks[..., 0, :, :]
     return blocks[..., 0] * np.eye(blocks.shape[-3])

@@ -24,10 +24,10 @@ from .measured import Measured
 
 # Up to this many features, dot products beat a matrix product.
 _NARROW = 4
+# With more features than this, a shared error is quicker one component at a time.
 WIDE = 16
+# So many rows of a triangular matrix are multiplied at once: enough to keep BLAS at full speed.
 _BAND = 24
-# A row with this share of the heaviest one's weight adds less to the sums than rounding does.
-_NEGLIGIBLE_SHARE = 1e-20
 
 
 class GaussianSums(NamedTuple):
@@ -56,7 +56,7 @@ class GaussianSums(NamedTuple):
 
 
 def by_entry(params: Array) -> Array:
-    """(B, K, e) as (e, K, B, 1)."""
+    """Turn parameters (B, K, e) to (e, K, B, 1), to broadcast against the rows."""
     return np.ascontiguousarray(params.T)[..., None]
 
 
@@ -85,7 +85,8 @@ def transform(matrices: Array, entries: Array) -> Array:
 
 def _symmetric(upper_left: Array, lower_left: Array, lower_right: Array) -> Array:
     top = np.concatenate([upper_left, lower_left.mT], axis=-1)
-    return np.concatenate([top, np.concatenate([lower_left, lower_right], axis=-1)], axis=-2)
+    bottom = np.concatenate([lower_left, lower_right], axis=-1)
+    return np.concatenate([top, bottom], axis=-2)
 
 
 def _pool_variances(information: Array, per_feature: Array, scores: Array) -> Array:
@@ -154,6 +155,7 @@ class DiagonalTerms:
 
 @cache
 def _row_starts(d: int) -> list[int]:
+    """The position at which each row of a packed triangle begins, and then its length."""
     return [a * (a + 1) // 2 for a in range(d + 1)]
 
 
@@ -203,29 +205,21 @@ def invert(total: Array, z: Array, missing: Array | None) -> Array:
     return energy
 
 
-@cache
-def _hessian_gathers(d: int) -> tuple[Array, ...]:
-    """Indices that turn sums of P_ab z_c and of P_ab U_cd into derivatives by packed entries."""
-    index = packed_index(d)
-    a, b = lower(d)
-    return a, b, index[a], index[b], np.where(a == b, 0.5, 1.0)
-
-
 def complete_information(precision: Array, mixed: Array, squares: Array) -> Array:
     """-Σ r H by μ and packed V, from the sums of packed P, P (z, z z' - P)' and P P'."""
     d = mixed.shape[-1] - mixed.shape[-2]
-    a, b, row_a, row_b, half = _hessian_gathers(d)
+    a, b = lower(d)
+    index = packed_index(d)
+    half = np.where(a == b, 0.5, 1.0)
     with_u = mixed[..., d:] + 0.5 * squares
-    aa = row_a[:, a]
-    ab = row_a[:, b]
-    ba = row_b[:, a]
-    bb = row_b[:, b]
+    aa = index[a][:, a]
+    ab = index[a][:, b]
+    bb = index[b][:, b]
     by_spread = (
-        with_u[..., aa, bb] + with_u[..., ab, ba] + with_u[..., ba, ab] + with_u[..., bb, aa]
+        with_u[..., aa, bb] + with_u[..., ab, ab.T] + with_u[..., ab.T, ab] + with_u[..., bb, aa]
     )
-    between = mixed[..., row_a, b[:, None]] + mixed[..., row_b, a[:, None]]
-    by_means = precision[..., packed_index(d)]
-    return _symmetric(by_means, between * half[:, None], by_spread * outer(half, half))
+    between = mixed[..., index[a], b[:, None]] + mixed[..., index[b], a[:, None]]
+    return _symmetric(precision[..., index], between * half[:, None], by_spread * outer(half, half))
 
 
 def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Array]:
@@ -236,6 +230,7 @@ def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Arr
 
 
 def matrix_sums(z: Array, precision: Array, weighted: Array) -> GaussianSums:
+    """Sum z (d, K, B, n) and packed P over the rows, with the weights (K, B, n)."""
     scaled = z * weighted
     lengths = precision[diagonal(packed_index(len(z)))]
     if len(z) <= _NARROW:
@@ -266,13 +261,15 @@ class MatrixTerms(ABC):
     def plain_derivatives(
         self, z: Array, precision: Array, weighted: Array, scores: Array
     ) -> Array:
-        """For symmetric directions E and F, -∂²/∂μ∂E = P E z and -∂²/∂E∂F = tr(E P F U).
+        """Store the scores, and return the information -Σ r H.
+
+        For symmetric directions E and F, -∂²/∂μ∂E = P E z and -∂²/∂E∂F = tr(E P F U).
 
         Here U = z z' - P/2. Products of two precisions square the condition number, so a full
         covariance is differentiated in a basis where the component is about round.
         """
         d = len(z)
-        index = packed_index(len(z))
+        index = packed_index(d)
         scores[:d] = z
         typical = _weighted_sums(precision, weighted)
         if self.working_basis is None:
@@ -303,7 +300,7 @@ class MatrixTerms(ABC):
 
 
 class PerRowTerms(MatrixTerms):
-    """Each row with its own error."""
+    """The kernel for rows that each have their own error, so that each has its own P."""
 
     def __init__(
         self,
@@ -426,7 +423,8 @@ class WideTerms(SharedTerms):
         first = np.empty(self.means.shape)
         second = np.empty(self.whiten.shape)
         for one, values in self._each():
-            rows = np.flatnonzero(weighted[one] > _NEGLIGIBLE_SHARE * weighted[one].max())
+            # All the lighter rows together add less to the sums than rounding does.
+            rows = np.flatnonzero(weighted[one] > np.spacing(weighted[one].mean()))
             root = np.sqrt(weighted[one][rows])
             scaled = values.take(rows, axis=1, mode="clip")
             scaled -= self.means[one]

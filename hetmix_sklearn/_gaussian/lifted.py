@@ -5,6 +5,7 @@ are its score and precision there, then R'z and R'P R take the place of those of
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class Subset(NamedTuple):
     rows: Any = None
 
     def take(self, array: Array) -> Array:
-        """From an array (..., B or 1, n or 1)."""
+        """Pick these rows from an array (..., B or 1, n or 1)."""
         if self.rows is None or array.shape[-1] == 1:
             return array
         if len(self.rows) == 1:
@@ -31,6 +32,7 @@ class Subset(NamedTuple):
         return np.take_along_axis(array, self.rows[(None,) * (array.ndim - 2)], axis=-1)
 
     def add(self, array: Array, change: Array) -> None:
+        """Add to these rows of an array (..., B, n), in place."""
         if self.rows is None:
             array += change
         elif len(self.rows) == 1:
@@ -57,6 +59,7 @@ class Shown(NamedTuple):
 
 
 def times(matrices: Array, vectors: Array) -> Array:
+    """Multiply matrices (a, b, ...) by vectors (b, ...)."""
     return np.einsum("ab...,b...->a...", matrices, vectors)
 
 
@@ -64,6 +67,15 @@ def sandwiched(outside: Array, inside: Array) -> Array:
     """A M A', packed, for matrices A (a, b, ...) and M (b, b, ...)."""
     left = np.einsum("ab...,bc...->ac...", outside, inside)
     return np.concatenate([times(outside[: a + 1], row) for a, row in enumerate(left)])
+
+
+def _trace_of_square(matrices: Array) -> Array:
+    return np.einsum("ab...,ba...->...", matrices, matrices)
+
+
+def _pooled(by_variances: Array, n_spreads: int) -> Array:
+    """Add derivatives by each variance (d, ...), if one spread stands for them all."""
+    return by_variances.sum(axis=0, keepdims=True) if n_spreads == 1 else by_variances
 
 
 def row_sums(entries: Array, weighted: Array) -> Array:
@@ -78,26 +90,22 @@ class ErrorScale(NamedTuple):
     errors: Array
 
 
+@dataclass
 class LiftedTerms(MatrixTerms):
-    """``lift`` is R' (d, m, 1, 1, n or 1), or None for the identity.
+    """The kernel for rows with limits, a projection or an error scale, and for selections.
 
-    With ``diagonal`` the sums have the form that `DiagonalTerms` gives them.
+    ``lift`` is R' (d, m, 1, 1, n or 1), or None for the identity. With ``diagonal`` the sums have
+    the form that `DiagonalTerms` gives them.
     """
 
-    def __init__(
-        self,
-        shown: Shown,
-        lift: Array | None,
-        scale: ErrorScale | None,
-        working_basis: Callable[[], Basis] | None,
-        diagonal: bool,
-    ) -> None:
-        self.shown = shown
-        self.lift = lift
-        self.scale = scale
-        self.diagonal = diagonal
-        self.log_density = shown.log_density
-        self.working_basis = working_basis
+    shown: Shown
+    lift: Array | None
+    scale: ErrorScale | None
+    working_basis: Callable[[], Basis] | None
+    diagonal: bool
+
+    def __post_init__(self) -> None:
+        self.log_density = self.shown.log_density
 
     def _lifted(self, vector: Array, packed: Array) -> tuple[Array, Array]:
         if self.lift is None:
@@ -106,14 +114,16 @@ class LiftedTerms(MatrixTerms):
 
     @cached_property
     def full(self) -> tuple[Array, Array]:
+        """R'z, and R'P R packed."""
         return self._lifted(self.shown.z, self.shown.precision)
 
-    def _in_form(self, packed: Array, d: int, axis: int) -> Array:
-        return packed.take(diagonal(packed_index(d)), axis) if self.diagonal else packed
+    def _entries(self, d: int) -> Array | slice:
+        """The entries of a packed matrix that the sums keep."""
+        return diagonal(packed_index(d)) if self.diagonal else slice(None)
 
     def per_row(self) -> tuple[Array, Array]:
         z, precision = self.full
-        return z, self._in_form(precision, len(z), 0)
+        return z, precision[self._entries(len(z))]
 
     def sums(self, weighted: Array) -> GaussianSums:
         if self.lift is not None and self.lift.shape[-1] == 1:
@@ -121,24 +131,24 @@ class LiftedTerms(MatrixTerms):
             sums = matrix_sums(self.shown.z, self.shown.precision, weighted)
             lift = self.lift[..., 0, 0, 0]
             index = packed_index(lift.shape[1])
-            products, precision = (pack(lift @ a[..., index] @ lift.T) for a in sums[2:4])
-            sums = GaussianSums(
-                sums.counts,
-                sums.score @ lift.T,
-                products,
-                precision,
-                sums.squared_precision @ lift.T**4,
+            sums = sums._replace(
+                score=sums.score @ lift.T,
+                score_products=pack(lift @ sums.score_products[..., index] @ lift.T),
+                precision=pack(lift @ sums.precision[..., index] @ lift.T),
+                squared_precision=sums.squared_precision @ lift.T**4,
             )
         else:
             sums = matrix_sums(*self.full, weighted)
-        products, precision = (self._in_form(a, sums.score.shape[-1], -1) for a in sums[2:4])
-        sums = sums._replace(score_products=products, precision=precision)
+        entries = self._entries(sums.score.shape[-1])
+        sums = sums._replace(
+            score_products=sums.score_products[..., entries], precision=sums.precision[..., entries]
+        )
         if self.scale is None:
             return sums
         _, shares, excess = self._by_errors
         return sums._replace(
             scale_score=row_sums(excess, weighted) * self.scale.factor,
-            scale_information=row_sums(np.einsum("ab...,ba...->...", shares, shares), weighted) / 2,
+            scale_information=row_sums(_trace_of_square(shares), weighted) / 2,
         )
 
     @cached_property
@@ -163,9 +173,8 @@ class LiftedTerms(MatrixTerms):
         n_spreads = n_own - len(z)
         if self.scale is not None:
             scores[-1] = self._by_errors[2] * self.scale.factor
-            information[..., -1, :] = information[..., -1] = self._of_scale(
-                root, z, weighted, n_spreads
-            )
+            last = self._of_scale(root, z, weighted, n_spreads)
+            information[..., -1, :] = information[..., -1] = last
         for part in self.shown.parts:
             information -= self._not_normal(part, root, z, weighted, n_spreads)
         return information
@@ -176,8 +185,7 @@ class LiftedTerms(MatrixTerms):
             a, b = lower(len(left))
             half = np.where(a == b, 0.25, 0.5).reshape(-1, *[1] * (left.ndim - 1))
             return (left[a] * right[b] + left[b] * right[a]) * half
-        halves = left * right / 2
-        return halves if n_spreads == len(left) else halves.sum(axis=0, keepdims=True)
+        return _pooled(left * right / 2, n_spreads)
 
     def _of_scale(self, root: Array | None, z: Array, weighted: Array, n_spreads: int) -> Array:
         """The information's last row (B, K, q). s moves z by -2 s P S z, and P by -2 s P S P."""
@@ -187,17 +195,14 @@ class LiftedTerms(MatrixTerms):
         precision = self.shown.precision[packed_index(len(noise))]
         pull = times(precision, noise)
         y, through = in_basis(root, *self._lifted(pull, sandwiched(precision, errors)))
-        index = packed_index(len(y))
+        variances = diagonal(packed_index(len(y)))
+        through[variances] /= 2
         if self.working_basis is None:
-            through = through[diagonal(index)] / 2
-            through = through if n_spreads == len(y) else through.sum(axis=0, keepdims=True)
-        else:
-            through[diagonal(index)] /= 2
+            through = _pooled(through[variances], n_spreads)
         by_spread = 2 * self.by_spread(y, z, n_spreads) - through
-        own = 4 * (noise * pull).sum(axis=0) - 2 * np.einsum("ab...,ba...->...", shares, shares)
-        return row_sums(
-            np.concatenate([2 * s * y, 2 * s * by_spread, [s * s * own - excess]]), weighted
-        )
+        own = 4 * (noise * pull).sum(axis=0) - 2 * _trace_of_square(shares)
+        per_row = np.concatenate([2 * s * y, 2 * s * by_spread, [s * s * own - excess]])
+        return row_sums(per_row, weighted)
 
     def _not_normal(
         self, part: Part, root: Array | None, z: Array, weighted: Array, n_spreads: int
@@ -207,10 +212,11 @@ class LiftedTerms(MatrixTerms):
         Each score is L ζ + Q ζ⊗ζ in the part's own score ζ, and adds L κ₃ Q' + Q κ₃' L' + Q κ₄ Q'.
         """
         take = part.subset.take
-        measured = part.directions.swapaxes(0, 1)
         weighted = take(weighted)
         c = len(part.directions)
-        lifted = measured if self.lift is None else times(take(self.lift)[:, :, None], measured)
+        lifted = part.directions.swapaxes(0, 1)
+        if self.lift is not None:
+            lifted = times(take(self.lift)[:, :, None], lifted)
         if root is not None:
             lifted = np.einsum("bkij,jckbn->ickbn", root, lifted)
         linear = [lifted, 2 * self.by_spread(lifted, take(z)[:, None], n_spreads)]
@@ -227,20 +233,18 @@ class LiftedTerms(MatrixTerms):
         # If Q is the same for all rows, they are summed before it is applied.
         third, fourth = (cumulant * weighted for cumulant in part.integral.higher())
         rows = "n" if bends.shape[-1] > 1 else ""
-        pulled = np.einsum(f"qakbn,aekbn->qekb{rows}", slopes, third).reshape(
-            len(slopes), *third.shape[1:4], -1
-        )
+        pulled = np.einsum(f"qakbn,aekbn->qekb{rows}", slopes, third)
+        pulled = pulled.reshape(*pulled.shape[:4], -1)
         fourth = fourth if rows else fourth.sum(axis=-1, keepdims=True)
         pulled[len(z) :] += np.einsum("qf...,fe...->qe...", bends, fourth) / 2
         half = np.zeros((*weighted.shape[1::-1], len(slopes), len(slopes)))
         left, right = (np.moveaxis(a, (3, 2), (0, 1)) for a in (pulled, bends))
-        half[..., len(z) :] = (
-            left.reshape(*left.shape[:3], -1) @ right.reshape(*right.shape[:3], -1).mT
-        )
+        left, right = (a.reshape(*a.shape[:3], -1) for a in (left, right))
+        half[..., len(z) :] = left @ right.mT
         return half + half.mT
 
 
 def _stacked(arrays: list[Array]) -> Array:
-    """Joined along the first axis, and broadcast along the others."""
+    """Join arrays along the first axis, and broadcast them along the others."""
     shape = np.broadcast_shapes(*(array.shape[1:] for array in arrays))
     return np.concatenate([np.broadcast_to(array, (len(array), *shape)) for array in arrays])

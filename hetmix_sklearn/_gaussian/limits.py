@@ -14,8 +14,9 @@ from .._typing import Array
 from .integrals import over_box
 from .kernels import invert
 from .lifted import Part, Shown, Subset, sandwiched, times
-from .measured import Measured
+from .measured import OPEN, Measured
 
+# The most limits in a row of dependent values: each adds a dimension to its integral.
 MOST_LIMITS = 4
 
 
@@ -40,18 +41,18 @@ def _groups(limited: Array, independent: bool) -> Iterator[tuple[Subset, Array, 
 def show_rows(
     mean: Array, spread: Array, errors: Array, data: Measured, independent: bool
 ) -> Shown:
-    """For means (m, K, B, n or 1), and packed spreads like them and errors (e, B or 1, n).
+    """The log-density, score and precision of rows with any gaps and limits.
 
+    The means are (m, K, B, n or 1), the packed spreads like them, and the errors (e, B or 1, n).
     If the values are ``independent``, each limit is integrated on its own.
     """
     m = len(mean)
     hidden = data.hidden
-    index = packed_index(len(mean))
+    index = packed_index(m)
     masked = errors
     if hidden is not None:
-        masked = np.where(
-            np.eye(m, dtype=bool)[lower(m)][:, None, None] & hidden[lower(m)[0]], np.inf, errors
-        )
+        a, b = lower(m)
+        masked = np.where((a == b)[:, None, None] & hidden[a], np.inf, errors)
     z = data.values[:, None] - mean
     precision = spread + masked[:, None]
     shown = Shown(-0.5 * invert(precision, z, hidden), z, precision)
@@ -66,10 +67,8 @@ def show_rows(
         directions, centre, covariance = given_the_rest(
             picks, take(mean), total, take(z), take(precision)
         )
-        low, high = (
-            np.where(belong, np.take_along_axis(end, features, axis=0), side * np.inf)[:, None]
-            for side, end in zip((-1, 1), map_arrays(take, data).intervals(), strict=True)
-        )
+        ends = np.take_along_axis(map_arrays(take, data).intervals(), features[None], axis=1)
+        low, high = np.where(belong, ends, OPEN)[:, :, None]
         parts.append(Part(subset, directions, over_box(low - centre, high - centre, covariance)))
     return with_parts(shown, parts)
 
@@ -90,7 +89,7 @@ def given_the_rest(
 
 
 def with_parts(shown: Shown, parts: list[Part]) -> Shown:
-    """Add the parts, in place."""
+    """Add each integral to the log-density, score and precision of its rows, in place."""
     for subset, directions, integral in parts:
         subset.add(shown.log_density, integral.log_mass)
         subset.add(shown.z, times(directions.swapaxes(0, 1), integral.score))

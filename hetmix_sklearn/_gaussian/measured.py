@@ -11,6 +11,9 @@ from .._linalg.packed import diagonal, lower, outer, packed_index
 from .._linalg.spreads import square_root
 from .._typing import Array
 
+# The ends (2, m, R, n) of an interval that holds all values.
+OPEN = np.reshape([-np.inf, np.inf], (2, 1, 1, 1))
+
 
 class Measured(NamedTuple):
     """A block's rows of m measured values. They carry no errors if all rows share one.
@@ -42,22 +45,28 @@ class Measured(NamedTuple):
 
     @property
     def present(self) -> Array:
-        """Where there is a value or a limit."""
+        """The mask of entries that hold a value or a limit."""
         return np.ones(self.values.shape, dtype=bool) if self.missing is None else ~self.missing
 
     @property
     def hidden(self) -> Array | None:
-        """Where there is no measured value."""
+        """The mask of gaps and limits, if there are any."""
         if self.limit is None:
             return self.missing
         return self.limit != 0 if self.missing is None else (self.limit != 0) | self.missing
 
-    def intervals(self) -> tuple[Array, Array]:
-        """The ends (m, R, n) between which each value behind a limit lies."""
-        low, high = (-np.inf, np.inf) if self.bounds is None else self.bounds
+    @property
+    def window(self) -> Array:
+        """The bounds (2, m, 1, n) of the rows, which are open if they have none."""
+        bounds = OPEN if self.bounds is None else self.bounds
+        return np.broadcast_to(bounds, (2, *self.values[:, :1].shape))
+
+    def intervals(self) -> Array:
+        """The ends (2, m, R, n) between which each value behind a limit lies; open elsewhere."""
+        low, high = OPEN if self.bounds is None else self.bounds
         low = np.where(self.limit < 0, np.maximum(self.values, low), low)
         high = np.where(self.limit > 0, np.minimum(self.values, high), high)
-        return np.where(self.limit == 0, -np.inf, low), np.where(self.limit == 0, np.inf, high)
+        return np.where(self.limit == 0, OPEN, [low, high])
 
     @property
     def has_errors(self) -> bool:
@@ -65,14 +74,19 @@ class Measured(NamedTuple):
 
     @property
     def error_variances(self) -> Array:
-        """(m, 1, n), for rows that carry their errors."""
+        """The error variances (m, 1, n) of rows that carry their errors; infinite for a gap."""
         if self.correlated_errors is not None:
             return self.correlated_errors[diagonal(packed_index(len(self.values)))]
         assert self.independent_errors is not None
         return self.independent_errors
 
+    @property
+    def finite_variances(self) -> Array:
+        """The error variances (m, 1, n), with 0 for a gap."""
+        return np.nan_to_num(self.error_variances, posinf=0)
+
     def packed_errors(self) -> Array:
-        """(m (m + 1)/2, 1, n), with 0 for a missing value."""
+        """The packed error covariances (m (m + 1)/2, 1, n), with 0 for a gap."""
         errors = self.correlated_errors
         m = len(self.values)
         if errors is None:
@@ -81,7 +95,7 @@ class Measured(NamedTuple):
         return errors if self.missing is None else np.where(errors == np.inf, 0, errors)
 
     def error_matrices(self) -> Array:
-        """(n, m, m), with 0 for a missing value."""
+        """The error covariances (n, m, m), with 0 for a gap."""
         return self.packed_errors()[:, 0].T[:, packed_index(len(self.values))]
 
 
@@ -97,45 +111,41 @@ def read_block(
     n, m = values.shape
     data = Measured(np.array(values.T[:, None], dtype=float, order="C"))
     weight = np.ones((1, n)) if weight is None else np.array(weight, dtype=float)[None]
-    if error_var is None:
-        return Block(data, np.zeros((1, n)), weight)
-    correlated = error_var.ndim == 3 and m > 1
-    a, b = lower(m) if correlated else np.diag_indices(m)
-    errors = np.empty((len(a), 1, n))
-    if error_var.ndim == 3:
-        for entry, (row, column) in enumerate(zip(a, b, strict=True)):
-            errors[entry, 0] = error_var[:, row, column]
-    else:
-        errors[:, 0] = error_var.T
-    data = Measured(data.values, None, errors) if correlated else Measured(data.values, errors)
-    if any_missing:
-        missing = np.isnan(data.values) | (data.error_variances == np.inf)
-        np.copyto(errors, np.where(a == b, np.inf, 0)[:, None, None], where=missing[a] | missing[b])
-        data.values[missing] = 0
-        weight[missing.all(axis=0)] = 0
-        data = data._replace(missing=missing)
+    if error_var is not None:
+        correlated = error_var.ndim == 3 and m > 1
+        a, b = lower(m) if correlated else np.diag_indices(m)
+        errors = np.empty((len(a), 1, n))
+        if error_var.ndim == 3:
+            for entry, row, column in zip(errors, a, b, strict=True):
+                entry[:] = error_var[:, row, column]
+        else:
+            errors[:, 0] = error_var.T
+        if correlated:
+            data = data._replace(correlated_errors=errors)
+        else:
+            data = data._replace(independent_errors=errors)
+        if any_missing:
+            missing = np.isnan(data.values) | (data.error_variances == np.inf)
+            of_a_gap = np.where(a == b, np.inf, 0)[:, None, None]
+            np.copyto(errors, of_a_gap, where=missing[a] | missing[b])
+            data.values[missing] = 0
+            weight[missing.all(axis=0)] = 0
+            data = data._replace(missing=missing)
     return Block(data, np.zeros((1, n)), weight)
 
 
 def with_fields(block: Block, limit: Any, bounds: Any, projection: Any) -> Block:
     """The block with any sides (n, m), bounds (2, n or 1, m) and projection (n or 1, m, d)."""
-    data: Measured = block.data
-    present = data.present
+    present = block.data.present
     if limit is not None:
-        data = data._replace(
-            limit=np.where(present, limit.T[:, None], 0).astype(np.int8, order="C")
-        )
+        limit = np.where(present, limit.T[:, None], 0).astype(np.int8, order="C")
     if bounds is not None:
-        open_ends = np.reshape([-np.inf, np.inf], (2, 1, 1, 1))
-        data = data._replace(bounds=np.where(present, bounds.mT[:, :, None], open_ends).copy())
+        bounds = np.where(present, bounds.mT[:, :, None], OPEN).copy()
     if projection is not None:
-        matrices = np.pad(
-            projection.transpose(1, 2, 0)[:, :, None], [(0, 0), (0, 1), (0, 0), (0, 0)]
-        )
-        data = data._replace(
-            projection=np.where(present[:, None], matrices, 0).astype(float, order="C")
-        )
-    return replace(block, data=data)
+        with_origin = np.insert(projection, projection.shape[2], 0, axis=2)
+        matrices = with_origin.transpose(1, 2, 0)[:, :, None]
+        projection = np.where(present[:, None], matrices, 0).astype(float, order="C")
+    return block.with_data(limit=limit, bounds=bounds, projection=projection)
 
 
 def back_projected(data: Measured) -> tuple[Array, Array]:
@@ -152,7 +162,7 @@ def back_projected(data: Measured) -> tuple[Array, Array]:
     # The errors and the values, as those of a projection of length 1.
     lengths = np.square(matrices).sum(axis=2)
     lengths = np.where(lengths > 0, lengths, 1)
-    errors = np.nan_to_num(data.error_variances[:, 0].T, posinf=0) / lengths
+    errors = data.finite_variances[:, 0].T / lengths
     typical = np.median(errors) + np.median(np.square(data.values[:, 0].T) / lengths)
     ridge = as_matrices(lengths * (1e-6 + errors / (4 * typical or 1)), len(data.values))
     inverse = np.linalg.solve(matrices @ matrices.mT + ridge, matrices)
@@ -163,11 +173,9 @@ def back_projected(data: Measured) -> tuple[Array, Array]:
 def _median(values: Array, weight: Array) -> float:
     """The lower median of the finite values (n,), with these weights; 0 if there are none."""
     kept = np.isfinite(values) & (weight > 0)
-    return (
-        np.quantile(values[kept], 0.5, weights=weight[kept], method="inverted_cdf")
-        if kept.any()
-        else 0
-    )
+    if not kept.any():
+        return 0
+    return np.quantile(values[kept], 0.5, weights=weight[kept], method="inverted_cdf")
 
 
 def typical_error(block: Block) -> Array:
@@ -178,13 +186,10 @@ def typical_error(block: Block) -> Array:
     data = block.data
     weight = block.weight[0]
     variances = data.error_variances[:, 0]
-    index = packed_index(len(data.values))
     stds = np.sqrt([_median(each, weight) for each in variances])
     if data.projection is not None:
-        scaled = (
-            data.projection[:, :-1, 0]
-            / np.maximum(stds, 1e-6 * stds.max() or np.inf)[:, None, None]
-        )
+        floored = np.maximum(stds, 1e-6 * stds.max() or np.inf)
+        scaled = data.projection[:, :-1, 0] / floored[:, None, None]
         return np.linalg.pinv(np.einsum("adn,aen->de", scaled * weight, scaled) / weight.sum())
     if data.correlated_errors is None:
         return np.diag(stds**2)
@@ -192,8 +197,9 @@ def typical_error(block: Block) -> Array:
     with np.errstate(invalid="ignore"):
         products = np.sqrt(np.where(variances < np.inf, variances, np.nan))
         correlations = data.correlated_errors[:, 0] / (products[a] * products[b])
+    medians = np.array([_median(each, weight) for each in correlations])
     # Medians of valid correlations need not be valid together.
-    root = square_root(np.array([_median(each, weight) for each in correlations])[index])
+    root = square_root(medians[packed_index(len(stds))])
     return root @ root.T * outer(stds, stds)
 
 
@@ -220,27 +226,25 @@ def measured_frame(frame: Frame, n_measured: int, projected: bool) -> Frame:
 def standardise(block: Block, frame: Frame) -> Block:
     """The block in the frame's units, with a constant that keeps the density in the user's."""
     data: Measured = block.data
-    values, independent, correlated, missing, limit, bounds, projection = data
-    if projection is not None:
-        matrices = projection[:, :-1]
+    if data.projection is not None:
+        matrices = data.projection[:, :-1]
         origin = np.einsum("adrn,d->arn", matrices, frame.centre)[:, None]
-        projection = np.hstack([matrices * frame.scale[:, None, None], origin])
-    frame = measured_frame(frame, len(values), projection is not None)
+        data = data._replace(projection=np.hstack([matrices * frame.scale[:, None, None], origin]))
+    frame = measured_frame(frame, len(data.values), data.projection is not None)
     centre = frame.centre[:, None, None]
     scale = frame.scale[:, None, None]
-    values = values - centre
+    values = data.values - centre
     values /= scale
-    if independent is not None:
-        independent = independent / (scale * scale)
-    if correlated is not None:
+    if data.missing is not None:
+        values[data.missing] = 0
+    if data.independent_errors is not None:
+        data = data._replace(independent_errors=data.independent_errors / scale**2)
+    if data.correlated_errors is not None:
         a, b = lower(len(scale))
-        correlated = correlated / (scale[a] * scale[b])
-    if bounds is not None:
-        bounds = (bounds - centre) / scale
-    if missing is not None:
-        values[missing] = 0
+        data = data._replace(correlated_errors=data.correlated_errors / (scale[a] * scale[b]))
+    if data.bounds is not None:
+        data = data._replace(bounds=(data.bounds - centre) / scale)
     per_feature = -np.log(frame.scale * np.sqrt(2 * np.pi))
     hidden = data.hidden
     constant = per_feature.sum() if hidden is None else np.einsum("a,arn->rn", per_feature, ~hidden)
-    data = Measured(values, independent, correlated, missing, limit, bounds, projection)
-    return replace(block, data=data, constant=block.constant + constant)
+    return replace(block, data=data._replace(values=values), constant=block.constant + constant)

@@ -46,19 +46,26 @@ class Outline(NamedTuple):
     def of(cls, block: Block) -> "Outline":
         data = block.data
         weighs = block.weight[None] > 0
-        nothing = np.zeros(block.data.values.shape)
-        missing = nothing if data.missing is None else data.missing * 1.0
+        nothing = np.zeros(data.values.shape)
         limit = nothing if data.limit is None else data.limit * 1.0
-        limited = abs(limit)
-        present = weighs & (missing == 0)
-        low, high = (nothing - np.inf, nothing + np.inf) if data.bounds is None else data.bounds
-        errors = next((e for e in data[1:3] if e is not None), nothing)
+        present = weighs & data.present
+        measured = present & (limit == 0)
+        low, high = data.window
+        errors = (
+            data.independent_errors if data.correlated_errors is None else data.correlated_errors
+        )
         # A gap, or a limit without an error, says nothing about the other rows' errors.
-        whole = (present & (limited == 0)).all(axis=0, keepdims=True)
-        ends = [_ends(values, present) for values in (data.values, low, high)]
-        ends += [_ends(data.values, present & (limited == 0)), _ends(errors, whole)]
-        ends += [_ends(flags, weighs) for flags in (missing, limit, limited.sum(axis=0)[None])]
-        return cls(*ends)
+        whole = measured.all(axis=0, keepdims=True)
+        return cls(
+            values=_ends(data.values, present),
+            low=_ends(low, present),
+            high=_ends(high, present),
+            measured=_ends(data.values, measured),
+            errors=_ends(errors if data.has_errors else nothing, whole),
+            missing=_ends(1.0 - data.present, weighs),
+            limit=_ends(limit, weighs),
+            n_limits=_ends(abs(limit).sum(axis=0, keepdims=True), weighs),
+        )
 
     @classmethod
     def join(cls, outlines: Sequence["Outline"]) -> "Outline":

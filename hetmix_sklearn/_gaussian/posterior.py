@@ -1,103 +1,158 @@
 """What a fitted mixture says about the true values behind measured rows."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from .._core.block import Block
-from .._core.mixture import EStep, Mixture
+from .._core.mixture import Mixture
 from .._linalg.packed import diagonal, outer, packed_index
-from .._linalg.spreads import is_singular, square_root
+from .._linalg.spreads import SMALLEST_VARIANCE, is_singular, square_root
 from .._typing import Array
+from .background import Background
 from .components import GaussianComponents
-from .hidden_posteriors import cut_posteriors, flat_posterior, lifted_posteriors
-from .kernels import DiagonalTerms, GaussianTerms, PerRowTerms
+from .kernels import by_entry
+from .lifted import sandwiched, times
+from .limits import given_the_rest, show_rows
 from .measured import Measured, standardise
 from .predictive import predictive_structure
-from .structure import Structure
 from .univariate import Terms
 
 # A row takes no gaps over from a component that is this much less likely than its own.
 _UNLIKELY = 0.01
 
 
-def _centres(means: Array, spreads: Array, score: Array) -> Array:
-    """μ + V z, (K, n, d), for variances (K, d) or matrices (K, d, d), and z (d, K, 1, n)."""
-    score = score[:, :, 0].transpose(1, 2, 0)
-    return means[:, None] + (spreads[:, None] * score if spreads.ndim == 2 else score @ spreads)
+def _entries_last(entries: Array) -> Array:
+    """Turn the entries (e, K, 1, n) of a single run to (K, n, e)."""
+    return entries[:, :, 0].transpose(1, 2, 0)
 
 
-def _spreads(components: GaussianComponents, params: Array, excess: Array | None = None) -> Array:
-    """Each V, with any `Predictive.excess`: as variances if V + S is diagonal, else as matrices."""
+def _spreads(components: GaussianComponents, params: Array) -> Array:
+    """Each V: as variances (K, d) if V + S is diagonal, and else as matrices (K, d, d)."""
     structure = components.structure
-    packed = components.layout.view(params, "spread")
-    as_form = (
-        Structure.variances if components.observation.is_diagonal(structure) else Structure.matrices
-    )
-    added = 0 if excess is None else as_form(predictive_structure(structure), excess)
-    return as_form(structure, packed) + added
+    unpack = structure.variances if components.is_diagonal else structure.matrices
+    return unpack(structure.split(params).spreads)
+
+
+def _centres(components: GaussianComponents, params: Array, score: Array) -> Array:
+    """The posterior means μ + V z, (K, n, d), for the scores z (d, K, 1, n)."""
+    spreads = _spreads(components, params)
+    score = _entries_last(score)
+    shifts = spreads[:, None] * score if components.is_diagonal else score @ spreads
+    return components.structure.split(params).means[:, None] + shifts
 
 
 def component_posteriors(
-    components: GaussianComponents, params: Array, block: Block, excess: Array | None = None
+    components: GaussianComponents, params: Array, block: Block
 ) -> tuple[Array, Array]:
     """Means (K, n, d) and covariances (K, n, d, d) of the true values, given the component.
 
-    They are μ + V z and V - G V, with G = V P. The latter is computed as (I - G) V (I - G)' +
-    G S G', which keeps its digits when the error is far below the spread. The block must carry
-    its errors.
+    They are μ + V z and V - G V, with G = V P. Without limits and projections the latter is
+    computed as (I - G) V (I - G)' + G S G', which keeps its digits when the error is far below the
+    spread. The block must carry its errors.
     """
-    data: Measured = block.data
-    d = components.d
-    means = components.layout.view(params, "mean")
-    spreads = _spreads(components, params, excess)
-    if components.observation.lifted:
-        return lifted_posteriors(components, means, spreads, block)
-    if spreads.ndim == 2:
-        z, precision = DiagonalTerms(
-            means[None], spreads[None], data.error_variances, data
-        ).per_row()
-        gain = spreads[:, None] * precision[:, :, 0].transpose(1, 2, 0)
-        errors = np.nan_to_num(data.error_variances[:, 0].T, posinf=0)
-        left = (1 - gain) ** 2 * spreads[:, None] + gain**2 * errors
-        return _centres(means, spreads, z), left[..., None] * np.eye(d)
+    identity = np.eye(components.d)
+    lifted = components.observation.lifted
+    score, precision = components.evaluate(params[None], block).per_row()
+    centres = _centres(components, params, score)
+    spreads = _spreads(components, params)[:, None]
+    precision = _entries_last(precision)
+    if components.is_diagonal:
+        gain = spreads * precision
+        errors = block.data.finite_variances[:, 0].T
+        left = abs(1 - gain) * spreads if lifted else (1 - gain) ** 2 * spreads + gain**2 * errors
+        return centres, left[..., None] * identity
 
-    z, precision = PerRowTerms(means[None], spreads[None], data).per_row()
-    gain = spreads[:, None] @ precision[:, :, 0].transpose(1, 2, 0)[..., packed_index(d)]
-    unexplained = (np.eye(d) - gain) @ square_root(spreads)[:, None]
-    covariances = unexplained @ unexplained.mT + gain @ data.error_matrices() @ gain.mT
+    gain = spreads @ precision[..., packed_index(components.d)]
+    if lifted:
+        left = spreads - gain @ spreads
+    else:
+        unexplained = (identity - gain) @ square_root(spreads)
+        left = unexplained @ unexplained.mT + gain @ block.data.error_matrices() @ gain.mT
     # Under a singular error, rounding can leave a variance of zero just below it.
-    covariances = np.where(np.eye(d), np.abs(covariances), (covariances + covariances.mT) / 2)
-    return _centres(means, spreads, z), covariances
+    return centres, np.where(identity, abs(left), (left + left.mT) / 2)
+
+
+def _background_posterior(background: Background, data: Measured) -> tuple[Array, Array]:
+    """The mean (1, n, d) and covariance of the true values of rows from the background.
+
+    Near an edge, the errors keep their correlations.
+    """
+    true = background.true_values(data, data.error_variances)
+    variances = true.var().T
+    errors = data.error_matrices()
+    ratios = np.sqrt(variances / np.maximum(diagonal(errors), SMALLEST_VARIANCE))
+    ratios[np.isinf(_error_variances(data))] = 0
+    covariances = errors * outer(ratios, ratios)
+    np.einsum("naa->na", covariances)[:] = variances
+    return true.mean().T[None], covariances[None]
+
+
+def _cut_posteriors(
+    components: GaussianComponents, params: Array, feature: int, data: Measured
+) -> Terms:
+    """The posteriors (n, K) of one true feature, each a normal distribution that one limit cuts.
+
+    It is the feature's own limit, or else the first. Others act through their first two moments.
+    """
+    observation = components.observation
+    structure = components.structure
+    limited = data.limit != 0
+    features = np.indices(limited.shape)[0]
+    is_own = (features == feature) & (not observation.projected)
+    picks = features == (limited * (1 + is_own)).argmax(axis=0)
+    others = data._replace(missing=picks & limited | ~data.present, limit=data.limit * ~picks)
+
+    # The value behind that limit, given the rest of its row.
+    mean, spread, errors, lift, _ = observation.moments(structure, params[None], data)
+    _, score, precision, _ = show_rows(mean, spread, errors, others, components.is_diagonal)
+    index = packed_index(len(limited))
+    total = (spread + errors[:, None])[index]
+    directions, centre, variance = given_the_rest(
+        picks[None, :, None], mean, total, score, precision
+    )
+    std = np.sqrt(variance[0, 0])
+    ends = (data.intervals().sum(axis=1, where=picks, keepdims=True) - centre) / std
+
+    # The true value, from its covariances with the measured ones.
+    means, spreads, _ = structure.split(params[None])
+    prior = by_entry(structure.matrices(spreads)[..., feature])
+    cross = (prior if lift is None else times(lift.swapaxes(0, 1), prior))[None]
+    true_mean = by_entry(means)[feature] + times(cross, score)
+    true_variance = np.maximum(prior[feature] - sandwiched(cross, precision[index]), 0)
+    rho = times(cross, directions[0]) / std / np.sqrt(true_variance + SMALLEST_VARIANCE)
+    cuts = np.concatenate([ends, rho.clip(-1, 1)])
+    return Terms(true_mean[0, :, 0].T, true_variance[0, :, 0].T, cuts[:, :, 0].T)
 
 
 def without_unlikely_gaps(memberships: Array, unobserved: Array) -> Array:
     """Memberships (K, n) without unlikely components that have an ``unobserved`` (K, d) feature."""
-    unobserved = np.pad(unobserved, [(0, len(memberships) - len(unobserved)), (0, 0)])
     unlikely = memberships < _UNLIKELY * memberships.max(axis=0)
-    kept = np.where(unlikely & np.any(unobserved, axis=1, keepdims=True), 0, memberships)
+    unlikely[: len(unobserved)] &= unobserved.any(axis=1, keepdims=True)
+    unlikely[len(unobserved) :] = False  # A background shows every feature.
+    kept = np.where(unlikely, 0, memberships)
     return kept / kept.sum(axis=0)
 
 
-def _variances(data: Measured) -> Array:
-    """Those (n, d or 1) with which the true features were measured: infinite if they were not."""
+def _error_variances(data: Measured) -> Array:
+    """The error variances (n, d) of the true features: infinite for one that was not measured."""
     if data.projection is not None:
-        return np.full((data.values.shape[-1], data.projection.shape[1] - 1), np.inf)
+        return np.full_like(data.projection[0, :-1, 0].T, np.inf)
     variances = data.error_variances
     return (variances if data.limit is None else np.where(data.limit, np.inf, variances))[:, 0].T
 
 
-def _weigh(step: EStep, unobserved: Array, block: Block) -> tuple[Array, Array]:
-    """Memberships (K, n), and 1 or NaN (n, d) for each true value.
+def _weigh(memberships: Array, unobserved: Array, data: Measured) -> tuple[Array, Array]:
+    """The memberships (K, n) to average with, and a factor of 1 or NaN (n, d) for each true value.
 
     NaN is for a feature that is ``unobserved`` (K, d) in the row's most probable component or, if
     the row lacks the feature too, in any that is not unlikely.
     """
-    memberships = step.with_background[:, 0]
-    if not unobserved.any() or block.data.projection is not None:
-        return memberships, np.ones((1, unobserved.shape[1]))
+    if not unobserved.any() or data.projection is not None:
+        return memberships, np.ones_like(unobserved[:1], dtype=float)
     memberships = without_unlikely_gaps(memberships, unobserved)
-    variances = _variances(block.data)
+    variances = _error_variances(data)
     unobserved = np.pad(unobserved, [(0, len(memberships) - len(unobserved)), (0, 0)])
     guessed = (memberships.T @ unobserved > 0) & np.isinf(variances)
     unknown = guessed | (unobserved[memberships.argmax(axis=0)] & (variances > 0))
@@ -116,54 +171,41 @@ def denoise(
 
     The covariances are about those means, for true values with spreads wider by the ``excess``.
     """
-    components = cast(GaussianComponents, model.components)
+    components = wider = cast(GaussianComponents, model.components)
+    own = wider_params = model.split(params).components
     centre, scale, _ = components.frame
     block = standardise(raw, components.frame)
     if excess is not None:
-        excess = excess / predictive_structure(components.structure).packed(outer(scale, scale))
+        wider = replace(components, structure=predictive_structure(components.structure))
+        means, spreads, _ = components.structure.split(own)
+        wider_params = np.c_[means, spreads + excess / wider.structure.packed(outer(scale, scale))]
+
     compiled = None
     if model.backend.is_compiled:
-        own = model.split(params).components
-        spreads = _spreads(components, own, excess) if covariances else None
-        compiled = cast(Any, model.backend).true_values(model, params, block, spreads)
+        wanted = _spreads(wider, wider_params) if covariances else None
+        compiled = cast(Any, model.backend).true_values(model, params, block, wanted)
     if compiled is not None:
         mean, total = compiled
     else:
-        mean, total, known = _true_values(model, params, block, unobserved, covariances, excess)
+        step: Any = model.e_step(params[None], block, -np.inf)
+        memberships, known = _weigh(step.with_background[:, 0], unobserved, block.data)
         scale = scale * known
-    noisy = _variances(raw.data) > 0
+        centres = _centres(components, own, step.terms.per_row()[0])
+        if (background := components.observation.background) is not None:
+            flat_centres, flat_spreads = _background_posterior(background, block.data)
+            centres = np.concatenate([centres, flat_centres])
+        mean = np.einsum("kn,kna->na", memberships, centres)
+        if covariances:
+            centres[: len(own)], spreads = component_posteriors(wider, wider_params, block)
+            if background is not None:
+                spreads = np.concatenate([spreads, flat_spreads])
+            spreads += outer(centres - mean, centres - mean)
+            total = np.einsum("kn,knab->nab", memberships, spreads)
+
+    noisy = _error_variances(raw.data) > 0
     values = centre + scale * mean
     values = values if noisy.all() else np.where(noisy, values, raw.data.values[:, 0].T)
     return (values, total * outer(scale * noisy, scale * noisy)) if covariances else (values,)
-
-
-def _true_values(
-    model: Mixture,
-    params: Array,
-    block: Block,
-    unobserved: Array,
-    covariances: bool,
-    excess: Array | None,
-) -> tuple[Array, Any, Array]:
-    """The means and any covariances of `denoise` in the frame's units, and `_weigh`'s 1 or NaN."""
-    components = cast(GaussianComponents, model.components)
-    step = model.e_step(params[None], block, -np.inf)
-    own = model.split(params).components
-    memberships, known = _weigh(step, unobserved, block)
-    z = cast(GaussianTerms, step.terms).per_row()[0]
-    centres = _centres(components.layout.view(own, "mean"), _spreads(components, own), z)
-    if (background := components.observation.background) is not None:
-        flat = flat_posterior(background, block.data)
-        centres = np.concatenate([centres, flat[0]])
-    mean = np.einsum("kn,kna->na", memberships, centres)
-    if not covariances:
-        return mean, None, known
-    centres, spreads = component_posteriors(components, own, block, excess)
-    if background is not None:
-        centres = np.concatenate([centres, flat[0]])
-        spreads = np.concatenate([spreads, flat[1]])
-    spreads += outer(centres - mean, centres - mean)
-    return mean, np.einsum("kn,knab->nab", memberships, spreads), known
 
 
 def feature_posteriors(
@@ -174,45 +216,43 @@ def feature_posteriors(
     Means are counted from the ``prior_means`` (K,), so that a point mass stays exactly in place.
     """
     components = cast(GaussianComponents, model.components)
+    centre, scale, _ = components.frame
     block = standardise(raw, components.frame)
+    data = block.data
     own = model.split(params).components
-    memberships, known = _weigh(model.e_step(params[None], block, -np.inf), unobserved, block)
-    if block.data.limit is None:
+    memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
+    memberships, known = _weigh(memberships, unobserved, data)
+    if data.limit is None:
         centres, spreads = component_posteriors(components, own, block)
-        centres = centres[..., feature]
-        spreads = spreads[..., feature, feature]
-        cuts = None
+        terms = Terms(centres[..., feature].T, spreads[..., feature, feature].T)
     else:
-        centres, spreads, cuts = cut_posteriors(components, own, feature, block.data)
-        cuts = cuts.T
-    centre = components.frame.centre[feature]
-    scale = components.frame.scale[feature]
-    shifts = centres.T - components.layout.view(own, "mean")[:, feature]
-    means = prior_means + scale * shifts
-    variances = scale**2 * spreads.T
-    errors = _variances(raw.data)[:, [feature]]
-    values = np.nan if components.observation.projected else raw.data.values[feature].T
+        terms = _cut_posteriors(components, own, feature, data)
+    origins = components.structure.split(own).means[:, feature]
     if (background := components.observation.background) is not None:
-        flat = background.true_values(block.data, block.data.error_variances)
-        last = Terms(
-            centre + scale * flat.means[feature],
-            scale**2 * flat.variances[feature],
-            flat.cuts[feature],
+        flat = background.true_values(data, data.error_variances)
+        terms = terms.followed_by(
+            Terms(flat.means[feature], flat.variances[feature], flat.cuts[feature])
         )
-        means, variances, cuts = Terms(means, variances, cuts).followed_by(last)
         memberships = np.r_[memberships[:-1], memberships[-1] * flat.weights.T]
-    means = np.where(errors == 0, values, means) * known[:, [feature]]
-    return memberships.T, means, variances * (errors > 0) * known[:, [feature]], cuts
+        extra = (0, len(background.shares))
+        origins = np.pad(origins, extra)
+        prior_means = np.pad(prior_means, extra, constant_values=centre[feature])
+
+    noisy = _error_variances(raw.data)[:, [feature]] > 0
+    values = np.nan if components.observation.projected else raw.data.values[feature].T
+    means = np.where(noisy, prior_means + scale[feature] * (terms.means - origins), values)
+    variances = scale[feature] ** 2 * terms.variances * noisy
+    known = known[:, [feature]]
+    return memberships.T, means * known, variances * known, terms.cuts
 
 
 def hidden_components(covariances: Array, shared_error: Array | None, raw: Block) -> Array:
-    """Which components (K,) have no density at any row: their spread is 0 where it is exact."""
+    """Mark the components (K,) that have no density at any row: no spread where it is exact."""
     if shared_error is None:
-        variances = _variances(raw.data)
-        exact = variances[raw.weight[0] > 0] == 0
+        variances = _error_variances(raw.data)[raw.weight[0] > 0]
     else:
-        exact = diagonal(shared_error)[None] == 0
+        variances = diagonal(shared_error)[None]
     hidden = np.ones(len(covariances), dtype=bool)
-    for features in np.unique(exact, axis=0):
-        hidden &= features.any() and is_singular(covariances[:, features][:, :, features])
+    for exact in np.unique(variances == 0, axis=0):
+        hidden &= exact.any() and is_singular(covariances[:, exact][:, :, exact])
     return hidden

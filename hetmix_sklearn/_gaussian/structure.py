@@ -1,12 +1,26 @@
 """The four covariance types, as stacks of spreads."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.layout import Layout, Segment
 from .._linalg.packed import diagonal, pack, packed_index
 from .._typing import Array
+
+
+class Parameters(NamedTuple):
+    """Views of the means (..., d), packed spreads (..., e) and error scale (..., 1 or 0)."""
+
+    means: Array
+    spreads: Array
+    scale: Array
+
+    @property
+    def error_factor(self) -> float:
+        """The factor on the errors in one fit (K, q): its scale, or 1 if it has none."""
+        return self.scale[0].prod()
 
 
 @dataclass(frozen=True)
@@ -40,23 +54,24 @@ class Structure:
         scale = Segment("error_scale", int(self.fits_error_scale), shared=True)
         return Layout(n_components, (mean, Segment("spread", self.width, self.tied), scale))
 
-    def split(self, params: Array) -> tuple[Array, Array, Array]:
-        """Views of the three segments."""
+    def split(self, params: Array) -> Parameters:
+        """Name the segments of parameters (..., q). Nothing else needs to know their places."""
         d = self.n_features
-        end = self.n_features + self.width
-        return params[..., :d], params[..., d:end], params[..., end:]
+        end = d + self.width
+        return Parameters(params[..., :d], params[..., d:end], params[..., end:])
 
     def join(self, fixed: Array, means: Array, spreads: Array, scale: Array | float = 1.0) -> Array:
         """Parameters from means (B, K, d), packed spreads (B, K or 1, ...) and ``fixed``."""
         params = np.empty((*means.shape[:2], fixed.shape[-1]))
-        own_means, own_spreads, own_scale = self.split(params)
-        own_means[:] = means[:, :1] if self.shared_means else means
-        own_spreads[:] = spreads.reshape(*spreads.shape[:2], -1)
-        own_scale[:] = scale
+        own = self.split(params)
+        own.means[:] = means[:, :1] if self.shared_means else means
+        own.spreads[:] = spreads.reshape(*spreads.shape[:2], -1)
+        own.scale[:] = scale
         return np.where(np.isnan(fixed), params, fixed)
 
     @property
     def width(self) -> int:
+        """The length e of a packed spread."""
         d = self.n_features
         return d * (d + 1) // 2 if self.is_matrix else d if self.name == "diag" else 1
 
@@ -67,7 +82,7 @@ class Structure:
         return packed[..., None, None]
 
     def vectors(self, per_feature: Array) -> Array:
-        """(..., d) as (..., G, s), to go with `blocks` of sums."""
+        """Reshape (..., d) to (..., G, s), to go with `blocks` of sums."""
         return per_feature[..., None, :] if self.is_matrix else per_feature[..., None]
 
     def pool(self, sums: Array) -> Array:
@@ -77,33 +92,33 @@ class Structure:
         return sums.sum(axis=2, keepdims=True) if self.spherical else sums
 
     def distinct(self, per_component: Array) -> Array:
-        """(B, K, ...) without the repeats of a tied covariance."""
+        """Drop the repeats of a tied covariance from (B, K, ...)."""
         return per_component[:, :1] if self.tied else per_component
 
     def variances(self, packed: Array) -> Array:
-        """The diagonal, (..., d)."""
+        """The diagonals (..., d) of packed spreads."""
         if self.is_matrix:
             return packed[..., diagonal(packed_index(self.n_features))]
         return np.broadcast_to(packed, (*packed.shape[:-1], self.n_features))
 
     def matrices(self, packed: Array) -> Array:
-        """(..., d, d)."""
+        """Unpack spreads (..., e) to (..., d, d)."""
         if self.is_matrix:
             return packed[..., packed_index(self.n_features)]
         return packed[..., None] * np.eye(self.n_features)
 
     def packed(self, matrices: Array) -> Array:
-        """The inverse of `matrices`."""
+        """Pack spreads (..., d, d) to (..., e)."""
         return pack(matrices) if self.is_matrix else diagonal(matrices)[..., : self.width]
 
     def shape(self, n_components: int) -> tuple[int, ...]:
-        """That of ``covariances_``, as in scikit-learn."""
+        """The shape of ``covariances_``, as in scikit-learn."""
         k = n_components
         d = self.n_features
         return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[self.name]
 
     def to_attribute(self, packed: Array) -> Array:
-        """(..., K, e) in the shape of ``covariances_``."""
+        """Unpack spreads (..., K, e) to the shape of ``covariances_``."""
         if self.tied:
             return self.matrices(packed[..., 0, :])
         if self.name == "full":
@@ -111,7 +126,7 @@ class Structure:
         return packed if self.name == "diag" else packed[..., 0]
 
     def from_attribute(self, covariances: Array, n_components: int) -> Array:
-        """The inverse of `to_attribute`."""
+        """Pack arrays of the shape of ``covariances_`` to (..., K, e)."""
         if self.tied:
             covariances = np.repeat(covariances[..., None, :, :], n_components, axis=-3)
         if self.name in ("full", "tied"):

@@ -12,8 +12,8 @@ from .._typing import Array
 from .box import log_interval, log_mass
 from .integrals import over_box
 
+# So many halvings narrow a quantile's bracket below the last digit of its ends.
 _BISECTIONS = 60
-NO_CUT = (-np.inf, np.inf, 0)
 # A normal distribution that is this many times wider than a range is flat in it to seven digits.
 FLAT = 1e3
 # A term with a correlation this close to 1 is cut itself.
@@ -22,9 +22,14 @@ _ITSELF = 1 - 1e-11
 _FARTHEST = 40
 
 
+def _stds(variances: Array) -> Array:
+    """The standard deviations to divide by: 1 stands in for that of a point mass."""
+    return np.sqrt(np.where(variances == 0, 1, variances))
+
+
 def normal_cdf(deviations: Array, variances: Array, on_edge: float = 0.5) -> Array:
     """Φ(deviation / sqrt(variance)). With no variance it is a step."""
-    smooth = ndtr(deviations / np.sqrt(np.where(variances == 0, 1, variances)))
+    smooth = ndtr(deviations / _stds(variances))
     return np.where(variances == 0, np.heaviside(deviations, on_edge), smooth)
 
 
@@ -36,9 +41,9 @@ class Terms(NamedTuple):
     cuts: Any = None
 
     def followed_by(self, other: "Terms") -> "Terms":
-        own_cuts = np.broadcast_to(
-            NO_CUT if self.cuts is None else self.cuts, (*self.means.shape, 3)
-        )
+        """Append other terms, which have cuts."""
+        cuts = [-np.inf, np.inf, 0] if self.cuts is None else self.cuts
+        own_cuts = np.broadcast_to(cuts, (*self.means.shape, 3))
         return Terms(
             np.concatenate([self.means, other.means], axis=-1),
             np.concatenate([self.variances, other.variances], axis=-1),
@@ -56,11 +61,13 @@ def flat_terms(low: Array, high: Array) -> Terms:
 def _cut_cdf(t: Array, low: Array, high: Array, rho: Array) -> Array:
     """P(X < t | low < Y < high), for standard normal X and Y with the correlation ρ; all (n,)."""
     low, high, rho = np.where(rho < 0, [-high, -low, -rho], [low, high, rho])
-    t, one = t.clip(-1e4, 1e4), np.ones(len(t))
+    t = t.clip(-1e4, 1e4)
     logs = log_interval(low, np.clip(t, low, high))
     joint = rho < _ITSELF
-    box = np.array([[-np.inf * one, low], [t, high], [one, rho], [rho, one]])[..., joint]
-    logs[joint] = log_mass(box[0], box[1], box[2:])
+    one = np.ones(len(t))
+    ends = np.array([[-np.inf * one, low], [t, high]])
+    correlations = np.array([[one, rho], [rho, one]])
+    logs[joint] = log_mass(ends[0][:, joint], ends[1][:, joint], correlations[..., joint])
     return np.exp(logs - log_interval(low, high))
 
 
@@ -101,14 +108,11 @@ class Distribution(SavedByName):
         chances = normal_cdf(side * deviations, self.variances, on_edge)
         if self.cuts is not None:
             low, high, rho = np.moveaxis(self.cuts, -1, 0)
-            cut = np.broadcast_to(
-                (rho != 0) & (high - low > 0) & (self.variances > 0), chances.shape
-            )
-            cut = cut & (np.isfinite(low) | np.isfinite(high))
-            t = side * deviations / np.sqrt(np.where(self.variances > 0, self.variances, 1))
-            chances[cut] = _cut_cdf(
-                *(np.broadcast_to(a, cut.shape)[cut] for a in (t, low, high, side * rho))
-            )
+            is_cut = (rho != 0) & (high > low) & (np.isfinite(low) | np.isfinite(high))
+            is_cut = np.broadcast_to(is_cut & (self.variances > 0), chances.shape)
+            t = side * deviations / _stds(self.variances)
+            arguments = np.broadcast_arrays(t, low, high, side * rho)
+            chances[is_cut] = _cut_cdf(*(a[is_cut] for a in arguments))
         return self._average(chances)
 
     def _moments(self) -> tuple[Array, Array]:
@@ -127,16 +131,15 @@ class Distribution(SavedByName):
     @np.errstate(all="ignore")
     def pdf(self, x: ArrayLike) -> Any:
         """The density, without the point masses."""
-        stds = np.sqrt(np.where(self.variances == 0, 1, self.variances))
+        stds = _stds(self.variances)
         t = self._deviations(x) / stds
         logs = -t * t / 2
         if self.cuts is not None:
             low, high, rho = np.moveaxis(self.cuts, -1, 0)
             rest = np.sqrt(np.maximum(1 - rho**2, 1e-30))
             centre = rho * t.clip(-1e4, 1e4)
-            logs += log_interval((low - centre) / rest, (high - centre) / rest) - log_interval(
-                low, high
-            )
+            given_value = log_interval((low - centre) / rest, (high - centre) / rest)
+            logs += given_value - log_interval(low, high)
             logs[np.isnan(logs) & ~np.isnan(t)] = -np.inf
         return self._average(np.exp(logs) / (stds * np.sqrt(2 * np.pi)) * (self.variances != 0))
 
