@@ -176,7 +176,11 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         names = getattr(self, "feature_names_in_", None)
         template = sampling_errors(sample_error_var, (n_samples, d), names, self._record.units)
         measured = measured_rows(Arguments(template), self.error_scale_)
-        model, _, params = self._model(measured, Frame(np.zeros(d), np.ones(d)))
+        frame = Frame(np.zeros(d), np.ones(d))
+        field = self._background and self._background._replace(strays=0.0)
+        model, _, params = mixture_of(
+            self._structure, frame, self._known_estimates(), measured, field
+        )
         block = measured.rows.gather()
         drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
         values = np.ascontiguousarray(drawn.data.values[:, 0].T)
@@ -214,8 +218,8 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         means = np.where(unobserved, np.nan, np.asarray(prior["means"])[:, column])
         terms = Terms(means, variances)
         if (background := self._background) is not None:
-            weights = np.r_[weights, prior["background_weight"] * background.shares]
-            terms = terms.followed_by(flat_terms(*background.ranges[..., column].T))
+            weights = np.r_[weights, prior["background_weight"]]
+            terms = terms.followed_by(flat_terms(*background.box[:, [column]]))
         return Distribution(weights / weights.sum(), *terms)
 
     def prediction_interval(
@@ -470,12 +474,16 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             )
 
     def _model(
-        self, measured: MeasuredRows, frame: Frame | None = None, selection: Any = None
+        self, measured: MeasuredRows, selection: Any = None
     ) -> tuple[Mixture, GaussianComponents, Array]:
         """The fitted mixture, rebuilt from the public attributes, with its parameters."""
-        frame = frame or self._frame
         return mixture_of(
-            self._structure, frame, self._known_estimates(), measured, self._background, selection
+            self._structure,
+            self._frame,
+            self._known_estimates(),
+            measured,
+            self._background,
+            selection,
         )
 
     @property

@@ -46,6 +46,12 @@ class Box(NamedTuple):
         return self.ends[1] - self.ends[0]
 
     @property
+    def lengths(self) -> Array:
+        """The widths, or more for a huge error, which thins out even a density that goes on."""
+        goes_on = np.isinf(self.edges).any(axis=0)
+        return np.maximum(self.widths, np.sqrt(2 * np.pi) * self.std * goes_on)
+
+    @property
     def swamped(self) -> Array:
         """Where an error is so much wider than the field that rounding would merge its edges."""
         return self.std > FLAT * (self.edges[1] - self.edges[0])
@@ -82,11 +88,8 @@ class Box(NamedTuple):
 
     def log_density(self, data: Measured) -> Array:
         """The logarithm (R, n) of each row's likelihood, without the block's constant."""
-        # Where no edge blurs it, a value with a huge error must still be as unlikely as that says.
-        blurred = np.isfinite(self.edges).any(axis=0)
-        lengths = np.maximum(self.widths / np.sqrt(2 * np.pi), self.std * ~blurred)
-        logs = -np.log(lengths)
-        if blurred.any():
+        logs = -np.log(self.lengths / np.sqrt(2 * np.pi))
+        if np.isfinite(self.edges).any():
             logs = logs + self.log_inside(data.values)
         if data.limit is not None:
             logs = np.where(data.limit != 0, np.log(self.share(*data.intervals())), logs)
@@ -98,7 +101,7 @@ class Box(NamedTuple):
         """The log-chance (1, n or 1) of passing an `ObservationModel.selection`."""
         if isinstance(selection, CompletenessGrid):
             return np.log([[selection.mean_over(self.ends[..., 0, 0])]])
-        shares = self.share(*data.bounds)
+        shares = self.share(*data.bounds) * self.widths / self.lengths
         # An open window that begins beyond the box has no share of it, though the density goes on.
         goes_on = np.isinf(self.edges).all(axis=0)
         return np.log(np.where((shares == 0) & goes_on, 1, shares)).sum(axis=0)
@@ -113,9 +116,12 @@ class Box(NamedTuple):
         std = np.sqrt(np.maximum(variances, SMALLEST_VARIANCE))
         cuts = np.stack([*((self.edges - values) / std), np.ones(values.shape)], axis=-1)
         hidden = self.swamped if data.hidden is None else self.swamped | data.hidden
+        # Where no edge holds it in, a value whose error covers the box says as little as a gap.
+        near = abs(values - self.ends.mean(axis=0)) < _OUT_OF_REACH * self.std
+        hidden = hidden | (near & (self.std > self.widths) & np.isinf(self.edges).all(axis=0))
         if hidden.any():
-            ends = OPEN if data.limit is None else data.intervals()
-            flat = flat_terms(*np.clip(ends, *self.ends))
+            low, high = OPEN if data.limit is None else data.intervals()
+            flat = flat_terms(np.clip(self.ends[0], low, high), np.clip(self.ends[1], low, high))
             values = np.where(hidden, flat.means, values)
             variances = np.where(hidden, flat.variances, variances)
             cuts = np.where(hidden[..., None], flat.cuts, cuts)
@@ -135,7 +141,8 @@ class Background(NamedTuple):
     softness : array of shape (m,)
         A tiny error that is added to all, so that exact rows too give the edges a slope.
     reach : array of shape (2, m)
-        The range over which strays are uniform. Their density goes on beyond it.
+        The range over which the measured values of strays are uniform. Their density goes on
+        beyond it. They are no part of the population of true values.
     strays : float
         Their share of the background.
     error_scale : float
@@ -174,11 +181,6 @@ class Background(NamedTuple):
         return np.array([1 - self.strays, self.strays] if self.strays else [1.0])
 
     @property
-    def ranges(self) -> Array:
-        """The ranges (parts, 2, m) of the true values that go with `shares`."""
-        return np.array([self.box, self.reach][: len(self.shares)])
-
-    @property
     def sharp(self) -> "Background":
         """The background without its softness, which only a fit needs."""
         return self._replace(softness=0 * self.softness)
@@ -189,11 +191,12 @@ class Background(NamedTuple):
         factors = self.error_scale**2 * np.any(self.blurred, axis=0).reshape(-1, 1, 1)
         variances = factors * np.where(variances < np.inf, variances, 0)
         std = np.sqrt(np.maximum(variances + self.softness[:, None, None] ** 2, SMALLEST_VARIANCE))
+        ranges = np.array([self.box, self.reach])[..., None, None]
         # Strays have no edges.
         blurred = (self.blurred[..., None, None], np.array(False))
         return [
             Box(ends, np.where(sides, ends, OPEN), std)
-            for ends, sides in zip(self.ranges[..., None, None], blurred, strict=False)
+            for ends, sides in zip(ranges[: len(self.shares)], blurred, strict=False)
         ]
 
     @np.errstate(divide="ignore")
@@ -218,8 +221,12 @@ class Background(NamedTuple):
         return np.exp(joint - logsumexp(joint, axis=0))
 
     def true_values(self, data: Measured, variances: Array) -> Distribution:
-        """The distribution (m, n) of each true value, if its row belongs to the background."""
-        each = (part.true_values(data, variances) for part in self.parts(variances))
+        """The distribution (m, n) of each true value, if its row belongs to the background.
+
+        A stray is far out in what it shows. That says nothing of its other features.
+        """
+        parts = self.parts(variances)
+        each = (part._replace(ends=parts[0].ends).true_values(data, variances) for part in parts)
         return Distribution(self.memberships(data, variances).T, *reduce(Terms.followed_by, each))
 
     def between(self, variances: Array, low: Any, high: Any) -> Array:

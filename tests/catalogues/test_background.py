@@ -52,6 +52,10 @@ def test_far_rows_move_nothing_and_belong_to_the_background(error):
         assert (abs(shift) < 0.3 * plain.standard_errors_[key]).all()
     assert (model.predict(X)[-3:] == -1).all()
     assert_allclose(model.denoise(X)[-3:], FAR)
+    assert_allclose(model.marginal(1).std(), plain.marginal(1).std(), rtol=0.01)
+    assert abs(model.sample(20_000)[0]).max() < 11
+    gap = Measurements([[8, np.nan], [8, 5]], [[0.1, 0.1], [0.1, 1e8]])
+    assert_allclose(*(m.denoise(gap, return_cov=True)[1] for m in (model, plain)), atol=0.2)
 
 
 def test_values_with_huge_errors_count_for_nothing():
@@ -60,6 +64,14 @@ def test_values_with_huge_errors_count_for_nothing():
     gaps = fit(Measurements.from_std(np.where(blank, np.nan, values), std))
     filled = fit(Measurements.from_std(np.where(blank, 9999, values), np.where(blank, 1e6, std)))
     assert_allclose(filled.weights_, gaps.weights_, atol=0.1 * gaps.standard_errors_["weights"][0])
+
+
+def test_a_huge_error_beside_a_bound_does_not_decide_the_population():
+    values, std = field(2, 0.3)
+    kept = values[:, 0] > 2
+    model = fit(Measurements.from_std(values[kept], std[kept], bounds=([2, -np.inf], None)))
+    rows = Measurements([[4, 4]] * 3, [[1e4, 0.1], [1e8, 0.1], [np.inf, 0.1]])
+    assert np.ptp(model.predict_proba(rows)[:, 0]) < 0.2
 
 
 def test_a_field_that_ends_at_its_bounds_thins_out_towards_them():
@@ -122,8 +134,8 @@ def test_the_density_is_proper_and_is_that_of_the_draws(noisy, std):
 def test_a_true_value_near_the_edge_follows_bayes_rule(noisy, value):
     model, row = noisy[0], Measurements.from_std([value], 0.8)
     grid = np.linspace(value - 7, value + 7, 100_001)
-    # The density of the strays, which alone lie at 25, goes on beyond the rows.
-    prior = np.maximum(model.marginal().pdf(grid), model.marginal().pdf(25))
+    # Strays, which alone lie at 25, have that density everywhere.
+    prior = model.marginal().pdf(grid) + np.exp(model.score_samples(Measurements([25], 0)))
     joint = prior * stats.norm.pdf(value, grid, 0.8)
     mean = np.average(grid, weights=joint)
     expected = [mean, np.average((grid - mean) ** 2, weights=joint)]

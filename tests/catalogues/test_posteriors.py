@@ -74,17 +74,15 @@ def test_the_value_behind_a_noisy_limit_is_skewed():
 
 def test_a_background_has_flat_true_values():
     model, _ = fitted("background-2d")
-    kept = model._state["background"]
-    field, strays = (stats.uniform(b[0, 1], np.ptp(b[:, 1])) for b in (kept["box"], kept["reach"]))
-    shares = model.background_weight_ * np.array([1 - kept["strays"], kept["strays"]])
+    low, high = model._state["background"]["box"][:, 1]
+    flat = stats.uniform(low, high - low)
     laws = stats.norm(model.means_[:, 1], model.covariances_[:, 1, 1] ** 0.5)
     marginal = model.marginal(1)
     for method in "pdf", "cdf":
-        flat = shares @ [getattr(law, method)(-2) for law in (field, strays)]
-        expected = model.weights_ @ getattr(laws, method)(-2) + flat
+        expected = model.weights_ @ getattr(laws, method)(-2)
+        expected += model.background_weight_ * getattr(flat, method)(-2)
         assert_allclose(getattr(marginal, method)(-2), expected, rtol=1e-6)
-    steps = [*field.support(), *strays.support()]
-    mean = integrate.quad(lambda x: x * marginal.pdf(x), -9, 12, points=steps)[0]
+    mean = integrate.quad(lambda x: x * marginal.pdf(x), -9, 12, points=[low, high])[0]
     assert_allclose(marginal.mean(), mean, rtol=1e-6)
 
     # Strays, far outside the field.
@@ -92,9 +90,8 @@ def test_a_background_has_flat_true_values():
         [[40, 41], [40, np.nan], [40, 0]], 0.04, upper_limit=[[0, 0], [0, 0], [0, 1]]
     )
     means, covariances = model.denoise(rows, return_cov=True)
-    low = strays.support()[0]
-    assert_allclose(means[:, 1], [41, strays.mean(), low / 2])
-    assert_allclose(covariances[:, 1, 1], [0.04, strays.var(), low**2 / 12])
+    assert_allclose(means[:, 1], [41, flat.mean(), low / 2])
+    assert_allclose(covariances[:, 1, 1], [0.04, flat.var(), low**2 / 12])
     each = model.posterior(rows, 1)
     assert_allclose([each.mean(), each.var()], [means[:, 1], covariances[:, 1, 1]], rtol=1e-5)
 
