@@ -11,10 +11,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import ndtr
+from scipy.special import ndtr, softmax
 
 from .._core.block import Block
 from .._core.mixture import Mixture
+from .._core.records import take_runs
 from .._core.sums import Sums
 from .._linalg.basis import ZERO_SHARE
 from .._linalg.packed import diagonal, pack
@@ -25,17 +26,17 @@ from .structure import Structure
 
 # With more rows the likelihood has the shape that equal errors would give it.
 MOST_ROWS_READ = 300
+# This many quantiles stand for the posterior of a variance, which has a grid of this many cells.
 _N_QUANTILES = 9
 _N_CELLS = 48
-# The grid reaches this many standard errors of the log of the total variance down and up, but no
-# further than the last figure.
+# The grid reaches this many standard errors of the log of the total variance down and up.
 _REACH_DOWN = 5
 _REACH_UP = 9
-_MOST_REACH = 14
 # The quantiles are merged if the variance is known this well.
 _NEGLIGIBLE = 0.02
 # Rows that scatter too much count as fewer, but not as fewer than this: the tails would run wild.
 _FEWEST_TRUSTED = 20
+# This keeps divisors above 0 for a component with no rows, and its square does not underflow.
 _TINY = 1e-100
 
 
@@ -62,12 +63,26 @@ class Predictive(NamedTuple):
 
 
 def fingerprint(estimates: Arrays) -> Array:
+    """The means and covariances in one array, to tell whether a user has changed them."""
     return np.r_[np.ravel(estimates["means"]), np.ravel(estimates["covariances"])]
 
 
 def predictive_structure(structure: Structure) -> Structure:
-    """The doubt in the means differs between components and between features."""
+    """An untied structure, for the doubt in the means differs by component and by feature."""
     return Structure("full" if structure.is_matrix else "diag", structure.n_features)
+
+
+class _Changed(NamedTuple):
+    """What follows from changes δ of the variances, as arrays (M, K, G, s).
+
+    Twice the log-likelihood rises by ``gain`` less ``widening``, which is Σ log(1 + δ p). The best
+    mean moves by ``shift``, and has the variance ``doubt``.
+    """
+
+    widening: Array
+    gain: Array
+    shift: Array
+    doubt: Array
 
 
 class _Directions(NamedTuple):
@@ -78,19 +93,23 @@ class _Directions(NamedTuple):
     score: Array
     free_mean: Array
 
-    def given(self, change: Array) -> tuple[Array, Array, Array, Array]:
-        """For changes δ (M, K, G, s): Σ log(1 + δ p), the gain, and the mean's shift and C."""
+    def given(self, change: Array) -> _Changed:
         widened = np.maximum(1 + change[..., None] * self.precision, _TINY)
         shrunk = self.weight / widened
-        variance = self.free_mean / (np.vecdot(shrunk, self.precision) + _TINY)
+        doubt = self.free_mean / (np.vecdot(shrunk, self.precision) + _TINY)
         pull = np.vecdot(shrunk, self.score)
-        gain = change * np.vecdot(shrunk, self.score**2) + pull**2 * variance
-        return np.vecdot(np.log(widened), self.weight), gain, pull * variance, variance
+        return _Changed(
+            widening=np.vecdot(np.log(widened), self.weight),
+            gain=change * np.vecdot(shrunk, self.score**2) + pull**2 * doubt,
+            shift=pull * doubt,
+            doubt=doubt,
+        )
 
 
 def _directions(
     model: Mixture, params: Array, sums: Sums, axes: Array, block: Block | None
 ) -> _Directions:
+    """Project the rows onto the principal ``axes``. Without a block, their sums stand in."""
     components = cast(GaussianComponents, model.components)
     structure = components.structure
     free = structure.vectors(components.free_means).max(axis=-1, keepdims=True)
@@ -98,9 +117,8 @@ def _directions(
     if block is None:
         # Two rows of equal error, one spread to either side, with as much information as all.
         total = components.blocks(sums.components.precision)[0]
-        rows = diagonal(total) ** 2 / (
-            structure.vectors(sums.components.squared_precision)[0] + _TINY
-        )
+        squares = structure.vectors(sums.components.squared_precision)[0]
+        rows = diagonal(total) ** 2 / (squares + _TINY)
         rows = rows.mean(axis=-1, keepdims=True)[..., None] + _TINY
         precision = diagonal(axes.mT @ total @ axes)[..., None] / rows
         return _Directions(
@@ -121,23 +139,20 @@ def _quantiles(
     rows: _Directions, structure: Structure, fitted: Array, trust: Array, levels: Array
 ) -> Array:
     """The posterior quantiles (M, K, G, s) of each variance, where the total is about 1."""
-
-    def pooled(values: Array) -> Array:
-        return structure.pool(values[None] if values.ndim == 3 else values)
-
-    n_rows = pooled(rows.weight.sum(axis=-1)) + _TINY
-    first, second = (pooled(np.vecdot(rows.weight, rows.precision**n)) for n in (1, 2))
+    pooled = structure.pool
+    weight = rows.weight[None]
+    n_rows = pooled(weight.sum(axis=-1)) + _TINY
+    first = pooled(np.vecdot(weight, rows.precision))
+    second = pooled(np.vecdot(weight, rows.precision**2))
     n_effective = first**2 / (second + _TINY) + _TINY
     trust = np.maximum(trust, np.minimum(_FEWEST_TRUSTED / n_effective, 1))
     error = np.sqrt(2 / np.maximum(trust * n_effective, 1))
     # Cells are even in log(τ + sqrt(τ² + noise)): like τ near 0, and like its log far from it.
     noise = np.maximum(1 - fitted, ZERO_SHARE)
     # One very precise row sets the unit, and the others lie this far above it in the logarithm.
-    logs = np.vecdot(rows.weight, np.log(np.where(rows.weight > 0, rows.precision, 1)))
+    logs = np.vecdot(weight, np.log(np.where(weight > 0, rows.precision, 1)))
     above = np.maximum(-pooled(logs) / n_rows, 0) * (n_effective < 2)
-    reach = np.concatenate(
-        [-_REACH_DOWN * error, np.minimum(_REACH_UP * error, _MOST_REACH) + above]
-    )
+    reach = np.concatenate([-_REACH_DOWN * error, _REACH_UP * error + above])
     ends = np.maximum((fitted + noise) * np.exp(reach) - noise, 0)
     low, high = np.log(np.sqrt(ends) + np.sqrt(ends + noise))
 
@@ -146,22 +161,27 @@ def _quantiles(
         return np.square(position - noise / position) / 4
 
     grid = variances(np.arange(0.5, _N_CELLS)[:, None, None, None])
-    widening, gain, _, variance = rows.given(grid - fitted)
-    of_mean = np.log(np.where(rows.free_mean, variance, 1))
+    changed = rows.given(grid - fitted)
+    of_mean = np.log(np.where(rows.free_mean, changed.doubt, 1))
     # The prior is worth two more rows, and each of the other directions costs one.
-    extra = (3 - fitted.shape[-1]) * pooled(widening) / n_rows
+    extra = (3 - fitted.shape[-1]) * pooled(changed.widening) / n_rows
     cell_sizes = np.log(grid * (grid + noise))
-    log_density = (trust * pooled(gain + of_mean - widening) - extra + cell_sizes) / 2
-    mass = np.exp(log_density - log_density.max(axis=0)) + _TINY
-    mass /= mass.sum(axis=0)
+    likelihood = trust * pooled(changed.gain + of_mean - changed.widening)
+    mass = softmax((likelihood - extra + cell_sizes) / 2, axis=0) + _TINY
     below = mass.cumsum(axis=0) - mass
     return variances(((levels[:, None, None, None, None] - below) / mass).clip(0, 1).sum(axis=1))
+
+
+def _packed(variances: Array, axes: Array) -> Array:
+    """The packed matrices (..., e) with these variances (..., G, s) along the axes."""
+    packed = pack((axes * variances[..., None, :]) @ axes.mT)
+    return packed.reshape(*packed.shape[:-2], -1)
 
 
 def with_lost_information(
     components: GaussianComponents, sums: GaussianSums, errors: Arrays, ratios: Arrays
 ) -> Arrays:
-    """The ``ratios``, times how much more the estimates vary than their sums of P suggest.
+    """Multiply the ``ratios`` by how much more the estimates vary than their sums of P suggest.
 
     That is what a selection, limits or an error scale cost. ``errors`` are the standard errors.
     """
@@ -170,22 +190,22 @@ def with_lost_information(
     means = np.square(errors["means"] / scale) * precision
     variances = np.square(errors["variances"] / scale**2) * sums.squared_precision[0] / 2
     return {
-        key: ratios[key] * np.fmax(lost, 1)
-        for key, lost in (("means", means), ("variances", variances))
+        "means": ratios["means"] * np.fmax(means, 1),
+        "variances": ratios["variances"] * np.fmax(variances, 1),
     }
 
 
 def predictive(
     model: Mixture, params: Array, sums: Sums, ratios: Arrays, block: Block | None
 ) -> Predictive:
-    """From a fit (K, q), its sums, and its rows unless they are more than `MOST_ROWS_READ`.
+    """Average over the doubt in a fit (K, q), from its sums and, if they are few, its rows.
 
     ``ratios`` (K, d) say how much more ``"means"`` and ``"variances"`` vary than the model allows.
     """
     components = cast(GaussianComponents, model.components)
     structure = components.structure
     own = model.split(params).components
-    fitted, axes = (a[0] for a in components.principal_axes(own[None], sums.components))
+    fitted, axes = take_runs(components.principal_axes(own[None], sums.components), 0)
     rows = _directions(model, params, sums, axes, block)
     nodes, weights = hermegauss(_N_QUANTILES)
     weights = weights / weights.sum()
@@ -193,50 +213,39 @@ def predictive(
         structure.vectors(ratios[key]).mean(-1, keepdims=True) for key in ("means", "variances")
     )
 
-    quantiles = _quantiles(
-        rows, structure, fitted, 1 / of_spreads[: len(fitted), : fitted.shape[1]], ndtr(nodes)
-    )
-    n_rows = rows.weight.sum(axis=-1)
+    trust = 1 / of_spreads[: len(fitted), : fitted.shape[1]]
+    quantiles = _quantiles(rows, structure, fitted, trust, ndtr(nodes))
     # A component with no rows says nothing about itself, and has no weight either.
-    used = n_rows > 1e-3
+    used = rows.weight.sum(axis=-1) > 1e-3
     changes = np.where(used & components.free_spreads[:, None, None], quantiles - fitted, 0)
-    shifts, doubts = (np.where(used, a, 0) for a in rows.given(changes)[2:])
-    doubts = doubts * of_means
+    changed = rows.given(changes)
+    shifts = np.where(used, changed.shift, 0)
+    doubts = np.where(used, changed.doubt, 0) * of_means
 
-    # The top quantile has almost no weight, but with few rows it would outweigh the others.
-    excess = np.minimum(changes + doubts + shifts**2, (changes + doubts)[-3] + shifts[-3] ** 2)
-    excess = np.tensordot(weights, excess, 1).clip(0)
+    # The top two quantiles have almost no weight, but with few rows they would outweigh the others.
+    excess = changes + doubts + shifts**2
+    excess = np.tensordot(weights, np.minimum(excess, excess[-3]), 1).clip(0)
     if (np.abs(changes[_N_QUANTILES // 2 + 1]) <= _NEGLIGIBLE * fitted).all():
-        changes, shifts, doubts = (
-            np.tensordot(weights, a, 1)[None] for a in (changes, shifts, doubts)
-        )
+        changes, shifts, doubts = np.average([changes, shifts, doubts], 1, weights, keepdims=True)
         weights = np.ones(1)
 
-    scale = components.frame.scale
-    free = structure.vectors(components.free_means)
-    user_axes = structure.vectors(scale)[..., None] * axes
-
-    def matrices(values: Array, axes: Array) -> Array:
-        packed = pack((axes * values[..., None, :]) @ axes.mT)
-        return packed.reshape(*packed.shape[:-2], -1)
-
+    scale = structure.vectors(components.frame.scale)[..., None]
+    user_axes = scale * axes
+    free_axes = user_axes * structure.vectors(components.free_means)[..., None]
     estimates = components.estimates(own)
-    free_axes = user_axes * free[..., None]
     held = ~components.free_spreads[:, None]
-    shifts = (free_axes @ shifts[..., None]).reshape(len(weights), *estimates["means"].shape)
+    shifts = (free_axes @ shifts[..., None]).reshape(-1, *estimates["means"].shape)
     as_fitted = structure.from_attribute(estimates["covariances"], len(own))
-    spreads = np.where(held, as_fitted, matrices(fitted + changes, user_axes))
-    common = np.zeros(spreads.shape[-1])
+    spreads = np.where(held, as_fitted, _packed(fitted + changes, user_axes))
+    of_shared_mean: Array | float = 0
     if structure.shared_means:
-        root = components.shared_mean_root(own[None], sums.components) * np.sqrt(
-            of_means[0, ..., None]
-        )
-        root *= structure.vectors(scale)[..., None]
-        common = pack(root @ root.mT).ravel()
+        root = scale * components.shared_mean_root(own[None], sums.components)
+        of_shared_mean = _packed(of_means[0], root).ravel()
+    excess_axes = np.where(held[..., None, None], free_axes, user_axes)
     return Predictive(
-        weights,
-        estimates["means"] + shifts,
-        spreads + matrices(doubts, free_axes) + common,
-        np.where(held, matrices(excess, free_axes), matrices(excess, user_axes)) + common,
-        fingerprint(estimates),
+        weights=weights,
+        means=estimates["means"] + shifts,
+        spreads=spreads + _packed(doubts, free_axes) + of_shared_mean,
+        excess=_packed(excess, excess_axes) + of_shared_mean,
+        fitted=fingerprint(estimates),
     )

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma
 
-from .._core.records import take_runs
+from .._core.records import map_arrays, take_runs
 from .._core.table import SHARED, Role
 from .._typing import Array
 from .louis import Louis
@@ -40,7 +40,7 @@ class Samples(NamedTuple):
 
 
 def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
-    """The mean of the statistic for a location and for the variance."""
+    """The mean likelihood-ratio statistic of a location and of the variance, for m normal rows."""
     return (
         m * (digamma((m - p + 1) / 2) - digamma((m - p) / 2)),
         m * (np.log(m / 2) - digamma((m - p) / 2)) - p,
@@ -48,32 +48,38 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
 
 
 def samples(louis: Louis) -> Samples:
+    """Find the normal sample that each estimate of a fit is treated as coming from."""
     fit = louis.fit
-    roles = louis.fit.table.roles
-    rows, locations, shared = take_runs(
-        fit.model.components.spread_sample(louis.sums.components), 0
-    )
+    roles = fit.table.roles
+    sample = take_runs(fit.model.components.spread_sample(louis.sums.components), 0)
     owner = fit.table.column(lambda attribute: attribute.owners)
-    # The sample of a shared spread is already that of all the components.
-    pooled = (owner == SHARED) & (roles != Role.SPREAD)
-    m = np.where(pooled, rows.sum(), rows[owner])
-    p = np.where(pooled, locations.sum(), locations[owner])
+    m = sample.rows[owner]
+    p = sample.n_locations[owner]
+    shared = owner == SHARED
+    common = sample.shared
+    if common is None:
+        # The sample of a shared spread is already that of all the components.
+        shared &= roles != Role.SPREAD
+        common = map_arrays(np.sum, sample)
+    m = np.where(shared, common.rows, m)
+    p = np.where(shared, common.n_locations, p)
 
-    if shared is not None:
-        m, p = np.where(owner == SHARED, np.array(shared[:2])[:, None], [m, p])
     is_mean = (roles == Role.LOCATION) & (p <= 1) & (louis.sums.counts[0, owner] > _SOME_OTHERS)
     with np.errstate(invalid="ignore", divide="ignore"):
         # The others' share of the precision is about (m - 1)/2.
         dominance = np.where(is_mean & (m > 1), np.sqrt(2 / (m - 1)), 0)
-        kept = np.nan_to_num((louis.labelled_errors / louis.standard_errors) ** 2, nan=1)
-    m = np.minimum(m, MOST_ROWS) * np.minimum(kept, 1)
-    m = np.maximum(np.where(np.isin(roles, [Role.WEIGHT, Role.LOG_ODDS]), MOST_ROWS, m), p + 1)
+        # Uncertain labels leave this share of the information.
+        kept = np.fmin(louis.labelled_errors / louis.standard_errors, 1) ** 2
+    m = np.minimum(m, MOST_ROWS) * kept
+    m[np.isin(roles, [Role.WEIGHT, Role.LOG_ODDS])] = MOST_ROWS
+    m = np.maximum(m, p + 1)
     for_location, for_variance = normal_factors(m, p)
     factors = np.where(np.isin(roles, [Role.SPREAD, Role.SCALE]), for_variance, for_location)
 
     # A weight is a binomial share of n, whose statistic has mean 1 + (1/(α (1 - α)) - 1)/(6 n).
-    weights = fit.flat_estimates[roles == Role.WEIGHT]
+    is_weight = roles == Role.WEIGHT
+    weights = fit.flat_estimates[is_weight]
     n = fit.rows.total_weight
     variances = np.maximum(weights * (1 - weights), 0.5 / n)
-    factors[roles == Role.WEIGHT] = 1 + (1 / variances - 1) / (6 * n)
+    factors[is_weight] = 1 + (1 / variances - 1) / (6 * n)
     return Samples(m, p, factors, dominance)

@@ -12,11 +12,11 @@ from .._search.maxima import distinct_maxima
 from .._search.schedule import Search
 from .._typing import Array
 from .alignment import align
-from .fit import Fit
-from .replicates import Seed, for_replicates, resample, simulate
+from .fit import Fit, Seed
+from .replicates import for_replicates, resample, simulate
 
 # A replicate is one noisy draw, and needs fewer digits than the fit.
-_TOLERANCE = 1e-4
+_REPLICATE_TOLERANCE = 1e-4
 BOOTSTRAP = "Bootstrap"
 
 
@@ -45,17 +45,20 @@ class Bootstrap(NamedTuple):
 def _fit_replicates(
     parametric: bool, n_init: int, seed: Seed, fit: Fit, numbers: range
 ) -> tuple[Array, Array, Array, Runs]:
-    """The winners, their overlaps, which came from fresh starts, and where those lead."""
-    model = fit.model
+    """Fit a batch of replicates.
+
+    Returns the winners, their overlaps, which of them came from fresh starts, and the maxima that
+    those reach on the original rows.
+    """
     n = len(numbers)
     seed = (*seed, numbers.start)
-    tol = float(np.clip(_TOLERANCE, fit.stop.tol, fit.stop.slack))
-    search = Search(model, fit.stop._replace(tol=tol), seed, n)
+    tol = float(np.clip(_REPLICATE_TOLERANCE, fit.stop.tol, fit.stop.slack))
+    search = Search(fit.model, fit.stop._replace(tol=tol), seed, n)
     rows = (simulate if parametric else resample)(fit, n, seed)
     runs = search.run(rows, fit.params[None], n_init, near=True)
     best = runs.best(n, search.slack)
     best = best[runs.status[best] == Status.CONVERGED]
-    params, overlaps = align(model, fit.rows, fit.params, runs.params[best])
+    params, overlaps = align(fit.model, fit.rows, fit.params, runs.params[best])
     fresh = best >= n
     basins = runs.take(best[fresh])
     if fresh.any():
@@ -90,19 +93,28 @@ def bootstrap(
         n_jobs=n_jobs,
         stage=BOOTSTRAP,
     )
-    params, overlaps, fresh = (np.concatenate([outcome[i] for outcome in kept]) for i in range(3))
-    height = fit.sums.log_likelihood
-    converged = np.array([Status.CONVERGED])
-    no_steps = np.zeros(1, dtype=int)
-    fitted = Runs(fit.params[None], height, converged, no_steps, height, np.zeros(1))
-    basins = join_runs([fitted, *(outcome[3] for outcome in kept)])
+    params, overlaps, fresh, basins = join_runs(kept)
+    fitted = Runs(
+        params=fit.params[None],
+        log_likelihood=fit.sums.log_likelihood,
+        status=np.array([Status.CONVERGED]),
+        n_iter=np.zeros(1, dtype=int),
+        merit=fit.sums.log_likelihood,
+        sliver_gain=np.zeros(1),
+    )
+    basins = join_runs([fitted, basins])
     probe = fit.rows.sample(1000, seed)
     leaders, basin_members = distinct_maxima(fit.model, probe, basins, fit.stop.slack)
-    members = basin_members[np.where(fresh, np.cumsum(fresh), 0)]
+    # A winner that started from the fit belongs to the fit's own basin, which is the first.
+    members = basin_members[fresh * np.cumsum(fresh)]
     counts = np.bincount(members)
     order = np.argsort(-counts, stable=True)
     rank = np.argsort(order)
     order = order[counts[order] > 0]
     return Bootstrap(
-        params, overlaps, basins.take(leaders[order]), counts[order] / len(params), rank[members]
+        params=params,
+        overlaps=overlaps,
+        solutions=basins.take(leaders[order]),
+        shares=counts[order] / len(params),
+        members=rank[members],
     )

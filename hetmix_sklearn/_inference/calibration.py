@@ -47,19 +47,18 @@ class Calibration(NamedTuple):
     sampling: bool
 
     @classmethod
-    def of(cls, louis: Louis, undetermined: Array | bool = False) -> "Calibration":
-        """``undetermined`` marks estimates that are known to have no standard error."""
+    def of(cls, louis: Louis, undetermined: Array) -> "Calibration":
+        """Calibrate a fit. ``undetermined`` (Q,) marks estimates that can have no error."""
         fit = louis.fit
-        model = louis.fit.model
         totals = fit.params[None].copy()
-        own = model.split(totals).components
-        own[:] = model.components.with_typical_errors(own, louis.sums.components)
-        regular = ~np.isnan(louis.standard_errors) & ~np.asarray(undetermined)
-        boundary = louis.on_boundary & ~np.asarray(undetermined)
+        own = fit.model.split(totals).components
+        own[:] = fit.model.components.with_typical_errors(own, louis.sums.components)
+        regular = ~np.isnan(louis.standard_errors) & ~undetermined
+        boundary = louis.on_boundary & ~undetermined
         return cls(
             **samples(louis)._asdict(),
             **sandwich(louis, regular & fit.table.mask(fit.table.free))._asdict(),
-            totals=fit.table.flatten(model.estimates(totals))[0],
+            totals=fit.estimates_at(totals)[0],
             boundary=boundary,
             unknown=~regular & ~boundary,
             sampling=fit.sampling,
@@ -73,6 +72,7 @@ class Calibration(NamedTuple):
 
     @property
     def robust_errors(self) -> Array:
+        """The sandwich's standard errors, NaN where there is none."""
         errors = np.linalg.norm(self.root * np.sqrt(self.ratios), axis=1)
         errors = np.where(self.root.any(axis=1), errors, 0)
         return np.where(self.boundary | self.unknown, np.nan, errors)
@@ -81,66 +81,74 @@ class Calibration(NamedTuple):
         """Whether intervals follow the sandwich."""
         return self.sampling or (self.exceeds if robust == "auto" else bool(robust))
 
-    def _quantiles(self, level: float) -> Array:
-        """Student's, for errors that were estimated by maximum likelihood."""
-        dof = self.rows - self.n_locations
-        share = (1 + level) / 2
-        student = stdtrit(dof, share) * np.sqrt(self.rows / dof)
+    @property
+    def _residual_dof(self) -> Array:
+        return self.rows - self.n_locations
+
+    def _quantiles(self, share: float) -> Array:
+        """Student's quantiles, for errors that were estimated by maximum likelihood."""
+        student = stdtrit(self._residual_dof, share) * np.sqrt(self.rows / self._residual_dof)
+        # Many coefficients bias a dispersion, which only its Bartlett factor allows for.
         return np.maximum(student, ndtri(share) * np.sqrt(self.bartlett))
 
+    @np.errstate(invalid="ignore")
     def stretch(self, level: float, robust: Robust) -> Array:
         """The factor on the length of each interval. Only ``robust=True`` can shorten one."""
         if not self.is_robust(robust):
             return np.ones(len(self.rows))
-        quantiles = stdtrit(np.minimum(self.dof, self.rows - self.n_locations), (1 + level) / 2)
+        share = (1 + level) / 2
+        quantiles = stdtrit(np.minimum(self.dof, self._residual_dof), share)
         # Units that dominate a variance also draw the fit to them, which hides their scatter.
         quantiles *= np.sqrt(1 + 2 * self.leverage)
-        with np.errstate(invalid="ignore"):
-            factors = quantiles * self.robust_errors / (self._quantiles(level) * self.model_errors)
-        factors = np.where(factors > 0, factors, 1)
-        return np.maximum(factors, 1) if robust in ("auto", False) else factors
+        factors = quantiles * self.robust_errors / (self._quantiles(share) * self.model_errors)
+        least = 1 if robust in ("auto", False) else 0
+        return np.where(factors > least, factors, 1)
 
     def cut_offs(self, level: float, robust: Robust) -> Array:
         """The deviance at the ends of each profile interval.
 
         With an estimated spread it grows as m log(1 + t²/m) at t standard errors, not as t².
         """
-        squares = self._quantiles(level) ** 2 / self.rows
+        share = (1 + level) / 2
+        squares = self._quantiles(share) ** 2 / self.rows
         growth = np.log1p(squares * self.stretch(level, robust) ** 2) / np.log1p(squares)
-        return ndtri((1 + level) / 2) ** 2 * self.bartlett * growth
+        return ndtri(share) ** 2 * self.bartlett * growth
 
     @property
+    @np.errstate(invalid="ignore")
     def variance_ratios(self) -> Array:
-        """How many times more the estimates vary than the model allows, by default."""
-        with np.errstate(invalid="ignore"):
-            return np.fmax(
-                self.is_robust("auto") * (self.robust_errors / self.model_errors) ** 2, 1
-            )
+        """The factor by which each estimate varies more than the model allows, by default."""
+        return np.fmax(self.is_robust("auto") * (self.robust_errors / self.model_errors) ** 2, 1)
 
     def reach(self, level: float, robust: Robust) -> Array:
         """Half the length of each Wald interval, were it symmetric."""
-        quantiles = self._quantiles(level) * self.stretch(level, robust)
-        reach = self.model_errors * np.maximum(quantiles, ndtri((1 + level) / 2) * self.dominance)
+        share = (1 + level) / 2
+        quantiles = self._quantiles(share) * self.stretch(level, robust)
+        reach = self.model_errors * np.maximum(quantiles, ndtri(share) * self.dominance)
         return np.where(self.unknown, np.nan, reach)
 
     def along(self, slopes: Array, root: Array) -> "Calibration":
-        """That of the one quantity with these slopes (Q,) by the estimates, and this root.
+        """The calibration of one quantity, from its root (r,) and slopes (Q,) by the estimates.
 
         It takes after each estimate by that one's share in its variance.
         """
         used = slopes != 0
-        shares = np.square(slopes * self.model_errors)
-        shares = shares / shares.sum() if shares.any() else np.full(len(used), 1 / len(used))
-        dof = self.rows - self.n_locations
-        rows = 1 / (shares @ (1 / self.rows))
+        variances = np.square(slopes * self.model_errors)[None]
+        shares = variances if variances.any() else np.ones(variances.shape)
+        shares /= shares.sum()
+
+        def harmonic_mean(values: Array) -> Array:
+            return 1 / (shares @ (1 / values))
+
+        rows = harmonic_mean(self.rows)
         return self._replace(
-            rows=np.array([rows]),
-            n_locations=np.array([max(rows - 1 / (shares @ (1 / dof)), 0)]),
-            bartlett=np.array([shares @ self.bartlett]),
-            dominance=np.array([shares @ self.dominance]),
+            rows=rows,
+            n_locations=np.maximum(rows - harmonic_mean(self._residual_dof), 0),
+            bartlett=shares @ self.bartlett,
+            dominance=shares @ self.dominance,
             root=root[None],
-            dof=np.array([1 / (shares @ (1 / self.dof))]),
-            leverage=np.array([shares @ self.leverage]),
+            dof=harmonic_mean(self.dof),
+            leverage=shares @ self.leverage,
             totals=np.zeros(1),
             boundary=self.boundary[used].any(keepdims=True),
             unknown=self.unknown[used].any(keepdims=True),

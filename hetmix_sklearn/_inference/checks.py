@@ -15,11 +15,11 @@ from scipy.special import bdtrc, gammainc, gammaincc, kolmogorov, ndtr, ndtri
 from .._core.block import Block
 from .._core.frame import Frame
 from .._core.mixture import Mixture
-from .._core.records import map_arrays
+from .._core.records import map_arrays, take_runs
 from .._typing import Array
-from .fit import Fit
-from .replicates import Seed
+from .fit import Fit, Seed, copies
 
+# These bound the time that the checks take, and the least that they look at.
 _MOST_ROWS = 4000
 _FEWEST_ROWS = 200
 _FEWEST_GROUPS = 20
@@ -40,6 +40,7 @@ _FALSE_ALARMS = {
 }
 # Normal scores stop here, so that one wild row is noticed but stays finite.
 _WILDEST = 1e-9
+# Kolmogorov's distance is read at this many points, which spares sorting the rows.
 _N_BINS = 256
 # Rows do not thin out towards an edge if the fit expects fewer than this many for each.
 _CROWDED = 1.2
@@ -65,16 +66,26 @@ class Symptom(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """The rows that have one feature. Arrays are (n,), or (K, n) from ``memberships`` on."""
+    """The rows that have one feature. Arrays are (n,), or (K, n) from ``memberships`` on.
+
+    ``places`` is each row's probability of a lower value under the whole mixture, and
+    ``expected`` its weight times the mixing weights. The other fields are those of `Residuals`.
+    """
 
     values: Array
     error_var: Array
     weight: Array
+    places: Array
     memberships: Array
-    mixing: Array
+    expected: Array
     transforms: Array
-    score: Any = None
-    precision: Any = None
+    score: Any
+    precision: Any
+
+    @property
+    def shares(self) -> Array:
+        """The weight (K, n) that each row has in each component."""
+        return self.memberships * self.weight
 
 
 def informative(values: Array, error_var: Array) -> Array:
@@ -95,26 +106,25 @@ def _rows_to_check(
     Copies are written out, and a value is drawn behind each limit.
     """
     weight = block.row_weights(block.weight)[0]
-    copies = (weight > 0) * 1.0 if sampling else weight
+    counts = copies(weight, sampling)
     # Systematic sampling, which leaves whole weights as they are if they are few enough.
-    drawn = np.floor(np.cumsum(copies * min(1, most / copies.sum())) + rng.random())
+    drawn = np.floor(np.cumsum(counts * min(1, most / counts.sum())) + rng.random())
     chosen = np.repeat(np.arange(block.n_rows), np.diff(drawn, prepend=0).astype(np.intp))
     weight = weight if sampling else np.ones(len(weight))
     single = replace(block, weight=weight[None], first_rows=None, row_weight=None).units(chosen)
-    # A row's membership is that of its whole group.
-    units, rows = (single, slice(None)) if block.first_rows is None else (block, chosen)
-    limit = getattr(single.data, "limit", None)
-    units = model.uncensor(params, units, rng)
-    single = (
-        units
-        if block.first_rows is None
-        else replace(single, data=map_arrays(lambda a: a[..., chosen], units.data))
-    )
+    limits = model.components.limits(single)
+    if block.first_rows is None:
+        units = single = model.uncensor(params, single, rng)
+        chosen = np.arange(len(chosen))
+    else:
+        # A row's membership is that of its whole group.
+        units = model.uncensor(params, block, rng)
+        single = replace(single, data=map_arrays(lambda a: a[..., chosen], units.data))
     memberships, mixing = np.broadcast_arrays(
         model.e_step(params[None], units).with_background[:, 0],
         model.expected_memberships(params[None], units)[:, 0],
     )
-    return single, units.to_rows(memberships)[:, rows], units.to_rows(mixing)[:, rows], limit
+    return single, units.to_rows(memberships)[:, chosen], units.to_rows(mixing)[:, chosen], limits
 
 
 def _chances(tail: Array, skewness: Array) -> Array:
@@ -125,10 +135,9 @@ def _chances(tail: Array, skewness: Array) -> Array:
 
 
 def _shape(rows: _Sample) -> float:
-    """The variance, skewness and kurtosis of the normal scores, as Hermite polynomials."""
+    """Test the variance, skewness and kurtosis of the normal scores, by Hermite polynomials."""
     x = ndtri(rows.transforms.clip(_WILDEST, 1 - _WILDEST))
     squares = x * x
-    shares = rows.memberships * rows.weight
     w = rows.weight
     terms = [
         (squares - 1) / 2**0.5,
@@ -136,32 +145,33 @@ def _shape(rows: _Sample) -> float:
         (squares * (squares - 6) + 3) / 24**0.5,
     ]
     length = np.linalg.norm(w)
-    z = np.array([np.vdot(term, shares) for term in terms]) / length
-    skewness = np.array([8**0.5, 0, 216**0.5]) * np.vdot(w, w * w) / length**3
+    z = np.tensordot(terms, rows.shares) / length
+    skewness = np.sqrt([8, 0, 216]) * np.vdot(w, w * w) / length**3
     # The short tail is taken as normal, for a gamma's ends too soon. That makes six tests.
     return 6 * np.where(z > 0, _chances(z, skewness), ndtr(z)).min()
 
 
 def _scatter(rows: _Sample) -> float:
     """Kolmogorov's test for each third of the rows by error, as `FitCheckDisplay` draws it."""
-    cuts = np.sort(rows.error_var)[[(len(rows.values) - 1) // 3, (2 * len(rows.values) - 1) // 3]]
-    thirds = (rows.error_var > cuts[0]) * 1 + (rows.error_var > cuts[1])
-    sizes = np.bincount(thirds, rows.weight**2, 3)
-    by_value = (rows.transforms * rows.mixing).sum(axis=0)
+    n = len(rows.values)
+    cuts = np.sort(rows.error_var)[[(n - 1) // 3, (2 * n - 1) // 3]]
+    # Equal errors leave fewer than three parts.
+    _, parts = np.unique(np.searchsorted(cuts, rows.error_var), return_inverse=True)
+    sizes = np.sqrt(np.bincount(parts, rows.weight**2))
     # Rounded values climb in steps, and the tallest is no sign of anything.
-    tallest = np.unique(rows.values, return_counts=True)[1].max() - 1
-    largest = 0.0
-    steps = np.bincount(thirds, rows.weight, 3) * tallest / len(rows.values)
-    for u, weights in (
-        (abs(2 * rows.transforms - 1), rows.memberships * rows.weight),
-        (by_value, rows.weight),
-    ):
-        bins = np.minimum(u * _N_BINS, _N_BINS - 1).astype(np.intp) + _N_BINS * thirds
-        counts = np.bincount(bins.ravel(), weights.ravel(), 3 * _N_BINS).reshape(3, -1)[sizes > 0]
+    tallest = np.unique_counts(rows.values).counts.max() - 1
+    steps = np.bincount(parts, rows.weight) * tallest / n
+
+    def distances(uniform: Array, weights: Array) -> Array:
+        bins = np.minimum(uniform * _N_BINS, _N_BINS - 1).astype(np.intp) + _N_BINS * parts
+        counts = np.bincount(bins.ravel(), weights.ravel(), len(sizes) * _N_BINS)
+        counts = counts.reshape(-1, _N_BINS)
         excess = (counts - counts.mean(axis=1, keepdims=True)).cumsum(axis=1)
-        gaps = (np.abs(excess).max(axis=1) - steps[sizes > 0]) / np.sqrt(sizes[sizes > 0])
-        largest = max(largest, gaps.max())
-    return np.count_nonzero(sizes) * kolmogorov(largest)
+        return (np.abs(excess).max(axis=1) - steps) / sizes
+
+    from_centres = distances(abs(2 * rows.transforms - 1), rows.shares)
+    by_value = distances(rows.places, rows.weight)
+    return len(sizes) * kolmogorov(max(0, *from_centres, *by_value))
 
 
 def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
@@ -171,9 +181,8 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
     h = S P the error's share of its variance. A spread can make up for as much of h as is
     proportional to P, unless it is at 0, so the test is made both without that and with it.
     """
-    shares = rows.memberships * rows.weight
     precision = rows.precision
-    weighted = shares * precision
+    weighted = rows.shares * precision
     # Fitting the locations takes its leverage out of each row's expected q.
     leverage = weighted / (weighted.sum(axis=1, keepdims=True) + 1e-300)
     kept = np.maximum(1 - n_locations[:, None] * leverage, 0)
@@ -181,12 +190,12 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
     share = np.minimum(rows.error_var * precision, 1)
     slope = np.vecdot(weighted, share) / (np.vecdot(weighted, precision) + 1e-300)
     factors = rows.weight * np.stack([share, share - slope[:, None] * precision])
-    second, third = (
-        (rows.memberships * kept * power).sum(axis=(1, 2))
-        for power in (factors * factors, factors * factors * factors)
-    )
-    informative = second > _SAME_ERROR * second[0]
-    z = np.where(informative, (rows.memberships * factors * excess).sum(axis=(1, 2)), 0)
+    squares = rows.memberships * kept * factors**2
+    second = squares.sum(axis=(1, 2))
+    third = (squares * factors).sum(axis=(1, 2))
+    # With equal errors, nothing is left for the second test.
+    testable = second > _SAME_ERROR * second[0]
+    z = np.where(testable, np.tensordot(factors, rows.memberships * excess), 0)
     z = z / np.sqrt(2 * second + 1e-300)
     skewness = 8**0.5 * third / (second**1.5 + 1e-300)
     # Rows that scatter too much on the whole are no sign of errors that are too large. Factors of
@@ -196,14 +205,14 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
 
 
 def _trend(rows: _Sample) -> tuple[float, float]:
-    """The rank correlation of a row's error with its place in the fitted distribution."""
+    """Test the rank correlation of the rows' errors with their places; return its z-score too."""
     errors = np.round(np.log(rows.error_var + 1e-300) / _SAME_ERROR)
     _, codes, counts = np.unique(errors, return_inverse=True, return_counts=True)
-    ranks = (counts.cumsum() - counts / 2)[codes]
-    places = (rows.transforms * rows.mixing).sum(axis=0)
     if len(counts) == 1:
         return 1, 0
-    ranks, places = (a - a @ rows.weight / rows.weight.sum() for a in (ranks, places))
+    ranks = (counts.cumsum() - counts / 2)[codes]
+    ranks -= np.average(ranks, weights=rows.weight)
+    places = rows.places - np.average(rows.places, weights=rows.weight)
     terms = rows.weight * ranks * places
     # Each of the two variances is too small in some cases: the model's, and the observed one.
     variance = max(np.square(rows.weight * ranks).sum() / 12, terms @ terms)
@@ -217,33 +226,37 @@ def _edge(rows: _Sample, side: int, cdf: Callable[[Array], Array]) -> tuple[floa
     order = np.argpartition(-side * rows.values, [0, n_near])[: n_near + 1]
     edge, near = rows.values[order[[0, -1]]]
     # A rounded value stands for half a step more.
-    if (tied := rows.values == edge).sum() > 1 and not tied.all():
-        edge += side * np.abs(rows.values[~tied] - edge).min() / 2
+    others = rows.values[rows.values != edge]
+    if 0 < len(others) < len(rows.values) - 1:
+        edge += side * np.abs(others - edge).min() / 2
 
     def expected_beyond(value: Array) -> float:
-        return np.vdot(cdf(value) if side < 0 else 1 - cdf(value), rows.mixing * rows.weight)
+        return np.sum(rows.expected * (cdf(value) if side < 0 else 1 - cdf(value)))
 
     weight = rows.weight[order].mean()
     beyond = expected_beyond(edge)
     chance = np.exp(-beyond / max(weight, rows.weight.mean()))
-    if chance > _FALSE_ALARMS["lower_edge"]:
-        return chance, edge
-    return chance if expected_beyond(near) - beyond < _CROWDED * n_near * weight else 1, edge
+    suspect = chance <= _FALSE_ALARMS["lower_edge"]
+    if suspect and not expected_beyond(near) - beyond < _CROWDED * n_near * weight:
+        return 1, edge
+    return chance, edge
 
 
 def _pile(values: Array, side: int) -> float | None:
-    """If the rows pile up on the outermost value, the chance that rounding alone does that."""
-    counts = np.unique(-side * values, return_counts=True)[1]
-    if len(counts) < 4 or counts[0] <= _PILED * (n_next := counts[1:4].max()):
+    """The chance that rounding alone piles the rows on the outermost value; None without a pile."""
+    _, counts = np.unique(-side * values, return_counts=True)
+    outermost, *inner = counts[:4]
+    if len(inner) < 3 or outermost <= _PILED * max(inner):
         return None
-    return bdtrc(counts[0] - 1, counts[0] + n_next, _PILED / (_PILED + 1))
+    return bdtrc(outermost - 1, outermost + max(inner), _PILED / (_PILED + 1))
 
 
 def _gaps_depend_on_others(seen: Array, places: Array) -> bool:
-    """Whether the rows with a feature differ in the ``places`` (m, n) of their other values."""
+    """Test whether rows with a feature differ in the ``places`` (m, n) of their other values."""
     have, lack = (np.isfinite(places[:, rows]).sum(axis=1) for rows in (seen, ~seen))
     shift = np.nansum(places[:, seen], axis=1) / have - np.nansum(places[:, ~seen], axis=1) / lack
-    return bool((np.abs(shift) > _GAPS_DEPEND * np.sqrt((1 / have + 1 / lack) / 12)).any())
+    error = np.sqrt((1 / have + 1 / lack) / 12)
+    return any(abs(shift) > _GAPS_DEPEND * error)
 
 
 def _tests(
@@ -266,7 +279,8 @@ def _tests(
         return  # counts pile up at 0 by nature
     for end, side in ("lower", -1), ("upper", 1):
         chance, edge = (1.0, 0.0) if cdf is None else _edge(rows, side, cdf)
-        if (pile := _pile(rows.values, side)) is not None:
+        pile = _pile(rows.values, side)
+        if pile is not None:
             yield f"{end}_pile", min(chance, pile), 0
         else:
             yield f"{end}_edge", chance, edge
@@ -283,12 +297,12 @@ def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
     check = partial(_symptoms, model, fit.params, fit.sampling, most, seed)
     if not rows.in_memory:
         return rows.on_sample(check, most, seed)
-    if (block := rows.chunks[0]).first_rows is not None:
-        return rows.on_sample(
-            check, max(most * block.n_units // block.n_rows, _FEWEST_GROUPS), seed
-        )
-    # These rows are sorted, so a lottery with one seed would always miss the same outermost ones.
-    return check(block)
+    block = rows.chunks[0]
+    if block.first_rows is None:
+        # These rows are sorted, so a lottery with one seed would always miss the same outer ones.
+        return check(block)
+    n_groups = max(most * block.n_units // block.n_rows, _FEWEST_GROUPS)
+    return rows.on_sample(check, n_groups, seed)
 
 
 @np.errstate(all="ignore")
@@ -296,7 +310,7 @@ def _symptoms(
     model: Mixture, params: Array, sampling: bool, most: int, seed: Seed, block: Block
 ) -> list[Symptom]:
     rng = np.random.default_rng([*seed, 1])
-    block, memberships, mixing, limit = _rows_to_check(model, params, block, sampling, most, rng)
+    block, memberships, mixing, limits = _rows_to_check(model, params, block, sampling, most, rng)
     residuals = model.components.residuals(model.split(params).components, block, rng)
     if residuals is None:
         return []
@@ -306,20 +320,30 @@ def _symptoms(
     transforms = np.nan_to_num(residuals.transforms, nan=0.5)
     counted = np.array(list(map(informative, residuals.values, residuals.error_var)))
     places = np.where(counted, (transforms * mixing).sum(axis=1), np.nan)
-    for j, error_var in enumerate(residuals.error_var):
-        if (seen := counted[j]).sum() < 3:
+    for j, seen in enumerate(counted):
+        if seen.sum() < 3:
             continue
-        if limit is not None and np.any(limit.reshape(-1, len(seen))[j, error_var == 0]):
+        own = take_runs(residuals._replace(cdf=None), j)
+        error_var = own.error_var
+        if limits is not None and limits[j, error_var == 0].any():
             # A limit without an error would pass for a precise row at one end of the distribution.
             error_var = np.zeros(len(seen))
-        rows = _Sample(residuals.values[j], error_var, weight, memberships, mixing, transforms[j])
-        if residuals.score is not None:
-            rows = rows._replace(score=residuals.score[j], precision=residuals.precision[j])
-        rows = map_arrays(partial(np.take, indices=np.flatnonzero(seen), axis=-1), rows)
+        rows = _Sample(
+            values=own.values,
+            error_var=error_var,
+            weight=weight,
+            places=places[j],
+            memberships=memberships,
+            expected=mixing * weight,
+            transforms=transforms[j],
+            score=own.score,
+            precision=own.precision,
+        )
+        rows = map_arrays(partial(np.compress, seen, axis=-1), rows)
         cdf = residuals.cdf and partial(_cdf_of_rows, residuals.cdf, j, seen)
         representative = seen.all() or not _gaps_depend_on_others(seen, places)
-        for name, chance, value in _tests(rows, residuals.n_locations[j], cdf, representative):
-            if chance * len(residuals.values) < _FALSE_ALARMS[name]:
+        for name, chance, value in _tests(rows, own.n_locations, cdf, representative):
+            if chance * len(counted) < _FALSE_ALARMS[name]:
                 found.append((chance, Symptom(name, j, float(value))))
     return [symptom for _, symptom in sorted(found)]
 

@@ -19,16 +19,20 @@ from .profile import FARTHEST, over_maxima, rough_change
 _SHORT_STEP = 1e-4
 _LONG_STEP = 2.0
 # Trial points lie at these shares of the way to the cut-off, and at most so far in the chart.
-_TRIAL_SHARES = np.array([0.9, 0.3])
+_TRIAL_SHARES = np.array([0.9, 0.3, -0.9, -0.3])
 _FARTHEST_TRIAL = 3
 # The root of the deviance must come this close to its goal, as the ends are not extrapolated.
-_CLOSE = 5e-4
+_VERY_CLOSE = 5e-4
 # A search that ends below this share of the cut-off, so many usual changes out, has no end.
 _SHORT_OF_IT = 0.9
 _UNBOUNDED = 300
 # A Wald interval looks at the function on these rings around the fit, and in these directions.
 _RADII = np.linspace(0, 1, 9)
 _ANGLES = np.linspace(0, 2 * np.pi, 25)
+
+
+def _unit_vector(vector: Array) -> Array:
+    return vector / (np.linalg.norm(vector) or 1)
 
 
 class Derived:
@@ -53,25 +57,25 @@ class Derived:
         self.table = table
         self.here = here
         self.value = function(here)
-        self.lowest, self.highest = table.ranges.T
+        self.ranges = table.ranges.T
         self.scales = scales
         seen = scales * table.column(lambda attribute: attribute.root is None)
-        self.step = _SHORT_STEP
-        changes = self.slopes(here, np.diag(seen), _SHORT_STEP)
-        if not changes.any():
-            self.step = _LONG_STEP
-            changes = self.slopes(here, np.diag(seen), _LONG_STEP)
+        for step in _SHORT_STEP, _LONG_STEP:
+            changes = self.slopes(here, np.diag(seen), step)
+            if changes.any():
+                break
+        self.step = step
         self.unit = float(np.abs(changes).max()) or 1.0
         self.by_estimate = changes / self.unit / np.where(seen > 0, seen, 1)
 
+    @np.errstate(all="ignore")
     def __call__(self, estimates: Array) -> float:
-        """NaN outside the estimates' range, and wherever else the function has no value."""
-        valid = estimates.clip(self.lowest, self.highest)
+        """Evaluate the function; NaN outside the estimates' range and where it has no value."""
+        valid = estimates.clip(*self.ranges)
         if (np.abs(valid - estimates) > _SHORT_STEP**2 * self.scales).any():
             return np.nan
         try:
-            with np.errstate(all="ignore"):
-                return self.function(valid)
+            return self.function(valid)
         except (ValueError, ArithmeticError):
             return np.nan
 
@@ -81,16 +85,20 @@ class Derived:
         middle = self(estimates)
         for j in np.flatnonzero(moves.any(axis=1)):
             sides = [side * (self(estimates + side * step * moves[j]) - middle) for side in (-1, 1)]
-            if known := [change for change in sides if np.isfinite(change)]:
+            known = list(filter(np.isfinite, sides))
+            if known:
                 slopes[j] = sum(known) / len(known) / step
         return slopes
 
     @property
     def plain(self) -> int | None:
         """The number of the estimate that the function merely returns, if it does."""
-        j, *others = np.flatnonzero(self.by_estimate).tolist() or [0]
+        used = np.flatnonzero(self.by_estimate).tolist()
+        if len(used) != 1:
+            return None
+        (j,) = used
         is_plain = self.value == self.here[j] and np.isclose(self.unit * self.by_estimate[j], 1)
-        return j if is_plain and not others else None
+        return j if is_plain else None
 
     def calibrated(self, calibration: Calibration) -> Calibration:
         """The calibration of the function's one value, in `unit`."""
@@ -98,6 +106,7 @@ class Derived:
         return calibration.along(self.by_estimate, root)
 
     def standard_error(self, own: Calibration, robust: Robust) -> float:
+        """The function's standard error, from its ``own`` calibration; NaN if it has none."""
         errors = own.robust_errors if own.is_robust(robust) else own.model_errors
         return np.nan if own.boundary[0] or own.unknown[0] else self.unit * float(errors[0])
 
@@ -114,11 +123,10 @@ class Derived:
         pull = ratios * own.root[0]
         regular = calibration.root @ pull * own.reach(level, robust) / (own.root[0] @ pull or 1)
         reach = np.where(calibration.boundary, calibration.reach(level, robust), 0)
-        shares = reach * self.by_estimate
-        outward = reach * shares / (np.linalg.norm(shares) or 1)
+        outward = reach * _unit_vector(reach * self.by_estimate)
         angles = _ANGLES if outward.any() else np.array([0, np.pi])
         moves = np.outer(np.cos(angles), regular) + np.outer(np.sin(angles), outward)
-        moves = np.concatenate(_RADII[:, None, None] * moves)
+        moves = np.kron(_RADII[:, None], moves)
         points = wald_ends(self.here, moves, self.table.constraints, calibration.totals)
         values = [self(self._with_valid_correlations(point)) for point in points]
         return np.array([np.nanmin(values), np.nanmax(values)])
@@ -133,17 +141,16 @@ class Derived:
     def profile_interval(
         self, louis: Louis, rivals: Sequence[Array], cut_off: float, sides: Sequence[int] = (-1, 1)
     ) -> Array:
-        """Where the deviance reaches the cut-off. A side that is not sought stays at the value."""
+        """Find where the deviance reaches the cut-off. A side not sought stays at the value."""
 
         def around(maximum: Louis, cut_offs: Array) -> Array:
             profile = _Profile(self, maximum, cut_offs[0])
-            return np.array(
-                [[profile.end(s) if s in sides else profile.values[0] for s in (-1, 1)]]
-            )
+            return np.array([[profile.end(s) if s in sides else profile.origin for s in (-1, 1)]])
 
         # A contrast takes its sign from the order of the components, which matching may reverse.
         owners = self.table.column(lambda attribute: attribute.owners)[self.by_estimate != 0]
-        return over_maxima(louis, rivals, np.array([cut_off]), around, len(set(owners)) > 1)[0]
+        is_contrast = len(set(owners)) > 1
+        return over_maxima(louis, rivals, np.array([cut_off]), around, also_as_given=is_contrast)[0]
 
 
 class _Profile:
@@ -155,44 +162,38 @@ class _Profile:
 
     def __init__(self, derived: Derived, louis: Louis, cut_off: float) -> None:
         self.derived = derived
+        self.louis = louis
         self.fit = louis.fit
         self.cut_off = cut_off
-        self.peak = louis.sums.log_likelihood[0]
-        params = louis.fit.params
-        self.scales = rough_change(louis, louis.fit.model.layout.flatten)
-        curvatures, axes = louis.spectrum
-        axes = axes / np.sqrt(np.maximum(curvatures, _FARTHEST_TRIAL**-2))
-        steepest = (
-            self.gradient(params, derived.step) / derived.unit @ louis.chart.jacobian[0] @ axes
-        )
-        steps = np.vstack([axes.T, axes @ steepest / (np.linalg.norm(steepest) or 1)])
-        lengths = np.sqrt(cut_off) * np.r_[_TRIAL_SHARES, -_TRIAL_SHARES]
-        moved = [louis.chart.move(length * step[None]) for step in steps for length in lengths]
-        accepted = np.concatenate(moved)
-        accepted = accepted[self.deviances(accepted) < cut_off]
-        trials = np.concatenate([params[None], accepted])
+        self.scales = rough_change(louis, self.fit.model.layout.flatten)
+        # Trials lie along each axis of the information, and along the function's steepest rise.
+        curvatures, directions = louis.spectrum
+        errors = np.maximum(curvatures, _FARTHEST_TRIAL**-2) ** -0.5
+        rise = self.gradient(self.fit.params, derived.step) / derived.unit @ louis.axes * errors
+        axes = directions * errors
+        steps = np.vstack([axes.T, axes @ _unit_vector(rise)])
+        moved = louis.moved(np.kron(steps, np.sqrt(cut_off) * _TRIAL_SHARES[:, None]))
+        trials = np.concatenate([self.fit.params[None], moved[louis.deviances(moved) < cut_off]])
         values = self.at(trials)
-        self.trials = trials[np.isfinite(values)]
-        self.values = values[np.isfinite(values)]
-
-    def _estimates(self, params: Array) -> Array:
-        return self.fit.table.flatten(self.fit.model.estimates(params))
+        known = np.isfinite(values)
+        self.trials = trials[known]
+        self.values = values[known]
+        self.origin = self.values[0]
 
     def at(self, params: Array) -> Array:
-        return np.array([self.derived(estimates) for estimates in self._estimates(params)])
+        """The function's values (B,) at the points (B, K, q)."""
+        return np.array([self.derived(estimates) for estimates in self.fit.estimates_at(params)])
 
     def gradient(self, params: Array, step: float = _SHORT_STEP) -> Array:
-        """By the flat parameters (P,), at one point (K, q)."""
+        """The function's gradient by the flat parameters (P,), at one point (K, q)."""
         moves = (self.fit.model.jacobian(params) * self.scales).T
-        slopes = self.derived.slopes(self._estimates(params[None])[0], moves, step)
+        slopes = self.derived.slopes(self.fit.estimates_at(params[None])[0], moves, step)
         return slopes / np.where(self.scales > 0, self.scales, 1)
 
-    def deviances(self, params: Array) -> Array:
-        return 2 * (self.peak - self.fit.objective.at(params).height)
-
     def end(self, side: int) -> float:
-        origin = self.values[0]
-        changes = np.abs(self.values - self.values[0])
+        """Find the function's least (``side`` -1) or greatest (1) value that is not rejected."""
+        origin = self.origin
+        changes = np.abs(self.values - origin)
         sizes = np.abs(self.values)
         if not changes.any():
             return origin
@@ -210,27 +211,28 @@ class _Profile:
             farthest=distance.of_values(np.array([origin + side * far])),
             start=self.trials[[best]],
         )
-        params = find_ends(self.fit, self.peak, distance, goals, range(1), _CLOSE)[1]
-        (end,) = self.at(params)
-        is_far = (
-            abs(end - origin) > _UNBOUNDED * np.median(changes[changes > 0]) and not 0 <= end <= 1
+        _, params = find_ends(
+            self.fit, self.louis.sums.log_likelihood[0], distance, goals, range(1), _VERY_CLOSE
         )
-        stopped_short = self.deviances(params)[0] < _SHORT_OF_IT * self.cut_off
+        (end,) = self.at(params)
+        is_far = abs(end - origin) > _UNBOUNDED * np.median(changes[changes > 0])
+        is_far &= not 0 <= end <= 1  # A probability has ends, however small its usual changes.
+        stopped_short = self.louis.deviances(params)[0] < _SHORT_OF_IT * self.cut_off
         return side * np.inf if is_far and stopped_short else end
 
 
 class _FunctionDistance(NamedTuple):
-    """The `Distance` of one run: that of asinh(f/knee), which is f near 0 and log f far from it."""
+    """The `Distance` of one run: in asinh(f/knee), which is f near 0 and log f far from it."""
 
     profile: _Profile
     side: int
     knee: float
 
-    def take(self, runs: Array | range) -> "_FunctionDistance":
+    def take(self, runs: Array) -> "_FunctionDistance":
         return self
 
     def of_values(self, values: Array) -> Array:
-        origin = self.profile.values[0]
+        origin = self.profile.origin
         return self.side * (np.arcsinh(values / self.knee) - np.arcsinh(origin / self.knee))
 
     def at(self, params: Array) -> tuple[Array, Array]:

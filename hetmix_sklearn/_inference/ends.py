@@ -16,6 +16,7 @@ from .._optimize.objective import Objective, PenaltyTerms
 from .._typing import Array
 from .fit import Fit
 
+# These bound the aims tried for one end, and the climb to each.
 _MOST_ROUNDS = 40
 _STOP = Stopping(tol=1e-5, max_iter=100)
 # The tether is this many times stiffer than the profile.
@@ -37,8 +38,6 @@ _NARROW_AT_A_COLLAPSE = 1e-2
 _STALLED = 1e-7
 # A search that is adrift so many first guesses out has no end.
 _FAR_ADRIFT = 1000
-# At a root of 0 its slope would be infinite.
-_LEAST_ROOT = 1e-2
 
 
 class Distance(Protocol):
@@ -47,7 +46,7 @@ class Distance(Protocol):
     def at(self, params: Array) -> tuple[Array, Array]:
         """The distance (B,), and its gradient (B, P)."""
 
-    def take(self, runs: Array | range) -> "Distance": ...
+    def take(self, runs: Array) -> "Distance": ...
 
 
 class Tether(NamedTuple):
@@ -85,119 +84,137 @@ class Goals(NamedTuple):
 
 
 class _Points(NamedTuple):
-    """Points of the profiles. ``root`` is NaN after a collapse, and ``rate`` its slope, or 0.
+    """A point of each profile.
 
-    ``pull`` is the slope of half the deviance. A point is ``adrift`` if its climb ran out of steps
-    short of the goal.
+    Attributes
+    ----------
+    params : array of shape (B, K, q)
+    distance, root : arrays of shape (B,)
+        The root of the deviance is NaN after a collapse.
+    rate : array of shape (B,)
+        The slope of the root by the distance, or 0 if it does not rise.
+    crossing : array of shape (B,)
+        The distance at which the tangent of the root reaches the goal.
+    stalled : array of shape (B,)
+        Whether the pull has grown and the distance has not, as at a wall that was not known.
+    adrift : array of shape (B,)
+        Whether the climb ran out of steps short of the goal.
     """
 
+    params: Array
     distance: Array
     root: Array
     rate: Array
-    pull: Array
+    crossing: Array
+    stalled: Array
     adrift: Array
 
 
-class _Ends:
-    """Each end lies between the distances ``inner`` and ``outer``, and ``aim`` is tried next."""
+class _Brackets(NamedTuple):
+    """Each end lies between the distances ``inner`` and ``outer``.
 
-    def __init__(self, fit: Fit, peak: float, distance: Distance, goals: Goals) -> None:
-        self.fit = fit
-        self.peak = peak
-        self.distance = distance
-        self.goals = goals
-        self.params = goals.start.copy()
-        self.inner_params = self.params.copy()
-        self.inner = np.zeros(len(goals.root))
-        self.outer = goals.wall.copy()
-        self.outer_collapses = np.zeros(len(goals.root), dtype=bool)
-        self.aim = np.minimum(goals.guess, _FIRST_SHARE * goals.wall)
-        self.rate = goals.root / goals.guess
-        self.found = np.where(goals.wall > 0, np.nan, 0)
+    The next climb goes from ``start`` to the distance ``aim``, where the root's slope should be
+    ``rate``. ``collapses`` says whether the climb to ``outer`` ended in a collapse.
+    """
 
-    def propose(self, ends: Array) -> _Points:
-        """Climb under tethers that should come to rest at the aims."""
-        goal = self.goals.root[ends]
-        aim = self.aim[ends]
-        rate = self.rate[ends]
-        stiffness = _STIFFNESS * np.maximum(goal / aim, rate) ** 2
-        tether = Tether(self.distance.take(ends), aim + goal * rate / stiffness, stiffness)
-        objective = Objective(self.fit.model, self.fit.rows, penalties=(tether,))
-        runs = climb_by_newton(objective, self.params[ends], _STOP)
-        self.params[ends] = runs.params
-        distance = tether.distance.at(runs.params)[0]
-        root = np.sqrt(
-            2 * np.maximum(self.peak - np.where(runs.proper, runs.log_likelihood, np.nan), 0)
-        )
-        pull = stiffness * (tether.target - distance)
-        # From a lower maximum a profile can rise above its peak, where the root has no slope.
-        rate = np.where((pull > 0) & (root > 0), pull / np.maximum(root, _LEAST_ROOT), 0)
-        adrift = (runs.n_iter >= _STOP.max_iter) & (root < goal)
-        return _Points(distance, root, np.nan_to_num(rate), pull, adrift)
-
-    def _newton(self, ends: Array, points: _Points) -> Array:
-        """Where the tangent of the root reaches the goal."""
-        rising = points.rate > 0
-        step = (self.goals.root[ends] - points.root) / np.where(rising, points.rate, 1)
-        return np.where(rising, points.distance + step, np.inf)
-
-    def accept(self, ends: Array, points: _Points) -> None:
-        """Narrow the brackets to the new points, and take the next aims within them."""
-        goal = self.goals.root[ends]
-        tried = self.aim[ends]
-        inside = points.root < goal
-        collapsed = np.isnan(points.root)
-        low = np.where(inside, np.maximum(points.distance, self.inner[ends]), self.inner[ends])
-        high = np.where(inside, self.outer[ends], np.where(collapsed, tried, points.distance))
-        self.inner[ends] = low
-        self.outer[ends] = high
-        self.rate[ends] = points.rate
-        self.outer_collapses[ends[~inside]] = collapsed[~inside]
-        self.inner_params[ends[inside]] = self.params[ends[inside]]
-        astray = ends[~(points.root < goal + _ASTRAY)]
-        self.params[astray] = self.inner_params[astray]
-
-        newton = self._newton(ends, points)
-        limit = np.minimum(_MOST_GROWTH * np.maximum(low, tried), low + _MOST_SHARE * (high - low))
-        bracketed = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
-        aim = np.where(high == self.goals.wall[ends], np.minimum(newton, limit), bracketed)
-        self.aim[ends] = np.maximum(aim, _LEAST_SHARE * tried)
-
-    def stop(self, ends: Array, points: _Points, tolerance: float) -> None:
-        """Record the ends that are at the goal, in a closed bracket, at a wall, or out of reach."""
-        low = self.inner[ends]
-        high = self.outer[ends]
-        wall = self.goals.wall[ends]
-        collapses = self.outer_collapses[ends]
-        closed = high - low < np.where(collapses, _NARROW_AT_A_COLLAPSE, _NARROW) * low
-        # A profile that ends in a collapse before the cut-off excludes nothing on this side.
-        found = np.where(closed, np.where((high == wall) | collapses, wall, low), np.nan)
-        # At a wall that was not known, the pull grows and the distance does not.
-        left = (self.goals.root[ends] ** 2 - points.root**2) / 2
-        found = np.where(
-            (left > 0) & (left < _STALLED * self.goals.guess[ends] * points.pull), low, found
-        )
-        endless = points.adrift & (low > _FAR_ADRIFT * self.goals.guess[ends]) & (high == np.inf)
-        found = np.where(endless | (low > self.goals.farthest[ends]), np.inf, found)
-        close = (points.rate > 0) & (np.abs(points.root - self.goals.root[ends]) < tolerance)
-        self.inner_params[ends[close]] = self.params[ends[close]]
-        self.found[ends] = np.where(close, np.minimum(self._newton(ends, points), wall), found)
+    inner: Array
+    inner_params: Array
+    outer: Array
+    collapses: Array
+    aim: Array
+    rate: Array
+    start: Array
 
 
-@np.errstate(invalid="ignore")
+def _climb(fit: Fit, peak: float, distance: Distance, goals: Goals, brackets: _Brackets) -> _Points:
+    """Climb under tethers that should come to rest at the aims."""
+    goal = goals.root
+    stiffness = _STIFFNESS * np.maximum(goal / brackets.aim, brackets.rate) ** 2
+    target = brackets.aim + goal * brackets.rate / stiffness
+    objective = Objective(fit.model, fit.rows, penalties=(Tether(distance, target, stiffness),))
+    runs = climb_by_newton(objective, brackets.start, _STOP)
+    reached, _ = distance.at(runs.params)
+    root = np.where(runs.proper, np.sqrt(2 * np.maximum(peak - runs.log_likelihood, 0)), np.nan)
+    pull = stiffness * (target - reached)
+    # From a lower maximum a profile can rise above its peak, where the root has no slope.
+    rising = (pull > 0) & (root > 0)
+    rate = np.where(rising, pull / np.maximum(root, _CLOSE), 0)
+    left = (goal**2 - root**2) / 2
+    return _Points(
+        params=runs.params,
+        distance=reached,
+        root=root,
+        rate=rate,
+        crossing=np.where(rising, reached + (goal - root) / rate, np.inf),
+        stalled=(left > 0) & (left < _STALLED * goals.guess * pull),
+        adrift=(runs.n_iter >= _STOP.max_iter) & (left > 0),
+    )
+
+
+def _narrowed(old: _Brackets, points: _Points, goals: Goals) -> _Brackets:
+    """Narrow the brackets to the new points, and take the next aims within them."""
+    inside = points.root < goals.root
+    collapsed = np.isnan(points.root)
+    low = np.where(inside, np.maximum(points.distance, old.inner), old.inner)
+    high = np.where(inside, old.outer, np.where(collapsed, old.aim, points.distance))
+    inner_params = np.where(inside[:, None, None], points.params, old.inner_params)
+    on_course = points.root < goals.root + _ASTRAY
+
+    newton = points.crossing
+    limit = np.minimum(_MOST_GROWTH * np.maximum(low, old.aim), low + _MOST_SHARE * (high - low))
+    bracketed = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
+    aim = np.where(high == goals.wall, np.minimum(newton, limit), bracketed)
+    return _Brackets(
+        inner=low,
+        inner_params=inner_params,
+        outer=high,
+        collapses=np.where(inside, old.collapses, collapsed),
+        aim=np.maximum(aim, _LEAST_SHARE * old.aim),
+        rate=points.rate,
+        start=np.where(on_course[:, None, None], points.params, inner_params),
+    )
+
+
+@np.errstate(invalid="ignore", divide="ignore")
 def find_ends(
     fit: Fit, peak: float, distance: Distance, goals: Goals, batch: range, tolerance: float = _CLOSE
 ) -> tuple[Array, Array]:
-    """For a batch of ends, the distance at which the goal is reached, or else the wall.
+    """Find, for a batch of ends, the distance at which the goal is reached, or else the wall.
 
     Also returns the parameters of the last point before it. ``peak`` is the fit's log-likelihood.
     """
-    search = _Ends(fit, peak, distance.take(batch), take_runs(goals, np.array(batch)))
+    found = np.zeros(len(goals.root))
+    params = goals.start.copy()
+    brackets = _Brackets(
+        inner=found,
+        inner_params=params,
+        outer=goals.wall,
+        collapses=np.zeros(len(found), dtype=bool),
+        aim=np.minimum(goals.guess, _FIRST_SHARE * goals.wall),
+        rate=goals.root / goals.guess,
+        start=params,
+    )
+    ends = np.array(batch)[goals.wall[batch] > 0]
+    goals, brackets = take_runs((goals, brackets), ends)
     for _ in range(_MOST_ROUNDS):
-        if not (ends := np.flatnonzero(np.isnan(search.found))).size:
+        if not ends.size:
             break
-        points = search.propose(ends)
-        search.accept(ends, points)
-        search.stop(ends, points, tolerance)
-    given_up = np.where(search.outer_collapses, search.goals.wall, search.outer)
-    return np.where(np.isnan(search.found), given_up, search.found), search.inner_params
+        points = _climb(fit, peak, distance.take(ends), goals, brackets)
+        brackets = _narrowed(brackets, points, goals)
+        low = brackets.inner
+        high = brackets.outer
+        close = (points.rate > 0) & (np.abs(points.root - goals.root) < tolerance)
+        endless = points.adrift & (low > _FAR_ADRIFT * goals.guess) & (high == np.inf)
+        endless |= low > goals.farthest
+        closed = high - low < np.where(brackets.collapses, _NARROW_AT_A_COLLAPSE, _NARROW) * low
+        # A profile that ends in a collapse before the cut-off excludes nothing on this side.
+        unbounded = brackets.collapses | (high == goals.wall)
+        found[ends] = np.select(
+            [close, endless, points.stalled, unbounded, closed],
+            [np.minimum(points.crossing, goals.wall), np.inf, low, goals.wall, low],
+            default=high,
+        )
+        params[ends] = np.where(close[:, None, None], points.params, brackets.inner_params)
+        done = close | endless | points.stalled | closed
+        ends, goals, brackets = take_runs((ends, goals, brackets), ~done)
+    return found[batch], params[batch]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from .._core.mixture import Mixture
 from .._core.selected import SelectedMixture
 from .._core.sums import Sums
@@ -12,6 +14,13 @@ from .._execution.rows import Rows
 from .._optimize.climb import Stopping
 from .._optimize.objective import Objective
 from .._typing import Array, Arrays
+
+Seed = tuple[int, ...]
+
+
+def copies(weight: Array, sampling: bool) -> Array:
+    """How often each unit was observed: once, whatever its sampling weight, unless that is 0."""
+    return np.sign(weight) if sampling else weight
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,12 @@ class Fit:
 
     @cached_property
     def flat_estimates(self) -> Array:
-        """(Q,)."""
+        """All the Q estimates in one array, in the order of the table."""
         return self.table.column(lambda attribute: self.estimates[attribute.key])
+
+    def estimates_at(self, params: Array) -> Array:
+        """The flat estimates (B, Q) of other parameters (B, K, q)."""
+        return self.table.flatten(self.model.estimates(params))
 
     @cached_property
     def jacobian(self) -> Array:

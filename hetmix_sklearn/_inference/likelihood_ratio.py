@@ -7,11 +7,12 @@ import numpy as np
 from .._core.mixture import Mixture
 from .._search.schedule import Search
 from .._typing import Array
-from .fit import Fit
-from .replicates import Seed, for_replicates, simulate
+from .fit import Fit, Seed
+from .replicates import for_replicates, simulate
 
 
 def _statistics(larger: Mixture, n_init: int, seed: Seed, null: Fit, numbers: range) -> Array:
+    """Twice the gain in log-likelihood for a batch of replicates; NaN after a collapse."""
     n = len(numbers)
     seed = (*seed, numbers.start)
     rows = simulate(null, n, seed)
@@ -20,9 +21,8 @@ def _statistics(larger: Mixture, n_init: int, seed: Seed, null: Fit, numbers: ra
         search = Search(model, null.stop, seed, n)
         runs = search.run(rows, np.empty(0), n_init)
         best = runs.take(runs.best(n, search.slack))
-        heights.append(
-            np.where(best.proper, best.log_likelihood + model.penalty(best.params), np.nan)
-        )
+        height = best.log_likelihood + model.penalty(best.params)
+        heights.append(np.where(best.proper, height, np.nan))
     return 2 * (heights[1] - heights[0])
 
 

@@ -17,13 +17,19 @@ from .fit import Fit
 
 # A direction that keeps less than this share of the information of known labels is undetermined.
 _SINGULAR = 1e-5
-# So is an estimate with more than this share of its gradient along such directions.
+# An estimate with more than this share of its gradient along such directions is undetermined.
 _INVOLVED = 1e-3
 
 
 def empty_components(fit: Fit, counts: Array) -> Array:
-    """Which components (K,) hold less than a thousandth of a row."""
+    """Flag the components (K,) that hold less than a thousandth of a row."""
     return counts < NEGLIGIBLE_ROWS * fit.rows.one_row
+
+
+def _regular_root(curvatures: Array, loadings: Array) -> Array:
+    """Scale the loadings (m, P) on the eigenvectors of an information, and drop singular ones."""
+    regular = curvatures > _SINGULAR
+    return loadings[:, regular] / np.sqrt(curvatures[regular])
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Louis:
     @cached_property
     @np.errstate(all="ignore")
     def observed_information(self) -> Array:
-        """(1, P, P), in working coordinates."""
+        """The information (1, P, P), in working coordinates."""
         return self.fit.model.information(self.fit.params[None], self.sums)
 
     @cached_property
@@ -57,41 +63,41 @@ class Louis:
         """Eigenvalues (P,) and eigenvectors (P, P) of the information, in the chart."""
         return take_runs(spectrum(self.chart, self.observed_information), 0)
 
-    def _root(self, curvatures: Array, directions: Array) -> tuple[Array, Array]:
-        """R (Q, r) with R R' the covariance of the estimates, and which of them it misses."""
-        loadings = self.fit.jacobian @ (self.chart.jacobian[0] @ directions)
-        regular = curvatures > _SINGULAR
-        root = loadings[:, regular] / np.sqrt(curvatures[regular])
-        singular, whole = (np.linalg.norm(a, axis=1) for a in (loadings[:, ~regular], loadings))
-        return root, singular > _INVOLVED * whole
+    @cached_property
+    def axes(self) -> Array:
+        """The eigenvectors (P, P) as changes of the flat parameters."""
+        return self.chart.jacobian[0] @ self.spectrum[1]
 
     @cached_property
-    def _inverse(self) -> tuple[Array, Array]:
-        return self._root(*self.spectrum)
-
-    @property
     def root(self) -> Array:
-        return self._inverse[0]
+        """R (Q, r), with R R' the covariance of the estimates."""
+        return _regular_root(self.spectrum[0], self.fit.jacobian @ self.axes)
 
     def root_along(self, gradients: Array) -> Array:
-        """As `root`, for functions with these gradients (m, P). It is huge where undetermined."""
-        curvatures, directions = self.spectrum
-        loadings = gradients @ self.chart.jacobian[0] @ directions
-        return loadings / np.sqrt(np.maximum(curvatures, _SINGULAR**2))
+        """The root (m, P) for functions with these gradients (m, P); huge where undetermined."""
+        return gradients @ self.axes / np.sqrt(np.maximum(self.spectrum[0], _SINGULAR**2))
+
+    def _in_working(self, changes: Array) -> Array:
+        """Convert changes (P, m) of the parameters to working coordinates."""
+        return changes if self.chart.to_working is None else self.chart.to_working[0] @ changes
 
     @property
     def whitening(self) -> Array:
         """W (P, r): a score g in working coordinates moves the estimates by `root` W' g."""
-        curvatures, directions = self.spectrum
-        chart = self.chart
-        regular = curvatures > _SINGULAR
-        whiten = chart.jacobian[0] @ directions[:, regular] / np.sqrt(curvatures[regular])
-        return whiten if chart.to_working is None else chart.to_working[0] @ whiten
+        return self._in_working(_regular_root(self.spectrum[0], self.axes))
+
+    def moved(self, steps: Array) -> Array:
+        """The parameters (B, K, q) after each of the steps (B, P) in the chart."""
+        return np.concatenate([self.chart.move(step) for step in steps[:, None]])
+
+    def deviances(self, params: Array) -> Array:
+        """Twice the fall of the log-likelihood from the fit to each of the points (B, K, q)."""
+        return 2 * (self.sums.log_likelihood - self.fit.objective.at(params).height)
 
     def _involving(self, parameters: Array) -> Array:
         """The estimates, weights aside, that depend on any of the marked parameters (K, q)."""
         slopes = self.fit.jacobian[:, self.fit.model.layout.index[parameters]]
-        return (np.count_nonzero(slopes, axis=1) > 0) & (self.fit.table.roles != Role.WEIGHT)
+        return slopes.any(axis=1) & (self.fit.table.roles != Role.WEIGHT)
 
     @cached_property
     def _lost(self) -> Array:
@@ -100,41 +106,37 @@ class Louis:
         empty = empty_components(self.fit, self.sums.counts[0])
         components = empty | model.components.collapsed(self.sums.components)[0]
         lost = self._involving(components[:, None] & ~model.layout.shared)
-        lost[model.table.spans["weights"]] = empty & np.isnan(model.mixing.fixed)
+        weights = model.table.spans["weights"]
+        free = np.isnan(model.mixing.fixed)
+        lost[weights] = empty & free
         if model.mixing.background and empty_components(self.fit, self.sums.mixing.seen[0])[-1]:
             lost[model.table.spans["background_weight"]] = True
-            lost[model.table.spans["weights"]] |= np.isnan(model.mixing.fixed) & (
-                np.isnan(model.mixing.fixed).sum() == 1
-            )
+            lost[weights] |= free & (free.sum() == 1)
         return lost
 
     @cached_property
     def on_boundary(self) -> Array:
-        """Other estimates, of a spread that is 0 in some direction, (Q,)."""
+        """Estimates (Q,) of a spread that is 0 in some direction, in a component that is sound."""
         return self._involving(self.chart.boundary[0]) & ~self._lost
 
-    @property
-    def irregular(self) -> Array:
-        return self.on_boundary | self._lost
-
-    @property
+    @cached_property
     def unidentified(self) -> Array:
-        """Other estimates that the information does not determine, (Q,)."""
-        return self._inverse[1] & ~self.irregular
+        """Estimates (Q,) of sound components, off the boundary, that the rows do not determine."""
+        squares = np.square(self.fit.jacobian @ self.axes)
+        singular = squares @ ~(self.spectrum[0] > _SINGULAR) > _INVOLVED**2 * squares.sum(axis=1)
+        return singular & ~self.on_boundary & ~self._lost
 
     @cached_property
     def standard_errors(self) -> Array:
-        """(Q,), NaN where there is none."""
-        root, missed = self._inverse
-        return np.where(missed | self.irregular, np.nan, np.linalg.norm(root, axis=1))
+        """The standard errors (Q,), NaN where there is none."""
+        lacking = self.unidentified | self.on_boundary | self._lost
+        return np.where(lacking, np.nan, np.linalg.norm(self.root, axis=1))
 
     def information(self, chosen: Array) -> Array:
         """The information about the chosen estimates, which must be a full set of parameters."""
         jacobian = self.fit.jacobian[chosen]
         lengths = np.where(jacobian.any(axis=1), np.linalg.norm(jacobian, axis=1), 1)
-        inverse = np.linalg.pinv(jacobian / lengths[:, None]) / lengths
-        if self.chart.to_working is not None:
-            inverse = self.chart.to_working[0] @ inverse
+        inverse = self._in_working(np.linalg.pinv(jacobian / lengths[:, None]) / lengths)
         information = inverse.T @ self.observed_information[0] @ inverse
         return (information + information.T) / 2
 
@@ -142,5 +144,6 @@ class Louis:
     def labelled_errors(self) -> Array:
         """The standard errors (Q,) that the components' estimates would have with known labels."""
         information = self.fit.model.labelled_information(self.fit.params[None], self.sums)
-        labelled = spectrum(self.chart, information)
-        return np.linalg.norm(self._root(*take_runs(labelled, 0))[0], axis=1)
+        curvatures, directions = take_runs(spectrum(self.chart, information), 0)
+        loadings = self.fit.jacobian @ (self.chart.jacobian[0] @ directions)
+        return np.linalg.norm(_regular_root(curvatures, loadings), axis=1)

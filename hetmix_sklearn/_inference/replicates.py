@@ -16,40 +16,30 @@ from .._execution.rows import Rows
 from .._execution.tasks import batches, dispatch, worth_workers
 from .._execution.threads import with_threads
 from .._search.effort import sample_size
-from .._typing import Array
-from .fit import Fit
+from .fit import Fit, Seed, copies
 
 T = TypeVar("T")
-Seed = tuple[int, ...]
 
+# This bounds the memory for the copies of rows that a parametric replicate writes out.
 _MOST_SIMULATED_COPIES = 10**7
 _STEPS_FROM_THE_FIT = 8
 
 
 def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
     """Units drawn with replacement. A replicate is only a new vector of weights."""
-    rows = fit.rows
-    rng = np.random.default_rng(seed)
     sampling = fit.sampling
-
-    def copies(block: Block) -> Array:
-        """A unit with a sampling weight was drawn once, and takes its weight along."""
-        return (block.weight[0] > 0) * 1.0 if sampling else block.weight[0]
-
-    sizes = np.array(rows.map(lambda block: copies(block).sum()))
-    draws = dict(
-        zip(rows.bounds, rng.multinomial(round(sum(sizes)), sizes / sum(sizes)), strict=False)
-    )
+    sizes = np.array(fit.rows.map(lambda block: copies(block.weight, sampling)[0].sum()))
+    totals = np.random.default_rng(seed).multinomial(round(sum(sizes)), sizes / sum(sizes))
+    draws = dict(zip(fit.rows.bounds, totals, strict=False))
 
     def reweight(block: Block, first_row: int) -> Block:
-        if not draws[first_row]:
-            return replace(block, weight=np.zeros((n_replicates, block.n_units)))
-        chances = copies(block) / copies(block).sum()
+        counts = copies(block.weight[0], sampling)
         rng = np.random.default_rng([*seed, 1, first_row])
-        drawn = rng.multinomial(draws[first_row], chances, n_replicates)
+        drawn = rng.multinomial(draws[first_row], counts / (counts.sum() or 1), n_replicates)
+        # A unit with a sampling weight takes it along.
         return replace(block, weight=drawn * (block.weight if sampling else 1.0))
 
-    return rows.apply_with_position(reweight)
+    return fit.rows.apply_with_position(reweight)
 
 
 def simulate(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
@@ -68,21 +58,21 @@ def simulate(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
 
 
 def replicate_size(rows: Rows, parametric: bool, sampling: bool) -> int:
-    """The rows in one replicate. Raises if the weights cannot be read as numbers of copies."""
-    n_rows = sum(rows.map(lambda block: block.n_rows))
+    """Count the rows in one replicate. Raises if the weights are no numbers of copies."""
+
+    def sizes(block: Block) -> list[float]:
+        weights = block.row_weights(block.weight) if parametric else block.weight
+        return [block.n_rows, weights.sum(), np.maximum(np.ceil(weights), 1).sum()]
+
+    n_rows, drawn, size = np.sum(rows.map(sizes), axis=0)
     if sampling:
-        return n_rows
-    drawn = rows.total_weight
-    if parametric:
-        drawn = sum(rows.map(lambda block: block.row_weights(block.weight).sum()))
+        return int(n_rows)
     if drawn < 2:
         raise ValueError(
             f"A bootstrap draws as many rows (or groups) as the data hold, here {drawn:.3g}, and "
             "needs 2. Frequency weights count copies of a row; see weight_type='sampling'."
         )
-    if not parametric:
-        return n_rows
-    size = int(sum(rows.map(lambda b: np.maximum(np.ceil(b.row_weights(b.weight)), 1).sum())))
+    size = int(size if parametric else n_rows)
     if size - n_rows > _MOST_SIMULATED_COPIES:
         raise ValueError(
             f"A parametric bootstrap simulates every copy of a row, and sample_weight makes "
@@ -114,7 +104,7 @@ def for_replicates(
     n_jobs: int | None,
     stage: str,
 ) -> list[T]:
-    """``task(fit, numbers)`` for batches of replicates that take ``n_runs`` runs of ``largest``."""
+    """Call ``task(fit, numbers)`` for batches of replicates of ``n_runs`` runs of ``largest``."""
     size = replicate_size(fit.rows, parametric, fit.sampling)
     cost = n_runs * run_cost(largest, size)
     together = fit.rows.in_memory and size <= sample_size(fit.model)

@@ -17,13 +17,13 @@ from .._core.records import add_records
 from .._execution.passes import blocks
 from .._typing import Array
 from .bartlett import MOST_ROWS
-from .fit import Fit
+from .fit import Fit, copies
 from .louis import Louis
 
 # Variances up to this many times the model's would widen an interval by less than 5%.
 _NOTABLE = 1.1
 # The chance that some estimate of a right model is taken to scatter too much.
-_FALSE_ALARMS = 0.05
+_FALSE_ALARM_RATE = 0.05
 
 
 class Sandwich(NamedTuple):
@@ -57,6 +57,7 @@ class _Moments(NamedTuple):
     fourth: Array
 
 
+@np.errstate(all="ignore")
 def _moments(
     model: Mixture, params: Array, whiten: Array, directions: Array, sampling: bool, chunk: Block
 ) -> _Moments:
@@ -64,22 +65,19 @@ def _moments(
         # A sampling weight scales the score of one unit, and a frequency counts equal ones.
         weight = block.weight[0]
         scores = whiten.T @ model.unit_scores(params, block) * (weight if sampling else weight > 0)
-        copies = 1 if sampling else weight
-        fourth = np.square(np.square(directions @ scores)) * copies
-        return _Moments((scores * copies) @ scores.T, fourth.sum(axis=1))
+        counts = copies(weight, sampling)
+        fourth = np.square(np.square(directions @ scores)) @ counts
+        return _Moments((scores * counts) @ scores.T, fourth)
 
-    with np.errstate(all="ignore"):
-        return add_records(map(of_block, blocks(model, chunk)))
+    return add_records(map(of_block, blocks(model, chunk)))
 
 
 def _small_sample_factor(fit: Fit, n_parameters: int) -> tuple[float, float]:
-    """G/(G - 1) · (n - 1)/(n - p) for G units of n rows; and G."""
-
+    """The factor G/(G - 1) · (n - 1)/(n - p) for G units of n rows, and G."""
     sampling = fit.sampling
 
     def sizes(block: Block) -> list[float]:
-        weights = block.weight, block.row_weights(block.weight)
-        return [float((weight > 0 if sampling else weight).sum()) for weight in weights]
+        return [copies(w, sampling).sum() for w in (block.weight, block.row_weights(block.weight))]
 
     n_units, n_rows = np.sum(fit.rows.map(sizes), axis=0)
     if n_units <= 1 or n_rows <= n_parameters:
@@ -99,8 +97,10 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
 
     # Louis' own sums most often hold J, so many rows of a right model need no further pass.
     moments = None
-    if fit.sampling or (scatter := fit.model.score_scatter(fit.params, louis.sums)) is None:
-        scatter = (moments := add_records(fit.rows.map(of_chunk))).scatter
+    scatter = None if fit.sampling else fit.model.score_scatter(fit.params, louis.sums)
+    if scatter is None:
+        moments = add_records(fit.rows.map(of_chunk))
+        scatter = moments.scatter
     else:
         scatter = whiten.T @ scatter @ whiten
     values, vectors = np.linalg.eigh(np.nan_to_num(scatter))
@@ -111,10 +111,17 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
         moments = add_records(fit.rows.map(of_chunk))
 
     # A sum of u² has the relative variance Σ u⁴/(Σ u²)² - 1/G, which is 2/dof for a χ².
-    noise = normal = np.full(len(root), 2 / max(min(n_units, MOST_ROWS) - 1, 1))
+    normal = np.full(len(root), 2 / (np.clip(n_units, 2, MOST_ROWS) - 1))
+    noise = normal
     if moments is not None:
         with np.errstate(all="ignore"):
             noise = np.fmax(noise, np.minimum(moments.fourth / variances**2 - 1 / n_units, 2))
     evidence = np.log(variances[notable]) / np.sqrt(noise[notable])
-    exceeds = (evidence > -ndtri(_FALSE_ALARMS / max(tested.sum(), 1))).any()
-    return Sandwich(root @ vectors, factor * values, 2 / noise, noise - normal, bool(exceeds))
+    exceeds = (evidence > -ndtri(_FALSE_ALARM_RATE / max(tested.sum(), 1))).any()
+    return Sandwich(
+        root=root @ vectors,
+        ratios=factor * values,
+        dof=2 / noise,
+        leverage=noise - normal,
+        exceeds=bool(exceeds),
+    )

@@ -11,14 +11,14 @@ from .._typing import Array
 from .fit import Fit
 
 # Less information than this about a linear predictor is a standard error above 30.
-_LEAST = 1e-3
+_LEAST_INFORMATION = 1e-3
 
 Predictors = Callable[[EStep, Block, Array], tuple[Array, Array]]
 """For a direction (K, q), the change in each linear predictor and the information about it."""
 
 
 def separated(fit: Fit, information: Array, columns: Array, predictors: Predictors) -> Array:
-    """Which flat estimates (Q,) owe most of their variance to directions with next to no data.
+    """Flag the estimates (Q,) that owe most of their variance to directions with next to no data.
 
     ``information`` is that of known labels, about the flat parameters ``columns`` of an orthonormal
     design. A direction that changes the predictors by a, each with information w, has Σ w a². It
@@ -30,9 +30,9 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
     values, vectors = np.linalg.eigh(information)
     rounding = 1e-14 * values[-1] + np.finfo(float).tiny
     values = np.maximum(values, rounding)
-    least = _LEAST * rows.one_row
+    least = _LEAST_INFORMATION * rows.one_row
     flat = (values == rounding) & (values < least)
-    doubted = np.flatnonzero(~flat & (values < _LEAST * rows.total_weight))
+    doubted = np.flatnonzero(~flat & (values < _LEAST_INFORMATION * rows.total_weight))
     directions = np.zeros((len(doubted), model.layout.size))
     directions[:, columns] = vectors[:, doubted].T
 
