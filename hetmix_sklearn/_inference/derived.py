@@ -9,7 +9,7 @@ from .._core.table import Table
 from .._linalg.packed import diagonal, outer
 from .._typing import Array
 from .calibration import Calibration, Robust
-from .ends import Goals, find_ends
+from .ends import UNBOUNDED, Goals, find_ends
 from .intervals import wald_ends
 from .louis import Louis
 from .profile import FARTHEST, over_maxima, rough_change
@@ -23,9 +23,8 @@ _TRIAL_SHARES = np.array([0.9, 0.3, -0.9, -0.3])
 _FARTHEST_TRIAL = 3
 # The root of the deviance must come this close to its goal, as the ends are not extrapolated.
 _VERY_CLOSE = 5e-4
-# A search that ends below this share of the cut-off, so many usual changes out, has no end.
+# A search that ends below this share of the cut-off has given up.
 _SHORT_OF_IT = 0.9
-_UNBOUNDED = 300
 # A Wald interval looks at the function on these rings around the fit, and in these directions.
 _RADII = np.linspace(0, 1, 9)
 _ANGLES = np.linspace(0, 2 * np.pi, 25)
@@ -215,7 +214,7 @@ class _Profile:
             self.fit, self.louis.sums.log_likelihood[0], distance, goals, range(1), _VERY_CLOSE
         )
         (end,) = self.at(params)
-        is_far = abs(end - origin) > _UNBOUNDED * np.median(changes[changes > 0])
+        is_far = abs(end - origin) > UNBOUNDED * np.median(changes[changes > 0])
         is_far &= not 0 <= end <= 1  # A probability has ends, however small its usual changes.
         stopped_short = self.louis.deviances(params)[0] < _SHORT_OF_IT * self.cut_off
         return side * np.inf if is_far and stopped_short else end

@@ -28,16 +28,14 @@ _ASTRAY = 0.5
 # The first aim, and any later one, goes at most this share of the way to a wall.
 _FIRST_SHARE = 0.7
 _MOST_SHARE = 0.99
-# One aim is at most this many times the last, and at least this share of it.
+# One aim is at most this many times the last.
 _MOST_GROWTH = 3
-_LEAST_SHARE = 1e-3
-# A bracket this narrow, relative to its position, is closed; sooner if it ends in a collapse.
+# A bracket this narrow, relative to its position, is closed.
 _NARROW = 1e-4
-_NARROW_AT_A_COLLAPSE = 1e-2
 # A search that cannot go on by this share of its first guess has met a wall.
 _STALLED = 1e-7
-# A search that is adrift so many first guesses out has no end.
-_FAR_ADRIFT = 1000
+# A search that gives up short of its goal so many usual changes out has no end.
+UNBOUNDED = 300
 
 
 class Distance(Protocol):
@@ -163,13 +161,12 @@ def _narrowed(old: _Brackets, points: _Points, goals: Goals) -> _Brackets:
     newton = points.crossing
     limit = np.minimum(_MOST_GROWTH * np.maximum(low, old.aim), low + _MOST_SHARE * (high - low))
     bracketed = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
-    aim = np.where(high == goals.wall, np.minimum(newton, limit), bracketed)
     return _Brackets(
         inner=low,
         inner_params=inner_params,
         outer=high,
         collapses=np.where(inside, old.collapses, collapsed),
-        aim=np.maximum(aim, _LEAST_SHARE * old.aim),
+        aim=np.where(high == goals.wall, np.minimum(newton, limit), bracketed),
         rate=points.rate,
         start=np.where(on_course[:, None, None], points.params, inner_params),
     )
@@ -204,9 +201,9 @@ def find_ends(
         low = brackets.inner
         high = brackets.outer
         close = (points.rate > 0) & (np.abs(points.root - goals.root) < tolerance)
-        endless = points.adrift & (low > _FAR_ADRIFT * goals.guess) & (high == np.inf)
+        endless = points.adrift & (low > UNBOUNDED * goals.guess) & (high == np.inf)
         endless |= low > goals.farthest
-        closed = high - low < np.where(brackets.collapses, _NARROW_AT_A_COLLAPSE, _NARROW) * low
+        closed = high - low < _NARROW * low
         # A profile that ends in a collapse before the cut-off excludes nothing on this side.
         unbounded = brackets.collapses | (high == goals.wall)
         found[ends] = np.select(
