@@ -133,7 +133,7 @@ def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) ->
 
     root = np.sqrt(np.repeat(cut_offs, 2))
     guess = root * rough_errors(louis)[which]
-    guess[is_share] = np.minimum(guess[is_share] / (share * (1 - share)), 2)
+    guess[is_share] /= share * (1 - share)
     goals = Goals(
         root=root,
         guess=guess,
