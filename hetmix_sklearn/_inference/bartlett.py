@@ -1,14 +1,4 @@
-"""The small-sample correction of intervals.
-
-For m normal rows with p fitted locations, the likelihood-ratio statistic has an exact mean:
-
-    for a location     m [ψ((m - p + 1)/2) - ψ((m - p)/2)]      ≈ 1 + (p + 1/2)/m
-    for the variance   m [log(m/2) - ψ((m - p)/2)] - p          ≈ 1 + (p²/2 + p + 1/3)/m
-
-Dividing by its mean brings the statistic close to χ² (Bartlett 1937). A component of a mixture is
-treated as such a sample, with m the number of labelled rows of equal error that would be as
-informative: its own rows, discounted for unequal errors and for uncertain labels.
-"""
+"""The small-sample correction of intervals."""
 
 from typing import NamedTuple
 
@@ -48,7 +38,17 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
 
 
 def samples(louis: Louis) -> Samples:
-    """Find the normal sample that each estimate of a fit is treated as coming from."""
+    """Find the normal sample that each estimate of a fit is treated as coming from.
+
+    For m normal rows with p fitted locations, the likelihood-ratio statistic has an exact mean:
+
+        for a location     m [ψ((m - p + 1)/2) - ψ((m - p)/2)]      ≈ 1 + (p + 1/2)/m
+        for the variance   m [log(m/2) - ψ((m - p)/2)] - p          ≈ 1 + (p²/2 + p + 1/3)/m
+
+    Dividing by its mean brings the statistic close to χ² (Bartlett 1937). A component of a mixture
+    is treated as such a sample, with m the number of labelled rows of equal error that would be as
+    informative: its own rows, discounted for unequal errors and for uncertain labels.
+    """
     fit = louis.fit
     roles = fit.table.roles
     sample = take_runs(fit.model.components.spread_sample(louis.sums.components), 0)

@@ -78,7 +78,7 @@ def bootstrap(
     seed: Seed,
     n_jobs: int | None,
 ) -> Bootstrap:
-    """Fit replicates from the fitted solution and ``n_init`` fresh starts.
+    """Fit replicates from the fitted solution and ``n_init`` fresh starts (Grün and Leisch 2004).
 
     Replicates are the same *solution* if their fits, continued on the original rows, end at the
     same maximum. That needs no distance between parameters, and so no units and no threshold.

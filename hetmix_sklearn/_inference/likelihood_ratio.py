@@ -38,7 +38,8 @@ def likelihood_ratio_test(
 ) -> tuple[float, int]:
     """The p-value of twice the gain in log-likelihood, and how many replicates collapsed.
 
-    Replicates get the same search as the data did, or their gains would be smaller than its.
+    Replicates get the same search as the data did, or their gains would be smaller than its
+    (McLachlan 1987).
     """
     simulated = np.concatenate(
         for_replicates(

@@ -1,9 +1,4 @@
-"""Standard errors that do not rely on the model's scatter (Huber 1967; White 1982).
-
-With I the information and J = Σ g g' the scatter of the units' scores, the covariance of the
-estimates is I⁻¹ J I⁻¹. If the model is right, J is about I. A unit is a row or a group, so with
-groups the errors are clustered.
-"""
+"""Standard errors that do not rely on the model's scatter (Huber 1967; White 1982)."""
 
 from functools import partial
 from typing import NamedTuple
@@ -86,7 +81,12 @@ def _small_sample_factor(fit: Fit, n_parameters: int) -> tuple[float, float]:
 
 
 def sandwich(louis: Louis, tested: Array) -> Sandwich:
-    """The sandwich of a fit. ``tested`` (Q,) marks the estimates that can show an excess."""
+    """The sandwich of a fit. ``tested`` (Q,) marks the estimates that can show an excess.
+
+    With I the information and J = Σ g g' the scatter of the units' scores, the covariance of the
+    estimates is I⁻¹ J I⁻¹ (Huber 1967; White 1982). If the model is right, J is about I. A unit is
+    a row or a group, so with groups the errors are clustered.
+    """
     fit = louis.fit
     root = louis.root
     whiten = louis.whitening
