@@ -318,7 +318,7 @@ class Mixture:
 
     def uncensor(self, params: Array, block: Block, rng: np.random.Generator) -> Block:
         """The block as it might have been without its limits, given one fit (K, q)."""
-        if getattr(block.data, "limit", None) is None or not block.data.limit.any():
+        if not np.any(self.components.limits(block)):
             return block
         chances = self.e_step(params[None], block).with_background[:, 0]
         labels = _labels(chances, rng.random(block.n_units))

@@ -244,10 +244,14 @@ class Components(ABC):
         """For a `SelectedMixture`: ``sums`` with the gradient of ``other`` taken off theirs."""
         raise NotImplementedError
 
+    def limits(self, block: Block) -> Array | None:
+        """An array (m, n) that is nonzero where a measured value is a limit, or None."""
+        return None
+
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
-        """For rows with a field ``limit``: the block with a value drawn behind each limit."""
+        """For rows with `limits`: the block with a value drawn behind each limit."""
         raise NotImplementedError
 
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals | None:

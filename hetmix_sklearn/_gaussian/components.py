@@ -382,6 +382,9 @@ class GaussianComponents(Components):
     ) -> Block:
         return Simulator(self.structure, self.observation, params, rng).observe(labels, block)
 
+    def limits(self, block: Block) -> Array | None:
+        return None if block.data.limit is None else block.data.limit[:, 0]
+
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:

@@ -248,6 +248,9 @@ class RegressionComponents(Components):
             y, limit = censored(y, rows.y[0], rows.limit[0], rows.observed[0], rng)
         return self._with_rows(block, rows._replace(y=y, limit=limit))
 
+    def limits(self, block: Block) -> Array | None:
+        return block.data.limit
+
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
