@@ -338,9 +338,13 @@ class Mixture:
         labels = _labels(chances, rng.random((n_replicates, block.n_units)))
         return self.components.simulate(own, labels, block, rng), labels
 
+    def limits(self, block: Block) -> Any:
+        """`WithLimits.limits`, or None for components that know none."""
+        return self.components.limits(block) if isinstance(self.components, WithLimits) else None
+
     def uncensor(self, params: Array, block: Block, rng: np.random.Generator) -> Block:
         """The block as it might have been without its limits, given one fit (K, q)."""
-        if not (isinstance(self.components, WithLimits) and self.components.has_limits(block)):
+        if not (isinstance(self.components, WithLimits) and np.any(self.limits(block))):
             return block
         chances = self.e_step(params[None], block).with_background[:, 0]
         labels = _labels(chances, rng.random(block.n_units))

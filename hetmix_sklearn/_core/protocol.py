@@ -272,7 +272,8 @@ class WithLimits(Components):
     """Components that can draw the values behind upper and lower limits."""
 
     @abstractmethod
-    def has_limits(self, block: Block) -> bool: ...
+    def limits(self, block: Block) -> Array | None:
+        """An array (m, n) that is nonzero where a measured value is a limit, or None."""
 
     @abstractmethod
     def uncensor(

@@ -407,8 +407,8 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
     ) -> Block:
         return Simulator(self.structure, self.observation, params, rng).observe(labels, block)
 
-    def has_limits(self, block: Block) -> bool:
-        return block.data.limit is not None and block.data.limit.any()
+    def limits(self, block: Block) -> Array | None:
+        return None if block.data.limit is None else block.data.limit[:, 0]
 
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator

@@ -252,8 +252,8 @@ class RegressionComponents(WithLimits):
             y, limit = censored(y, rows.y[0], rows.limit[0], rows.observed[0], rng)
         return self._with_rows(block, rows._replace(y=y, limit=limit))
 
-    def has_limits(self, block: Block) -> bool:
-        return block.data.limit is not None and block.data.limit.any()
+    def limits(self, block: Block) -> Array | None:
+        return block.data.limit
 
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
