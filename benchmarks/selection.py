@@ -3,6 +3,7 @@
 import logging
 import time
 from functools import partial
+from timeit import repeat
 
 import numpy as np
 import pygmmis
@@ -64,6 +65,46 @@ def _in_features(c):
         [one_pass(Measurements(X, errors, **f), None, start) for f in fields], 3
     )
     return c, *(f"{other / plain:.1f}" for other in others), *["refused"] * (4 - len(fields))
+
+
+WAITS = {
+    "bounds": lambda values: ((values > -1) & (values < 6)).all(axis=1),
+    "a smooth completeness": lambda values: expit(values.sum(axis=1) + 1),
+    "a mask with a hole": lambda values: np.linalg.norm(values - 0.7, axis=1) > 1,
+}
+
+
+def _three_populations(n, d, name):
+    """Of unit spread and 5 apart, with errors from 0.2 to 1; n rows pass the named selection."""
+    rng = np.random.default_rng(0)
+    means = np.array([[0, 0, 0], [5, 0, 2], [2.5, 4.33, -1]])[rng.integers(3, size=4 * n), :d]
+    std = rng.uniform(0.2, 1, means.shape)
+    values = rng.normal(means, np.hypot(1, std))
+    if name is None:
+        return Measurements.from_std(values[:n], std[:n])
+    kept = np.flatnonzero(rng.random(4 * n) < WAITS[name](values))[:n]
+    field = {"bounds": (-1, 6)} if name == "bounds" else {"completeness": WAITS[name]}
+    return Measurements.from_std(values[kept], std[kept], **field)
+
+
+def _waits(d, name, repeats):
+    """The least CPU times of a fit of 20,000 rows, of one of 2,000, and of its summary."""
+    model = HeteroscedasticGaussianMixture(3, backend="numpy", random_state=0)
+    many, few = (_three_populations(n, d, name) for n in (20_000, 2000))
+    calls = [partial(model.fit, many), partial(model.fit, few), partial(model.summary, few)]
+    return np.array(
+        [min(repeat(f, timer=time.process_time, number=1, repeat=repeats)) for f in calls]
+    )
+
+
+def waits():
+    rows = []
+    for d, repeats in ((2, 5), (3, 1)):
+        plain = _waits(d, None, 5)
+        rows.append((d, "none", *map(duration, plain)))
+        rows += [(d, name, *(_waits(d, name, repeats) / plain).round(1)) for name in WAITS]
+    header = ["Features", "Selection", "Fit, 20,000 rows", "Fit, 2,000 rows", "summary(X), 2,000"]
+    table("Whole calls, in those without a selection", header, rows)
 
 
 def _catalogue(selection, equal_errors, rng, n=5000):
@@ -153,6 +194,7 @@ def run():
     table("A pass, in plain passes", header, map(_passes, "ABC"))
     header = ["Features", "Limits in 20% of the rows", "Bounds", "Completeness"]
     table("The same for several features of workload C", header, map(_in_features, (1, 2, 3, 4)))
+    waits()
     logging.getLogger("pygmmis").setLevel(logging.ERROR)
     designs = [
         ("a box", in_box, True),

@@ -4,8 +4,9 @@ A unit's likelihood is f/Z, with Z = Σ α_k Z_k the chance that one like it is 
 form of a mixture's density, so the unit is joined by another of weight -1, and all sums subtract.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +22,26 @@ from .sums import Chances, CountSums, Sums
 # A component whose spread is free can run away from the window, leaving only its tail there. Once
 # its log-chance of being selected is below this, half the square of the shortfall is a penalty.
 LEAST_LOG_CHANCE = np.log(1e-4)
+
+
+class Nodes(Protocol):
+    """A ``block`` of J units, from whose Z that of any other is interpolated."""
+
+    @property
+    def block(self) -> Block: ...
+
+    def to_rows(self, at_nodes: Array, block: Block) -> Array:
+        """Values (..., n) for the block's units, from those (..., J) of the nodes."""
+
+    def weights(self, block: Block) -> Array:
+        """The weights (R, J), some of them negative, with which the nodes stand for the block."""
+
+
+class _AtNodes(NamedTuple):
+    """`CountSums.seen` and `Nodes.weights`, until all blocks have been added."""
+
+    seen: Array
+    weights: Array
 
 
 class _Typical(NamedTuple):
@@ -43,6 +64,11 @@ class SelectedMixture(Mixture):
         The components that could run away.
     selection_cost : float
         As `Components.cost`; 0 if the typical units take the place of all in Z.
+    nodes : Nodes or None
+        If None, Z is computed for each unit.
+    log_greatest : float
+        The greatest log-chance of a unit. `Chances` are counted from it, so that a constant factor
+        changes nothing.
     for_search : SelectedMixture or None
         The `rough` model.
     """
@@ -50,6 +76,8 @@ class SelectedMixture(Mixture):
     typical: Any = None
     restrained: Any = None
     selection_cost: float = 1.0
+    nodes: Nodes | None = None
+    log_greatest: float = 0.0
     for_search: "SelectedMixture | None" = None
 
     @property
@@ -64,14 +92,28 @@ class SelectedMixture(Mixture):
         terms = self.components.selection(self.split(params).components, block)
         return self.weigh(params, block, terms, selected=True)
 
+    def _per_unit(self, of: Callable[[Block], Array], block: Block) -> Array:
+        """Numbers (..., n) that depend on the units through their Z alone."""
+        if self.nodes is None:
+            return of(block)
+        return self.nodes.to_rows(of(self.nodes.block), block)
+
     def log_selected(self, params: Array, block: Block) -> Array:
-        return self._selection(params, block).log_likelihood
+        return self._per_unit(lambda units: self._selection(params, units).log_likelihood, block)
 
     def expected_memberships(self, params: Array, block: Block) -> Array:
-        return self._selection(params, block).with_background
+        found = self._per_unit(lambda units: self._selection(params, units).with_background, block)
+        return found.clip(0, 1)
 
     def _less_selection(self, sums: Sums, selection: EStep, block: Block) -> Sums:
-        other = self.step_sums(selection, block, sums.louis is not None)
+        def of(weight: Array) -> Sums:
+            return self.step_sums(selection, replace(block, weight=weight), sums.louis is not None)
+
+        if sums.louis is None or (block.weight >= 0).all():
+            other = of(block.weight)
+        else:
+            # Louis' sums take the roots of the weights.
+            other = map_arrays(np.subtract, of(block.weight.clip(0)), of((-block.weight).clip(0)))
         return Sums(
             sums.log_likelihood - other.log_likelihood,
             self.components.less(sums.components, other.components),
@@ -81,13 +123,18 @@ class SelectedMixture(Mixture):
 
     def block_sums(self, params: Array, block: Block, information: bool) -> Sums:
         sums = super().block_sums(params, block, information)
+        if self.nodes is not None:
+            weights = self.nodes.weights(block) * np.ones((len(params), 1))
+            return sums._replace(mixing=_AtNodes(sums.mixing.seen, weights))
         if not self.selection_cost:
             return sums
         return self._less_selection(sums, self._selection(params, block), block)
 
     def unit_scores(self, params: Array, block: Block) -> Array:
-        selection = self.step_scores(params, self._selection(params[None], block), block)
-        return super().unit_scores(params, block) - selection
+        def of_selection(units: Block) -> Array:
+            return self.step_scores(params, self._selection(params[None], units), units)
+
+        return super().unit_scores(params, block) - self._per_unit(of_selection, block)
 
     def score_scatter(self, params: Array, sums: Sums) -> None:
         return None
@@ -96,7 +143,7 @@ class SelectedMixture(Mixture):
         terms = self.components.selection(self.split(params).components, self.typical)
         logs = terms.log_density + np.log(self.typical.weight)
         total = np.logaddexp.reduce(logs, axis=-1, keepdims=True)
-        return _Typical(total[..., 0].T, terms, np.exp(logs - total))
+        return _Typical(total[..., 0].T - self.log_greatest, terms, np.exp(logs - total))
 
     def selected_shares(self, params: Array) -> Array:
         """Each component's share (B, K) of the typical units."""
@@ -126,7 +173,7 @@ class SelectedMixture(Mixture):
     def penalty(self, params: Array) -> Array:
         shortfall = self._shortfall(self._typical(params).log_chance)
         block, weighted, terms = self._pseudo_units(params)
-        of_prior = np.vecdot(self.log_selected(params, block), block.weight)
+        of_prior = np.vecdot(self._selection(params, block).log_likelihood, block.weight)
         of_prior -= np.vecdot(terms.log_density, weighted).sum(axis=0)
         return super().penalty(params) + of_prior + np.square(shortfall).sum(axis=1) / 2
 
@@ -148,7 +195,10 @@ class SelectedMixture(Mixture):
         sums = super().finish(params, sums)
         log_chance, terms, shares = self._typical(params)
         chances = Chances(log_chance, self.components.gradient(terms.sums(shares)))
-        if not self.selection_cost:
+        if self.nodes is not None:
+            block = replace(self.nodes.block, weight=sums.mixing.weights)
+            sums = self._less_selection(sums, self._selection(params, block), block)
+        elif not self.selection_cost:
             weight = sums.mixing.seen.sum(axis=1, keepdims=True) * self.typical.weight
             block = replace(self.typical, weight=weight)
             sums = self._less_selection(

@@ -1,6 +1,5 @@
 """The selection of measured rows, checked against its limits and built."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,8 +12,16 @@ from .._core.mixture import Mixture
 from .._core.partitions import Points
 from .._core.selected import SelectedMixture
 from .._execution.rows import Rows
-from .._gaussian.completeness import MOST_FEATURES_READ, CompletenessGrid, features_read
+from .._gaussian.completeness import (
+    MOST_FEATURES_READ,
+    Chances,
+    CompletenessGrid,
+    features_read,
+    of_features,
+)
+from .._gaussian.completeness_format_2 import EvenGrid
 from .._gaussian.components import GaussianComponents
+from .._gaussian.interpolation import Interpolation, Polynomials, error_coordinates
 from .._gaussian.limits import MOST_LIMITS
 from .._gaussian.observation import MOST_BOUNDED
 from .._input.incomplete import chances_of
@@ -24,14 +31,48 @@ from .._typing import Array
 from .measured_rows import MeasuredRows
 
 _N_TYPICAL, _ROWS_SAMPLED = 12, 2000
+# A few rows stand for all only if each stands for more than so many.
+_ROWS_PER_NODE = 4
+# Integrals that take a component no longer than this for all rows are not interpolated.
+_QUICK_NANOSECONDS = 1e6
+# In the frame's units. It keeps the logarithm of an error of 0 finite.
+_LEAST_TYPICAL_VARIANCE = 1e-4
 
 
 class Reach(NamedTuple):
-    """Where a completeness is wanted: a box (2, m), and typical values and deviations (m,)."""
+    """Where a completeness is wanted, and how finely.
+
+    Attributes
+    ----------
+    box : array of shape (2, m)
+    centre, scale : arrays of shape (m,)
+        Typical values and deviations.
+    level : int or None
+        That of the table. None in a model that was saved in format 2.
+    means, covariances : arrays of shape (F, m) and (F, m, m), or None
+        Those of the rows in each fitted component. The table is finest there.
+    """
 
     box: Array
     centre: Array
     scale: Array
+    level: int | None = 0
+    means: Any = None
+    covariances: Any = None
+
+    def foci(self, features: Array) -> tuple[Array, Array]:
+        """The means (F, c) and the covariances (F, c, c) of some features: first, of all rows."""
+        means = self.centre[None, features]
+        covariances = np.diag(self.scale[features] ** 2)[None]
+        if self.means is None:
+            return means, covariances
+        own = self.covariances[:, features[:, None], features]
+        return np.r_[means, self.means[:, features]], np.r_[covariances, own]
+
+    def chances(self, measured: MeasuredRows, features: Array) -> Chances:
+        """The completeness as a function of the features that it reads."""
+        others = self.centre.clip(*measured.outline.hull)
+        return partial(of_features, partial(chances_of, measured.completeness), features, others)
 
     @classmethod
     def of(cls, measured: MeasuredRows) -> "Reach":
@@ -82,21 +123,29 @@ def refuse_unseen_directions(measured: MeasuredRows) -> None:
 
 def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[MeasuredRows, Any]:
     """The rows with their own chances, and an `ObservationModel.selection` in their units."""
-    if not measured.is_selected:
-        return measured, None
+    selection = tabulated(measured, reach) if measured.is_selected else None
+    if reach is None or not isinstance(selection, CompletenessGrid):
+        return measured, selection
+    centre = reach.centre.clip(*measured.outline.hull)
+    own = partial(_with_own_chances, partial(chances_of, measured.completeness), centre)
+    return measured._replace(rows=measured.rows.apply_with_position(own)), selection
+
+
+def tabulated(measured: MeasuredRows, reach: Reach | None) -> CompletenessGrid | Array | None:
+    """The selection alone."""
     outline, read = measured.outline, np.empty(0, dtype=np.intp)
     if reach is not None:
         chances, box = partial(chances_of, measured.completeness), reach.box.clip(*outline.hull)
-        centre = reach.centre.clip(*box)
-        read = features_read(chances, box, centre, reach.scale)
+        centres, covariances = reach.foci(np.arange(measured.n_measured))
+        read = features_read(chances, box, centres, np.sqrt(diagonal(covariances)))
     cut, most = np.union1d(read, outline.bounded), MOST_FEATURES_READ if read.size else MOST_BOUNDED
     if len(cut) > most:
         raise ValueError(
             f"The selection involves columns {measured.named(cut)}, and at most {most} can be "
             "integrated. Leave out the bounds that cut off next to nothing."
         )
-    if not read.size:
-        return measured, cut if cut.size else None
+    if reach is None or not read.size:
+        return cut if cut.size else None
     if outline.bounds_differ:
         raise ValueError(
             "completeness cannot be combined with bounds that differ between rows. Cut all rows at "
@@ -109,23 +158,22 @@ def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[Measure
                 f"{measured.named(lacking)}, on which the selection depends: the chance of such "
                 "a row is not known. Drop those rows."
             )
-    grid = CompletenessGrid.of(chances, cut, box, centre)
-    if not grid.cells.any():
+    of_cut = reach.chances(measured, cut)
+    ends = box[:, cut]
+    if reach.level is None:
+        grid: CompletenessGrid = EvenGrid.over(of_cut, cut, ends)
+    else:
+        grid = CompletenessGrid.of(of_cut, cut, ends, reach.foci(cut), reach.level)
+    if not grid.upright.chances.any():
         raise ValueError("completeness is 0 all over the range of the rows. Check its units.")
-    rows = measured.rows.apply_with_position(partial(_with_own_chances, chances, centre))
-    return measured._replace(rows=rows), grid
+    return grid
 
 
-def own_chances(chances: Callable[[Array], Array], centre: Array, block: Block) -> Array:
-    """Those (n,) of rows in the user's units. Gaps, on which they do not depend, are filled."""
+def _with_own_chances(chances: Chances, centre: Array, block: Block, first_row: int) -> Block:
+    """For rows in the user's units. Gaps, on which the chances do not depend, are filled."""
     values, hidden = block.data.values[:, 0].T, block.data.hidden
-    return chances(values if hidden is None else np.where(hidden[:, 0].T, centre, values))
-
-
-def _with_own_chances(
-    chances: Callable[[Array], Array], centre: Array, block: Block, first_row: int
-) -> Block:
-    own = np.where(block.weight > 0, own_chances(chances, centre, block), 1)
+    own = chances(values if hidden is None else np.where(hidden[:, 0].T, centre, values))
+    own = np.where(block.weight > 0, own, 1)
     if not own.all():
         raise ValueError(
             f"completeness is 0 for row {first_row + own.argmin()}, which is in the sample. Check "
@@ -135,32 +183,58 @@ def _with_own_chances(
 
 
 def selected_mixture(
-    model: Mixture, components: GaussianComponents, rows: Rows, measured: MeasuredRows
+    model: Mixture, components: GaussianComponents, rows: Rows, measured: MeasuredRows, n_nodes: int
 ) -> SelectedMixture:
-    """The model under the selection of its training rows, which are standardised."""
+    """The model under the selection of its training rows, which are standardised.
+
+    Where it repays, their chances are interpolated from at most ``n_nodes``, unless that is 0.
+    """
     observation, outline = components.observation, measured.outline
+    grid = observation.selection if isinstance(observation.selection, CompletenessGrid) else None
     hull = (outline.hull - components.measured_frame.centre) / components.measured_frame.scale
-    typical = rows.on_sample(partial(_typical_rows, hull), _ROWS_SAMPLED, (0,))
-    bounded = outline.bounded
-    alike = not (
-        outline.bounds_differ or outline.missing[1, bounded].any() or observation.projected
-    )
+    n_typical = _N_TYPICAL // 2 if grid else _N_TYPICAL  # for a table's integrals cost more
     model = SelectedMixture(
-        model.mixing, components, typical=typical, restrained=components.free_spreads
+        model.mixing,
+        components,
+        typical=rows.on_sample(partial(_typical_rows, hull, n_typical), _ROWS_SAMPLED, (0,)),
+        restrained=components.free_spreads,
+        selection_cost=observation.selection_cost,
+        log_greatest=np.log(grid.greatest) if grid else 0.0,
     )
+    if outline.bounds_differ or outline.missing[1, outline.bounded].any() or observation.projected:
+        return model
     rough = replace(model, selection_cost=0)
-    if alike and observation.shared_error is not None:
+    if observation.shared_error is not None:
         return rough  # which is then exact
-    if gridded := isinstance(observation.selection, CompletenessGrid):
-        coarse = replace(observation, selection=observation.selection.coarse())
-        rough = replace(rough, components=replace(components, observation=coarse))
-    repays = alike and (gridded or (len(bounded) > 1 and rows.n_units > 4 * _N_TYPICAL))
-    return replace(
-        model, selection_cost=observation.selection_cost, for_search=rough if repays else None
-    )
+    if not grid and (len(outline.bounded) == 1 or rows.n_units <= _ROWS_PER_NODE * _N_TYPICAL):
+        return model
+    slow = rows.n_units * model.selection_cost > _QUICK_NANOSECONDS
+    if slow and 0 < _ROWS_PER_NODE * n_nodes < rows.n_units:
+        nodes = _interpolation(rows, grid.features if grid else outline.bounded, n_nodes)
+        share = nodes.block.n_rows / rows.n_units
+        model = replace(model, nodes=nodes, selection_cost=share * model.selection_cost)
+    return replace(model, for_search=rough)
 
 
-def _typical_rows(hull: Array, block: Block) -> Block:
+def _interpolation(rows: Rows, features: Array, n_nodes: int) -> Interpolation:
+    def median_errors(block: Block) -> Array:
+        return np.median(block.data.error_variances[features, 0][:, block.weight[0] > 0], axis=1)
+
+    def ends(block: Block) -> Array:
+        found = error_coordinates(features, typical, block)
+        counted = block.weight > 0
+        least = found.min(axis=1, where=counted, initial=np.inf)
+        return np.array([least, found.max(axis=1, where=counted, initial=-np.inf)])
+
+    typical = rows.on_sample(median_errors, _ROWS_SAMPLED, (0,)) + _LEAST_TYPICAL_VARIANCE
+    least, greatest = np.swapaxes(rows.map(ends), 0, 1)
+    whole = np.array([least.min(axis=0), greatest.max(axis=0)])
+    polynomials = Polynomials(features, typical, whole, n_nodes)
+    candidates = Block.join(rows.map(polynomials.nodes_among))
+    return Interpolation(polynomials, polynomials.nodes_among(candidates))
+
+
+def _typical_rows(hull: Array, n_typical: int, block: Block) -> Block:
     """A row for each cluster of errors, with the share of that cluster and the widest bounds."""
     data, n = block.data, block.n_rows
     sizes = np.zeros((1, 1, n))
@@ -169,10 +243,8 @@ def _typical_rows(hull: Array, block: Block) -> Block:
     if data.projection is not None:
         sizes = np.concatenate([sizes, data.projection[:, :-1].reshape(-1, 1, n)])
     points, once = Points(sizes, np.ones((1, 1, n))), np.array([True])
-    free, rng = (
-        np.full((min(_N_TYPICAL, n) if sizes.any() else 1, len(sizes)), np.nan),
-        np.random.default_rng(0),
-    )
+    free = np.full((min(n_typical, n) if sizes.any() else 1, len(sizes)), np.nan)
+    rng = np.random.default_rng(0)
     centres = partitions.seed_centres(points, block.weight, once, free, rng)
     weighted = partitions.k_means(points, block.weight, centres, once) * block.weight
     weighted = weighted[weighted.any(axis=(1, 2))]

@@ -1,209 +1,287 @@
-"""A completeness as a sum of small normal bumps on a grid, against which integrals are exact.
+"""A completeness as a table of cells, which are narrow where the components are.
 
-The user's function is called only to make the grid. So the likelihood is smooth, and its
+The user's function is called only to fill the table. So the likelihood is smooth, and its
 derivatives are its own, even where the function has steps.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import combinations_with_replacement
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfit
-from scipy.ndimage import map_coordinates
+from scipy.ndimage import binary_dilation, laplace
+from scipy.optimize import brentq
+from scipy.special import ndtri
 
-from .._linalg.packed import diagonal, outer
+from .._core.frame import Frame
+from .._linalg.packed import diagonal, outer, pack
+from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
-from .integrals import Index, LogIntegral
+from .draws import even_shares
+from .integrals import LogIntegral
 from .kernels import whitening
+from .lattices import Tile, by_integral, on_lattices
 
-# By the number of features: the cells along each, of which a function gets the fewest that follow
-# it; and the points along each at which it is called.
-_CELLS = {1: (256, 1024, 4096), 2: (64, 128), 3: (32,)}
-_POINTS = {1: 2**16, 2: 512, 3: 64}
-MOST_FEATURES_READ = max(_CELLS)
-# Cells follow a function if its second differences stay below this share of its greatest value.
-_STEP = 0.1
-# A bump's standard deviation, in cells. Narrower ones would ripple between their centres.
-_BUMP = 0.75
-_PROBES, _POINTS_AT_ONCE, _NUMBERS_AT_ONCE = 2048, 2**14, 2**17
+# The cells of the first table, by the number of features. Each level has four times as many.
+_FIRST_CELLS = {1: 2**11, 2: 2**16, 3: 2**18}
+MOST_FEATURES_READ = max(_FIRST_CELLS)
+# The last table takes 130 MB in three features.
+LAST_LEVEL = 3
+# How many more cells lie near a centre than geometric growth alone would put there.
+_CORE = 3
+# The cells are turned if that divides the nodes of the dearest integral by about this or more.
+_STRAIGHTER = 2
+# A cell is rough if its second differences exceed this share of the greatest chance.
+_ROUGH = 0.01
+# The most nodes in one integral on the first table. Each level doubles them.
+_MOST_NODES = 2**17
+# Points drawn from a component show an error only if so many of them are selected,
+_FEWEST_SELECTED = 100
+# and if it is so many times what their scatter explains.
+_BEYOND_CHANCE = 4
+# The function is tried at so many pairs of points for each place, to learn what it reads.
+_PROBES = 2048
+_PAIRS_AT_ONCE = 2**15
+_TILES_KEPT = 128
 
 Chances = Callable[[Array], Array]
 
 
-def features_read(chances: Chances, extent: Array, centre: Array, scale: Array) -> Array:
-    """The features that change the chances, in the ``extent`` (2, m) or near the centre."""
-    rng, shape = np.random.default_rng(0), (2, _PROBES, len(centre))
-    near = np.clip(rng.normal(centre, scale, shape), *extent)
-    points, others = np.hstack([rng.uniform(extent[0], extent[1], shape), near])
-    before, changed = chances(points), np.eye(len(centre), dtype=bool)
+def features_read(chances: Chances, extent: Array, centres: Array, scales: Array) -> Array:
+    """The features that change the chances, in the ``extent`` (2, m) or near centres (F, m)."""
+    rng = np.random.default_rng(0)
+    shape = (2, _PROBES, extent.shape[1])
+    anywhere = rng.uniform(extent[0], extent[1], shape)
+    near = [rng.normal(a, b, shape).clip(*extent) for a, b in zip(centres, scales, strict=True)]
+    pairs: Array = np.hstack([anywhere, *near])
+    points, others = pairs
+    before = chances(points)
+    changed = np.eye(shape[-1], dtype=bool)
     return np.flatnonzero([(chances(np.where(j, others, points)) != before).any() for j in changed])
 
 
-def _cell_means(chances: Chances, features: Array, ends: Array, centre: Array) -> Array:
-    c, side = len(features), _POINTS[len(features)]
-    places = (np.indices((side,) * c).reshape(c, -1).T + 0.5) / side
-
-    def at(places: Array) -> Array:
-        points = np.tile(centre, (len(places), 1))
-        points[:, features] = ends[0] + places * (ends[1] - ends[0])
-        return chances(points)
-
-    found = np.concatenate(list(map(at, np.array_split(places, len(places) // _POINTS_AT_ONCE))))
-    for size in _CELLS[c]:
-        cells = _pooled(found.reshape((side,) * c), size)
-        if all(abs(np.diff(cells, 2, axis)).max() <= _STEP * cells.max() for axis in range(c)):
-            break
-    return cells
+def of_features(chances: Chances, features: Array, centre: Array, values: Array) -> Array:
+    """The chances of values (n, c) of some features, with the others at the ``centre``."""
+    points = np.tile(centre, (len(values), 1))
+    points[:, features] = values
+    return chances(points)
 
 
-def _pooled(cells: Array, size: int) -> Array:
-    return cells.reshape((size, len(cells) // size) * cells.ndim).mean(
-        tuple(range(1, 2 * cells.ndim, 2))
-    )
+def inside(chances: Chances, ends: Array, values: Array) -> Array:
+    """The chances of values (n, c), and 0 beyond the ``ends`` (2, c), where none is asked for."""
+    nearest = values.clip(ends[0], ends[1])
+    return chances(nearest) * (nearest == values).all(axis=1)
 
 
-def _sharpened(cells: Array) -> Array:
-    """Heights of bumps that undo their blur, and that of the cells, where the function is smooth.
+def _edges(reach: float, centres: Array, stds: Array, n_cells: int) -> Array:
+    """Edges up to the ``reach`` on either side of 0.
 
-    Mass is moved between neighbours. None gives more than it has, so no height is negative.
+    Cells are even within two standard deviations of a centre, and far from all grow geometrically.
     """
-    n_points, angles = _POINTS[cells.ndim] // len(cells), np.linspace(0.02, 1.5, 50)
-    gain = np.exp((_BUMP * angles) ** 2 / 2) * n_points * np.sin(angles / 2 / n_points)
-    bend = 4 * np.sin(angles / 2) ** 2  # what a negated second difference does to each frequency
-    series = polyfit(bend, (gain / np.sin(angles / 2) - 1) / bend, 3)
-    ends = [(1, 1)] + [(0, 0)] * (cells.ndim - 1)
-    for _ in range(cells.ndim):
-        level = np.zeros(cells.shape)
-        for coefficient in series[::-1]:
-            level = coefficient * cells - np.diff(np.pad(level, ends, "edge"), 2, axis=0)
-        most = np.minimum(cells[:-1], cells[1:])
-        flow = np.clip(np.diff(level, axis=0), -most, most)
-        cells = np.moveaxis(np.maximum(cells - np.diff(np.pad(flow, ends), axis=0), 0), 0, -1)
-    return cells
+    first, last = np.arcsinh(([[-reach], [reach]] - centres) / stds)
+    turns = np.linspace(first, last, 4 * n_cells)
+    knots = np.unique(np.r_[-reach, reach, (centres + stds * np.sinh(turns[1:-1])).ravel()])
+    distances = (knots[:, None] - centres) / (2 * stds)
+    counts = (np.arcsinh(distances) + _CORE * distances / np.hypot(1, distances)).sum(axis=1)
+    return np.interp(np.linspace(counts[0], counts[-1], n_cells + 1), counts, knots)
+
+
+def _straightening(covariances: Array) -> Array | None:
+    """Axes (c, c) along which the most slanted of some covariances (F, c, c) is much less so."""
+
+    def slant(axes: Array) -> float:
+        turned = axes @ covariances @ axes.T
+        stds = np.sqrt(diagonal(turned))
+        return diagonal(whitening(turned / outer(stds, stds))).prod(axis=1).max()
+
+    stds = np.sqrt(diagonal(covariances))
+    principal = np.linalg.eigh(covariances / outer(stds, stds))[1].mT / stds[:, None]
+    best = min(principal, key=slant)
+    return best if _STRAIGHTER * slant(best) < slant(np.eye(len(best))) else None
+
+
+def _sampled(chances: Chances, edges: Array, cells: Array, n_pairs: int) -> Array:
+    """The mean chance in the ``cells`` with these numbers, from pairs of opposite points.
+
+    Such a pair is exact for a slope. The pairs follow a Kronecker sequence, so that along a step
+    their errors cancel.
+    """
+    c = len(edges)
+    shape = (edges.shape[1] - 1,) * c
+    axes = np.arange(c)[:, None]
+    # Powers of this root, which is the golden ratio for one dimension, spread the most evenly.
+    strides = brentq(lambda x: x ** (c + 1) - x - 1, 1, 2) ** -(1.0 + axes)
+    found = np.empty(len(cells) * n_pairs)
+    for first in range(0, len(found), _PAIRS_AT_ONCE):
+        numbers = np.arange(first, min(first + _PAIRS_AT_ONCE, len(found)))
+        places = np.array(np.unravel_index(cells[numbers // n_pairs], shape))
+        low = edges[axes, places]
+        high = edges[axes, places + 1]
+        turns = 0.25 + strides * numbers
+        inset = (high - low) * (turns - np.floor(turns))
+        found[numbers] = (chances((low + inset).T) + chances((high - inset).T)) / 2
+    return found.reshape(-1, n_pairs).mean(axis=1)
+
+
+def _cell_means(chances: Chances, edges: Array) -> Array:
+    """From one pair of points in each cell, and as many again in the cells that are rough."""
+    shape = (edges.shape[1] - 1,) * len(edges)
+    means = _sampled(chances, edges, np.arange(np.prod(shape)), 1).reshape(shape)
+    # A cell that a step halves has no second difference, but its neighbours have.
+    bent = abs(laplace(means, mode="nearest")) > _ROUGH * means.max()
+    rough = np.flatnonzero(binary_dilation(bent))
+    if rough.size:
+        means.flat[rough] = _sampled(chances, edges, rough, means.size // rough.size)
+    return means
+
+
+def _with_slopes(edges: Array, means: Array) -> Array:
+    """Cells that also have the function's first moments, which flat cell means lose.
+
+    Mass moves up the slope between neighbours. None gives more than it has.
+    """
+    for widths in np.diff(edges):
+        means = np.moveaxis(means, 0, -1).copy()
+        left = widths[:-1]
+        right = widths[1:]
+        flow = np.diff(means) * (left * right / (left + right) / 6)
+        most = np.minimum(means[..., :-1], means[..., 1:]) * (np.minimum(left, right) / 2)
+        flow = flow.clip(-most, most)
+        means[..., :-1] -= flow / left
+        means[..., 1:] += flow / right
+    return means
+
+
+class Cells(NamedTuple):
+    """``chances`` between ``edges`` (c, n + 1) along some ``axes`` (c, c) through a unit cube.
+
+    The cube is centred on 0.
+    """
+
+    axes: Array
+    edges: Array
+    chances: Array
+
+    @classmethod
+    def of(
+        cls, chances: Chances, axes: Array, centres: Array, covariances: Array, level: int
+    ) -> "Cells":
+        """Most lie at the ``centres`` (F, c), within the reach of the ``covariances``."""
+        n_cells = round((_FIRST_CELLS[len(axes)] * 4**level) ** (1 / len(axes)))
+        stds = np.sqrt(diagonal(axes @ covariances @ axes.T))
+        along = zip(abs(axes).sum(axis=1) / 2, axes @ centres.T, stds.T, strict=True)
+        edges = np.array([_edges(*each, n_cells) for each in along])
+        back = np.linalg.inv(axes).T
+        means = _cell_means(lambda points: chances(points @ back), edges)
+        return cls(axes, edges, _with_slopes(edges, means))
 
 
 @dataclass(frozen=True)
 class CompletenessGrid:
-    """The mean chance in each of the ``cells`` along some ``features``, between ``ends`` (2, c).
+    """The chances along some features.
 
-    Beyond the ends the chance is 0.
+    Attributes
+    ----------
+    features : int array of shape (c,)
+    ends : array of shape (2, c)
+        The box that the cells take for their cube. Beyond it the chance is 0.
+    upright : Cells
+        Along the features.
+    turned : Cells
+        Those for the integrals: the same, or along the axes of a slanted ridge.
+    greatest : float
+        The chance against which others count as small.
+    most_nodes : int
+        The most that one integral may take.
     """
 
     features: Array
     ends: Array
-    cells: Array
+    upright: Cells
+    turned: Cells
+    greatest: float
+    most_nodes: int
 
     @classmethod
     def of(
-        cls, chances: Chances, features: Array, extent: Array, centre: Array
+        cls, chances: Chances, features: Array, ends: Array, foci: tuple[Array, Array], level: int
     ) -> "CompletenessGrid":
-        """Over that part of the ``extent`` (2, m) where the chance is not 0."""
-        ends = extent[:, features]
-        cells = _cell_means(chances, features, ends, centre)
-        if cells.any():
-            used = np.argwhere(cells)
-            shares = np.array([used.min(axis=0) - 1, used.max(axis=0) + 2]) / len(cells)
-            if np.ptp(shares, axis=0).min() < 1:
-                ends = ends[0] + shares.clip(0, 1) * (ends[1] - ends[0])
-                cells = _cell_means(chances, features, ends, centre)
-        return cls(features, ends, cells)
+        """For ``chances`` of the features alone. Foci are centres (F, c) and covariances."""
+        middle = ends.mean(axis=0)
+        width = ends[1] - ends[0]
+        centres = (foci[0] - middle) / width
+        covariances = foci[1] / outer(width, width)
 
-    def coarse(self) -> "CompletenessGrid":
-        return replace(
-            self,
-            cells=_pooled(
-                self.cells,
-                len(self.cells) // (2 if len(self.cells) in _CELLS[self.cells.ndim][:1] else 4),
-            ),
-        )
+        def in_cube(places: Array) -> Array:
+            return chances(middle + width * places)
 
-    @property
-    def _steps(self) -> Array:
-        return (self.ends[1] - self.ends[0]) / len(self.cells)
+        upright = turned = Cells.of(in_cube, np.eye(len(features)), centres, covariances, level)
+        if (axes := _straightening(covariances)) is not None:
+            cut = partial(inside, in_cube, np.array([-0.5, 0.5]))
+            turned = Cells.of(cut, axes, centres, covariances, level)
+        greatest = float(upright.chances.max())
+        return cls(features, ends, upright, turned, greatest, _MOST_NODES * 2**level)
+
+    def within(self, frame: Frame) -> "CompletenessGrid":
+        """The same table in the frame's units."""
+        ends = (self.ends - frame.centre[self.features]) / frame.scale[self.features]
+        return replace(self, ends=ends)
+
+    def _places(self, values: Array) -> Array:
+        """Values (..., c) in the unit cube."""
+        return (values - self.ends.mean(axis=0)) / (self.ends[1] - self.ends[0])
 
     def at(self, values: Array) -> Array:
-        """The chances (n,) of values (n, m), interpolated."""
-        places = ((values[:, self.features] - self.ends[0]) / self._steps).T
-        inside = ((places >= 0) & (places <= len(self.cells))).all(axis=0)
-        return inside * map_coordinates(self.cells, places - 0.5, order=1, mode="nearest")
+        """The chances (n,) of values (n, m), as shares of the greatest."""
+        places = self._places(values[:, self.features]).T
+        axes, edges, chances = self.turned
+        cells = tuple(map(np.searchsorted, edges[:, 1:-1], axes @ places))
+        return (abs(places) <= 0.5).all(axis=0) * chances[cells] / self.greatest
 
     def mean_over(self, box: Array) -> float:
         """The mean chance in a box (2, m)."""
-        total = self.cells
-        for (low, high), ends in zip(box.T[self.features], self.ends.T, strict=True):
-            edges = np.linspace(ends[0], ends[1], len(self.cells) + 1).clip(low, high)
-            total = np.tensordot(np.diff(edges) / (high - low), total, axes=1)
+        total = self.upright.chances
+        sides = self._places(box[:, self.features]).T
+        for (low, high), edges in zip(sides, self.upright.edges, strict=True):
+            total = np.tensordot(np.diff(edges.clip(low, high)) / (high - low), total, axes=1)
         return float(total)
 
     @cached_property
-    def _indices(self) -> list[Index]:
-        dimensions = range(self.cells.ndim)
-        return [i for order in range(5) for i in combinations_with_replacement(dimensions, order)]
+    def _heights(self) -> Callable[[Tile], Array]:
+        _, edges, chances = self.turned
+        of_tile = partial(Tile.heights, edges=edges, cells=chances, greatest=self.greatest)
+        return lru_cache(_TILES_KEPT)(of_tile)
 
-    @cached_property
-    def _bumps(self) -> tuple[Array, Array]:
-        """Of their places x, in cells from the middle: (x, x x', log height), and all monomials."""
-        heights = _sharpened(self.cells)
-        x = np.argwhere(heights).T - (len(heights) - 1) / 2
-        products = (x[:, None] * x).reshape(-1, x.shape[1])
-        monomials = np.array([x[list(index)].prod(axis=0) for index in self._indices])
-        return np.vstack([x, products, np.log(heights[heights > 0])]), monomials.T.copy()
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers make their own tiles."""
+        return {name: value for name, value in vars(self).items() if name != "_heights"}
 
+    # A trial step may overflow, and is then dropped.
+    @np.errstate(all="ignore")
     def integral(self, mean: Array, covariance: Array) -> LogIntegral:
         """The chance that a normal vector is selected; ``mean`` is (c, ...)."""
-        c, steps, (basis, monomials) = len(mean), self._steps, self._bumps
-        shape = np.broadcast_shapes(mean.shape[1:], covariance.shape[2:])
-        mean = np.broadcast_to(mean, (c, *shape)).reshape(c, -1).T
-        mean = (mean - self.ends.mean(axis=0)) / steps
-        total = np.broadcast_to(covariance, (c, c, *shape)).reshape(c, c, -1).T / outer(
-            steps, steps
-        )
-        whiten = whitening(total + _BUMP**2 * np.eye(c))
-        precision = whiten.mT @ whiten
-        pull = np.vecdot(precision, mean[:, None])
-        exponents = np.c_[pull, -0.5 * precision.reshape(-1, c * c), np.ones(len(pull))]
+        mean, total, shape = by_integral(mean, covariance)
+        axes = self.turned.axes / (self.ends[1] - self.ends[0])
+        mean = (mean - self.ends.mean(axis=0)) @ axes.T
+        total = axes @ (total + SMALLEST_VARIANCE * np.eye(len(axes))) @ axes.T
+        return on_lattices(self._heights, mean, total, self.most_nodes).integral(axes, shape)
 
-        peaks, sums = np.empty(len(pull)), np.empty((len(pull), monomials.shape[1]))
-        size = max(_NUMBERS_AT_ONCE // len(monomials), 16)
-        for some in (slice(first, first + size) for first in range(0, len(pull), size)):
-            terms = exponents[some] @ basis
-            peaks[some] = terms.max(axis=1)
-            terms -= peaks[some, None]
-            # Subnormal numbers would be slow.
-            sums[some] = np.exp(np.maximum(terms, -200, out=terms), out=terms) @ monomials
-        logs = peaks + np.log(sums[:, 0]) - 0.5 * np.vecdot(pull, mean)
-        logs += np.log(diagonal(whiten) / np.sqrt(2 * np.pi)).sum(axis=1)
+    def gap_to(self, chances: Chances, mean: Array, covariance: Array) -> float:
+        """The least error in the first two moments of a normal vector (c,) that is selected.
 
-        # The score is an affine function of x, which turns the moments of x into its own.
-        moments = dict(zip(self._indices, (sums / sums[:, :1]).T, strict=True))
-        slopes, origin = precision.T / steps[:, None, None], -pull.T / steps[:, None]
-        scores = _Affine(moments, slopes, origin, shape)
-        integral = LogIntegral(logs.reshape(shape), c, scores.moment)
-        integral.precision += (slopes / steps[:, None]).reshape(c, c, *shape)
-        return integral
-
-
-class _Affine:
-    """The moments of z = origin + slopes x, from those of x."""
-
-    def __init__(
-        self, of_x: dict[Index, Array], slopes: Array, origin: Array, shape: tuple[int, ...]
-    ) -> None:
-        self.slopes, self.origin, self.shape = slopes, origin, shape
-        self.known: dict[tuple[Index, Index], Array] = {
-            ((), index): moment for index, moment in of_x.items()
-        }
-
-    def _mixed(self, of_z: Index, of_x: Index) -> Array:
-        if (of_z, of_x) not in self.known:
-            i, rest = of_z[0], of_z[1:]
-            total = self.origin[i] * self._mixed(rest, of_x)
-            for j, slope in enumerate(self.slopes[i]):
-                total += slope * self._mixed(rest, tuple(sorted((*of_x, j))))
-            self.known[of_z, of_x] = total
-        return self.known[of_z, of_x]
-
-    def moment(self, index: Index) -> Array:
-        return self._mixed(index, ()).reshape(self.shape)
+        They are in units of its spread, and are compared with those of points that get the true
+        ``chances``. What the points' own scatter could explain does not count.
+        """
+        c = len(mean)
+        root = np.linalg.inv(whitening(covariance))
+        points = ndtri(even_shares(c, _PAIRS_AT_ONCE)).T
+        weights = chances(mean + points @ root.T)
+        if weights.sum() <= _FEWEST_SELECTED * weights.max():
+            return 0.0
+        integral = self.integral(mean[:, None], covariance[..., None])
+        first = root.T @ integral.score[:, 0]
+        second = np.eye(c) - root.T @ integral.precision[..., 0] @ root + outer(first, first)
+        gaps = np.c_[points - first, pack(outer(points, points) - second)] * weights[:, None]
+        excess = abs(gaps.sum(axis=0)) - _BEYOND_CHANCE * np.linalg.norm(gaps, axis=0)
+        return max(excess.max() / weights.sum(), 0.0)

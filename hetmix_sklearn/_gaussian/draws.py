@@ -39,7 +39,9 @@ class Sources(NamedTuple):
     ) -> Array:
         """A value (m,) from each of the sources ``which``, thinned by the ``chances``.
 
-        The narrowest side is drawn inside the box, and the others until they fall there too.
+        The narrowest side is drawn inside the box, and the others until they fall there too. A
+        trial *needs* some factor on the chances to be kept. Where they are so small that none is
+        kept, the one that needs the least is taken, which has the same distribution.
         """
         every, roots = np.arange(len(self.means)), square_root(self.covariances)
         stds = np.sqrt(np.maximum(diagonal(self.covariances), SMALLEST_VARIANCE))
@@ -49,6 +51,7 @@ class Sources(NamedTuple):
         slopes = self.covariances[every, side] / std[:, None] ** 2
 
         values, pending, n_trials = np.empty((len(which), stds.shape[1])), np.arange(len(which)), 1
+        least_needs = np.full(len(which), np.inf)
         for _ in range(_MOST_ROUNDS):
             places = np.repeat(pending, n_trials)
             own, trials = which[places], np.arange(len(places))
@@ -63,11 +66,13 @@ class Sources(NamedTuple):
             )
             clipped = drawn.clip(self.low[own], self.high[own])
             kept = ((clipped == drawn) | (np.arange(stds.shape[1]) == side[own, None])).all(axis=1)
-            if chances is not None:
-                kept &= rng.random(len(own)) < chances(clipped)
-            values[places] = clipped
-            values[places[kept]] = clipped[kept]
-            if not (pending := pending[~kept.reshape(-1, n_trials).any(axis=1)]).size:
+            needs = 0 if chances is None else (1 - rng.random(len(own))) / chances(clipped)
+            needs = np.where(kept, needs, np.inf)
+            best = trials[::n_trials] + needs.reshape(-1, n_trials).argmin(axis=1)
+            best = best[needs[best] <= least_needs[pending]]
+            values[places[best]] = clipped[best]
+            least_needs[places[best]] = needs[best]
+            if not (pending := pending[least_needs[pending] > 1]).size:
                 break
             n_trials = min(2 * n_trials, 1 + _TRIALS_AT_ONCE // len(pending))
         return values
@@ -76,7 +81,7 @@ class Sources(NamedTuple):
     def evenly(self, k: int, chances: Callable[[Array], Array] | None) -> tuple[Array, Array]:
         """Points (m, N) that cover one source evenly, with their weights (Genz 1992)."""
         m, low, high = self.means.shape[1], self.low[k, :, None], self.high[k, :, None]
-        shares, logs = _lattice(m), np.zeros(_N_POINTS)
+        shares, logs = even_shares(m, _N_POINTS), np.zeros(_N_POINTS)
         if self.flat[k]:
             points = low + (high - low) * shares
         else:
@@ -102,8 +107,9 @@ class Sources(NamedTuple):
 
 
 @cache
-def _lattice(m: int) -> Array:
-    return stats.qmc.Sobol(m, scramble=False).random(_N_POINTS).T + 0.5 / _N_POINTS
+def even_shares(m: int, n_points: int) -> Array:
+    """Sobol's points (m, n) in the unit cube."""
+    return stats.qmc.Sobol(m, scramble=False).random(n_points).T + 0.5 / n_points
 
 
 def truncated_normal(low: Array, high: Array, shares: Array) -> Array:

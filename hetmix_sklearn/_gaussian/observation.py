@@ -32,6 +32,8 @@ from .structure import Structure
 # Rough nanoseconds for a row and component, by the number of features that have bounds.
 _COSTS_OF_BOUNDS = {1: 50, 2: 1500, 3: 50_000}
 MOST_BOUNDED = max(_COSTS_OF_BOUNDS)
+# The same by the number that a completeness reads.
+_COSTS_OF_COMPLETENESS = {1: 1000, 2: 10_000, 3: 200_000}
 
 
 class Moments(NamedTuple):
@@ -221,7 +223,7 @@ class ObservationModel:
     @property
     def selection_cost(self) -> float:
         if isinstance(self.selection, CompletenessGrid):
-            return 10 * self.selection.cells.size
+            return _COSTS_OF_COMPLETENESS[len(self.selection.features)]
         return _COSTS_OF_BOUNDS[len(self.selection)]
 
     def footprint(self, structure: Structure) -> int:

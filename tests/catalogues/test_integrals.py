@@ -77,24 +77,78 @@ def test_derivatives_are_the_cumulants_of_a_truncated_normal(edge):
     assert_allclose(np.ravel(found.higher()), [third, fourth - 3 * second**2], atol=1e-8)
 
 
-@pytest.mark.parametrize("variance", [0, 0.01, 1])
-def test_a_grid_holds_for_narrow_components_too(variance):
-    extent, features = np.array([[-8.0, -8], [8, 8]]), np.arange(2)
-    grid = CompletenessGrid.of(
-        lambda w: stats.norm.cdf(w @ [1, -0.5]), features, extent, np.zeros(2)
-    )
+def tabulated(chances, c, covariance=None):
+    """Between -8 and 8, and finest for a normal vector at 0."""
+    foci = np.zeros((1, c)), np.array([np.eye(c) if covariance is None else covariance])
+    return CompletenessGrid.of(chances, np.arange(c), np.outer([-8, 8], np.ones(c)), foci, level=0)
+
+
+@pytest.mark.parametrize(("variance", "error"), [(1e-3, 5e-4), (0.01, 2e-5), (1, 1e-6)])
+def test_a_grid_holds_for_narrow_components_too(variance, error):
+    grid = tabulated(lambda w: stats.norm.cdf(w @ [1, -0.5]), 2)
     means = np.random.default_rng(0).uniform(-1, 1, (2, 20))
     found = grid.integral(means, variance * np.eye(2)[..., None]).log_mass
-    expected = log_ndtr([1, -0.5] @ means / np.sqrt(1 + 1.25 * variance))
-    assert_allclose(found, expected, atol=1e-4 if variance == 1 else 5e-4)
+    assert_allclose(found, log_ndtr([1, -0.5] @ means / np.sqrt(1 + 1.25 * variance)), atol=error)
 
 
 def test_a_grid_follows_a_mask_with_a_hole():
-    extent, features = np.array([[-7.0, -7], [7, 7]]), np.arange(2)
-    grid = CompletenessGrid.of(lambda w: np.hypot(*w.T) > 1, features, extent, np.zeros(2))
+    grid = tabulated(lambda w: 1.0 * (np.hypot(*w.T) > 1), 2)
     offsets = np.linspace(0, 2, 9)
     found = grid.integral(np.array([offsets, 0 * offsets]), np.eye(2)[..., None]).log_mass
-    assert_allclose(found, stats.ncx2.logsf(1, 2, offsets**2), atol=5e-3)
+    assert_allclose(found, stats.ncx2.logsf(1, 2, offsets**2), atol=1e-4)
+
+
+@pytest.mark.parametrize(("c", "rho"), [(1, 0), (2, 0.3), (2, 0.9999), (3, -0.2), (3, 0.95)])
+def test_a_grid_has_the_four_derivatives_of_a_normal_cdf(c, rho):
+    normal = np.array([1, -0.5, 0.7])[:c]
+    covariance = rho + (1 - rho) * np.eye(c)
+    grid = tabulated(lambda w: stats.norm.cdf(w @ normal), c, covariance)
+    assert (grid.turned is not grid.upright) == (rho > 0.9)
+    found = one(grid.integral, np.full(c, -0.3), covariance)
+
+    std = np.sqrt(1 + normal @ covariance @ normal)
+    x = np.linspace(-0.5, 0.5, 41)
+    series = np.polynomial.Polynomial.fit(x, log_ndtr(x - 0.3 * normal.sum() / std), 10)
+    direction = np.ones(1)
+    whitening = np.ones((1, 1))
+    for order, tensor in enumerate(
+        [found.log_mass, found.score, -found.precision, *found.higher()]
+    ):
+        errors = tensor.ravel() - series.deriv(order)(0) * direction
+        assert abs(errors @ whitening).max() < 1e-3
+        whitening = np.kron(whitening, np.linalg.cholesky(covariance))
+        direction = np.kron(direction, normal / std)
+
+
+def test_a_grid_has_no_jump_where_it_changes_its_lattice():
+    grid = tabulated(lambda w: 1.0 * (w @ [1, 0.3] > 0.2), 2)
+    variances = np.geomspace(0.2, 1, 2000)
+    found = grid.integral(np.zeros((2, 1)), variances * np.eye(2)[..., None]).log_mass
+    assert abs(np.diff(found, 3)).max() < 2e-7
+
+
+def test_the_chance_goes_on_falling_far_beyond_a_grid():
+    grid, means = tabulated(lambda w: expit(w[:, 0]), 1), np.array([[10, 30, 300, 3000]])
+    found = grid.integral(means, np.ones((1, 1, 1)))
+    assert_allclose(found.log_mass[0], log_ndtr(-2), atol=1e-3)
+    assert (np.diff(found.log_mass) < -10).all()
+    assert (found.score < 0).all()
+
+
+def test_a_grid_gives_the_mean_chance_in_a_box():
+    box = np.array([[-1, 0.5], [2, 3]])
+    mean = integrate.dblquad(lambda y, x: expit(x - 2 * y) / 7.5, *box.T.ravel())[0]
+    grid = tabulated(lambda w: expit(w @ [1, -2]), 2, [[1, 0.99], [0.99, 1]])
+    assert_allclose(grid.mean_over(box), mean, rtol=2e-4)
+    assert_allclose(grid.at(np.array([[0.2, 0.1], [9, 0]])), [0.5, 0], atol=0.01)
+
+
+def test_draws_are_thinned_even_if_hardly_any_is_kept():
+    ends = np.full((2, 1, 1), INF) * [[[-1]], [[1]]]
+    sources = Sources(np.zeros((1, 1)), np.ones((1, 1, 1)), *ends, np.zeros(1, bool))
+    rng = np.random.default_rng(0)
+    drawn = sources.draw(np.zeros(2000, int), rng, lambda w: 1e-9 * stats.norm.cdf(2 * w[:, 0]))
+    assert stats.kstest(drawn[:, 0], stats.skewnorm(2).cdf).pvalue > 0.01
 
 
 def test_draws_follow_the_cut_and_thinned_distribution():

@@ -20,7 +20,8 @@ def test_the_likelihood_its_maximum_and_its_curvature(name):
     f, Z = naive.densities(model, X)
     expected, by_grid = np.log(f.sum(axis=1) / Z.sum(axis=1)), X.completeness is not None
     assert abs(model.score_samples(X) - expected).mean() < (1e-4 if by_grid else 1e-10)
-    assert_allclose(model.log_likelihood_, model.score_samples(X).sum(), rtol=1e-12)
+    # The fit interpolates the integrals of a completeness, and scores take one for each row.
+    assert_allclose(model.log_likelihood_, model.score_samples(X).sum(), 1e-12, 0.1 * by_grid)
     memberships = f / f.sum(axis=1, keepdims=True)
     assert_allclose(model.predict_proba(X), memberships, atol=1e-9)
     if X.bounds is None and not by_grid:
