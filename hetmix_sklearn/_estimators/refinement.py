@@ -78,7 +78,11 @@ def finer_integrals(problem: "GaussianProblem", params: Array) -> dict[str, Any]
     model = problem.model
     rows = problem.rows
     reach = problem.reach
+    if reach is None and getattr(model, "nodes", None) is None:
+        return None
     judge = _Judge(Louis(Fit(model, rows, params, Stopping(0, 0))))
+    if model.components.collapsed(judge.sums.components).any():
+        return None  # for the likelihood has no maximum
     if reach and (finer := _finer_reach(problem, reach, judge)):
         return {"reach": finer._asdict()}
     if isinstance(model, SelectedMixture) and model.nodes is not None:

@@ -107,10 +107,10 @@ HARD = {
     "narrow on a hole": (Hole([3.01, 2], 0.02), [[3, 2], [0, 0]], [4e-4, 100], 2000, TINY),
     "far row": (Slope([1, -1], 0.1, 0.3), [[0, 0]], [1], 1200, SMALL, 0, [30_001, 30_000]),
     "cut along a ridge": (Slope([1, -1], 0, floor=0.1), [[0, 0]], [ridge(100)], 2000, TINY),
-    "errors far apart": (Slope([1, 1], 0, 0.1), [[0, 0]], [0.01], 4000, (0.01, 10)),
     "correlated errors": (Slope([1, 1], 0, 0.3), [[0, 0]], [1], 4000, (0.2, 1), 0, None, True),
 }
 HARD_AND_SLOW = {
+    "errors far apart": (Slope([1, 1], 0, 0.1), [[0, 0]], [0.01], 4000, (0.01, 10)),
     "step in three": (Slope([1, 1, 1]), [[0, 0, 0]], [1], 40_000, SMALL),
     "ridge in three": (Slope([1, 1, 1], 0), [[0, 0, 0]], [ridge(3, 3)], 4000, TINY),
     "narrow on a step in three": (
@@ -235,3 +235,13 @@ def test_a_model_of_format_2_answers_by_the_table_that_it_had(d):
     X = Measurements(values, errors, completeness=lambda w: w.sum(axis=1) > -0.5)
     assert_allclose(model.score_samples(X), scores, rtol=1e-10)
     assert_allclose(model.interval(lambda m: m.means_[0, 0], X)[2:], ends, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_cut_that_all_tables_blur_alike_is_refused():
+    """The tables can be turned along only one of two needles, and a cut runs down the other."""
+    needles = [ridge(1e4), np.diag([1, 1e-10])]
+    X = catalogue(Slope([1, -1], 0, floor=0.1), [[0, 0], [0, 3]], needles, 1000, (1e-7, 1e-7))
+    start = {"means_init": [[0, 0], [0, 3]], "covariances_init": needles, "n_init": 1}
+    with pytest.raises(ValueError, match="more detail in column 0, 1 than a table"):
+        Mixture(2, **start).fit(X)
