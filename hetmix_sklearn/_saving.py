@@ -118,4 +118,7 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    if "selected_weights_" in state:
+        reach = state["_state"]["reach"]
+        state["_state"] |= {"n_nodes": 0, "reach": reach and reach | {"level": None}}
     return _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)

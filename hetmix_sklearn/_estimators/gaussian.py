@@ -242,7 +242,8 @@ class GaussianDensity(DensityMixin, BaseMixture):
         units = self._earlier_state(afresh).get("units")
         observations = read_observations(X, sample_error_var, units)
         refuse_errors_as_y(y, observations, warn=afresh)
-        return GaussianProblem(self, observations, sample_weight)
+        earlier = None if afresh else self._earlier_state(afresh)
+        return GaussianProblem(self, observations, sample_weight, earlier)
 
     def _observations(self, X: Any, sample_error_var: Any) -> Observations:
         """New rows, checked against the fit and in its units."""

@@ -1,7 +1,6 @@
 """What a fitted Gaussian mixture could not determine, and why."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,20 +8,17 @@ import numpy as np
 from .._core.block import Block
 from .._core.selected import LEAST_LOG_CHANCE, SelectedMixture
 from .._execution.passes import total_pass
-from .._gaussian.completeness import CompletenessGrid
 from .._gaussian.components import GaussianComponents
 from .._gaussian.kernels import whitening
 from .._gaussian.lifted import LiftedTerms
 from .._gaussian.structure import Structure
 from .._inference.fit import Fit
 from .._inference.louis import Louis, empty_components
-from .._input.incomplete import chances_of
 from .._linalg.packed import diagonal, packed_index
 from .._report.phrases import components_named, listed
 from .._typing import Array, Arrays
 from .measured_rows import MeasuredRows
 from .problem import Findings
-from .windows import Reach, own_chances
 
 # A number whose logarithm has a standard error above this is not determined.
 _UNDETERMINED = 1.0
@@ -33,8 +29,6 @@ _BARELY_SEEN, _FEW_ROWS = 0.1, 4
 # Limits that are each worth less than this share of a value all lie on one side of their component.
 _WEAK_LIMITS = 0.15
 _SAME = 1e-6
-# The mean gap between a component's own chances and the grid's, above which the grid is too coarse.
-_COARSE = 0.1
 
 
 def are_interchangeable(structure: Structure, fixed_values: Array, measured: MeasuredRows) -> bool:
@@ -68,16 +62,14 @@ class Examiner(NamedTuple):
     feature: Callable[[Any], str]
     found: Findings
 
-    def run(self, louis: Louis | None, reach: Reach | None) -> None:
-        measured, observation = self.measured, self.components.observation
+    def run(self, louis: Louis | None) -> None:
+        measured = self.measured
         if (measured.any_missing or measured.has_limits) and not measured.projected:
             self._unobserved()
         if self.components.structure.fits_error_scale:
             self._error_scale()
         if isinstance(self.fit.model, SelectedMixture):
             self._outside(self.fit.model, louis)
-        if reach is not None and isinstance(observation.selection, CompletenessGrid):
-            self._coarse(observation.selection, reach)
 
     def _undetermined(self, means: Any, spreads: Array) -> None:
         """Mark means and variances (K, d), with their covariances."""
@@ -200,33 +192,6 @@ class Examiner(NamedTuple):
         self.found.messages["window"] = message + (
             "Use fewer components or a wider window; for a flat field, background='uniform'."
         )
-
-    def _coarse(self, grid: CompletenessGrid, reach: Reach) -> None:
-        centre, scale, _ = self.components.measured_frame
-        chances = partial(chances_of, self.measured.completeness)
-
-        model, params = self.fit.model, self.fit.params[None]
-
-        def is_coarse(block: Block) -> bool:
-            values, found = block.data.values, grid.at(block.data.values[:, 0].T)
-            raw = block.with_data(values=centre[:, None, None] + scale[:, None, None] * values)
-            own = own_chances(chances, reach.centre, raw)
-            weighted = model.e_step(params, block).memberships[:, 0] * block.weight
-            gaps = np.nan_to_num(2 * abs(found - own) / (found + own))
-            return bool(
-                (
-                    weighted @ gaps > _COARSE * (weighted.sum(axis=1) + 20 * block.weight.mean())
-                ).any()
-            )
-
-        with np.errstate(invalid="ignore"):
-            coarse = self.fit.rows.on_sample(is_coarse, 2000, (0,))
-        if coarse:
-            self.found.messages["completeness"] = (
-                f"completeness changes faster than its grid of {len(grid.cells)} cells a feature "
-                "can follow, so the fit is inexact. The grid spans the rows: drop far outliers, "
-                "and state sharp cuts as bounds."
-            )
 
 
 def reweighted(estimates: Arrays, factors: Array) -> Arrays:

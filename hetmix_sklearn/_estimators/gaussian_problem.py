@@ -41,6 +41,7 @@ from .gaussian_inputs import (
 )
 from .measured_rows import MeasuredRows, measured_rows
 from .problem import Findings, Problem, check_enough_rows
+from .refinement import FIRST_NODES, finer_integrals
 from .weights import weighted_rows
 from .windows import (
     Reach,
@@ -70,8 +71,7 @@ def gaussian_components(
         )
     centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
     if isinstance(selection, CompletenessGrid):
-        features = selection.features
-        selection = replace(selection, ends=(selection.ends - centre[features]) / scale[features])
+        selection = selection.within(Frame(centre, scale))
     observation = ObservationModel(
         measured.n_measured,
         None if measured.shared_error is None else measured.shared_error / outer(scale, scale),
@@ -134,7 +134,16 @@ class GaussianProblem(Problem):
     edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
     scale_advice = " (error_scale='fit' estimates a factor on them)"
 
-    def __init__(self, estimator: Any, observations: Observations, sample_weight: Any) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        observations: Observations,
+        sample_weight: Any,
+        earlier: dict[str, Any] | None = None,
+    ) -> None:
+        """The integrals are as fine as an ``earlier`` state has them."""
+        self._arguments = estimator, observations, sample_weight
+        n_nodes = earlier["n_nodes"] if earlier else FIRST_NODES
         settings.check_common(estimator)
         self.structure = structure = _read_structure(estimator, observations)
         k, d = estimator.n_components, structure.n_features
@@ -183,6 +192,8 @@ class GaussianProblem(Problem):
         self.measured = measured._replace(rows=self._in_order(raw))
         frame = self._frame(self.measured.frame())
         self.reach = None if measured.completeness is None else Reach.of(self.measured)
+        if self.reach and earlier and earlier["reach"]:
+            self.reach = Reach(**earlier["reach"])
         chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
         raw = self.measured.rows if chanced.rows is raw else self._in_order(chanced.rows)
         self.rows, self.n_samples = raw.apply(partial(standardise, frame=frame)), raw.total_weight
@@ -194,7 +205,7 @@ class GaussianProblem(Problem):
         self.components = self._regularized(components, float(estimator.regularization))
         self.model = Mixture(ConstantWeights(fixed_weights, has_background, prior), self.components)
         if selection is not None:
-            self.model = selected_mixture(self.model, self.components, self.rows, measured)
+            self.model = selected_mixture(self.model, self.components, self.rows, measured, n_nodes)
         work = fit_cost(self.model, self.rows.n_units)
         self.model = with_backend(self.model, estimator.backend, work)
         self.state = {
@@ -203,6 +214,7 @@ class GaussianProblem(Problem):
             "fits_error_scale": structure.fits_error_scale,
             "background": box,
             "reach": self.reach and self.reach._asdict(),
+            "n_nodes": n_nodes,
             "selected": selection is not None,
             "counted": None,
             "centre": frame.centre,
@@ -236,6 +248,13 @@ class GaussianProblem(Problem):
         strengths = strength * components.free_spreads[:, None, None]
         return replace(components, regularization=Regularization(strengths, blocks))
 
+    def refined(self, params: Array) -> "GaussianProblem | None":
+        if (finer := finer_integrals(self, params)) is None:
+            return None
+        better = GaussianProblem(*self._arguments, self.state | finer)
+        better.rows = replace(better.rows, workers=self.rows.workers)
+        return better
+
     def first_start(self, seed: int) -> Array | None:
         (weights, values), components = self.initial, self.components
         if np.isnan(np.c_[weights, values]).all():
@@ -263,7 +282,7 @@ class GaussianProblem(Problem):
             found.attributes["error_scale_"] = self.error_scale
         if not self.model.mixing.background:
             found.attributes["background_weight_"] = 0.0
-        Examiner(fit, self.components, self.measured, self.feature, found).run(louis, self.reach)
+        Examiner(fit, self.components, self.measured, self.feature, found).run(louis)
         return found
 
     def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array]:

@@ -401,17 +401,6 @@ def test_other_refusals():
         )
 
 
-def test_a_grid_that_an_outlier_stretches_is_reported():
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=600)
-    values = np.r_[values[rng.random(600) < stats.norm.cdf(3 * values)], 30_000]
-    with pytest.warns(UserWarning) as record:
-        Mixture().fit(
-            Measurements(values, 0.01, completeness=lambda w: stats.norm.cdf(3 * w[:, 0]))
-        )
-    assert any("faster than its grid" in str(warning.message) for warning in record)
-
-
 def test_a_background_needs_bounds_behind_limits():
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(size=1500), rng.uniform(-6, 6, 1500)]
