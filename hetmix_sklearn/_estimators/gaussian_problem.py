@@ -1,10 +1,9 @@
 """The problem that `HeteroscedasticGaussianMixture` fits."""
 
-import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ from .._report.phrases import listed
 from .._search.effort import fit_cost
 from .._typing import Array, Arrays
 from . import settings
-from .background import FieldFit, as_kept, first_background, kept_background, with_background
+from .background import FieldFit, as_kept, first_background, kept_background
 from .gaussian_faults import Examiner, are_interchangeable
 from .gaussian_inputs import (
     read_covariances,
@@ -44,6 +43,7 @@ from .gaussian_inputs import (
 )
 from .measured_rows import MeasuredRows, measured_rows
 from .problem import Findings, Problem, check_enough_rows
+from .refinement import FIRST_NODES, finer_integrals
 from .weights import weighted_rows
 from .windows import (
     Reach,
@@ -73,8 +73,7 @@ def gaussian_components(
         )
     centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
     if isinstance(selection, CompletenessGrid):
-        features = selection.features
-        selection = replace(selection, ends=(selection.ends - centre[features]) / scale[features])
+        selection = selection.within(Frame(centre, scale))
     observation = ObservationModel(
         measured.n_measured,
         None if measured.shared_error is None else measured.shared_error / outer(scale, scale),
@@ -147,6 +146,8 @@ class GaussianProblem(Problem):
         sample_weight: Any,
         earlier: dict[str, Any],
     ) -> None:
+        self._arguments = estimator, observations, sample_weight
+        n_nodes = earlier.get("n_nodes", FIRST_NODES)
         settings.check_common(estimator)
         self.structure = structure = _read_structure(estimator, observations)
         k, d = estimator.n_components, structure.n_features
@@ -196,6 +197,8 @@ class GaussianProblem(Problem):
         self.measured = measured._replace(rows=self._in_order(raw))
         frame = self._frame(self.measured.frame())
         self.reach = None if measured.completeness is None else Reach.of(self.measured)
+        if self.reach and earlier.get("reach"):
+            self.reach = Reach(**earlier["reach"])
         chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
         raw = self.measured.rows if chanced.rows is raw else self._in_order(chanced.rows)
         self.rows, self.n_samples = raw.apply(partial(standardise, frame=frame)), raw.total_weight
@@ -211,7 +214,7 @@ class GaussianProblem(Problem):
         self.components = self._regularized(components, float(estimator.regularization))
         self.model = Mixture(ConstantWeights(fixed_weights, has_background, prior), self.components)
         if selection is not None:
-            self.model = selected_mixture(self.model, self.components, self.rows, measured)
+            self.model = selected_mixture(self.model, self.components, self.rows, measured, n_nodes)
         work = fit_cost(self.model, self.rows.n_units)
         self.model = with_backend(self.model, estimator.backend, work)
         self.state = {
@@ -220,6 +223,7 @@ class GaussianProblem(Problem):
             "fits_error_scale": structure.fits_error_scale,
             "background": as_kept(background, self.error_scale),
             "reach": self.reach and self.reach._asdict(),
+            "n_nodes": n_nodes,
             "selected": selection is not None,
             "centre": frame.centre,
             "scale": frame.scale,
@@ -254,19 +258,23 @@ class GaussianProblem(Problem):
         strengths = strength * components.free_spreads[:, None, None]
         return replace(components, regularization=Regularization(strengths, blocks))
 
-    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
+    def _better_background(self, params: Array, stop: Stopping) -> dict[str, Any] | None:
         if not self.model.mixing.background:
             return None
         is_open = np.isinf(self.measured.outline.hull)
         if (background := FieldFit(self.model, self.rows, params, stop, is_open).better()) is None:
             return None
-        better = copy.copy(self)
-        better.model = with_background(self.model, background)
-        better.components = cast(GaussianComponents, better.model.components)
         # The range keeps its last digit, by which the rows are known again.
         reach = self.state["background"]["reach"]
         in_user_units = background.from_frame(*self.components.frame[:2])._replace(reach=reach)
-        better.state = self.state | {"background": as_kept(in_user_units, self.error_scale)}
+        return {"background": as_kept(in_user_units, self.error_scale)}
+
+    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
+        changes = finer_integrals(self, params) or self._better_background(params, stop)
+        if changes is None:
+            return None
+        better = GaussianProblem(*self._arguments, self.state | changes)
+        better.rows = replace(better.rows, workers=self.rows.workers)
         return better
 
     def first_start(self, seed: int) -> Array | None:
@@ -296,7 +304,7 @@ class GaussianProblem(Problem):
             found.attributes["error_scale_"] = self.error_scale
         if not self.model.mixing.background:
             found.attributes["background_weight_"] = 0.0
-        Examiner(fit, self.components, self.measured, self.feature, found).run(louis, self.reach)
+        Examiner(fit, self.components, self.measured, self.feature, found).run(louis)
         return found
 
     def predictive(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Array]:
