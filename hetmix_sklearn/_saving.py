@@ -173,6 +173,9 @@ def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     remembered = state["_state"] = _STATE_NEW_IN_3 | state["_state"]
     for name, message in remembered.get("checks", {}).items():
         remembered["checks"][name] = message.replace("2σ", "2-sigma")
+    if "selected_weights_" in state:
+        reach = remembered.get("reach")
+        remembered |= {"n_nodes": 0, "reach": reach and reach | {"level": None}}
     if (counted := remembered.pop("counted", None)) is not None:
         # The weights showed only this share of each component, while all methods used the whole.
         remembered["unbounded"] = True

@@ -1,10 +1,9 @@
 """The problem that `HeteroscedasticGaussianMixture` fits."""
 
-import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -33,13 +32,14 @@ from .._report.phrases import listed
 from .._search.effort import fit_cost
 from .._typing import Array, Arrays
 from . import settings
-from .background import FieldFit, first_background, rescaled, with_background
+from .background import FieldFit, first_background, rescaled
 from .gaussian_faults import Examiner, are_interchangeable
 from .gaussian_inputs import read_parameters, read_weight_prior
 from .measured_rows import MeasuredRows, measured_rows
 from .problem import Findings, Problem
 from .reader import Arguments
 from .record import Record
+from .refinement import FIRST_NODES, finer_integrals
 from .windows import (
     Reach,
     refuse_many_limits,
@@ -66,6 +66,8 @@ class GaussianRecord(Record):
         Its ``error_scale`` is a factor on the errors as they were stated.
     reach : Reach or None
         Where a completeness was tabulated.
+    n_nodes : int
+        From how many integrals the rows' chances of selection were interpolated; 0 for none.
     selected : bool
         Whether the rows had passed a selection.
     unobserved : boolean array of shape (K, d), or None if there are none
@@ -82,6 +84,7 @@ class GaussianRecord(Record):
     scale: Any = None
     background: Background | None = None
     reach: Reach | None = None
+    n_nodes: int = FIRST_NODES
     selected: bool = False
     unobserved: Array | None = None
     predictive: Predictive | None = None
@@ -103,8 +106,7 @@ def gaussian_components(
         )
     centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
     if isinstance(selection, CompletenessGrid):
-        features = selection.features
-        selection = replace(selection, ends=(selection.ends - centre[features]) / scale[features])
+        selection = selection.within(Frame(centre, scale))
     observation = ObservationModel(
         measured.n_measured,
         None if measured.shared_error is None else measured.shared_error / outer(scale, scale),
@@ -169,6 +171,7 @@ class GaussianProblem(Problem):
 
     def __init__(self, estimator: Any, given: Arguments, earlier: GaussianRecord) -> None:
         super().__init__(estimator, given, earlier)
+        self._arguments = estimator, given
         k = estimator.n_components
         settings.check_integer("n_components", k, 1)
         self.structure = structure = _read_structure(estimator, given.X)
@@ -197,7 +200,9 @@ class GaussianProblem(Problem):
         refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self.in_order(raw))
         frame = self._frame(self.measured.frame())
-        self.reach = None if measured.completeness is None else Reach.of(self.measured)
+        self.reach = (
+            None if measured.completeness is None else earlier.reach or Reach.of(self.measured)
+        )
         chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
         raw = self.measured.rows if chanced.rows is raw else self.in_order(chanced.rows)
         self.rows, self.n_samples = raw.apply(partial(standardise, frame=frame)), raw.total_weight
@@ -215,7 +220,9 @@ class GaussianProblem(Problem):
         self.components = self._regularized(components, float(estimator.regularization))
         self.model = Mixture(MixingWeights(fixed_weights, has_background, prior), self.components)
         if selection is not None:
-            self.model = selected_mixture(self.model, self.components, self.rows, measured)
+            self.model = selected_mixture(
+                self.model, self.components, self.rows, measured, earlier.n_nodes
+            )
         work = fit_cost(self.model, self.rows.n_units)
         self.model = with_backend(self.model, estimator.backend, work)
         self.remember(
@@ -226,6 +233,7 @@ class GaussianProblem(Problem):
             scale=frame.scale,
             background=rescaled(background, self.error_scale),
             reach=self.reach,
+            n_nodes=earlier.n_nodes,
             selected=selection is not None,
         )
 
@@ -253,19 +261,23 @@ class GaussianProblem(Problem):
         strengths = strength * components.free_spreads[:, None, None]
         return replace(components, regularization=Regularization(strengths, blocks))
 
-    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
+    def _better_background(self, params: Array, stop: Stopping) -> dict[str, Any] | None:
         if not self.model.mixing.background:
             return None
         is_open = np.isinf(self.measured.outline.hull)
         if (background := FieldFit(self.model, self.rows, params, stop, is_open).better()) is None:
             return None
-        better = copy.copy(self)
-        better.model = with_background(self.model, background)
-        better.components = cast(GaussianComponents, better.model.components)
         # The range keeps its last digit, by which the rows are known again.
         reach = self.record.background.reach
         in_user_units = background.from_frame(*self.components.frame[:2])._replace(reach=reach)
-        better.remember(background=rescaled(in_user_units, self.error_scale))
+        return {"background": rescaled(in_user_units, self.error_scale)}
+
+    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
+        changes = finer_integrals(self, params) or self._better_background(params, stop)
+        if changes is None:
+            return None
+        better = GaussianProblem(*self._arguments, replace(self.record, **changes))
+        better.rows = replace(better.rows, workers=self.rows.workers)
         return better
 
     def first_start(self, seed: int) -> Array | None:
@@ -295,7 +307,7 @@ class GaussianProblem(Problem):
             found.attributes["error_scale_"] = self.error_scale
         if not self.model.mixing.background:
             found.attributes["background_weight_"] = 0.0
-        Examiner(fit, self.components, self.measured, self.feature, found).run(louis, self.reach)
+        Examiner(fit, self.components, self.measured, self.feature, found).run(louis)
         return found
 
     def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from .._typing import Array
 from .problem import Problem
 from .searching import chosen_maxima, search_stop
 
-_MOST_REFINEMENTS = 8
+# Refinements of one part can call for those of another. This ends any that go round in a circle.
+_MOST_REFINEMENTS = 16
 
 
 def refined_maxima(
