@@ -11,7 +11,7 @@ from .._linalg.spreads import SMALLEST_PIVOT
 from .._typing import Array
 
 # Gauss and Legendre's nodes and weights, by the number of dimensions.
-_RULES = {2: leggauss(64), 3: leggauss(32), 4: leggauss(24)}
+RULES = {2: leggauss(64), 3: leggauss(32), 4: leggauss(24)}
 # Below this many standard deviations the normal CDF nears the end of float64.
 _DEEP = -35
 # Owen's formula is a difference, which keeps ten digits down to this share of its terms.
@@ -104,7 +104,7 @@ def _by_quadrature(
     low: Array, high: Array, correlation: Array, in_tails: bool, zooms: int = _MOST_ZOOMS
 ) -> Array:
     """Over the first dimension. The integrand has one peak, to which the range is narrowed."""
-    nodes, weights = _RULES[len(low)]
+    nodes, weights = RULES[len(low)]
     reach = np.hypot(6.5, 2 * np.linalg.norm(np.clip(0, low, high), axis=0))
     start, stop = np.maximum(low[0], -reach), np.minimum(high[0], reach)
     x = start + (stop - start) * (1 + nodes[:, None]) / 2

@@ -19,7 +19,7 @@ _N_POINTS = 2**11
 
 
 class Sources(NamedTuple):
-    """N normal distributions, each cut to a box. One that is ``flat`` is uniform in its box.
+    """N normal distributions, each cut to a box.
 
     The means and the ends are (N, m), and the covariances (N, m, m).
     """
@@ -28,7 +28,6 @@ class Sources(NamedTuple):
     covariances: Array
     low: Array
     high: Array
-    flat: Array
 
     @np.errstate(all="ignore")
     def draw(
@@ -60,10 +59,6 @@ class Sources(NamedTuple):
             drawn = (
                 self.means[own] + noise + slopes[own] * (inside - noise[trials, side[own]])[:, None]
             )
-            flat = own[self.flat[own]]
-            drawn[self.flat[own]] = self.low[flat] + (self.high - self.low)[flat] * rng.random(
-                drawn[: len(flat)].shape
-            )
             clipped = drawn.clip(self.low[own], self.high[own])
             kept = ((clipped == drawn) | (np.arange(stds.shape[1]) == side[own, None])).all(axis=1)
             needs = 0 if chances is None else (1 - rng.random(len(own))) / chances(clipped)
@@ -82,17 +77,12 @@ class Sources(NamedTuple):
         """Points (m, N) that cover one source evenly, with their weights (Genz 1992)."""
         m, low, high = self.means.shape[1], self.low[k, :, None], self.high[k, :, None]
         shares, logs = even_shares(m, _N_POINTS), np.zeros(_N_POINTS)
-        if self.flat[k]:
-            points = low + (high - low) * shares
-        else:
-            root, points = (
-                np.linalg.inv(whitening(self.covariances[k])),
-                np.tile(self.means[k, :, None], _N_POINTS),
-            )
-            for j in range(m):
-                ends = (low[j] - points[j]) / root[j, j], (high[j] - points[j]) / root[j, j]
-                logs += log_interval(*ends)
-                points[j:] += root[j:, j, None] * truncated_normal(*ends, shares[j])
+        root = np.linalg.inv(whitening(self.covariances[k]))
+        points = np.tile(self.means[k, :, None], _N_POINTS)
+        for j in range(m):
+            ends = (low[j] - points[j]) / root[j, j], (high[j] - points[j]) / root[j, j]
+            logs += log_interval(*ends)
+            points[j:] += root[j:, j, None] * truncated_normal(*ends, shares[j])
         return points, np.exp(logs - logs.max()) * (1 if chances is None else chances(points.T))
 
     def given(self, values: Array, seen: Array) -> "Sources":

@@ -11,13 +11,14 @@ from .._core.records import map_arrays
 from .._linalg.packed import lower, packed_index
 from .._linalg.spreads import SMALLEST_PIVOT
 from .._typing import Array
+from .box import RULES
 from .integrals import over_box
 from .kernels import invert
 from .lifted import Part, Shown, Subset, sandwiched, times
 from .measured import OPEN, Measured
 
 # The most limits in a row of dependent values: each adds a dimension to its integral.
-MOST_LIMITS = 4
+MOST_LIMITS = max(RULES)
 
 
 def _groups(limited: Array, independent: bool) -> Iterator[tuple[Subset, Array, Array]]:

@@ -37,7 +37,7 @@ class Simulator(NamedTuple):
         moments = self.observation.moments(self.structure, self.params[None], data)
         means, totals = map(np.concatenate, moments.by_row(ends.shape[-1]))
         low, high = np.tile(ends[:, :, 0], len(self.params)).mT
-        return Sources(means, totals, low, high, np.zeros(len(means), dtype=bool))
+        return Sources(means, totals, low, high)
 
     @property
     def _chances(self) -> Any:

@@ -145,7 +145,7 @@ def test_a_grid_gives_the_mean_chance_in_a_box():
 
 def test_draws_are_thinned_even_if_hardly_any_is_kept():
     ends = np.full((2, 1, 1), INF) * [[[-1]], [[1]]]
-    sources = Sources(np.zeros((1, 1)), np.ones((1, 1, 1)), *ends, np.zeros(1, bool))
+    sources = Sources(np.zeros((1, 1)), np.ones((1, 1, 1)), *ends)
     rng = np.random.default_rng(0)
     drawn = sources.draw(np.zeros(2000, int), rng, lambda w: 1e-9 * stats.norm.cdf(2 * w[:, 0]))
     assert stats.kstest(drawn[:, 0], stats.skewnorm(2).cdf).pvalue > 0.01
@@ -154,7 +154,7 @@ def test_draws_are_thinned_even_if_hardly_any_is_kept():
 def test_draws_follow_the_cut_and_thinned_distribution():
     rng, covariance = np.random.default_rng(0), np.array([[1, 0.7], [0.7, 2]])
     low, high = np.array([-INF, 1.5]), np.array([1, 4])
-    sources = Sources(np.zeros((1, 2)), covariance[None], low[None], high[None], np.zeros(1, bool))
+    sources = Sources(np.zeros((1, 2)), covariance[None], low[None], high[None])
     drawn = sources.draw(np.zeros(5000, int), rng, lambda w: expit(w[:, 0]))
     plain = rng.multivariate_normal([0, 0], covariance, 200_000)
     kept = ((low < plain) & (plain < high)).all(axis=1) & (
