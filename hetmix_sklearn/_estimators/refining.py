@@ -6,7 +6,7 @@ import numpy as np
 
 from .._optimize.climb import NEGLIGIBLE_ROWS, climb
 from .._optimize.objective import Objective
-from .._optimize.runs import Runs, Status
+from .._optimize.runs import Runs
 from .._typing import Array
 from .problem import Problem
 from .searching import chosen_maxima, search_stop
@@ -21,7 +21,8 @@ def refined_maxima(
     """The last of the problem's refinements, with its maxima and how often each was found."""
     stop = search_stop(estimator, problem)
     for _ in range(_MOST_REFINEMENTS):
-        if maxima.status[0] != Status.CONVERGED:
+        # A run that stuck on a slope goes on, for a rough integral may be what stopped it.
+        if not maxima.proper[0] or maxima.n_iter[0] >= stop.max_iter:
             break
         if (better := problem.refined(maxima.params[0], stop)) is None:
             break
