@@ -87,15 +87,26 @@ class Spreads(NamedTuple):
         # A small component answers for a small share of the scatter.
         scatter = np.minimum(2 * shares, 1) * (precision * self._scatter(shares)).sum((-2, -1))
         separation = (1 + scatter / thinness[..., -1]) / _ORDINARY_SEPARATION
-        for_thinness = np.log(np.maximum(thinness / _ORDINARY_THINNESS, 1)).sum(axis=-1)
+        # Rows that meet in a point agree in s values each, so fewer of them rule out chance. They
+        # are then charged only for being thinner in some directions than in their widest.
+        compact = 1 - self._fading(rows * thinness.shape[-1])
+        ordinary = _ORDINARY_THINNESS * thinness[..., :1] ** compact[..., None]
+        for_thinness = np.log(np.maximum(thinness / ordinary, 1)).sum(axis=-1)
         for_separation = np.log(np.clip(separation, 1, _MOST_SEPARATION)) / 2
         return Charges(np.vecdot(n_charged, for_thinness), np.vecdot(n_charged, for_separation))
 
+    def _behind_spread(self, rows: Array) -> Array:
+        return rows.sum(axis=1, keepdims=True) if self.shared else rows
+
+    def _fading(self, rows: Array) -> Array:
+        """From 1 where the rows (B, K, G) could line up by chance, to 0 where they are too many."""
+        enough = _ENOUGH_ROWS * (self.n_fitted + 1)
+        return np.clip(2 - 2 * self._behind_spread(rows) / enough, 0, 1)
+
     def _n_charged(self, rows: Array) -> Array:
         """The tuned parameters (B, K, G), fading out with the rows that their spread rests on."""
-        n_tuned, of_spread = self.n_fitted + 1, rows.sum(1, keepdims=True) if self.shared else rows
-        fading = np.clip(2 - 2 * of_spread / (_ENOUGH_ROWS * n_tuned), 0, 1)
-        return fading * np.minimum(n_tuned / of_spread, 1) * rows * self.estimated[..., None]
+        tuned = np.minimum((self.n_fitted + 1) / self._behind_spread(rows), 1) * rows
+        return self._fading(rows) * tuned * self.estimated[..., None]
 
     def _typical_spread(self, shares: Array) -> Array:
         """The mean of V over the components, (B, 1, G, s, s)."""
