@@ -98,6 +98,17 @@ def k_means(points: Points, weight: Array, centres: Array, refine: Array) -> Arr
     return memberships
 
 
+def far_side(points: Points, weight: Array, own: Array, other: Array) -> Array:
+    """Masks (K, B, n_units) of what lies beyond each cluster's mean, as seen from another's.
+
+    ``own`` and ``other`` are the memberships of the two.
+    """
+    middles = centroids(points, own * weight)
+    away = middles - centroids(points, other * weight)
+    along = np.einsum("ekb,ebn->kbn", away, points.coordinates)
+    return along > (away * middles).sum(axis=0)[..., None]
+
+
 def misfits(points: Points, log_density: Array) -> Array:
     """How badly units are explained. A low density that is due to a large error does not count."""
     return np.log(np.where(points.trust > 0, points.trust, 1)).sum(axis=0) / 2 - log_density

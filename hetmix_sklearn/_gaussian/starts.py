@@ -44,7 +44,11 @@ class GaussianStarts(Starts):
         return len(self.fixed)
 
     def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points:
-        return points_of(block)
+        """Rows with a limit do not lie where they seem to, and are trusted half as much."""
+        points = points_of(block)
+        if block.data.limit is None:
+            return points
+        return points._replace(trust=points.trust / (1 + block.data.limit.any(axis=0)))
 
     def from_memberships(self, block: Block, memberships: Array) -> Array:
         """Each cluster's mean and scatter, the latter mixed with one row's worth of the whole."""

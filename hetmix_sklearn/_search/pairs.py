@@ -19,9 +19,9 @@ from .._core.slivers import allowance
 from .._execution.passes import block_slices
 from .._typing import Array
 
-_LOCAL_STEPS = 4
+LOCAL_STEPS = 4
 # Ratios of densities are kept within exp(±this), so that their sums stay finite and positive.
-_WIDEST_LOG_RATIO = 200
+WIDEST_LOG_RATIO = 200
 _LEAST_HELD = 0.01
 
 _Evaluation = Callable[[Array, Array], tuple[Array, Any]]
@@ -71,7 +71,7 @@ def fit_pairs(
     gains_and_sums = evaluate(model, block, held, log_odds)
     params = components.starts.from_memberships(block, memberships)
     counts = np.vecdot(memberships, block.weight).T
-    for steps_left in reversed(range(_LOCAL_STEPS + 1)):
+    for steps_left in reversed(range(LOCAL_STEPS + 1)):
         params[..., shared] = before[trials][..., shared]
         counts = counts.reshape(2, len(before), -1) + np.finfo(float).tiny
         shares = counts / counts.sum(axis=0)
@@ -128,7 +128,7 @@ def _sums(
     ratios = terms.log_density + log_odds
     ratios = ratios.reshape(n_places, 2, n_trials, -1)
     ratios += np.log(shares).transpose(2, 0, 1)[..., None]
-    np.exp(np.clip(ratios, -_WIDEST_LOG_RATIO, _WIDEST_LOG_RATIO, out=ratios), out=ratios)
+    np.exp(np.clip(ratios, -WIDEST_LOG_RATIO, WIDEST_LOG_RATIO, out=ratios), out=ratios)
     change = np.maximum(1 - held, 0) + ratios.sum(axis=1)
     ratios /= change[:, None]
     weighted = ratios.reshape(n_places, 2 * n_trials, -1) * block.weight

@@ -23,6 +23,7 @@ from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
 from .._optimize.weights import best_weights, is_concave
 from .._typing import Array
+from .birth import Birth
 from .effort import (
     ALL_ROWS,
     GROWTH_OF_SAMPLES,
@@ -129,7 +130,7 @@ class Search(Racing):
 
     def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
         rows, n_moves = Rows.of_block(block), self._n_moves(n_starts)
-        moves = self._moves(rows, block, n_moves, n_moves > 0)
+        moves = self._moves(rows, block, n_moves, n_moves > 0) + self._births(rows, n_starts)
         progress.forecast(MOVES, self._usual_rounds * self._moves_time(moves, rows))
         runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
         if n_moves and not runs.proper.any():
@@ -160,6 +161,10 @@ class Search(Racing):
         if levels := _levels(self.model, block):
             moves.insert(0, Exchange(self.model, rows, levels, self.slack, thorough))
         return moves
+
+    def _births(self, rows: Rows, n_starts: int, *searched: Block) -> list[Move]:
+        wanted = n_starts >= _MANY_STARTS and self.n_replicates == 1 and not self.model.is_single
+        return [Birth(self.model, rows, searched)] if wanted else []
 
     def _improve(
         self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int, stage: str = MOVES
@@ -226,14 +231,14 @@ class Search(Racing):
         larger = rows.sample(size * GROWTH_OF_SAMPLES, self.seed, needed)
         stage = Rows.of_block(larger)
         runs = self._promote(runs, block, stage, larger.n_units / block.n_units)
-        runs = self._improve(
-            stage, runs, self._moves(stage, larger, n_late, False), n_starts, _LATE_MOVES
-        )
+        moves = self._moves(stage, larger, n_late, False) + self._births(stage, n_starts, block)
+        runs = self._improve(stage, runs, moves, n_starts, _LATE_MOVES)
         if rows.in_memory and larger.n_units == rows.n_units:
             return runs
         progress.begin(ALL_ROWS)
         runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
-        return self._improve(rows, runs, self._moves(rows, block, 0, False), n_starts, ALL_ROWS)
+        moves = self._moves(rows, block, 0, False) + self._births(rows, n_starts, block, larger)
+        return self._improve(rows, runs, moves, n_starts, ALL_ROWS)
 
     def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
         """Refit on more rows those maxima that could win there; each repeats as often as found."""

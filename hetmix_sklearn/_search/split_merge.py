@@ -18,15 +18,15 @@ from .._execution.costs import pass_cost
 from .._execution.passes import row_pass
 from .._execution.rows import Rows
 from .._typing import Array
-from .crowds import find_crowds
 from .pairs import Pairs, fit_pairs
 
 # The trials of each component, by number. It merges with its neighbour. It hands that one so many
-# of the rows that it explains worst, which EM will not do across a gap. The two divide their rows
-# anew. And it is split in several ways.
+# of the rows that it explains worst, or all on that one's side, which EM will not do across a gap.
+# The two divide their rows anew. And it is split in several ways.
 _MERGER = 0
 _HANDOVERS = {1: 1, 2: 4}
-_DIVISIONS = (3, 4)
+_RETREAT = 3
+_DIVISION = 4
 _FIRST_SPLIT = 5
 _MOST_SPLITS = 8
 _MANY_COMPONENTS = 11
@@ -54,8 +54,8 @@ class SplitMerge:
     """Proposes the ``n_starts`` moves of highest expected gain on the block, or random ones.
 
     Where components are nested, a move shifts them all, and its local fits say little. A
-    ``quick`` move tries only mergers and splits, each on the rows of its own component, for a
-    single fit.
+    ``quick`` move tries only mergers, retreats and splits, each on the rows of its own component,
+    for a single fit.
     """
 
     model: Mixture
@@ -68,7 +68,7 @@ class SplitMerge:
     @property
     def time(self) -> float:
         """For progress: the nanoseconds that the trials take."""
-        n_trials = min(self.n_starts, _MOST_SPLITS) + (1 if self.quick else _FIRST_SPLIT)
+        n_trials = min(self.n_starts, _MOST_SPLITS) + (2 if self.quick else _FIRST_SPLIT)
         n_passes = 3 + 15 * min(4 / self.model.n_components, 1) if self._apart else 18
         return n_trials * n_passes * pass_cost(self.model, self.block.n_units)
 
@@ -93,11 +93,11 @@ class SplitMerge:
     def _trials(self, fits: Array, block: Block, rng: np.random.Generator) -> tuple[Array, Pairs]:
         """Each component's neighbour (K, R), and the pairs of all trials."""
         every = np.arange(_FIRST_SPLIT + min(self.n_starts, _MOST_SPLITS))
-        skipped = (every > _MERGER) & (every < _FIRST_SPLIT) & self.quick
+        skipped = np.isin(every, [*_HANDOVERS, _DIVISION]) & self.quick
         trials = every[~skipped]
         with np.errstate(all="ignore"):
-            step = self._weighed(fits, block)
-            neighbours = _neighbours(step.memberships, block.weight)
+            step = weighed(self.model, fits, block)
+            neighbours = find_neighbours(step.memberships, block.weight)
             n_batches = min(
                 -(-len(trials) * step.memberships.size // _NUMBERS_AT_ONCE), len(trials)
             )
@@ -110,22 +110,6 @@ class SplitMerge:
         pairs = take_runs(join_runs(found), places.ravel())
         pairs.gains[np.repeat(skipped, len(fits))] = -np.inf
         return neighbours, pairs
-
-    def _weighed(self, fits: Array, block: Block) -> EStep:
-        """The E-step. For one fit of many components it is taken block by block, to save memory."""
-        model = self.model
-        if len(fits) > 1 or model.n_components < _MANY_COMPONENTS:
-            return model.e_step(fits, block)
-
-        def weigh(part: Block) -> tuple[Array, Array]:
-            log_likelihood, memberships = model.backend.weigh(model, fits[0], part)
-            return log_likelihood, np.maximum(memberships.T, np.exp(LOWEST_LOG_MEMBERSHIP))
-
-        log_likelihood, by_row = row_pass(model, Rows.of_block(block), weigh, by_backend=True)
-        memberships = np.ascontiguousarray(by_row.T)[:, None]
-        log_weights = model.mixing.log_weights(model.split(fits).mixing, block)
-        own = memberships[: model.n_components]
-        return EStep(log_likelihood[None], own, memberships, log_weights, cast(Any, None))
 
     def _try(
         self,
@@ -158,10 +142,9 @@ class SplitMerge:
                 kept, partitions.worst(own[:, runs], weight, misfits[runs], n_units), 0, -1
             )
             first[:, runs] = kept
-        if len(fits) == 1 and _FIRST_SPLIT in trials:
-            for crowd in reversed(find_crowds(points, block.weight[0], log_density[0], rng)):
-                host = own[:, 0, crowd].sum(axis=1).argmax()
-                first[host, trials == _FIRST_SPLIT] = np.isin(np.arange(block.n_units), crowd)
+        if (runs := trials == _RETREAT).any():
+            kept = partitions.far_side(points, block.weight, own, held - own) * own / held
+            first[:, runs] = kept[:, runs]
         log_odds = np.log(replaced(np.exp(step.log_weights[: len(neighbours)]))) - log_density
         before = self.model.split(fits[replicates]).components
         return fit_pairs(self.model, block, before, held, log_odds, first, self._apart)
@@ -189,7 +172,8 @@ class SplitMerge:
     def _together(self, fit: Array, neighbours: Array, pairs: Pairs) -> tuple[Array, int]:
         """The fit after all moves that gain and share no component, and their number."""
         involved = list[set[int]]()
-        for change in _ranked(pairs.gains, neighbours, len(fit) ** 2, self.slack):
+        changes = _ranked(pairs.gains, neighbours, len(fit) ** 2, self.slack)
+        for change in sorted(changes, key=lambda change: -change.expected_gain):
             needed = {change.host, change.freed, neighbours[change.freed]}
             if change.expected_gain > self.slack and all(map(needed.isdisjoint, involved)):
                 fit = self._changed(fit, neighbours, pairs, change)
@@ -218,7 +202,23 @@ class SplitMerge:
         return changed
 
 
-def _neighbours(memberships: Array, weight: Array) -> Array:
+def weighed(model: Mixture, fits: Array, block: Block) -> EStep:
+    """The E-step. For one fit of many components it is taken block by block, to save memory."""
+    if len(fits) > 1 or model.n_components < _MANY_COMPONENTS:
+        return model.e_step(fits, block)
+
+    def weigh(part: Block) -> tuple[Array, Array]:
+        log_likelihood, memberships = model.backend.weigh(model, fits[0], part)
+        return log_likelihood, np.maximum(memberships.T, np.exp(LOWEST_LOG_MEMBERSHIP))
+
+    log_likelihood, by_row = row_pass(model, Rows.of_block(block), weigh, by_backend=True)
+    memberships = np.ascontiguousarray(by_row.T)[:, None]
+    log_weights = model.mixing.log_weights(model.split(fits).mixing, block)
+    own = memberships[: model.n_components]
+    return EStep(log_likelihood[None], own, memberships, log_weights, cast(Any, None))
+
+
+def find_neighbours(memberships: Array, weight: Array) -> Array:
     """For each component (K, R), the other one that overlaps it most."""
     roots = np.sqrt(memberships * weight).swapaxes(0, 1)
     overlap = roots @ roots.mT
@@ -245,12 +245,11 @@ def _ranked(gains: Array, neighbours: Array, most: int, slack: float) -> list[_C
     handovers = [
         _Change(gains[t, j], t, j, j)
         for j, t in enumerate(best)
-        if t in _HANDOVERS and gains[t, j] > slack
+        if t in (*_HANDOVERS, _RETREAT) and gains[t, j] > slack
     ]
     pairs = [j for j in np.argsort(-gains[_MERGER], stable=True) if not is_second[j]]
-    divisions = [
-        _Change(gains[t, j], t, j, j) for j in pairs for t in _DIVISIONS if gains[t].max() > -np.inf
-    ]
+    divided = gains[_DIVISION].max() > -np.inf
+    divisions = [_Change(gains[_DIVISION, j], _DIVISION, j, j) for j in pairs if divided]
     return (
         handovers
         + divisions[: most // 4]

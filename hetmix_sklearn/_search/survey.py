@@ -8,6 +8,7 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.mixture import Mixture
+from .._core.records import join_runs
 from .._execution import progress
 from .._execution.costs import STEPS_IN_A_RUN, pass_cost, step_time
 from .._execution.rows import Rows
@@ -16,6 +17,7 @@ from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
 from .._optimize.stochastic import stochastic_em, without_collapsed
 from .._typing import Array
+from .birth import Birth
 from .effort import (
     ALL_ROWS,
     CHECKS,
@@ -28,10 +30,10 @@ from .effort import (
 from .misfits import worst_units
 from .split_merge import SplitMerge
 
-_N_STARTS, _N_SPLITS, _MOST_ROUNDS, _MOST_FAILURES = 3, 3, 7, 2
+_N_STARTS, _N_SPLITS, _MOST_ROUNDS = 3, 3, 20
 _MOST_PAIRS_REPAIRED, _USUAL_ROUNDS = 2**22, 5
 _BATCHES = "Steps on part of the rows"
-_STEPS_IN_THE_RACE, _STEPS_AFTER_A_MOVE = 2, 4
+_STEPS_IN_THE_RACE, _STEPS_AFTER_A_MOVE = 2, 10
 _FEWEST_ROWS_TRIED, _FEWEST_ROWS_OF_A_COMPONENT = 2000, 15
 # Batches double in size until they hold this share of the rows. Each size gets so many steps, or
 # so many passes' worth if that is less.
@@ -40,27 +42,53 @@ _LARGEST_SHARE, _MOST_STEPS, _PASSES = 0.25, 120, 2
 _REUSE = 3
 
 
-def _trial(model: Mixture, block: Block, starts: Array, n_steps: int) -> Runs:
-    """The best run after a few steps."""
-    runs = climb_by_em(Objective(model, Rows.of_block(block)), starts, Stopping(0, n_steps))
+def _trial(model: Mixture, rows: Rows, starts: Array, n_steps: int) -> Runs:
+    """The best run after a few steps; fewer, once two of them hardly change the likelihood."""
+    stop = Stopping(0, n_steps, noise=rows.one_row, window=2)
+    runs = climb_by_em(Objective(model, rows), starts, stop)
     return runs.take(runs.best(1, 0))
 
 
 def _repaired(model: Mixture, block: Block, params: Array, rng: np.random.Generator) -> Array:
-    """Split and merge while that gains more than a component's parameters would by chance."""
-    trial = partial(_trial, model, block, n_steps=_STEPS_AFTER_A_MOVE)
-    best, least = trial(params), model.layout.width * min(block.weight.mean(), 1)
-    move, n_failures = SplitMerge(model, block, _N_SPLITS, least, quick=True), 0
-    time = move.time + 2 * _STEPS_AFTER_A_MOVE * step_time(model, block.n_units)
+    """The fit once quick splits, thorough ones and a birth have all failed in a row.
+
+    A move must gain more than plain steps still do. Among distinct populations those come to rest,
+    and then the smallest population counts.
+    """
+    rows = Rows.of_block(block)
+    trial = partial(_trial, model, rows, n_steps=_STEPS_AFTER_A_MOVE)
+    quick = SplitMerge(model, block, _N_SPLITS, rows.one_row, quick=True)
+    moves = quick.gainful, replace(quick, quick=False).gainful, Birth(model, rows).starts
+    time = quick.time + 2 * _STEPS_AFTER_A_MOVE * step_time(model, block.n_units)
+    best = trial(params)
+    n_failures = 0
     for n_rounds in range(_MOST_ROUNDS):
-        if not best.proper[0] or n_failures == _MOST_FAILURES:
+        if not best.proper[0] or n_failures == len(moves):
             break
-        progress.begin(MOVES, time * max(_USUAL_ROUNDS - n_rounds, _MOST_FAILURES - n_failures))
-        starts, before = move.gainful(best.params, rng), best
-        best = trial(np.concatenate([best.params, starts]))
-        gained = len(starts) and best.merit[0] > before.merit[0] + least
-        n_failures = 0 if gained else n_failures + 1
+        progress.begin(MOVES, time * max(_USUAL_ROUNDS - n_rounds, len(moves) - n_failures))
+        starts = moves[n_failures](best.params, rng)
+        n_failures += 1
+        if not len(starts):
+            continue
+        stayed = trial(best.params)
+        to_beat = stayed.merit[0] + max(stayed.merit[0] - best.merit[0], rows.one_row)
+        both = join_runs([stayed, trial(starts)])
+        best = both.take(both.best(1, 0))
+        if best.merit[0] > to_beat:
+            n_failures = 0
     return best.params if best.proper[0] else params
+
+
+def _with_births(birth: Birth, run: Runs, stop: Stopping, rng: np.random.Generator) -> Runs:
+    """The run after as many births on all the rows as gain."""
+    for _ in range(_MOST_ROUNDS):
+        if not (run.proper[0] and len(starts := birth.starts(run.params, rng))):
+            break
+        found = climb(Objective(birth.model, birth.rows), starts[:1], stop)
+        if not (found.proper[0] and found.merit[0] > run.merit[0] + birth.rows.one_row):
+            break
+        run = found
+    return run
 
 
 def _batches(model: Mixture, n_units: int, n_drawn: int) -> Iterator[tuple[int, int]]:
@@ -85,12 +113,17 @@ def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) ->
         by_k_means = model.components.starts.fresh(block, np.zeros(1, dtype=int), rng)
         starts.append(model.assemble(*by_k_means))
         progress.advance(pass_cost(model, n_tried))
-    winner = _trial(model, block, np.concatenate(starts), _STEPS_IN_THE_RACE)
+    winner = _trial(model, Rows.of_block(block), np.concatenate(starts), _STEPS_IN_THE_RACE)
     params = winner.params if winner.proper[0] else starts[0]
     needed = worst_units(model, rows, params) if n_units > n_tried else None
+    birth = None
     if are_distinct(model, block, params):
         block = rows.sample(min(n_drawn, _MOST_PAIRS_REPAIRED // k), (*seed, 1), needed)
         params = _repaired(model, block, params, rng)
+        if block.n_units == n_units:
+            batches = []
+        else:
+            birth = Birth(model, rows, (block,))
     elif stop.noise:
         progress.forecast(CHECKS, 0)
 
@@ -108,4 +141,4 @@ def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) ->
         run = climb(
             objective, without_collapsed(model, run.params, objective.at(run.params).sums), stop
         )
-    return run
+    return run if birth is None else _with_births(birth, run, stop, rng)
