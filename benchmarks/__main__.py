@@ -20,6 +20,7 @@ SPEED = (
 SPEED += ("selection", "line_speed")
 SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "coverage", "concerns")
 SIMULATIONS += ("populations", "search", "catalogues", "errors_in_variables")
+SIMULATIONS += ("small_populations",)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
