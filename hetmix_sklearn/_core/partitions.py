@@ -70,7 +70,8 @@ def seed_centres(
 
     ``known`` (K, e) gives coordinates that are not to be drawn, and is NaN elsewhere.
     """
-    n_components, n_runs = len(known), len(spread_out)
+    n_components = len(known)
+    n_runs = len(spread_out)
     odds = np.broadcast_to(weight * points.trust.mean(axis=0), (n_runs, weight.shape[-1]))
     centres = np.empty((known.shape[1], n_components, n_runs))
     gaps = np.full(odds.shape, np.inf)
@@ -84,7 +85,8 @@ def seed_centres(
             closer = np.minimum(previous, distances(points, centre))
             potential = np.vecdot(closer, odds)
             better = spread_out & (potential < best) if attempt else np.ones(n_runs, dtype=bool)
-            centres[:, k, better], gaps[better] = centre[:, better], closer[better]
+            centres[:, k, better] = centre[:, better]
+            gaps[better] = closer[better]
             best[better] = potential[better]
     return centres
 
@@ -138,14 +140,14 @@ def cut(
     2. The neighbours of a random unit, most often a badly explained one.
     3. Half of the component, cut towards a random unit.
     """
-    (n_runs, n_units), recipes = misfits.shape, recipes % 4
-    trust, ranks = points.trust.mean(axis=0), np.argsort(np.argsort(misfits, stable=True)) + 1
+    n_runs, n_units = misfits.shape
+    recipes = recipes % 4
+    trust = points.trust.mean(axis=0)
+    ranks = np.argsort(np.argsort(misfits, stable=True)) + 1
     emphasis = np.where(recipes == 2, rng.choice([0, 4, 16], n_runs), 0)[:, None]
     odds = weight * trust * (ranks / n_units) ** emphasis
-    middles, worst_units = (
-        centroids(points, memberships * weight),
-        worst(memberships, weight, misfits, 1),
-    )
+    middles = centroids(points, memberships * weight)
+    worst_units = worst(memberships, weight, misfits, 1)
     inside = np.empty(memberships.shape, dtype=bool)
     for k, held in enumerate(memberships):
         units = np.where(recipes == 1, worst_units[k, :, 0], draw(held * odds, rng))

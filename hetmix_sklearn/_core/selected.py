@@ -166,7 +166,8 @@ class SelectedMixture(Mixture):
         They are typical units of known label, and add a_k log(Z_k/Z) to the usual a_k log α_k.
         Here are their block, their weights (K, B, n) in each component, and their terms.
         """
-        counts, weight = self.mixing.pseudo_counts, self.typical.weight
+        counts = self.mixing.pseudo_counts
+        weight = self.typical.weight
         terms = self.components.selection(self.split(params).components, self.typical)
         weighted = np.broadcast_to(counts[:, None, None] * weight, terms.log_density.shape)
         return replace(self.typical, weight=counts.sum() * weight), weighted, terms
@@ -179,7 +180,8 @@ class SelectedMixture(Mixture):
         return super().penalty(params) + of_prior + np.square(shortfall).sum(axis=1) / 2
 
     def _with_prior(self, params: Array, sums: Sums) -> Sums:
-        (block, weighted, terms), before = self._pseudo_units(params), sums.mixing.selected
+        block, weighted, terms = self._pseudo_units(params)
+        before = sums.mixing.selected
         sums = self._less_selection(sums, self._selection(params, block), block)
         own = terms.sums(weighted)
         if sums.louis is not None:
@@ -238,7 +240,8 @@ class SelectedMixture(Mixture):
         chart = super().chart(params, sums, gradient)
         if self.is_single:
             return chart
-        log_chance, slopes = sums.mixing.chances.logs, self.flat_slopes(sums.mixing.chances)
+        log_chance = sums.mixing.chances.logs
+        slopes = self.flat_slopes(sums.mixing.chances)
         chart.jacobian[:, : self.n_components] -= (
             np.isnan(self.mixing.fixed)[:, None] * slopes @ chart.jacobian
         )

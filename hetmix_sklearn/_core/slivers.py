@@ -19,7 +19,8 @@ from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
 
 # Ordinary components differ in variance by this ratio, and lie this many variances apart.
-_ORDINARY_THINNESS, _ORDINARY_SEPARATION = 3, 1.5
+_ORDINARY_THINNESS = 3
+_ORDINARY_SEPARATION = 1.5
 # Chance does not separate rows further than this, so what lies beyond is evidence in full.
 _MOST_SEPARATION = 1000
 # A spread counts for no more than this many times the median, so that one of outliers sets no norm.

@@ -6,19 +6,14 @@ from typing import Any
 import numpy as np
 
 from .._execution import progress
-from .._execution.costs import step_time
 from .._execution.threads import one_blas_thread
-from .._inference.bootstrap import BOOTSTRAP, bootstrap
+from .._inference.bootstrap import bootstrap
 from .._inference.calibration import Calibration
 from .._inference.checks import symptoms
 from .._inference.fit import Fit
 from .._inference.louis import Louis
-from .._inference.replicates import replicate_size, replicates_time
+from .._inference.replicates import replicate_size
 from .._optimize.runs import Status
-from .._search.effort import (
-    CHECKS,
-    STEPS_FROM_NEAR,
-)
 from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .misfit import misfit_concerns
@@ -111,17 +106,9 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
         with_errors &= size <= settings.MOST_PARAMETERS_WITH_ERRORS
     elif with_errors:
         settings.check_information_size(size, "Standard errors")
-    model = problem.model
-    n_units = problem.rows.n_units
-    n_steps = 1 + STEPS_FROM_NEAR * bool(search_stop(estimator, problem).noise)
-    progress.forecast(CHECKS, n_steps * step_time(model, n_units, True) * with_errors)
-    if n_replicates := estimator.n_bootstrap:
-        n_rows = replicate_size(
-            problem.rows, estimator.bootstrap == "parametric", problem.record.sampling
-        )
-        n_runs = 1 + estimator.bootstrap_n_init
-        time = replicates_time(model, n_rows, n_replicates, n_runs, estimator.n_jobs)
-        progress.forecast(BOOTSTRAP, time)
+    if estimator.n_bootstrap:
+        # Weights that no bootstrap can take are refused before the long search.
+        replicate_size(problem.rows, estimator.bootstrap == "parametric", problem.record.sampling)
 
     seed = settings.draw_seed(estimator.random_state)
     warm = start is not None
@@ -130,7 +117,7 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
     else:
         problem, maxima, counts = chosen_maxima(estimator, problem, seed)
     problem, maxima, counts = refined_maxima(estimator, problem, maxima, counts, seed, warm)
-    progress.begin(CHECKS)
+    progress.begin("Standard errors and checks")
     at_maximum = not search_stop(estimator, problem).noise
     if not at_maximum and problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO:
         maxima, at_maximum = finished_maxima(estimator, problem, maxima)

@@ -4,10 +4,8 @@ They are NumPy's whatever the backend, so that both take the same steps.
 """
 
 from .._core.mixture import Mixture
-from .threads import n_threads
 
-STEPS_IN_A_RUN = 20
-_COMPILED_SPEED_UP = 5
+_STEPS_IN_A_RUN = 20
 
 
 def pass_cost(model: Mixture, n_units: int) -> float:
@@ -25,14 +23,4 @@ def newton_cost(model: Mixture, n_units: int) -> float:
 
 def run_cost(model: Mixture, n_units: int) -> float:
     """Rough nanoseconds from a start to its maximum."""
-    return STEPS_IN_A_RUN * newton_cost(model, n_units)
-
-
-def step_time(model: Mixture, n_units: int, information: bool = False) -> float:
-    """For progress alone: nanoseconds for a step with the backend and the threads at hand."""
-    plain = pass_cost(model, n_units)
-    more = (newton_cost(model, n_units) - plain) * information
-    if model.backend.is_compiled:
-        plain = plain / _COMPILED_SPEED_UP / n_threads()
-        more = more / n_threads()
-    return plain + more + 1000 * model.layout.size
+    return _STEPS_IN_A_RUN * newton_cost(model, n_units)

@@ -14,7 +14,6 @@ from .._core.records import add_records, join_runs
 from .._core.sums import Sums
 from .._typing import Array
 from . import progress
-from .costs import step_time
 from .rows import Rows
 from .threads import threaded_map
 
@@ -84,8 +83,7 @@ def sum_pass(
     with np.errstate(all="ignore"):
         chunks = rows.map(partial(_chunk_sums, model, params, replicates, information))
         sums = model.finish(params, add_records(chunks))
-    if progress.is_shown():
-        progress.advance(len(params) * step_time(model, rows.n_units, information))
+    progress.step()
     return sums
 
 

@@ -72,9 +72,9 @@ def _run(task: Callable[[range], Result], batch: range) -> Result:
 
 
 def dispatch(
-    task: Callable[[range], Result], work: Sequence[range], n_jobs: int | None, time: float = 0
+    task: Callable[[range], Result], work: Sequence[range], n_jobs: int | None
 ) -> list[Result]:
-    """The results of the task for each batch. All of them advance the progress by ``time``.
+    """The results of the task for each batch.
 
     The task must not be a closure, which joblib's multiprocessing backend cannot send.
     """
@@ -86,7 +86,5 @@ def dispatch(
     with Parallel(n_jobs) as workers:
         for first in range(0, len(work), wave):
             results += workers(delayed(_run)(task, batch) for batch in work[first : first + wave])
-            done = work[len(results) - 1].stop
-            total = work[-1].stop
-            progress.advance(time * (done - work[first].start) / total, f"{done}/{total}")
+            progress.count(work[len(results) - 1].stop, work[-1].stop)
     return results

@@ -17,7 +17,6 @@ from .replicates import for_replicates, resample, simulate
 
 # A replicate is one noisy draw, and needs fewer digits than the fit.
 _REPLICATE_TOLERANCE = 1e-4
-BOOTSTRAP = "Bootstrap"
 
 
 class Bootstrap(NamedTuple):
@@ -91,7 +90,7 @@ def bootstrap(
         n_replicates=n_replicates,
         n_runs=1 + n_init,
         n_jobs=n_jobs,
-        stage=BOOTSTRAP,
+        stage="Bootstrap",
     )
     params, overlaps, fresh, basins = join_runs(kept)
     fitted = Runs(

@@ -6,15 +6,13 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from joblib import effective_n_jobs
 
 from .._core.block import Block
 from .._core.mixture import Mixture
 from .._execution import progress
-from .._execution.costs import STEPS_IN_A_RUN, run_cost, step_time
+from .._execution.costs import run_cost
 from .._execution.rows import Rows
 from .._execution.tasks import batches, dispatch, worth_workers
-from .._execution.threads import with_threads
 from .._search.effort import sample_size
 from .fit import Fit, Seed, copies
 
@@ -22,7 +20,6 @@ T = TypeVar("T")
 
 # This bounds the memory for the copies of rows that a parametric replicate writes out.
 _MOST_SIMULATED_COPIES = 10**7
-_STEPS_FROM_THE_FIT = 8
 
 
 def resample(fit: Fit, n_replicates: int, seed: Seed) -> Rows:
@@ -81,18 +78,6 @@ def replicate_size(rows: Rows, parametric: bool, sampling: bool) -> int:
     return size
 
 
-def replicates_time(
-    model: Mixture, size: int, n_replicates: int, n_runs: int, n_jobs: int | None
-) -> float:
-    """For progress. All runs but one are on a subsample, if the rows are many."""
-    with with_threads(1):
-        steps = step_time(model, size, True) * _STEPS_FROM_THE_FIT
-        steps += (
-            (n_runs - 1) * step_time(model, min(size, sample_size(model)), True) * STEPS_IN_A_RUN
-        )
-    return n_replicates * steps / effective_n_jobs(n_jobs)
-
-
 def for_replicates(
     task: Callable[[Fit, range], T],
     fit: Fit,
@@ -112,6 +97,5 @@ def for_replicates(
     # One level of parallelism: the cluster's over chunks, or else joblib's over replicates.
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * n_replicates)
     serial = replace(fit, rows=replace(fit.rows, workers=None))
-    time = replicates_time(largest, size, n_replicates, n_runs, n_jobs)
-    progress.begin(stage, time)
-    return dispatch(partial(task, serial), work, n_jobs, time)
+    progress.begin(stage)
+    return dispatch(partial(task, serial), work, n_jobs)

@@ -16,9 +16,11 @@ from .runs import Ascent, Runs, Status
 _MOST_PARAMETERS_FOR_NEWTON = 2000
 # A component with less than this share of a row is empty.
 NEGLIGIBLE_ROWS = 1e-3
-_FEWEST_EM_PASSES, _MOST_EM_PASSES = 3, 300
+_FEWEST_EM_PASSES = 3
+_MOST_EM_PASSES = 300
 # Curvature is cheap where EM gets no more passes than this, or it takes no more nanoseconds.
-_CHEAP_PASSES, _CHEAP_NANOSECONDS = 20, 1e6
+_CHEAP_PASSES = 20
+_CHEAP_NANOSECONDS = 1e6
 
 
 class Stopping(NamedTuple):
@@ -66,7 +68,8 @@ def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = Fals
     """The maximum above each start. Starts that are ``near`` one skip the first EM steps."""
     if stop.noise:
         return climb_by_em(objective, starts, stop)
-    model, rows = objective.model, objective.rows
+    model = objective.model
+    rows = objective.rows
     runs = _ascend(objective, starts, stop, near)
     negligible = NEGLIGIBLE_ROWS * rows.one_row
     going = np.arange(len(starts))
@@ -90,7 +93,8 @@ def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = Fals
 
 
 def _ascend(objective: Objective, starts: Array, stop: Stopping, near: bool) -> Runs:
-    model, rows = objective.model, objective.rows
+    model = objective.model
+    rows = objective.rows
     if near and _em_passes(model, rows) <= _FEWEST_EM_PASSES:
         return climb_by_newton(objective, starts, stop)
     n_passes = int(min(_em_passes(model, rows), stop.max_iter))

@@ -12,11 +12,14 @@ from .runs import Ascent, Status
 # A run stops once what is left to gain is estimated at this share of the tolerance.
 _MARGIN = 1e-2
 # A step or a leap that gains is doubled, and one that does not is quartered.
-_GROWTH, _SHRINKAGE = 2, 0.25
+_GROWTH = 2
+_SHRINKAGE = 0.25
 # If a step this short does not gain, the run is at a maximum but for rounding.
 _SHORTEST_STEP = 1e-8
 # Bounds on a leap, in steps: at first, and ever.
-_FIRST_REACH, _LEAST_REACH, _MOST_REACH = 4.0, 2, 1e3
+_FIRST_REACH = 4.0
+_LEAST_REACH = 2
+_MOST_REACH = 1e3
 # A leap of about one step would only repeat the current point.
 _SHORTEST_LEAP = 1.5
 _STEPS_BEFORE_A_LEAP = 3
@@ -44,10 +47,15 @@ class _Climb:
 
     def __init__(self, ascent: Ascent, tol: float) -> None:
         n_runs = len(ascent.params)
-        self.ascent, self.model, self.tol = ascent, ascent.objective.model, tol
-        self.step, self.in_a_row = np.ones(n_runs), np.zeros(n_runs, dtype=int)
-        self.trail, self.gains = np.zeros((2, *ascent.params.shape)), np.zeros((2, n_runs))
-        self.reach, self.slowest = np.full(n_runs, _FIRST_REACH), np.ones(n_runs)
+        self.ascent = ascent
+        self.model = ascent.objective.model
+        self.tol = tol
+        self.step = np.ones(n_runs)
+        self.in_a_row = np.zeros(n_runs, dtype=int)
+        self.trail = np.zeros((2, *ascent.params.shape))
+        self.gains = np.zeros((2, n_runs))
+        self.reach = np.full(n_runs, _FIRST_REACH)
+        self.slowest = np.ones(n_runs)
 
     def stop(self, runs: Array, params: Array, sums: Sums, trial: Array) -> bool:
         """End the runs with too little left to gain, and say whether there were any.
@@ -80,7 +88,8 @@ class _Climb:
     def accept(self, runs: Array, params: Array, trial: Array, leaping: Array) -> None:
         """Move to the trials that are no lower, and size the next step or leap by the outcome."""
         gain = self.ascent.offer(runs, trial, give=self.ascent.noise(runs))
-        rose, stepped = gain > 0, ~leaping
+        rose = gain > 0
+        stepped = ~leaping
         self.trail[:, runs] = self.trail[1, runs], params
         self.gains[:, runs] = self.gains[1, runs], gain
         self.in_a_row[runs] = np.where(rose & stepped, self.in_a_row[runs] + 1, 0)
@@ -98,9 +107,11 @@ def em(
 
     A run that gains less than ``noise`` in a ``window`` of steps has also converged.
     """
-    climb, heights = _Climb(ascent, tol), deque([ascent.here.height.copy()], window)
+    climb = _Climb(ascent, tol)
+    heights = deque([ascent.here.height.copy()], window)
     while (runs := np.flatnonzero(ascent.unfinished(max_iter))).size:
-        params, sums = ascent.params[runs], take_runs(ascent.here.sums, runs)
+        params = ascent.params[runs]
+        sums = take_runs(ascent.here.sums, runs)
         trial = climb.model.m_step(params, sums, climb.step[runs])
         if climb.stop(runs, params, sums, trial):
             continue

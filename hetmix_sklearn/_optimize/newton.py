@@ -16,14 +16,18 @@ FLAT = 1e-7
 _FIRST_RADIUS = 0.3
 # A step that keeps more than the first share of its promise widens the radius; one that keeps
 # less than the second narrows it.
-_GOOD, _POOR = 0.75, 0.25
+_GOOD = 0.75
+_POOR = 0.25
 # A step may overshoot the radius by this factor.
 _LEEWAY = 1.1
 # A run is stuck once the radius has shrunk until a step promises this share of the tolerance. It
 # has not converged if its squared slope is still above the second figure.
-_STUCK, _STEEP = 1e-3, 1e-2
+_STUCK = 1e-3
+_STEEP = 1e-2
 # Every so many steps, a run is given up if so many such stretches would leave it this far behind.
-_REVIEW, _PATIENCE, _FAR_BELOW = 25, 20, 1
+_REVIEW = 25
+_PATIENCE = 20
+_FAR_BELOW = 1
 
 
 def spectrum(
@@ -74,12 +78,16 @@ def newton(ascent: Ascent, tol: float, max_iter: int, competing: bool = False) -
     one that crawls far below another's maximum is left unfinished.
     """
     radius = _FIRST_RADIUS * np.sqrt(ascent.here.sums.counts.sum(axis=1))
-    last, arrived = ascent.params.copy(), np.zeros(len(radius), dtype=bool)
-    hopeless, before, n_steps = arrived.copy(), ascent.here.height.copy(), 0
+    last = ascent.params.copy()
+    arrived = np.zeros(len(radius), dtype=bool)
+    hopeless = arrived.copy()
+    before = ascent.here.height.copy()
+    n_steps = 0
     while (runs := np.flatnonzero(ascent.unfinished(max_iter) & ~arrived & ~hopeless)).size:
         proposal = _propose(ascent, runs, radius[runs])
         done = _stop(ascent, runs, proposal, tol)
-        last[runs[done]], arrived[runs[done]] = proposal.trial[done], True
+        last[runs[done]] = proposal.trial[done]
+        arrived[runs[done]] = True
         if (going := runs[~done]).size:
             radius[going] = _accept(ascent, going, take_runs(proposal, ~done), radius[going])
             ascent.mark_collapsed(going)

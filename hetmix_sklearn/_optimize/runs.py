@@ -98,7 +98,8 @@ class Ascent:
     """Runs under way: each at its highest point so far, ``params``, with the objective ``here``."""
 
     def __init__(self, objective: Objective, starts: Array, derivatives: bool = False) -> None:
-        self.objective, self.params = objective, starts.copy()
+        self.objective = objective
+        self.params = starts.copy()
         self.here = objective.at(starts, derivatives)
         self.status = np.where(np.isfinite(self.here.height), Status.UNFINISHED, Status.FAILED)
         self.n_iter = np.zeros(len(starts), dtype=int)
@@ -137,13 +138,16 @@ class Ascent:
         """How far each run is below the best merit of a converged one on its replicate."""
         replicates = self.objective.replicates
         replicates = np.zeros(len(self.params), dtype=np.intp) if replicates is None else replicates
-        best, converged = np.full(replicates.max() + 1, -np.inf), self.status == Status.CONVERGED
+        best = np.full(replicates.max() + 1, -np.inf)
+        converged = self.status == Status.CONVERGED
         np.maximum.at(best, replicates[converged], self.result().merit[converged])
         return best[replicates] - self.here.height
 
     def result(self) -> Runs:
-        height, sums = self.here.height, self.here.sums
-        proper, gains = np.flatnonzero(self.status <= Status.UNFINISHED), np.zeros((2, len(height)))
+        height = self.here.height
+        sums = self.here.sums
+        proper = np.flatnonzero(self.status <= Status.UNFINISHED)
+        gains = np.zeros((2, len(height)))
         gains[:, proper] = self.objective.model.sliver_gains(
             self.params[proper], take_runs(sums, proper)
         )

@@ -16,7 +16,8 @@ from .._typing import Array
 from .objective import Objective
 
 _STEP = 0.2
-_APART, _STEPS_BETWEEN_CHECKS = 0.05, 8
+_APART = 0.05
+_STEPS_BETWEEN_CHECKS = 8
 
 
 def _chances(model: Mixture, block: Block, params: Array) -> Array:
@@ -42,7 +43,8 @@ def without_collapsed(model: Mixture, params: Array, sums: Sums) -> Array:
     """
     collapsed = model.components.collapsed(sums.components)[0]
     hosts = [k for k in np.argsort(-sums.counts[0]) if not collapsed[k]]
-    fit, fixed = params[0].copy(), model.components.fixed
+    fit = params[0].copy()
+    fixed = model.components.fixed
     for lost, host, other in zip(np.flatnonzero(collapsed), hosts, hosts[1:], strict=False):
         model.log_sizes(fit)[host] -= np.log(2)
         # Two equal components would never part.
@@ -56,7 +58,8 @@ def stochastic_em(
     model: Mixture, block: Block, start: Array, size: int, n_steps: int, rng: np.random.Generator
 ) -> Array:
     """From ``start`` (1, K, q), by batches of about ``size`` units; on a failure, the start."""
-    chances, params = np.minimum(size * _chances(model, block, start[0]), 1), start
+    chances = np.minimum(size * _chances(model, block, start[0]), 1)
+    params = start
     ends = chances.cumsum()
     for step in range(n_steps):
         # Evenly spaced, so that a unit with a chance of 1 is in every batch once.

@@ -21,7 +21,8 @@ from .objective import Objective
 _MOST_DENSITIES_KEPT = 2**25
 _MOST_STEPS = 100
 # Each step aims at this share of the duality gap, and goes at most this far towards a boundary.
-_CENTRING, _TO_THE_BOUNDARY = 0.1, 0.995
+_CENTRING = 0.1
+_TO_THE_BOUNDARY = 0.995
 # The share of the total weight at which the gap is left, and so the least weight of a component.
 _GAP = 1e-14
 
@@ -33,7 +34,8 @@ def is_concave(model: Mixture) -> bool:
 
 def _densities(model: Mixture, even: Array, replicates: Array, block: Block) -> tuple[Array, Array]:
     """f (B, m, n_units) of the m free weights, over the density at ``even`` ones; and w."""
-    block, free = block.for_runs(replicates), np.isnan(model.mixing.all_fixed)
+    block = block.for_runs(replicates)
+    free = np.isnan(model.mixing.all_fixed)
     memberships = model.e_step(even, block).with_background.swapaxes(0, 1)
     held = memberships[:, ~free].sum(axis=1, keepdims=True)
     return free.sum() * memberships[:, free] + held, block.weight[:, None]
@@ -48,7 +50,9 @@ def _derivatives(shares: Array, part: tuple[Array, Array]) -> tuple[Array, Array
 
 def _evaluation(objective: Objective, even: Array) -> Callable[[Array], tuple[Array, Array]]:
     """`_derivatives` over all rows. The densities are computed once if they fit in memory."""
-    model, rows, replicates = objective.model, objective.rows, objective.replicates
+    model = objective.model
+    rows = objective.rows
+    replicates = objective.replicates
     replicates = np.zeros(len(even), dtype=np.intp) if replicates is None else replicates
     of_block = partial(_densities, model, even, replicates)
     cut = partial(blocks, model, information=False, n_runs=len(even))
@@ -71,14 +75,17 @@ def _inside(values: Array, change: Array) -> Array:
 @np.errstate(all="ignore")
 def best_weights(objective: Objective, n_runs: int) -> Array:
     """The parameters (B, K, q) at the maximum, for a model that `is_concave`."""
-    model, free = objective.model, np.isnan(objective.model.mixing.all_fixed)
+    model = objective.model
+    free = np.isnan(objective.model.mixing.all_fixed)
     even = np.tile(
         model.assemble(np.ones(model.n_components), model.components.fixed), (n_runs, 1, 1)
     )
     if (m := int(free.sum())) < 2:
         return even
-    derivatives, prior = _evaluation(objective, even), model.mixing.all_pseudo_counts[free]
-    shares, slack = np.full((n_runs, m), 1 / m), None
+    derivatives = _evaluation(objective, even)
+    prior = model.mixing.all_pseudo_counts[free]
+    shares = np.full((n_runs, m), 1 / m)
+    slack = None
     for _ in range(_MOST_STEPS):
         gradient, curvature = derivatives(shares)
         gradient += prior / shares

@@ -4,16 +4,16 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.mixture import Mixture
-from .._execution.costs import newton_cost, pass_cost, step_time
+from .._execution.costs import newton_cost, pass_cost
 from .._execution.rows import Rows
 from .._optimize.climb import Stopping
 from .._optimize.weights import is_concave
 from .._typing import Array
 
-TOL, MAX_ITER = 1e-6, 1000
+TOL = 1e-6
+MAX_ITER = 1000
 GROWTH_OF_SAMPLES = 8
-# For progress: stages that both searches have, and the usual Newton steps from near a maximum.
-MOVES, ALL_ROWS, CHECKS = "Splits and mergers", "All rows", "Standard errors and checks"
+# The usual number of Newton steps from near a maximum.
 STEPS_FROM_NEAR = 5
 # Up to so many components every one is taken for a population, to be found and measured.
 _FEW_COMPONENTS = 10
@@ -24,14 +24,18 @@ _SHARE_OF_ALGEBRA = 0.1
 _NANOSECONDS_IN_A_TRIAL_STEP = 1e8
 # A fit owes about P/2 of its log-likelihood to the noise in its sample. Gains of this much for each
 # parameter, or for each row, are far below that, and other rows do not show them.
-_NOISE_OF_A_PARAMETER, _NOISE_OF_A_ROW = 0.05, 2.5e-3
+_NOISE_OF_A_PARAMETER = 0.05
+_NOISE_OF_A_ROW = 2.5e-3
 # Gains are taken over two leaps, which gain far more than the steps between them; or over one, with
 # fewer rows than this for each parameter, where the steps soon fit nothing but noise.
-_WINDOW, _SHORT_WINDOW, _SCARCE_ROWS = 8, 3, 50
+_WINDOW = 8
+_SHORT_WINDOW = 3
+_SCARCE_ROWS = 50
 _ROUGH_TOL = 0.01
 _DISTINCT = 0.75
 # Those over the sample are for each component.
-_PASSES_OVER_THE_SAMPLE, _PASSES_OVER_ALL = 100, 30
+_PASSES_OVER_THE_SAMPLE = 100
+_PASSES_OVER_ALL = 30
 
 
 def sample_size(model: Mixture) -> int:
@@ -74,13 +78,6 @@ def are_distinct(model: Mixture, block: Block, params: Array) -> bool:
     """
     memberships = model.backend.weigh(model, params[0], block)[1]
     return bool(np.average(memberships.max(axis=0), weights=block.weight[0]) > _DISTINCT)
-
-
-def final_time(model: Mixture, n_units: int, stop: Stopping, n_newton_steps: int) -> float:
-    """For progress: that of one run on all the rows."""
-    if stop.noise:
-        return (stop.window + 3) * step_time(model, n_units)
-    return n_newton_steps * step_time(model, n_units, True)
 
 
 def within_noise(model: Mixture, rows: Rows, max_iter: int) -> Stopping:

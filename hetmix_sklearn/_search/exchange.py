@@ -82,7 +82,8 @@ class Exchange:
 
     def _separate(self, gains: Array) -> list[tuple[int, int]]:
         """The best (level, move) of each level that gains and shares no row with a better one."""
-        chosen, taken = [], np.zeros_like(self.levels[0].rows)
+        chosen = []
+        taken = np.zeros_like(self.levels[0].rows)
         for level in np.argsort(-gains.max(axis=1), stable=True):
             if gains[level].max() > self.slack and not (taken & self.levels[level].rows).any():
                 chosen.append((level, gains[level].argmax()))

@@ -60,12 +60,14 @@ def fit_pairs(
     pair starts with. Each is (K, B, n_units). With ``apart``, a pair sees only the units that it
     holds.
     """
-    components, shared = model.components, model.components.layout.shared
+    components = model.components
+    shared = model.components.layout.shared
     make_room(model, held.size, information=False)
     log_odds = log_odds + block.to_units(block.constant)
     # Runs b and B + b are the two halves of trial b.
     trials = np.tile(np.arange(len(before)), 2)
-    block, memberships = block.for_runs(trials), np.hstack([held * first, held * (1 - first)])
+    block = block.for_runs(trials)
+    memberships = np.hstack([held * first, held * (1 - first)])
     log_odds = log_odds[:, trials] if len(before) > 1 else log_odds
     evaluate = _by_component if apart else _by_block
     gains_and_sums = evaluate(model, block, held, log_odds)
@@ -76,7 +78,8 @@ def fit_pairs(
         counts = counts.reshape(2, len(before), -1) + np.finfo(float).tiny
         shares = counts / counts.sum(axis=0)
         gains, sums = gains_and_sums(params, shares)
-        counts, sound = sums.counts, all_finite(sums)
+        counts = sums.counts
+        sound = all_finite(sums)
         sums = take_runs(sums, sound)
         if steps_left and sound.any():
             params[sound] = components.m_step(params[sound], sums, np.ones(sound.sum()))
@@ -107,7 +110,8 @@ def _by_component(model: Mixture, block: Block, held: Array, log_odds: Array) ->
     """`_sums` of each component on its own units alone, which among many are a small share."""
     parts: list[tuple[slice, Any]] = []
     for k, shares in enumerate(held.max(axis=1)):
-        units, own = np.flatnonzero(shares >= _LEAST_HELD * shares.max()), slice(k, k + 1)
+        units = np.flatnonzero(shares >= _LEAST_HELD * shares.max())
+        own = slice(k, k + 1)
         units = units if units.size else np.arange(1)  # of a fit that is not finite
         parts.append(
             (own, (block.units(units), *(a[own].take(units, -1) for a in (held, log_odds))))
@@ -124,7 +128,8 @@ def _sums(
     model: Mixture, params: Array, shares: Array, block: Block, held: Array, log_odds: Array
 ) -> tuple[Array, Any]:
     """The gains (B, K), and the components' sums for the 2 B halves."""
-    (_, n_trials, n_places), terms = shares.shape, model.components.evaluate(params, block)
+    _, n_trials, n_places = shares.shape
+    terms = model.components.evaluate(params, block)
     ratios = terms.log_density + log_odds
     ratios = ratios.reshape(n_places, 2, n_trials, -1)
     ratios += np.log(shares).transpose(2, 0, 1)[..., None]

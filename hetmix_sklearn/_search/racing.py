@@ -9,14 +9,13 @@ import numpy as np
 
 from .._core.mixture import Mixture
 from .._core.records import join_runs
-from .._execution.costs import STEPS_IN_A_RUN, run_cost, step_time
+from .._execution.costs import run_cost
 from .._execution.rows import Rows
 from .._execution.tasks import batches, dispatch, worth_workers
 from .._optimize.climb import Stopping, climb, climb_by_em
 from .._optimize.objective import Objective
 from .._optimize.runs import Runs
 from .._typing import Array
-from .effort import final_time
 
 CANDIDATES_KEPT = 3
 _THRIFTY_STEPS = 6
@@ -31,7 +30,8 @@ class _Race(NamedTuple):
 
 RACE = _Race(2e8, 15)
 # Among so few components most moves repeat each other, and show sooner what they are worth.
-_FEW_COMPONENTS, _RACE_OF_FEW_MOVES = 3, _Race(5e6, 8)
+_FEW_COMPONENTS = 3
+_RACE_OF_FEW_MOVES = _Race(5e6, 8)
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,6 @@ class Racing:
         costly = run_cost(self.model, n_units) > race.nanoseconds
         return race.n_steps * (costly and n_starts > CANDIDATES_KEPT + 2)
 
-    def _time(self, n_units: int, n_starts: int, race: _Race) -> float:
-        """For progress: that of `_climb_all`."""
-        n_steps = self._trial_steps(n_units, n_starts, race)
-        n_finished = min(CANDIDATES_KEPT, n_starts) if n_steps else n_starts
-        one_run = final_time(self.model, n_units, self.stop, STEPS_IN_A_RUN)
-        return n_starts * n_steps * step_time(self.model, n_units) + n_finished * one_run
-
     def _climb_all(
         self,
         rows: Rows,
@@ -84,10 +77,8 @@ class Racing:
         n_steps = self._trial_steps(rows.n_units, n_starts, race)
         n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
-        time = self._time(rows.n_units, n_starts, race)
-        of_trials = n_starts * n_steps * step_time(self.model, rows.n_units)
         task = partial(self._climb_batch, rows, starts, replicates, n_steps)
-        runs = join_runs(dispatch(task, work, n_jobs, of_trials or time))
+        runs = join_runs(dispatch(task, work, n_jobs))
         if not n_steps:
             return runs
         kept = runs.highest(CANDIDATES_KEPT, len(replicates))
@@ -97,7 +88,7 @@ class Racing:
             if not len(kept):
                 return runs.take(runs.best(1, 0))
         task = partial(self._climb_batch, rows, partial(chosen, kept), replicates, 0)
-        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs, time - of_trials))
+        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs))
 
     def _margin(self, rows: Rows) -> float:
         """Chance and overfitting move a log-likelihood by about the number of parameters."""

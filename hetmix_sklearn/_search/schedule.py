@@ -16,7 +16,6 @@ from .._core.mixture import Mixture
 from .._core.protocol import Level
 from .._core.records import join_runs
 from .._execution import progress
-from .._execution.costs import STEPS_IN_A_RUN
 from .._execution.rows import Rows
 from .._optimize.climb import Stopping, climb, climb_by_em
 from .._optimize.objective import Objective
@@ -25,11 +24,7 @@ from .._optimize.weights import best_weights, is_concave
 from .._typing import Array
 from .birth import Birth
 from .effort import (
-    ALL_ROWS,
     GROWTH_OF_SAMPLES,
-    MOVES,
-    STEPS_FROM_NEAR,
-    final_time,
     is_large,
     sample_size,
 )
@@ -46,10 +41,6 @@ _MANY_STARTS = 8
 # A thrifty search begins on so many rows, or 30 for each parameter.
 _FEWEST_ROWS = 1500
 _MOST_ROUNDS = 20
-# For progress: so many rounds of moves follow, on average, for each that has gained.
-_MORE_TO_COME = 0.4
-_GIVEN = "The given start"
-_MORE_ROWS, _LATE_MOVES = "More rows", "Splits and mergers on more rows"
 _ROUGH_TOL = 0.01
 # With fewer components one round makes every move, and with more a random one has no chance.
 _COMPONENTS_FOR_LUCK = range(5, 11)
@@ -87,14 +78,16 @@ class Search(Racing):
             n_starts = 0 if len(given) else 1
         elif self.model.is_single:
             n_starts = min(n_starts, len(partitions.LADDER))
-        found, rough = [], self.model.rough
+        found = []
+        rough = self.model.rough
         if len(given):
             starts = np.repeat(given, self.n_replicates, axis=0)
             replicates = np.arange(len(starts)) % self.n_replicates
             objective = Objective(self.model, rows, replicates)
             if rough is not None and not near:
-                starts, near = self._by_way_of(rough, objective, starts), True
-            progress.begin(_GIVEN, final_time(self.model, rows.n_units, self.stop, STEPS_IN_A_RUN))
+                starts = self._by_way_of(rough, objective, starts)
+                near = True
+            progress.begin("The given start")
             found.append(climb(objective, starts, self.stop, near))
         if not n_starts:
             return found[0]
@@ -129,9 +122,9 @@ class Search(Racing):
         return n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
 
     def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
-        rows, n_moves = Rows.of_block(block), self._n_moves(n_starts)
+        rows = Rows.of_block(block)
+        n_moves = self._n_moves(n_starts)
         moves = self._moves(rows, block, n_moves, n_moves > 0) + self._births(rows, n_starts)
-        progress.forecast(MOVES, self._usual_rounds * self._moves_time(moves, rows))
         runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
         if n_moves and not runs.proper.any():
             # A collapsed fit is no base to build on.
@@ -139,8 +132,9 @@ class Search(Racing):
         return self._improve(rows, runs, moves, n_kept)
 
     def _fresh(self, block: Block, n_starts: int) -> Runs:
-        starts, replicates = partial(self._fresh_starts, block), np.arange(self.n_replicates)
-        progress.begin("Fresh starts", self._time(block.n_units, n_starts, RACE))
+        starts = partial(self._fresh_starts, block)
+        replicates = np.arange(self.n_replicates)
+        progress.begin("Fresh starts")
         return self._climb_all(Rows.of_block(block), starts, n_starts, replicates, RACE)
 
     def _fresh_starts(self, block: Block, batch: range) -> Array:
@@ -166,21 +160,19 @@ class Search(Racing):
         wanted = n_starts >= _MANY_STARTS and self.n_replicates == 1 and not self.model.is_single
         return [Birth(self.model, rows, searched)] if wanted else []
 
-    def _improve(
-        self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int, stage: str = MOVES
-    ) -> Runs:
+    def _improve(self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int) -> Runs:
         """Make each move from each replicate's best fit, until none of them gains."""
-        n, rng = self.n_replicates, np.random.default_rng([*self.seed, rows.n_units])
+        n = self.n_replicates
+        rng = np.random.default_rng([*self.seed, rows.n_units])
         untried = np.full((len(moves), n), n_kept > 1)
         for n_made in range(_MOST_ROUNDS * len(moves)):
             best = runs.take(runs.best(n, self.slack))
             if not (untried := untried & best.proper).any():
                 break
-            n_rounds = n_made / len(moves)
-            n_left = max(self._usual_rounds - n_rounds, untried.mean(), _MORE_TO_COME * n_rounds)
-            progress.begin(stage, n_left * self._moves_time(moves, rows))
+            progress.begin(f"Move {n_made + 1} on {rows.n_units:,} rows")
             turn = untried.any(axis=1).argmax()
-            move, replicates = moves[turn], np.flatnonzero(untried[turn])
+            move = moves[turn]
+            replicates = np.flatnonzero(untried[turn])
             untried[turn] = False
             if not len(starts := move.propose(best.params[replicates], replicates, rng)):
                 continue
@@ -195,36 +187,18 @@ class Search(Racing):
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
         return runs
 
-    def _moves_time(self, moves: list[Move], rows: Rows) -> float:
-        """For progress: that of one round."""
-        splits = [move for move in moves if isinstance(move, SplitMerge)]
-        race, n_others = self._race_of_moves, len(moves) - len(splits)
-        time = sum(move.time + self._time(rows.n_units, move.n_starts, race) for move in splits)
-        return time + n_others * self._time(rows.n_units, CANDIDATES_KEPT, race)
-
-    @property
-    def _usual_rounds(self) -> float:
-        return 0.8 + self.model.n_components / 60
-
     def _explore_samples(self, rows: Rows, n_starts: int) -> Runs:
         """Explore a subsample, then carry its best maxima through a larger one to all the rows.
 
         A quarter of the moves wait for the second sample, where rarer populations show. It holds
         the rows that the first fit explains worst, however few of them a random one would.
         """
-        size, n_late = sample_size(self.model), self._n_moves(n_starts) // 4
+        size = sample_size(self.model)
+        n_late = self._n_moves(n_starts) // 4
         first = min(max(_FEWEST_ROWS, 30 * self.model.layout.size), size) if self.thrifty else size
         block = rows.sample(first, self.seed)
-        n_larger = min(size * GROWTH_OF_SAMPLES, rows.n_units)
-        on_larger = final_time(self.model, n_larger, self.stop, 2 * STEPS_FROM_NEAR)
-        progress.forecast(_MORE_ROWS, on_larger)
-        progress.forecast(_LATE_MOVES, on_larger * bool(n_late))
-        if n_larger < rows.n_units:
-            progress.forecast(
-                ALL_ROWS, final_time(self.model, rows.n_units, self.stop, STEPS_FROM_NEAR)
-            )
         runs = self._explore(block, [], n_starts, n_starts)
-        progress.begin(_MORE_ROWS)
+        progress.begin("More rows")
         needed = None
         if n_late and rows.n_units > size * GROWTH_OF_SAMPLES:
             needed = worst_units(self.model, rows, runs.params[runs.best(1, self.slack)])
@@ -232,13 +206,13 @@ class Search(Racing):
         stage = Rows.of_block(larger)
         runs = self._promote(runs, block, stage, larger.n_units / block.n_units)
         moves = self._moves(stage, larger, n_late, False) + self._births(stage, n_starts, block)
-        runs = self._improve(stage, runs, moves, n_starts, _LATE_MOVES)
+        runs = self._improve(stage, runs, moves, n_starts)
         if rows.in_memory and larger.n_units == rows.n_units:
             return runs
-        progress.begin(ALL_ROWS)
+        progress.begin("All rows")
         runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
         moves = self._moves(rows, block, 0, False) + self._births(rows, n_starts, block, larger)
-        return self._improve(rows, runs, moves, n_starts, ALL_ROWS)
+        return self._improve(rows, runs, moves, n_starts)
 
     def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
         """Refit on more rows those maxima that could win there; each repeats as often as found."""

@@ -13,8 +13,6 @@ from .._core import partitions
 from .._core.block import Block
 from .._core.mixture import LOWEST_LOG_MEMBERSHIP, EStep, Mixture
 from .._core.records import join_runs, take_runs
-from .._execution import progress
-from .._execution.costs import pass_cost
 from .._execution.passes import row_pass
 from .._execution.rows import Rows
 from .._typing import Array
@@ -66,13 +64,6 @@ class SplitMerge:
     quick: bool = False
 
     @property
-    def time(self) -> float:
-        """For progress: the nanoseconds that the trials take."""
-        n_trials = min(self.n_starts, _MOST_SPLITS) + (2 if self.quick else _FIRST_SPLIT)
-        n_passes = 3 + 15 * min(4 / self.model.n_components, 1) if self._apart else 18
-        return n_trials * n_passes * pass_cost(self.model, self.block.n_units)
-
-    @property
     def _apart(self) -> bool:
         return self.quick or self.model.n_components >= _MANY_COMPONENTS
 
@@ -105,7 +96,6 @@ class SplitMerge:
                 self._try(fits, block, step, neighbours, batch, rng)
                 for batch in np.array_split(trials, n_batches)
             ]
-        progress.advance(self.time)
         places = np.searchsorted(trials, every)[:, None] * len(fits) + np.arange(len(fits))
         pairs = take_runs(join_runs(found), places.ravel())
         pairs.gains[np.repeat(skipped, len(fits))] = -np.inf
@@ -121,14 +111,17 @@ class SplitMerge:
         rng: np.random.Generator,
     ) -> Pairs:
         """The pairs of some trials, each for all the fits in turn."""
-        replicates, trials = np.tile(range(len(fits)), len(trials)), np.repeat(trials, len(fits))
-        block, log_density = block.for_runs(replicates), step.log_likelihood[replicates]
+        replicates = np.tile(range(len(fits)), len(trials))
+        trials = np.repeat(trials, len(fits))
+        block = block.for_runs(replicates)
+        log_density = step.log_likelihood[replicates]
 
         def replaced(values: Array) -> Array:
             of_neighbours = np.take_along_axis(values, neighbours[..., None], axis=0)[:, replicates]
             return values[:, replicates] + (trials < _FIRST_SPLIT)[:, None] * of_neighbours
 
-        own, held = step.memberships[:, replicates], replaced(step.memberships)
+        own = step.memberships[:, replicates]
+        held = replaced(step.memberships)
         points = self.model.components.starts.points(block, len(replicates), rng)
         misfits = partitions.misfits(points, log_density)
         recipes = np.where(trials < _FIRST_SPLIT, partitions.HALF, trials - _FIRST_SPLIT - 1)
@@ -181,16 +174,20 @@ class SplitMerge:
         return fit, len(involved)
 
     def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
-        (_, trial, host, freed, half), changed = change, fit.copy()
-        (mixing, own), sizes = self.model.split(changed), self.model.log_sizes(changed)
+        _, trial, host, freed, half = change
+        changed = fit.copy()
+        mixing, own = self.model.split(changed)
+        sizes = self.model.log_sizes(changed)
         heir = neighbours[freed]
         sizes[heir] = np.logaddexp(sizes[heir], sizes[freed])
         if np.isfinite(pairs.gains[_MERGER, freed]):
             own[heir] = pairs.params[_MERGER, freed, 0]
         if np.isfinite(pairs.gains[trial, host]):
-            shares, halves = pairs.shares[trial, host], pairs.params[trial, host]
+            shares = pairs.shares[trial, host]
+            halves = pairs.params[trial, host]
             host = heir if trial < _FIRST_SPLIT else host
-            mixing[freed], own[freed] = mixing[host], halves[half]
+            mixing[freed] = mixing[host]
+            own[freed] = halves[half]
             sizes[freed] += np.log(shares[half])
             if host != freed:
                 sizes[host] += np.log(shares[1])

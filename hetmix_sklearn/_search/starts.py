@@ -25,7 +25,8 @@ def fresh_starts(
     chosen = np.flatnonzero(numbers % 8 == 0)
     # The start of a single component is its error-free fit already.
     if chosen.size and not model.is_single and (exact := model.components.without_errors(block)):
-        simple, rows = replace(model, components=exact[0], backend=NUMPY), Rows.of_block(exact[1])
+        simple = replace(model, components=exact[0], backend=NUMPY)
+        rows = Rows.of_block(exact[1])
         fitted = climb_by_em(Objective(simple, rows, replicates[chosen]), starts[chosen], _ROUGHLY)
         starts[chosen[fitted.proper]] = fitted.params[fitted.proper]
     return starts

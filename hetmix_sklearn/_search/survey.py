@@ -10,7 +10,6 @@ from .._core.block import Block
 from .._core.mixture import Mixture
 from .._core.records import join_runs
 from .._execution import progress
-from .._execution.costs import STEPS_IN_A_RUN, pass_cost, step_time
 from .._execution.rows import Rows
 from .._optimize.climb import Stopping, climb, climb_by_em
 from .._optimize.objective import Objective
@@ -19,25 +18,26 @@ from .._optimize.stochastic import stochastic_em, without_collapsed
 from .._typing import Array
 from .birth import Birth
 from .effort import (
-    ALL_ROWS,
-    CHECKS,
     GROWTH_OF_SAMPLES,
-    MOVES,
     are_distinct,
-    final_time,
     sample_size,
 )
 from .misfits import worst_units
 from .split_merge import SplitMerge
 
-_N_STARTS, _N_SPLITS, _MOST_ROUNDS = 3, 3, 20
-_MOST_PAIRS_REPAIRED, _USUAL_ROUNDS = 2**22, 5
-_BATCHES = "Steps on part of the rows"
-_STEPS_IN_THE_RACE, _STEPS_AFTER_A_MOVE = 2, 10
-_FEWEST_ROWS_TRIED, _FEWEST_ROWS_OF_A_COMPONENT = 2000, 15
+_N_STARTS = 3
+_N_SPLITS = 3
+_MOST_ROUNDS = 20
+_MOST_PAIRS_REPAIRED = 2**22
+_STEPS_IN_THE_RACE = 2
+_STEPS_AFTER_A_MOVE = 10
+_FEWEST_ROWS_TRIED = 2000
+_FEWEST_ROWS_OF_A_COMPONENT = 15
 # Batches double in size until they hold this share of the rows. Each size gets so many steps, or
 # so many passes' worth if that is less.
-_LARGEST_SHARE, _MOST_STEPS, _PASSES = 0.25, 120, 2
+_LARGEST_SHARE = 0.25
+_MOST_STEPS = 120
+_PASSES = 2
 # A pass counts for no more than this many times the rows that are drawn for the batches.
 _REUSE = 3
 
@@ -59,13 +59,12 @@ def _repaired(model: Mixture, block: Block, params: Array, rng: np.random.Genera
     trial = partial(_trial, model, rows, n_steps=_STEPS_AFTER_A_MOVE)
     quick = SplitMerge(model, block, _N_SPLITS, rows.one_row, quick=True)
     moves = quick.gainful, replace(quick, quick=False).gainful, Birth(model, rows).starts
-    time = quick.time + 2 * _STEPS_AFTER_A_MOVE * step_time(model, block.n_units)
     best = trial(params)
     n_failures = 0
     for n_rounds in range(_MOST_ROUNDS):
         if not best.proper[0] or n_failures == len(moves):
             break
-        progress.begin(MOVES, time * max(_USUAL_ROUNDS - n_rounds, len(moves) - n_failures))
+        progress.begin(f"Move {n_rounds + 1} on {rows.n_units:,} rows")
         starts = moves[n_failures](best.params, rng)
         n_failures += 1
         if not len(starts):
@@ -100,19 +99,20 @@ def _batches(model: Mixture, n_units: int, n_drawn: int) -> Iterator[tuple[int, 
 
 
 def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) -> Runs:
-    rng, k, n_units = np.random.default_rng(seed), model.n_components, rows.n_units
+    rng = np.random.default_rng(seed)
+    k = model.n_components
+    n_units = rows.n_units
     n_tried = max(k * (30 + 2 * model.layout.width), _FEWEST_ROWS_TRIED)
     n_drawn = GROWTH_OF_SAMPLES * sample_size(model)
     batches = list(_batches(model, n_units, n_drawn))
-    progress.forecast(_BATCHES, sum(n * step_time(model, size) for size, n in batches))
-    progress.forecast(ALL_ROWS, final_time(model, n_units, stop, 5 * STEPS_IN_A_RUN))
 
-    block, starts = rows.sample(n_tried, seed), []
-    progress.begin("Starts", _N_STARTS * pass_cost(model, n_tried) + step_time(model, n_units))
-    for _ in range(_N_STARTS):
+    block = rows.sample(n_tried, seed)
+    starts = []
+    progress.begin("Fresh starts")
+    for number in range(_N_STARTS):
         by_k_means = model.components.starts.fresh(block, np.zeros(1, dtype=int), rng)
         starts.append(model.assemble(*by_k_means))
-        progress.advance(pass_cost(model, n_tried))
+        progress.count(number + 1, _N_STARTS)
     winner = _trial(model, Rows.of_block(block), np.concatenate(starts), _STEPS_IN_THE_RACE)
     params = winner.params if winner.proper[0] else starts[0]
     needed = worst_units(model, rows, params) if n_units > n_tried else None
@@ -124,15 +124,13 @@ def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) ->
             batches = []
         else:
             birth = Birth(model, rows, (block,))
-    elif stop.noise:
-        progress.forecast(CHECKS, 0)
 
-    progress.begin(_BATCHES)
     for size, n_steps in batches:
+        progress.begin(f"{n_steps} steps on batches of {size:,} rows")
         block = rows.sample(n_drawn, (*seed, size), needed)
         block = replace(block, weight=block.weight * (rows.total_weight / block.weight.sum()))
         params = stochastic_em(model, block, params, size, n_steps, rng)
-    progress.begin(ALL_ROWS)
+    progress.begin("All rows")
     objective = Objective(model, rows)
     run = climb(objective, params, stop)
     for _ in range(_MOST_ROUNDS):

@@ -26,7 +26,8 @@ class Swap:
     n_starts: int
 
     def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
-        patterns, fixed = self.model.patterns, self.model.components.fixed
+        patterns = self.model.patterns
+        fixed = self.model.components.fixed
         pairs = rng.permutation(np.argwhere(patterns[:, None] < patterns))[:_MOST_TRIALS]
         orders = np.tile(np.arange(len(patterns)), (len(pairs), 1))
         np.put_along_axis(orders, pairs, pairs[:, ::-1], axis=1)

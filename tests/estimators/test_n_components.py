@@ -76,8 +76,8 @@ def test_p_values_are_uniform_under_the_null():
 def test_the_test_is_identical_for_any_n_jobs(monkeypatch):
     simulated, dispatch = [], replicates.dispatch
 
-    def spy(task, work, n_jobs, progress):
-        simulated.append(dispatch(task, work, n_jobs, progress))
+    def spy(task, work, n_jobs):
+        simulated.append(dispatch(task, work, n_jobs))
         assert len(work) >= 4
         assert joblib.effective_n_jobs(n_jobs) == len(simulated)
         return simulated[-1]

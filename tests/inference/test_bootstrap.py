@@ -187,8 +187,7 @@ def test_progress_is_shown_only_when_asked(capsys):
     separated(0).fit(n_bootstrap=40)
     assert capsys.readouterr().out == ""
     separated(0).fit(n_bootstrap=40, verbose=1)
-    assert "Bootstrap: 40/40" in (shown := capsys.readouterr().out)
-    assert "s left" in shown
+    assert "Bootstrap: 40/40" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("weight", [0.2, 1.5])

@@ -1,6 +1,7 @@
 """Large problems: what they cost in passes, what they reach, and what they publish."""
 
 import re
+from itertools import count
 
 import naive
 import naive_catalogues
@@ -18,7 +19,6 @@ from hetmix_sklearn import (
     select_n_components,
 )
 from hetmix_sklearn._execution import passes, progress
-from hetmix_sklearn._execution.costs import step_time
 from hetmix_sklearn._optimize import weights
 from hetmix_sklearn._search import effort
 
@@ -231,24 +231,14 @@ def test_progress_is_one_line_with_each_stage_in_turn(capsys):
     shown = capsys.readouterr().out
     assert shown.index("\n") == len(shown) - 1
     stages = list(dict.fromkeys(re.findall(r"\r([A-Za-z ]+[a-z])", shown)))
-    assert stages == ["Fresh starts", "Splits and mergers", "Bootstrap", "Done in"]
+    assert stages == ["Fresh starts", "Move", "Standard errors and checks", "Bootstrap", "Done"]
+    assert "Fresh starts: 16/16" in shown
+    assert "Bootstrap: 20/20" in shown
 
 
-@pytest.mark.parametrize("parameters", [{"k": 24, "regularization": 4}, {"k": 2, "n_bootstrap": 8}])
-def test_the_time_left_is_right_on_a_clock_that_counts_work(
-    parameters, large, on_pass, monkeypatch, capsys
-):
-    clock = [0.0]
-
-    def work(model, params, replicates, information, chunk):
-        clock[0] += 1e-7 * len(params) * step_time(model, chunk.n_units, information)
-
-    on_pass(work)
-    monkeypatch.setattr(progress, "monotonic", lambda: clock[0])
-    helix(20_000, 0, backend="numpy", **parameters).fit_quietly(verbose=1)
-    spent, left = np.array(
-        re.findall(r"([\d.]+) s, about ([\d.]+)", capsys.readouterr().out), float
-    ).T
-    middle = (spent > clock[0] / 3) & (spent < 0.85 * clock[0])
-    assert middle.sum() > 2
-    assert (abs(np.log2(left[middle] / (clock[0] - spent[middle]))) < 1).all()
+def test_a_stage_of_unknown_length_counts_its_steps(large, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "monotonic", count().__next__)
+    helix(20_000, 0, k=24, regularization=4).fit_quietly(verbose=1)
+    steps = re.findall(r"\rAll rows: step (\d+)", capsys.readouterr().out)
+    assert len(steps) > 2
+    assert list(map(int, steps)) == list(range(1, len(steps) + 1))

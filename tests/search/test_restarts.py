@@ -130,7 +130,7 @@ def test_only_a_verbose_fit_prints(three_clusters, capsys):
     three_clusters.fit()
     assert capsys.readouterr() == ("", "")
     three_clusters.fit(verbose=1)
-    assert "left" in capsys.readouterr().out
+    assert "Fresh starts" in capsys.readouterr().out
 
 
 def test_a_small_distant_population_is_found_in_nine_seeds_of_ten():
