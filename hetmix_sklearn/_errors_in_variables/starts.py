@@ -8,17 +8,18 @@ from .._core.block import Block
 from .._core.partitions import LADDER, Points
 from .._core.protocol import Starts
 from .._gaussian.measured import Measured
-from .._gaussian.starts import GaussianStarts, points_of
+from .._gaussian.starts import GaussianStarts
 from .._linalg.packed import packed_index
+from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
 from .line import Line, Parts
 
 # Errors flatten a slope, so starts make the uncorrected one so many times steeper.
-_STEEPER = np.array([1, 1.5, 1, 2.5, 1, 1.5, 1, 1])
-# No run can turn its line through the vertical, and rows with unequal errors may favour several
-# angles. So half of the starts add these multiples of the scatter about the uncorrected line, which
-# sends them all round a shapeless cloud of rows, and keeps them within a narrow one.
-_TURNS = np.array([0, 0, 1, 0, -1, 0, 3, -3])
+_STEEPER = np.array([1, 1.5, 1, 2.5])
+# No run can turn its line through the vertical, and a few rows with unequal errors may favour
+# several angles. So half of the starts add these multiples of the slope's standard error. That
+# sends them all round a shapeless cloud of rows, and costs nothing where the line is clear.
+_TURNS = np.array([0, 0, 2, 0, -2, 0, -6, 6])
 # One component takes these rungs of the ladder of spreads. On the lower ones no slope is defined.
 _RUNGS = np.array([0, 3, 3, 0, 0, 2, 0, 3])
 
@@ -46,15 +47,21 @@ class LineStarts(Starts):
         spread = latent[..., self.line.d :][..., packed_index(self.line.d)]
         return self.line.join(shared._replace(mean=latent[..., : self.line.d], spread=spread))
 
-    def _scatter(self, block: Block) -> Array:
-        """The deviation (B or 1,) of y from the uncorrected line, or 0 if y is not Gaussian."""
-        data, design = block.data.measured, block.data.response.design
-        residuals = data.values[-1] - self.plain.slope @ self.line.origin
-        residuals = residuals - np.tensordot(self.plain.slope, data.values[:-1], 1)
-        residuals = residuals - np.tensordot(self.plain.coef @ self.line.to_response, design, 1)
-        weight = block.weight * points_of(replace(block, data=data)).trust.min(axis=0)
-        total = weight.sum(axis=-1) + np.finfo(float).tiny
-        return np.sqrt(np.vecdot(weight, residuals**2) / total)
+    def _slope_error(self, block: Block) -> Array:
+        """A rough standard error (B or 1,) of the uncorrected slope, or 0 if y is not Gaussian.
+
+        It is the scatter about that line, over the root of the effective number of rows.
+        """
+        plain, data = self.plain, block.data.measured
+        fitted = np.tensordot(plain.slope, data.values[:-1] + self.line.origin[:, None, None], 1)
+        fitted = fitted + np.tensordot(
+            plain.coef @ self.line.to_response, block.data.response.design, 1
+        )
+        variances = data.error_variances.sum(axis=0) + plain.dispersion.sum() + SMALLEST_VARIANCE
+        shares = block.weight / variances
+        total = shares.sum(axis=-1) + SMALLEST_VARIANCE
+        squares = np.vecdot(shares, np.square(data.values[-1] - fitted)) / total
+        return np.sqrt(squares * np.vecdot(shares, 1 / variances)) / total
 
     def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points:
         if self.latent is None:
@@ -74,8 +81,9 @@ class LineStarts(Starts):
             recipes = _RUNGS[numbers] if single else numbers
             weights, latent = self.latent.fresh(self._covariates(block), recipes, rng)
         steeper = _STEEPER[numbers % len(_STEEPER), None, None]
-        turns = _TURNS[numbers % len(_TURNS)] * self._scatter(block)
-        shared = plain._replace(slope=plain.slope * steeper + turns[:, None, None])
+        turns = _TURNS[numbers % len(_TURNS)] * self._slope_error(block)
+        slopes = plain.slope * steeper + np.copysign(1, plain.slope) * turns[:, None, None]
+        shared = plain._replace(slope=slopes)
         if single and self.fits_dispersion:
             shared = shared._replace(
                 dispersion=plain.dispersion * np.maximum(LADDER[numbers, None, None], 1e-2)
