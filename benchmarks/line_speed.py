@@ -36,9 +36,9 @@ def _loss(theta, w, errors, dummy, y):
 def _bfgs(model, X, y):
     """The log-likelihood at our K, after as many of our starts as we make for each K we try."""
     rows, best = (X.values[:, 0], X.error_var[:, 0], X.values[:, 1], y), {}
-    for problem in model._problem(X, y, afresh=True).candidates():
-        if (k := problem.model.n_components) > model.n_components_ + 1:
-            break
+    whole = model._problem(X, y, afresh=True)
+    for k in range(1, model.n_components_ + 2):
+        problem = whole.with_components(k, whole.rows)
         numbers = np.arange(16 if k > 1 else 8)
         starts = fresh_starts(
             problem.model, problem.rows.gather(), numbers, 0 * numbers, np.random.default_rng(0)

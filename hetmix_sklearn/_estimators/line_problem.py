@@ -1,7 +1,6 @@
 """The problem that `ErrorsInVariablesRegression` fits."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -215,13 +214,23 @@ class LineProblem(Problem):
         )
         return Parts(np.empty(0), np.empty(0), phi, slope, coef, _mean_coef(self.rows))
 
-    def candidates(self) -> Iterator[Problem]:
-        most = min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
-        for k in range(1, max(most, 1) + 1 if self.is_auto else 0):
-            other = copy.copy(self)
-            other.components = replace(self.components, n_components=k)
-            other.model = Mixture(ConstantWeights(np.full(k, np.nan)), other.components)
-            yield other
+    @property
+    def most_components(self) -> int:
+        """The most that "auto" tries."""
+        return min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
+
+    @property
+    def shape_can_bias(self) -> bool:
+        """A linear fit without limits needs only the mean and covariance of x to be right."""
+        return self.has_limits or not self.family.has_units
+
+    def with_components(self, n_components: int, rows: Rows) -> "LineProblem":
+        """The same regression with so many components, on all of its rows or a sample."""
+        other = copy.copy(self)
+        other.rows = rows
+        other.components = replace(self.components, n_components=n_components)
+        other.model = Mixture(ConstantWeights(np.full(n_components, np.nan)), other.components)
+        return other
 
     def sort_key(self, params: Array) -> Array:
         return self.model.layout.view(params, "mean")[..., :1].sum(axis=-1)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._execution.rows import Rows
 from .._inference.alignment import align, relabel
 from .._optimize.climb import Stopping, climb_by_newton
 from .._optimize.objective import Objective
@@ -19,11 +18,12 @@ from .._search.effort import (
 from .._search.maxima import distinct_maxima
 from .._search.schedule import Search
 from .._typing import Array
+from .line_choice import Candidate, chosen
+from .line_problem import LineProblem
 from .problem import Problem
 
 # A sliver that loses by less than this is still shown as a rival.
 _CLOSE_RIVAL = 3
-_MOST_ROWS_TO_CHOOSE = 20_000
 # Where an EM step has a slope below this, so many Newton steps most often reach the maximum.
 _LEVEL, _MOST_FINISHING_STEPS = 1, 25
 
@@ -101,23 +101,16 @@ def _searched(estimator: Any, problem: Problem, seed: int) -> tuple[Runs, Array]
 
 
 def chosen_maxima(estimator: Any, problem: Problem, seed: int) -> tuple[Problem, Runs, Array]:
-    """The problem, or its last candidate that lowers the BIC, with `maxima_from`."""
-    rows, lowest, found = problem.rows, np.inf, None
-    for candidate in problem.candidates():
-        if found is None and rows.n_units > _MOST_ROWS_TO_CHOOSE:
-            rows = Rows.of_block(rows.sample(_MOST_ROWS_TO_CHOOSE, (seed,)))
-        candidate.rows = rows
-        maxima, counts = _searched(estimator, candidate, seed)
-        deviance = -2 * (maxima.log_likelihood[0] - maxima.sliver_gain[0])
-        bic = deviance + candidate.n_parameters * np.log(max(rows.total_weight, 2))
-        if found and not (maxima.proper[0] and bic < lowest):
-            break
-        lowest, found = bic, (candidate, maxima, counts)
-    if found and rows is problem.rows:
-        return found
-    if found:
-        found[0].rows, problem = problem.rows, found[0]
-    return problem, *_searched(estimator, problem, seed)
+    """The problem, with its number of components chosen if that was left open, and its maxima."""
+    if not (isinstance(problem, LineProblem) and problem.is_auto):
+        return problem, *_searched(estimator, problem, seed)
+
+    def fitted(line: LineProblem) -> Candidate:
+        maxima, counts = _searched(estimator, line, seed)
+        return Candidate(estimator, line, stopping(estimator, line), maxima, counts)
+
+    kept = chosen(problem, fitted, seed)
+    return kept.problem, kept.maxima, kept.counts
 
 
 def finished_maxima(estimator: Any, problem: Problem, maxima: Runs) -> tuple[Runs, bool]:

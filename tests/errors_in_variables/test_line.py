@@ -213,7 +213,7 @@ def test_without_errors_it_is_the_ordinary_glm(family):
     )
 
 
-def test_the_number_of_components_is_chosen_by_bic():
+def test_two_distinct_populations_get_two_components():
     case = LINES["poisson"]
     criteria = [
         case.fit(n_components=k, compute_standard_errors=False).bic(**case.data) for k in (1, 2)

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors, plot, select_n_components
 from hetmix_sklearn import ErrorsInVariablesRegression as Line
-from hetmix_sklearn._estimators import searching
+from hetmix_sklearn._estimators import line_choice
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -83,7 +83,7 @@ def test_workers_share_the_chunks(name, request):
 
 
 def test_components_are_chosen_on_a_sample_and_fitted_on_all(monkeypatch):
-    monkeypatch.setattr(searching, "_MOST_ROWS_TO_CHOOSE", 200)
+    monkeypatch.setattr(line_choice, "_MOST_ROWS_TO_CHOOSE", 200)
     model = LINES["gaussian"].fit(n_components="auto")
     assert_allclose(model.log_likelihood_, fitted("gaussian")[0].log_likelihood_)
 
