@@ -49,6 +49,11 @@ def _of_response(block: Block) -> Block:
     return replace(block, data=block.data.response)
 
 
+def _has_limits(block: Block) -> bool:
+    limit = block.data.measured.limit
+    return limit is not None and bool((limit * block.weight).any())
+
+
 def _mean_coef(rows: Rows) -> Array:
     """Γ' by least squares, in which imprecise values count for less."""
 
@@ -87,10 +92,7 @@ class LineProblem(Problem):
             )
         self.family = family = FAMILIES[estimator.family]
         given, target = line_arguments(family, X, y, estimator.target, keywords, earlier)
-        scatter, self.has_limits = (
-            self._read_scatter(estimator.scatter, given.y_unit),
-            given.limit is not None,
-        )
+        scatter = self._read_scatter(estimator.scatter, given.y_unit)
         self.n_features, self.feature_names = given.X.values.shape[1], given.X.feature_names
         raw, self.roles = line_rows(family, given, target, None)
         k = (n_components or 1) if self.is_auto else estimator.n_components
@@ -102,6 +104,7 @@ class LineProblem(Problem):
         raw, self.sampling = weighted_rows(raw, estimator.weight_type, given.weight is not None)
         check_enough_rows(raw, k, "rows")
         raw = self._in_order(raw)
+        self.has_limits = given.limit is not None and any(raw.map(_has_limits))
 
         self.scales = self._scales(raw, bool(estimator.fit_intercept))
         self.rows, self.n_samples = (

@@ -43,13 +43,19 @@ def counts(true, rng):
     return Measurements(rng.normal(true, 1), 1), rng.poisson(np.exp(0.5 + 0.5 * true))
 
 
-def test_a_shape_that_the_bic_misses_does_not_steepen_the_slope():
+def limits(true, rng):
+    y = rng.normal(true, 0.7)
+    return Measurements(rng.normal(true, 1), 1), Measurements(y.clip(0), 0, upper_limit=y < 0)
+
+
+@pytest.mark.parametrize(("family", "observe"), [("poisson", counts), ("gaussian", limits)])
+def test_a_shape_that_the_bic_misses_does_not_steepen_the_slope(family, observe):
     slopes = []
     for seed in range(8):
         rng = np.random.default_rng(seed)
-        X, y = counts(rng.exponential(size=100) - 1, rng)
+        X, y = observe(rng.exponential(size=100) - 1, rng)
         one, two, default = (
-            Line(k, family="poisson", random_state=0).fit(X, y) for k in (1, 2, "auto")
+            Line(k, family=family, random_state=0).fit(X, y) for k in (1, 2, "auto")
         )
         if one.bic(X, y) < two.bic(X, y):
             slopes.append([model.coef_[0] for model in (one, two, default)])
@@ -87,10 +93,12 @@ def test_a_component_with_a_fault_of_its_own_is_not_kept_for_its_slope(monkeypat
 
 
 def test_a_linear_fit_follows_the_bic_since_no_shape_biases_it():
+    """Flags that mark no limit change nothing."""
     for seed in range(4):
         rng = np.random.default_rng(seed)
         true = rng.gamma(4, 0.5, 100)
-        X, y = Measurements(rng.normal(true, 1), 1), rng.normal(true, 0.7)
+        X = Measurements(rng.normal(true, 1), 1)
+        y = Measurements(rng.normal(true, 0.7), 0, upper_limit=np.zeros(100, dtype=bool))
         criteria = [Line(k, random_state=0).fit(X, y).bic(X, y) for k in (1, 2)]
         assert_allclose(Line(random_state=0).fit(X, y).bic(X, y), min(criteria))
 
