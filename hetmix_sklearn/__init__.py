@@ -391,7 +391,7 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
     ----------
     n_components : int or "auto", default="auto"
         Of the mixture of the true covariates. "auto" adds components, up to six, while that lowers
-        the BIC of at most 20,000 rows.
+        the BIC of at most 20,000 rows, and one more if it corrects a slope.
     family : {"gaussian", "poisson", "negative_binomial", "binomial", "gamma"}, default="gaussian"
         As in `RegressionMixture`.
     fit_intercept : bool, default=True

@@ -1,6 +1,6 @@
 """What an estimator makes of its input: a problem to fit, or a query to answer."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -67,10 +67,6 @@ class Problem:
     def restore(self, estimates: Arrays, state: dict[str, Any]) -> Array:
         """The parameters (K, q), in this problem's model, of a fit that had the given state."""
         return self.model.from_estimates(estimates)
-
-    def candidates(self) -> Iterator["Problem"]:
-        """If the number of components is to be chosen, the problems with ever more of them."""
-        return iter(())
 
     def first_start(self, seed: int) -> Array | None:
         """The start (K, q) that the user gave."""
