@@ -1,7 +1,6 @@
 """The problem that `ErrorsInVariablesRegression` fits."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -50,6 +49,11 @@ def _of_response(block: Block) -> Block:
     return replace(block, data=block.data.response)
 
 
+def _has_limits(block: Block) -> bool:
+    limit = block.data.measured.limit
+    return limit is not None and bool((limit * block.weight).any())
+
+
 def _mean_coef(rows: Rows) -> Array:
     """Γ' by least squares, in which imprecise values count for less."""
 
@@ -88,10 +92,7 @@ class LineProblem(Problem):
             )
         self.family = family = FAMILIES[estimator.family]
         given, target = line_arguments(family, X, y, estimator.target, keywords, earlier)
-        scatter, self.has_limits = (
-            self._read_scatter(estimator.scatter, given.y_unit),
-            given.limit is not None,
-        )
+        scatter = self._read_scatter(estimator.scatter, given.y_unit)
         self.n_features, self.feature_names = given.X.values.shape[1], given.X.feature_names
         raw, self.roles = line_rows(family, given, target, None)
         k = (n_components or 1) if self.is_auto else estimator.n_components
@@ -105,6 +106,7 @@ class LineProblem(Problem):
         )
         check_enough_rows(raw, k, "rows")
         raw = self._in_order(raw)
+        self.has_limits = given.limit is not None and any(raw.map(_has_limits))
 
         self.scales = self._scales(raw, bool(estimator.fit_intercept))
         self.rows, self.n_samples = (
@@ -218,13 +220,23 @@ class LineProblem(Problem):
         )
         return Parts(np.empty(0), np.empty(0), phi, slope, coef, _mean_coef(self.rows))
 
-    def candidates(self) -> Iterator[Problem]:
-        most = min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
-        for k in range(1, max(most, 1) + 1 if self.is_auto else 0):
-            other = copy.copy(self)
-            other.components = replace(self.components, n_components=k)
-            other.model = Mixture(ConstantWeights(np.full(k, np.nan)), other.components)
-            yield other
+    @property
+    def most_components(self) -> int:
+        """The most that "auto" tries."""
+        return min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
+
+    @property
+    def shape_can_bias(self) -> bool:
+        """A linear fit without limits needs only the mean and covariance of x to be right."""
+        return self.has_limits or not self.family.has_units
+
+    def with_components(self, n_components: int, rows: Rows) -> "LineProblem":
+        """The same regression with so many components, on all of its rows or a sample."""
+        other = copy.copy(self)
+        other.rows = rows
+        other.components = replace(self.components, n_components=n_components)
+        other.model = Mixture(ConstantWeights(np.full(n_components, np.nan)), other.components)
+        return other
 
     def sort_key(self, params: Array) -> Array:
         return self.model.layout.view(params, "mean")[..., :1].sum(axis=-1)
