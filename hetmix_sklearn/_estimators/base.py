@@ -25,7 +25,7 @@ from .intervals import Interval, Request, Training
 from .problem import Problem, Query
 from .reader import Arguments, read_measurements
 from .record import Record
-from .searching import stopping
+from .searching import Solution, solved, stopping
 from .weights import weighted_rows
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
@@ -216,6 +216,10 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
     def _table(self) -> Table:
         """The table of the fitted model's estimates."""
         raise NotImplementedError
+
+    def _solved(self, problem: Any, seed: int) -> Solution:
+        """The maxima of the problem, or of the one that the model chooses in its place."""
+        return solved(self, problem, seed)
 
     def _wording(self) -> Wording:
         return Wording(self._record.model_type, "with known errors", {}, "")

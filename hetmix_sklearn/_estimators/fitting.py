@@ -18,8 +18,8 @@ from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .misfit import misfit_concerns
 from .problem import Problem
-from .refining import refined_maxima
-from .searching import chosen_maxima, finished_maxima, maxima_from, search_stop, stopping
+from .refining import refined
+from .searching import finished_maxima, maxima_from, search_stop, stopping
 
 _APPROXIMATE = (
     "This fit is large, and stopped once its gains were within sampling noise. That serves as a "
@@ -113,10 +113,10 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
     seed = settings.draw_seed(estimator.random_state)
     warm = start is not None
     if warm:
-        maxima, counts = maxima_from(estimator, problem, start, 0, seed)
+        solution = maxima_from(estimator, problem, start, 0, seed)
     else:
-        problem, maxima, counts = chosen_maxima(estimator, problem, seed)
-    problem, maxima, counts = refined_maxima(estimator, problem, maxima, counts, seed, warm)
+        solution = estimator._solved(problem, seed)
+    problem, maxima, counts = refined(estimator, solution, seed, warm)
     progress.begin("Standard errors and checks")
     at_maximum = not search_stop(estimator, problem).noise
     if not at_maximum and problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO:

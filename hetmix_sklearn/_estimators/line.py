@@ -26,11 +26,13 @@ from .._pipeline.observations import read_observations
 from .._report.description import Description, Wording
 from .._typing import Array, Arrays
 from .base import BaseMixture
+from .line_choice import chosen
 from .line_problem import LineProblem, LineRecord
 from .line_rows import line_arguments, line_rows
 from .problem import Query
 from .reader import Arguments
 from .regression_arguments import read_family
+from .searching import Solution, solved
 
 
 class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
@@ -153,6 +155,9 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
                 "rows too. To mean exact values, pass Measurements(X, 0)."
             )
         return line_arguments(family, X, y, fitted.roles.target, keywords, fitted)
+
+    def _solved(self, problem: LineProblem, seed: int) -> Solution:
+        return (chosen if problem.is_auto else solved)(self, problem, seed)
 
     def _query(self, X: Any, y: Any = None, with_y: bool = True, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)

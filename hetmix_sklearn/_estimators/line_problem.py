@@ -1,7 +1,6 @@
 """The problem that `ErrorsInVariablesRegression` fits."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -63,6 +62,11 @@ def _of_response(block: Block) -> Block:
     return replace(block, data=block.data.response)
 
 
+def _has_limits(block: Block) -> bool:
+    limit = block.data.measured.limit
+    return limit is not None and bool((limit * block.weight).any())
+
+
 def _mean_coef(rows: Rows) -> Array:
     """Γ' by least squares, in which imprecise values count for less."""
 
@@ -98,7 +102,6 @@ class LineProblem(Problem):
             )
         self.family = family = read_family(estimator.family)
         scatter = self._read_scatter(estimator.scatter, given.y_unit)
-        self.has_limits = given.y_limit is not None
         target = target_column(estimator.target, family, given.X)
         raw, self.roles = line_rows(family, given, target, None)
         d = len(self.roles.noisy)
@@ -108,6 +111,7 @@ class LineProblem(Problem):
             self.n_features, k, k * (d + 1) * (d + 2) // 2 + (d + 1) * self.n_features
         )
         raw = self.in_order(self.weighted(raw, k))
+        self.has_limits = given.y_limit is not None and any(raw.map(_has_limits))
 
         self.scales = self._scales(raw, bool(estimator.fit_intercept))
         self.rows, self.n_samples = (
@@ -216,13 +220,23 @@ class LineProblem(Problem):
         )
         return Parts(np.empty(0), np.empty(0), phi, slope, coef, _mean_coef(self.rows))
 
-    def candidates(self) -> Iterator[Problem]:
-        most = min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
-        for k in range(1, max(most, 1) + 1 if self.is_auto else 0):
-            other = copy.copy(self)
-            other.components = replace(self.components, n_components=k)
-            other.model = Mixture(MixingWeights(np.full(k, np.nan)), other.components)
-            yield other
+    @property
+    def most_components(self) -> int:
+        """The most that "auto" tries."""
+        return min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
+
+    @property
+    def shape_can_bias(self) -> bool:
+        """A linear fit without limits needs only the mean and covariance of x to be right."""
+        return self.has_limits or not self.family.has_units
+
+    def with_components(self, n_components: int, rows: Rows) -> "LineProblem":
+        """The same regression with so many components, on all of its rows or a sample."""
+        other = copy.copy(self)
+        other.rows = rows
+        other.components = replace(self.components, n_components=n_components)
+        other.model = Mixture(MixingWeights(np.full(n_components, np.nan)), other.components)
+        return other
 
     def sort_key(self, params: Array) -> Array:
         return self.model.layout.view(params, "mean")[..., :1].sum(axis=-1)

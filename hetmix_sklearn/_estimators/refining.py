@@ -6,19 +6,15 @@ import numpy as np
 
 from .._optimize.climb import NEGLIGIBLE_ROWS, climb
 from .._optimize.objective import Objective
-from .._optimize.runs import Runs
-from .._typing import Array
-from .problem import Problem
-from .searching import chosen_maxima, search_stop
+from .searching import Solution, search_stop
 
 # Refinements of one part can call for those of another. This ends any that go round in a circle.
 _MOST_REFINEMENTS = 16
 
 
-def refined_maxima(
-    estimator: Any, problem: Problem, maxima: Runs, counts: Array, seed: int, warm: bool
-) -> tuple[Problem, Runs, Array]:
-    """The last of the problem's refinements, with its maxima and how often each was found."""
+def refined(estimator: Any, solution: Solution, seed: int, warm: bool) -> Solution:
+    """The solution of the last of the problem's refinements."""
+    problem, maxima, counts = solution
     stop = search_stop(estimator, problem)
     for _ in range(_MOST_REFINEMENTS):
         # A run that stuck on a slope goes on, for a rough integral may be what stopped it.
@@ -36,10 +32,10 @@ def refined_maxima(
         is_large = change > problem.n_parameters * problem.rows.one_row
         rest = problem.model.estimates(runs.params[:1]).get("background_weight", 1)
         if not warm and (is_large or rest * problem.rows.n_units < NEGLIGIBLE_ROWS):
-            problem, maxima, counts = chosen_maxima(estimator, problem, seed)
+            problem, maxima, counts = estimator._solved(problem, seed)
         else:
             runs.n_iter[:] += maxima.n_iter
             order = np.lexsort([-runs.merit, ~runs.proper])[: max(runs.proper.sum(), 1)]
             maxima = runs.take(order)
             counts = counts[order]
-    return problem, maxima, counts
+    return Solution(problem, maxima, counts)

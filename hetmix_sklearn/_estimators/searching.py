@@ -1,10 +1,9 @@
 """From an estimator's settings and its problem to the maxima of the likelihood."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._execution.rows import Rows
 from .._inference.alignment import align, relabel
 from .._optimize.climb import Stopping, climb_by_newton
 from .._optimize.objective import Objective
@@ -23,9 +22,16 @@ from .problem import Problem
 
 # A sliver that loses by less than this is still shown as a rival.
 _CLOSE_RIVAL = 3
-_MOST_ROWS_TO_CHOOSE = 20_000
 # Where an EM step has a slope below this, so many Newton steps most often reach the maximum.
 _LEVEL, _MOST_FINISHING_STEPS = 1, 25
+
+
+class Solution(NamedTuple):
+    """A problem with its distinct maxima, best first, and how often each was found."""
+
+    problem: Problem
+    maxima: Runs
+    counts: Array
 
 
 def stopping(estimator: Any, problem: Problem) -> Stopping:
@@ -59,8 +65,8 @@ def _sorted(problem: Problem, params: Array) -> Array:
 
 def maxima_from(
     estimator: Any, problem: Problem, given: Array | None, n_others: int, seed: int
-) -> tuple[Runs, Array]:
-    """The distinct maxima, best first and in the published order, and how often each was found."""
+) -> Solution:
+    """The maxima from a ``given`` start and from others, with the components in published order."""
     model, rows = problem.model, problem.rows
     stop, thrifty = search_stop(estimator, problem), estimator.n_init == "auto"
     search = Search(model, stop, (seed, 0), 1, estimator.n_jobs, thrifty)
@@ -92,32 +98,14 @@ def maxima_from(
         maxima = maxima._replace(params=_sorted(problem, maxima.params))
     elif n_others:
         maxima = maxima._replace(params=align(model, rows, given, maxima.params)[0])
-    return maxima, np.bincount(members)
+    return Solution(problem, maxima, np.bincount(members))
 
 
-def _searched(estimator: Any, problem: Problem, seed: int) -> tuple[Runs, Array]:
+def solved(estimator: Any, problem: Problem, seed: int) -> Solution:
+    """The maxima that the estimator's search finds."""
     given = problem.first_start(seed)
-    return maxima_from(estimator, problem, given, n_starts(estimator) - (given is not None), seed)
-
-
-def chosen_maxima(estimator: Any, problem: Problem, seed: int) -> tuple[Problem, Runs, Array]:
-    """The problem, or its last candidate that lowers the BIC, with `maxima_from`."""
-    rows, lowest, found = problem.rows, np.inf, None
-    for candidate in problem.candidates():
-        if found is None and rows.n_units > _MOST_ROWS_TO_CHOOSE:
-            rows = Rows.of_block(rows.sample(_MOST_ROWS_TO_CHOOSE, (seed,)))
-        candidate.rows = rows
-        maxima, counts = _searched(estimator, candidate, seed)
-        deviance = -2 * (maxima.log_likelihood[0] - maxima.sliver_gain[0])
-        bic = deviance + candidate.n_parameters * np.log(max(rows.total_weight, 2))
-        if found and not (maxima.proper[0] and bic < lowest):
-            break
-        lowest, found = bic, (candidate, maxima, counts)
-    if found and rows is problem.rows:
-        return found
-    if found:
-        found[0].rows, problem = problem.rows, found[0]
-    return problem, *_searched(estimator, problem, seed)
+    n_others = n_starts(estimator) - (given is not None)
+    return maxima_from(estimator, problem, given, n_others, seed)
 
 
 def finished_maxima(estimator: Any, problem: Problem, maxima: Runs) -> tuple[Runs, bool]:
