@@ -9,7 +9,7 @@ import hetmix_sklearn
 
 PACKAGE = Path(hetmix_sklearn.__file__).parent
 # The arguments of these are text to be recognised, or the label of an axis.
-NOT_PRINTING = ("startswith", "replace", "Shown")
+NOT_PRINTING = ("startswith", "replace", "PlottedResponses")
 
 
 def printable_strings(node, is_printed):
