@@ -76,7 +76,8 @@ class Mixture:
     @cached_property
     def table(self) -> Table:
         weights, *others = self.mixing.attributes
-        return Table((weights, *self.components.attributes, *others))
+        first = [] if self.components.is_one_population else [weights]
+        return Table((*first, *self.components.attributes, *others))
 
     @property
     def is_single(self) -> bool:
@@ -371,7 +372,7 @@ class Mixture:
 
     def from_estimates(self, estimates: Arrays) -> Array:
         """The parameters (K, q) of one fit's estimates, with constant weights."""
-        weights = np.asarray(estimates["weights"])
+        weights = np.asarray(estimates.get("weights", [1.0]))
         if self.mixing.background:
             weights = weights / max(float(estimates.get("background_weight", 1)), 1e-300)
         return self.assemble(weights, self.components.from_estimates(estimates))

@@ -138,6 +138,9 @@ class Components(ABC):
     ``params`` is (B, K, q). ``sums`` is the record of `Terms.sums`, added over all blocks.
     """
 
+    is_one_population = False
+    """Whether one component is the whole model, which then has no weights among its estimates."""
+
     @property
     @abstractmethod
     def layout(self) -> Layout: ...

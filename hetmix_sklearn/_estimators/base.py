@@ -267,7 +267,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         return self
 
     def _check_same_model(self, problem: Problem, purpose: str) -> None:
-        before = [len(self.weights_), self.n_features_in_, self._record.model_type]
+        before = [len(getattr(self, "weights_", [1])), self.n_features_in_, self._record.model_type]
         now = [problem.model.n_components, problem.n_features, problem.record.model_type]
         names = getattr(self, "feature_names_in_", None)
         if names is not None and problem.feature_names is not None:

@@ -134,16 +134,19 @@ def _climb(fit: Fit, peak: float, distance: Distance, goals: Goals, brackets: _B
     reached, _ = distance.at(runs.params)
     root = np.where(runs.proper, np.sqrt(2 * np.maximum(peak - runs.log_likelihood, 0)), np.nan)
     pull = stiffness * (target - reached)
-    # From a lower maximum a profile can rise above its peak, where the root has no slope.
-    rising = (pull > 0) & (root > 0)
-    rate = np.where(rising, pull / np.maximum(root, _CLOSE), 0)
+    # From a lower maximum a profile can rise above its peak, where the root has no slope. The
+    # tangent of the deviance then leads the way, or ever slacker tethers would leave it up there.
+    above = np.sqrt(goal**2 + 2 * (runs.log_likelihood - peak))
+    rising = (pull > 0) & runs.proper
+    rate = np.where(rising, pull / np.where(root > 0, np.maximum(root, _CLOSE), above), 0)
+    to_go = np.where(root > 0, goal - root, above / 2)
     left = (goal**2 - root**2) / 2
     return _Points(
         params=runs.params,
         distance=reached,
         root=root,
         rate=rate,
-        crossing=np.where(rising, reached + (goal - root) / rate, np.inf),
+        crossing=np.where(rising, reached + to_go / rate, np.inf),
         stalled=(left > 0) & (left < _STALLED * goals.guess * pull),
         adrift=(runs.n_iter >= _STOP.max_iter) & (left > 0),
     )

@@ -106,7 +106,7 @@ class Louis:
         empty = empty_components(self.fit, self.sums.counts[0])
         components = empty | model.components.collapsed(self.sums.components)[0]
         lost = self._involving(components[:, None] & ~model.layout.shared)
-        weights = model.table.spans["weights"]
+        weights = model.table.spans.get("weights", range(0))
         free = np.isnan(model.mixing.fixed)
         lost[weights] = empty & free
         if model.mixing.background and empty_components(self.fit, self.sums.mixing.seen[0])[-1]:

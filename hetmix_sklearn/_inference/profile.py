@@ -111,7 +111,7 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
         intervals[sought] = _limits(louis, sought, highest[sought], n_jobs)
     # A free weight has only what the fixed ones leave.
     fixed = fit.model.mixing.fixed
-    weights = fit.table.spans["weights"]
+    weights = fit.table.spans.get("weights", range(0))
     available = 1 - np.nansum(fixed) * np.isnan(fixed)
     intervals[weights] = np.minimum(intervals[weights], available[:, None])
     return intervals[distinct]
