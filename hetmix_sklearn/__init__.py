@@ -15,6 +15,7 @@ from ._estimators.line import BaseErrorsInVariablesRegression
 from ._estimators.n_components import Selection, select_n_components
 from ._estimators.regression import BaseRegressionMixture
 from ._gaussian.univariate import Distribution
+from ._minimum_age.estimator import BaseMinimumAgeModel
 from ._pipeline.attach import BaseAttachErrors, Pairs
 from ._pipeline.columns import Column
 from ._pipeline.measurements import Measurements
@@ -30,6 +31,7 @@ __all__ = [
     "HeteroscedasticGaussianMixture",
     "Interval",
     "Measurements",
+    "MinimumAgeModel",
     "PropagateErrors",
     "RegressionMixture",
     "Selection",
@@ -479,6 +481,93 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         self.fit_intercept = fit_intercept
         self.scatter = scatter
         self.target = target
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.warm_start = warm_start
+        self.weight_type = weight_type
+        self.compute_standard_errors = compute_standard_errors
+        self.n_bootstrap = n_bootstrap
+        self.bootstrap = bootstrap
+        self.bootstrap_n_init = bootstrap_n_init
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+
+class MinimumAgeModel(BaseMinimumAgeModel):
+    """The lowest of the true values behind one noisy feature, by Galbraith's minimum age model.
+
+    A share of the true values lies at the minimum, and the rest follow a normal distribution that
+    is cut off below it. In luminescence and fission-track dating, those are the grains that were
+    fully reset and the ones that were not. The values are taken as given, so take logarithms first.
+
+    Parameters
+    ----------
+    known_spread : float, default=0.0
+        A standard deviation that is added to every error in quadrature, such as the overdispersion
+        of well-bleached grains.
+    free_mean : bool, default=False
+        False puts the mean of the normal distribution at the minimum, which leaves three
+        parameters. True fits it, which takes many more rows.
+    tol : float or "auto", default="auto"
+    max_iter : int or "auto", default="auto"
+    n_init : int or "auto", default="auto"
+    warm_start : bool, default=False
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+    compute_standard_errors : "auto" or bool, default="auto"
+    n_bootstrap : int, default=0
+    bootstrap : {"nonparametric", "parametric"}, default="nonparametric"
+    bootstrap_n_init : int, default=4
+    n_jobs : int, default=None
+    random_state : int, RandomState or Generator, default=None
+    verbose : int, default=0
+        As for `HeteroscedasticGaussianMixture`.
+
+    Attributes
+    ----------
+    minimum_ : float
+    share_ : float
+        The share of the true values that lie at the minimum.
+    mean_, std_ : float
+        The mean and standard deviation of the normal distribution, before it is cut off.
+
+    Notes
+    -----
+    The other attributes are those of `HeteroscedasticGaussianMixture`, from ``log_likelihood_`` on.
+    Their dicts are keyed by the names above, without the underscore.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hetmix_sklearn import MinimumAgeModel
+    >>> rng = np.random.default_rng(0)
+    >>> true = 3 + abs(rng.normal(0, 0.8, 500)) * (rng.random(500) > 0.3)
+    >>> model = MinimumAgeModel().fit(rng.normal(true, 0.1), sample_error_var=0.01)
+    >>> print(f"{model.minimum_:.1f}")
+    3.0
+    """
+
+    def __init__(
+        self,
+        *,
+        known_spread: float = 0.0,
+        free_mean: bool = False,
+        tol: float | str = "auto",
+        max_iter: int | str = "auto",
+        n_init: int | str = "auto",
+        warm_start: bool = False,
+        weight_type: str = "auto",
+        compute_standard_errors: bool | str = "auto",
+        n_bootstrap: int = 0,
+        bootstrap: str = "nonparametric",
+        bootstrap_n_init: int = 4,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.known_spread = known_spread
+        self.free_mean = free_mean
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
