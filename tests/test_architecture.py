@@ -18,7 +18,7 @@ PACKAGE = Path(hetmix_sklearn.__file__).parent
 LAYERS = ["_typing", "_memory_maps", "_saving", "_input", "_pipeline", "_linalg", "_core"]
 LAYERS += ["_gaussian", "_glm", "_errors_in_variables", "_compiled"]
 LAYERS += ["_execution", "_optimize", "_search", "_inference", "_report", "_estimators"]
-LAYERS += ["datasets", "__init__", "plot", "demo"]
+LAYERS += ["_minimum_age", "datasets", "__init__", "plot", "demo"]
 OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}
 OUTSIDE |= {"dask", "pandas", "matplotlib", "numba", "llvmlite", "skops", "astropy"}
 

@@ -26,6 +26,7 @@ from hetmix_sklearn import (
     ErrorsInVariablesRegression,
     HeteroscedasticGaussianMixture,
     Measurements,
+    MinimumAgeModel,
     PropagateErrors,
     select_n_components,
 )
@@ -150,6 +151,7 @@ def test_every_public_class_round_trips(round_trip, models, tmp_path):
     line = ErrorsInVariablesRegression(1, random_state=np.random.default_rng(0))
     things = [X, choice, model.summary(), model.marginal(), model.interval(lambda m: m.weights_[0])]
     things += [line.fit(X, np.arange(len(X))), models[1][0], *models[2][0]]
+    things += [MinimumAgeModel(known_spread=0.1).fit(X)]
     names = {type(thing).__name__ for thing in things}
     assert names == set(hetmix_sklearn.__all__) - {"select_n_components"}
     for thing in things:

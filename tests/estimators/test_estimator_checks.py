@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from hetmix_sklearn import (
     ErrorsInVariablesRegression,
     HeteroscedasticGaussianMixture,
+    MinimumAgeModel,
     RegressionMixture,
 )
 
@@ -36,7 +37,7 @@ def documented(function, section):
     return [name for entry in entries for name in entry.split(", ")]
 
 
-@pytest.mark.parametrize("estimator", [*ESTIMATORS, ErrorsInVariablesRegression])
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, ErrorsInVariablesRegression, MinimumAgeModel])
 def test_docstrings_list_the_parameters_in_order(estimator):
     assert documented(estimator, "Parameters") == list(inspect.signature(estimator).parameters)
     for name, method in inspect.getmembers(estimator, inspect.isfunction):
