@@ -159,11 +159,13 @@ def _narrowed(old: _Brackets, points: _Points, goals: Goals) -> _Brackets:
     low = np.where(inside, np.maximum(points.distance, old.inner), old.inner)
     high = np.where(inside, old.outer, np.where(collapsed, old.aim, points.distance))
     inner_params = np.where(inside[:, None, None], points.params, old.inner_params)
-    on_course = points.root < goals.root + _ASTRAY
 
     newton = points.crossing
+    is_in_bracket = (low < newton) & (newton < high)
+    # No climb comes back from a plateau beyond the goal, as where a component has died.
+    on_course = inside | (is_in_bracket & (points.root < goals.root + _ASTRAY))
     limit = np.minimum(_MOST_GROWTH * np.maximum(low, old.aim), low + _MOST_SHARE * (high - low))
-    bracketed = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
+    bracketed = np.where(is_in_bracket, newton, (low + high) / 2)
     return _Brackets(
         inner=low,
         inner_params=inner_params,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import reference_cases
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from sklearn.base import clone
@@ -146,3 +147,14 @@ def test_the_search_stops_when_it_drifts_far_out_on_a_level_profile(steps):
     model, X = two_components(7, noise=0)
     assert np.isinf(model.confidence_intervals(X, parameters="means")["means"]).any()
     assert sum(steps) < 500
+
+
+def test_an_end_is_found_after_a_first_aim_at_which_the_component_dies():
+    values, errors = reference_cases.measured("cueva_anton_ca1_k2")
+    X = Measurements(values, errors)
+    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(X)
+    low = model.confidence_intervals(X)["means"][0, 0, 0]
+    held = clone(model).set_params(fixed_means=[[low], [np.nan]]).fit(X)
+    without = HeteroscedasticGaussianMixture().fit(X)
+    assert 2 * (model.log_likelihood_ - held.log_likelihood_) > CUT_OFF
+    assert held.log_likelihood_ > without.log_likelihood_ + 0.01
