@@ -1,9 +1,9 @@
 """The methods of `HeteroscedasticGaussianMixture`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._compiled.backend import with_backend
 from .._core.frame import Frame
-from .._core.mixing import weights_attributes
+from .._core.mixing import MixingWeights, weights_attributes
 from .._core.mixture import Mixture
+from .._core.selected import SelectedMixture
 from .._core.table import SHARED, Table
 from .._execution.costs import pass_cost
 from .._execution.passes import row_pass
@@ -35,22 +36,27 @@ from .._gaussian.structure import Structure
 from .._gaussian.table import gaussian_attributes
 from .._gaussian.univariate import Distribution, Terms, flat_terms
 from .._input.features import input_names, read_feature
+from .._input.shapes import in_feature_order
+from .._input.validity import ROUNDING
 from .._linalg.packed import outer
 from .._linalg.spreads import is_singular, nullity
 from .._pipeline.lost_keywords import refuse_lost_keywords
+from .._pipeline.observations import read_observations
 from .._report.description import Wording
 from .._typing import Array, Arrays
 from . import settings
 from .background import rescaled
 from .base import BaseMixture
-from .gaussian_inputs import one_object, sampling_errors
-from .gaussian_problem import GaussianProblem, GaussianRecord, mixture_of
+from .gaussian_faults import ALL_WEIGHTS
+from .gaussian_inputs import one_object
+from .gaussian_problem import GaussianProblem, GaussianRecord, gaussian_components
 from .measured_rows import MeasuredRows, measured_rows
 from .problem import Query
 from .reader import Arguments
 from .windows import Reach, with_selection
 
-_NO_WEIGHT = 1e-6
+# A simulated density rests on this many rows, each drawn 100 times. It bounds the curve's noise.
+_ROWS_SIMULATED = 4000
 _KEPT_BY_CONDITION = (
     "error_scale_",
     "sliver_gain_",
@@ -118,15 +124,16 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
 
     def predict(self, X: Any, *, sample_error_var: Any = None) -> Array:
         """The most probable component of each row, of shape (n,); -1 for a background."""
-        labels = self._unselected(X, sample_error_var).per_row(lambda _, r: r.argmax(axis=1))
-        return np.where(labels < len(self.weights_), labels, -1)
+        query = self._query_of(self._measured(X, sample_error_var))
+        return self._labels(query.per_row(lambda _, memberships: memberships.argmax(axis=1)))
 
     def predict_proba(self, X: Any, *, sample_error_var: Any = None) -> Array:
         """The probability of each component given a row and its error, of shape (n, K).
 
         A background has one more column, the last.
         """
-        return self._unselected(X, sample_error_var).per_row(lambda _, memberships: memberships)
+        query = self._query_of(self._measured(X, sample_error_var))
+        return query.per_row(lambda _, memberships: memberships)
 
     def score_samples(self, X: Any, *, sample_error_var: Any = None) -> Array:
         """The log-density of each row, of shape (n,). With errors of 0, that of the true values.
@@ -135,7 +142,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         Raises if a component has no such density, because its covariance is singular.
         """
         measured = self._measured(X, sample_error_var)
-        query = self._query_of(measured)
+        query = self._selected_query(measured)
         self._require_density(measured)
         return query.per_row(lambda log_density, _: log_density)
 
@@ -144,11 +151,10 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
     ) -> float:
         """The weighted mean of `score_samples`."""
         given = self._new_rows(X, y, sample_error_var, sample_weight)
-        measured = measured_rows(given, self.error_scale_)
-        total_weight = (
-            len(given.X.values) if given.weight is None else float(given.weight.sum(dtype=float))
-        )
-        return self._query_of(measured).totals().log_likelihood / total_weight
+        totals = self._selected_query(measured_rows(given, self.error_scale_)).totals()
+        # A row with no value has the log-density 0, and counts too.
+        weight = len(given.X.values) if given.weight is None else given.weight.sum(dtype=float)
+        return totals.log_likelihood / float(weight)
 
     def sample(
         self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None
@@ -173,22 +179,22 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         check_is_fitted(self)
         settings.check_integer("n_samples", n_samples, 1)
         d = self.n_features_in_
-        names = getattr(self, "feature_names_in_", None)
-        template = sampling_errors(sample_error_var, (n_samples, d), names, self._record.units)
+        errors = in_feature_order(sample_error_var, "sample_error_var", self._names)
+        template = read_observations(np.zeros((n_samples, d)), errors, self._record.units)
         measured = measured_rows(Arguments(template), self.error_scale_)
-        frame = Frame(np.zeros(d), np.ones(d))
         field = self._background and self._background._replace(strays=0.0)
-        model, _, params = mixture_of(
-            self._structure, frame, self._known_estimates(), measured, field
+        model, params = _mixture(
+            self._structure,
+            self._known_estimates(),
+            Frame(np.zeros(d), np.ones(d)),
+            field,
+            measured,
         )
-        block = measured.rows.gather()
-        drawn, labels = model.simulate(params, block, 1, self._rng(random_state))
-        values = np.ascontiguousarray(drawn.data.values[:, 0].T)
-        if drawn.data.missing is not None:
-            values[drawn.data.missing[:, 0].T] = np.nan
-        labels = np.where(labels[0] < len(params), labels[0], -1)
-        values[self._unobserved[labels] & (labels[:, None] >= 0)] = np.nan
-        return values, labels
+        drawn, labels = model.simulate(params, measured.rows.gather(), 1, self._rng(random_state))
+        labels = self._labels(labels[0])
+        unobserved = self._unobserved[labels] & (labels[:, None] >= 0)
+        known = drawn.data.present[:, 0].T & ~unobserved
+        return np.where(known, drawn.data.values[:, 0].T, np.nan).copy(order="C"), labels
 
     def marginal(self, feature: int | str = 0, *, plug_in: bool = True) -> Distribution:
         """The distribution of one feature's true values.
@@ -211,13 +217,13 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         check_is_fitted(self)
         column = read_feature(self, feature)[0]
         structure, prior = self._prior(plug_in)
-        weights = np.asarray(prior["weights"])
-        spreads = structure.from_attribute(np.asarray(prior["covariances"]), len(weights))
-        variances = structure.variances(spreads)[:, column]
+        weights = prior["weights"]
+        variances = structure.variances(
+            structure.from_attribute(prior["covariances"], len(weights))
+        )
         unobserved = np.resize(self._unobserved[:, column], len(weights)) & (weights > 0)
-        means = np.where(unobserved, np.nan, np.asarray(prior["means"])[:, column])
-        terms = Terms(means, variances)
-        if (background := self._background) is not None:
+        terms = Terms(np.where(unobserved, np.nan, prior["means"][:, column]), variances[:, column])
+        if background := self._background:
             weights = np.r_[weights, prior["background_weight"]]
             terms = terms.followed_by(flat_terms(*background.box[:, [column]]))
         return Distribution(weights / weights.sum(), *terms)
@@ -264,10 +270,12 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         measured = self._measured(X, sample_error_var, per_row=True)
         column = read_feature(self, feature)[0]
         structure, prior = self._prior(plug_in)
-        model, _, params = mixture_of(structure, self._frame, prior, measured, self._background)
-        unobserved = np.resize(self._unobserved, np.shape(prior["means"]))
-        means = np.asarray(prior["means"])[:, column]
-        each_block = partial(feature_posteriors, model, params, unobserved, column, means)
+        model, params = _mixture(structure, prior, self._frame, self._background, measured)
+        means = prior["means"]
+        unobserved = np.resize(self._unobserved, means.shape)
+        each_block = partial(
+            feature_posteriors, model, params, unobserved, column, means[:, column]
+        )
         return Distribution(*row_pass(model, measured.rows, each_block))
 
     def denoise(
@@ -299,7 +307,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             The covariances of the true values about those, if ``return_cov``.
         """
         measured = self._measured(X, sample_error_var, per_row=True)
-        model, _, params = self._model(measured)
+        model, params = self._model(measured)
         sets = self._predictive(plug_in)
         excess = sets.excess if sets else None
         if not (self._unobserved.any() or model.mixing.background):
@@ -330,8 +338,8 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         """
         check_is_fitted(self)
         record = self._record
-        names = getattr(self, "feature_names_in_", None)
-        row = one_object(X, sample_error_var, self.n_features_in_, names, record.units)
+        d = self.n_features_in_
+        row = one_object(X, sample_error_var, d, self._names, record.units)
         given = Arguments(row.with_limit_var(record.limit_var))
         self._check_arguments(given, ["sample_error_var"])
         measured = measured_rows(given, self.error_scale_, per_row=True)
@@ -339,7 +347,8 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         if raw.data.missing is None:
             raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
         wanted = np.flatnonzero(raw.data.missing)
-        model, components, params = self._model(measured)
+        model, params = self._model(measured)
+        components = cast(GaussianComponents, model.components)
         block = standardise(raw, components.frame)
         means, spreads = component_posteriors(components, model.split(params).components, block)
         memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
@@ -354,11 +363,11 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         spreads = spreads[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
         if structure.name in ("full", "diag"):
             spreads *= outer(gaps, gaps)
-        has_units = len(record.units or ()) == self.n_features_in_
+        units = record.units or []
         narrowed = GaussianRecord(
             model_type=structure.name,
-            units=[record.units[j] for j in wanted] if record.units and has_units else None,
-            limit_var=np.broadcast_to(given.X.limit_var, self.n_features_in_)[wanted],
+            units=[units[j] for j in wanted] if len(units) == d else None,
+            limit_var=np.broadcast_to(given.X.limit_var, d)[wanted],
             weighted=record.weighted,
             sampling=record.sampling,
             free={"covariances": np.zeros(structure.shape(k), dtype=bool)},
@@ -386,16 +395,17 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             diagnostics_=dict(self.diagnostics_),
             _state=narrowed.saved(),
         )
-        if names is not None:
-            conditional.feature_names_in_ = names[wanted]
+        if self._names is not None:
+            conditional.feature_names_in_ = self._names[wanted]
         return conditional
 
     @cached_property
     def selected_weights_(self) -> Array:
         """A fit sets this. It is worked out only for the varied models that `interval` makes."""
-        fitted, problem = self._varied_from
+        check_is_fitted(self)
         if not self._record.selected:
             return self.weights_
+        fitted, problem = self._varied_from
         if problem is None:
             raise TypeError(
                 "Under a selection, an interval of selected_weights_ needs the training rows."
@@ -406,9 +416,11 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         return fitted.selected_weights_ * (varied / unvaried)
 
     def _predictive(self, plug_in: bool) -> Predictive | None:
+        """The parameter sets that stand for the uncertainty of the fit, if it is to be used."""
         settings.check_choice("plug_in", plug_in, (True, False))
         record = self._record
-        if plug_in or record.calibration is None or (sets := record.predictive) is None:
+        sets = record.predictive
+        if plug_in or not (sets and record.calibration):
             return None
         # Attributes that were set by hand have no uncertainty that the fit knows of.
         now = fingerprint(self._estimates())
@@ -427,14 +439,20 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             "covariances": structure.to_attribute(np.concatenate(sets.spreads)),
         }
 
-    def _new_rows(self, X: Any, y: Any, sample_error_var: Any, sample_weight: Any) -> Arguments:
+    def _new_rows(
+        self, X: Any, y: Any, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> Arguments:
         errors = {"sample_error_var": sample_error_var}
         refuse_lost_keywords(self, errors)
         return self._arguments(X, y, errors | {"sample_weight": sample_weight})
 
     def _measured(self, X: Any, sample_error_var: Any, per_row: bool = False) -> MeasuredRows:
-        given = self._new_rows(X, None, sample_error_var, None)
+        given = self._new_rows(X, None, sample_error_var)
         return measured_rows(given, self.error_scale_, per_row=per_row)
+
+    @property
+    def _names(self) -> Any:
+        return getattr(self, "feature_names_in_", None)
 
     @property
     def _structure(self) -> Structure:
@@ -444,74 +462,90 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         )
 
     @property
-    def _unobserved(self) -> Array:
-        """The features (K, d) that each component's training rows never showed."""
-        mask = self._record.unobserved
-        return np.zeros(np.shape(self.means_), dtype=bool) if mask is None else mask
-
-    def _require_density(self, measured: MeasuredRows) -> None:
-        """Raise if no row could show a component, whose mass would then be missing unnoticed."""
-        if (
-            measured.first_exact_row is None
-            or measured.projected
-            or "collapse" in self.diagnostics_
-        ):
-            return
-        structure = self._structure
-        weights = np.asarray(self.weights_)
-        packed = structure.from_attribute(np.asarray(self.covariances_), len(weights))
-        singular = is_singular(structure.blocks(packed)).any(axis=1) & (weights > _NO_WEIGHT)
-        if not singular.any():
-            return
-        find = partial(
-            hidden_components, structure.matrices(packed[singular]), measured.shared_error
-        )
-        for k in np.flatnonzero(singular)[np.all(measured.rows.map(find), axis=0)]:
-            raise ValueError(
-                f"The true values have no density: component {k} has a singular covariance, so its "
-                f"weight of {weights[k]:.2g} lies on a point, line or plane. Pass a small positive "
-                "sample_error_var to smooth it, or draw from the model with sample."
-            )
-
-    def _model(
-        self, measured: MeasuredRows, selection: Any = None
-    ) -> tuple[Mixture, GaussianComponents, Array]:
-        """The fitted mixture, rebuilt from the public attributes, with its parameters."""
-        return mixture_of(
-            self._structure,
-            self._frame,
-            self._known_estimates(),
-            measured,
-            self._background,
-            selection,
-        )
+    def _frame(self) -> Frame:
+        record = self._record
+        return Frame(record.centre, record.scale)
 
     @property
     def _background(self) -> Background | None:
         return rescaled(self._record.background, 1 / self.error_scale_)
 
     @property
-    def _frame(self) -> Frame:
-        record = self._record
-        return Frame(record.centre, record.scale)
+    def _unobserved(self) -> Array:
+        """The features (K, d) that each component's training rows never showed."""
+        mask = self._record.unobserved
+        return np.zeros(np.shape(self.means_), dtype=bool) if mask is None else mask
+
+    def _labels(self, components: Array) -> Array:
+        """Numbers of components, with -1 for the background."""
+        return np.where(components < len(self.weights_), components, -1)
+
+    def _packed(self, covariances: ArrayLike) -> Array:
+        """The spreads (..., K, e) of an array shaped like ``covariances_``, or of a stack."""
+        return self._structure.from_attribute(np.asarray(covariances), len(self.weights_))
+
+    def _variances(self, covariances: ArrayLike) -> Array:
+        """The diagonals (..., K, d) of an array shaped like ``covariances_``, or of a stack."""
+        return self._structure.variances(self._packed(covariances))
+
+    def _singular(self, among: Array) -> Array:
+        """The numbers of the components in a mask (K,) that have no spread in some direction."""
+        blocks = self._structure.blocks(self._packed(self.covariances_)[among])
+        return np.flatnonzero(among)[is_singular(blocks).any(axis=1)]
 
     def _known_estimates(self) -> Arrays:
+        """The estimates as arrays, even if they were set by hand. Raises if some are NaN."""
         if np.isnan(self.means_).any():
             raise ValueError(
                 "means_ holds NaN. condition gives that for a feature that the object's component "
                 "never showed in the training rows, about which the model says nothing."
             )
-        return self._estimates()
+        return {key: np.asarray(value) for key, value in self._estimates().items()}
 
-    def _unbounded(self) -> Arrays:
-        return dict.fromkeys(("weights", "background_weight"), np.array(True))
+    def _require_density(self, measured: MeasuredRows) -> None:
+        """Raise if no row could show a component, whose mass would then be missing unnoticed."""
+        has_exact_rows = measured.first_exact_row is not None and not measured.projected
+        if not has_exact_rows or "collapse" in self.diagnostics_:
+            return
+        singular = self._singular(np.greater(self.weights_, ROUNDING))
+        if not singular.size:
+            return
+        find = partial(
+            hidden_components, covariance_matrices(self)[singular], measured.shared_error
+        )
+        for k in singular[np.all(measured.rows.map(find), axis=0)]:
+            raise ValueError(
+                f"The true values have no density: component {k} has a singular covariance, so its "
+                f"weight of {self.weights_[k]:.2g} lies on a point, line or plane. Pass a small "
+                "positive sample_error_var to smooth it, or draw from the model with sample."
+            )
+
+    def _model(self, measured: MeasuredRows, selection: Any = None) -> tuple[Mixture, Array]:
+        """The fitted mixture, rebuilt from the public attributes, with its parameters."""
+        estimates = self._known_estimates()
+        return _mixture(
+            self._structure, estimates, self._frame, self._background, measured, selection
+        )
+
+    def _for_one_pass(self, model: Mixture, rows: Rows) -> Mixture:
+        return with_backend(model, self.backend, pass_cost(model, rows.n_units))
+
+    def _query_of(self, measured: MeasuredRows, selection: Any = None) -> Query:
+        """The rows with the fitted model. Their memberships do not depend on any selection."""
+        model, params = self._model(measured, selection)
+        rows = measured.rows.apply(partial(standardise, frame=self._frame))
+        return Query(self._for_one_pass(model, rows), params, rows, n_jobs=self.n_jobs)
+
+    def _selected_query(self, measured: MeasuredRows) -> Query:
+        """The rows with the fitted model, under the selection that they have passed."""
+        return self._query_of(*with_selection(measured, self._reach(measured)))
 
     def _reach(self, measured: MeasuredRows) -> Reach | None:
-        """That of the fit if it had one, so that a row's score does not depend on the others."""
+        """Where to tabulate a completeness: as the fit did, so that no row sways another."""
         if measured.completeness is None:
             return None
         kept = self._record.reach
-        if kept is not None and len(kept.centre) == measured.n_measured:
+        if kept and len(kept.centre) == measured.n_measured:
             return kept.holding(measured)
         if measured.projected:
             return Reach.of(measured)
@@ -519,31 +553,14 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         box = np.array([(self.means_ - reach).min(axis=0), (self.means_ + reach).max(axis=0)])
         return Reach(box, *self._frame[:2]).holding(measured, always=True)
 
-    def _query_of(self, measured: MeasuredRows, selected: bool = True) -> Query:
-        measured, selection = (
-            with_selection(measured, self._reach(measured)) if selected else (measured, None)
-        )
-        model, components, params = self._model(measured, selection=selection)
-        rows = measured.rows.apply(partial(standardise, frame=components.frame))
-        return Query(self._for_one_pass(model, rows), params, rows, n_jobs=self.n_jobs)
-
-    def _for_one_pass(self, model: Mixture, rows: Rows) -> Mixture:
-        return with_backend(model, self.backend, pass_cost(model, rows.n_units))
-
-    def _unselected(self, X: Any, sample_error_var: Any) -> Query:
-        """For memberships, which no selection changes."""
-        return self._query_of(self._measured(X, sample_error_var), selected=False)
-
     def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
-        given = self._new_rows(X, y, **self._all_keywords(keywords))
+        given = self._new_rows(X, y, **keywords)
         measured = measured_rows(given, self.error_scale_)
         rows, sampling = self._query_weights(measured.rows, given.weight)
-        return self._query_of(measured._replace(rows=rows))._replace(sampling=sampling)
+        return self._selected_query(measured._replace(rows=rows))._replace(sampling=sampling)
 
-    def _variances(self, covariances: ArrayLike) -> Array:
-        """The diagonals (..., K, d) of arrays shaped like ``covariances_``, or stacks."""
-        packed = self._structure.from_attribute(np.asarray(covariances), len(self.weights_))
-        return self._structure.variances(packed)
+    def _unbounded(self) -> Arrays:
+        return ALL_WEIGHTS
 
     def _with_derived(self, arrays: Arrays) -> Arrays:
         return arrays | {"stds": np.sqrt(self._variances(arrays["covariances"]))}
@@ -551,36 +568,32 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
     def _table(self) -> Table:
         # A mixture from `condition` has no free parameters, and lists only its covariances.
         k = len(self.weights_)
-        free = defaultdict[str, Any](bool, self._record.free)
+        record = self._record
+        free = defaultdict[str, Any](bool, record.free)
         own = gaussian_attributes(
             self._structure, k, free["means"], free["covariances"], free["error_scale"]
         )
-        weights, *rest = weights_attributes(k, free["weights"], self._record.background is not None)
+        weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
         return Table((weights, *own, *rest))
 
-    def _flat_components(self) -> Iterator[tuple[int, Array]]:
+    def _flat_components(self) -> dict[int, Array]:
         """The components with an estimated spread that is singular, and their features without."""
-        structure = self._structure
-        packed = structure.from_attribute(self.covariances_, len(self.weights_))
-        for k in np.flatnonzero(self._variances(self._record.free["covariances"])[:, 0]).tolist():
-            if is_singular(structure.blocks(packed[k])).any():
-                yield k, structure.variances(packed[k]) == 0
+        is_free = self._variances(self._record.free["covariances"])[:, 0] > 0
+        flat = self._variances(self.covariances_) == 0
+        return {k: flat[k] for k in self._singular(is_free).tolist()}
 
     def _wording(self) -> Wording:
-        names = input_names(self, None)
+        record = self._record
         lacking = defaultdict(list)
-        for k, flat in self._flat_components():
-            where = (
-                f" in {', '.join(names[flat])}"
-                if flat.any()
-                else " along a combination of features"
-            )
+        for k, flat in self._flat_components().items():
+            names = ", ".join(input_names(self, None)[flat])
+            where = f" in {names}" if flat.any() else " along a combination of features"
             lacking["true spread" + where * (not flat.all())].append(k)
         return Wording(
-            f"{self._structure.name} covariance"
-            + ", shared means" * self._structure.shared_means
-            + ", on a uniform background" * (self._record.background is not None)
-            + ", before the selection" * self._record.selected,
+            f"{record.model_type} covariance"
+            + ", shared means" * record.shared_means
+            + ", on a uniform background" * bool(record.background)
+            + ", before the selection" * record.selected,
             "with known errors; the estimates describe the true values",
             lacking,
             "The measurement errors explain all of that scatter.",
@@ -588,13 +601,67 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
 
     def _vanished_variances(self) -> dict[int, Callable[[Any], float]]:
         """The largest of the eigenvalues that are 0, where no one feature shows that."""
-        tied = self._structure.tied
-        found = dict[int, Callable[[Any], float]]()
 
-        def eigenvalue(owner: int, place: int, model: Any) -> float:
-            return np.linalg.eigvalsh(model.covariances_[... if tied else owner])[place]
+        def eigenvalue(k: int, model: Any) -> float:
+            n_vanished = nullity(covariance_matrices(self)[k])
+            return np.linalg.eigvalsh(covariance_matrices(model)[k])[n_vanished - 1]
 
-        for k in (k for k, flat in self._flat_components() if not flat.any()):
-            n_vanished = nullity(self.covariances_[... if tied else k])
-            found[SHARED if tied else k] = partial(eigenvalue, k, int(n_vanished) - 1)
-        return found
+        return {
+            SHARED if self._structure.tied else k: partial(eigenvalue, k)
+            for k, flat in self._flat_components().items()
+            if not flat.any()
+        }
+
+
+def _mixture(
+    structure: Structure,
+    estimates: Arrays,
+    frame: Frame,
+    background: Background | None,
+    measured: MeasuredRows,
+    selection: Any = None,
+) -> tuple[Mixture, Array]:
+    """The mixture with these estimates, for rows like these, and its parameters (K, q)."""
+    k = len(estimates["weights"])
+    plain = Structure(structure.name, structure.n_features)
+    free = np.full((k, plain.layout(k).width), np.nan)
+    components = gaussian_components(plain, frame, free, measured, background, selection)
+    mixing = MixingWeights(np.full(k, np.nan), bool(background))
+    model = (Mixture if selection is None else SelectedMixture)(mixing, components)
+    return model, model.from_estimates(estimates)
+
+
+# What plots may know of a Gaussian mixture.
+
+
+def covariance_matrices(mixture: Any) -> Array:
+    """The ``covariances_`` as (K, d, d), whatever their type."""
+    return mixture._structure.matrices(mixture._packed(mixture.covariances_))
+
+
+def true_stds(mixture: Any, column: int) -> Array:
+    """The standard deviations (K,) of one feature in the components."""
+    return mixture._estimates()["stds"][:, column]
+
+
+def background_ends(mixture: Any, column: int) -> Array:
+    """The range (2,) of one feature in the background; empty without one."""
+    return mixture._background.box[:, column] if mixture._background else np.empty(0)
+
+
+def simulated_values(
+    mixture: Any, X: Any, sample_error_var: Any, weights: Array, column: int
+) -> tuple[Array, Array]:
+    """Values of one column, drawn for rows like these and selected alike; and their components.
+
+    A value behind a limit is NaN.
+    """
+    model, params, rows, *_ = mixture._query(X, sample_error_var=sample_error_var)
+    rng = np.random.default_rng(0)
+    chosen = rng.choice(len(weights), _ROWS_SIMULATED, p=weights / weights.sum())
+    drawn, labels = model.simulate(params, rows.gather().units(chosen), 100, rng)
+    centre, scale, _ = mixture._frame
+    values = centre[column] + scale[column] * drawn.data.values[column]
+    if drawn.data.limit is not None:
+        values = np.where(drawn.data.limit[column], np.nan, values)
+    return values, labels

@@ -1,7 +1,6 @@
 """What a fitted Gaussian mixture could not determine, and why."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from .._gaussian.lifted import LiftedTerms
 from .._gaussian.structure import Structure
 from .._inference.fit import Fit
 from .._inference.louis import Louis, empty_components
+from .._input.validity import ROUNDING
 from .._linalg.packed import diagonal, packed_index
 from .._report.phrases import components_named, listed
 from .._typing import Array
@@ -24,25 +24,31 @@ from .problem import Findings
 _UNDETERMINED = 1.0
 # A component with more than this share inside the window cannot hide much outside it.
 _MOSTLY_SEEN = 0.5
-# Below this share, a few rows stand for an arbitrary number of unseen ones; and below so many.
-_BARELY_SEEN, _FEW_ROWS = 0.1, 4
+# Below this share inside the window, a few rows stand for an arbitrary number of unseen ones.
+_BARELY_SEEN = 0.1
+# Fewer rows than this may be borrowed from a neighbour, and determine no component.
+_FEW_ROWS = 4
 # Limits that are each worth less than this share of a value all lie on one side of their component.
 _WEAK_LIMITS = 0.15
-_SAME = 1e-6
+
+ALL_WEIGHTS = dict.fromkeys(["weights", "background_weight"], np.array(True))
+"""The masks of the estimates that a component outside the selection makes arbitrary."""
 
 
 def are_interchangeable(structure: Structure, fixed_values: Array, measured: MeasuredRows) -> bool:
     """Whether all rows have one error, which the spreads can take up in place of a scale."""
-    (least, greatest), m = measured.outline.errors, measured.n_measured
-    all_free = bool(np.isnan(structure.split(fixed_values)[1]).all())
+    least, greatest = measured.outline.errors
     if not greatest.any():
         return True
+    if not np.isnan(structure.split(fixed_values).spreads).all():
+        return False
     if measured.projected:
-        ratios = np.array(measured.rows.map(_errors_over_projections))
-        return all_free and bool(ratios[:, 1].max() <= ratios[:, 0].min() * (1 + _SAME))
+        lowest, highest = np.transpose(measured.rows.map(_errors_over_projections))
+        return highest.max() <= lowest.min() * (1 + ROUNDING)
+    m = measured.n_measured
     error = least[packed_index(m)] if len(least) > m else np.diag(least)
-    fits_in = np.allclose(structure.matrices(structure.packed(error)), error, _SAME, 0)
-    return all_free and fits_in and np.allclose(least, greatest, _SAME, 0)
+    fits_in = np.allclose(structure.matrices(structure.packed(error)), error, ROUNDING, 0)
+    return fits_in and np.allclose(least, greatest, ROUNDING, 0)
 
 
 def _errors_over_projections(block: Block) -> tuple[float, float]:
@@ -53,142 +59,125 @@ def _errors_over_projections(block: Block) -> tuple[float, float]:
     return values.min(), values.max()
 
 
-class Examiner(NamedTuple):
-    """Adds the faults of a fit to what was ``found``."""
+def _mark(found: Findings, components: GaussianComponents, means: Any, variances: Array) -> None:
+    """Mark as undetermined some means and variances (K, d or 1), with their covariances."""
+    structure = components.structure
+    variances = variances & np.ones(components.d, bool)
+    pairs = structure.packed(variances[:, :, None] | variances[:, None])
+    for key, mask in (
+        ("means", means & components.free_means),
+        ("variances", variances),
+        ("covariances", structure.to_attribute(pairs) > 0),
+    ):
+        found.undetermined[key] = found.undetermined.get(key, False) | mask
 
-    fit: Fit
-    components: GaussianComponents
-    measured: MeasuredRows
-    feature: Callable[[Any], str]
-    found: Findings
 
-    def run(self, louis: Louis | None) -> None:
-        measured = self.measured
-        if (measured.any_missing or measured.has_limits) and not measured.projected:
-            self._unobserved()
-        if self.components.structure.fits_error_scale:
-            self._error_scale()
-        if isinstance(self.fit.model, SelectedMixture):
-            self._outside(self.fit.model, louis)
+def find_unobserved(
+    found: Findings, fit: Fit, components: GaussianComponents, measured: MeasuredRows
+) -> None:
+    """Look for features that the rows of a component all but never show."""
+    model = fit.model
+    params = fit.params[None]
+    structure = components.structure
 
-    def _undetermined(self, means: Any, spreads: Array) -> None:
-        """Mark means and variances (K, d), with their covariances."""
-        structure, masks = self.components.structure, self.found.undetermined
-        pairs = structure.to_attribute(structure.packed(spreads[:, :, None] | spreads[:, None])) > 0
-        means = means & self.components.free_means
-        for key, mask in (("means", means), ("variances", spreads), ("covariances", pairs)):
-            masks[key] = masks.get(key, False) | mask
-
-    def _unobserved(self) -> None:
-        """Features that the rows of a component all but never show."""
-        model, params = self.fit.model, self.fit.params[None]
-        structure, observation = self.components.structure, self.components.observation
-
-        def counts(block: Block) -> Array:
-            step, data = model.e_step(params, block), block.data
-            weighted, hidden = step.memberships[:, 0] * block.weight, data.hidden[:, 0].T
-            limited = hidden & (data.limit is not None and data.limit[:, 0].T != 0)
-            found = weighted @ np.stack([~hidden, hidden, limited, limited])
-            if limited.any():
-                own = diagonal(packed_index(structure.n_features))
-                moments = observation.moments(structure, model.split(params).components, data)
-                worth = cast(LiftedTerms, step.terms).shown.precision[own] * (
-                    moments.spread[own] + moments.errors[own, None]
-                )
-                found[-1] = np.vecdot(worth[:, :, 0].clip(0, 1) * limited.T[:, None], weighted).T
-            return found
-
-        rows = self.fit.rows
-        seen, unseen, n_limits, worth = total_pass(model, rows, counts) / rows.one_row
-        free_means = self.components.free_means & (not structure.shared_means)
-        free_spreads = self.components.free_spreads[:, None] & (structure.name in ("full", "diag"))
-        # A mean needs a value, and a spread another. Weak limits can borrow a few from a neighbour.
-        weak, needed = worth <= _WEAK_LIMITS * n_limits, free_means + free_spreads * 1.0
-        needed += _FEW_ROWS * (weak & (n_limits > 5 * _FEW_ROWS) & free_means & free_spreads)
-        lacking = (seen + worth * ~weak < needed - 0.5) & (unseen > np.maximum(seen, 1))
-        if lacking.any():
-            remedy = "Fix" if n_limits.any() else "Remove the column, or fix"
-            cases = (f"column {self.feature(j)} in component {k}" for k, j in np.argwhere(lacking))
-            self.found.messages["unobserved"] = (
-                f"There is {'next to no' if n_limits.any() else 'at most one'} observed value of "
-                f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise, "
-                f"condition, marginal and sample give NaN for it. {remedy} those parameters."
+    def counts(block: Block) -> Array:
+        """The weights (4, K, d) of values, of gaps or limits, of limits, and what those tell."""
+        step = model.e_step(params, block)
+        data = block.data
+        weighted = step.memberships[:, 0] * block.weight
+        hidden = data.hidden[:, 0].T
+        limited = hidden & (data.limit is not None and data.limit[:, 0].T != 0)
+        sums = weighted @ np.stack([~hidden, hidden, limited, limited])
+        if limited.any():
+            own = diagonal(packed_index(components.d))
+            moments = components.observation.moments(
+                structure, model.split(params).components, data
             )
-            self.found.record["unobserved"] = lacking
-            self._undetermined(lacking & free_means, lacking & free_spreads)
+            variances = moments.spread[own] + moments.errors[own, None]
+            worth = cast(LiftedTerms, step.terms).shown.precision[own] * variances
+            sums[-1] = np.vecdot(worth[:, :, 0].clip(0, 1) * limited.T[:, None], weighted).T
+        return sums
 
-    def _error_scale(self) -> None:
-        """The scale is known from that part of S P which no change of the spread can match."""
-        model, params, components = self.fit.model, self.fit.params[None], self.components
-        structure, observation = components.structure, components.observation
-        if not np.isnan(structure.split(components.fixed)[2]).all():
-            self.found.messages["error_scale"] = (
-                "The data cannot determine error_scale: all rows have the same error, so larger "
-                "errors and smaller true spreads fit alike. It was held at 1, which the other "
-                "estimates and their standard errors assume."
-            )
-            return
-        if observation.projected or not (structure.is_matrix or observation.is_diagonal(structure)):
-            return
-
-        def products(block: Block) -> Array:
-            step, own = model.e_step(params, block), diagonal(packed_index(components.d))
-            precision = cast(LiftedTerms, step.terms).shown.precision[own]
-            share = precision * observation.errors(block.data)[own, None]
-            pairs = np.array([share * share, share * precision, precision * precision])
-            return np.vecdot(pairs, step.memberships * block.weight)[..., 0].mT
-
-        own, mixed, other = structure.pool(total_pass(model, self.fit.rows, products))
-        free = components.free_spreads[: len(own), None]
-        information = (own - free * mixed**2 / (other + np.finfo(float).tiny)).sum() / 2
-        if information * np.maximum(self.fit.estimates["error_scale"], 1) ** 4 < _UNDETERMINED**-2:
-            self.found.messages["error_scale"] = (
-                "The data cannot determine error_scale: the errors are too alike, or too small "
-                "beside the true spreads. It and the spreads are arbitrary. Give it a number."
-            )
-            self.found.undetermined["error_scale"] = np.array(True)
-            self._undetermined(
-                False, components.free_spreads[:, None] & np.ones(components.d, bool)
-            )
-
-    def _outside(self, model: SelectedMixture, louis: Louis | None) -> None:
-        """Components of which the window shows too little to say how much lies outside."""
-        fit = self.fit
-        chances = fit.sums.mixing.chances
-        (log_chances,), (slopes,) = chances.logs, model.flat_slopes(chances)
-        ran_away = (log_chances < LEAST_LOG_CHANCE) & model.restrained
-        unknown = ran_away.copy()
-        if louis is not None and np.isfinite(louis.observed_information).all():
-            unknown |= (np.linalg.norm(louis.root_along(slopes), axis=1) > _UNDETERMINED) & (
-                log_chances < np.log(_MOSTLY_SEEN)
-            )
-        unknown &= model.restrained | (not model.is_single)
-        counts, weights = fit.sums.counts[0], fit.estimates["weights"]
-        unknown &= ~empty_components(fit, counts)
-        if np.isnan(model.mixing.fixed).all():
-            # Against the weight of all that was seen, theirs is worth naming.
-            notable = weights > 0.02 * (
-                weights @ np.exp(log_chances) + fit.estimates.get("background_weight", 0)
-            )
-            unknown |= (
-                notable
-                & (counts < _FEW_ROWS * fit.rows.one_row)
-                & (log_chances < np.log(_BARELY_SEEN))
-            )
-        if not unknown.any():
-            return
-        message = (
-            f"The selection hides too much of {components_named(unknown)}: the rows cannot tell "
-            "how many lie outside, so the mean and spread hold only as a shape inside it. "
+    seen, unseen, n_limits, worth = total_pass(model, fit.rows, counts) / fit.rows.one_row
+    free_means = components.free_means & (not structure.shared_means)
+    free_spreads = components.free_spreads[:, None] & (structure.name in ("full", "diag"))
+    # A mean needs a value, and a spread another. Weak limits can borrow a few from a neighbour.
+    weak = worth <= _WEAK_LIMITS * n_limits
+    needed = free_means + free_spreads * 1.0
+    needed += _FEW_ROWS * (weak & (n_limits > 5 * _FEW_ROWS) & (needed == 2))
+    lacking = (seen + worth * ~weak < needed - 0.5) & (unseen > np.maximum(seen, 1))
+    if lacking.any():
+        remedy = "Fix" if n_limits.any() else "Remove the column, or fix"
+        cases = (f"column {measured.named([j])} in component {k}" for k, j in np.argwhere(lacking))
+        found.messages["unobserved"] = (
+            f"There is {'next to no' if n_limits.any() else 'at most one'} observed value of "
+            f"{listed(cases)}. Its mean and spread there are arbitrary, so denoise, "
+            f"condition, marginal and sample give NaN for it. {remedy} those parameters."
         )
-        self._undetermined(ran_away[:, None], ran_away[:, None] & np.ones(self.components.d, bool))
-        if not model.is_single and np.isnan(model.mixing.fixed).all():
-            message += (
-                "That makes all of weights_ arbitrary; selected_weights_ has the shares of the "
-                "rows in hand. "
-            )
-            self.found.undetermined.update(weights=np.array(True), background_weight=np.array(True))
-            self.found.record["unbounded"] = True
-        self.found.messages["window"] = message + (
-            "Use fewer components or a wider window; for a flat field, background='uniform'."
+        found.record["unobserved"] = lacking
+        _mark(found, components, lacking & free_means, lacking & free_spreads)
+
+
+def find_loose_error_scale(found: Findings, fit: Fit, components: GaussianComponents) -> None:
+    """Look at that part of S P which no change of a spread can match. It alone tells the scale."""
+    structure = components.structure
+    observation = components.observation
+    if observation.projected or not (structure.is_matrix or components.is_diagonal):
+        return
+    variances = diagonal(packed_index(components.d))
+
+    def products(block: Block) -> Array:
+        step = fit.model.e_step(fit.params[None], block)
+        precision = cast(LiftedTerms, step.terms).shown.precision[variances]
+        share = precision * observation.errors(block.data)[variances, None]
+        pairs = np.array([share**2, share * precision, precision**2])
+        return np.vecdot(pairs, step.memberships * block.weight)[..., 0].mT
+
+    own, mixed, other = structure.pool(total_pass(fit.model, fit.rows, products))
+    free = components.free_spreads[:, None]
+    information = (own - free[: len(own)] * mixed**2 / (other + np.finfo(float).tiny)).sum() / 2
+    if information * np.maximum(fit.estimates["error_scale"], 1) ** 4 < _UNDETERMINED**-2:
+        found.messages["error_scale"] = (
+            "The data cannot determine error_scale: the errors are too alike, or too small "
+            "beside the true spreads. It and the spreads are arbitrary. Give it a number."
         )
+        found.undetermined["error_scale"] = np.array(True)
+        _mark(found, components, False, free)
+
+
+def find_hidden(
+    found: Findings, fit: Fit, components: GaussianComponents, louis: Louis | None
+) -> None:
+    """Look for components of which a selection shows too little to say how much lies outside."""
+    model = cast(SelectedMixture, fit.model)
+    chances = fit.sums.mixing.chances
+    log_chances = chances.logs[0]
+    counts = fit.sums.counts[0]
+    free_weights = not model.mixing.has_fixed
+    unknown = ran_away = (log_chances < LEAST_LOG_CHANCE) & model.restrained
+    if louis and np.isfinite(louis.observed_information).all():
+        errors = np.linalg.norm(louis.root_along(model.flat_slopes(chances)[0]), axis=1)
+        unknown = unknown | (errors > _UNDETERMINED) & (log_chances < np.log(_MOSTLY_SEEN))
+    unknown = unknown & (model.restrained | (not model.is_single)) & ~empty_components(fit, counts)
+    if free_weights:
+        # Against the weight of all that was seen, theirs is worth naming.
+        weights = fit.estimates["weights"]
+        seen = weights @ np.exp(log_chances) + fit.estimates.get("background_weight", 0)
+        few = counts < _FEW_ROWS * fit.rows.one_row
+        unknown |= (weights > 0.02 * seen) & few & (log_chances < np.log(_BARELY_SEEN))
+    if not unknown.any():
+        return
+    _mark(found, components, ran_away[:, None], ran_away[:, None])
+    of_weights = ""
+    if free_weights and not model.is_single:
+        of_weights = (
+            "That makes all of weights_ arbitrary; selected_weights_ has the shares of the "
+            "rows in hand. "
+        )
+        found.undetermined |= ALL_WEIGHTS
+        found.record["unbounded"] = True
+    found.messages["window"] = (
+        f"The selection hides too much of {components_named(unknown)}: the rows cannot tell how "
+        f"many lie outside, so the mean and spread hold only as a shape inside it. {of_weights}"
+        "Use fewer components or a wider window; for a flat field, background='uniform'."
+    )

@@ -12,7 +12,6 @@ from .._core.frame import Frame
 from .._core.mixing import MixingWeights
 from .._core.mixture import Mixture
 from .._core.penalties import Regularization
-from .._core.selected import SelectedMixture
 from .._core.sums import Sums
 from .._gaussian.background import Background
 from .._gaussian.completeness import CompletenessGrid
@@ -24,16 +23,20 @@ from .._gaussian.structure import Structure
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._inference.louis import Louis
-from .._input.features import column_label
+from .._input.validity import ROUNDING
 from .._linalg.packed import diagonal, outer
 from .._optimize.climb import Stopping
 from .._pipeline.observations import Observations
-from .._report.phrases import listed
 from .._search.effort import fit_cost
 from .._typing import Array, Arrays
 from . import settings
 from .background import FieldFit, first_background, rescaled
-from .gaussian_faults import Examiner, are_interchangeable
+from .gaussian_faults import (
+    are_interchangeable,
+    find_hidden,
+    find_loose_error_scale,
+    find_unobserved,
+)
 from .gaussian_inputs import read_parameters, read_weight_prior
 from .measured_rows import MeasuredRows, measured_rows
 from .problem import Findings, Problem
@@ -48,7 +51,7 @@ from .windows import (
     with_selection,
 )
 
-COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
+# The median error that a regularization uses is that of at most this many rows.
 _ROWS_FOR_A_TYPICAL_ERROR = 20_000
 
 
@@ -96,10 +99,10 @@ def gaussian_components(
     fixed_values: Array,
     measured: MeasuredRows,
     background: Background | None,
-    selection: Any = None,
+    selection: Any,
 ) -> GaussianComponents:
     """The components for rows like these. All is given in the user's units."""
-    if background is not None and measured.projected:
+    if background and measured.projected:
         raise ValueError(
             "background cannot be combined with a projection: the rows give it no range in the "
             "true features. Use one more component, with a wide fixed covariance."
@@ -115,52 +118,31 @@ def gaussian_components(
         lifted=measured.has_limits or measured.projected or structure.fits_error_scale,
         projected=measured.projected,
         selection=selection,
-        background=None if background is None else background.in_frame(centre, scale),
+        background=background and background.in_frame(centre, scale),
     )
     refuse_many_limits(measured, observation.is_diagonal(structure))
     return GaussianComponents(structure, frame, fixed_values, observation)
 
 
-def mixture_of(
-    structure: Structure,
-    frame: Frame,
-    estimates: Arrays,
-    measured: MeasuredRows,
-    background: Background | None,
-    selection: Any = None,
-) -> tuple[Mixture, GaussianComponents, Array]:
-    """The mixture with these estimates, for rows like these; its components; its parameters."""
-    structure = Structure(structure.name, structure.n_features)
-    layout = structure.layout(len(estimates["weights"]))
-    free = np.full((layout.n_components, layout.width), np.nan)
-    components = gaussian_components(structure, frame, free, measured, background, selection)
-    mixing = MixingWeights(np.full(layout.n_components, np.nan), background is not None)
-    model = (Mixture if selection is None else SelectedMixture)(mixing, components)
-    return model, components, model.from_estimates(estimates)
-
-
 def _read_structure(estimator: Any, observations: Observations) -> Structure:
-    settings.check_choice("covariance_type", estimator.covariance_type, COVARIANCE_TYPES)
+    """The checked parameters that say what is fitted."""
+    name = estimator.covariance_type
+    settings.check_choice("covariance_type", name, ("full", "tied", "diag", "spherical"))
     settings.check_choice("shared_means", estimator.shared_means, (True, False))
-    if estimator.background is not None:
-        settings.check_choice("background", estimator.background, ("uniform", None))
+    settings.check_choice("background", estimator.background, ("uniform", None))
     scale = estimator.error_scale
     fits_scale = isinstance(scale, str) and scale == "fit"
     if not (fits_scale or (isinstance(scale, Real) and 0 < float(scale) < np.inf)):
         raise ValueError(f"error_scale must be 'fit' or a positive number, got {scale!r}.")
     if scale != 1 and observations.error_var is None:
         raise ValueError(f"error_scale={scale!r} needs errors to scale. Pass sample_error_var.")
-    if (
-        estimator.shared_means
-        and estimator.covariance_type == "tied"
-        and estimator.n_components > 1
-    ):
+    shared_means = bool(estimator.shared_means)
+    if shared_means and name == "tied" and estimator.n_components > 1:
         raise ValueError(
             "shared_means cannot be combined with covariance_type='tied': all components would be "
             "the same."
         )
-    shared_means = bool(estimator.shared_means)
-    return Structure(estimator.covariance_type, observations.n_true, shared_means, fits_scale)
+    return Structure(name, observations.n_true, shared_means, fits_scale)
 
 
 class GaussianProblem(Problem):
@@ -175,10 +157,9 @@ class GaussianProblem(Problem):
         k = estimator.n_components
         settings.check_integer("n_components", k, 1)
         self.structure = structure = _read_structure(estimator, given.X)
-        layout = structure.layout(k)
-        n_spreads = 1 if structure.tied else k
         d = self.n_features
-        settings.check_size(d, k, k - 1 + k * d + n_spreads * structure.width)
+        n_parameters = k - 1 + k * d + (1 if structure.tied else k) * structure.width
+        settings.check_size(d, k, n_parameters, advice=", or a simpler covariance_type")
         settings.check_not_negative("regularization", estimator.regularization)
         # The penalty itself empties the components that a density does not need.
         self.tolerated = ("empty",) if estimator.regularization else ()
@@ -186,49 +167,48 @@ class GaussianProblem(Problem):
         prior = read_weight_prior(estimator.weight_prior, k)
         fixed_weights, fixed_values = read_parameters(estimator, structure, given.X, fixed=True)
         self.initial = weights, values = read_parameters(estimator, structure, given.X, fixed=False)
-        self.user_order = not np.isnan(np.c_[weights, values[:, ~layout.shared]]).all()
+        self.user_order = not np.isnan(np.c_[weights, values[:, ~structure.layout(k).shared]]).all()
 
-        self.error_scale = 1.0 if structure.fits_error_scale else float(estimator.error_scale)
+        fits_scale = structure.fits_error_scale
+        self.error_scale = 1.0 if fits_scale else float(estimator.error_scale)
         measured = measured_rows(
             given,
             self.error_scale,
-            per_row=structure.fits_error_scale,
+            per_row=fits_scale,
             to_fit=True,
-            outlined=has_background or structure.fits_error_scale,
+            outlined=has_background or fits_scale,
         )
         raw = self.weighted(measured.rows, k)
         refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self.in_order(raw))
-        frame = self._frame(self.measured.frame())
+        frame = self._frame()
         self.reach = (
             None if measured.completeness is None else earlier.reach or Reach.of(self.measured)
         )
         chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
         raw = self.measured.rows if chanced.rows is raw else self.in_order(chanced.rows)
-        self.rows, self.n_samples = raw.apply(partial(standardise, frame=frame)), raw.total_weight
+        self.rows = raw.apply(partial(standardise, frame=frame))
+        self.n_samples = raw.total_weight
 
-        if structure.fits_error_scale and are_interchangeable(structure, fixed_values, measured):
-            layout.view(fixed_values, "error_scale")[:] = 1
+        self.holds_scale = fits_scale and are_interchangeable(structure, fixed_values, measured)
+        if self.holds_scale:
+            structure.split(fixed_values).scale[:] = 1
         background = None
         if has_background:
-            background = first_background(
-                self.measured, rescaled(earlier.background, 1 / self.error_scale)
-            )
+            earlier_background = rescaled(earlier.background, 1 / self.error_scale)
+            background = first_background(self.measured, earlier_background)
         components = gaussian_components(
             structure, frame, fixed_values, measured, background, selection
         )
-        self.components = self._regularized(components, float(estimator.regularization))
-        self.model = Mixture(MixingWeights(fixed_weights, has_background, prior), self.components)
+        self.components = components = self._regularized(components, estimator.regularization)
+        model = Mixture(MixingWeights(fixed_weights, has_background, prior), components)
         if selection is not None:
-            self.model = selected_mixture(
-                self.model, self.components, self.rows, measured, earlier.n_nodes
-            )
-        work = fit_cost(self.model, self.rows.n_units)
-        self.model = with_backend(self.model, estimator.backend, work)
+            model = selected_mixture(model, components, self.rows, measured, earlier.n_nodes)
+        self.model = with_backend(model, estimator.backend, fit_cost(model, self.rows.n_units))
         self.remember(
             model_type=structure.name,
             shared_means=structure.shared_means,
-            fits_error_scale=structure.fits_error_scale,
+            fits_error_scale=fits_scale,
             centre=frame.centre,
             scale=frame.scale,
             background=rescaled(background, self.error_scale),
@@ -237,20 +217,21 @@ class GaussianProblem(Problem):
             selected=selection is not None,
         )
 
-    def _frame(self, frame: Frame) -> Frame:
-        centre, scale, error = frame
-        if np.isnan(centre).any():
-            column = int(np.isnan(centre).argmax())
+    def _frame(self) -> Frame:
+        """The checked frame of the rows. A spherical covariance needs one unit for all features."""
+        centre, scale, error = self.measured.frame()
+        for column in np.flatnonzero(np.isnan(centre)):
             raise ValueError(
                 f"Column {self.feature(column)} of X has no observed value: it is NaN, or has "
                 "infinite variance, in every row with weight. Remove it."
             )
         settings.check_scales(scale, lambda j: f"Column {self.feature(j)} of X")
-        if self.structure.name == "spherical":
-            scale = np.full(len(scale), scale.max())
+        if self.structure.spherical:
+            scale[:] = scale.max()
         return Frame(centre, scale, error)
 
     def _regularized(self, components: GaussianComponents, strength: float) -> GaussianComponents:
+        """The components with a penalty on spreads that are thin beside a typical error."""
         if not strength:
             return components
         if (error := components.observation.shared_error) is None:
@@ -258,11 +239,12 @@ class GaussianProblem(Problem):
         if not error.any():
             return components  # for the penalty is then 0
         blocks = error[None] if self.structure.is_matrix else diagonal(error)[:, None, None]
-        strengths = strength * components.free_spreads[:, None, None]
+        strengths = float(strength) * components.free_spreads[:, None, None]
         return replace(components, regularization=Regularization(strengths, blocks))
 
     def _better_background(self, params: Array, stop: Stopping) -> dict[str, Any] | None:
-        if not self.model.mixing.background:
+        """The change of the record that gives the background better edges, if there are any."""
+        if not self.record.background:
             return None
         is_open = np.isinf(self.measured.outline.hull)
         if (background := FieldFit(self.model, self.rows, params, stop, is_open).better()) is None:
@@ -281,14 +263,16 @@ class GaussianProblem(Problem):
         return better
 
     def first_start(self, seed: int) -> Array | None:
-        (weights, values), components = self.initial, self.components
+        weights, values = self.initial
+        components = self.components
         if np.isnan(np.c_[weights, values]).all():
             return None
         values = np.where(np.isnan(components.fixed), components.encode(values), components.fixed)
         if np.isnan(np.c_[weights, values]).any():
-            block, rng = self.rows.sample(5000, (seed,)), np.random.default_rng(seed)
-            weights, values = components.starts.completed(block, weights, values, rng)
-        if self.model.mixing.background and weights.sum() < 1 - 1e-6:
+            weights, values = components.starts.completed(
+                self.rows.sample(5000, (seed,)), weights, values, np.random.default_rng(seed)
+            )
+        if self.record.background and weights.sum() < 1 - ROUNDING:
             weights = weights / (1 - weights.sum())
         return self.model.assemble(weights, values)
 
@@ -298,49 +282,58 @@ class GaussianProblem(Problem):
         return self.structure.variances(self.model.layout.view(params, "spread")).sum(axis=-1)
 
     def aliased(self) -> Arrays:
-        held = ~np.isnan(self.structure.split(self.components.fixed)[2])
-        return {"error_scale": np.array(True)} if held.any() else {}
+        return {"error_scale": np.array(self.holds_scale)}
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
+        measured = self.measured
         found = Findings(attributes={"selected_weights_": fit.shares})
-        if not self.structure.fits_error_scale:
-            found.attributes["error_scale_"] = self.error_scale
-        if not self.model.mixing.background:
+        if not self.record.background:
             found.attributes["background_weight_"] = 0.0
-        Examiner(fit, self.components, self.measured, self.feature, found).run(louis)
+        if (measured.any_missing or measured.has_limits) and not measured.projected:
+            find_unobserved(found, fit, self.components, measured)
+        if self.holds_scale:
+            found.messages["error_scale"] = (
+                "The data cannot determine error_scale: all rows have the same error, so larger "
+                "errors and smaller true spreads fit alike. It was held at 1, which the other "
+                "estimates and their standard errors assume."
+            )
+        elif self.structure.fits_error_scale:
+            find_loose_error_scale(found, fit, self.components)
+        else:
+            found.attributes["error_scale_"] = self.error_scale
+        if self.record.selected:
+            find_hidden(found, fit, self.components, louis)
         return found
 
     def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
         ratios = fit.table.unflatten(calibration.variance_ratios)
-        reads_rows = self.rows.n_units <= MOST_ROWS_READ
-        if self.components.observation.lifted or self.components.observation.selection is not None:
+        is_incomplete = self.components.observation.lifted or self.record.selected
+        if is_incomplete:
             errors = fit.table.unflatten(calibration.model_errors)
             ratios = with_lost_information(self.components, sums.components, errors, ratios)
-            reads_rows = False
         find = partial(predictive, fit.model, fit.params, sums, ratios)
-        found = self.rows.on_sample(find, MOST_ROWS_READ, ()) if reads_rows else find(None)
-        return {"predictive": found}
+        if is_incomplete or self.rows.n_units > MOST_ROWS_READ:
+            return {"predictive": find(None)}
+        return {"predictive": self.rows.on_sample(find, MOST_ROWS_READ, ())}
 
     def checked_name(self, number: int) -> str:
-        return f"column {column_label(self.measured.names, number)}"
+        return f"column {self.measured.named([number])}"
 
     def checked_value(self, number: int, value: float) -> float:
         centre, scale, _ = self.components.measured_frame
         return centre[number] + scale[number] * value
 
     def explain_collapse(self) -> str:
-        # The frame's centre is one of the values, and missing ones are held as 0.
-        varies = self.rows.map(lambda block: np.any(block.data.values * block.weight, (1, 2)))
-        constant = np.flatnonzero(
-            ~np.any(varies, axis=0) & (self.components.measured_frame.error == 0)
-        )
         if self.rows.n_units <= self.n_features:
             return (
                 f"X has {self.n_features} features and only {self.rows.n_units} distinct rows; "
                 "use fewer features, or covariance_type='diag'."
             )
-        if constant.size:
-            columns = listed(map(self.feature, constant))
+        # The frame's centre is one of the values, and missing ones are held as 0.
+        varies = self.rows.map(lambda block: np.any(block.data.values * block.weight, (1, 2)))
+        is_exact = self.components.measured_frame.error == 0
+        if (constant := np.flatnonzero(is_exact & ~np.any(varies, axis=0))).size:
+            columns = self.measured.named(constant)
             return f"Column {columns} of X is constant; remove it, or give it an error."
         first_exact_row = self.measured.first_exact_row
         if np.any(self.components.frame.error) and first_exact_row is not None:

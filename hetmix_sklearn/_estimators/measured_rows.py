@@ -41,15 +41,14 @@ class MeasuredRows(NamedTuple):
 
     @property
     def is_selected(self) -> bool:
-        return self.completeness is not None or (
-            self.outline is not None and self.outline.bounded.size > 0
-        )
+        return self.completeness is not None or bool(self.outline and self.outline.bounded.size)
 
-    def named(self, columns: Array) -> str:
+    def named(self, columns: Any) -> str:
         """The names of some columns, for a message."""
         return listed(column_label(self.names, j) for j in columns)
 
     def frame(self, of_true: bool = True) -> Frame:
+        """The frame of the true features, or else of the measured ones."""
         shared = self.shared_error
         variances = np.zeros(self.n_measured) if shared is None else diagonal(shared)
         return Frame.join(
@@ -57,41 +56,26 @@ class MeasuredRows(NamedTuple):
         )
 
 
-class _Scan(NamedTuple):
-    """What a chunk holds. ``common_error`` is None if its rows differ in theirs."""
+def _scan(names: Array | None, limit_var: Any, chunk: Chunk, first_row: int) -> tuple[Any, ...]:
+    """Check a chunk, and say what it holds.
 
-    any_missing: bool
-    any_limit: bool
-    common_error: Any
-    exact_rows: Array
-
-
-def _scan(names: Array | None, limit_var: Any, chunk: Chunk, first_row: int) -> _Scan:
+    That is whether it has a gap, and a limit; the error of all its rows, or None if they differ;
+    and the number of its first exact row, in an array that is empty if there is none.
+    """
     values = chunk.values
     sides = chunk.fields.sides()
     error_var = checked_errors(values, chunk.error_var, chunk.fields, limit_var, names, first_row)
     check_weights(chunk.weight, first_row)
-    same = (error_var[-1] == error_var[0]).all() and (error_var == error_var[0]).all()
+    first = error_var[:1].astype(float)
+    same = (error_var[-1] == first).all() and (error_var == error_var[0]).all()
     exact = variances_of(error_var) == 0
     exact = exact if sides is None else exact & (sides == 0)
-    return _Scan(
-        any_missing=bool(np.isnan(values.min()) or np.isinf(error_var).any()),
-        any_limit=sides is not None and bool(sides.any()),
-        common_error=np.array(error_var[:1], dtype=float) if same else None,
-        exact_rows=first_row + np.flatnonzero(exact)[:1] // exact.shape[1],
+    return (
+        np.isnan(values.min()) or np.isinf(error_var).any(),
+        sides is not None and sides.any(),
+        first if same else None,
+        first_row + np.flatnonzero(exact)[:1] // exact.shape[1],
     )
-
-
-def _shared_error(scans: list[_Scan], n_measured: int) -> Array | None:
-    """The error (m, m) of all rows, if they have one and the same, and no gaps or limits."""
-    first = scans[0].common_error
-    for scan in scans:
-        if first is None or scan.any_missing or scan.any_limit:
-            return None
-        if not np.array_equal(scan.common_error, first):
-            return None
-    matrix = as_matrices(first, n_measured)[0]
-    return (matrix + matrix.T) / 2
 
 
 def measured_rows(
@@ -113,10 +97,15 @@ def measured_rows(
     n_measured = observations.values.shape[1]
     chunks = given.chunks()
     scans = chunks.map_with_position(partial(_scan, names, limit_var))
-    any_missing = any(scan.any_missing for scan in scans)
-    has_limits = any(scan.any_limit for scan in scans)
+    gaps, limits, errors, exact_rows = zip(*scans, strict=True)
+    any_missing = any(gaps)
+    has_limits = any(limits)
     projected = incomplete.projection is not None
-    shared = None if per_row or projected else _shared_error(scans, n_measured)
+    shared = None
+    is_plain = not (per_row or any_missing or has_limits or projected)
+    if is_plain and all(each is not None and (each == errors[0]).all() for each in errors):
+        matrix = as_matrices(errors[0], n_measured)[0]
+        shared = (matrix + matrix.T) / 2 * error_scale**2
 
     def read(chunk: Chunk) -> Block:
         fields = chunk.fields
@@ -133,13 +122,13 @@ def measured_rows(
             bounds = np.array(np.broadcast_arrays(fields.low, fields.high), float)
         return with_fields(block, sides if has_limits else None, bounds, fields.projection)
 
-    first_exact_row = min((row for scan in scans for row in scan.exact_rows), default=None)
+    first_exact_row = min(np.concatenate(exact_rows), default=None)
     if to_fit and first_exact_row is not None and len(given.error_var) > 1:
         refuse_codes_for_gaps(chunks, names)
     rows = chunks.apply(read)
     return MeasuredRows(
         rows=rows,
-        shared_error=None if shared is None else shared * error_scale**2,
+        shared_error=shared,
         first_exact_row=first_exact_row,
         any_missing=any_missing,
         correlated=given.error_var.ndim == 3,

@@ -9,8 +9,7 @@ from sklearn.utils import Tags
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import MixingWeights, WeightCovariates, log_odds_attributes, weights_attributes
-from .._core.mixture import Mixture
+from .._core.mixing import log_odds_attributes, weights_attributes
 from .._core.table import Table
 from .._execution.passes import row_pass
 from .._glm.components import RegressionComponents
@@ -26,7 +25,7 @@ from .problem import Query
 from .reader import Arguments
 from .regression_arguments import exact_features, paired_arguments, read_family
 from .regression_inputs import regression_rows
-from .regression_problem import RegressionProblem, RegressionRecord, encode, standardise
+from .regression_problem import RegressionProblem, RegressionRecord, encode, mixture_of, standardise
 
 _PER_ROW = dict.fromkeys(["offset", "trials", "groups", "sample_error_var"], True)
 
@@ -92,12 +91,11 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
 
     def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The mean of y under the whole mixture, of shape (n,)."""
-        means, weights = self._means_and_weights(X, {"offset": offset, "trials": trials})
-        return np.vecdot(means, weights)
+        return np.vecdot(*self._means_and_weights(X, offset=offset, trials=trials))
 
     def predict_components(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The mean of y under each component, of shape (n, K)."""
-        return self._means_and_weights(X, {"offset": offset, "trials": trials})[0]
+        return self._means_and_weights(X, offset=offset, trials=trials)[0]
 
     def predict_proba(
         self,
@@ -111,7 +109,7 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
     ) -> Array:
         """The probability of each component, of shape (n, K). Without y, the mixing weights."""
         if y is None:
-            return self._means_and_weights(X, {})[1]
+            return self._means_and_weights(X)[1]
         query = self._query(X, y, **_keywords(offset, trials, groups, sample_error_var))
         return query.per_row(lambda _, memberships: memberships)
 
@@ -181,7 +179,7 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
         keywords = _keywords(offset, trials, groups, sample_error_var)
         if sample_error_var is None:
             del keywords["sample_error_var"]
-        query = self._query(X, None, **keywords)
+        query = self._query(X, **keywords)
         block = query.rows.gather()
         drawn, labels = query.model.simulate(query.params, block, 1, self._rng(random_state))
         y = drawn.data.y[0] * self._record.scale
@@ -199,25 +197,24 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
 
     def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)
-        family = self._family
-        drivers = self._record.weight_columns
-        raw, places = regression_rows(family, given, drivers)
+        record = self._record
+        drivers = record.weight_columns
+        raw, places = regression_rows(self._family, given, drivers)
         raw, sampling = self._query_weights(raw, given.weight)
-        k = len(self.weights_)
         p = self.n_features_in_
         design = Design.plain(p, np.arange(p))
-        frame = Frame(np.zeros(1), self._record.scale)
-        components = RegressionComponents(k, family, design, frame)
+        frame = Frame(np.zeros(1), record.scale)
+        components = RegressionComponents(len(self.weights_), self._family, design, frame)
         logit = Design.plain(p, drivers) if drivers.size else None
-        covariates = WeightCovariates(logit.to_user, drivers) if logit else None
-        mixing = MixingWeights(np.full(k, np.nan), covariates=covariates)
-        model = Mixture(mixing, components)
+        model = mixture_of(components, logit)
         rows = raw.apply(partial(standardise, components, logit))
-        params = encode(model, logit, self._estimates(), drivers)
-        return Query(model, params, rows, places, sampling)
+        return Query(
+            model, encode(model, logit, self._estimates(), drivers), rows, places, sampling
+        )
 
-    def _means_and_weights(self, X: Any, keywords: dict[str, Any]) -> tuple[Array, ...]:
-        model, params, rows, *_ = self._query(X, None, **keywords)
+    def _means_and_weights(self, X: Any, **keywords: Any) -> tuple[Array, ...]:
+        """The mean of y and the mixing weight (n, K) of each component."""
+        model, params, rows, *_ = self._query(X, **keywords)
         mixing, own = model.split(params)
         scale = self._record.scale
         components = cast(RegressionComponents, model.components)
@@ -236,8 +233,9 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
 
     def _table(self) -> Table:
         k = len(self.weights_)
-        free = self._record.free
-        drivers = self._record.weight_columns
+        record = self._record
+        free = record.free
+        drivers = record.weight_columns
         own = regression_attributes(self._family, bool(free["intercept"].any()), free["coef"])
         log_odds = log_odds_attributes(k, drivers) if drivers.size else ()
         return Table((*weights_attributes(k, free["weights"]), *own, *log_odds))
@@ -253,4 +251,19 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
 
 
 def _keywords(*values: Any) -> dict[str, Any]:
+    """The per-row keywords by name, from their values in the order of the signatures."""
     return dict(zip(_PER_ROW, values, strict=True))
+
+
+# What plots may know of a regression.
+
+
+def family_of(model: Any) -> Family:
+    return model._family
+
+
+def uncensored_y(model: Any, X: Any, y: Any, rng: np.random.Generator, **keywords: Any) -> Array:
+    """The responses (n,), with a value drawn behind each limit."""
+    query = model._query(X, y, **keywords)
+    drawn = query.model.uncensor(query.params, query.rows.gather(), rng).data.y[0]
+    return query.in_user_order(drawn * model._record.scale)

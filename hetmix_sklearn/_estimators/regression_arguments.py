@@ -11,16 +11,16 @@ from .._input.labels import align_rows, column_labels, is_error_of, lone_label, 
 from .._input.limits import typical_variances, with_limit_errors
 from .._input.numeric import DUMMIES, is_dask
 from .._input.tables import columns_of
-from .._input.units import as_strings, factor, first_known, ratio_factor, scaled, units_of
+from .._input.units import as_strings, factor, ratio_factor, scaled, units_of
 from .._pipeline.measurements import Measurements, incomplete_of
 from .._pipeline.observations import Observations, read_groups, read_observations, read_row_vector
-from .._typing import Array
 from .reader import Arguments
 from .record import Record
 from .settings import check_choice
 
 
 def read_family(name: Any) -> Family:
+    """The family with this name, which is checked."""
     check_choice("family", name, FAMILIES)
     return FAMILIES[name]
 
@@ -53,12 +53,12 @@ def paired_arguments(
             raise ValueError(
                 "y as Measurements must have one feature, and sample_error_var must be left out."
             )
-        _refuse_errors_of_features(*y._lone_labels, False, features.feature_names)
+        _refuse_errors_of_features(*y._lone_labels, features)
         y = align_rows(y, "y", features.row_labels)
         fields = incomplete_of(y)
         if refused := set(fields.given) - {"upper_limit", "lower_limit"}:
             raise ValueError(f"A regression's y can have limits, but no {min(refused)}.")
-        own = y._units
+        (own,) = y._units or [None]
         errors = y.error_var.ravel()
         y = y.values[:, 0]
         errors = errors[0] if len(errors) == 1 else errors
@@ -66,10 +66,8 @@ def paired_arguments(
             errors = np.where(np.isnan(y), np.inf, errors)
     else:
         is_table = column_labels(errors, "sample_error_var") is not None
-        _refuse_errors_of_features(
-            lone_label(y), lone_label(errors), is_table, features.feature_names
-        )
-        own = units_of(y, 1)
+        _refuse_errors_of_features(lone_label(y), lone_label(errors), features, is_table)
+        (own,) = units_of(y, 1)
     given = keywords | {"y": y, "sample_error_var": errors}
     for name in ("trials", "sample_error_var"):
         if given.get(name) is not None and name not in family.keywords:
@@ -83,32 +81,31 @@ def paired_arguments(
 
     # An offset or a variance without a unit is in that of y, and a y without one in the fit's or
     # else in the offset's.
-    (unit,) = first_known(own or [None], [fitted.y_unit])
+    unit = fitted.y_unit if own is None else own
+    (offset_unit,) = units_of(given.get("offset"), 1)
     if unit is None and family.has_units:
-        (unit,) = units_of(given.get("offset"), 1)
+        unit = offset_unit
     to_fitted = factor("y", unit, fitted.y_unit, of="the fit was")
-    limit = sides_of(fields.with_sides_turned(np.array([to_fitted < 0])), 0)
     if y is not None:
         y = scaled(y, to_fitted)
     if error_var is not None:
         to_y = factor("sample_error_var", *units_of(errors, 1), unit, unit)
         error_var = scaled(error_var, to_y * to_fitted**2)
-    if offset is not None:
-        (given_in,) = units_of(given["offset"], 1)
-        if family.has_units:
-            offset = scaled(offset, factor("offset", given_in, unit, of="y is") * to_fitted)
-        else:
-            offset = scaled(offset, ratio_factor("offset", given_in))
+    if offset is not None and family.has_units:
+        offset = scaled(offset, factor("offset", offset_unit, unit, of="y is") * to_fitted)
+    elif offset is not None:
+        offset = scaled(offset, ratio_factor("offset", offset_unit))
+    groups = keywords.get("groups")
     arguments = Arguments(
         X=features,
         weight=weight,
         y=y,
         y_error_var=error_var,
-        y_limit=limit,
+        y_limit=sides_of(fields.with_sides_turned(np.array([to_fitted < 0])), 0),
         offset=offset,
         trials=trials,
-        groups=None if given.get("groups") is None else read_groups(given["groups"], features),
-        y_unit=as_strings(first_known([fitted.y_unit], [unit]))[0],
+        groups=None if groups is None else read_groups(groups, features),
+        y_unit=as_strings([unit])[0] if fitted.y_unit is None else fitted.y_unit,
     )
     return with_y_errors(arguments, fitted.limit_var)
 
@@ -123,7 +120,7 @@ def sides_of(fields: Incomplete, column: int) -> Any:
 
 
 def exact_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Observations:
-    """X=None has no columns, and the rows of the first argument that has any; or else one."""
+    """Read X. None has no columns, and as many rows as the other arguments, or else one."""
     if isinstance(X, Measurements):
         raise ValueError(
             "RegressionMixture takes X as exact, so it cannot use Measurements. For errors in X, "
@@ -148,10 +145,12 @@ def refuse_codes(X: Any, features: Observations) -> None:
 
 
 def _refuse_errors_of_features(
-    y_name: str | None, label: str | None, is_table: bool, features: Array | None
+    y_name: str | None, label: str | None, features: Observations, is_table: bool = False
 ) -> None:
     """Raise if the errors' ``label`` is named after a column of X, and not after y."""
-    for feature in () if features is None or is_error_of(label, y_name) else features:
+    if features.feature_names is None or is_error_of(label, y_name):
+        return
+    for feature in features.feature_names:
         # A lone column keeps its name through arithmetic, as in 4 / table["n"].
         if is_error_of(label, feature) and (is_table or label != feature):
             raise ValueError(

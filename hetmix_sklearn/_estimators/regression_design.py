@@ -1,7 +1,6 @@
 """The design of a regression, from rows that may not fit in memory."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from scipy.linalg import qr
@@ -23,15 +22,27 @@ def cancels(slopes: Array, null: Array) -> bool:
 
 
 def collinear(terms: list[str]) -> str:
+    """The warning about these terms of a regression."""
     return (
         f"X has constant or collinear columns: {listed(terms)}. Predictions are not affected, but "
         "these coefficients are arbitrary and have no standard errors."
     )
 
 
+def row_weights(block: Block) -> Array:
+    """The weight (n,) of each row, times that of its group."""
+    return block.row_weights(block.weight)[0]
+
+
 def feature_frame(raw: Rows) -> Frame:
     """The middle of each column of X, and a typical deviation from it."""
-    return Frame.join(raw.map(_feature_frame))
+
+    def of_block(block: Block) -> Frame:
+        features = block.data.design[:, 0]
+        absent = np.where(row_weights(block) > 0, 0, np.inf)
+        return Frame.of(features, np.broadcast_to(absent, features.shape))
+
+    return Frame.join(raw.map(of_block))
 
 
 def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: Array) -> Design:
@@ -40,11 +51,17 @@ def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: A
     One row with an x of 10⁹ would otherwise squeeze all the others into a point, and their digits
     would be lost wherever a component gives that row no weight.
     """
-    weights = partial(_bounded_weights, frame, np.r_[own, shared])
+    used = np.r_[own, shared]
+
+    def bounded_weights(block: Block) -> Array:
+        """Weights under which no row counts for more than one at `FAR` typical deviations."""
+        deviations = abs(block.data.design[used, 0].T - frame.centre[used])
+        distance = (deviations / frame.scale[used]).max(axis=1, initial=FAR)
+        return row_weights(block) * (FAR / distance) ** 2
 
     def totals(block: Block) -> Array:
-        bounded = weights(block)
-        n_far = np.count_nonzero(bounded < _weights(block))
+        bounded = bounded_weights(block)
+        n_far = np.count_nonzero(bounded < row_weights(block))
         return np.r_[bounded.sum(), n_far, block.data.design[:, 0] @ bounded]
 
     total, n_far, *moments = np.sum(raw.map(totals), axis=0)
@@ -60,26 +77,12 @@ def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: A
 
         return _triangle(np.vstack(raw.map(of_block)))
 
-    with_far_rows = factor(_weights) if n_far else None
-    return Design.orthonormal(centre, factor(weights), intercept, own, shared, with_far_rows)
+    with_far_rows = factor(row_weights) if n_far else None
+    return Design.orthonormal(
+        centre, factor(bounded_weights), intercept, own, shared, with_far_rows
+    )
 
 
 def _triangle(matrix: Array) -> Array:
+    """The factor R of a QR decomposition."""
     return qr(matrix, mode="r")[0][: matrix.shape[1]]
-
-
-def _weights(block: Block) -> Array:
-    return block.row_weights(block.weight)[0]
-
-
-def _feature_frame(block: Block) -> Frame:
-    features = block.data.design[:, 0]
-    absent = np.where(_weights(block) > 0, 0, np.inf)
-    return Frame.of(features, np.broadcast_to(absent, features.shape))
-
-
-def _bounded_weights(frame: Frame, columns: Array, block: Block) -> Array:
-    """Weights under which no row counts for more than one at `FAR` typical deviations."""
-    deviations = np.abs(block.data.design[columns, 0].T - frame.centre[columns])
-    distance = (deviations / frame.scale[columns]).max(axis=1, initial=FAR)
-    return _weights(block) * (FAR / distance) ** 2

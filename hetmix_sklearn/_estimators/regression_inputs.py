@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +16,11 @@ from .reader import Arguments, Chunk, refuse_codes_for_gaps
 from .settings import check_weights, refuse_rows
 
 
-class RegressionRows(NamedTuple):
-    """Blocks in the user's units, and where each row went if they were sorted into groups."""
-
-    rows: Rows
-    places: Array | None
-
-
 def check_responses(family: Family, names: Array | None, chunk: Chunk, first_row: int) -> None:
     """Raise for a number that a regression on exact features cannot use."""
     features = chunk.values
-    if not np.isfinite(features).all():
-        row, column = np.argwhere(~np.isfinite(features))[0]
+    if not (finite := np.isfinite(features)).all():
+        row, column = np.argwhere(~finite)[0]
         raise ValueError(
             f"X is {features[row, column]} in row {first_row + row}, column "
             f"{column_label(names, column)}. A regression cannot use NaN or "
@@ -88,8 +81,11 @@ def read_response_block(family: Family, chunk: Chunk) -> Block:
 
 def regression_rows(
     family: Family, given: Arguments, weight_columns: Array, to_fit: bool = False
-) -> RegressionRows:
-    """Check and read the rows. The ``weight_columns`` of X must be constant within a group."""
+) -> tuple[Rows, Array | None]:
+    """Checked blocks in the user's units, and where each row went if they were sorted into groups.
+
+    The ``weight_columns`` of X must be constant within a group.
+    """
     names = given.X.feature_names
     chunks = given.chunks()
     chunks.map_with_position(partial(check_responses, family, names))
@@ -97,7 +93,7 @@ def regression_rows(
         refuse_codes_for_gaps(chunks, None, in_y=True)
     rows = chunks.apply(partial(read_response_block, family))
     if (codes := given.groups) is None:
-        return RegressionRows(rows, None)
+        return rows, None
 
     order = np.argsort(codes, stable=True)
     block = rows.gather().units(order)
@@ -106,10 +102,10 @@ def regression_rows(
     block = replace(block, weight=present * 1.0, first_rows=first_rows, row_weight=block.weight)
     features = block.data.design[weight_columns, 0]
     varies = (features != block.to_rows(features[:, first_rows])).any(axis=1)
-    if varies.any():
+    for column in weight_columns[varies]:
         raise ValueError(
-            f"Column {column_label(names, weight_columns[varies.argmax()])} is in weight_features "
+            f"Column {column_label(names, column)} is in weight_features "
             "but varies within a group. A group has one set of mixing weights, so use a value "
             "per group, such as the group's mean."
         )
-    return RegressionRows(Rows.of_block(block), np.argsort(order))
+    return Rows.of_block(block), np.argsort(order)

@@ -1,7 +1,9 @@
 """The problem that `RegressionMixture` fits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,8 @@ from .._core.block import Block
 from .._core.frame import Frame
 from .._core.mixing import MixingWeights, WeightCovariates
 from .._core.mixture import Mixture
-from .._execution.rows import Rows
 from .._glm.components import RegressionComponents
 from .._glm.design import Design
-from .._glm.family import Family
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._typing import Array, Arrays
@@ -22,8 +22,8 @@ from .problem import Findings, Problem
 from .reader import Arguments, read_columns
 from .record import Record
 from .regression_arguments import read_family
-from .regression_design import build_design, cancels, collinear, feature_frame
-from .regression_faults import examine
+from .regression_design import build_design, cancels, collinear, feature_frame, row_weights
+from .regression_faults import find_separated_weights, find_separation, find_thin
 from .regression_inputs import regression_rows
 
 
@@ -35,8 +35,23 @@ class RegressionRecord(Record):
     weight_columns: Any = None
 
 
+def _terms(logit: Design) -> Array:
+    """The places of the intercept and of the weights' covariates among the 1 + p terms."""
+    return np.r_[0, 1 + logit.own]
+
+
+def mixture_of(
+    components: RegressionComponents, logit: Design | None, reference: Sequence[Any] = ()
+) -> Mixture:
+    """The mixture with free weights, which depend on the design ``logit`` if there is one."""
+    covariates = logit and WeightCovariates(logit.to_user[_terms(logit)], logit.own, reference)
+    free = np.full(components.n_components, np.nan)
+    return Mixture(MixingWeights(free, covariates=covariates), components)
+
+
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
-    if logit is not None:
+    """The block in the units of the fit, with the design of any weights."""
+    if logit:
         block = replace(block, weight_design=logit.of(block.data.design))
     return components.standardise(block)
 
@@ -44,7 +59,7 @@ def standardise(components: RegressionComponents, logit: Design | None, block: B
 def encode(model: Mixture, logit: Design | None, estimates: Arrays, weight_columns: Array) -> Array:
     """The parameters (K, q) that published estimates stand for."""
     params = model.from_estimates(estimates)
-    if logit is not None and "weight_coef" in estimates:
+    if logit and "weight_coef" in estimates:
         odds = np.zeros((len(params), len(logit.basis)))
         odds[:, 0] = estimates["weight_intercept"]
         odds[:, 1 + weight_columns] = estimates["weight_coef"]
@@ -61,10 +76,11 @@ def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Ar
 
 
 def _response_frame(block: Block) -> Frame:
+    """The frame of y less its offset, in the rows that have weight."""
     values = block.data.y - block.data.offset
-    absent = np.where(block.row_weights(block.weight) > 0, 0, np.inf)
+    absent = np.where(row_weights(block) > 0, 0, np.inf)
     error_var = block.data.error_var
-    return Frame.of(values, absent if error_var is None else error_var + absent)
+    return Frame.of(values, absent[None] if error_var is None else error_var + absent)
 
 
 class RegressionProblem(Problem):
@@ -72,41 +88,36 @@ class RegressionProblem(Problem):
 
     def __init__(self, estimator: Any, given: Arguments, earlier: RegressionRecord) -> None:
         super().__init__(estimator, given, earlier)
-        settings.check_integer("n_components", estimator.n_components, 1)
-        settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
+        k = estimator.n_components
+        p = self.n_features
+        intercept = estimator.fit_intercept
+        settings.check_integer("n_components", k, 1)
+        settings.check_choice("fit_intercept", intercept, (True, False))
         if given.y is None:
             raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
         family = read_family(estimator.family)
-        observations = given.X
-        self.has_limits = given.y_limit is not None
-        k = estimator.n_components
-        p = self.n_features
-        settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
-        self.intercept = bool(estimator.fit_intercept)
-        self.shared = read_columns("shared_features", estimator.shared_features, observations)
-        self.drivers = read_columns("weight_features", estimator.weight_features, observations)
-        unused = read_columns("excluded_features", estimator.excluded_features, observations)
-        if both := np.intersect1d(unused, self.shared).tolist():
-            raise ValueError(
-                f"Column {self.feature(both[0])} is in shared_features and excluded_features."
-            )
-        self.own = np.setdiff1d(np.arange(p), np.r_[self.shared, unused])
-
-        raw = regression_rows(family, given, self.drivers, to_fit=True).rows
-        raw = self.in_order(self.weighted(raw, k))
-        self.n_samples = float(sum(raw.map(lambda block: block.row_weights(block.weight).sum())))
-        self._build(family, k, raw)
         self.misfit_advice = family.if_misfit
-        self.remember(
-            model_type=family.name, scale=self.components.frame.scale, weight_columns=self.drivers
+        self.can_separate = family.is_discrete or given.y_limit is not None
+        settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
+        shared, drivers, unused = (
+            read_columns(name, getattr(estimator, name), given.X)
+            for name in ("shared_features", "weight_features", "excluded_features")
         )
+        for column in np.intersect1d(unused, shared):
+            raise ValueError(
+                f"Column {self.feature(column)} is in shared_features and excluded_features."
+            )
+        own = np.setdiff1d(np.arange(p), np.r_[shared, unused])
 
-    def _build(self, family: Family, n_components: int, raw: Rows) -> None:
+        raw, _ = regression_rows(family, given, drivers, to_fit=True)
+        raw = self.in_order(self.weighted(raw, k))
+        self.n_samples = float(sum(raw.map(lambda block: row_weights(block).sum())))
+
         columns = feature_frame(raw)
-        used = np.r_[self.own, self.shared, self.drivers]
+        used = np.r_[own, shared, drivers]
         settings.check_scales(columns.scale[used], lambda j: f"Column {self.feature(used[j])} of X")
-        design = build_design(raw, columns, self.intercept, self.own, self.shared)
-        if design.basis.shape[1] == 0:
+        self.design = build_design(raw, columns, bool(intercept), own, shared)
+        if not self.design.basis.size:
             raise ValueError(
                 "There is no coefficient to fit: fit_intercept is False, and every column of X is "
                 "zero or in excluded_features."
@@ -114,48 +125,45 @@ class RegressionProblem(Problem):
         frame = Frame(np.zeros(1), np.ones(1))
         if family.has_units:
             frame = Frame.join(raw.map(_response_frame))
-            frame = frame._replace(centre=frame.centre * self.intercept)
+            frame = frame._replace(centre=frame.centre * intercept)
             settings.check_scales(frame.scale, lambda _: "y")
-        self.components = RegressionComponents(n_components, family, design, frame)
+        self.components = RegressionComponents(k, family, self.design, frame)
 
-        self.logit = None
-        if self.drivers.size:
-            self.logit = build_design(raw, columns, True, self.drivers, self.drivers[:0])
+        self.logit = (
+            build_design(raw, columns, True, drivers, drivers[:0]) if drivers.size else None
+        )
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
-        free = np.full(n_components, np.nan)
-        if self.logit is None:
-            self.model = Mixture(MixingWeights(free), self.components)
-            return
-        chunks = self.rows.map(partial(_reference_blocks, self.rows.total_weight))
-        reference = [block for chunk in chunks for block in chunk]
-        to_user = self.logit.to_user[np.r_[0, 1 + self.drivers]]
-        covariates = WeightCovariates(to_user, self.drivers, reference)
-        self.model = Mixture(MixingWeights(free, covariates=covariates), self.components)
+        reference = []
+        if self.logit:
+            chunks = self.rows.map(partial(_reference_blocks, self.rows.total_weight))
+            reference = list(chain(*chunks))
+        self.model = mixture_of(self.components, self.logit, reference)
+        self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
 
     def restore(self, estimates: Arrays, record: RegressionRecord) -> Array:
         return encode(self.model, self.logit, estimates, record.weight_columns)
 
     def sort_key(self, params: Array) -> Array:
         estimates = self.components.estimates(self.model.split(params).components)
-        if self.intercept or not self.own.size:
+        own = self.design.own
+        if self.design.intercept or not own.size:
             return estimates["intercept"]
-        return estimates["coef"][..., self.own[0]]
+        return estimates["coef"][..., own[0]]
 
     def aliased(self) -> Arrays:
-        k = self.model.n_components
-        aliased = self.components.design.aliased
-        masks = {"intercept": np.full(k, aliased[0]), "coef": np.tile(aliased[1:], (k, 1))}
-        if self.logit is not None:
-            masks["weight_intercept"] = (np.arange(k) > 0) & self.logit.aliased[0]
-            masks["weight_coef"] = np.outer(np.arange(k) > 0, self.logit.aliased[1 + self.drivers])
+        masks = {"intercept": self.design.aliased[0], "coef": self.design.aliased[1:]}
+        if logit := self.logit:
+            # The log-odds of the first component are 0 by definition.
+            odds = np.outer(np.arange(self.model.n_components) > 0, logit.aliased[_terms(logit)])
+            masks |= {"weight_intercept": odds[:, 0], "weight_coef": odds[:, 1:]}
         return masks
 
     def is_estimable(self, slopes: Arrays) -> bool:
-        lines = [(np.c_[slopes["intercept"], slopes["coef"]], self.components.design.null)]
-        if self.logit is not None:
+        if logit := self.logit:
             odds = np.c_[slopes["weight_intercept"], slopes["weight_coef"]]
-            lines.append((odds, self.logit.null[np.r_[0, 1 + self.drivers]]))
-        return all(cancels(*line) for line in lines)
+            if not cancels(odds, logit.null[_terms(logit)]):
+                return False
+        return cancels(np.c_[slopes["intercept"], slopes["coef"]], self.design.null)
 
     @property
     def n_parameters(self) -> int:
@@ -177,12 +185,14 @@ class RegressionProblem(Problem):
         )
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
-        found = examine(
-            fit, self.components, self.own, self.n_samples / self.rows.n_units, self.has_limits
-        )
-        aliased = self.components.design.aliased | (self.logit is not None and self.logit.aliased)
+        found = Findings()
+        thin = find_thin(found, fit, self.components, self.n_samples / self.rows.n_units)
+        if self.can_separate:
+            find_separation(found, fit, self.components, thin)
+        if self.logit and self.model.n_components > 1:
+            find_separated_weights(found, fit)
+        aliased = self.design.aliased | (self.logit.aliased if self.logit else False)
         if aliased.any():
-            terms = ["the intercept"] * int(aliased[0])
-            terms += [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
-            found.messages["collinear"] = collinear(terms)
+            columns = [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
+            found.messages["collinear"] = collinear(["the intercept"] * int(aliased[0]) + columns)
         return found
