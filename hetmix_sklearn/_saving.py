@@ -20,14 +20,16 @@ from ._memory_maps import detached
 FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
-# What format 1 lacks, with the values under which it answers as it did: attributes by the name of
-# the class or of a base class. What a ``_state`` lacks takes the default of its `Record`.
-_ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
+# The attributes that older formats may lack, by the name of the class or of a base class, with the
+# values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "AttachErrors": {
         "covariance": None,
         "missing": None,
         "n_sigma": 1,
         "relative": False,
+        "limit_level": None,
+        "_limit_var": 0.0,
         "_units": None,
         **_INCOMPLETE,
     },
@@ -41,14 +43,8 @@ _ATTRIBUTES_NEW_IN_2: dict[str, dict[str, Any]] = {
         "backend": "auto",
     },
     "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
-    "PropagateErrors": {"_units": None},
+    "PropagateErrors": {"_units": None, "_limit_var": 0.0},
 }
-# The same for format 2.
-_ATTRIBUTES_NEW_IN_3: dict[str, dict[str, Any]] = {
-    "AttachErrors": {"limit_level": None, "_limit_var": 0.0},
-    "PropagateErrors": {"_limit_var": 0.0},
-}
-_STATE_NEW_IN_3: dict[str, Any] = {"limit_var": 0.0, "weighted": True}
 
 # pickle, joblib, cloudpickle and copy ask `__reduce_ex__` for the state. skops does not.
 _is_pickling = ContextVar("is_pickling", default=False)
@@ -95,7 +91,10 @@ class Saved:
                 f"hetmix_sklearn reads formats up to {FORMAT}. Upgrade hetmix_sklearn."
             )
         for migrate in (_from_format_1, _from_format_2)[found - 1 :]:
-            state = migrate(type(self), state)
+            migrate(state)
+        if found < FORMAT:
+            for base in type(self).__mro__:
+                state = _DEFAULTS.get(base.__name__, {}) | state
         vars(self).update(state)
 
 
@@ -142,20 +141,11 @@ def _for_skops(name: str, value: Any) -> Any:
     return stored
 
 
-def _with_defaults(
-    cls: type, state: dict[str, Any], defaults: dict[str, dict[str, Any]]
-) -> dict[str, Any]:
-    for base in cls.__mro__:
-        state = defaults.get(base.__name__, {}) | state
-    return state
-
-
-def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
-    state = _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_2)
-    if "_state" in state:
-        remembered = dict(state["_state"])
+def _from_format_1(state: dict[str, Any]) -> None:
+    """Bring a state to format 2, in place."""
+    if remembered := state.get("_state"):
         remembered["model_type"] = remembered.pop("kind")
-        state |= {"_state": remembered, "sliver_gain_": 0.0}
+        state["sliver_gain_"] = 0.0
     if "means_" in state:
         state |= {"background_weight_": 0.0, "error_scale_": 1.0}
         state["selected_weights_"] = np.array(state["weights_"])
@@ -163,14 +153,14 @@ def _from_format_1(cls: type, state: dict[str, Any]) -> dict[str, Any]:
         state["robust_standard_errors_"] = {
             k: np.full(np.shape(e), np.nan) for k, e in errors.items()
         }
-    return state
 
 
-def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
-    state = _with_defaults(cls, state, _ATTRIBUTES_NEW_IN_3)
+def _from_format_2(state: dict[str, Any]) -> None:
+    """Bring a state to format 3, in place."""
     if "_state" not in state:
-        return state
-    remembered = state["_state"] = _STATE_NEW_IN_3 | state["_state"]
+        return
+    remembered = state["_state"]
+    remembered |= {"limit_var": 0.0, "weighted": True}
     for name, message in remembered.get("checks", {}).items():
         remembered["checks"][name] = message.replace("2σ", "2-sigma")
     if "selected_weights_" in state:
@@ -193,4 +183,3 @@ def _from_format_2(cls: type, state: dict[str, Any]) -> dict[str, Any]:
             "strays": 0.0,
             "error_scale": 1.0,
         }
-    return state

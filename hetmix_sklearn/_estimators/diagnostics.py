@@ -14,7 +14,10 @@ from .._report.phrases import components_named, listed
 from .._typing import Arrays
 from .problem import Problem
 
-_NOTABLE_SLIVER = 3
+# A gap in log-likelihood that matters: a winner that is charged more as a sliver is warned of, and
+# a sliver that loses by less is still shown as a rival.
+NOTABLE_GAP = 3
+# From this many fixed components on, they are the points of a grid.
 _FEWEST_IN_A_GRID = 5
 
 
@@ -39,8 +42,9 @@ def faults(
 ) -> dict[str, str]:
     """A message for each fault of the fit, after those already ``found``."""
     found = dict(found)
+    model = fit.model
     if maxima.status[0] == Status.COLLAPSED:
-        collapsed = fit.model.components.collapsed(fit.sums.components)[0]
+        collapsed = model.components.collapsed(fit.sums.components)[0]
         found["collapse"] = (
             f"No proper maximum was found: {components_named(collapsed)} collapsed onto exact "
             "rows, where the likelihood is unbounded, so log_likelihood_ and the information "
@@ -55,11 +59,11 @@ def faults(
             "often on the way to a collapse. Use fewer components."
         )
     # The components of a density are no populations, and neither are the points of a grid.
-    is_grid = is_concave(fit.model) and fit.model.n_components >= _FEWEST_IN_A_GRID
+    is_grid = is_concave(model) and model.n_components >= _FEWEST_IN_A_GRID
     of_populations = at_maximum and not is_grid
-    if of_populations and maxima.log_likelihood[0] - maxima.merit[0] > _NOTABLE_SLIVER:
-        own = fit.model.split(fit.params[None]).components
-        thinness = fit.model.components.charges(own, fit.sums.components).thinness
+    if of_populations and maxima.log_likelihood[0] - maxima.merit[0] > NOTABLE_GAP:
+        own = model.split(fit.params[None]).components
+        thinness = model.components.charges(own, fit.sums.components).thinness
         found["sliver"] = (
             f"Component {thinness.argmax()} is a sliver: a few precise rows that may line up by "
             "chance. Check its stability with n_bootstrap, or use fewer components."
@@ -70,7 +74,7 @@ def faults(
     ):
         found["empty"] = (
             f"No rows are left for {components_named(empty)}. Either the data support fewer than "
-            f"n_components={fit.model.n_components}, or a given start or fixed value is far off."
+            f"n_components={model.n_components}, or a given start or fixed value is far off."
         )
     if louis and of_populations and not found and louis.unidentified.any():
         masks = fit.table.unflatten(louis.unidentified)
@@ -89,6 +93,7 @@ def faults(
 
 
 def warn(found: dict[str, str], stacklevel: int) -> None:
+    """Issue a warning for each fault."""
     for name, message in found.items():
         category = ConvergenceWarning if name in ("collapse", "convergence") else UserWarning
         warnings.warn(message, category, stacklevel=stacklevel + 1)

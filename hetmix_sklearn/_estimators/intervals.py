@@ -72,7 +72,7 @@ class Request:
             )
 
     def _prepare_profile(self, training: Training) -> None:
-        """A collapsed fit has no profile, and is left without `louis`."""
+        """Restore the fit on its rows. A collapsed one has no profile, and gets no `louis`."""
         if training is None:
             raise ValueError("method='profile' needs the training rows: pass them as to fit.")
         problem = training()
@@ -94,21 +94,20 @@ class Request:
         return self.calibration
 
     def of_estimates(self, parameters: Any) -> Arrays:
-        """Keyed like ``standard_errors_``; NaN but for the chosen ``parameters``."""
+        """Intervals keyed like ``standard_errors_``; NaN but for the chosen ``parameters``."""
         ends = self._ends(_chosen(self.table, parameters))
         return self.table.published(self.table.unflatten(ends))
 
     def _ends(self, wanted: Array) -> Array:
-        """(Q, 2)."""
+        """The intervals (Q, 2) of the flat estimates; NaN for those that are not ``wanted``."""
         ends = np.full((len(wanted), 2), np.nan)
         if self.method == "wald":
             ends = self._wald()
         elif self.method == "bootstrap":
             ends = self._bootstrap()
         elif self.louis and self.calibration:
-            cut_offs = self.calibration.cut_offs(self.level, self.robust) * (
-                wanted & ~self.unbounded
-            )
+            profiled = wanted & ~self.unbounded
+            cut_offs = self.calibration.cut_offs(self.level, self.robust) * profiled
             ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs)
             ends[self.aliased] = self.table.ranges[self.aliased]
         ends[self.unbounded] = self.table.ranges[self.unbounded]
@@ -116,6 +115,7 @@ class Request:
         return ends
 
     def _wald(self) -> Array:
+        """The Wald intervals (Q, 2)."""
         if self.calibration is None and self.robust is not True:
             # Format 1 has the standard errors alone. That of a square is 2 root · error.
             estimates = self.estimator._estimates()
@@ -131,6 +131,7 @@ class Request:
         return wald_ends(self.estimates, np.outer([-1, 1], reach), self.table.constraints, totals).T
 
     def _bootstrap(self) -> Array:
+        """The percentile intervals (Q, 2)."""
         samples = self.estimator.bootstrap_samples_
         errors = self.estimator.bootstrap_standard_errors_
         found = {key: percentile_interval(samples[key], errors[key], self.level) for key in samples}
@@ -172,6 +173,7 @@ class Request:
     def of_function(
         self, function: Callable[[Any], Any], sides: Sequence[int] = (-1, 1)
     ) -> Interval:
+        """The interval of a function of the model. A profile follows only the given ``sides``."""
         if not callable(function):
             raise TypeError(f"function must be like lambda m: m.weights_[0], got {function!r}.")
         of_estimates = self._on_estimates(function)
@@ -196,18 +198,22 @@ class Request:
             error = derived.standard_error(own, self.robust)
         if (plain := derived.plain) is not None:
             ends = self._ends(np.arange(len(self.estimates)) == plain)[plain]
-        elif derived.by_estimate[self.unbounded & (self.table.roles != Role.WEIGHT)].any():
-            ends = np.array([-np.inf, np.inf])
-        elif self.louis is None:
-            if self.method == "wald" or own.boundary[0]:
-                wald = derived.wald_interval(calibration, own, self.level, self.robust)
-                ends = _spanning(ends, wald)
-        elif self.problem.is_estimable(self.table.unflatten(derived.by_estimate)):
+        elif self._is_arbitrary(derived.by_estimate):
+            return Interval(value, error, -np.inf, np.inf)
+        elif self.louis:
             (cut_off,) = own.cut_offs(self.level, self.robust)
             ends = derived.profile_interval(self.louis, self.rivals, cut_off, sides)
-        else:
-            ends = np.array([-np.inf, np.inf])
+        elif self.method == "wald" or own.boundary[0]:
+            ends = _spanning(ends, derived.wald_interval(calibration, own, self.level, self.robust))
         return Interval(value, error, *ends.tolist())
+
+    def _is_arbitrary(self, slopes: Array) -> bool:
+        """Whether a function with these slopes (Q,) by the estimates could take any value."""
+        if slopes[self.unbounded & (self.table.roles != Role.WEIGHT)].any():
+            return True
+        return self.louis is not None and not self.problem.is_estimable(
+            self.table.unflatten(slopes)
+        )
 
     def _scales(self, calibration: Calibration) -> Array:
         """Rough standard errors (Q,) for all estimates but the fixed ones."""
@@ -216,6 +222,7 @@ class Request:
         return np.where(calibration.unknown, np.abs(self.estimates) + 1, calibration.model_errors)
 
     def for_summary(self, parameters: Any) -> Intervals:
+        """The intervals of the estimates, with what a summary says about them."""
         ends = self.of_estimates(parameters)
         widening = None
         robust_errors = None
@@ -254,8 +261,9 @@ def _chosen(table: Table, parameters: Any) -> Array:
         try:
             masks[key][tuple(map(int, position.split(","))) if position else ...] = True
         except (KeyError, IndexError, ValueError):
+            example = list(masks)[1]
             raise ValueError(
                 f"parameters holds {name!r}. Use the keys {list(masks)}, or entries of "
-                f"parameter_names_ such as '{list(masks)[1]}{[0] * masks[list(masks)[1]].ndim}'."
+                f"parameter_names_ such as '{example}{[0] * masks[example].ndim}'."
             ) from None
     return table.column(lambda a: masks[a.public_key] | (a.symmetric and masks[a.public_key].mT))

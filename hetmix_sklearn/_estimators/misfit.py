@@ -1,34 +1,26 @@
 """The symptoms that the checks of fit found, in words. They are concerns of the summary."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from .._inference.checks import Symptom
 from .._report.phrases import listed
 from .problem import Problem
 
-# The most specific first: one fault often shows in several ways.
+# The symptoms of each concern. The most specific come first: one fault often shows in several ways.
 _CONCERNS = {
-    "lower_pile": "sharp_edge",
-    "upper_pile": "sharp_edge",
-    "lower_edge": "sharp_edge",
-    "upper_edge": "sharp_edge",
-    "errors_follow_values": "errors_follow_values",
-    "errors_too_large": "errors_too_large",
-    "errors_too_small": "misfit",
-    "shape": "misfit",
-    "scatter": "misfit",
+    "sharp_edge": ("lower_pile", "upper_pile", "lower_edge", "upper_edge"),
+    "errors_follow_values": ("errors_follow_values",),
+    "errors_too_large": ("errors_too_large",),
+    "misfit": ("errors_too_small", "shape", "scatter"),
 }
 
 
 def misfit_concerns(problem: Problem, symptoms: Sequence[Symptom]) -> dict[str, str]:
-    by_concern = defaultdict(list)
-    for symptom in symptoms:
-        by_concern[_CONCERNS[symptom.name]].append(symptom)
+    """A message for each concern that has any of these symptoms."""
     return {
-        concern: _message(problem, concern, by_concern[concern])
-        for concern in dict.fromkeys(_CONCERNS.values())
-        if concern in by_concern
+        concern: _message(problem, concern, own)
+        for concern, names in _CONCERNS.items()
+        if (own := [symptom for symptom in symptoms if symptom.name in names])
     }
 
 
@@ -54,9 +46,8 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
         edges = [s for s in symptoms if s.name.endswith("edge")]
         return " ".join(piles[:2] + ([_edge_message(problem, edges)] if edges else []))
     advice = problem.misfit_advice
-    scale = problem.scale_advice
     if any(symptom.name == "errors_too_small" for symptom in symptoms):
-        advice = f"Its errors look too small, so check those first{scale}. {advice}"
+        advice = f"Its errors look too small, so check those first{problem.scale_advice}. {advice}"
     return f"The fit does not match the scatter of {names}{problem.misfit_display}. {advice}"
 
 

@@ -49,15 +49,12 @@ class Selection(SavedByName):
     criterion: str
 
     def __repr__(self) -> str:
-        columns = [
-            [
-                name,
-                *(f"{value:.3f}" if column.dtype.kind == "f" else str(value) for value in column),
-            ]
-            for name, column in self.table.items()
-        ]
-        padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
-        lines = ["  ".join(row) for row in zip(*padded, strict=True)]
+        columns = []
+        for name, column in self.table.items():
+            pattern = "{:.3f}" if column.dtype.kind == "f" else "{}"
+            cells = [name, *map(pattern.format, column)]
+            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+        lines = map("  ".join, zip(*columns, strict=True))
         verdict = f"Best by {self.criterion}: {self.best_n_components}"
         if self.best_n_components == self.table["n_components"][-1]:
             verdict += ", the largest candidate; more may be better still"
@@ -108,10 +105,11 @@ def select_n_components(
     settings.check_integer("n_bootstrap", n_bootstrap, 1)
     if criterion == "bootstrap_lrt" and (n_bootstrap + 1) * level < 1 - 1e-9:
         raise ValueError(f"n_bootstrap={n_bootstrap} is too few to ever reject at level={level}.")
-    if not isinstance(last_step(estimator)[0], BaseMixture):
+    template, _ = last_step(estimator)
+    if not isinstance(template, BaseMixture):
         raise ValueError(
-            "estimator must be a HeteroscedasticGaussianMixture, a RegressionMixture, an "
-            f"ErrorsInVariablesRegression, or a Pipeline that ends in one, got {estimator!r}."
+            "estimator must be a mixture or a regression of hetmix_sklearn, or a Pipeline that "
+            f"ends in one, got {estimator!r}."
         )
     candidates = list(n_components) if isinstance(n_components, Iterable) else []
     if not candidates:
@@ -122,14 +120,13 @@ def select_n_components(
         settings.check_integer("Each of n_components", candidate, 1)
     candidates = sorted(set(map(int, candidates)))
 
-    mixtures = [clone(last_step(estimator)[0]).set_params(n_components=k) for k in candidates]
-    given = {name: getattr(mixtures[0], name) for name in ("tol", "n_init")}
+    mixtures = [clone(template).set_params(n_components=k) for k in candidates]
+    given = {name: getattr(template, name) for name in ("tol", "n_init")}
     if criterion == "bootstrap_lrt":
         # The data must get the search and the exact maxima that the replicates get.
         for mixture in mixtures:
-            mixture.set_params(
-                tol=TOL if given["tol"] == "auto" else given["tol"], n_init=n_starts(mixture)
-            )
+            tol = TOL if mixture.tol == "auto" else mixture.tol
+            mixture.set_params(tol=tol, n_init=n_starts(mixture))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=UserWarning, module=_CALLERS_OF_FIT)
         # The steps before the mixture are fitted once, so all candidates see the same rows.
@@ -148,7 +145,8 @@ def select_n_components(
         for mixture in mixtures
     ]
     table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    proper = np.flatnonzero(~table["collapsed"]).tolist() or [0]
+    collapsed = table["collapsed"]
+    proper = np.flatnonzero(~collapsed).tolist() or [0]
     if criterion != "bootstrap_lrt":
         best = min(proper, key=lambda i: table[criterion][i])
     else:
@@ -176,9 +174,9 @@ def select_n_components(
             if table["p_value"][smaller] > level:
                 break
             best = larger
-    if 0 < table["collapsed"].sum() < len(candidates):
-        passed_over = table["n_components"][table["collapsed"]]
-        reason = mixtures[table["collapsed"].argmax()].diagnostics_["collapse"]
+    if collapsed.any() and not collapsed.all():
+        passed_over = table["n_components"][collapsed]
+        reason = mixtures[collapsed.argmax()].diagnostics_["collapse"]
         message = f"n_components={listed(passed_over)} could not be compared. {reason}"
         diagnostics.warn({"collapse": message}, stacklevel=2)
     diagnostics.warn(mixtures[best].diagnostics_, stacklevel=2)

@@ -125,19 +125,17 @@ def refuse_codes_for_gaps(chunks: Rows, names: Array | None, in_y: bool = False)
 def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
     """Column numbers, ascending, from numbers, names or a mask."""
     n_features = observations.values.shape[1]
-    names = observations.feature_names
+    names = [] if observations.feature_names is None else observations.feature_names.tolist()
     items = [] if chosen is None else np.ravel(np.asarray(chosen, dtype=object)).tolist()
     if len(items) == n_features and all(isinstance(item, bool | np.bool_) for item in items):
         return np.flatnonzero(items)
-    columns = set()
+    mask = np.zeros(n_features, dtype=bool)
     for item in items:
-        if isinstance(item, str) and names is not None and item in names:
-            columns.add(names.tolist().index(item))
-        elif np.issubdtype(type(item), np.integer) and -n_features <= item < n_features:
-            columns.add(int(item) % n_features)
-        else:
-            known = f"the numbers 0 to {n_features - 1}" + (
-                "" if names is None else f" or {names.tolist()}"
+        number = names.index(item) if item in names else item
+        if not (np.issubdtype(type(number), np.integer) and -n_features <= number < n_features):
+            raise ValueError(
+                f"{name} holds {item!r}, which is no column of X. Use the numbers 0 to "
+                f"{n_features - 1}{f' or {names}' if names else ''}."
             )
-            raise ValueError(f"{name} holds {item!r}, which is no column of X. Use {known}.")
-    return np.array(sorted(columns), dtype=np.intp)
+        mask[number] = True
+    return np.flatnonzero(mask)

@@ -1,6 +1,6 @@
 """What a fitted estimator remembers beside its public attributes."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from .._inference.calibration import Calibration
@@ -18,7 +18,7 @@ class Record:
     Attributes
     ----------
     model_type : str
-        The covariance type, or the family.
+        The variant of the model, which a warm start must keep.
     units, y_unit
         Those of the training rows, to which new rows are converted.
     limit_var
@@ -68,13 +68,17 @@ class Record:
         return plain | {name: plain[name] and plain[name]._asdict() for name in self.nested}
 
     @classmethod
+    def completed(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """What an older file has `saved`, with every field and nothing else."""
+        return {name: saved.get(name, default) for name, default in vars(cls()).items()}
+
+    @classmethod
     def opened(cls, saved: dict[str, Any]) -> Self:
-        """The record that was `saved`. Entries that are no field are dropped."""
-        values = {each.name: saved[each.name] for each in fields(cls) if each.name in saved}
-        for name, named_tuple in cls.nested.items():
-            if values.get(name):
-                values[name] = named_tuple(**values[name])
-        return cls(**values)
+        """The record that was `saved`. Methods open it often, so it skips the slow constructor."""
+        record = object.__new__(cls)
+        nested = {name: saved[name] and kind(**saved[name]) for name, kind in cls.nested.items()}
+        vars(record).update(saved | nested)
+        return record
 
     def carried_over(self) -> Self:
         """What a warm start keeps of the record, although its rows may be others."""

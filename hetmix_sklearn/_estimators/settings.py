@@ -1,7 +1,6 @@
 """Checks of constructor parameters, and the limits of what is fitted."""
 
 from collections.abc import Callable, Collection
-from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,15 +8,21 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .._typing import Array
-from .weights import WEIGHT_TYPES
 
-MOST_FEATURES = 1000
-MOST_COMPONENTS = 1000
-MOST_PARAMETERS = 1_000_000
+# The largest model that is fitted, by what is counted. The limits bound the memory of a search.
+_LIMITS = {"features": 1000, "components (n_components)": 1000, "free parameters": 1_000_000}
+# These bound the memory of an information matrix, and the time that it takes unasked.
 MOST_PARAMETERS_WITH_ERRORS = 5000
 MOST_PARAMETERS_FOR_AUTO = 500
 # The information about a variance has the fourth power of the unit, which float64 must hold.
 _WIDEST_SCALE = 1e70
+
+_CHOICES: dict[str, Any] = {
+    "warm_start": (True, False),
+    "compute_standard_errors": ("auto", True, False),
+    "weight_type": ("auto", "frequency", "sampling"),
+    "bootstrap": ("nonparametric", "parametric"),
+}
 
 
 def check_integer(name: str, value: Any, least: int) -> None:
@@ -31,7 +36,7 @@ def check_not_negative(name: str, value: Any) -> None:
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 
@@ -42,21 +47,19 @@ def check_level(level: Any) -> None:
 
 def check_common(estimator: Any) -> None:
     """Check the parameters that all estimators have."""
-    check_integer("n_bootstrap", estimator.n_bootstrap, 0)
-    check_integer("bootstrap_n_init", estimator.bootstrap_n_init, 0)
-    whole = partial(check_integer, least=1)
-    for name, check in (("tol", check_not_negative), ("max_iter", whole), ("n_init", whole)):
-        if isinstance(setting := getattr(estimator, name), str):
+    for name in ("tol", "max_iter", "n_init"):
+        setting = getattr(estimator, name)
+        if isinstance(setting, str):
             if setting != "auto":
                 raise ValueError(f"{name} must be 'auto' or a number, got {setting!r}.")
+        elif name == "tol":
+            check_not_negative(name, setting)
         else:
-            check(name, setting)
-    check_choice("warm_start", estimator.warm_start, (True, False))
-    check_choice(
-        "compute_standard_errors", estimator.compute_standard_errors, ("auto", True, False)
-    )
-    check_choice("weight_type", estimator.weight_type, WEIGHT_TYPES)
-    check_choice("bootstrap", estimator.bootstrap, ("nonparametric", "parametric"))
+            check_integer(name, setting, 1)
+    for name, choices in _CHOICES.items():
+        check_choice(name, getattr(estimator, name), choices)
+    check_integer("n_bootstrap", estimator.n_bootstrap, 0)
+    check_integer("bootstrap_n_init", estimator.bootstrap_n_init, 0)
     if not isinstance(estimator.verbose, bool):
         check_integer("verbose", estimator.verbose, 0)
     n_jobs = estimator.n_jobs
@@ -75,29 +78,27 @@ def draw_seed(random_state: Any) -> int:
 
 
 def _memory(n_numbers: float) -> str:
+    """The size of so many floats, in words."""
     gigabytes = 8 * n_numbers / 1e9
     return f"about {gigabytes:,.1f} GB" if gigabytes >= 1 else f"about {1000 * gigabytes:.0f} MB"
 
 
-def check_size(n_features: int, n_components: int, n_parameters: int) -> None:
+def check_size(n_features: int, n_components: int, n_parameters: int, advice: str = "") -> None:
     """Refuse a model past the limits before any memory is spent on it."""
-    for what, size, limit in (
-        ("features", n_features, MOST_FEATURES),
-        ("components (n_components)", n_components, MOST_COMPONENTS),
-        ("free parameters", n_parameters, MOST_PARAMETERS),
-    ):
+    sizes = n_features, n_components, n_parameters
+    for (what, limit), size in zip(_LIMITS.items(), sizes, strict=True):
         if size > limit:
             starts = 50 * max(100, n_components) * (15 * n_components + n_features)
             raise ValueError(
                 f"This model has {size:,} {what}, and the limit is {limit:,}. Fitting it would "
                 f"need {_memory(300 * n_parameters + starts)} of memory. Use fewer features or "
-                "components, or a simpler covariance_type."
+                f"components{advice}."
             )
 
 
 def check_scales(scales: Array, name: Callable[[int], str]) -> None:
     """Refuse quantities whose typical deviations are too large or too small to compute with."""
-    for j in np.flatnonzero((scales < 1 / _WIDEST_SCALE) | (scales > _WIDEST_SCALE))[:1]:
+    for j in np.flatnonzero((scales < 1 / _WIDEST_SCALE) | (scales > _WIDEST_SCALE)).tolist():
         raise ValueError(
             f"{name(j)} varies by about {scales[j]:.0e}, and float64 cannot hold the uncertainty "
             f"of a fit outside {1 / _WIDEST_SCALE:.0e} to {_WIDEST_SCALE:.0e}. Change its units."
@@ -105,6 +106,7 @@ def check_scales(scales: Array, name: Callable[[int], str]) -> None:
 
 
 def check_information_size(n_parameters: int, wanted_for: str) -> None:
+    """Refuse an information matrix past the limit."""
     if n_parameters > MOST_PARAMETERS_WITH_ERRORS:
         raise ValueError(
             f"{wanted_for} for {n_parameters:,} parameters would need "

@@ -7,7 +7,6 @@ import numpy as np
 from .._core.block import Block
 from .._execution.rows import Rows
 
-WEIGHT_TYPES = ("auto", "frequency", "sampling")
 # Read as counts, whole weights claim Σ w rows; read as a survey's, (Σ w)² / Σ w². "auto" chooses
 # only while the two agree to this factor, which no weights of up to this size can exceed.
 _LARGEST_DOUBT = 20
