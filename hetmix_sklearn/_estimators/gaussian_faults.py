@@ -125,15 +125,18 @@ def find_loose_error_scale(found: Findings, fit: Fit, components: GaussianCompon
     if observation.projected or not (structure.is_matrix or components.is_diagonal):
         return
     variances = diagonal(packed_index(components.d))
+    # The function below goes to workers, so it must not hold the fit with its rows.
+    model = fit.model
+    params = fit.params[None]
 
     def products(block: Block) -> Array:
-        step = fit.model.e_step(fit.params[None], block)
+        step = model.e_step(params, block)
         precision = cast(LiftedTerms, step.terms).shown.precision[variances]
         share = precision * observation.errors(block.data)[variances, None]
         pairs = np.array([share**2, share * precision, precision**2])
         return np.vecdot(pairs, step.memberships * block.weight)[..., 0].mT
 
-    own, mixed, other = structure.pool(total_pass(fit.model, fit.rows, products))
+    own, mixed, other = structure.pool(total_pass(model, fit.rows, products))
     free = components.free_spreads[:, None]
     information = (own - free[: len(own)] * mixed**2 / (other + np.finfo(float).tiny)).sum() / 2
     if information * np.maximum(fit.estimates["error_scale"], 1) ** 4 < _UNDETERMINED**-2:

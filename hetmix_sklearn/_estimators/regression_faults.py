@@ -32,14 +32,15 @@ def find_separation(
     found: Findings, fit: Fit, components: RegressionComponents, thin: Array
 ) -> None:
     """Look for coefficients with no finite best value. ``thin`` components go unmentioned."""
+    model = fit.model  # for workers, which must not be sent the fit with its rows
 
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
         terms = cast(RegressionTerms, step.terms)
         weights = block.row_weights(step.memberships * block.weight) * terms.slopes.eta_eta
-        return components.predictors(fit.model.split(direction).components, block), weights[:, 0]
+        return components.predictors(model.split(direction).components, block), weights[:, 0]
 
     information = components.coef_layout.fold_matrix(fit.sums.components.coef_information)[0]
-    columns = fit.model.layout.positions("coef", "shared_coef")
+    columns = model.layout.positions("coef", "shared_coef")
     masks = fit.table.unflatten(separated(fit, information, columns, predictors))
     intercept = found.undetermined["intercept"] = masks["intercept"]
     coef = found.undetermined["coef"] = masks["coef"]
