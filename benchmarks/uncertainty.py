@@ -24,7 +24,7 @@ def _bare_fit(X, k, calibration):
     with ExitStack() as stack:
         stack.enter_context(patch.object(fitting.Calibration, "of", lambda *_: calibration))
         stack.enter_context(patch.object(fitting, "symptoms", lambda *_: []))
-        stack.enter_context(patch.object(GaussianProblem, "predictive", lambda *_: None))
+        stack.enter_context(patch.object(GaussianProblem, "for_predictions", lambda *_: {}))
         return _fit(X, k)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.table import Table
@@ -70,25 +70,25 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if hasattr(self, "_state"):
-            self._state = self._record.saved()  # with the fields that an older file lacks
+            self._state = self._record_type.completed(self._state)
 
     def aic(self, X: Any, y: Any = None, **keywords: Any) -> float:
         """Akaike's criterion, -2 ℓ + 2 p for p free parameters. Lower is better.
 
         It takes the rows and the per-row keywords as `score` does.
         """
-        return self._criteria(X, y, **keywords)["aic"]
+        return self._criteria(X, self._wanted(y), **keywords)["aic"]
 
     def bic(self, X: Any, y: Any = None, **keywords: Any) -> float:
         """The Bayesian criterion, -2 (ℓ - ``sliver_gain_``) + p log n. Lower is better.
 
         It takes the rows and the per-row keywords as `score` does. n counts the rows with a value.
         """
-        return self._criteria(X, y, **keywords)["bic"]
+        return self._criteria(X, self._wanted(y), **keywords)["bic"]
 
     def icl(self, X: Any, y: Any = None, **keywords: Any) -> float:
         """`bic` plus twice the entropy of the memberships: it favours separate components."""
-        return self._criteria(X, y, **keywords)["icl"]
+        return self._criteria(X, self._wanted(y), **keywords)["icl"]
 
     @one_blas_thread()
     def confidence_intervals(
@@ -127,7 +127,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         intervals : dict of arrays
             Keyed like ``standard_errors_``, with a last axis (low, high).
         """
-        training = self._training(X, y, **keywords)
+        training = self._training(X, self._wanted(y), **keywords)
         return Request(self, training, level, method, robust).of_estimates(parameters)
 
     def summary(
@@ -301,6 +301,14 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
                     f"This model was fitted with {name}, so it needs {name} for these rows too. "
                     f"To mean {_WITHOUT[name]}."
                 )
+
+    def _wanted(self, y: Any) -> Any:
+        """The argument y. A model that has none would ignore a misplaced level or weights."""
+        if y is not None and isinstance(self, DensityMixin):
+            raise TypeError(
+                f"{type(self).__name__} has no y. Pass all but X by keyword, as in sample_weight=w."
+            )
+        return y
 
     def _all_keywords(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """Every per-row keyword of `fit`, with None for those that are not given."""

@@ -231,6 +231,11 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         )
 
 
+def covariates_of(line: Any) -> Array:
+    """The columns of X that have an entry in ``coef_``, for plots."""
+    return line._record.roles.covariates
+
+
 def _given_covariates(query: Query, block: Block) -> tuple[Array, Predictor]:
     """log α f(w) of each component (K, 1, n), without the constant, and η given w."""
     mixing, own = query.model.split(query.params[None])

@@ -18,10 +18,9 @@ from .._search.effort import (
 from .._search.maxima import distinct_maxima
 from .._search.schedule import Search
 from .._typing import Array
+from .diagnostics import NOTABLE_GAP
 from .problem import Problem
 
-# A sliver that loses by less than this is still shown as a rival.
-_CLOSE_RIVAL = 3
 # Where an EM step has a slope below this, so many Newton steps most often reach the maximum.
 _LEVEL, _MOST_FINISHING_STEPS = 1, 25
 
@@ -83,7 +82,7 @@ def maxima_from(
     # Left out are runs that collapsed or stopped short, unless one is the winner, and slivers that
     # it clearly beat or that are higher.
     shown = (runs.status == Status.CONVERGED) & runs.proper[best]
-    ordinary = (runs.merit == runs.log_likelihood) | (runs.merit > runs.merit[best] - _CLOSE_RIVAL)
+    ordinary = (runs.merit == runs.log_likelihood) | (runs.merit > runs.merit[best] - NOTABLE_GAP)
     shown &= ordinary & (runs.log_likelihood <= runs.log_likelihood[best] + search.slack)
     shown[best] = True
     runs = runs.take(shown)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import HeteroscedasticGaussianMixture
-from .._estimators.inspection import background_ends, simulated_values, true_stds
+from .._estimators.gaussian import background_ends, simulated_values, true_stds
 from .._estimators.settings import check_level
 from .._input.features import read_feature
 from .._typing import Array

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from scipy.spatial.distance import cdist
 from scipy.stats import chi
 
-from .._estimators.inspection import covariance_matrices, true_stds
+from .._estimators.gaussian import covariance_matrices, true_stds
 from .._estimators.settings import check_integer, check_level
 from .._typing import Array
 from ._display import AxisLabels, Display

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
 from .. import RegressionMixture
-from .._estimators.inspection import describe, family_of, generator, places, uncensored_y
+from .._estimators.inspection import describe, generator, places
+from .._estimators.regression import family_of, uncensored_y
 from .._estimators.settings import check_choice, check_integer, check_level
 from .._inference.checks import informative
 from .._typing import Array

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from scipy.special import ndtri
 
-from .._estimators.inspection import true_stds
+from .._estimators.gaussian import true_stds
 from .._estimators.settings import check_choice, check_level
 from .._report.digits import written
 from .._typing import Array

@@ -13,7 +13,6 @@ from .._estimators.base import BaseMixture
 from .._estimators.inspection import (
     arguments_for,
     is_model_of_values,
-    observations_for,
     weights_for,
 )
 from .._estimators.settings import check_weights
@@ -193,7 +192,7 @@ def read_measured(
     mixture, X = fitted_mixture(
         estimator, X, BaseMixture if any_model else HeteroscedasticGaussianMixture
     )
-    observations = observations_for(mixture, X, sample_error_var)
+    observations = arguments_for(mixture, X, None, {"sample_error_var": sample_error_var}).X
     if as_true and observations.incomplete.projection is not None:
         raise ValueError(
             "Rows with a projection do not lie on the axes of the true features, so this display "

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import norm
 
-from .._estimators.inspection import true_stds, with_derived
+from .._estimators.gaussian import true_stds
+from .._estimators.inspection import with_derived
 from .._gaussian.univariate import Distribution
 from .._typing import Array, Arrays
 

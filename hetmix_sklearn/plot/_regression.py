@@ -7,7 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import ErrorsInVariablesRegression, Measurements, RegressionMixture
-from .._estimators.inspection import covariates_of, describe, family_of
+from .._estimators.inspection import describe
+from .._estimators.line import covariates_of
+from .._estimators.regression import family_of
 from .._estimators.settings import check_integer, check_level
 from .._input.features import read_feature
 from .._input.validity import find_missing, variances_of
