@@ -89,9 +89,13 @@ class SelectedMixture(Mixture):
     def rough(self) -> "SelectedMixture | None":
         return self.for_search
 
-    def _selection(self, params: Array, block: Block) -> EStep:
-        terms = self.components.selection(self.split(params).components, block)
-        return self.weigh(params, block, terms, selected=True)
+    def _terms(self, params: Array, block: Block) -> Terms:
+        """The terms whose density is Z_k."""
+        return self.components.selection(self.split(params).components, block)
+
+    def _selection(self, params: Array, block: Block, terms: Terms | None = None) -> EStep:
+        """The E-step of Z, from its `_terms` if those are at hand. It overwrites their density."""
+        return self.weigh(params, block, terms or self._terms(params, block), selected=True)
 
     def _per_unit(self, of: Callable[[Block], Array], block: Block) -> Array:
         """Numbers (..., n) that depend on the units through their Z alone."""
@@ -106,7 +110,12 @@ class SelectedMixture(Mixture):
         found = self._per_unit(lambda units: self._selection(params, units).with_background, block)
         return found.clip(0, 1)
 
-    def _less_selection(self, sums: Sums, selection: EStep, block: Block) -> Sums:
+    def _less_selection(
+        self, sums: Sums, params: Array, block: Block, terms: Terms | None = None
+    ) -> Sums:
+        """The sums, less those of log Z over the block."""
+        selection = self._selection(params, block, terms)
+
         def of(weight: Array) -> Sums:
             return self.step_sums(selection, replace(block, weight=weight), sums.louis is not None)
 
@@ -129,7 +138,7 @@ class SelectedMixture(Mixture):
             return sums._replace(mixing=_AtNodes(sums.mixing.seen, weights))
         if not self.selection_cost:
             return sums
-        return self._less_selection(sums, self._selection(params, block), block)
+        return self._less_selection(sums, params, block)
 
     def unit_scores(self, params: Array, block: Block) -> Array:
         def of_selection(units: Block) -> Array:
@@ -141,7 +150,7 @@ class SelectedMixture(Mixture):
         return None
 
     def _typical(self, params: Array) -> _Typical:
-        terms = self.components.selection(self.split(params).components, self.typical)
+        terms = self._terms(params, self.typical)
         logs = terms.log_density + np.log(self.typical.weight)
         total = np.logaddexp.reduce(logs, axis=-1, keepdims=True)
         return _Typical(total[..., 0].T - self.log_greatest, terms, np.exp(logs - total))
@@ -151,36 +160,40 @@ class SelectedMixture(Mixture):
         return count(self._selection(params, self.typical).memberships * self.typical.weight)
 
     def flat_slopes(self, chances: Chances) -> Array:
-        """Their gradients by the flat parameters, (B, K, P)."""
+        """The gradients (B, K, P) of the log-chances by the flat parameters."""
         slopes = np.zeros((*chances.logs.shape, self.layout.size))
         own = np.arange(self.n_components)[:, None], self.split(self.layout.index).components
         slopes[:, *own] = chances.slopes
         return slopes
 
     def _shortfall(self, log_chance: Array) -> Array:
+        """How far (B, K) each restrained component lies below `LEAST_LOG_CHANCE`."""
         return np.maximum(LEAST_LOG_CHANCE - log_chance, 0) * self.restrained
 
-    def _pseudo_units(self, params: Array) -> tuple[Block, Array, Terms]:
-        """A prior's units count among the selected ones, or it would reward running away.
+    def _pseudo_units(self, terms: Terms) -> tuple[Block, Array]:
+        """The block of a prior's units, and their weights (K, B, n) in the typical ``terms``.
 
-        They are typical units of known label, and add a_k log(Z_k/Z) to the usual a_k log α_k.
-        Here are their block, their weights (K, B, n) in each component, and their terms.
+        They count among the selected ones, or the prior would reward running away. They are
+        typical units of known label, and add a_k log(Z_k/Z) to the usual a_k log α_k.
         """
-        counts, weight = self.mixing.pseudo_counts, self.typical.weight
-        terms = self.components.selection(self.split(params).components, self.typical)
+        counts = self.mixing.pseudo_counts
+        weight = self.typical.weight
         weighted = np.broadcast_to(counts[:, None, None] * weight, terms.log_density.shape)
-        return replace(self.typical, weight=counts.sum() * weight), weighted, terms
+        return replace(self.typical, weight=counts.sum() * weight), weighted
 
     def penalty(self, params: Array) -> Array:
-        shortfall = self._shortfall(self._typical(params).log_chance)
-        block, weighted, terms = self._pseudo_units(params)
-        of_prior = np.vecdot(self._selection(params, block).log_likelihood, block.weight)
-        of_prior -= np.vecdot(terms.log_density, weighted).sum(axis=0)
-        return super().penalty(params) + of_prior + np.square(shortfall).sum(axis=1) / 2
+        log_chance, terms, _ = self._typical(params)
+        block, weighted = self._pseudo_units(terms)
+        of_prior = -np.vecdot(terms.log_density, weighted).sum(axis=0)
+        of_prior += np.vecdot(self._selection(params, block, terms).log_likelihood, block.weight)
+        restraint = np.square(self._shortfall(log_chance)).sum(axis=1) / 2
+        return super().penalty(params) + of_prior + restraint
 
     def _with_prior(self, params: Array, sums: Sums) -> Sums:
-        (block, weighted, terms), before = self._pseudo_units(params), sums.mixing.selected
-        sums = self._less_selection(sums, self._selection(params, block), block)
+        terms = self._terms(params, self.typical)
+        block, weighted = self._pseudo_units(terms)
+        before = sums.mixing.selected
+        sums = self._less_selection(sums, params, block)
         own = terms.sums(weighted)
         if sums.louis is not None:
             scores = np.empty((self.components.layout.width, *weighted.shape))
@@ -198,13 +211,11 @@ class SelectedMixture(Mixture):
         chances = Chances(log_chance, self.components.gradient(terms.sums(shares)))
         if self.nodes is not None:
             block = replace(self.nodes.block, weight=sums.mixing.weights)
-            sums = self._less_selection(sums, self._selection(params, block), block)
+            sums = self._less_selection(sums, params, block)
         elif not self.selection_cost:
             weight = sums.mixing.seen.sum(axis=1, keepdims=True) * self.typical.weight
             block = replace(self.typical, weight=weight)
-            sums = self._less_selection(
-                sums, self.weigh(params, block, terms, selected=True), block
-            )
+            sums = self._less_selection(sums, params, block, terms)
         if self.mixing.pseudo_counts.any():
             sums = self._with_prior(params, sums)
         sums = sums._replace(mixing=sums.mixing._replace(chances=chances))
@@ -222,7 +233,7 @@ class SelectedMixture(Mixture):
         )
 
     def _holding_shares(self, before: Array, moved: Array) -> Array:
-        """``moved``, with weights that keep each component's share of the selected units.
+        """The ``moved`` parameters, with weights that keep each share of the selected units.
 
         The rows determine those shares well, whatever a component does outside the window.
         """
@@ -238,9 +249,9 @@ class SelectedMixture(Mixture):
         chart = super().chart(params, sums, gradient)
         if self.is_single:
             return chart
-        log_chance, slopes = sums.mixing.chances.logs, self.flat_slopes(sums.mixing.chances)
-        chart.jacobian[:, : self.n_components] -= (
-            np.isnan(self.mixing.fixed)[:, None] * slopes @ chart.jacobian
-        )
+        log_chance = sums.mixing.chances.logs
+        slopes = self.flat_slopes(sums.mixing.chances)
+        is_free = np.isnan(self.mixing.fixed)[:, None]
+        chart.jacobian[:, : self.n_components] -= is_free * slopes @ chart.jacobian
         move = chart.move
         return chart._replace(move=lambda u: self._holding_shares(log_chance, move(u)))

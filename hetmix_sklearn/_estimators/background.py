@@ -1,6 +1,5 @@
 """Where the background of measured rows lies: a guess from the rows, and then its best fit."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,16 +7,16 @@ from scipy import optimize
 from scipy.special import ndtr
 
 from .._core.block import Block
-from .._core.mixture import Mixture
 from .._execution.rows import Rows
 from .._gaussian.background import Background, spill
-from .._gaussian.observation import ObservationModel
 from .._optimize.climb import Stopping, climb
 from .._optimize.objective import Objective
 from .._search.effort import STEPS_FROM_NEAR, sample_size
 from .._search.schedule import Search
 from .._typing import Array
 from .measured_rows import MeasuredRows
+from .refinement import NEGLIGIBLE_GAPS
+from .windows import with_observation
 
 _OUTWARDS = np.array([[-1], [1]])
 # In a large field, the outermost rows lie about this many of their errors beyond its edge.
@@ -28,7 +27,7 @@ _N_TRIALS = 32
 # An error of so many typical deviations says nothing about an edge.
 _USELESS = 10
 # The edges are fitted to this share of their standard errors, in at most so many climbs.
-_PRECISION = 0.1
+_PRECISION = NEGLIGIBLE_GAPS[0]
 _MOST_CLIMBS = 30
 # Their slopes are differences over this share.
 _NUDGE = 1e-4
@@ -122,9 +121,8 @@ def first_background(measured: MeasuredRows, earlier: Background | None) -> Back
             useful &= data.limit[:, 0] == 0
         found = []
         for side, j in sides:
-            rows = np.array(
-                [_OUTWARDS[side] * data.values[j, 0], errors[j], block.weight[0] / one_row]
-            )
+            outwards = _OUTWARDS[side] * data.values[j, 0]
+            rows = np.array([outwards, errors[j], block.weight[0] / one_row])
             found.append(_outermost(rows[:, useful[j]], number))
         return found
 
@@ -140,24 +138,13 @@ def first_background(measured: MeasuredRows, earlier: Background | None) -> Back
             n_strays += edge.n_beyond
     # Where the errors hide the field's width, the range of the rows must serve.
     box = np.where(box[0] < box[1], box, reach)
-    return Background(
-        box, blurred, (box[1] - box[0]) / n, reach, float(min(n_strays / n, 0.5) * blurred.any())
-    )
+    strays = float(min(n_strays / n, 0.5) * blurred.any())
+    return Background(box, blurred, softness=(box[1] - box[0]) / n, reach=reach, strays=strays)
 
 
 def rescaled(background: Background | None, factor: float) -> Background | None:
     """The background with one more factor on the errors that blur it."""
     return background and background._replace(error_scale=background.error_scale * factor)
-
-
-def with_background(model: Mixture, background: Background) -> Mixture:
-    """The model with another background, which is in the frame's units."""
-    components: Any = model.components
-    observation = replace(components.observation, background=background)
-    changes = {"components": replace(components, observation=observation)}
-    if (rough := getattr(model, "for_search", None)) is not None:
-        changes["for_search"] = with_background(rough, background)
-    return replace(model, **changes)
 
 
 class FieldFit(NamedTuple):
@@ -166,18 +153,18 @@ class FieldFit(NamedTuple):
     ``is_open`` (2, m) marks the sides that have no bound.
     """
 
-    model: Mixture
+    model: Any
     rows: Rows
     params: Array
     stop: Stopping
     is_open: Array
 
     @property
-    def _observation(self) -> ObservationModel:
-        return self.model.components.observation  # type: ignore[attr-defined]
+    def _present(self) -> Background:
+        return self.model.components.observation.background
 
     def _objective(self, background: Background) -> Objective:
-        return Objective(with_background(self.model, background), self.rows)
+        return Objective(with_observation(self.model, background=background), self.rows)
 
     @property
     def _n_rows(self) -> float:
@@ -194,7 +181,7 @@ class FieldFit(NamedTuple):
 
     def better(self) -> Background | None:
         """A background that fits better, or a plainer one that does as well."""
-        present = self._observation.background
+        present = self._present
         height = self._objective(present).at(self.params[None]).height[0]
         if not np.allclose(present.box, present.reach, rtol=1e-9):
             fitted, highest = self._best_edges()
@@ -209,7 +196,7 @@ class FieldFit(NamedTuple):
         # The field may end just where the bounds do, and then thins out towards them.
         ending = present._replace(
             blurred=np.ones_like(present.blurred),
-            softness=(present.box[1] - present.box[0]) / self._n_rows,
+            softness=present.widths / self._n_rows,
             strays=max(present.strays, 1 / self._n_rows),
         )
         trial = self._roughly._replace(max_iter=STEPS_FROM_NEAR)
@@ -221,25 +208,25 @@ class FieldFit(NamedTuple):
 
         Strays are left out, for the component that such a box sets free would profit from them.
         """
-        observation = self._observation
-        present = observation.background
+        present = self._present
         # A stray is a row at which the field has thinned out n times.
         alike = present._replace(reach=present.box, strays=1 / self._n_rows)
         block = self.rows.sample(sample_size(self.model), (0,))
-        in_field = alike.memberships(block.data, observation.variances(block.data))[0] > 0.5
+        variances = self.model.components.observation.variances(block.data)
+        in_field = alike.memberships(block.data, variances)[0] > 0.5
         if not in_field.any():
             return False
         rows = Rows.of_block(block.units(np.flatnonzero(in_field)))
         height = Objective(self.model, rows).at(self.params[None]).height[0]
-        search = Search(with_background(self.model, wide), self._roughly, seed=(0,), thrifty=True)
+        search = Search(self._objective(wide).model, self._roughly, seed=(0,), thrifty=True)
         rivals = search.run(rows, self.params[None], n_starts=1)
         highest = rivals.merit.max(where=rivals.proper, initial=-np.inf)
         return height > highest + self._price * (present.blurred.sum() + 1)
 
     def _best_edges(self) -> tuple[Background, float]:
         """The maximum over the edges and the strays of the profile likelihood, and its height."""
-        components: Any = self.model.components
-        present = self._observation.background
+        components = self.model.components
+        present = self._present
         means, _, scale = components.structure.split(self.model.split(self.params).components)
         if scale.size:
             present = present._replace(error_scale=float(scale[0, 0]))
@@ -248,43 +235,45 @@ class FieldFit(NamedTuple):
         n_field = n * (1 - self.model.weights(self.params[None]).sum()) + 1
         # A unit of each variable is about its standard error.
         blur = np.hypot(components.frame.error / components.frame.scale, present.softness)
-        units = _OUTWARDS * np.sqrt(blur * (present.box[1] - present.box[0]) / n_field)
+        units = (_OUTWARDS * np.sqrt(blur * present.widths / n_field))[blurred]
 
         def moved(steps: Array) -> Background:
             box = present.box.copy()
-            box[blurred] += steps[:-1] * units[blurred]
+            box[blurred] += steps[:-1] * units
             return present._replace(box=box, strays=present.strays * float(np.exp(steps[-1])))
 
-        found = [(-np.inf, present, self.params[None])]
+        best = present
+        best_height = -np.inf
+        start = self.params[None]
 
         def loss(steps: Array) -> tuple[float, Array]:
-            start = max(found, key=lambda each: each[0])[2]
+            nonlocal best, best_height, start
             run = climb(self._objective(moved(steps)), start, self._roughly, near=True)
             params = run.params if run.proper[0] else start
-
-            def height(steps: Array) -> float:
-                return self._objective(moved(steps)).at(params).height[0] / self.rows.one_row
-
-            here = height(steps)
-            found.append((here * self.rows.one_row, moved(steps), params))
-            ahead = [height(steps + _NUDGE * along) for along in np.eye(len(steps))]
-            return -here, (here - np.array(ahead)) / _NUDGE
+            nudged = steps + _NUDGE * np.eye(len(steps))
+            here, *ahead = (
+                self._objective(moved(each)).at(params).height[0] for each in (steps, *nudged)
+            )
+            if here > best_height:
+                best = moved(steps)
+                best_height = here
+                start = params
+            return -here / self.rows.one_row, (here - ahead) / (_NUDGE * self.rows.one_row)
 
         # The field lies behind the populations, or it could shrink to take the place of one.
         means = means.clip(*present.box)
         inner = np.array([means.min(axis=0), means.max(axis=0)]) + _OUTWARDS * present.softness
-        lowest = np.r_[
-            np.minimum((inner - present.box) / units, 0)[blurred], -np.log(n * present.strays)
-        ]
         outer = present.reach + _OUTWARDS * _OVERSHOOT * blur
-        highest = np.r_[np.maximum((outer - present.box) / units, 0)[blurred], 0]
+        inwards, outwards = ((ends - present.box)[blurred] / units for ends in (inner, outer))
+        # The strays may dwindle to one row, and not grow.
+        lowest = np.r_[inwards, -np.log(n * present.strays)].clip(max=0)
+        highest = np.r_[outwards, 0].clip(min=0)
         optimize.minimize(
             loss,
             np.zeros(len(lowest)),
             jac=True,
             method="L-BFGS-B",
-            bounds=optimize.Bounds(np.minimum(lowest, 0), highest),
+            bounds=optimize.Bounds(lowest, highest),
             options={"gtol": _PRECISION, "ftol": 0, "maxfun": _MOST_CLIMBS},
         )
-        height, best, _ = max(found, key=lambda each: each[0])
-        return best, height
+        return best, best_height

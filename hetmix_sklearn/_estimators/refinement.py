@@ -3,32 +3,32 @@
 An approximation is judged against a better one, by how far the maximum would move.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from .._core.block import Block
-from .._core.selected import SelectedMixture
 from .._core.sums import Sums
-from .._execution.passes import sum_pass, total_pass
+from .._execution.passes import sum_pass
 from .._execution.rows import Rows
-from .._gaussian.completeness import LAST_LEVEL, MOST_FEATURES_READ, CompletenessGrid, inside
+from .._gaussian.completeness import LAST_LEVEL, CompletenessGrid, inside
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._linalg.packed import outer
 from .._optimize.climb import Stopping
 from .._typing import Array
 from . import settings
-from .windows import Reach, tabulated
+from .windows import Reach, tabulated, with_observation
 
 # The chances are first interpolated from so many nodes, then from more, and at last not at all.
-FIRST_NODES = 36
-_MORE_NODES = {FIRST_NODES: 126, 126: 462, 462: 0}
-# No function of the estimates may move by more standard errors under a finer table, nor the
-# log-likelihood by more than the second number.
-_NEGLIGIBLE = np.array([0.1, 2])
+_MORE_NODES = {36: 126, 126: 462, 462: 0}
+FIRST_NODES = min(_MORE_NODES)
+# A change is negligible if it moves no function of the estimates by more standard errors than the
+# first number, nor the log-likelihood by more than the second.
+NEGLIGIBLE_GAPS = np.array([0.1, 2])
 # Where no table is finer, a fit is refused if they may move by more than this.
 _TOLERABLE = 0.25
 # The interpolation may take this share of what is negligible.
@@ -39,31 +39,24 @@ _ROWS_TRIED = 200
 _LEAST_CURVATURE = 1e-3
 
 
-@dataclass(frozen=True)
 class _Judge:
-    """Compares passes at the parameters (1, K, q) of a fit."""
+    """Compares passes at the maximum (K, q) of a `GaussianProblem`."""
 
-    louis: Louis
-
-    @property
-    def params(self) -> Array:
-        return self.louis.fit.params[None]
-
-    @property
-    def _has_errors(self) -> bool:
-        """Whether the parameters are few enough. If not, only the log-likelihood counts."""
-        return self.louis.fit.model.layout.size <= settings.MOST_PARAMETERS_FOR_AUTO
-
-    @property
-    def sums(self) -> Sums:
-        return self.louis.sums if self._has_errors else self.louis.fit.sums
+    def __init__(self, problem: Any, params: Array) -> None:
+        self.params = params[None]
+        self._model = problem.model
+        fit = Fit(self._model, problem.rows, params, Stopping(0, 0))
+        self._louis = Louis(fit)
+        # With too many parameters for standard errors, only the log-likelihood counts.
+        self._has_errors = self._model.layout.size <= settings.MOST_PARAMETERS_FOR_AUTO
+        self.sums = self._louis.sums if self._has_errors else fit.sums
 
     def gaps(self, first: Sums, second: Sums) -> Array:
         """How far apart their maxima lie, in standard errors; and their log-likelihoods."""
-        louis = self.louis
+        louis = self._louis
         shift = 0.0
         if self._has_errors and np.isfinite(louis.observed_information).all():
-            gradient = partial(louis.fit.model.gradient, self.params)
+            gradient = partial(self._model.gradient, self.params)
             curvatures, directions = louis.spectrum
             slopes = (gradient(first) - gradient(second)) @ louis.chart.jacobian[0] @ directions
             shift = np.sqrt(np.sum(slopes**2 / np.maximum(abs(curvatures), _LEAST_CURVATURE)))
@@ -74,46 +67,50 @@ def finer_integrals(problem: Any, params: Array) -> dict[str, Any] | None:
     """What must change in a `GaussianProblem`'s record, for its maximum (K, q) to be exact."""
     model = problem.model
     rows = problem.rows
-    reach = problem.reach
-    if reach is None and getattr(model, "nodes", None) is None:
+    is_interpolated = getattr(model, "nodes", None) is not None
+    if not (problem.reach or is_interpolated):
         return None
-    judge = _Judge(Louis(Fit(model, rows, params, Stopping(0, 0))))
+    judge = _Judge(problem, params)
     if model.components.collapsed(judge.sums.components).any():
         return None  # for the likelihood has no maximum
-    if reach and (finer := _finer_reach(problem, reach, judge)):
+    if problem.reach and (finer := _finer_reach(problem, judge)):
         return {"reach": finer}
-    if isinstance(model, SelectedMixture) and model.nodes is not None:
+    if is_interpolated:
         block = rows.sample(_ROWS_TRIED, (0,))
         block = replace(block, weight=block.weight * (rows.total_weight / block.weight.sum()))
         exact = replace(model, nodes=None)
-        passes = (sum_pass(each, Rows.of_block(block), params[None]) for each in (model, exact))
-        if (judge.gaps(*passes) > _SHARE_OF_NODES * _NEGLIGIBLE).any():
+        passes = (sum_pass(each, Rows.of_block(block), judge.params) for each in (model, exact))
+        if (judge.gaps(*passes) > _SHARE_OF_NODES * NEGLIGIBLE_GAPS).any():
             return {"n_nodes": _MORE_NODES[problem.record.n_nodes]}
     return None
 
 
-def _finer_reach(problem: Any, reach: Reach, judge: _Judge) -> Reach | None:
-    """That of a finer table, if one is needed. Raises if there is none."""
-    assert reach.level is not None
+def _finer_reach(problem: Any, judge: _Judge) -> Reach | None:
+    """The reach of a finer table, if one is needed. Raises if there is none."""
     components = problem.components
-    params = judge.params[0]
-    finer = reach._replace(level=reach.level + 1, **_moments(problem, params))
+    frame = components.measured_frame
+    means, covariances = _moments(problem, judge.params)
+    focused = problem.reach._replace(
+        means=frame.centre + frame.scale * means,
+        covariances=covariances * outer(frame.scale, frame.scale),
+    )
+    finer = focused._replace(level=focused.level + 1)
     table = tabulated(problem.measured, finer)
     known = components.observation.selection
     if not isinstance(table, CompletenessGrid):
         return None
     if not isinstance(known, CompletenessGrid) or len(known.features) < len(table.features):
         # Near a narrow component the function reads a feature that it seemed to ignore.
-        return finer._replace(level=reach.level)
+        return focused
 
-    observation = replace(components.observation, selection=table.within(components.measured_frame))
-    better = replace(problem.model, components=replace(components, observation=observation))
+    better = with_observation(problem.model, selection=table.within(frame))
     shift, change = judge.gaps(judge.sums, sum_pass(better, problem.rows, judge.params))
-    shift = max(shift, _shift_by_sampling(problem, reach, judge))
-    if reach.level + 1 < LAST_LEVEL:
+    errors = _errors_by_sampling(problem, means, covariances)
+    shift = max(shift, np.max(errors * np.sqrt(judge.sums.counts[0])))
+    if finer.level < LAST_LEVEL:
         # Integrals along a ridge are slow and rough until the table is turned.
         turns = table.turned is not table.upright and known.turned is known.upright
-        return finer if turns or (np.array([shift, change]) > _NEGLIGIBLE).any() else None
+        return finer if turns or any(np.greater([shift, change], NEGLIGIBLE_GAPS)) else None
     if shift > _TOLERABLE:
         raise ValueError(
             f"completeness has more detail in column {problem.measured.named(table.features)} than "
@@ -125,41 +122,34 @@ def _finer_reach(problem: Any, reach: Reach, judge: _Judge) -> Reach | None:
     return None
 
 
-def _shift_by_sampling(problem: Any, reach: Reach, judge: _Judge) -> float:
-    """The least shift, in standard errors, that points drawn from each component show.
+def _moments(problem: Any, params: Array) -> Iterator[Array]:
+    """The means (K, m) and covariances (K, m, m) of measured values, for a typical row."""
+    components = problem.components
+    block = problem.rows.on_sample(_middling_row, _ROWS_TRIED, (0,))
+    own = problem.model.split(params).components
+    moments = components.observation.moments(components.structure, own, block.data)
+    return (each[:, 0] for each in moments.by_row(1))
+
+
+def _middling_row(block: Block) -> Block:
+    """The row whose errors have the median size."""
+    data = block.data
+    sizes = data.finite_variances.sum(axis=(0, 1)) if data.has_errors else block.weight[0]
+    return block.units(sizes.argsort()[[block.n_rows // 2]])
+
+
+def _errors_by_sampling(problem: Any, means: Array, covariances: Array) -> list[float]:
+    """The least error of the table's integral, for each component, that points drawn from it show.
 
     Two tables agree on what both of them miss. These points get the function itself.
     """
-    model = cast(SelectedMixture, problem.model)
-    components = problem.components
-    grid = components.observation.selection
-    own = model.split(judge.params).components
-    moments = components.observation.moments(
-        components.structure, own, model.typical.data, grid.features
-    )
-    means, totals = (each[:, 0] for each in moments.by_row(model.typical.n_rows))
-    centre, scale = np.array(components.measured_frame[:2])[:, grid.features]
-    function = reach.chances(problem.measured, grid.features)
-    chances = partial(inside, lambda values: function(centre + scale * values), grid.ends)
-    gaps = [grid.gap_to(chances, *each) for each in zip(means, totals, strict=True)]
-    return float(np.max(gaps * np.sqrt(judge.sums.counts[0])))
+    grid = problem.components.observation.selection
+    cut = grid.features
+    frame = problem.components.measured_frame
+    function = problem.reach.chances(problem.measured, cut)
 
+    def chances(values: Array) -> Array:
+        return function(frame.centre[cut] + frame.scale[cut] * values)
 
-def _moments(problem: Any, params: Array) -> dict[str, Any]:
-    """`Reach.means` and `Reach.covariances`, for the components that hold a few rows."""
-    model = problem.model
-    centre, scale, _ = problem.components.measured_frame
-
-    def sums(block: Block) -> Array:
-        weighted = model.e_step(params[None], block).memberships * block.weight
-        values = np.r_[np.ones((1, block.n_rows)), block.data.values[:, 0]]
-        return (weighted * values) @ values.T
-
-    totals = total_pass(model, problem.rows, sums)
-    totals = totals[totals[:, 0, 0] > (MOST_FEATURES_READ + 1) * problem.rows.one_row]
-    totals /= totals[:, :1, :1]
-    means = totals[:, 0, 1:]
-    squares = totals[:, 1:, 1:]
-    # The variances of rows that are all alike must not be lost in rounding.
-    covariances = squares - outer(means, means) + 1e-13 * (1 + squares) * np.eye(len(scale))
-    return {"means": centre + scale * means, "covariances": covariances * outer(scale, scale)}
+    gap = partial(grid.gap_to, partial(inside, chances, grid.ends))
+    return list(map(gap, means[:, cut], covariances[:, cut[:, None], cut]))

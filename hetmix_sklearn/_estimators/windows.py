@@ -12,25 +12,23 @@ from .._core.mixture import Mixture
 from .._core.partitions import Points
 from .._core.selected import SelectedMixture
 from .._execution.rows import Rows
-from .._gaussian.completeness import (
-    MOST_FEATURES_READ,
-    Chances,
-    CompletenessGrid,
-    features_read,
-    of_features,
-)
+from .._gaussian.completeness import MOST_FEATURES_READ, CompletenessGrid, features_read
 from .._gaussian.completeness_format_2 import EvenGrid
 from .._gaussian.components import GaussianComponents
-from .._gaussian.interpolation import Interpolation, Polynomials, error_coordinates
+from .._gaussian.draws import Chances
+from .._gaussian.interpolation import Interpolation, error_coordinates
 from .._gaussian.limits import MOST_LIMITS
 from .._gaussian.observation import MOST_BOUNDED
+from .._gaussian.outline import extremes, widest
 from .._input.incomplete import chances_of
 from .._linalg.packed import diagonal
 from .._linalg.spreads import is_singular
 from .._typing import Array
 from .measured_rows import MeasuredRows
 
-_N_TYPICAL, _ROWS_SAMPLED = 12, 2000
+# So many typical rows stand for all in a search. They are chosen from a sample of so many.
+_N_TYPICAL = 12
+_ROWS_SAMPLED = 2000
 # A few rows stand for all only if each stands for more than so many.
 _ROWS_PER_NODE = 4
 # Integrals that take a component no longer than this for all rows are not interpolated.
@@ -48,58 +46,57 @@ class Reach(NamedTuple):
     centre, scale : arrays of shape (m,)
         Typical values and deviations.
     level : int or None
-        That of the table. None in a model that was saved in format 2.
-    means, covariances : arrays of shape (F, m) and (F, m, m), or None
-        Those of the rows in each fitted component. The table is finest there.
+        The fineness of the table. None in a model that was saved in format 2.
+    means, covariances : arrays of shape (F, m) and (F, m, m)
+        The moments of the measured values in each fitted component. The table is finest there.
     """
 
     box: Array
     centre: Array
     scale: Array
     level: int | None = 0
-    means: Any = None
-    covariances: Any = None
+    means: Any = ()
+    covariances: Any = ()
 
     def foci(self, features: Array) -> tuple[Array, Array]:
         """The means (F, c) and the covariances (F, c, c) of some features: first, of all rows."""
-        means = self.centre[None, features]
-        covariances = np.diag(self.scale[features] ** 2)[None]
-        if self.means is None:
-            return means, covariances
-        own = self.covariances[:, features[:, None], features]
-        return np.r_[means, self.means[:, features]], np.r_[covariances, own]
+        means = np.array([self.centre, *self.means])
+        covariances = np.array([np.diag(self.scale**2), *self.covariances])
+        return means[:, features], covariances[:, features[:, None], features]
 
     def chances(self, measured: MeasuredRows, features: Array) -> Chances:
         """The completeness as a function of the features that it reads."""
         others = self.centre.clip(*measured.outline.hull)
-        return partial(of_features, partial(chances_of, measured.completeness), features, others)
+
+        def of_features(values: Array) -> Array:
+            points = np.tile(others, (len(values), 1))
+            points[:, features] = values
+            return chances_of(measured.completeness, points)
+
+        return of_features
 
     @classmethod
     def of(cls, measured: MeasuredRows) -> "Reach":
         """The rows show where selected values lie, and a margin holds the tails that they miss."""
-        frame, ends = measured.frame(of_true=False), measured.outline.values
-        margin = max(0.3, 1.6 / np.log(measured.rows.n_units + 2)) * np.maximum(
-            ends[1] - ends[0], 2 * frame.scale
-        )
-        return cls(ends + np.outer([-1, 1], margin + 2 * frame.error), frame.centre, frame.scale)
+        frame = measured.frame(of_true=False)
+        low, high = measured.outline.values
+        share = max(0.3, 1.6 / np.log(measured.rows.n_units + 2))
+        margin = share * np.maximum(high - low, 2 * frame.scale) + 2 * frame.error
+        return cls(np.array([low - margin, high + margin]), frame.centre, frame.scale)
 
     def holding(self, measured: MeasuredRows, always: bool = False) -> "Reach":
-        """Wide enough for new rows, with room for their errors if those are large or ``always``."""
-        error, values = np.nan_to_num(measured.frame(of_true=False).error), measured.outline.values
-        room = 4 * error * (always | (10 * error > np.ptp(self.box, axis=0)))
-        low, high = (
-            np.minimum(self.box[0] - room, values[0]),
-            np.maximum(self.box[1] + room, values[1]),
-        )
-        return self._replace(box=np.array([low, high]))
+        """A reach that holds new rows, and their errors if those are large or ``always``."""
+        error = np.nan_to_num(measured.frame(of_true=False).error)
+        low, high = self.box
+        room = 4 * error * (always | (10 * error > high - low))
+        return self._replace(box=widest([[low - room, high + room], measured.outline.values]))
 
 
 def refuse_many_limits(measured: MeasuredRows, independent: bool) -> None:
-    if (
-        measured.has_limits
-        and not independent
-        and (most := measured.outline.n_limits[1, 0]) > MOST_LIMITS
-    ):
+    """Raise if a row has more limits than can be integrated."""
+    if independent or not measured.has_limits:
+        return
+    if (most := measured.outline.n_limits.max()) > MOST_LIMITS:
         raise ValueError(
             f"A row has {most:.0f} limits, and at most {MOST_LIMITS} can be integrated together. "
             "With covariance_type='diag' or 'spherical' and uncorrelated errors, any number can."
@@ -107,6 +104,8 @@ def refuse_many_limits(measured: MeasuredRows, independent: bool) -> None:
 
 
 def refuse_unseen_directions(measured: MeasuredRows) -> None:
+    """Raise if the projections of all rows together hide a part of the true values."""
+
     def products(block: Block) -> Array:
         matrices = block.data.projection[:, :-1, 0] * (block.weight > 0)
         return np.einsum("adn,aen->de", matrices, matrices)
@@ -127,18 +126,20 @@ def with_selection(measured: MeasuredRows, reach: Reach | None) -> tuple[Measure
     if reach is None or not isinstance(selection, CompletenessGrid):
         return measured, selection
     centre = reach.centre.clip(*measured.outline.hull)
-    own = partial(_with_own_chances, partial(chances_of, measured.completeness), centre)
+    own = partial(_with_own_chances, measured.completeness, centre)
     return measured._replace(rows=measured.rows.apply_with_position(own)), selection
 
 
 def tabulated(measured: MeasuredRows, reach: Reach | None) -> CompletenessGrid | Array | None:
-    """The selection alone."""
-    outline, read = measured.outline, np.empty(0, dtype=np.intp)
+    """An `ObservationModel.selection` in the user's units. Raises if it cannot be integrated."""
+    outline = measured.outline
+    read = np.empty(0, dtype=np.intp)
     if reach is not None:
-        chances, box = partial(chances_of, measured.completeness), reach.box.clip(*outline.hull)
-        centres, covariances = reach.foci(np.arange(measured.n_measured))
-        read = features_read(chances, box, centres, np.sqrt(diagonal(covariances)))
-    cut, most = np.union1d(read, outline.bounded), MOST_FEATURES_READ if read.size else MOST_BOUNDED
+        box = reach.box.clip(*outline.hull)
+        chances = partial(chances_of, measured.completeness)
+        read = features_read(chances, box, *reach.foci(np.arange(measured.n_measured)))
+    cut = np.union1d(read, outline.bounded)
+    most = MOST_FEATURES_READ if read.size else MOST_BOUNDED
     if len(cut) > most:
         raise ValueError(
             f"The selection involves columns {measured.named(cut)}, and at most {most} can be "
@@ -169,10 +170,13 @@ def tabulated(measured: MeasuredRows, reach: Reach | None) -> CompletenessGrid |
     return grid
 
 
-def _with_own_chances(chances: Chances, centre: Array, block: Block, first_row: int) -> Block:
-    """For rows in the user's units. Gaps, on which the chances do not depend, are filled."""
-    values, hidden = block.data.values[:, 0].T, block.data.hidden
-    own = chances(values if hidden is None else np.where(hidden[:, 0].T, centre, values))
+def _with_own_chances(completeness: Any, centre: Array, block: Block, first_row: int) -> Block:
+    """The block, in the user's units, with the log-chance of each row in its constant."""
+    values = block.data.values
+    if (hidden := block.data.hidden) is not None:
+        # The chances do not depend on the features that have gaps.
+        values = np.where(hidden, centre[:, None, None], values)
+    own = chances_of(completeness, values[:, 0].T)
     own = np.where(block.weight > 0, own, 1)
     if not own.all():
         raise ValueError(
@@ -189,9 +193,11 @@ def selected_mixture(
 
     Where it repays, their chances are interpolated from at most ``n_nodes``, unless that is 0.
     """
-    observation, outline = components.observation, measured.outline
+    observation = components.observation
+    outline = measured.outline
     grid = observation.selection if isinstance(observation.selection, CompletenessGrid) else None
-    hull = (outline.hull - components.measured_frame.centre) / components.measured_frame.scale
+    frame = components.measured_frame
+    hull = (outline.hull - frame.centre) / frame.scale
     n_typical = _N_TYPICAL // 2 if grid else _N_TYPICAL  # for a table's integrals cost more
     model = SelectedMixture(
         model.mixing,
@@ -216,33 +222,41 @@ def selected_mixture(
     return replace(model, for_search=rough)
 
 
+def with_observation(model: Any, **changes: Any) -> Mixture:
+    """The model, and any rough twin of it, with other fields in its `ObservationModel`."""
+    observation = replace(model.components.observation, **changes)
+    model = replace(model, components=replace(model.components, observation=observation))
+    if rough := getattr(model, "for_search", None):
+        return replace(model, for_search=with_observation(rough, **changes))
+    return model
+
+
 def _interpolation(rows: Rows, features: Array, n_nodes: int) -> Interpolation:
+    """The interpolation over the errors of some features, from at most ``n_nodes`` of the rows."""
+
     def median_errors(block: Block) -> Array:
         return np.median(block.data.error_variances[features, 0][:, block.weight[0] > 0], axis=1)
 
     def ends(block: Block) -> Array:
-        found = error_coordinates(features, typical, block)
-        counted = block.weight > 0
-        least = found.min(axis=1, where=counted, initial=np.inf)
-        return np.array([least, found.max(axis=1, where=counted, initial=-np.inf)])
+        return extremes(error_coordinates(features, typical, block), block.weight > 0)
 
     typical = rows.on_sample(median_errors, _ROWS_SAMPLED, (0,)) + _LEAST_TYPICAL_VARIANCE
-    least, greatest = np.swapaxes(rows.map(ends), 0, 1)
-    whole = np.array([least.min(axis=0), greatest.max(axis=0)])
-    polynomials = Polynomials(features, typical, whole, n_nodes)
+    polynomials = Interpolation(features, typical, widest(rows.map(ends)), n_nodes)
     candidates = Block.join(rows.map(polynomials.nodes_among))
-    return Interpolation(polynomials, polynomials.nodes_among(candidates))
+    return replace(polynomials, block=polynomials.nodes_among(candidates))
 
 
 def _typical_rows(hull: Array, n_typical: int, block: Block) -> Block:
     """A row for each cluster of errors, with the share of that cluster and the widest bounds."""
-    data, n = block.data, block.n_rows
+    data = block.data
+    n = block.n_rows
     sizes = np.zeros((1, 1, n))
     if data.has_errors:
-        sizes = np.log(np.nan_to_num(data.error_variances, posinf=0) + 0.05)
+        sizes = np.log(data.finite_variances + 0.05)
     if data.projection is not None:
         sizes = np.concatenate([sizes, data.projection[:, :-1].reshape(-1, 1, n)])
-    points, once = Points(sizes, np.ones((1, 1, n))), np.array([True])
+    points = Points(sizes, np.ones((1, 1, n)))
+    once = np.array([True])
     free = np.full((min(n_typical, n) if sizes.any() else 1, len(sizes)), np.nan)
     rng = np.random.default_rng(0)
     centres = partitions.seed_centres(points, block.weight, once, free, rng)
@@ -251,7 +265,6 @@ def _typical_rows(hull: Array, n_typical: int, block: Block) -> Block:
     centres = partitions.centroids(points, weighted).swapaxes(0, 1)
     typical = block.units(np.array([partitions.distances(points, c).argmin() for c in centres]))
     if data.bounds is not None:
-        typical = typical.with_data(
-            bounds=np.broadcast_to(hull[..., None, None], typical.data.bounds.shape)
-        )
+        bounds = np.broadcast_to(hull[..., None, None], typical.data.bounds.shape)
+        typical = typical.with_data(bounds=bounds)
     return replace(typical, weight=weighted.sum(axis=-1).T / weighted.sum())

@@ -14,13 +14,12 @@ from scipy.stats import norm
 
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
-from .box import log_interval
+from .box import OUT_OF_REACH, log_interval
 from .completeness import CompletenessGrid
+from .draws import Chances
 from .measured import OPEN, Measured
 from .univariate import FLAT, Distribution, Terms, flat_terms
 
-# Beyond this many standard deviations, an error carries no value across an edge in float64.
-_OUT_OF_REACH = 8.5
 # Draws are rejected at most so many times, lest a tiny chance of selection take for ever.
 _MOST_ROUNDS = 1000
 
@@ -46,10 +45,15 @@ class Box(NamedTuple):
         return self.ends[1] - self.ends[0]
 
     @property
+    def _goes_on(self) -> Array:
+        """Where the density has no edge on either side."""
+        return np.isinf(self.edges).all(axis=0)
+
+    @property
     def lengths(self) -> Array:
         """The widths, or more for a huge error, which thins out even a density that goes on."""
-        goes_on = np.isinf(self.edges).any(axis=0)
-        return np.maximum(self.widths, np.sqrt(2 * np.pi) * self.std * goes_on)
+        is_open = np.isinf(self.edges).any(axis=0)
+        return np.maximum(self.widths, np.sqrt(2 * np.pi) * self.std * is_open)
 
     @property
     def swamped(self) -> Array:
@@ -59,9 +63,8 @@ class Box(NamedTuple):
     @np.errstate(invalid="ignore")
     def log_inside(self, values: Array) -> Array:
         """The log-chance that each value's error leads back to between the edges."""
-        low = (self.edges[0] - values) / self.std
-        high = (self.edges[1] - values) / self.std
-        near = (low > -_OUT_OF_REACH) | (high < _OUT_OF_REACH)
+        low, high = ((edge - values) / self.std for edge in self.edges)
+        near = (low > -OUT_OF_REACH) | (high < OUT_OF_REACH)
         logs = np.zeros(low.shape)
         logs[near] = log_interval(low[near], high[near])
         if self.swamped.any():
@@ -103,8 +106,7 @@ class Box(NamedTuple):
             return np.log([[selection.mean_over(self.ends[..., 0, 0])]])
         shares = self.share(*data.bounds) * self.widths / self.lengths
         # An open window that begins beyond the box has no share of it, though the density goes on.
-        goes_on = np.isinf(self.edges).all(axis=0)
-        return np.log(np.where((shares == 0) & goes_on, 1, shares)).sum(axis=0)
+        return np.log(np.where((shares == 0) & self._goes_on, 1, shares)).sum(axis=0)
 
     def true_values(self, data: Measured, variances: Array) -> Terms:
         """The distribution (m, n, 1) of each true value, if its row belongs here.
@@ -117,11 +119,11 @@ class Box(NamedTuple):
         cuts = np.stack([*((self.edges - values) / std), np.ones(values.shape)], axis=-1)
         hidden = self.swamped if data.hidden is None else self.swamped | data.hidden
         # Where no edge holds it in, a value whose error covers the box says as little as a gap.
-        near = abs(values - self.ends.mean(axis=0)) < _OUT_OF_REACH * self.std
-        hidden = hidden | (near & (self.std > self.widths) & np.isinf(self.edges).all(axis=0))
+        near = abs(values - self.ends.mean(axis=0)) < OUT_OF_REACH * self.std
+        hidden = hidden | (near & (self.std > self.widths) & self._goes_on)
         if hidden.any():
             low, high = OPEN if data.limit is None else data.intervals()
-            flat = flat_terms(np.clip(self.ends[0], low, high), np.clip(self.ends[1], low, high))
+            flat = flat_terms(*self.ends.clip(low, high))
             values = np.where(hidden, flat.means, values)
             variances = np.where(hidden, flat.variances, variances)
             cuts = np.where(hidden[..., None], flat.cuts, cuts)
@@ -157,6 +159,7 @@ class Background(NamedTuple):
     error_scale: float = 1.0
 
     def in_frame(self, centre: Array, scale: Array) -> "Background":
+        """The background in a frame's units, from the user's."""
         return self._replace(
             box=(self.box - centre) / scale,
             softness=self.softness / scale,
@@ -164,6 +167,7 @@ class Background(NamedTuple):
         )
 
     def from_frame(self, centre: Array, scale: Array) -> "Background":
+        """The background in the user's units, from a frame's."""
         return self.in_frame(-centre / scale, 1 / scale)
 
     def of_features(self, features: Array | list[int]) -> "Background":
@@ -174,6 +178,10 @@ class Background(NamedTuple):
             softness=self.softness[features],
             reach=self.reach[:, features],
         )
+
+    @property
+    def widths(self) -> Array:
+        return self.box[1] - self.box[0]
 
     @property
     def shares(self) -> Array:
@@ -191,13 +199,10 @@ class Background(NamedTuple):
         factors = self.error_scale**2 * np.any(self.blurred, axis=0).reshape(-1, 1, 1)
         variances = factors * np.where(variances < np.inf, variances, 0)
         std = np.sqrt(np.maximum(variances + self.softness[:, None, None] ** 2, SMALLEST_VARIANCE))
-        ranges = np.array([self.box, self.reach])[..., None, None]
-        # Strays have no edges.
-        blurred = (self.blurred[..., None, None], np.array(False))
-        return [
-            Box(ends, np.where(sides, ends, OPEN), std)
-            for ends, sides in zip(ranges[: len(self.shares)], blurred, strict=False)
-        ]
+        box = self.box[..., None, None]
+        field = Box(box, np.where(self.blurred[..., None, None], box, OPEN), std)
+        strays = Box(self.reach[..., None, None], np.broadcast_to(OPEN, box.shape), std)
+        return [field, strays] if self.strays else [field]
 
     @np.errstate(divide="ignore")
     def _joint(self, variances: Array, of_part: Callable[[Box], Array]) -> Array:
@@ -239,7 +244,7 @@ class Background(NamedTuple):
         variances: Array,
         ends: Array,
         rng: np.random.Generator,
-        chances: Callable[[Array], Array] | None = None,
+        chances: Chances | None = None,
     ) -> Array:
         """Measured values (m, n) between ``ends`` (2, m, 1, n), thinned by the ``chances``."""
         parts = self.sharp.parts(variances)
@@ -250,10 +255,11 @@ class Background(NamedTuple):
         std = np.where(np.isinf(first) & np.isinf(last), 0, parts[0].std[:, 0])
         std = np.broadcast_to(std, low.shape)
         # Only true values this near to the interval can be measured inside it.
-        first = np.clip(low - _OUT_OF_REACH * std, first, last)
-        last = np.clip(high + _OUT_OF_REACH * std, first, last)
+        first = np.clip(low - OUT_OF_REACH * std, first, last)
+        last = np.clip(high + OUT_OF_REACH * std, first, last)
         values = np.empty(low.shape)
         pending = np.ones(low.shape, dtype=bool)
+        # A value beyond its ends is drawn again alone, and a row that is thinned out as a whole.
         for _ in range(_MOST_ROUNDS):
             true = rng.uniform(first.T[pending.T], last.T[pending.T])
             values.T[pending.T] = rng.normal(true, std.T[pending.T]) if std.any() else true

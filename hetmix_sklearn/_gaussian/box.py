@@ -3,38 +3,50 @@
 Arrays have the c dimensions first: the ends are (c, ...), and the covariance (c, c, ...).
 """
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 from numpy.polynomial.legendre import leggauss
-from scipy.special import log_ndtr, ndtr, owens_t
+from scipy.special import log_ndtr, ndtr, ndtri, owens_t
 
-from .._linalg.spreads import SMALLEST_PIVOT
+from .._linalg.spreads import SMALLEST_PIVOT, TINY
 from .._typing import Array
 
 # Gauss and Legendre's nodes and weights, by the number of dimensions.
 RULES = {2: leggauss(64), 3: leggauss(32), 4: leggauss(24)}
-# Below this many standard deviations the normal CDF nears the end of float64.
-_DEEP = -35
-# Owen's formula is a difference, which keeps ten digits down to this share of its terms.
-_CANCELLED = 1e-6
-_TAIL = 1e-8
-# An integrand is negligible this far below its peak, in the logarithm.
-_NEGLIGIBLE = 23
-# The range is narrowed while that leaves less than this share of it, at most so many times.
-_NARROWER, _MOST_ZOOMS = 0.6, 6
-_BOXES_AT_ONCE = 512
+# Beyond this many standard deviations, a normal tail is lost beside 1 in float64.
+OUT_OF_REACH = 8.5
+# Temporary arrays hold about so many numbers, which fit in the processor's cache.
+NUMBERS_AT_ONCE = 2**16
+# The share of a chance that may be lost to cancellation, or to the ends of a quadrature.
+_LOST = 1e-10
+# A quadrature is repeated if its integrand matters on less than this share of the range.
+_NARROWER = 0.6
+
+_EPSILON = np.finfo(float).eps
+# The least chance of which even a rounding error is a normal number, and its place in the tail.
+LEAST_CHANCE = TINY / _EPSILON
+_DEEP = ndtri(LEAST_CHANCE)
+# Below this chance, a difference of numbers near 1 keeps less than half of the digits.
+_TAIL = np.sqrt(_EPSILON)
+
+
+def batches(items: Array, numbers_each: int) -> Iterator[Array]:
+    """Runs of items that need about `NUMBERS_AT_ONCE` between them."""
+    size = max(NUMBERS_AT_ONCE // numbers_each, 1)
+    return (items[first : first + size] for first in range(0, len(items), size))
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def log_interval(low: Array, high: Array) -> Array:
     """log(Φ(high) - Φ(low)), from whichever tail keeps the digits."""
     top = np.minimum(high, -low)
-    if not (np.isfinite(low).any() and np.isfinite(high).any()):
-        bottom, logs = np.array(-np.inf), np.log(ndtr(top))
-    else:
-        bottom = np.minimum(low, -high)
-        logs = np.log(ndtr(top) - ndtr(bottom))
+    two_sided = np.isfinite(low).any() and np.isfinite(high).any()
+    bottom = np.minimum(low, -high) if two_sided else -np.inf
+    logs = np.log(ndtr(top) - ndtr(bottom))
     if (deep := top < _DEEP).any():
-        upper, lower = (log_ndtr(np.broadcast_to(end, top.shape)[deep]) for end in (top, bottom))
+        upper, lower = (log_ndtr(end[deep]) for end in np.broadcast_arrays(top, bottom))
         logs[deep] = upper + np.log(-np.expm1(lower - upper))
     return logs
 
@@ -42,86 +54,89 @@ def log_interval(low: Array, high: Array) -> Array:
 def conditional(covariance: Array, i: int) -> tuple[list[int], Array, Array]:
     """The other dimensions, their slopes on the ``i``-th, and their covariance given it."""
     others = [j for j in range(len(covariance)) if j != i]
-    slopes, among = covariance[others, i] / covariance[i, i], covariance[others][:, others]
+    slopes = covariance[others, i] / covariance[i, i]
+    among = covariance[others][:, others]
     left = among - slopes[:, None] * covariance[i, others]
-    for j in range(len(others)):
-        left[j, j] = np.maximum(left[j, j], SMALLEST_PIVOT * among[j, j])
+    variances = np.diag_indices(len(others))
+    left[variances] = np.maximum(left[variances], SMALLEST_PIVOT * among[variances])
     return others, slopes, left
 
 
 def log_mass(low: Array, high: Array, covariance: Array, in_tails: bool = True) -> Array:
-    """In closed form for one or two dimensions, and by quadrature over any others.
+    """The log-chance of a box: in closed form for one or two dimensions, and else by quadrature.
 
     Unless it is wanted ``in_tails``, a chance below `_TAIL` may be far off.
     """
     c = len(low)
+    stds = np.sqrt(covariance[np.diag_indices(c)])
     if c == 1:
-        std = np.sqrt(covariance[0, 0])
-        return log_interval(low[0] / std, high[0] / std)
-    shape = np.broadcast_shapes(low.shape[1:], high.shape[1:], covariance.shape[2:])
-    stds = np.sqrt(covariance[range(c), range(c)])
-    low, high = (np.broadcast_to(end / stds, (c, *shape)).reshape(c, -1) for end in (low, high))
+        return log_interval(low / stds, high / stds)[0]
+    ends = np.array(np.broadcast_arrays(low / stds, high / stds))
+    shape = ends.shape[2:]
+    ends = ends.reshape(2, c, -1)
     correlation = np.broadcast_to(covariance / stds / stds[:, None], (c, c, *shape))
     correlation = correlation.reshape(c, c, -1)
-    logs = np.full(low.shape[1], np.nan)
+    logs = np.full(ends.shape[-1], np.nan)
     if c == 2:
-        mass, terms = _rectangle(low, high, correlation[0, 1])
-        sound = mass > _CANCELLED * terms if in_tails else ~np.isnan(mass)
+        mass, terms = _rectangle(ends, correlation[0, 1])
+        sound = _LOST * mass > _EPSILON * terms if in_tails else ~np.isnan(mass)
         logs[sound] = np.log(np.maximum(mass[sound], 0 if in_tails else _TAIL**3))
     # A failed run stays NaN.
-    hard = np.flatnonzero(np.isnan(logs) & (low < high).all(axis=0))
-    for first in range(0, len(hard), _BOXES_AT_ONCE):
-        some = hard[first : first + _BOXES_AT_ONCE]
+    hard = np.flatnonzero(np.isnan(logs) & np.less(*ends).all(axis=0))
+    for some in batches(hard, len(RULES[c][0]) * c):
         # With the narrowest side first, the chance of the others is seldom small.
-        order = np.argsort(log_interval(low[:, some], high[:, some]), axis=0)
-        ordered = low[order, some], high[order, some], correlation[order[:, None], order, some]
-        logs[some] = _by_quadrature(*ordered, in_tails)
+        order = log_interval(*ends[..., some]).argsort(axis=0)
+        ordered = correlation[order[:, None], order, some]
+        logs[some] = _by_quadrature(ends[:, order, some], ordered, in_tails)
     return logs.reshape(shape)
 
 
 @np.errstate(all="ignore")
-def _rectangle(low: Array, high: Array, rho: Array) -> tuple[Array, Array]:
-    """The chance by Owen's (1956) formula for each corner, and the size of the terms in it."""
-    top, bottom, flipped = np.minimum(high, -low), np.minimum(low, -high), high > -low
+def _rectangle(ends: Array, rho: Array) -> tuple[Array, Array]:
+    """The chance between ``ends`` (2, 2, N) by Owen's (1956) formula, and the size of its terms."""
+    # Each side is mirrored into the lower tail, where the terms are smallest.
+    flipped = ends[1] > -ends[0]
+    ends = np.minimum(ends, -ends[::-1])
     rho = np.where(flipped[0] == flipped[1], rho, -rho)
-    rest, mass = np.sqrt(np.maximum(1 - rho * rho, SMALLEST_PIVOT)), np.zeros(len(rho))
-    for sign, *corner in (
-        (1, top[0], top[1]),
-        (-1, bottom[0], top[1]),
-        (-1, top[0], bottom[1]),
-        (1, bottom[0], bottom[1]),
-    ):
+    rest = np.sqrt(np.maximum(1 - rho * rho, SMALLEST_PIVOT))
+    mass = np.zeros(len(rho))
+    for i, j in product((1, 0), repeat=2):
+        corner = ends[i, 0], ends[j, 1]
         some = np.flatnonzero(np.minimum(*corner) > _DEEP)
+        # The formula divides by h and k, which must be finite and not 0.
         h, k = (np.where(end[some] == 0, 1e-100, np.minimum(end[some], -_DEEP)) for end in corner)
-        r, s = rho[some], rest[some]
+        r = rho[some]
+        s = rest[some]
         turned = owens_t(h, (k - r * h) / (h * s)) + owens_t(k, (h - r * k) / (k * s))
-        mass[some] += sign * ((ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - turned)
-    return mass, ndtr(top.max(axis=0))
+        mass[some] += (-1) ** (i + j) * ((ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - turned)
+    return mass, ndtr(ends[1].max(axis=0))
 
 
 @np.errstate(all="ignore")
-def _by_quadrature(
-    low: Array, high: Array, correlation: Array, in_tails: bool, zooms: int = _MOST_ZOOMS
-) -> Array:
-    """Over the first dimension. The integrand has one peak, to which the range is narrowed."""
-    nodes, weights = RULES[len(low)]
-    reach = np.hypot(6.5, 2 * np.linalg.norm(np.clip(0, low, high), axis=0))
-    start, stop = np.maximum(low[0], -reach), np.minimum(high[0], reach)
+def _by_quadrature(ends: Array, correlation: Array, in_tails: bool) -> Array:
+    """The log-chance between ``ends`` (2, c, N), by quadrature over the first dimension."""
+    nodes, weights = RULES[len(correlation)]
+    nearest = np.linalg.norm(np.clip(0, *ends), axis=0)
+    reach = np.hypot(6.5, 2 * nearest)
+    start, stop = ends[:, 0].clip(-reach, reach)
     x = start + (stop - start) * (1 + nodes[:, None]) / 2
     others, slopes, left = conditional(correlation, 0)
-    inner = *(end[others, None] - slopes[:, None] * x for end in (low, high)), left[:, :, None]
-    logs = log_mass(inner[0], inner[1], inner[2], in_tails=False) - x * x / 2
-    if in_tails and (small := logs.max(axis=0) + (x * x).min(axis=0) / 2 < np.log(_TAIL)).any():
-        logs[:, small] = (
-            log_mass(inner[0][..., small], inner[1][..., small], inner[2][..., small])
-            - x[:, small] ** 2 / 2
-        )
+    low, high = ends[:, others, None] - slopes[:, None] * x
+    left = left[:, :, None]
+    exponent = -x * x / 2
+    logs = exponent + log_mass(low, high, left, in_tails=False)
+    if in_tails and (small := logs.max(axis=0) - exponent.max(axis=0) < np.log(_TAIL)).any():
+        exact = log_mass(low[..., small], high[..., small], left[..., small])
+        logs[:, small] = exponent[:, small] + exact
     peak = np.maximum(logs.max(axis=0), -np.finfo(float).max)
-    found = peak + np.log(weights @ np.exp(logs - peak) * (stop - start) / np.sqrt(8 * np.pi))
+    heights = np.exp(logs - peak)
+    found = peak + np.log(weights @ heights * (stop - start) / np.sqrt(8 * np.pi))
 
-    matters, boxes, x = logs > peak - _NEGLIGIBLE, np.arange(len(peak)), np.vstack([start, x, stop])
-    first, last = x[matters.argmax(axis=0), boxes], x[-1 - matters[::-1].argmax(axis=0), boxes]
-    if zooms and in_tails and (again := last - first < _NARROWER * (stop - start)).any():
-        low, high = (np.vstack([a, end[1:]])[:, again] for a, end in ((first, low), (last, high)))
-        found[again] = _by_quadrature(low, high, correlation[..., again], in_tails, zooms - 1)
+    # The integrand has one peak, and the range is narrowed to the nodes on either side of it.
+    matters = heights > _LOST
+    around = [matters.argmax(axis=0), -1 - matters[::-1].argmax(axis=0)]
+    narrowed = ends.copy()
+    narrowed[:, 0] = np.vstack([start, x, stop])[around, np.arange(len(peak))]
+    if in_tails and (again := np.ptp(narrowed[:, 0], axis=0) < _NARROWER * (stop - start)).any():
+        found[again] = _by_quadrature(narrowed[..., again], correlation[..., again], in_tails)
     return found

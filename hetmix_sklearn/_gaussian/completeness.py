@@ -18,10 +18,11 @@ from .._core.frame import Frame
 from .._linalg.packed import diagonal, outer, pack
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
-from .draws import even_shares
+from .box import NUMBERS_AT_ONCE, batches
+from .draws import N_POINTS, Chances, even_shares
 from .integrals import LogIntegral
 from .kernels import whitening
-from .lattices import Tile, by_integral, on_lattices
+from .lattices import PowerSums, Tile, on_lattices
 
 # The cells of the first table, by the number of features. Each level has four times as many.
 _FIRST_CELLS = {1: 2**11, 2: 2**16, 3: 2**18}
@@ -30,8 +31,8 @@ MOST_FEATURES_READ = max(_FIRST_CELLS)
 LAST_LEVEL = 3
 # How many more cells lie near a centre than geometric growth alone would put there.
 _CORE = 3
-# The cells are turned if that divides the nodes of the dearest integral by about this or more.
-_STRAIGHTER = 2
+# The cells are turned if the most slanted integral gets so much rounder, which halves its nodes.
+_ROUNDER = 4
 # A cell is rough if its second differences exceed this share of the greatest chance.
 _ROUGH = 0.01
 # The most nodes in one integral on the first table. Each level doubles them.
@@ -40,32 +41,20 @@ _MOST_NODES = 2**17
 _FEWEST_SELECTED = 100
 # and if it is so many times what their scatter explains.
 _BEYOND_CHANCE = 4
-# The function is tried at so many pairs of points for each place, to learn what it reads.
-_PROBES = 2048
-_PAIRS_AT_ONCE = 2**15
-_TILES_KEPT = 128
-
-Chances = Callable[[Array], Array]
 
 
-def features_read(chances: Chances, extent: Array, centres: Array, scales: Array) -> Array:
+def features_read(chances: Chances, extent: Array, centres: Array, covariances: Array) -> Array:
     """The features that change the chances, in the ``extent`` (2, m) or near centres (F, m)."""
     rng = np.random.default_rng(0)
-    shape = (2, _PROBES, extent.shape[1])
+    shape = (2, N_POINTS, extent.shape[1])
     anywhere = rng.uniform(extent[0], extent[1], shape)
-    near = [rng.normal(a, b, shape).clip(*extent) for a, b in zip(centres, scales, strict=True)]
+    stds = np.sqrt(diagonal(covariances))
+    near = [rng.normal(a, b, shape).clip(*extent) for a, b in zip(centres, stds, strict=True)]
     pairs: Array = np.hstack([anywhere, *near])
     points, others = pairs
     before = chances(points)
     changed = np.eye(shape[-1], dtype=bool)
     return np.flatnonzero([(chances(np.where(j, others, points)) != before).any() for j in changed])
-
-
-def of_features(chances: Chances, features: Array, centre: Array, values: Array) -> Array:
-    """The chances of values (n, c) of some features, with the others at the ``centre``."""
-    points = np.tile(centre, (len(values), 1))
-    points[:, features] = values
-    return chances(points)
 
 
 def inside(chances: Chances, ends: Array, values: Array) -> Array:
@@ -81,7 +70,7 @@ def _edges(reach: float, centres: Array, stds: Array, n_cells: int) -> Array:
     """
     first, last = np.arcsinh(([[-reach], [reach]] - centres) / stds)
     turns = np.linspace(first, last, 4 * n_cells)
-    knots = np.unique(np.r_[-reach, reach, (centres + stds * np.sinh(turns[1:-1])).ravel()])
+    knots = np.unique(np.clip(centres + stds * np.sinh(turns), -reach, reach))
     distances = (knots[:, None] - centres) / (2 * stds)
     counts = (np.arcsinh(distances) + _CORE * distances / np.hypot(1, distances)).sum(axis=1)
     return np.interp(np.linspace(counts[0], counts[-1], n_cells + 1), counts, knots)
@@ -90,49 +79,47 @@ def _edges(reach: float, centres: Array, stds: Array, n_cells: int) -> Array:
 def _straightening(covariances: Array) -> Array | None:
     """Axes (c, c) along which the most slanted of some covariances (F, c, c) is much less so."""
 
-    def slant(axes: Array) -> float:
+    def roundness(axes: Array) -> float:
+        """The least determinant of the correlations. An integral's nodes go as its inverse root."""
         turned = axes @ covariances @ axes.T
-        stds = np.sqrt(diagonal(turned))
-        return diagonal(whitening(turned / outer(stds, stds))).prod(axis=1).max()
+        return np.min(np.linalg.det(turned) / diagonal(turned).prod(axis=1))
 
     stds = np.sqrt(diagonal(covariances))
     principal = np.linalg.eigh(covariances / outer(stds, stds))[1].mT / stds[:, None]
-    best = min(principal, key=slant)
-    return best if _STRAIGHTER * slant(best) < slant(np.eye(len(best))) else None
+    best = max(principal, key=roundness)
+    return best if roundness(best) > _ROUNDER * roundness(np.eye(len(best))) else None
 
 
 def _sampled(chances: Chances, edges: Array, cells: Array, n_pairs: int) -> Array:
-    """The mean chance in the ``cells`` with these numbers, from pairs of opposite points.
+    """The mean chance in the ``cells`` (c, N) with these indices, from pairs of opposite points.
 
     Such a pair is exact for a slope. The pairs follow a Kronecker sequence, so that along a step
     their errors cancel.
     """
     c = len(edges)
-    shape = (edges.shape[1] - 1,) * c
     axes = np.arange(c)[:, None]
     # Powers of this root, which is the golden ratio for one dimension, spread the most evenly.
     strides = brentq(lambda x: x ** (c + 1) - x - 1, 1, 2) ** -(1.0 + axes)
-    found = np.empty(len(cells) * n_pairs)
-    for first in range(0, len(found), _PAIRS_AT_ONCE):
-        numbers = np.arange(first, min(first + _PAIRS_AT_ONCE, len(found)))
-        places = np.array(np.unravel_index(cells[numbers // n_pairs], shape))
+    found = []
+    for numbers in batches(np.arange(cells.shape[1] * n_pairs), 2):
+        places = cells[:, numbers // n_pairs]
         low = edges[axes, places]
         high = edges[axes, places + 1]
         turns = 0.25 + strides * numbers
         inset = (high - low) * (turns - np.floor(turns))
-        found[numbers] = (chances((low + inset).T) + chances((high - inset).T)) / 2
-    return found.reshape(-1, n_pairs).mean(axis=1)
+        found.append(chances((low + inset).T) + chances((high - inset).T))
+    return np.concatenate(found).reshape(-1, n_pairs).mean(axis=1) / 2
 
 
 def _cell_means(chances: Chances, edges: Array) -> Array:
-    """From one pair of points in each cell, and as many again in the cells that are rough."""
+    """The mean chances, from a pair of points in each cell and as many again in the rough ones."""
     shape = (edges.shape[1] - 1,) * len(edges)
-    means = _sampled(chances, edges, np.arange(np.prod(shape)), 1).reshape(shape)
+    every = np.indices(shape, dtype=np.int32).reshape(len(edges), -1)
+    means = _sampled(chances, edges, every, 1).reshape(shape)
     # A cell that a step halves has no second difference, but its neighbours have.
     bent = abs(laplace(means, mode="nearest")) > _ROUGH * means.max()
-    rough = np.flatnonzero(binary_dilation(bent))
-    if rough.size:
-        means.flat[rough] = _sampled(chances, edges, rough, means.size // rough.size)
+    if (rough := binary_dilation(bent)).any():
+        means[rough] = _sampled(chances, edges, every[:, rough.ravel()], means.size // rough.sum())
     return means
 
 
@@ -167,7 +154,7 @@ class Cells(NamedTuple):
     def of(
         cls, chances: Chances, axes: Array, centres: Array, covariances: Array, level: int
     ) -> "Cells":
-        """Most lie at the ``centres`` (F, c), within the reach of the ``covariances``."""
+        """Cells that are finest where normal vectors with these moments (F, ...) lie."""
         n_cells = round((_FIRST_CELLS[len(axes)] * 4**level) ** (1 / len(axes)))
         stds = np.sqrt(diagonal(axes @ covariances @ axes.T))
         along = zip(abs(axes).sum(axis=1) / 2, axes @ centres.T, stds.T, strict=True)
@@ -207,7 +194,7 @@ class CompletenessGrid:
     def of(
         cls, chances: Chances, features: Array, ends: Array, foci: tuple[Array, Array], level: int
     ) -> "CompletenessGrid":
-        """For ``chances`` of the features alone. Foci are centres (F, c) and covariances."""
+        """The table of ``chances`` of the features alone, finest at the means and covariances."""
         middle = ends.mean(axis=0)
         width = ends[1] - ends[0]
         centres = (foci[0] - middle) / width
@@ -251,7 +238,7 @@ class CompletenessGrid:
     def _heights(self) -> Callable[[Tile], Array]:
         _, edges, chances = self.turned
         of_tile = partial(Tile.heights, edges=edges, cells=chances, greatest=self.greatest)
-        return lru_cache(_TILES_KEPT)(of_tile)
+        return lru_cache(of_tile)
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers make their own tiles."""
@@ -261,11 +248,16 @@ class CompletenessGrid:
     @np.errstate(all="ignore")
     def integral(self, mean: Array, covariance: Array) -> LogIntegral:
         """The chance that a normal vector is selected; ``mean`` is (c, ...)."""
-        mean, total, shape = by_integral(mean, covariance)
+        c = len(mean)
+        mean, total = np.broadcast_arrays(mean, covariance)
         axes = self.turned.axes / (self.ends[1] - self.ends[0])
-        mean = (mean - self.ends.mean(axis=0)) @ axes.T
-        total = axes @ (total + SMALLEST_VARIANCE * np.eye(len(axes))) @ axes.T
-        return on_lattices(self._heights, mean, total, self.most_nodes).integral(axes, shape)
+        places = (mean[0].reshape(c, -1).T - self.ends.mean(axis=0)) @ axes.T
+        total = axes @ (total.reshape(c, c, -1).T + SMALLEST_VARIANCE * np.eye(c)) @ axes.T
+        return self._power_sums(places, total).integral(axes, mean.shape[2:])
+
+    def _power_sums(self, mean: Array, total: Array) -> PowerSums:
+        """The sums for means (N, c) and covariances (N, c, c) along the axes of the cells."""
+        return on_lattices(self._heights, mean, total, self.most_nodes)
 
     def gap_to(self, chances: Chances, mean: Array, covariance: Array) -> float:
         """The least error in the first two moments of a normal vector (c,) that is selected.
@@ -275,7 +267,7 @@ class CompletenessGrid:
         """
         c = len(mean)
         root = np.linalg.inv(whitening(covariance))
-        points = ndtri(even_shares(c, _PAIRS_AT_ONCE)).T
+        points = ndtri(even_shares(c, NUMBERS_AT_ONCE // 2)).T
         weights = chances(mean + points @ root.T)
         if weights.sum() <= _FEWEST_SELECTED * weights.max():
             return 0.0

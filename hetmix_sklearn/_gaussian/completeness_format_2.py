@@ -5,20 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from .._linalg.packed import outer
 from .._typing import Array
-from .completeness import Cells, Chances, CompletenessGrid
-from .integrals import LogIntegral
+from .box import batches
+from .completeness import Cells, CompletenessGrid
+from .draws import Chances
 from .kernels import whitening
-from .lattices import BUMP, PowerSums, by_integral, power_sums, sharpened
+from .lattices import BUMP, PowerSums, power_sums, sharpened
 
 # By the number of features: the cells along each, and the points at which the function is called.
 _CELLS = {1: (256, 1024, 4096), 2: (64, 128), 3: (32,)}
 _POINTS = {1: 2**16, 2: 512, 3: 64}
 
 
-def _cell_means(chances: Chances, ends: Array) -> Array:
-    """On the fewest cells whose second differences stay below a tenth of the greatest."""
+def _even_means(chances: Chances, ends: Array) -> Array:
+    """Means on the fewest cells whose second differences stay below a tenth of the greatest."""
     c = ends.shape[1]
     places = (np.indices((_POINTS[c],) * c).reshape(c, -1).T + 0.5) / _POINTS[c]
     found = chances(ends[0] + places * (ends[1] - ends[0]))
@@ -31,17 +31,17 @@ def _cell_means(chances: Chances, ends: Array) -> Array:
 
 @dataclass(frozen=True)
 class EvenGrid(CompletenessGrid):
-    """One bump on each cell."""
+    """A table of even cells, with one bump on each."""
 
     @classmethod
     def over(cls, chances: Chances, features: Array, ends: Array) -> "EvenGrid":
-        """Over that part of the box where the chance is not 0."""
-        cells = _cell_means(chances, ends)
+        """The table over that part of the box where the chance is not 0."""
+        cells = _even_means(chances, ends)
         if cells.any():
             used = np.argwhere(cells)
             shares = np.array([used.min(axis=0) - 1, used.max(axis=0) + 2]) / len(cells)
             ends = ends[0] + shares.clip(0, 1) * (ends[1] - ends[0])
-            cells = _cell_means(chances, ends)
+            cells = _even_means(chances, ends)
         edges = np.tile(np.linspace(-0.5, 0.5, len(cells) + 1), (cells.ndim, 1))
         table = Cells(np.eye(cells.ndim), edges, cells)
         return cls(features, ends, table, table, greatest=1, most_nodes=cells.size)
@@ -51,14 +51,11 @@ class EvenGrid(CompletenessGrid):
         cells = self.upright.chances
         return sharpened(cells, _POINTS[cells.ndim] // len(cells))
 
-    def integral(self, mean: Array, covariance: Array) -> LogIntegral:
-        mean, total, shape = by_integral(mean, covariance)
+    def _power_sums(self, mean: Array, total: Array) -> PowerSums:
         bumps = self._bumps
-        axes = self.upright.axes
-        mean = self._places(mean) * len(bumps)
-        steps = np.diff(self.ends, axis=0) / len(bumps)
-        whiten = whitening(total / outer(steps, steps) + BUMP**2 * axes)
-        n_batches = min(1 + len(mean) * bumps.size // 2**17, len(mean))
-        batches = np.array_split(np.arange(len(mean)), n_batches)
-        sums = [power_sums(bumps[None], mean[some], whiten[some]) for some in batches]
-        return PowerSums(np.concatenate(sums), mean, whiten, steps).integral(axes, shape)
+        n = len(bumps)
+        mean = n * mean
+        whiten = whitening(n**2 * total + BUMP**2 * np.eye(bumps.ndim))
+        each = batches(np.arange(len(mean)), bumps.size // 2)
+        sums = [power_sums(bumps[None], mean[some], whiten[some]) for some in each]
+        return PowerSums(np.concatenate(sums, axis=-1), mean, whiten, np.array([[1 / n]]))

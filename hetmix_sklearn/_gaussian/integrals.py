@@ -9,7 +9,7 @@ derivative is taken.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations, product
 from typing import Any
 
@@ -38,19 +38,22 @@ class LogIntegral:
     """
 
     def __init__(self, log_mass: Array, c: int, moment: Callable[[Index], Array]) -> None:
-        self.log_mass, self._c, self._moment = log_mass, c, moment
+        self.log_mass = log_mass
         self.remote = np.zeros(log_mass.shape, dtype=bool)
+        self._c = c
+        self._moment = moment
         self._cumulants: dict[Index, Array] = {}
-        self.score, self.precision = self._tensor(1), -self._tensor(2)
+        self.score = self._tensor(1)
+        self.precision = -self._tensor(2)
 
     def _cumulant(self, index: Index) -> Array:
+        """The moment, less a cumulant times a moment for each way to split the index in two."""
         if index not in self._cumulants:
-            total, places = self._moment(index), range(1, len(index))
-            for chosen in (each for n in range(len(places)) for each in combinations(places, n)):
-                rest = tuple(index[j] for j in places if j not in chosen)
-                total = total - self._cumulant(
-                    tuple(index[j] for j in (0, *chosen))
-                ) * self._moment(rest)
+            total = self._moment(index)
+            for n in range(len(index) - 1):
+                for chosen in combinations(index[1:], n):
+                    rest = reduce(_without, chosen, index[1:])
+                    total = total - self._cumulant((index[0], *chosen)) * self._moment(rest)
             self._cumulants[index] = total
         return self._cumulants[index]
 
@@ -62,9 +65,11 @@ class LogIntegral:
 
     def higher(self) -> tuple[Array, Array]:
         """The third and the fourth derivatives, as (c, c², ...) and (c², c², ...)."""
-        c, shape, remote = self._c, self.log_mass.shape, self.remote
-        third, fourth = (self._tensor(2 + n).reshape(c**n, c * c, *shape) for n in (1, 2))
-        third[..., remote] = fourth[..., remote] = 0
+        c = self._c
+        third, fourth = (
+            self._tensor(2 + n).reshape(c**n, c * c, *self.remote.shape) for n in (1, 2)
+        )
+        third[..., self.remote] = fourth[..., self.remote] = 0
         return third, fourth
 
 
@@ -75,11 +80,12 @@ def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
     integral.remote = remote = box.log_mass < _REMOTE
     if remote.any():
         # It is then as if the nearest value inside had been measured.
-        nearest, c = np.clip(0, low, high), range(len(low))
-        precision = (nearest != 0) / covariance[c, c]
+        nearest = np.clip(0, low, high)
+        own = np.diag_indices(len(low))
+        precision = (nearest != 0) / covariance[own]
         np.copyto(integral.score, nearest * precision, where=remote)
         integral.precision[..., remote] = 0
-        integral.precision[c, c] += precision * remote
+        integral.precision[own] += precision * remote
     return integral
 
 
@@ -87,50 +93,51 @@ class _Box:
     """Moving the mean carries mass through the faces, which are boxes of one less dimension."""
 
     def __init__(self, low: Array, high: Array, covariance: Array) -> None:
-        self.low, self.high, self.covariance = low, high, covariance
+        self.ends = low, high
+        self.covariance = covariance
         self.log_mass = log_mass(low, high, covariance)
         self._moments: dict[Index, Array] = {}
 
     @cached_property
-    def _faces(self) -> list[list[tuple[Array, "_Face"]]]:
-        """For each dimension its finite faces, each after its signed share of the mass."""
-        faces: list[list[tuple[Array, _Face]]] = [[] for _ in self.low]
-        for i, (sign, ends) in product(range(len(faces)), [(1, self.low), (-1, self.high)]):
-            if (finite := np.isfinite(ends[i])).any():
-                edge = ends[i] if finite.all() else np.where(finite, ends[i], 0)
-                face = _Face(self, i, edge)
-                share = np.exp(face.exponent - self.log_mass)
-                share *= sign / np.sqrt(2 * np.pi * self.covariance[i, i])
-                faces[i].append((share if finite.all() else np.where(finite, share, 0), face))
-        return faces
+    def _faces(self) -> list["_Face"]:
+        return [
+            _Face(self, i, sign, edge)
+            for sign, edges in zip((1, -1), self.ends, strict=True)
+            for i, edge in enumerate(edges)
+            if np.isfinite(edge).any()
+        ]
 
     def moment(self, index: Index) -> Array:
         if index not in self._moments:
-            terms = [share * face.moment(index[1:]) for share, face in self._faces[index[0]]]
-            self._moments[index] = (
-                sum(terms[1:], terms[0]) if terms else np.zeros_like(self.log_mass)
-            )
+            faces = (face for face in self._faces if face.i == index[0])
+            terms = [face.share * face.moment(index[1:]) for face in faces]
+            self._moments[index] = reduce(np.add, terms or [np.zeros_like(self.log_mass)])
         return self._moments[index]
 
 
 class _Face:
     """G, the density of dimension i at an edge times the chance that the others are then inside.
 
-    It obeys Stein's identity, Σ_j C_ij ∂_j G = edge · G, which gives the derivatives by i.
+    It obeys Stein's identity, Σ_j C_ij ∂_j G = edge · G, which gives the derivatives by i. Its
+    ``share`` is G over the box's mass: negative at a high edge, and 0 at an infinite one.
     """
 
-    def __init__(self, box: _Box, i: int, edge: Array) -> None:
-        self.i, self.edge, self.covariances = i, edge, box.covariance[i]
-        slope = edge / box.covariance[i, i]
-        self._moments: dict[Index, Any] = {(): 1, (i,): slope}
-        self.exponent = -0.5 * edge * slope
+    def __init__(self, box: _Box, i: int, sign: int, edge: Array) -> None:
+        self.i = i
+        self.covariances = box.covariance[i]
+        is_open = np.isinf(edge)
+        self.edge = edge = np.where(is_open, 0, edge) if is_open.any() else edge
+        self._moments: dict[Index, Any] = {(): 1}
         self.others: list[int] = []
-        if len(box.low) > 1:
-            del self._moments[i,]
+        variance = self.covariances[i]
+        exponent = -0.5 * edge * edge / variance
+        if len(self.covariances) > 1:
             self.others, slopes, left = conditional(box.covariance, i)
-            low, high = (ends[self.others] - slopes * edge for ends in (box.low, box.high))
+            low, high = (ends[self.others] - slopes * edge for ends in box.ends)
             self.inner = _Box(low, high, left)
-            self.exponent = self.exponent + self.inner.log_mass
+            exponent = exponent + self.inner.log_mass
+        self.share = np.exp(exponent - box.log_mass) * (sign / np.sqrt(2 * np.pi * variance))
+        np.copyto(self.share, 0, where=is_open)
 
     def moment(self, index: Index) -> Any:
         if index not in self._moments:
@@ -142,7 +149,8 @@ class _Face:
         return np.where(self.inner.log_mass < 2 * _REMOTE, 0, found)
 
     def _by_edge(self, index: Index) -> Array:
-        i, rest = self.i, _without(index, self.i)
+        i = self.i
+        rest = _without(index, self.i)
         total = self.edge * self.moment(rest)
         if i in rest:
             total = total - rest.count(i) * self.moment(_without(rest, i))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
 from math import comb
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -26,7 +27,7 @@ _VANISHING = 1e-6
 
 
 def error_coordinates(features: Array, typical: Array, block: Block) -> Array:
-    """(D, n): the log-variances and correlations of each row's error plus ``typical`` variances."""
+    """The log-variances and correlations (D, n) of each row's error plus ``typical`` variances."""
     data = block.data
     c = len(features)
     chosen = pack(packed_index(len(data.values))[np.ix_(features, features)])
@@ -39,16 +40,18 @@ def error_coordinates(features: Array, typical: Array, block: Block) -> Array:
 
 
 @dataclass(frozen=True)
-class Polynomials:
-    """Chebyshev's, in those `error_coordinates` that vary between their ``ends`` (2, D).
+class Interpolation:
+    """Chebyshev polynomials in those `error_coordinates` that vary between their ``ends`` (2, D).
 
-    They have the highest total degree at which there are no more than ``most`` of them.
+    They have the highest total degree at which there are no more than ``most`` of them. With a
+    ``block`` of the rows whose chances are computed, they are the `Nodes` of a selection.
     """
 
     features: Array
     typical: Array
     ends: Array
     most: int
+    block: Any = None
 
     @cached_property
     def _varying(self) -> Array:
@@ -69,8 +72,8 @@ class Polynomials:
         coordinates = error_coordinates(self.features, self.typical, block)[self._varying]
         return ((coordinates - low) / (high - low)).clip(0, 1)
 
-    def at(self, block: Block) -> Array:
-        """(M, n)."""
+    def _at(self, block: Block) -> Array:
+        """The values (M, n) of the polynomials."""
         values = np.ones((self._powers.shape[1], block.n_rows))
         for places, powers in zip(self._places(block), self._powers, strict=True):
             values *= chebvander(2 * places - 1, powers.max()).T[powers]
@@ -82,28 +85,19 @@ class Polynomials:
         if not block.n_rows:
             return block
         if block.n_rows > _N_CUBES:
-            side = _N_CUBES ** (1 / max(len(self._varying), 1))
-            cubes = np.round(side * self._places(block)).T @ (side + 2) ** np.arange(
-                len(self._varying)
-            )
+            d = len(self._varying)
+            side = _N_CUBES ** (1 / max(d, 1))
+            cubes = (side + 2) ** np.arange(d) @ np.round(side * self._places(block))
             block = block.units(np.unique(cubes, return_index=True)[1])
-        triangle, order = qr(self.at(block), mode="r", pivoting=True)
+        triangle, order = qr(self._at(block), mode="r", pivoting=True)
         return block.units(order[: np.count_nonzero(abs(triangle.diagonal()) > _VANISHING)])
-
-
-@dataclass(frozen=True)
-class Interpolation:
-    """The `Nodes` of a selection: ``block`` holds the rows whose chances are computed."""
-
-    polynomials: Polynomials
-    block: Block
 
     @cached_property
     def _inverse(self) -> Array:
-        return np.linalg.pinv(self.polynomials.at(self.block))
+        return np.linalg.pinv(self._at(self.block))
 
     def to_rows(self, at_nodes: Array, block: Block) -> Array:
-        return at_nodes @ self._inverse @ self.polynomials.at(block)
+        return at_nodes @ self._inverse @ self._at(block)
 
     def weights(self, block: Block) -> Array:
-        return block.weight @ self.polynomials.at(block).T @ self._inverse.T
+        return block.weight @ self._at(block).T @ self._inverse.T

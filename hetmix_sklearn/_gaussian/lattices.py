@@ -9,7 +9,7 @@ Arrays have the N integrals first, and the c dimensions last.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,25 +19,21 @@ from scipy.special import ndtr
 
 from .._linalg.packed import diagonal, outer
 from .._typing import Array
+from .box import LEAST_CHANCE, OUT_OF_REACH, batches
 from .integrals import Index, LogIntegral
 from .kernels import whitening
 
 # In squared steps: v, and the least T. The error is about exp(-2 pi² v (T - v)/T).
 _BLUR = 2.0
 _NARROWEST = 3.4
-# The kernel vanishes beyond so many steps.
-_KERNEL = 12
-# A sum reaches this many standard deviations, and misses about this share of the greatest chance.
+# A sum reaches this many standard deviations, and so misses 1e-12 of the greatest chance.
 _REACH = 7
-_MISSED = 1e-12
-# No height is less, so that every integral has a logarithm.
-_LEAST_HEIGHT = 1e-250
 # The standard deviation, in steps, of a bump on a node. Narrower ones would ripple between nodes.
 BUMP = 0.75
 # A tile serves the means within a cube of so many steps, by the number of dimensions.
 _STRIDES = {1: 64, 2: 64, 3: 16}
-_NUMBERS_AT_ONCE = 2**16
-_N_POWERS = 5
+# Four derivatives need the powers up to the fourth.
+_POWERS = np.arange(5)
 
 
 class Tile(NamedTuple):
@@ -53,28 +49,29 @@ class Tile(NamedTuple):
     bumps: bool
 
     def heights(self, edges: Array, cells: Array, greatest: float) -> Array:
-        """Those on its nodes, for ``cells`` between ``edges`` (c, n + 1) that are centred on 0.
+        """The heights on the nodes, for ``cells`` between ``edges`` (c, n + 1) centred on 0.
 
         A floor stands in for what a sum misses. It falls away from the cells, so that a component
         that leaves them is still seen to run away.
         """
         stride = _STRIDES[cells.ndim]
-        floor = np.array(_MISSED * greatest)
+        floor = np.array(ndtr(-_REACH) * greatest)
+        blur = np.sqrt(_BLUR)
         kernels = []
         spans = []
-        for own, level, position, margin in zip(edges, *self[:3], strict=True):
+        axes = zip(edges, self.levels, self.position, self.margins, strict=True)
+        for own, level, position, margin in axes:
             own = own / 2 ** (level / 2)
             nodes = np.arange(-margin, stride + margin + 1) + (position - 0.5) * stride
             floor = floor[..., None] * np.exp(1 - np.hypot(1, nodes / own[-1]))
-            first, last = np.searchsorted(own, nodes[[0, -1]] + [-_KERNEL, _KERNEL])
-            spans.append(slice(max(first - 1, 0), last))
-            gaps = own[spans[-1].start : last + 1, None] - nodes
-            below = gaps.clip(-0.5, 0.5) if self.bumps else ndtr(gaps / np.sqrt(_BLUR))
+            first = max(own.searchsorted(nodes[0] - OUT_OF_REACH * blur) - 1, 0)
+            last = own.searchsorted(nodes[-1] + OUT_OF_REACH * blur)
+            spans.append(slice(first, last))
+            gaps = own[first : last + 1, None] - nodes
+            below = gaps.clip(-0.5, 0.5) if self.bumps else ndtr(gaps / blur)
             kernels.append(np.diff(below, axis=0))
-        heights = cells[*spans]
-        for kernel in kernels:
-            heights = np.tensordot(heights, kernel, (0, 0))
-        return np.maximum(floor, _LEAST_HEIGHT) + (sharpened(heights) if self.bumps else heights)
+        heights = reduce(partial(np.tensordot, axes=(0, 0)), kernels, cells[*spans])
+        return np.maximum(floor, LEAST_CHANCE) + (sharpened(heights) if self.bumps else heights)
 
 
 def sharpened(cells: Array, n_points: int = 1000) -> Array:
@@ -98,27 +95,20 @@ def sharpened(cells: Array, n_points: int = 1000) -> Array:
     return cells
 
 
-def by_integral(mean: Array, covariance: Array) -> tuple[Array, Array, tuple[int, ...]]:
-    """Means (c, ...) and covariances (c, c, ...) as (N, c) and (N, c, c), with their shape."""
-    c = len(mean)
-    shape = np.broadcast_shapes(mean.shape[1:], covariance.shape[2:])
-    means = np.broadcast_to(mean, (c, *shape)).reshape(c, -1).T
-    return means, np.broadcast_to(covariance, (c, c, *shape)).reshape(c, c, -1).T, shape
-
-
 def _choose_lattices(total: Array, most_nodes: int) -> tuple[Array, Array]:
     """The levels (N, c) of the coarsest lattices that resolve covariances, and which get bumps."""
-    stds = np.sqrt(diagonal(total))
+    variances = diagonal(total)
+    stds = np.sqrt(variances)
     whiten = whitening(total / outer(stds, stds)) / stds[:, None]
     precision = whiten.mT @ whiten
     widths = diagonal(precision) ** -0.5
     # Gershgorin's bound on the greatest eigenvalue, which is exact in two dimensions.
     greatest = abs(precision * outer(widths, widths)).sum(axis=2).max(axis=1, keepdims=True)
     levels = np.floor(np.log2(widths**2 / greatest / _NARROWEST))
-    n_nodes = 2 * _REACH * np.sqrt(np.maximum(diagonal(total) / 2**levels - _BLUR, 1))
+    n_nodes = 2 * _REACH * np.sqrt(np.maximum(variances / 2**levels - _BLUR, 1))
     bumps = n_nodes.prod(axis=1) > most_nodes
     side = most_nodes ** (1 / total.shape[1])
-    affordable = np.ceil(np.log2(diagonal(total) * (2 * _REACH / side) ** 2))
+    affordable = np.ceil(np.log2(variances * (2 * _REACH / side) ** 2))
     return np.where(bumps[:, None], affordable, levels), bumps
 
 
@@ -126,15 +116,15 @@ def _batches(tiles: Array, halves: Array) -> Iterator[Array]:
     """The numbers of integrals with one tile, and with windows of about one size."""
     sizes = (2 * halves + 1).prod(axis=1)
     order = np.lexsort([-sizes, *tiles.T])
-    for group in np.split(order, 1 + np.flatnonzero(np.diff(tiles[order], axis=0).any(axis=1))):
-        size = max(_NUMBERS_AT_ONCE // sizes[group[0]], 1)
-        yield from (group[first : first + size] for first in range(0, len(group), size))
+    new_tile = np.diff(tiles[order], axis=0).any(axis=1)
+    for group in np.split(order, 1 + np.flatnonzero(new_tile)):
+        yield from batches(group, sizes[group[0]])
 
 
 def on_lattices(
     heights: Callable[[Tile], Array], mean: Array, total: Array, most_nodes: int
 ) -> "PowerSums":
-    """Those for means (N, c) and covariances (N, c, c), each over at most so many nodes."""
+    """The sums for means (N, c) and covariances (N, c, c), each over at most so many nodes."""
     c = mean.shape[1]
     # A failed run stays NaN.
     sound = abs(mean).sum(axis=1) + abs(total).sum(axis=(1, 2)) < 1e150
@@ -146,26 +136,27 @@ def on_lattices(
     added = np.where(bumps, BUMP**2, -_BLUR)
     total = total / outer(steps, steps) + added[:, None, None] * np.eye(c)
     halves = np.ceil(_REACH * np.sqrt(diagonal(total).clip(1, most_nodes))).astype(np.intp)
-    margins = np.maximum(-(-halves // 8) * 8, 16)
+    # Margins are rounded up, so that windows of about one size share a tile.
+    margins = np.maximum((halves + 7) // 8 * 8, 16)
     nearest = np.round(mean / steps)
     positions, places = np.divmod(nearest + _STRIDES[c] // 2, _STRIDES[c])
     offsets = mean / steps - nearest
 
     whiten = whitening(total)
-    sums = np.empty((len(mean), *[_N_POWERS] * c))
+    sums = np.empty((*_POWERS.shape * c, len(mean)))
     for some in _batches(np.c_[levels, positions, margins, bumps], halves):
         one = some[0]
         half = halves[some].max(axis=0)
         tile = Tile(tuple(levels[one]), tuple(positions[one]), tuple(margins[one]), bumps[one])
         windows = sliding_window_view(heights(tile), tuple(2 * half + 1))
         corners = places[some].astype(np.intp) + margins[one] - half
-        sums[some] = power_sums(windows[*corners.T], offsets[some], whiten[some])
-    sums[~sound] = np.nan
+        sums[..., some] = power_sums(windows[*corners.T], offsets[some], whiten[some])
+    sums[..., ~sound] = np.nan
     return PowerSums(sums, offsets, whiten, steps)
 
 
 def power_sums(heights: Array, mean: Array, whiten: Array) -> Array:
-    """Sums (N, 5, ..., 5) of height × exp(-|W (x - mean)|²/2) × the powers of x along each axis.
+    """Sums (5, ..., 5, N) of height × exp(-|W (x - mean)|²/2) × the powers of x along each axis.
 
     The nodes x of the ``heights`` (N or 1, ...) are counted from their middle. W is triangular.
     """
@@ -186,10 +177,9 @@ def power_sums(heights: Array, mean: Array, whiten: Array) -> Array:
     # Subnormal numbers would be slow.
     sums = np.exp(np.maximum(exponent, -200, out=exponent), out=exponent)
     sums *= heights.reshape(len(heights), -1)
-    sums = sums.reshape(-1, len(nodes[-1])) @ np.vander(nodes[-1], _N_POWERS, True)
-    for done, x in enumerate(nodes[-2::-1], start=1):
-        sums = np.vander(x, _N_POWERS, True).T @ sums.reshape(-1, len(x), _N_POWERS**done)
-    return sums.reshape(-1, *[_N_POWERS] * len(nodes))
+    for x in reversed(nodes):
+        sums = np.vander(x, len(_POWERS), increasing=True).T @ sums.reshape(-1, len(x)).T
+    return sums.reshape(*_POWERS.shape * len(nodes), -1)
 
 
 class PowerSums(NamedTuple):
@@ -201,17 +191,16 @@ class PowerSums(NamedTuple):
     steps: Array
 
     def integral(self, axes: Array, shape: tuple[int, ...]) -> LogIntegral:
-        """With derivatives by a vector w, whose place along the lattices is ``axes`` @ w."""
+        """The integral, with derivatives by a vector w that lies at ``axes`` @ w."""
         c = len(axes)
         whiten = self.whiten
-        mass = self.sums.reshape(len(whiten), -1)[:, 0]
+        mass = self.sums[(0,) * c]
         logs = np.log(mass) + np.log(diagonal(whiten) / np.sqrt(2 * np.pi)).sum(axis=1)
         # The score is an affine function of x, which turns the moments of x into its own.
         whitened_axes = whiten @ (axes / self.steps[:, :, None])
         slopes = whitened_axes.mT @ whiten
         origin = -np.vecdot(slopes, self.mean[:, None])
-        of_x = np.moveaxis(self.sums, 0, -1) / mass
-        moment = partial(_moment, {(): of_x}, np.moveaxis(slopes, 0, -1), origin.T)
+        moment = partial(_moment, {(): self.sums / mass}, np.moveaxis(slopes, 0, -1), origin.T)
         integral = LogIntegral(logs.reshape(shape), c, lambda i: moment(i)[(0,) * c].reshape(shape))
         integral.precision += (whitened_axes.mT @ whitened_axes).T.reshape(c, c, *shape)
         return integral

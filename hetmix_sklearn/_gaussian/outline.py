@@ -9,11 +9,17 @@ from .._core.block import Block
 from .._typing import Array
 
 
-def _ends(values: Array, counted: Array) -> Array:
-    """The least and the greatest (2, m) of the values (m, 1, n) that are counted."""
-    values, counted = np.broadcast_arrays(values[:, 0], counted[:, 0])
+def extremes(values: Array, counted: Array) -> Array:
+    """The least and the greatest (2, m) of the values (m, ..., n) that are counted."""
+    values, counted = (a.reshape(len(a), -1) for a in np.broadcast_arrays(values, counted))
     least = values.min(axis=1, where=counted, initial=np.inf)
     return np.array([least, values.max(axis=1, where=counted, initial=-np.inf)])
+
+
+def widest(ranges: Sequence[Array]) -> Array:
+    """The range (2, m) that holds all of some `extremes`."""
+    least, greatest = np.swapaxes(ranges, 0, 1)
+    return np.array([least.min(axis=0), greatest.max(axis=0)])
 
 
 class Outline(NamedTuple):
@@ -57,20 +63,19 @@ class Outline(NamedTuple):
         # A gap, or a limit without an error, says nothing about the other rows' errors.
         whole = measured.all(axis=0, keepdims=True)
         return cls(
-            values=_ends(data.values, present),
-            low=_ends(low, present),
-            high=_ends(high, present),
-            measured=_ends(data.values, measured),
-            errors=_ends(errors if data.has_errors else nothing, whole),
-            missing=_ends(1.0 - data.present, weighs),
-            limit=_ends(limit, weighs),
-            n_limits=_ends(abs(limit).sum(axis=0, keepdims=True), weighs),
+            values=extremes(data.values, present),
+            low=extremes(low, present),
+            high=extremes(high, present),
+            measured=extremes(data.values, measured),
+            errors=extremes(errors if data.has_errors else nothing, whole),
+            missing=extremes(1.0 - data.present, weighs),
+            limit=extremes(limit, weighs),
+            n_limits=extremes(abs(limit).sum(axis=0, keepdims=True), weighs),
         )
 
     @classmethod
     def join(cls, outlines: Sequence["Outline"]) -> "Outline":
-        fields = map(np.array, zip(*outlines, strict=True))
-        return cls._make(np.array([a[:, 0].min(axis=0), a[:, 1].max(axis=0)]) for a in fields)
+        return cls._make(map(widest, zip(*outlines, strict=True)))
 
     @property
     def bounded(self) -> Array:
