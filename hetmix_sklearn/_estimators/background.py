@@ -79,6 +79,7 @@ def _edge(rows: Array, bound: float, softness: float) -> _Edge:
     """
     values, errors, weights = rows
     errors = np.hypot(errors, softness)
+    # The places to try lie at some of the rows, and a few errors inside the lowest.
     ranks = np.unique(np.geomspace(1, len(values), _N_TRIALS).astype(int)) - 1
     inwards = np.median(errors) * np.linspace(0, _OVERSHOOT + 1, _N_TRIALS)
     places = np.r_[values[ranks] + softness, values[-1] - inwards].clip(max=bound)[:, None]

@@ -207,11 +207,13 @@ def selected_mixture(
         selection_cost=observation.selection_cost,
         log_greatest=np.log(grid.greatest) if grid else 0.0,
     )
+    # Z must be a function of a row's errors alone, for a few rows to stand for all.
     if outline.bounds_differ or outline.missing[1, outline.bounded].any() or observation.projected:
         return model
     rough = replace(model, selection_cost=0)
     if observation.shared_error is not None:
         return rough  # which is then exact
+    # The integrals of one bounded feature, or of a few rows, are cheap already.
     if not grid and (len(outline.bounded) == 1 or rows.n_units <= _ROWS_PER_NODE * _N_TYPICAL):
         return model
     slow = rows.n_units * model.selection_cost > _QUICK_NANOSECONDS

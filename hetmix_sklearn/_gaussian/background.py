@@ -45,7 +45,7 @@ class Box(NamedTuple):
         return self.ends[1] - self.ends[0]
 
     @property
-    def _goes_on(self) -> Array:
+    def _goes_on(self) -> Any:
         """Where the density has no edge on either side."""
         return np.isinf(self.edges).all(axis=0)
 

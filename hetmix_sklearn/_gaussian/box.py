@@ -24,12 +24,12 @@ _LOST = 1e-10
 # A quadrature is repeated if its integrand matters on less than this share of the range.
 _NARROWER = 0.6
 
-_EPSILON = np.finfo(float).eps
+_ROUNDING = np.finfo(float).epsneg
 # The least chance of which even a rounding error is a normal number, and its place in the tail.
-LEAST_CHANCE = TINY / _EPSILON
+LEAST_CHANCE = TINY / _ROUNDING
 _DEEP = ndtri(LEAST_CHANCE)
 # Below this chance, a difference of numbers near 1 keeps less than half of the digits.
-_TAIL = np.sqrt(_EPSILON)
+_TAIL = np.sqrt(_ROUNDING)
 
 
 def batches(items: Array, numbers_each: int) -> Iterator[Array]:
@@ -79,7 +79,7 @@ def log_mass(low: Array, high: Array, covariance: Array, in_tails: bool = True) 
     logs = np.full(ends.shape[-1], np.nan)
     if c == 2:
         mass, terms = _rectangle(ends, correlation[0, 1])
-        sound = _LOST * mass > _EPSILON * terms if in_tails else ~np.isnan(mass)
+        sound = _LOST * mass > _ROUNDING * terms if in_tails else ~np.isnan(mass)
         logs[sound] = np.log(np.maximum(mass[sound], 0 if in_tails else _TAIL**3))
     # A failed run stays NaN.
     hard = np.flatnonzero(np.isnan(logs) & np.less(*ends).all(axis=0))

@@ -91,7 +91,7 @@ def _straightening(covariances: Array) -> Array | None:
 
 
 def _sampled(chances: Chances, edges: Array, cells: Array, n_pairs: int) -> Array:
-    """The mean chance in the ``cells`` (c, N) with these indices, from pairs of opposite points.
+    """The mean chance in the ``cells`` with these numbers, from pairs of opposite points.
 
     Such a pair is exact for a slope. The pairs follow a Kronecker sequence, so that along a step
     their errors cancel.
@@ -101,8 +101,8 @@ def _sampled(chances: Chances, edges: Array, cells: Array, n_pairs: int) -> Arra
     # Powers of this root, which is the golden ratio for one dimension, spread the most evenly.
     strides = brentq(lambda x: x ** (c + 1) - x - 1, 1, 2) ** -(1.0 + axes)
     found = []
-    for numbers in batches(np.arange(cells.shape[1] * n_pairs), 2):
-        places = cells[:, numbers // n_pairs]
+    for numbers in batches(np.arange(len(cells) * n_pairs), 2):
+        places = np.array(np.unravel_index(cells[numbers // n_pairs], (edges.shape[1] - 1,) * c))
         low = edges[axes, places]
         high = edges[axes, places + 1]
         turns = 0.25 + strides * numbers
@@ -114,12 +114,11 @@ def _sampled(chances: Chances, edges: Array, cells: Array, n_pairs: int) -> Arra
 def _cell_means(chances: Chances, edges: Array) -> Array:
     """The mean chances, from a pair of points in each cell and as many again in the rough ones."""
     shape = (edges.shape[1] - 1,) * len(edges)
-    every = np.indices(shape, dtype=np.int32).reshape(len(edges), -1)
-    means = _sampled(chances, edges, every, 1).reshape(shape)
+    means = _sampled(chances, edges, np.arange(np.prod(shape)), 1).reshape(shape)
     # A cell that a step halves has no second difference, but its neighbours have.
     bent = abs(laplace(means, mode="nearest")) > _ROUGH * means.max()
-    if (rough := binary_dilation(bent)).any():
-        means[rough] = _sampled(chances, edges, every[:, rough.ravel()], means.size // rough.sum())
+    if (rough := np.flatnonzero(binary_dilation(bent))).size:
+        means.flat[rough] = _sampled(chances, edges, rough, means.size // rough.size)
     return means
 
 
@@ -174,13 +173,13 @@ class CompletenessGrid:
     ends : array of shape (2, c)
         The box that the cells take for their cube. Beyond it the chance is 0.
     upright : Cells
-        Along the features.
+        The cells along the features.
     turned : Cells
-        Those for the integrals: the same, or along the axes of a slanted ridge.
+        The cells for the integrals: the same, or others along the axes of a slanted ridge.
     greatest : float
         The chance against which others count as small.
     most_nodes : int
-        The most that one integral may take.
+        The most nodes that one integral may take.
     """
 
     features: Array

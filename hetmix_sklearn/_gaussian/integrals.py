@@ -127,16 +127,20 @@ class _Face:
         self.covariances = box.covariance[i]
         is_open = np.isinf(edge)
         self.edge = edge = np.where(is_open, 0, edge) if is_open.any() else edge
+        variance = self.covariances[i]
+        slope = edge / variance
+        exponent = -0.5 * edge * slope
         self._moments: dict[Index, Any] = {(): 1}
         self.others: list[int] = []
-        variance = self.covariances[i]
-        exponent = -0.5 * edge * edge / variance
-        if len(self.covariances) > 1:
+        if len(self.covariances) == 1:
+            self._moments[i,] = slope
+        else:
             self.others, slopes, left = conditional(box.covariance, i)
             low, high = (ends[self.others] - slopes * edge for ends in box.ends)
             self.inner = _Box(low, high, left)
             exponent = exponent + self.inner.log_mass
-        self.share = np.exp(exponent - box.log_mass) * (sign / np.sqrt(2 * np.pi * variance))
+        self.share = np.exp(exponent - box.log_mass)
+        self.share *= sign / np.sqrt(2 * np.pi * variance)
         np.copyto(self.share, 0, where=is_open)
 
     def moment(self, index: Index) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.block import Block
 from .._typing import Array
@@ -16,9 +17,9 @@ def extremes(values: Array, counted: Array) -> Array:
     return np.array([least, values.max(axis=1, where=counted, initial=-np.inf)])
 
 
-def widest(ranges: Sequence[Array]) -> Array:
+def widest(ranges: Sequence[ArrayLike]) -> Array:
     """The range (2, m) that holds all of some `extremes`."""
-    least, greatest = np.swapaxes(ranges, 0, 1)
+    least, greatest = np.stack(ranges, axis=1)
     return np.array([least.min(axis=0), greatest.max(axis=0)])
 
 
@@ -28,15 +29,15 @@ class Outline(NamedTuple):
     Attributes
     ----------
     values, low, high
-        Of the values and their two bounds.
+        The values and their two bounds.
     measured
-        Of the values that are no limits.
+        The values that are no limits.
     errors
-        Of each entry of the rows' own errors.
+        Each entry of the rows' own errors.
     missing, limit
-        Of the flags of gaps, and of the sides of limits.
+        The flags of gaps, and the sides of limits.
     n_limits
-        Of the number of limits in a row.
+        The number of limits in a row.
     """
 
     values: Array
@@ -57,9 +58,9 @@ class Outline(NamedTuple):
         present = weighs & data.present
         measured = present & (limit == 0)
         low, high = data.window
-        errors = (
-            data.independent_errors if data.correlated_errors is None else data.correlated_errors
-        )
+        errors = data.correlated_errors
+        if errors is None:
+            errors = data.error_variances if data.has_errors else nothing
         # A gap, or a limit without an error, says nothing about the other rows' errors.
         whole = measured.all(axis=0, keepdims=True)
         return cls(
@@ -67,7 +68,7 @@ class Outline(NamedTuple):
             low=extremes(low, present),
             high=extremes(high, present),
             measured=extremes(data.values, measured),
-            errors=extremes(errors if data.has_errors else nothing, whole),
+            errors=extremes(errors, whole),
             missing=extremes(1.0 - data.present, weighs),
             limit=extremes(limit, weighs),
             n_limits=extremes(abs(limit).sum(axis=0, keepdims=True), weighs),
