@@ -108,9 +108,7 @@ def _finer_reach(problem: Any, judge: _Judge) -> Reach | None:
     errors = _errors_by_sampling(problem, means, covariances)
     shift = max(shift, np.max(errors * np.sqrt(judge.sums.counts[0])))
     if finer.level < LAST_LEVEL:
-        # Integrals along a ridge are slow and rough until the table is turned.
-        turns = table.turned is not table.upright and known.turned is known.upright
-        return finer if turns or any(np.greater([shift, change], NEGLIGIBLE_GAPS)) else None
+        return finer if any(np.greater([shift, change], NEGLIGIBLE_GAPS)) else None
     if shift > _TOLERABLE:
         raise ValueError(
             f"completeness has more detail in column {problem.measured.named(table.features)} than "
