@@ -86,10 +86,10 @@ class SelectionDisplay(Display):
             ax.plot(candidates, table["p_value"], "o-", color=ink(), label="bootstrap test")
             ax.set_ylim(-0.03, 1.03)
             return "number of components", "p-value against the next candidate"
-        for name, marker in _MARKERS.items():
+        for name, symbol in _MARKERS.items():
             values = np.ma.masked_array(table[name], table["collapsed"])
             draw = partial(
-                ax.plot, candidates, values - values.min(), marker=marker, label=name.upper()
+                ax.plot, candidates, values - values.min(), marker=symbol, label=name.upper()
             )
             if name == self.criterion:
                 draw(color=ink(), lw=2, zorder=3)
