@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._core.block import Block
-from .._core.frame import Frame
 from .._core.layout import Layout, Segment
+from .._core.mixing import MixingWeights
+from .._core.mixture import Mixture
 from .._core.protocol import Components, Residuals, SpreadSample
 from .._core.slivers import Spreads
 from .._core.table import Attribute
@@ -23,25 +24,49 @@ from .._glm.family import Family, Responses
 from .._glm.least_squares import inverse_root
 from .._linalg.basis import Basis
 from .._linalg.chart import Chart
-from .._linalg.packed import diagonal, pack, packed_index
-from .._linalg.spreads import SMALLEST_VARIANCE, is_degenerate
+from .._linalg.packed import pack, packed_index
+from .._linalg.spreads import SMALLEST_VARIANCE, TINY, is_degenerate
 from .._typing import Array, Arrays
 from .line import Line
-from .scales import Scales, line_attributes
+from .scales import Paired, Scales, line_attributes
 from .starts import LineStarts
-from .terms import Joint, LineSums, LineTerms, Paired, sheared
+from .terms import Joint, LineSums, LineTerms, sheared
 
 # The least information about a coefficient, as a share of a typical one.
 _SLIGHT = 1e-9
+# A row's place in the distribution of a y that is not Gaussian is its rank among so many draws.
 _N_RANKED = 24
+
+
+def with_free_weights(components: Components) -> Mixture:
+    """The mixture of these components in which every weight is estimated."""
+    return Mixture(MixingWeights(np.full(components.layout.n_components, np.nan)), components)
+
+
+def _with_errors_of_each_row(n_features: int) -> tuple[Structure, ObservationModel]:
+    """The form of Gaussian components with full covariances, in blocks that carry their errors."""
+    observation = ObservationModel(n_features, None, correlated=True, some_exact=False)
+    return Structure("full", n_features), observation
+
+
+def _shared_chart(params: Array, jacobian: Array) -> Chart:
+    """The linear chart of parameters (B, K, ·) that all components share."""
+    return Chart.linear(params, jacobian, np.arange(params.shape[-1])[None])
+
+
+def _with_last(array: Array, last: Array) -> Array:
+    """An array (m, R or 1, n) with another last entry, which may have more replicates."""
+    return np.stack(np.broadcast_arrays(*array[:-1], last))
 
 
 @dataclass(frozen=True)
 class LineComponents(Components):
-    """The parameters are those of `Line`.
+    """Components with the parameters of `Line`.
 
     Attributes
     ----------
+    to_response : array of shape (t, r)
+        See `Line`.
     fixed_dispersion : float
         In the frame's units; NaN if it is free.
     plain : Parts
@@ -60,23 +85,28 @@ class LineComponents(Components):
 
     @property
     def _is_normal(self) -> bool:
+        """Whether y is one more measured value."""
         return self.family.has_units or self.linearised
 
     @cached_property
     def line(self) -> Line:
-        given = self.scales.origin, self.to_response, self.family.has_dispersion
-        return Line(self.n_components, *given, adds_dispersion=self._is_normal)
+        centre, scale, _ = self.scales.x
+        return Line(
+            self.n_components,
+            origin=centre / scale * (not self.scales.intercept),
+            to_response=self.to_response,
+            n_dispersions=int(self.family.has_dispersion),
+            adds_dispersion=self._is_normal,
+        )
 
     @cached_property
     def latent(self) -> GaussianComponents | None:
         """The true covariates as a Gaussian mixture, for its steps, charts and starts."""
-        if not (d := self.line.d):
+        if not self.line.d:
             return None
-        frame = Frame(*(np.broadcast_to(field, d + 1)[:-1] for field in self.scales.frame))
-        free = np.full((self.n_components, d * (d + 3) // 2), np.nan)
-        return GaussianComponents(
-            Structure("full", d), frame, free, ObservationModel(d, None, True, False)
-        )
+        structure, observation = _with_errors_of_each_row(self.line.d)
+        free = self.fixed[:, ~self.layout.shared]
+        return GaussianComponents(structure, self.scales.x, free, observation)
 
     @property
     def layout(self) -> Layout:
@@ -84,18 +114,20 @@ class LineComponents(Components):
 
     @cached_property
     def fixed(self) -> Array:
-        fixed = np.full((self.n_components, self.layout.width), np.nan)
+        fixed = super().fixed
         self.layout.view(fixed, "dispersion")[:] = self.fixed_dispersion
         return fixed
 
     @property
-    def _fits_dispersion(self) -> bool:
+    def fits_dispersion(self) -> bool:
         return self.family.has_dispersion and bool(np.isnan(self.fixed_dispersion))
 
-    @property
+    @cached_property
     def attributes(self) -> tuple[Attribute, ...]:
-        free = self.scales.response_design.intercept, self._fits_dispersion
-        return line_attributes(self.family, self.scales.roles, self.n_components, *free)
+        scales = self.scales
+        return line_attributes(
+            self.family, scales.roles, self.n_components, scales.intercept, self.fits_dispersion
+        )
 
     @property
     def cost(self) -> float:
@@ -111,191 +143,157 @@ class LineComponents(Components):
 
     @property
     def starts(self) -> LineStarts:
-        return LineStarts(
-            self.line,
-            None if self.latent is None else self.latent.starts,
-            self.plain,
-            self._fits_dispersion,
-        )
+        latent = self.latent.starts if self.latent else None
+        return LineStarts(self.line, latent, self.plain, self.fits_dispersion)
+
+    def _held(self, params: Array) -> Array:
+        """The parameters with any fixed dispersion in its place."""
+        return np.where(np.isnan(self.fixed), params, self.fixed)
 
     def estimates(self, params: Array) -> Arrays:
-        found = self.scales.estimates(
-            self.line.parts(np.where(np.isnan(self.fixed), params, self.fixed))
-        )
+        found = self.scales.estimates(self.line.parts(self._held(params)))
         return {attribute.key: found[attribute.key] for attribute in self.attributes}
 
     def from_estimates(self, estimates: Arrays) -> Array:
-        params = self.line.join(self.scales.parts(estimates, self.family.has_dispersion))
-        return np.where(np.isnan(self.fixed), params, self.fixed)
+        return self._held(self.line.join(self.scales.parts(estimates)))
 
     def _working_basis(self, line: Line, params: Array) -> Basis:
-        _, scale, error = self.scales.frame
-        typical = np.square(error / scale) + SMALLEST_VARIANCE
+        """The basis in which C plus a typical error is the identity."""
+        typical = self.scales.error_variances + SMALLEST_VARIANCE
         total = line.joint(params)[1] + np.diag(typical)
-        total[..., -1, -1] += np.sum(line.shear**2 * typical[:-1], axis=-1) + (
-            not self.family.has_units
-        )
+        through_shear = np.sum(line.shear**2 * typical[:-1], axis=-1)
+        total[..., -1, -1] += through_shear + (not self.family.has_units)
         return Basis.along_axes(total)
 
-    def _with_linearised_y(self, rows: Paired) -> Paired:
-        data, (values, precision) = rows.measured, self.family.linearised(rows.response)
-        shape = len(values), values.shape[-1]
-
-        def ending_in(array: Any, last: Any) -> Array:
-            whole = np.broadcast_to(
-                array, (len(array), max(len(array[0]), shape[0]), shape[1])
-            ).copy()
-            whole[-1] = last
-            return whole
-
-        errors = ending_in(data.packed_errors(), self.family.is_discrete / precision**2)
-        values = ending_in(data.values, values - rows.response.offset)
-        return rows._replace(
-            measured=Measured(values, None, errors, ending_in(data.missing, False))
+    def _with_linearised_y(self, data: Measured, response: Responses) -> Measured:
+        y, precision = self.family.linearised(response)
+        return Measured(
+            _with_last(data.values, y - response.offset),
+            correlated_errors=_with_last(
+                data.packed_errors(), self.family.is_discrete / precision**2
+            ),
+            missing=~_with_last(data.present, np.ones(y.shape, dtype=bool)),
         )
 
     def evaluate(self, params: Array, block: Block) -> LineTerms:
-        rows = self._with_linearised_y(block.data) if self.linearised else block.data
+        data, response = block.data
+        line = self.line
+        if self.linearised:
+            data = self._with_linearised_y(data, response)
+        elif self.family.has_units and not data.missing[:-1].any():
+            line = replace(line, shear=self.layout.view(params[:, :1], "slope"))
+            data = sheared(data, line.shear[:, 0])
         family = None if self._is_normal else self.family
-        line, missing = self.line, block.data.measured.missing
-        if self.family.has_units and not missing[:-1].any():
-            line = replace(line, shear=line.parts(params).slope[:, :1])
-            rows = rows._replace(measured=sheared(rows.measured, line.shear[:, 0]))
-        return LineTerms(line, family, params, rows, partial(self._working_basis, line, params))
+        basis = partial(self._working_basis, line, params)
+        return LineTerms(line, family, params, Paired(data, response), basis)
 
     def gradient(self, sums: LineSums) -> Array:
         return sums.gradient
 
     def _split(self, params: Array) -> tuple[Array, Array, Array]:
-        """Those of `latent`; and φ and the coefficients, which are shared, without the axis K."""
+        """The parameters (B, K, ·) of `latent`, φ, and β, γ and Γ. Shared ones are the first's."""
+        params = np.where(self.layout.shared, params[:, :1], params)
         phi = self.layout.columns["dispersion"]
-        return params[..., : phi.start], params[:, 0, phi], params[:, 0, phi.stop :]
+        return params[..., : phi.start], params[..., phi], params[..., phi.stop :]
 
     def _join(self, latent: Array, phi: Array, coef: Array) -> Array:
-        phi = phi if self._fits_dispersion else np.full(phi.shape, self.fixed_dispersion)
-        shared = np.repeat(np.hstack([phi, coef])[:, None], self.n_components, axis=1)
-        return np.concatenate([latent, shared], axis=-1)
+        return self._held(np.concatenate([latent, phi, coef], axis=-1))
 
-    def _coef_root(self, sums: LineSums) -> Array:
-        """F with F F' about the covariance of β, γ and Γ, were all else known."""
-        of_line, width = sums.coef_information.sum(axis=1), self._split(sums.gradient)[2].shape[1]
-        information, n = np.zeros((len(of_line), width, width)), of_line.shape[-1]
-        information[:, :n, :n] = of_line
-        if self.latent is not None:
-            of_x = sums.latent.precision.sum(axis=1)[:, packed_index(self.line.d)]
-            information[:, n:, n:] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
-        typical = sums.counts if self.family.is_discrete else sums.precision
-        layout = Layout(1, (Segment("coef", width),))
-        return inverse_root(
-            layout, information[:, None], _SLIGHT * typical.sum(axis=1, keepdims=True)
-        )
+    def _coef_root(self, pooled: LineSums) -> Array:
+        """F (B, ·, ·) with F F' about the covariance of β, γ and Γ, were all else known."""
+        width = self.layout.n_shared - self.line.n_dispersions
+        n = pooled.coef_information.shape[-1]
+        information = np.zeros((*pooled.counts.shape, width, width))
+        information[..., :n, :n] = pooled.coef_information
+        if self.latent:
+            of_x = pooled.latent.precision[..., packed_index(self.line.d)]
+            information[..., n:, n:] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
+        typical = pooled.counts if self.family.is_discrete else pooled.precision
+        return inverse_root(Layout(1, (Segment("coef", width),)), information, _SLIGHT * typical)
 
-    def _phi_basis(self, sums: LineSums) -> Basis:
-        squares, total, rows = (
-            a.sum(axis=1) for a in (sums.squared_precision, sums.precision, sums.counts)
-        )
-        typical = np.maximum(np.sqrt(squares / rows), total / rows) + np.finfo(float).tiny
-        return Basis.of(typical[:, None, None])
+    def _phi_basis(self, pooled: LineSums) -> Basis:
+        """The basis (B, 1, 1, 1) in which φ moves, as that of a Gaussian spread."""
+        root_mean_square = np.sqrt(pooled.squared_precision / pooled.counts)
+        typical = np.maximum(root_mean_square, pooled.precision / pooled.counts) + TINY
+        return Basis.of(typical[..., None, None])
 
     def m_step(self, params: Array, sums: LineSums, step: Array) -> Array:
-        (latent, phi, coef), root = self._split(params), self._coef_root(sums)
-        _, by_phi, by_coef = self._split(sums.gradient.sum(axis=1, keepdims=True))
-        if self.latent is not None:
+        latent, phi, coef = self._split(params)
+        pooled = sums.pooled()
+        _, by_phi, by_coef = self._split(pooled.gradient)
+        if self.latent:
             latent = self.latent.m_step(latent, sums.latent, step)
-        if self._fits_dispersion:
-            change = 2 * step[:, None] * by_phi / sums.counts.sum(axis=1, keepdims=True)
-            phi = self._phi_basis(sums).step(phi[..., None], change[..., None])[..., 0]
-        return self._join(
-            latent, phi, coef + step[:, None] * (root @ (root.mT @ by_coef[..., None]))[..., 0]
-        )
+        step = step[:, None, None]
+        if self.fits_dispersion:
+            change = 2 * step * by_phi / pooled.counts[..., None]
+            phi = self._phi_basis(pooled).step(phi[..., None], change[..., None])[..., 0]
+        root = self._coef_root(pooled)
+        return self._join(latent, phi, coef + step * (root @ (root.mT @ by_coef.mT)).mT)
 
     def project(self, params: Array, sums: LineSums) -> Array:
         latent, phi, coef = self._split(params)
-        latent = latent if self.latent is None else self.latent.project(latent, sums.latent)
+        if self.latent:
+            latent = self.latent.project(latent, sums.latent)
         return self._join(latent, np.maximum(phi, 0), coef)
 
     def chart(self, params: Array, sums: LineSums, gradient: Array) -> Chart:
-        (latent, phi, coef), root = self._split(params), self._coef_root(sums)
-        own, n = slice(latent[0].size), latent[0].size + phi.shape[1]
-        jacobian, curvature = np.zeros((2, len(params), self.layout.size, self.layout.size))
-        jacobian[:, n:, n:], boundary = root, np.zeros(params.shape, dtype=bool)
-        of_latent, of_phi = None, None
-        if self.latent is not None:
-            of_latent = self.latent.chart(latent, sums.latent, self._split(gradient)[0])
-            jacobian[:, own, own], curvature[:, own, own] = of_latent[:2]
-            self._split(boundary)[0][:] = of_latent.boundary
-        if self._fits_dispersion:
-            rows = sums.counts.sum(axis=1, keepdims=True)
-            of_phi = self._phi_basis(sums).chart(phi[..., None], self._split(gradient)[1], rows)
-            jacobian[:, own.stop : n, own.stop : n], curvature[:, own.stop : n, own.stop : n] = (
-                of_phi[:2]
+        latent, phi, coef = self._split(params)
+        by_latent, by_phi, _ = self._split(gradient)
+        pooled = sums.pooled()
+        if self.fits_dispersion:
+            each = self._phi_basis(pooled).chart(phi[..., None], by_phi, pooled.counts[..., None])
+            chart = Chart(
+                jacobian=each.jacobian[:, 0],
+                curvature=each.curvature[:, 0],
+                move=lambda coordinates: each.move(coordinates[:, None]),
+                boundary=each.boundary,
             )
-            self.layout.view(boundary, "dispersion")[:] = of_phi.boundary[:, None]
-
-        def move(coordinates: Array) -> Array:
-            return self._join(
-                of_latent.move(coordinates[:, own]) if of_latent else latent,
-                of_phi.move(coordinates[:, own.stop : n]) if of_phi else phi,
-                coef + (root @ coordinates[:, n:, None])[..., 0],
-            )
-
-        return Chart(jacobian, curvature, move, boundary)
+        else:
+            n = self.line.n_dispersions
+            chart = _shared_chart(phi, np.zeros((len(phi), n, n)))
+        chart = chart.followed_by(_shared_chart(coef, self._coef_root(pooled)))
+        if self.latent:
+            return self.latent.chart(latent, sums.latent, by_latent).followed_by(chart)
+        return chart
 
     def collapsed(self, sums: LineSums) -> Array:
-        collapsed = is_degenerate((sums.precision / sums.counts)[..., None, None]) & (
-            sums.counts > 0.5
-        )
-        return collapsed if self.latent is None else collapsed | self.latent.collapsed(sums.latent)
+        precision = sums.precision / sums.counts
+        of_y = is_degenerate(precision[..., None, None]) & (sums.counts > 0.5)
+        return of_y | self.latent.collapsed(sums.latent) if self.latent else of_y
 
     def spreads(self, params: Array, sums: LineSums) -> Spreads | None:
-        return (
-            None
-            if self.latent is None
-            else self.latent.spreads(self._split(params)[0], sums.latent)
-        )
+        return self.latent.spreads(self._split(params)[0], sums.latent) if self.latent else None
 
     def with_typical_errors(self, params: Array, sums: LineSums) -> Array:
         latent, phi, coef = self._split(params)
-        if self.latent is not None:
+        if self.latent:
             latent = self.latent.with_typical_errors(latent, sums.latent)
-        return self._join(latent, self._phi_basis(sums).forward[:, 0, : phi.shape[1]] ** 2, coef)
+        phi[:] = self._phi_basis(sums.pooled()).forward[..., 0] ** 2
+        return self._join(latent, phi, coef)
 
     def spread_sample(self, sums: LineSums) -> SpreadSample:
-        own = (
-            super().spread_sample(sums)
-            if self.latent is None
-            else self.latent.spread_sample(sums.latent)
-        )
-        rows = sums.precision.sum(axis=1) ** 2 / (
-            sums.squared_precision.sum(axis=1) + np.finfo(float).tiny
-        )
+        own = self.latent.spread_sample(sums.latent) if self.latent else super().spread_sample(sums)
+        rows = sums.precision.sum(axis=1) ** 2 / (sums.squared_precision.sum(axis=1) + TINY)
+        rows = np.where(self.fits_dispersion, rows, np.inf)
         n_locations = np.full(len(rows), sums.coef_information.shape[-1])
-        return own._replace(
-            shared=SpreadSample(rows if self._fits_dispersion else rows + np.inf, n_locations)
-        )
+        return own._replace(shared=SpreadSample(rows, n_locations))
 
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
-        (data, response), (means, covariances), m = (
-            block.data,
-            self.line.joint(params),
-            self.line.d + 1,
-        )
-        centred = np.c_[np.zeros((len(params), m)), pack(covariances)]
-        simulator = Simulator(
-            Structure("full", m), ObservationModel(m, None, True, False), centred, rng
-        )
-        centres = means.mT @ response.design[:, 0]
-        values = simulator.unselected(labels, data) + np.moveaxis(
-            centres[labels, :, np.arange(block.n_rows)], -1, 0
-        )
-        limit, constant = data.limit, block.constant
-        if limit is not None:
+        data, response = block.data
+        means, covariances = self.line.joint(params)
+        centred = np.c_[np.zeros(covariances.shape[:-1]), pack(covariances)]
+        simulator = Simulator(*_with_errors_of_each_row(len(data.values)), centred, rng)
+        centres = (means.mT @ response.matrix).swapaxes(0, 1)
+        values = simulator.unselected(labels, data) + centres[:, labels, np.arange(block.n_rows)]
+        limit = None
+        if data.limit is not None:
             limit = np.zeros(values.shape, dtype=np.int8)
             values[-1], limit[-1] = censored(
-                values[-1], data.values[-1, 0], data.limit[-1, 0], ~data.missing[-1, 0], rng
+                values[-1], data.values[-1, 0], data.limit[-1, 0], data.present[-1, 0], rng
             )
+        constant = block.constant
         if not self.family.has_units:
             constant = constant - self.family.constant(response)
             response = response._replace(y=self._draw(values[-1], params, response, rng))
@@ -306,25 +304,27 @@ class LineComponents(Components):
     def _draw(
         self, eta: Array, params: Array, response: Responses, rng: np.random.Generator
     ) -> Array:
-        phi = np.full(eta.shape, self.line.parts(params).dispersion[0].sum() + SMALLEST_VARIANCE)
+        """Draw a y that is not Gaussian for each η, which lacks the offset."""
+        phi = np.full(eta.shape, self.line.parts(params[0]).dispersion.sum() + SMALLEST_VARIANCE)
         return self.family.draw(eta + response.offset, phi, response, rng)
 
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
-        """Each value's place in its own distribution. That of a count is its rank among draws."""
-        (data, response), joint = block.data, Joint.of(self.line, params[None], block.data)
-        own = diagonal(packed_index(self.line.d + 1))
-        totals = joint.spread[own, :, 0] + joint.errors[own]
+        """Place each value in its own distribution. A y that is not Gaussian is ranked."""
+        data, response = block.data
+        joint = Joint.of(self.line, params[None], block.data)
+        totals = np.einsum("aakbn->akn", joint.total)
         transforms = normal_cdf(data.values - joint.mean[:, :, 0], totals)
-        values, error_var = data.values[:, 0].copy(), data.error_variances[:, 0].copy()
+        values = data.values[:, 0].copy()
+        error_var = data.error_variances[:, 0].copy()
         jitter = rng.random(block.n_rows)
         if not self.family.has_units:
-            mean, std = joint.mean[-1], np.sqrt(joint.spread[-1])
-            drawn = self._draw(
-                rng.normal(mean, std, (len(params), _N_RANKED, block.n_rows)), params, response, rng
-            )
+            shape = len(params), _N_RANKED, block.n_rows
+            eta = rng.normal(joint.mean[-1], np.sqrt(joint.spread[-1]), shape)
+            drawn = self._draw(eta, params, response, rng)
             ties = (drawn == response.y).sum(axis=1) + 1
             transforms[-1] = ((drawn < response.y).sum(axis=1) + jitter * ties) / (_N_RANKED + 1)
-            values[-1], error_var[-1] = response.y[0], 0
+            values[-1] = response.y[0]
+            error_var[-1] = 0
         elif data.limit is not None:
             error_var[-1] = np.inf
         return Residuals(values, error_var, transforms, None, np.ones(transforms.shape[:2]))

@@ -16,6 +16,7 @@ from .._linalg.basis import Basis
 from .._linalg.packed import outer, pack, packed_index
 from .._typing import Array
 
+# `Line.squeezed` leaves this share of the standard deviation of x, so that the slope stays finite.
 _SQUEEZE = 1e-3
 
 
@@ -29,10 +30,15 @@ class Parts(NamedTuple):
     coef: Array
     mean_coef: Array
 
+    @property
+    def centres(self) -> Array:
+        """The coefficients (..., r, d) of the mean of x."""
+        return np.concatenate([self.mean[..., None, :], self.mean_coef], axis=-2)
+
 
 @dataclass(frozen=True)
 class Line:
-    """All in the frame's units.
+    """The map from the parameters to the distribution of (w, η), all in the frame's units.
 
     Attributes
     ----------
@@ -40,7 +46,8 @@ class Line:
         Where 0 is left without an intercept, which otherwise takes it up.
     to_response : array of shape (t, r)
         T, from the design to that of the response.
-    has_dispersion : bool
+    n_dispersions : int
+        1 if the family has a dispersion φ, and else 0.
     adds_dispersion : bool
         Whether φ is a variance that adds to that of η. Otherwise it is the last joint parameter.
     shear : array of shape (B, 1, d), or 0
@@ -51,83 +58,87 @@ class Line:
     n_components: int
     origin: Array
     to_response: Array
-    has_dispersion: bool
+    n_dispersions: int
     adds_dispersion: bool
     shear: Any = 0.0
 
     @property
     def d(self) -> int:
+        """The number of noisy covariates."""
         return len(self.origin)
 
     @cached_property
     def layout(self) -> Layout:
-        d, (t, r) = self.d, self.to_response.shape
-        widths = d, d * (d + 1) // 2, int(self.has_dispersion), d, t, (r - 1) * d
-        named = zip(Parts._fields, widths, strict=True)
-        return Layout(self.n_components, tuple(Segment(*s, i > 1) for i, s in enumerate(named)))
+        d = self.d
+        t, r = self.to_response.shape
+        segments = (
+            Segment("mean", d),
+            Segment("spread", d * (d + 1) // 2),
+            Segment("dispersion", self.n_dispersions, shared=True),
+            Segment("slope", d, shared=True),
+            Segment("coef", t, shared=True),
+            Segment("mean_coef", (r - 1) * d, shared=True),
+        )
+        return Layout(self.n_components, segments)
 
     def parts(self, params: Array) -> Parts:
-        parts = Parts(*(self.layout.view(params, name) for name in Parts._fields))
-        shape = *params.shape[:-1], self.to_response.shape[1] - 1, self.d
-        return parts._replace(
-            spread=parts.spread[..., packed_index(self.d)], mean_coef=parts.mean_coef.reshape(shape)
+        """Name the parameters (..., q), and unpack their matrices."""
+        flat = Parts(*(params[..., columns] for columns in self.layout.columns.values()))
+        return flat._replace(
+            spread=flat.spread[..., packed_index(self.d)],
+            mean_coef=flat.mean_coef.reshape(
+                *params.shape[:-1], self.to_response.shape[1] - 1, self.d
+            ),
         )
 
     def join(self, parts: Parts) -> Array:
-        """The inverse of `parts`; the leading axes broadcast."""
+        """The inverse of `parts`. The others broadcast to the leading axes of the means."""
         flat = parts._replace(
             spread=pack(parts.spread),
-            mean_coef=parts.mean_coef.reshape(
-                *parts.mean_coef.shape[:-2], self.layout.segments[-1].width
-            ),
+            mean_coef=parts.mean_coef.reshape(*parts.mean_coef.shape[:-2], -1),
         )
-        shape = np.broadcast_shapes(*(part.shape[:-1] for part in flat))
-        return np.concatenate(
-            [np.broadcast_to(part, (*shape, part.shape[-1])) for part in flat], axis=-1
-        )
+        params = np.empty((*parts.mean.shape[:-1], self.layout.width), parts.mean.dtype)
+        for columns, part in zip(self.layout.columns.values(), flat, strict=True):
+            params[..., columns] = part
+        return params
 
     def lift(self, parts: Parts) -> Array:
-        """[I β] (..., d, d + 1), with which (w, η) follows x."""
+        """The matrix [I β] (..., d, d + 1), with which (w, η) follows x."""
         identity = np.broadcast_to(np.eye(self.d), parts.spread.shape)
         return np.concatenate([identity, (parts.slope - self.shear)[..., None]], axis=-1)
 
-    def _centres(self, parts: Parts) -> Array:
-        """The coefficients (..., r, d) of the mean of x."""
-        return np.concatenate([parts.mean[..., None, :], parts.mean_coef], axis=-2)
-
     def joint(self, params: Array) -> tuple[Array, Array]:
-        """Θ (..., r, d + 1) and C (..., d + 1, d + 1)."""
+        """The coefficients Θ (..., r, d + 1) of the mean, and the covariance C of (w, η)."""
         parts = self.parts(params)
         lift = self.lift(parts)
-        means, covariance = self._centres(parts) @ lift, lift.mT @ parts.spread @ lift
+        means = parts.centres @ lift
         means[..., -1] += parts.coef @ self.to_response
         means[..., 0, -1] += parts.slope @ self.origin
+        covariance = lift.mT @ parts.spread @ lift
         if self.adds_dispersion:
             covariance[..., -1, -1] += parts.dispersion.sum(axis=-1)
         return means, covariance
 
     def pull_back(
-        self, params: Array, by_means: Array, by_covariance: Array, by_phi: Array
+        self, params: Array, by_means: Array, by_covariance: Array, by_phi: Array | float
     ) -> Array:
         """A gradient by the parameters, from those by Θ, by C's every entry, and by φ (..., 1)."""
         parts = self.parts(params)
-        lift, of_eta = self.lift(parts), by_means[..., -1]
-        by_centres, pulled = by_means @ lift.mT, lift @ by_covariance
-        by_slope = (of_eta[..., None] * self._centres(parts)).sum(axis=-2) + of_eta[
-            ..., :1
-        ] * self.origin
-        by_slope = by_slope + 2 * (parts.spread @ pulled[..., -1:])[..., 0]
-        by_phi = by_covariance[..., -1, -1:] if self.adds_dispersion else by_phi
-        return self.join(
-            Parts(
-                by_centres[..., 0, :],
-                pulled @ lift.mT * (2 - np.eye(self.d)),
-                by_phi[..., : int(self.has_dispersion)],
-                by_slope,
-                of_eta @ self.to_response.T,
-                by_centres[..., 1:, :],
-            )
+        lift = self.lift(parts)
+        by_eta = by_means[..., -1]
+        by_centres = by_means @ lift.mT
+        pulled = lift @ by_covariance
+        through_mean = (by_eta[..., None] * parts.centres).sum(axis=-2)
+        through_spread = 2 * (parts.spread @ pulled[..., -1:])[..., 0]
+        gradient = Parts(
+            mean=by_centres[..., 0, :],
+            spread=pulled @ lift.mT * (2 - np.eye(self.d)),
+            dispersion=by_covariance[..., -1, -1:] * self.adds_dispersion + by_phi,
+            slope=through_mean + by_eta[..., :1] * self.origin + through_spread,
+            coef=by_eta @ self.to_response.T,
+            mean_coef=by_centres[..., 1:, :],
         )
+        return self.join(gradient)
 
     def squeezed(self, params: Array, weights: Array, precision: Array) -> tuple[Array, int]:
         """One fit (K, q) with the spread of x taken out along its weakest direction, and η kept.
@@ -135,22 +146,19 @@ class Line:
         That is the limit of an infinite slope. ``precision`` (d, d) says what is weak. Also returns
         the covariate that has the greatest part in that direction.
         """
-        parts, basis = self.parts(params), Basis.of(precision)
+        parts = self.parts(params)
         centre = weights @ parts.mean
         gaps = parts.mean - centre
-        axes = basis.decompose(np.tensordot(weights, parts.spread + outer(gaps, gaps), 1))[1]
-        projection = np.outer(axes[:, 0], np.linalg.inv(axes)[0])
-        shrink, change = (
-            np.eye(self.d) - (1 - _SQUEEZE) * projection,
-            (1 / _SQUEEZE - 1) * parts.slope[0] @ projection,
+        total = np.tensordot(weights, parts.spread + outer(gaps, gaps), 1)
+        _, axes = Basis.of(precision).decompose(total)
+        projection = outer(axes[:, 0], np.linalg.inv(axes)[0])
+        shrink = np.eye(self.d) - (1 - _SQUEEZE) * projection
+        steepening = (1 / _SQUEEZE - 1) * parts.slope[0] @ projection
+        shift = np.vstack([centre + self.origin, parts.mean_coef[0]]) @ steepening
+        parts = parts._replace(
+            mean=centre + gaps @ shrink.T,
+            spread=shrink @ parts.spread @ shrink.T,
+            slope=parts.slope + steepening,
+            coef=parts.coef - shift @ np.linalg.pinv(self.to_response),
         )
-        moved = np.vstack([centre + self.origin, parts.mean_coef[0]]) @ change
-        params = self.join(
-            parts._replace(
-                mean=centre + gaps @ shrink.T,
-                spread=shrink @ parts.spread @ shrink.T,
-                slope=parts.slope + change,
-                coef=parts.coef - moved @ np.linalg.pinv(self.to_response),
-            )
-        )
-        return params, int(np.diag(projection).argmax())
+        return self.join(parts), int(np.diag(projection).argmax())

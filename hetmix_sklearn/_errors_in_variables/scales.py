@@ -1,22 +1,33 @@
-"""From the parameters of the model to the estimates that users see, and back."""
+"""From the rows and the estimates that users see to those of the model, and back."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.block import Block
 from .._core.frame import Frame
+from .._core.records import take_runs
 from .._core.table import SHARED, Attribute, Constraint, Role
-from .._gaussian.measured import standardise
+from .._gaussian.measured import Measured, standardise
 from .._gaussian.structure import Structure
 from .._gaussian.table import gaussian_attributes
 from .._glm.design import Design
-from .._glm.family import Family
+from .._glm.family import Family, Responses
 from .._linalg.packed import diagonal, outer
 from .._typing import Array, Arrays
 from .line import Parts
-from .terms import Paired
+
+
+class Paired(NamedTuple):
+    """A block's rows: the noisy covariates and then y, and the response with the exact covariates.
+
+    In ``measured`` y is less its offset, or missing if it is not Gaussian.
+    """
+
+    measured: Measured
+    response: Responses
 
 
 class Roles(NamedTuple):
@@ -31,53 +42,48 @@ class Roles(NamedTuple):
         return np.union1d(self.noisy, self.exact)
 
     @property
-    def places(self) -> Array:
-        """Where the noisy and then the exact covariates stand in ``coef_``."""
-        return np.concatenate([self.noisy, self.exact]).argsort().argsort()
+    def is_noisy(self) -> Array:
+        """A mask of the entries of ``coef_`` that belong to noisy covariates."""
+        return np.isin(self.covariates, self.noisy)
+
+    def joined(self, of_noisy: Array, of_exact: Array) -> Array:
+        """Join values for the two kinds of covariate along the last axis, as ``coef_`` has them."""
+        order = np.r_[self.noisy, self.exact].argsort()
+        return np.concatenate([of_noisy, of_exact], axis=-1)[..., order]
 
 
 def line_attributes(
     family: Family, roles: Roles, n_components: int, intercept: bool, dispersion: bool
 ) -> tuple[Attribute, ...]:
-    """``intercept`` and ``dispersion`` say whether those are estimated."""
-    d, spread = len(roles.noisy), {"role": Role.SPREAD, "constraint": Constraint.POSITIVE}
-    spread = cast(Any, spread | {"owner": SHARED})
+    """Describe the estimates. ``intercept`` and ``dispersion`` say whether those are free."""
+    d = len(roles.noisy)
+    covariates = roles.covariates
+    location = partial(Attribute, role=Role.LOCATION, owner=SHARED)
+    spread = partial(Attribute, role=Role.SPREAD, constraint=Constraint.POSITIVE, owner=SHARED)
     # The intercept takes up the slopes times the origin of x, so it is affine in the parameters.
     found = [
-        Attribute(
-            "intercept", (), "intercept", Role.LOCATION, intercept, owner=SHARED, listed=intercept
-        ),
-        Attribute(
-            "coef",
-            roles.covariates.shape,
-            "coef[{}]",
-            Role.LOCATION,
-            owner=SHARED,
-            features=roles.covariates,
-        ),
-        Attribute(
+        location("intercept", (), "intercept", free=intercept, listed=intercept),
+        location("coef", covariates.shape, "coef[{}]", features=covariates),
+        spread(
             "dispersion",
             (),
             family.dispersion_label or "",
             free=dispersion,
             listed=family.has_dispersion and not family.has_units,
-            **spread,
         ),
     ]
     if family.has_units:
-        found.append(
-            Attribute("squared_scatter", (), "scatter", free=False, root="scatter", **spread)
-        )
+        found.append(spread("squared_scatter", (), "scatter", free=False, root="scatter"))
     latent = gaussian_attributes(
-        Structure("full", d), n_components, True, np.tri(d, dtype=bool), False
+        Structure("full", d),
+        n_components,
+        free_means=True,
+        free_covariances=np.tri(d, dtype=bool),
+        free_scale=False,
     )
     found += [replace(attribute, features=roles.noisy) for attribute in latent]
-    if d and len(roles.exact):
-        found.append(
-            Attribute(
-                "means_coef", (d, len(roles.exact)), "", Role.LOCATION, owner=SHARED, listed=False
-            )
-        )
+    if d and roles.exact.size:
+        found.append(location("means_coef", (d, roles.exact.size), "", listed=False))
     return tuple(found)
 
 
@@ -90,12 +96,26 @@ class Scales(NamedTuple):
     response_design: Design
 
     @property
-    def origin(self) -> Array:
-        """`Line.origin`."""
-        centre, scale, _ = self.frame
-        return centre[:-1] / scale[:-1] * (not self.response_design.intercept)
+    def x(self) -> Frame:
+        """The frame of the noisy covariates."""
+        return take_runs(self.frame, slice(-1))
+
+    @property
+    def y(self) -> Frame:
+        """The frame of y, in plain numbers."""
+        return take_runs(self.frame, -1)
+
+    @property
+    def intercept(self) -> bool:
+        return self.response_design.intercept
+
+    @property
+    def error_variances(self) -> Array:
+        """Smallish error variances (d + 1,), in the frame's units."""
+        return np.square(self.frame.error / self.frame.scale)
 
     def standardise(self, family: Family, block: Block) -> Block:
+        """The block in the frame's units, with a constant that keeps the density in the user's."""
         measured, response = block.data
         block = standardise(replace(block, data=measured), self.frame)
         constant = block.constant + (0 if family.has_units else family.constant(response))
@@ -104,51 +124,50 @@ class Scales(NamedTuple):
 
     def coefficients(self, slope: Array, coef: Array) -> Arrays:
         """The intercept and ``coef_`` from β and γ."""
-        centre, scale, _ = self.frame
-        slopes, others = (
-            slope * scale[-1] / scale[:-1],
-            scale[-1] * coef @ self.response_design.to_user.T,
-        )
-        intercept = centre[-1] + others[..., 0] - slopes @ centre[:-1]
-        joined = np.concatenate([slopes, others[..., 1:]], axis=-1)
+        x = self.x
+        y = self.y
+        of_noisy = slope * y.scale / x.scale
+        others = y.scale * coef @ self.response_design.to_user.T
+        intercept = y.centre + others[..., 0] - of_noisy @ x.centre
         return {
-            "intercept": intercept * self.response_design.intercept,
-            "coef": joined[..., np.argsort(self.roles.places)],
+            "intercept": intercept * self.intercept,
+            "coef": self.roles.joined(of_noisy, others[..., 1:]),
         }
 
     def estimates(self, parts: Parts) -> Arrays:
         """Parts (..., K, ·) in the user's units. The means are those at the design's centre."""
-        (centre, scale, _), basis = self.frame, self.design.basis
-        unit, mean_coef = scale[:-1], parts.mean_coef[..., 0, :, :]
-        covariances, phi = (
-            parts.spread * outer(unit, unit),
-            parts.dispersion[..., 0, :].prod(axis=-1),
-        )
+        centre, unit, _ = self.x
+        basis = self.design.basis
+        covariances = parts.spread * outer(unit, unit)
+        # The product of no dispersions is 1, as a family without one has it.
+        dispersion = parts.dispersion[..., 0, :].prod(axis=-1) * self.y.scale**2
         return self.coefficients(parts.slope[..., 0, :], parts.coef[..., 0, :]) | {
-            "dispersion": phi * scale[-1] ** 2,
-            "squared_scatter": phi * scale[-1] ** 2,
-            "means": centre[:-1]
-            + unit * (parts.mean * basis[0, 0] + basis[0, 1:] @ parts.mean_coef),
+            "dispersion": dispersion,
+            "squared_scatter": dispersion,
+            "means": centre + unit * (basis[0] @ parts.centres),
             "covariances": covariances,
             "variances": diagonal(covariances),
-            "means_coef": (basis[1:, 1:] @ mean_coef * unit).mT,
+            "means_coef": (basis[1:, 1:] @ parts.mean_coef[..., 0, :, :] * unit).mT,
         }
 
-    def parts(self, estimates: Arrays, has_dispersion: bool) -> Parts:
+    def parts(self, estimates: Arrays) -> Parts:
         """The inverse of `estimates`, for one fit."""
-        (centre, scale, _), d, design = self.frame, len(self.roles.noisy), self.design
-        coef, unit = np.asarray(estimates["coef"])[self.roles.places], scale[:-1]
-        intercept = estimates["intercept"] - centre[-1] + coef[:d] @ centre[:-1]
-        others = np.r_[intercept * self.response_design.intercept, coef[d:]] / scale[-1]
-        slopes = (
-            np.asarray(estimates.get("means_coef", np.zeros((d, len(coef) - d)))) / unit[:, None]
-        )
-        shared = design.from_user(np.c_[-slopes @ design.centre, slopes])
+        centre, unit, _ = self.x
+        y = self.y
+        design = self.design
+        coef = np.asarray(estimates["coef"])
+        of_noisy = coef[self.roles.is_noisy]
+        of_exact = coef[~self.roles.is_noisy]
+        intercept = estimates["intercept"] - y.centre + of_noisy @ centre
+        others = np.r_[intercept * self.intercept, of_exact] / y.scale
+        means_coef = estimates.get("means_coef", np.zeros(unit.shape + of_exact.shape))
+        means_coef = means_coef / unit[:, None]
+        shared = design.from_user(np.c_[-means_coef @ design.centre, means_coef]).T
         return Parts(
-            ((estimates["means"] - centre[:-1]) / unit) / design.basis[0, 0] + shared[:, 0],
-            estimates["covariances"] / outer(unit, unit),
-            np.full(int(has_dispersion), estimates["dispersion"] / scale[-1] ** 2),
-            coef[:d] * unit / scale[-1],
-            self.response_design.from_user(others[None])[0],
-            shared[:, 1:].T,
+            mean=(estimates["means"] - centre) / unit / design.basis[0, 0] + shared[0],
+            spread=estimates["covariances"] / outer(unit, unit),
+            dispersion=estimates["dispersion"] / y.scale**2,
+            slope=of_noisy * unit / y.scale,
+            coef=self.response_design.from_user(others[None]),
+            mean_coef=shared[1:],
         )

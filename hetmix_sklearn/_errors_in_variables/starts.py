@@ -26,7 +26,7 @@ _RUNGS = np.array([0, 3, 3, 0, 0, 2, 0, 3])
 
 @dataclass(frozen=True)
 class LineStarts(Starts):
-    """``plain`` holds the shared parameters of least squares and of the uncorrected regression."""
+    """Starts around ``plain``: the uncorrected regression, and Γ by least squares."""
 
     line: Line
     latent: GaussianStarts | None
@@ -38,25 +38,26 @@ class LineStarts(Starts):
         return self.line.n_components
 
     def _covariates(self, block: Block) -> Block:
-        """w, less what the exact covariates explain of it."""
-        data, design = block.data.measured, block.data.response.design[1:]
-        values = data.values[:-1] - np.tensordot(self.plain.mean_coef.T, design, 1)
+        """The block of w, less what the exact covariates explain of it."""
+        data, response = block.data
+        values = data.values[:-1] - np.tensordot(self.plain.mean_coef.T, response.design[1:], 1)
         return replace(block, data=Measured(values * ~data.missing[:-1], data.error_variances[:-1]))
 
     def _whole(self, latent: Array, shared: Parts) -> Array:
-        spread = latent[..., self.line.d :][..., packed_index(self.line.d)]
-        return self.line.join(shared._replace(mean=latent[..., : self.line.d], spread=spread))
+        """All parameters, from those of the true covariates and the shared ones."""
+        d = self.line.d
+        spread = latent[..., d + packed_index(d)]
+        return self.line.join(shared._replace(mean=latent[..., :d], spread=spread))
 
     def _slope_error(self, block: Block) -> Array:
         """A rough standard error (B or 1,) of the uncorrected slope, or 0 if y is not Gaussian.
 
         It is the scatter about that line, over the root of the effective number of rows.
         """
-        plain, data = self.plain, block.data.measured
+        plain = self.plain
+        data, response = block.data
         fitted = np.tensordot(plain.slope, data.values[:-1] + self.line.origin[:, None, None], 1)
-        fitted = fitted + np.tensordot(
-            plain.coef @ self.line.to_response, block.data.response.design, 1
-        )
+        fitted = fitted + np.tensordot(plain.coef @ self.line.to_response, response.design, 1)
         variances = data.error_variances.sum(axis=0) + plain.dispersion.sum() + SMALLEST_VARIANCE
         shares = block.weight / variances
         total = shares.sum(axis=-1) + SMALLEST_VARIANCE
@@ -75,17 +76,18 @@ class LineStarts(Starts):
         )
 
     def fresh(self, block: Block, numbers: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        plain, single = self.plain, self.n_components == 1
-        weights, latent = np.ones((len(numbers), 1)), np.empty((len(numbers), 1, 0))
-        if self.latent is not None:
+        plain = self.plain
+        single = self.n_components == 1
+        if self.latent is None:
+            weights = np.ones((len(numbers), 1))
+            latent = np.empty((*weights.shape, 0))
+        else:
             recipes = _RUNGS[numbers] if single else numbers
             weights, latent = self.latent.fresh(self._covariates(block), recipes, rng)
-        steeper = _STEEPER[numbers % len(_STEEPER), None, None]
-        turns = _TURNS[numbers % len(_TURNS)] * self._slope_error(block)
-        slopes = plain.slope * steeper + np.copysign(1, plain.slope) * turns[:, None, None]
-        shared = plain._replace(slope=slopes)
+        numbers = numbers[:, None, None]
+        steeper = _STEEPER.take(numbers, mode="wrap")
+        turns = _TURNS.take(numbers, mode="wrap") * self._slope_error(block)[:, None, None]
+        shared = plain._replace(slope=plain.slope * steeper + np.copysign(1, plain.slope) * turns)
         if single and self.fits_dispersion:
-            shared = shared._replace(
-                dispersion=plain.dispersion * np.maximum(LADDER[numbers, None, None], 1e-2)
-            )
+            shared = shared._replace(dispersion=plain.dispersion * LADDER[numbers].clip(1e-2))
         return weights, self._whole(latent, shared)

@@ -6,42 +6,34 @@ covariance, and carried back to the parameters.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.mixture import IMAGINARY_STEP
 from .._core.protocol import count
+from .._core.records import map_arrays
 from .._gaussian.kernels import by_entry, in_basis, matrix_sums, transform
 from .._gaussian.lifted import LiftedTerms, Part, Shown, Subset, row_sums
 from .._gaussian.limits import given_the_rest, show_rows, with_parts
 from .._gaussian.measured import Measured
 from .._glm.convolved import ByDispersion, convolved
-from .._glm.family import Family, Responses
+from .._glm.family import Family
 from .._linalg.basis import Basis
 from .._linalg.packed import congruence, pack, packed_index
 from .._linalg.spreads import SMALLEST_VARIANCE
 from .._typing import Array
 from .line import Line
-
-
-class Paired(NamedTuple):
-    """A block's rows: the noisy covariates and then y, and the response with the exact covariates.
-
-    In ``measured`` y is less its offset, or missing if it is not Gaussian.
-    """
-
-    measured: Measured
-    response: Responses
+from .scales import Paired
 
 
 def sheared(data: Measured, slopes: Array) -> Measured:
-    """The rows of each run with y less its slopes (B, d) times w; see `Line.shear`."""
+    """The rows of each run, with y less its slopes (B, d) times w; see `Line.shear`."""
     matrices = np.tile(np.eye(len(data.values)), (len(slopes), 1, 1))
     matrices[:, -1, :-1] = -slopes
-    values = (matrices @ data.values.swapaxes(0, 1)).swapaxes(0, 1)
-    errors = (congruence(matrices) @ data.packed_errors().swapaxes(0, 1)).swapaxes(0, 1)
-    return data._replace(values=values, independent_errors=None, correlated_errors=errors)
+    values = matrices @ data.values.swapaxes(0, 1)
+    errors = congruence(matrices) @ data.packed_errors().swapaxes(0, 1)
+    return Measured(values.swapaxes(0, 1), None, errors.swapaxes(0, 1), data.missing, data.limit)
 
 
 class LineSums(NamedTuple):
@@ -50,10 +42,10 @@ class LineSums(NamedTuple):
     Attributes
     ----------
     latent : GaussianSums or None
-        Those of the true covariates.
+        The sums of the true covariates, if any are noisy.
     gradient
     coef_information
-        Roughly that about β and γ.
+        Roughly the information about β and γ.
     precision, squared_precision
         Σ P and Σ P² of the response given w.
     """
@@ -65,17 +57,22 @@ class LineSums(NamedTuple):
     precision: Array
     squared_precision: Array
 
+    def pooled(self) -> "LineSums":
+        """The sums (B, 1, ...) over all components, for the parameters that they share."""
+        return map_arrays(lambda array: array.sum(axis=1, keepdims=True), self)
+
 
 class Predictor(NamedTuple):
-    """log f(w) under each component, and the mean and variance of η given w; each (K, B, n)."""
+    """What w alone shows, and the `Part.directions`, mean and variance (K, B, n) of η given w."""
 
-    log_density: Array
+    shown: Shown
+    directions: Array
     mean: Array
     variance: Array
 
 
 class Joint(NamedTuple):
-    """The arguments of `show_rows` for some rows."""
+    """The distribution of (w, η) in some rows, as `show_rows` takes it."""
 
     mean: Array
     spread: Array
@@ -84,30 +81,30 @@ class Joint(NamedTuple):
 
     @classmethod
     def of(cls, line: Line, params: Array, rows: Paired) -> "Joint":
-        (means, covariance), data = line.joint(params), rows.measured
-        mean = means.transpose(3, 1, 0, 2) @ rows.response.design[:, 0]
-        spread = by_entry(pack(covariance + SMALLEST_VARIANCE * np.eye(line.d + 1)))
-        return cls(mean, spread, data.packed_errors(), data)
+        means, covariance = line.joint(params)
+        mean = means.transpose(3, 1, 0, 2) @ rows.response.matrix
+        spread = by_entry(pack(covariance + SMALLEST_VARIANCE * np.eye(len(mean))))
+        return cls(mean, spread, rows.measured.packed_errors(), rows.measured)
 
-    def show(self) -> Shown:
-        return show_rows(*self, independent=False)
-
-    def without_y(self) -> tuple[Shown, Array, Array, Array]:
-        """What w alone shows, and `given_the_rest` for y."""
-        m, missing = len(self.mean), np.array(self.data.missing)
-        missing[-1] = True
-        shown = self._replace(data=self.data._replace(missing=missing, limit=None)).show()
-        total = (self.spread + self.errors[:, None])[packed_index(m)]
-        last = np.eye(m)[-1:, :, None, None, None]
-        return shown, *given_the_rest(last, self.mean, total, shown.z, shown.precision)
+    @property
+    def total(self) -> Array:
+        """The covariance (m, m, K, B, n) with the errors."""
+        return (self.spread + self.errors[:, None])[packed_index(len(self.mean))]
 
     def predictor(self) -> Predictor:
-        shown, _, mean, variance = self.without_y()
-        return Predictor(shown.log_density, mean[0], variance[0, 0])
+        missing = np.array(self.data.missing)
+        missing[-1] = True
+        without_y = self.data._replace(missing=missing, limit=None)
+        shown = show_rows(self.mean, self.spread, self.errors, without_y, independent=False)
+        last = np.eye(len(missing))[-1:, :, None, None, None]
+        directions, mean, variance = given_the_rest(
+            last, self.mean, self.total, shown.z, shown.precision
+        )
+        return Predictor(shown, directions, mean[0], variance[0, 0])
 
 
 class LineTerms:
-    """``family`` is None where y is among the measured values."""
+    """The `Terms` of `Paired` rows. ``family`` is None where y is among the measured values."""
 
     def __init__(
         self,
@@ -115,109 +112,109 @@ class LineTerms:
         family: Family | None,
         params: Array,
         rows: Paired,
-        basis: Callable[[], Basis],
+        working_basis: Callable[[], Basis],
     ) -> None:
-        self.line, self.params, self.design = line, params, rows.response.design[:, 0]
+        self.line = line
+        self.params = params
+        self.design = rows.response.matrix
+        self.working_basis = working_basis
         self.joint = Joint.of(line, params, rows)
         self.by_phi: ByDispersion | None = None
         if family is None:
-            shown = self.joint.show()
+            self.shown = show_rows(*self.joint, independent=False)
         else:
-            shown, directions, mean, variance = self.joint.without_y()
+            shown, directions, mean, variance = self.joint.predictor()
             phi = line.parts(params).dispersion.sum(axis=-1).T[..., None] + SMALLEST_VARIANCE
-            eta = mean[0] + rows.response.offset
-            integral, self.by_phi = convolved(family, eta, variance[0, 0], phi, rows.response)
-            shown = with_parts(shown, [Part(Subset(), directions, integral)])
-        self.shown, self.log_density, self._basis = shown, shown.log_density, basis
+            eta = mean + rows.response.offset
+            integral, self.by_phi = convolved(family, eta, variance, phi, rows.response)
+            self.shown = with_parts(shown, [Part(Subset(), directions, integral)])
+        self.log_density = self.shown.log_density
 
-    def _gradients(self, weighted: Array) -> tuple[Array, Array, Array]:
-        """The arguments of `Line.pull_back`."""
-        z, precision = self.shown[1:3]
-        scaled = (z * weighted).transpose(2, 1, 0, 3)
-        excess = (
-            scaled @ z.transpose(2, 1, 3, 0)
-            - row_sums(precision, weighted)[..., packed_index(len(z))]
-        )
-        by_phi = count(weighted * (0 if self.by_phi is None else self.by_phi.slope))
-        return (scaled @ self.design.T).mT, excess / 2, by_phi[..., None]
+    def _gradient(self, params: Array, weighted: Array) -> Array:
+        """The gradient by the joint parameters, pulled back at ``params``."""
+        _, z, precision, _ = self.shown
+        scaled = (z * weighted).swapaxes(0, 2)
+        expected = row_sums(precision, weighted)[..., packed_index(len(z))]
+        excess = scaled @ z.swapaxes(0, 2).mT - expected
+        by_phi = count(weighted * self.by_phi.slope)[..., None] if self.by_phi else 0
+        return self.line.pull_back(params, (scaled @ self.design.T).mT, excess / 2, by_phi)
 
     def sums(self, weighted: Array) -> LineSums:
-        line, (z, precision) = self.line, self.shown[1:3]
-        parts, latent, of_y = line.parts(self.params), None, precision[-1] * weighted
-        response = line.to_response @ self.design
-        features = np.broadcast_to(response[:, None, None], (len(response), *weighted.shape))
+        line = self.line
+        _, z, precision, _ = self.shown
+        parts = line.parts(self.params)
+        lift = line.lift(parts)
+        score = transform(lift, z)
+        latent = None
         if line.d:
-            lift = line.lift(parts)
-            score = transform(lift, z)
             latent = matrix_sums(score, transform(congruence(lift), precision), weighted)
-            true = (
-                self.joint.mean[:-1]
-                + transform(parts.spread, score)
-                + line.origin[:, None, None, None]
-            )
-            features = np.concatenate([true, features])
-        of_phi = precision[-1] if self.by_phi is None else self.by_phi.precision
+
+        # The design of η, with the expected true covariates in the place of the noisy ones.
+        true = self.joint.mean[:-1] + transform(parts.spread, score)
+        design = np.empty((*weighted.shape[1::-1], line.d + len(line.to_response), z.shape[-1]))
+        design[:, :, : line.d] = true.swapaxes(0, 2) + line.origin[:, None]
+        design[:, :, line.d :] = line.to_response @ self.design
+        of_y = (precision[-1:] * weighted).swapaxes(0, 2)
+        of_phi = self.by_phi.precision if self.by_phi else precision[-1]
         return LineSums(
-            count(weighted),
-            latent,
-            line.pull_back(self.params, *self._gradients(weighted)),
-            (features * of_y).transpose(2, 1, 0, 3) @ features.transpose(2, 1, 3, 0),
-            count(weighted * of_phi),
-            count(weighted * of_phi**2),
+            counts=count(weighted),
+            latent=latent,
+            gradient=self._gradient(self.params, weighted),
+            coef_information=design * of_y @ design.mT,
+            precision=count(weighted * of_phi),
+            squared_precision=count(weighted * of_phi**2),
         )
 
-    def _joint_derivatives(self, weighted: Array, basis: Basis) -> tuple[Array, Array]:
+    def _by_means(self, by_mean: Array) -> Array:
+        """Derivatives (r m, K, B, n) by Θ, from those (m, K, B, n) by each row's mean."""
+        return (self.design[:, None, None, None] * by_mean).reshape(-1, *by_mean.shape[1:])
+
+    def _joint_derivatives(
+        self, weighted: Array, sums: LineSums, basis: Basis
+    ) -> tuple[Array, Array]:
         """The scores and -Σ r H by Θ, packed C and any φ, in the working basis."""
         terms = LiftedTerms(self.shown, None, None, lambda: basis, diagonal=False)
-        (z, precision), (r, n) = in_basis(basis.inverse, *self.shown[1:3]), self.design.shape
-        m, e = len(z), len(precision)
-        of_means, of_spread = slice(r * m), slice(r * m, r * m + e)
-        scores = np.empty((of_spread.stop + (self.by_phi is not None), *weighted.shape))
-        information = np.empty((*weighted.shape[1::-1], len(scores), len(scores)))
+        z, precision = in_basis(basis.inverse, *terms.full)
+        m = len(z)
 
-        # Each column of the design weights the derivatives by a constant mean.
-        own = np.empty((m + e, *weighted.shape))
-        blocks = [
-            terms.derivatives(weighted * column, cast(Any, None), own) for column in self.design
-        ]
-        scores[of_means] = (self.design[:, None, None, None] * z).reshape(-1, *weighted.shape)
-        scores[of_spread], information[..., of_spread, of_spread] = own[m:], blocks[0][..., m:, m:]
+        # Each column of the design weights the derivatives by a constant mean. Those give the
+        # information between Θ and C; that among the entries of Θ needs each pair of columns.
+        own = np.empty((m + len(precision), *weighted.shape))
+        blocks = [terms.derivatives(weighted * column, sums.latent, own) for column in self.design]
         between = np.concatenate([block[..., :m, m:] for block in blocks], axis=-2)
-        information[..., of_means, of_spread], information[..., of_spread, of_means] = (
-            between,
-            between.mT,
-        )
-        among = (precision * weighted) @ (self.design[:, None] * self.design).reshape(-1, n).T
-        among = among[packed_index(m)].reshape(m, m, *weighted.shape[:2], r, r)
-        information[..., of_means, of_means] = among.transpose(3, 2, 4, 0, 5, 1).reshape(
-            *weighted.shape[1::-1], r * m, -1
-        )
+        r = len(self.design)
+        pairs = (self.design[:, None] * self.design).reshape(r * r, -1)
+        among = (precision * weighted @ pairs.T)[packed_index(m)]
+        among = among.reshape(*among.shape[:-1], r, r)
+        among = np.einsum("ijkbst->bksitj", among).reshape(*between.shape[:-1], -1)
+        information = np.block([[among, between], [between.mT, blocks[0][..., m:, m:]]])
+        scores = [self._by_means(z), own[m:]]
 
-        if self.by_phi is not None:
-            scores[-1], by_mean, twice, by_itself, _ = self.by_phi
+        if self.by_phi:
+            slope, by_mean, twice_by_mean, by_itself, _ = self.by_phi
+            scores.append(slope[None])
             along = transform(basis.inverse, self.shown.parts[0].directions[0])
-            by_means = (self.design[:, None, None, None] * along * by_mean).reshape(
-                -1, *weighted.shape
-            )
-            by_spread = terms.by_spread(along, 2 * by_mean * z + twice * along, e)
-            mixed = -row_sums(np.concatenate([by_means, by_spread, [by_itself]]), weighted)
-            information[..., -1, :] = information[..., -1] = mixed
-        return scores, information
+            pull = 2 * by_mean * z + twice_by_mean * along
+            by_spread = terms.by_spread(along, pull, len(precision))
+            mixed = np.concatenate([self._by_means(along) * by_mean, by_spread, [by_itself]])
+            information = np.pad(information, [(0, 0), (0, 0), (0, 1), (0, 1)])
+            information[..., -1, :] = information[..., -1] = -row_sums(mixed, weighted)
+        return np.concatenate(scores), information
 
     def derivatives(self, weighted: Array, sums: LineSums, scores: Array) -> Array:
-        basis, line = self._basis(), self.line
-        joint_scores, information = self._joint_derivatives(weighted, basis)
+        basis = self.working_basis()
+        joint_scores, information = self._joint_derivatives(weighted, sums, basis)
 
         # The map to the joint parameters is a polynomial, so an imaginary step differentiates it.
         moved = self.params + 1j * IMAGINARY_STEP * np.eye(len(scores))[:, None, None]
-        means, covariance = (part.imag / IMAGINARY_STEP for part in line.joint(moved))
+        means, covariance = self.line.joint(moved)
         columns = [
-            (means @ basis.forward).reshape(*moved.shape[:3], -1),
-            pack(basis.forward.mT @ covariance @ basis.forward),
+            (means.imag @ basis.forward).reshape(*moved.shape[:3], -1),
+            pack(basis.forward.mT @ covariance.imag @ basis.forward),
         ]
-        if self.by_phi is not None:
-            columns.append(line.parts(moved).dispersion.imag / IMAGINARY_STEP)
-        slopes = np.moveaxis(np.concatenate(columns, axis=-1), 0, -2)
-        bends = line.pull_back(moved, *self._gradients(weighted)).imag / IMAGINARY_STEP
+        if self.by_phi:
+            columns.append(self.line.parts(moved.imag).dispersion)
+        slopes = np.moveaxis(np.concatenate(columns, axis=-1), 0, -2) / IMAGINARY_STEP
+        bends = self._gradient(moved, weighted).imag / IMAGINARY_STEP
         scores[:] = transform(slopes, joint_scores)
         return slopes @ information @ slopes.mT - np.moveaxis(bends, 0, -1)

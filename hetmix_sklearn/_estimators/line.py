@@ -9,10 +9,9 @@ from sklearn.utils import Tags
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import MixingWeights, weights_attributes
-from .._core.mixture import Mixture
+from .._core.mixing import weights_attributes
 from .._core.table import SHARED, Table
-from .._errors_in_variables.components import LineComponents
+from .._errors_in_variables.components import LineComponents, with_free_weights
 from .._errors_in_variables.scales import Scales, line_attributes
 from .._errors_in_variables.terms import Joint, Predictor
 from .._execution.passes import row_pass, total_pass
@@ -55,7 +54,8 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
     uncorrected_intercept_: float
 
     def __sklearn_tags__(self) -> Tags:
-        tags, family = super().__sklearn_tags__(), FAMILIES.get(str(self.family))
+        tags = super().__sklearn_tags__()
+        family = FAMILIES.get(str(self.family))
         tags.target_tags.required = self.target is None
         tags.target_tags.positive_only = family is not None and family.positive_only
         return tags
@@ -100,14 +100,13 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         errors of 0. A ``target`` column must be there, and is not used.
         """
         query = self._query(X, None, offset=offset, trials=trials, with_y=False)
-        (centre, scale, _), family = self._frame, self._family
+        family = self._family
+        y = self._scales.y
 
         def means(block: Block) -> tuple[Array]:
             log_joint, eta = _given_covariates(query, block)
             rows = block.data.response
-            each = family.mean_over(
-                centre[-1] + scale[-1] * eta.mean + rows.offset, eta.variance, rows
-            )
+            each = family.mean_over(y.centre + y.scale * eta.mean + rows.offset, eta.variance, rows)
             return ((softmax(log_joint, axis=0) * each).sum(axis=0)[0],)
 
         return row_pass(query.model, query.rows, means)[0]
@@ -123,20 +122,16 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
     ) -> float:
         """The weighted mean of log p(y | measured covariates), over the rows with a y; not R²."""
         query = self._scored(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
-        per_feature, measured_y = (
-            -np.log(self._frame.scale[:-1] * np.sqrt(2 * np.pi)),
-            self._family.has_units,
-        )
+        constants = -np.log(self._scales.x.scale * np.sqrt(2 * np.pi))
+        y_is_measured = self._family.has_units
 
         def totals(block: Block) -> list[float]:
             missing = block.data.measured.missing[:, 0]
-            both = query.model.e_step(query.params[None], block, -np.inf).log_likelihood[0]
-            alone = (
-                logsumexp(_given_covariates(query, block)[0], axis=0)[0]
-                + per_feature @ ~missing[:-1]
-            )
-            weight = block.weight[0] * ~(missing[-1] & measured_y)
-            return [(both - alone) @ weight, weight.sum()]
+            log_joint, _ = _given_covariates(query, block)
+            of_covariates = logsumexp(log_joint, axis=0) + constants @ ~missing[:-1]
+            of_both = query.model.e_step(query.params[None], block, -np.inf).log_likelihood
+            weight = block.weight * ~(missing[-1] & y_is_measured)
+            return [np.vdot(of_both - of_covariates, weight), weight.sum()]
 
         total, weight = total_pass(query.model, query.rows, totals)
         if not weight:
@@ -145,52 +140,51 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
 
     def _read(self, X: Any, y: Any, keywords: dict[str, Any], fitted: LineRecord) -> Arguments:
         family = read_family(fitted.model_type or self.family)
-        if fitted.roles is None:
+        roles = fitted.roles
+        if roles is None:
             return line_arguments(family, X, y, self.target, keywords, fitted)
         observations = read_observations(X, None, fitted.units)
         check_columns(self, observations.n_true, observations.true_names)
-        if fitted.roles.noisy.size and not isinstance(X, Measurements):
+        if roles.noisy.size and not isinstance(X, Measurements):
             raise ValueError(
                 "This model was fitted with errors in X, so it needs X as Measurements for these "
                 "rows too. To mean exact values, pass Measurements(X, 0)."
             )
-        return line_arguments(family, X, y, fitted.roles.target, keywords, fitted)
+        return line_arguments(family, X, y, roles.target, keywords, fitted)
 
     def _solved(self, problem: LineProblem, seed: int) -> Solution:
         return (chosen if problem.is_auto else solved)(self, problem, seed)
 
     def _query(self, X: Any, y: Any = None, with_y: bool = True, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)
-        family = self._family
-        roles = self._record.roles
         if not with_y:
             given = given._replace(y=None, y_error_var=None, y_limit=None)
-        raw, sampling = self._query_weights(
-            line_rows(family, given, roles.target, roles)[0], given.weight
-        )
-        n_exact, k = len(roles.exact), len(self.weights_)
-        design = Design.plain(n_exact, np.arange(n_exact))._replace(
-            centre=self._record.exact_centre
-        )
-        scales = Scales(roles, self._frame, design, design)
-        model = Mixture(
-            MixingWeights(np.full(k, np.nan)),
-            LineComponents(k, family, scales, np.eye(n_exact + 1)),
-        )
+        family = self._family
+        scales = self._scales
+        raw, _ = line_rows(family, given, scales.roles.target, scales.roles)
+        raw, sampling = self._query_weights(raw, given.weight)
+        # The basis of a plain design is the identity, and so serves as `Line.to_response`.
+        components = LineComponents(len(self.weights_), family, scales, scales.design.basis)
+        model = with_free_weights(components)
         rows = raw.apply(partial(scales.standardise, family))
-        return Query(model, model.from_estimates(self._estimates()), rows, None, sampling)
+        return Query(model, model.from_estimates(self._estimates()), rows, sampling=sampling)
 
     @property
     def _family(self) -> Family:
         return FAMILIES[self._record.model_type]
 
     @property
-    def _frame(self) -> Frame:
+    def _scales(self) -> Scales:
+        """The fit's frame, with the exact covariates as they are but for their centre."""
         record = self._record
-        return Frame(record.centre, record.scale)
+        n_exact = len(record.exact_centre)
+        design = Design.plain(n_exact, np.arange(n_exact))._replace(centre=record.exact_centre)
+        frame = Frame(record.centre, record.scale, error=0 * record.scale)
+        return Scales(record.roles, frame, design, design)
 
     def _table(self) -> Table:
-        k, free = len(self.weights_), self._record.free
+        k = len(self.weights_)
+        free = self._record.free
         own = line_attributes(
             self._family, self._record.roles, k, bool(free["intercept"]), bool(free["dispersion"])
         )
@@ -207,7 +201,8 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         return {key: free[key] for key in ("intercept", "coef")}
 
     def _wording(self) -> Wording:
-        family, free = self._family, self._record.free["dispersion"]
+        family = self._family
+        free = self._record.free["dispersion"]
         label = "intrinsic scatter" if family.has_units else str(family.dispersion_label)
         return Wording(
             f"{family.name} family",
@@ -217,7 +212,7 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         )
 
     def _describe(self) -> Description:
-        """The regression comes first."""
+        """Put the regression first, with the uncorrected one beside it."""
         found = super()._describe()
         plain = {key: np.full(value.shape, np.nan) for key, value in found.estimates.items()}
         plain |= {
@@ -232,9 +227,9 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
 
 
 def _given_covariates(query: Query, block: Block) -> tuple[Array, Predictor]:
-    """log α f(w) of each component (K, 1, n), without the constant, and η given w."""
-    mixing, own = query.model.split(query.params[None])
-    predictor = Joint.of(
-        cast(LineComponents, query.model.components).line, own, block.data
-    ).predictor()
-    return predictor.log_density + query.model.mixing.log_weights(mixing, block), predictor
+    """Find log α f(w) of each component (K, 1, n), without the constant, and η given w."""
+    model = query.model
+    mixing, own = model.split(query.params[None])
+    line = cast(LineComponents, model.components).line
+    eta = Joint.of(line, own, block.data).predictor()
+    return eta.shown.log_density + model.mixing.log_weights(mixing, block), eta

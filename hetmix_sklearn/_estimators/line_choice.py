@@ -21,6 +21,7 @@ from . import diagnostics, settings
 from .line_problem import LineProblem
 from .searching import Solution, solved, stopping
 
+# A sample of so many rows chooses the number of components, which bounds the time that takes.
 _MOST_ROWS_TO_CHOOSE = 20_000
 # A bias of so many standard errors takes less than 0.005 from the coverage of a 95% interval.
 _NEGLIGIBLE_SHIFT = 0.2
@@ -68,7 +69,8 @@ class Candidate:
         hide, which is below 1 and below S/V. The square of a shift, in standard errors, is at most
         about the sum of those shares if it is a bias, and their mean if it is noise.
         """
-        fit, line = self.louis.fit, self.problem.components.line
+        fit = self.louis.fit
+        line = self.problem.components.line
         (spread,) = line.parts(fit.model.split(fit.params).components).spread
         variances, axes = np.linalg.eigh(spread)
         precisions = axes**2 @ (1 / np.maximum(variances, SMALLEST_VARIANCE))

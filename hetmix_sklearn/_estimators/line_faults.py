@@ -15,28 +15,28 @@ _SEPARATED = 30
 
 
 def without_spread(fit: Fit, components: LineComponents) -> int | None:
-    """If x might not vary at all along some direction, the noisy covariate that is most in it."""
-    (_, scale, error), d = components.scales.frame, components.line.d
-    if not d or not np.isfinite(fit.sums.log_likelihood[0]):
+    """The noisy covariate that is most in a direction along which x might not vary, if any."""
+    line = components.line
+    if not line.d or not np.isfinite(fit.sums.log_likelihood[0]):
         return None
-    params, precision = fit.params.copy(), np.diag(1 / (np.square(error / scale)[:-1] + 1e-6))
+    precision = np.diag(1 / (components.scales.error_variances[:-1] + 1e-6))
+    params = fit.params.copy()
     own = fit.model.split(params).components
-    own[:], weakest = components.line.squeezed(own, fit.estimates["weights"], precision)
+    own[:], weakest = line.squeezed(own, fit.estimates["weights"], precision)
     deviance = 2 * (fit.sums.log_likelihood - fit.objective.at(params[None]).height)[0]
-    is_rejected = deviance > chi2.isf(_LEVEL_OF_SPREAD, d + 2 * components.n_components - 1)
+    is_rejected = deviance > chi2.isf(_LEVEL_OF_SPREAD, line.d + 2 * line.n_components - 1)
     return None if is_rejected else weakest
 
 
 def separated_coefficients(louis: Louis) -> Arrays:
-    """Masks of those that owe most of their variance to directions with next to no data."""
-    fit, layout = louis.fit, louis.fit.model.layout
+    """Masks of the coefficients whose variance is mostly along directions with next to no data."""
+    fit = louis.fit
+    layout = fit.model.layout
     columns = layout.positions("slope", "coef")
     root = np.nan_to_num(louis.root_along(np.eye(layout.size)[columns]))
     directions, errors, _ = np.linalg.svd(root, full_matrices=False)
     loadings = fit.jacobian[:, columns] @ directions * errors
-    loose, firm = (
-        np.hypot.reduce(loadings * kept, axis=1)
-        for kept in (errors > _SEPARATED, errors <= _SEPARATED)
-    )
-    masks = fit.table.unflatten(np.abs(loose) > np.abs(firm))
+    loose = np.hypot.reduce(loadings * (errors > _SEPARATED), axis=1, initial=0)
+    firm = np.hypot.reduce(loadings * (errors <= _SEPARATED), axis=1, initial=0)
+    masks = fit.table.unflatten(loose > firm)
     return {key: masks[key] for key in ("intercept", "coef")}

@@ -10,17 +10,15 @@ import numpy as np
 
 from .._core.block import Block
 from .._core.frame import Frame
-from .._core.mixing import MixingWeights
-from .._core.mixture import Mixture
 from .._core.records import add_records
-from .._errors_in_variables.components import LineComponents
+from .._errors_in_variables.components import LineComponents, with_free_weights
 from .._errors_in_variables.line import Parts
 from .._errors_in_variables.scales import Roles, Scales
 from .._execution.rows import Rows
 from .._gaussian.measured import frame_of
 from .._glm.components import RegressionComponents
 from .._glm.design import Design
-from .._glm.family import Responses
+from .._glm.family import Family, Responses
 from .._inference.fit import Fit
 from .._inference.louis import Louis
 from .._input.units import factor, unit_of
@@ -37,6 +35,7 @@ from .record import Record
 from .regression_arguments import read_family
 from .regression_design import build_design, cancels, collinear, feature_frame
 
+# n_components="auto" tries no more than so many.
 MOST_AUTO_COMPONENTS = 6
 # In the uncorrected fit, a row with a gap has this share of its weight.
 _TRACE = 1e-9
@@ -54,29 +53,88 @@ class LineRecord(Record):
     exact_centre: Any = None
 
 
-def _of_measured(block: Block) -> Block:
-    return replace(block, data=block.data.measured)
-
-
 def _of_response(block: Block) -> Block:
     return replace(block, data=block.data.response)
 
 
+def _measured_frame(block: Block) -> Frame:
+    return frame_of(replace(block, data=block.data.measured), np.zeros(0))
+
+
 def _has_limits(block: Block) -> bool:
-    limit = block.data.measured.limit
-    return limit is not None and bool((limit * block.weight).any())
+    return (block.data.measured.limit * block.weight).any()
 
 
 def _mean_coef(rows: Rows) -> Array:
-    """Γ' by least squares, in which imprecise values count for less."""
+    """Estimate Γ' by least squares, in which imprecise values count for less."""
 
     def sums(block: Block) -> tuple[Array, Array]:
-        data, design = block.data.measured, block.data.response.design[:, 0]
-        weighted = block.weight / (1 + data.error_variances[:-1]) * design
-        return weighted @ design.T, weighted @ data.values[:-1].mT
+        data, response = block.data
+        weighted = block.weight / (1 + data.error_variances[:-1]) * response.matrix
+        return weighted @ response.matrix.T, weighted @ data.values[:-1].mT
 
     gram, moments = add_records(rows.map(sums))
     return (np.linalg.pinv(gram, hermitian=True) @ moments)[:, 1:, 0].T
+
+
+def _to_response(responses: Rows, design: Design, response_design: Design) -> Array:
+    """Find `Line.to_response`. Without an intercept, the design of y is a part of that of x."""
+    if response_design is design:
+        return np.eye(design.basis.shape[1])
+
+    def sums(block: Block) -> Array:
+        of_x = design.of(block.data.design)[:, 0]
+        of_y = response_design.of(block.data.design)[:, 0]
+        return np.vstack([of_x, of_y]) * block.weight @ of_x.T
+
+    gram, mixed = np.split(add_records(responses.map(sums)), [design.basis.shape[1]])
+    return np.linalg.solve(gram, mixed.T).T
+
+
+def _uncorrected_rows(components: LineComponents, block: Block) -> Block:
+    """The block of the regression that takes w for x."""
+    data, response = block.data
+    line = components.line
+    noisy = data.values[:-1] + line.origin[:, None, None]
+    design = np.concatenate([noisy, np.tensordot(line.to_response, response.design, 1)])
+    weight = block.weight * np.where(data.missing[:-1].any(axis=0), _TRACE, 1)
+    if not components.family.has_units:
+        return Block(response._replace(design=design), block.constant, weight)
+    observed = data.present[-1]
+    error_var = data.finite_variances[-1]
+    limit = None if data.limit is None else data.limit[-1]
+    response = Responses(
+        data.values[-1], design, 0 * error_var, observed=observed, error_var=error_var, limit=limit
+    )
+    return Block(response, block.constant, weight * observed)
+
+
+def _plain_fit(components: LineComponents, rows: Rows) -> Parts:
+    """Fit the regression that takes w for x, and that of w on the exact covariates."""
+    line = components.line
+    n_features = line.d + len(line.to_response) - 1
+    design = Design.plain(n_features, np.arange(n_features))
+    frame = Frame(np.zeros(1), np.ones(1))
+    model = with_free_weights(RegressionComponents(1, components.family, design, frame))
+    search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
+    runs = search.run(rows.apply(partial(_uncorrected_rows, components)), np.empty(0), n_starts=1)
+    found = np.nan_to_num(model.split(runs.params[0, 0]).components)
+    phi, slope, coef = np.split(found, [line.n_dispersions, line.n_dispersions + line.d])
+    phi = np.where(components.fits_dispersion, phi.clip(1e-3), components.fixed_dispersion)
+    return Parts(np.empty(0), np.empty(0), phi, slope, coef, _mean_coef(rows))
+
+
+def _read_scatter(scatter: Any, y_unit: str | None, family: Family) -> float:
+    """The parameter ``scatter`` in the unit of y, or NaN if it is to be fitted."""
+    if scatter is None:
+        return np.nan
+    if (unit := unit_of(scatter)) is not None and not np.ndim(scatter):
+        scatter = float(scatter.value) * factor("scatter", unit, y_unit, of="y is")
+    if not isinstance(scatter, Real) or not 0 <= float(scatter) < np.inf:
+        raise ValueError(f"scatter must be None or a number of at least 0, got {scatter!r}.")
+    if not family.has_units:
+        raise ValueError(f"scatter is that of a Gaussian y, and family={family.name!r} has none.")
+    return float(scatter)
 
 
 class LineProblem(Problem):
@@ -101,128 +159,67 @@ class LineProblem(Problem):
                 "If y is a column of X, name it in the parameter target."
             )
         self.family = family = read_family(estimator.family)
-        scatter = self._read_scatter(estimator.scatter, given.y_unit)
+        scatter = _read_scatter(estimator.scatter, given.y_unit, family)
         target = target_column(estimator.target, family, given.X)
         raw, self.roles = line_rows(family, given, target, None)
         d = len(self.roles.noisy)
-        k = k if d else 1
-        self.is_auto &= d > 0
+        if not d:
+            k = 1
+            self.is_auto = False
         settings.check_size(
             self.n_features, k, k * (d + 1) * (d + 2) // 2 + (d + 1) * self.n_features
         )
         raw = self.in_order(self.weighted(raw, k))
+        self.n_samples = raw.total_weight
         self.has_limits = given.y_limit is not None and any(raw.map(_has_limits))
 
-        self.scales = self._scales(raw, bool(estimator.fit_intercept))
-        self.rows, self.n_samples = (
-            raw.apply(partial(self.scales.standardise, family)),
-            raw.total_weight,
-        )
-        to_response = self._to_response(raw)
+        intercept = bool(estimator.fit_intercept)
+        frame = self._frame(raw, intercept)
+        responses = raw.apply(_of_response)
+        design, response_design = self._designs(responses, intercept)
+        to_response = _to_response(responses, design, response_design)
         if d + len(to_response) == 0:
             raise ValueError("There is no coefficient to fit: fit_intercept is False, and X is 0.")
-        fixed = (scatter / self.scales.frame.scale[-1]) ** 2
-        self.components = LineComponents(k, family, self.scales, to_response, fixed)
-        self.components = replace(self.components, plain=self._plain_fit())
-        self.model = Mixture(MixingWeights(np.full(k, np.nan)), self.components)
+        self.scales = scales = Scales(self.roles, frame, design, response_design)
+        self.rows = raw.apply(partial(scales.standardise, family))
+        fixed_dispersion = (scatter / frame.scale[-1]) ** 2
+        components = LineComponents(k, family, scales, to_response, fixed_dispersion)
+        self.components = replace(components, plain=_plain_fit(components, self.rows))
+        self.model = with_free_weights(self.components)
         self.remember(
             model_type=family.name,
             roles=self.roles,
-            centre=self.scales.frame.centre,
-            scale=self.scales.frame.scale,
-            exact_centre=self.scales.design.centre,
+            centre=frame.centre,
+            scale=frame.scale,
+            exact_centre=design.centre,
         )
 
-    def _read_scatter(self, scatter: Any, y_unit: str | None) -> float:
-        if scatter is None:
-            return np.nan
-        if (unit := unit_of(scatter)) is not None and not np.ndim(scatter):
-            scatter = float(scatter.value) * factor("scatter", unit, y_unit, of="y is")
-        if not isinstance(scatter, Real) or not 0 <= float(scatter) < np.inf:
-            raise ValueError(f"scatter must be None or a number of at least 0, got {scatter!r}.")
+    def _frame(self, raw: Rows, intercept: bool) -> Frame:
+        """The frame of the noisy covariates and y. Only a Gaussian y is shifted and scaled."""
+        frame = np.array(Frame.join(raw.map(_measured_frame)))
         if not self.family.has_units:
-            raise ValueError(
-                f"scatter is that of a Gaussian y, and family={self.family.name!r} has none."
-            )
-        return float(scatter)
-
-    def _scales(self, raw: Rows, intercept: bool) -> Scales:
-        centre, scale, error = Frame.join(
-            raw.map(lambda block: frame_of(_of_measured(block), np.zeros(0)))
-        )
-        error = np.array(error)
-        if not self.family.has_units:
-            centre[-1], scale[-1], error[-1] = 0, 1, 0
+            frame[:, -1] = [0, 1, 0]  # the centre, the scale and the error
+        centre, scale, error = frame
         for j in np.flatnonzero(np.isnan(centre)).tolist():
             raise ValueError(f"There is no value of {self.checked_name(j)} in any row with weight.")
         centre[-1] *= intercept
         settings.check_scales(scale, self.checked_name)
-        responses, exact = raw.apply(_of_response), np.arange(len(self.roles.exact))
+        return Frame(centre, scale, error)
+
+    def _designs(self, responses: Rows, intercept: bool) -> tuple[Design, Design]:
+        """The exact covariates' designs for x, which always has an intercept, and for y."""
+        exact = self.roles.exact
         columns = feature_frame(responses)
-        settings.check_scales(
-            columns.scale, lambda j: f"Column {self.feature(self.roles.exact[j])} of X"
+        settings.check_scales(columns.scale, lambda j: f"Column {self.feature(exact[j])} of X")
+        build = partial(
+            build_design, responses, columns, own=np.arange(exact.size), shared=exact[:0]
         )
-        design = build_design(responses, columns, True, exact, exact[:0])
-        of_y = design if intercept else build_design(responses, columns, False, exact, exact[:0])
-        return Scales(self.roles, Frame(centre, scale, error), design, of_y)
-
-    def _to_response(self, raw: Rows) -> Array:
-        """Without an intercept, the design of y is a part of the one that x has."""
-        design, of_y = self.scales.design, self.scales.response_design
-        if of_y is design:
-            return np.eye(design.basis.shape[1])
-
-        def products(block: Block) -> Array:
-            features = block.data.response.design
-            both = np.concatenate([design.of(features), of_y.of(features)])[:, 0]
-            return both * block.weight @ both[: design.basis.shape[1]].T
-
-        gram, mixed = np.split(np.sum(raw.map(products), axis=0), [design.basis.shape[1]])
-        return np.linalg.solve(gram, mixed.T).T
-
-    def _plain_fit(self) -> Parts:
-        """The regression that takes w for x, and that of w on the exact covariates."""
-        family, line = self.family, self.components.line
-
-        def as_exact(block: Block) -> Block:
-            (data, response), w = block.data, block.data.measured.values[:-1]
-            design = np.concatenate(
-                [w + line.origin[:, None, None], np.tensordot(line.to_response, response.design, 1)]
-            )
-            response, weight = response._replace(design=design), block.weight
-            if family.has_units:
-                seen, limit = ~data.missing[-1], None if data.limit is None else data.limit[-1]
-                errors, weight = np.where(seen, data.error_variances[-1], 0), weight * seen
-                response = Responses(data.values[-1], design, 0 * errors, None, seen, errors, limit)
-            return Block(
-                response,
-                block.constant,
-                weight * np.where(data.missing[:-1].any(axis=0), _TRACE, 1),
-            )
-
-        width = line.d + len(line.to_response)
-        design = Design.plain(width - 1, np.arange(width - 1))
-        model = Mixture(
-            MixingWeights(np.full(1, np.nan)),
-            RegressionComponents(1, family, design, Frame(np.zeros(1), np.ones(1))),
-        )
-        search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
-        runs = search.run(self.rows.apply(as_exact), np.empty(0), n_starts=1)
-        found = np.nan_to_num(model.split(runs.params[0, 0]).components)
-        phi, slope, coef = np.split(
-            found, [int(family.has_dispersion), len(found) - len(line.to_response)]
-        )
-
-        phi = (
-            np.maximum(phi, 1e-3)
-            if np.isnan(self.components.fixed_dispersion)
-            else np.array([self.components.fixed_dispersion])
-        )
-        return Parts(np.empty(0), np.empty(0), phi, slope, coef, _mean_coef(self.rows))
+        design = build(intercept=True)
+        return design, design if intercept else build(intercept=False)
 
     @property
     def most_components(self) -> int:
-        """The most that "auto" tries."""
+        """The most components that "auto" tries."""
         return min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
 
     @property
@@ -235,21 +232,19 @@ class LineProblem(Problem):
         other = copy.copy(self)
         other.rows = rows
         other.components = replace(self.components, n_components=n_components)
-        other.model = Mixture(MixingWeights(np.full(n_components, np.nan)), other.components)
+        other.model = with_free_weights(other.components)
         return other
 
     def sort_key(self, params: Array) -> Array:
         return self.model.layout.view(params, "mean")[..., :1].sum(axis=-1)
 
     def aliased(self) -> Arrays:
-        of_y, d = self.scales.response_design.aliased, len(self.roles.noisy)
-        coef = np.r_[np.zeros(d, dtype=bool), of_y[1:]][np.argsort(self.roles.places)]
+        of_y = self.scales.response_design.aliased
+        coef = self.roles.joined(np.zeros_like(self.roles.noisy, dtype=bool), of_y[1:])
         return {"intercept": of_y[0], "coef": coef, "means_coef": self.scales.design.aliased[1:]}
 
     def is_estimable(self, slopes: Arrays) -> bool:
-        along = np.r_[
-            slopes["intercept"], slopes["coef"][self.roles.places][len(self.roles.noisy) :]
-        ]
+        along = np.r_[slopes["intercept"], slopes["coef"][~self.roles.is_noisy]]
         return cancels(along, self.scales.response_design.null)
 
     @property

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core.block import Block
-from .._errors_in_variables.scales import Roles
-from .._errors_in_variables.terms import Paired
+from .._errors_in_variables.scales import Paired, Roles
 from .._execution.rows import Rows
 from .._gaussian.measured import read_block, with_fields
 from .._glm.family import Family
@@ -52,21 +51,21 @@ def line_arguments(
     if y is not None:
         raise ValueError(f"y is the column target={target!r} of X, so leave the argument y out.")
     y = features.values[:, column]
-    errors = variances_of(Arguments(features).error_var)
-    errors = errors[:, min(column, errors.shape[1] - 1)]
-    given = paired_arguments(
-        family, features, None, keywords, Record(y_unit=features.units[column])
-    )
+    in_its_unit = Record(y_unit=features.units[column])
+    given = paired_arguments(family, features, None, keywords, in_its_unit)
+    # One column of variances may serve for all.
+    variances = variances_of(given.error_var)
+    variances = variances[:, column % variances.shape[1]]
     given = given._replace(
         y=y,
-        y_error_var=np.where(np.isnan(y), np.inf, errors),
+        y_error_var=np.where(np.isnan(y), np.inf, variances),
         y_limit=sides_of(features.incomplete, column),
     )
     return with_y_errors(given, fitted.limit_var)
 
 
 def _scan(names: Array | None, to_fit: Array | None, chunk: Chunk, first_row: int) -> Array:
-    """Check X. For each column, whether it has an error, a gap and a limit.
+    """Check X, and say for each column whether it has an error, a gap and a limit.
 
     ``to_fit`` holds the numbers of the covariates, or is None for new rows.
     """
@@ -83,6 +82,7 @@ def _scan(names: Array | None, to_fit: Array | None, chunk: Chunk, first_row: in
 
 
 def _with_exact_values(roles: Roles, chunk: Chunk) -> Chunk:
+    """The chunk as an ordinary regression on the exact covariates would have it."""
     return chunk._replace(values=chunk.values[:, roles.exact])
 
 
@@ -105,6 +105,7 @@ def _joint_errors(roles: Roles, chunk: Chunk) -> Array:
 
 
 def _read(family: Family, roles: Roles, chunk: Chunk) -> Block:
+    """Checked rows as a block of `Paired` data, in the user's units."""
     block = read_response_block(family, _with_exact_values(roles, chunk))
     response = block.data
     y = (response.y - response.offset)[0] if family.has_units and chunk.y is not None else np.nan
@@ -113,6 +114,7 @@ def _read(family: Family, roles: Roles, chunk: Chunk) -> Block:
     if chunk.y_limit is not None:
         sides = np.pad(chunk.y_limit[:, None], [(0, 0), (len(roles.noisy), 0)])
         measured = with_fields(measured, sides, None, None)
+    # A row with no value at all loses its weight, but a y that is not Gaussian is never missing.
     weight = measured.weight if family.has_units else block.weight
     response = response._replace(observed=None, error_var=None, limit=None)
     return Block(Paired(measured.data, response), block.constant, weight)

@@ -15,6 +15,7 @@ from .._gaussian.integrals import LogIntegral
 from .._typing import Array
 from .family import Family, Responses
 
+# Gauss and Hermite's rule, each (Q, 1).
 _NODES, _WEIGHTS = np.array(hermegauss(12))[..., None]
 # A peak up to this wide, in η, gets those nodes.
 _NARROW = 0.3
@@ -140,7 +141,7 @@ def _moments(family: Family, pairs: _Pairs, offsets: Array, weights: Array) -> A
 
 
 def _integrate(family: Family, pairs: _Pairs) -> Array:
-    """The `_moments` of all pairs, each by the rule that suits its peak."""
+    """Find the `_moments` of all pairs, each by the rule that suits its peak."""
     found = np.empty((5 + 5 * family.has_dispersion, len(pairs.mean)))
 
     def pieces(mask: Array, n_nodes: int) -> list[Array]:
@@ -171,7 +172,7 @@ def _integrate(family: Family, pairs: _Pairs) -> Array:
 def convolved(
     family: Family, mean: Array, variance: Array, phi: Array, rows: Responses
 ) -> tuple[LogIntegral, ByDispersion | None]:
-    """`Family.log_density` averaged over η, with its derivatives. Arrays broadcast to ``mean``."""
+    """Average the density of y over η, with derivatives. The arrays broadcast to ``mean``."""
 
     def flat(array: Array) -> Array:
         return np.broadcast_to(array, mean.shape).ravel()
