@@ -20,6 +20,7 @@ from .._gaussian.observation import ObservationModel
 from .._gaussian.simulation import Simulator
 from .._gaussian.structure import Structure
 from .._gaussian.univariate import normal_cdf
+from .._glm.components import SLIGHT
 from .._glm.family import Family, Responses
 from .._glm.least_squares import inverse_root
 from .._linalg.basis import Basis
@@ -32,8 +33,6 @@ from .scales import Paired, Scales, line_attributes
 from .starts import LineStarts
 from .terms import Joint, LineSums, LineTerms, sheared
 
-# The least information about a coefficient, as a share of a typical one.
-_SLIGHT = 1e-9
 # A row's place in the distribution of a y that is not Gaussian is its rank among so many draws.
 _N_RANKED = 24
 
@@ -209,7 +208,7 @@ class LineComponents(Components):
             of_x = pooled.latent.precision[..., packed_index(self.line.d)]
             information[..., n:, n:] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
         typical = pooled.counts if self.family.is_discrete else pooled.precision
-        return inverse_root(Layout(1, (Segment("coef", width),)), information, _SLIGHT * typical)
+        return inverse_root(Layout(1, (Segment("coef", width),)), information, SLIGHT * typical)
 
     def _phi_basis(self, pooled: LineSums) -> Basis:
         """The basis (B, 1, 1, 1) in which φ moves, as that of a Gaussian spread."""

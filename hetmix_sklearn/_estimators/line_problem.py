@@ -16,7 +16,7 @@ from .._errors_in_variables.line import Parts
 from .._errors_in_variables.scales import Roles, Scales
 from .._execution.rows import Rows
 from .._gaussian.measured import frame_of
-from .._glm.components import RegressionComponents
+from .._glm.components import SLIGHT, RegressionComponents
 from .._glm.design import Design
 from .._glm.family import Family, Responses
 from .._inference.fit import Fit
@@ -37,8 +37,6 @@ from .regression_design import build_design, cancels, collinear, feature_frame
 
 # n_components="auto" tries no more than so many.
 MOST_AUTO_COMPONENTS = 6
-# In the uncorrected fit, a row with a gap has this share of its weight.
-_TRACE = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +95,8 @@ def _uncorrected_rows(components: LineComponents, block: Block) -> Block:
     line = components.line
     noisy = data.values[:-1] + line.origin[:, None, None]
     design = np.concatenate([noisy, np.tensordot(line.to_response, response.design, 1)])
-    weight = block.weight * np.where(data.missing[:-1].any(axis=0), _TRACE, 1)
+    # A row with a gap gives only the least information, in case no row is whole.
+    weight = block.weight * np.where(data.missing[:-1].any(axis=0), SLIGHT, 1)
     if not components.family.has_units:
         return Block(response._replace(design=design), block.constant, weight)
     observed = data.present[-1]

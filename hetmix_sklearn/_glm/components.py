@@ -24,8 +24,8 @@ from .least_squares import gram, inverse_root, solve, weighted_sum
 from .starts import RegressionStarts
 from .table import regression_attributes
 
-# The least information about a coefficient in a chart, as a share of a typical one.
-_SLIGHT = 1e-9
+# The least information about a coefficient, as a share of a typical one.
+SLIGHT = 1e-9
 # The least in an EM step, as a share of that.
 _SLIGHTER = 1e-3
 
@@ -168,8 +168,8 @@ class RegressionComponents(WithLimits):
         It is slight, or it would outweigh a component whose rows span a narrow range of x.
         """
         if self._n_dispersions and not self.family.is_discrete:
-            return _SLIGHT * padded(sums.rows) * sums.mean_precision
-        return _SLIGHT * padded(sums.rows)
+            return SLIGHT * padded(sums.rows) * sums.mean_precision
+        return SLIGHT * padded(sums.rows)
 
     def _phi_basis(self, sums: RegressionSums) -> Basis:
         """The basis (B, K, 1, 1) in which a typical row's precision about φ is 1."""
