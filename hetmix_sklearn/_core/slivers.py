@@ -89,7 +89,8 @@ class Spreads(NamedTuple):
         separation = (1 + scatter / thinness[..., -1]) / _ORDINARY_SEPARATION
         # Rows that meet in a point agree in s values each, so fewer of them rule out chance. They
         # are then charged only for being thinner in some directions than in their widest.
-        compact = 1 - self._fading(rows * thinness.shape[-1])
+        as_one_value = self._fading(rows)
+        compact = 1 - self._fading(rows * thinness.shape[-1]) / (as_one_value + _TINY)
         ordinary = _ORDINARY_THINNESS * thinness[..., :1] ** compact[..., None]
         for_thinness = np.log(np.maximum(thinness / ordinary, 1)).sum(axis=-1)
         for_separation = np.log(np.clip(separation, 1, _MOST_SEPARATION)) / 2
