@@ -4,6 +4,7 @@ Imprecise coordinates count for less throughout, so a placeholder such as 9999 Â
 seeds a component nor drags one along.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,19 @@ from .._typing import Array
 # One component needs no partition, but unequal errors can give its likelihood several maxima in
 # the spread. Its starts take these shares of the scatter, each with the best location for it.
 LADDER = np.array([1, 1e-12, 1e-2, 1e-1, 1e-3, 1e-4, 1e-6, 10])
-# The recipe of `cut` that halves a component.
-HALF = 3
+
+
+class _Cut(IntEnum):
+    """The ways in which `cut` takes some of a component's units."""
+
+    # Half of them, cut towards a random one.
+    HALF = 0
+    # The core, to tell a cluster from the field around it.
+    CORE = 1
+    # The neighbours of the unit that it explains worst.
+    WORST = 2
+    # The neighbours of a random unit, most often a badly explained one.
+    RANDOM = 3
 
 
 class Points(NamedTuple):
@@ -116,13 +128,6 @@ def misfits(points: Points, log_density: Array) -> Array:
     return np.log(np.where(points.trust > 0, points.trust, 1)).sum(axis=0) / 2 - log_density
 
 
-def worst(memberships: Array, weight: Array, misfits: Array, n_units: int) -> Array:
-    """The units (K, B, n_units) that each component explains worst among its own."""
-    own = np.where((memberships > 0.5) & (weight > 0), -misfits, np.inf)
-    n_units = min(n_units, own.shape[-1])
-    return np.argpartition(own, n_units - 1)[..., :n_units]
-
-
 def cut(
     points: Points,
     weight: Array,
@@ -133,30 +138,25 @@ def cut(
 ) -> Array:
     """For each component and run, a mask (K, B, n_units) of some of its units.
 
-    ``recipes`` (B,) counts through four in turn:
-
-    0. The core, to tell a cluster from the field around it.
-    1. The neighbours of the unit that it explains worst.
-    2. The neighbours of a random unit, most often a badly explained one.
-    3. Half of the component, cut towards a random unit.
+    ``recipes`` (B,) count through the kinds of `_Cut`, again and again.
     """
     n_runs, n_units = misfits.shape
-    recipes = recipes % 4
+    recipes = recipes % len(_Cut)
     trust = points.trust.mean(axis=0)
     ranks = np.argsort(np.argsort(misfits, stable=True)) + 1
-    emphasis = np.where(recipes == 2, rng.choice([0, 4, 16], n_runs), 0)[:, None]
+    emphasis = np.where(recipes == _Cut.RANDOM, rng.choice([0, 4, 16], n_runs), 0)[:, None]
     odds = weight * trust * (ranks / n_units) ** emphasis
     middles = centroids(points, memberships * weight)
-    worst_units = worst(memberships, weight, misfits, 1)
+    worst = np.where((memberships > 0.5) & (weight > 0), misfits, -np.inf).argmax(axis=-1)
     inside = np.empty(memberships.shape, dtype=bool)
     for k, held in enumerate(memberships):
-        units = np.where(recipes == 1, worst_units[k, :, 0], draw(held * odds, rng))
-        seed = np.where(recipes == 0, middles[:, k], at(points, units))
+        units = np.where(recipes == _Cut.WORST, worst[k], draw(held * odds, rng))
+        seed = np.where(recipes == _Cut.CORE, middles[:, k], at(points, units))
         apart = distances(points, seed)
         half = apart < distances(points, 2 * middles[:, k] - seed)
         apart /= np.maximum(trust, 1e-12) ** 2
         near = _nearest_share(apart, held * (weight > 0), len(seed) + 2, rng)
-        inside[k] = np.where(recipes[:, None] == HALF, half, near)
+        inside[k] = np.where(recipes[:, None] == _Cut.HALF, half, near)
     return inside
 
 

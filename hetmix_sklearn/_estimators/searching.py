@@ -8,13 +8,7 @@ from .._inference.alignment import align, relabel
 from .._optimize.climb import Stopping, climb_by_newton
 from .._optimize.objective import Objective
 from .._optimize.runs import Runs, Status
-from .._search.effort import (
-    MAX_ITER,
-    TOL,
-    are_distinct,
-    is_a_survey,
-    within_noise,
-)
+from .._search.effort import MAX_ITER, TOL, are_distinct, is_a_survey, within_noise
 from .._search.maxima import distinct_maxima
 from .._search.schedule import Search
 from .._typing import Array
@@ -22,8 +16,8 @@ from .problem import Problem
 
 # A sliver that loses by less than this is still shown as a rival.
 _CLOSE_RIVAL = 3
-# Where an EM step has a slope below this, so many Newton steps most often reach the maximum.
-_LEVEL, _MOST_FINISHING_STEPS = 1, 25
+# Where an EM step would gain less than one row, so many Newton steps most often reach the maximum.
+_MOST_FINISHING_STEPS = 25
 
 
 class Solution(NamedTuple):
@@ -35,7 +29,7 @@ class Solution(NamedTuple):
 
 
 def stopping(estimator: Any, problem: Problem) -> Stopping:
-    """For a tight maximum. Weights below 1 shrink the log-likelihood, and the tolerance with it."""
+    """The stop at a tight maximum. Weights below 1 shrink the log-likelihood, and ``tol`` too."""
     tol = TOL if estimator.tol == "auto" else estimator.tol
     max_iter = MAX_ITER if estimator.max_iter == "auto" else estimator.max_iter
     return Stopping(tol * min(1, problem.n_samples / problem.rows.n_units), max_iter)
@@ -43,20 +37,22 @@ def stopping(estimator: Any, problem: Problem) -> Stopping:
 
 def search_stop(estimator: Any, problem: Problem) -> Stopping:
     """A survey stops within noise, unless a tolerance or any uncertainty was asked for."""
-    model, rows, tight = problem.model, problem.rows, stopping(estimator, problem)
+    tight = stopping(estimator, problem)
     forced = estimator.compute_standard_errors not in ("auto", False) or estimator.n_bootstrap
-    if forced or estimator.tol != "auto" or not is_a_survey(model, rows.n_units):
+    if forced or estimator.tol != "auto" or not is_a_survey(problem.model, problem.rows.n_units):
         return tight
-    return within_noise(model, rows, tight.max_iter)
+    return within_noise(problem.model, problem.rows, tight.max_iter)
 
 
 def n_starts(estimator: Any) -> int:
+    """The estimator's ``n_init`` as a number."""
     return estimator._n_starts if estimator.n_init == "auto" else estimator.n_init
 
 
 def _sorted(problem: Problem, params: Array) -> Array:
     """Fits (B, K, q) with the components that may swap labels in ascending order."""
-    patterns, key = problem.model.patterns, problem.sort_key(params)
+    patterns = problem.model.patterns
+    key = problem.sort_key(params)
     order = np.empty(key.shape, dtype=np.intp)
     ascending = np.lexsort([key, np.broadcast_to(patterns, key.shape)])
     order[:, np.argsort(patterns, stable=True)] = ascending
@@ -67,9 +63,11 @@ def maxima_from(
     estimator: Any, problem: Problem, given: Array | None, n_others: int, seed: int
 ) -> Solution:
     """The maxima from a ``given`` start and from others, with the components in published order."""
-    model, rows = problem.model, problem.rows
-    stop, thrifty = search_stop(estimator, problem), estimator.n_init == "auto"
-    search = Search(model, stop, (seed, 0), 1, estimator.n_jobs, thrifty)
+    model = problem.model
+    rows = problem.rows
+    stop = search_stop(estimator, problem)
+    thrifty = estimator.n_init == "auto"
+    search = Search(model, stop, seed=(seed, 0), n_jobs=estimator.n_jobs, thrifty=thrifty)
     runs = search.run(rows, np.empty(0) if given is None else given[None], n_others)
     if (runs.status == Status.FAILED).all():
         raise ValueError(
@@ -110,15 +108,18 @@ def solved(estimator: Any, problem: Problem, seed: int) -> Solution:
 
 def finished_maxima(estimator: Any, problem: Problem, maxima: Runs) -> tuple[Runs, bool]:
     """The best run taken to its maximum if that is near, and whether it was."""
-    model, rows, best = problem.model, problem.rows, maxima.params[:1]
-    objective, stop = Objective(model, rows), stopping(estimator, problem)
+    model = problem.model
+    rows = problem.rows
+    best = maxima.params[:1]
+    objective = Objective(model, rows)
     if not (maxima.proper[0] and are_distinct(model, rows.sample(2000, (0,)), best)):
         return maxima, False
     sums = objective.at(best).sums
     step = model.layout.flatten(model.m_step(best, sums, np.ones(1)) - best)
-    if np.vecdot(model.gradient(best, sums), step)[0] > _LEVEL * rows.one_row:
+    if np.vecdot(model.gradient(best, sums), step)[0] > rows.one_row:
         return maxima, False
-    finished = climb_by_newton(objective, best, stop._replace(max_iter=_MOST_FINISHING_STEPS))
+    stop = stopping(estimator, problem)._replace(max_iter=_MOST_FINISHING_STEPS)
+    finished = climb_by_newton(objective, best, stop)
     if arrived := finished.status[0] == Status.CONVERGED:
         finished.n_iter[:] += maxima.n_iter[0]
         maxima.put(np.arange(1), finished)

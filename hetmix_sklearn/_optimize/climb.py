@@ -8,15 +8,16 @@ from .._core.mixture import Mixture
 from .._execution.costs import newton_cost, pass_cost
 from .._execution.rows import Rows
 from .._typing import Array
-from .em import em
+from .em import PLAIN_STEPS, em
 from .newton import newton
 from .objective import Objective
 from .runs import Ascent, Runs, Status
 
+# Beyond this, the information matrix is too large to build and factorise.
 _MOST_PARAMETERS_FOR_NEWTON = 2000
 # A component with less than this share of a row is empty.
 NEGLIGIBLE_ROWS = 1e-3
-_FEWEST_EM_PASSES = 3
+# Newton steps take over after so many EM steps at the latest.
 _MOST_EM_PASSES = 300
 # Curvature is cheap where EM gets no more passes than this, or it takes no more nanoseconds.
 _CHEAP_PASSES = 20
@@ -26,13 +27,12 @@ _CHEAP_NANOSECONDS = 1e6
 class Stopping(NamedTuple):
     """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes.
 
-    Runs are ``competing`` if only the best on each replicate must be finished. With ``noise``
-    they take EM steps alone, and also stop once a ``window`` of those gains less than that.
+    With ``noise``, runs take EM steps alone, and also stop once a ``window`` of those gains less
+    than that.
     """
 
     tol: float
     max_iter: int
-    competing: bool = False
     noise: float = 0.0
     window: int = 0
 
@@ -47,7 +47,7 @@ def _em_passes(model: Mixture, rows: Rows) -> float:
     if model.layout.size > _MOST_PARAMETERS_FOR_NEWTON:
         return np.inf
     ratio = newton_cost(model, rows.n_units) / pass_cost(model, rows.n_units)
-    return min(max(_FEWEST_EM_PASSES, int(4 * ratio) - 10), _MOST_EM_PASSES)
+    return min(max(PLAIN_STEPS, int(4 * ratio) - 10), _MOST_EM_PASSES)
 
 
 def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: bool = True) -> Runs:
@@ -59,13 +59,17 @@ def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: b
 
 
 def climb_by_newton(objective: Objective, starts: Array, stop: Stopping) -> Runs:
+    """Newton steps alone."""
     ascent = Ascent(objective, starts, derivatives=True)
-    newton(ascent, stop.tol, stop.max_iter, stop.competing)
+    newton(ascent, stop.tol, stop.max_iter)
     return ascent.result()
 
 
 def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = False) -> Runs:
-    """The maximum above each start. Starts that are ``near`` one skip the first EM steps."""
+    """The maximum above each start. Starts that are ``near`` one skip the first EM steps.
+
+    An empty component that would gain by growing is given some rows, and its run goes on.
+    """
     if stop.noise:
         return climb_by_em(objective, starts, stop)
     model = objective.model
@@ -93,9 +97,10 @@ def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = Fals
 
 
 def _ascend(objective: Objective, starts: Array, stop: Stopping, near: bool) -> Runs:
+    """EM steps, and then Newton steps for the runs that need them."""
     model = objective.model
     rows = objective.rows
-    if near and _em_passes(model, rows) <= _FEWEST_EM_PASSES:
+    if near and _em_passes(model, rows) <= PLAIN_STEPS:
         return climb_by_newton(objective, starts, stop)
     n_passes = int(min(_em_passes(model, rows), stop.max_iter))
     runs = climb_by_em(objective, starts, Stopping(stop.tol, n_passes))

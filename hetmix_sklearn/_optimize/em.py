@@ -22,7 +22,8 @@ _LEAST_REACH = 2
 _MOST_REACH = 1e3
 # A leap of about one step would only repeat the current point.
 _SHORTEST_LEAP = 1.5
-_STEPS_BEFORE_A_LEAP = 3
+# A start takes so many plain EM steps before any leap or Newton step.
+PLAIN_STEPS = 3
 
 
 def leap(first: Array, second: Array, third: Array, length: Array) -> Array:
@@ -62,7 +63,7 @@ class _Climb:
 
         That is the slope along the next step, times the slowest convergence seen.
         """
-        small = np.maximum(_MARGIN * self.tol / self.slowest[runs], self.ascent.noise(runs))
+        small = np.maximum(_MARGIN * self.tol / self.slowest[runs], self.ascent.rounding(runs))
         change = self.model.layout.flatten(trial - params)
         rise = np.vecdot(self.model.gradient(params, sums), change)
         level = np.abs(rise) <= small * self.step[runs]
@@ -71,7 +72,7 @@ class _Climb:
 
     def propose(self, runs: Array, params: Array, sums: Sums, trial: Array) -> Array:
         """Put a leap into ``trial`` where two steps have shown a rate; return a mask of those."""
-        leaping = (self.in_a_row[runs] >= 2) & (self.ascent.n_iter[runs] >= _STEPS_BEFORE_A_LEAP)
+        leaping = (self.in_a_row[runs] >= 2) & (self.ascent.n_iter[runs] >= PLAIN_STEPS)
         if not leaping.any():
             return leaping
         leapers = runs[leaping]
@@ -87,7 +88,7 @@ class _Climb:
 
     def accept(self, runs: Array, params: Array, trial: Array, leaping: Array) -> None:
         """Move to the trials that are no lower, and size the next step or leap by the outcome."""
-        gain = self.ascent.offer(runs, trial, give=self.ascent.noise(runs))
+        gain = self.ascent.offer(runs, trial, give=self.ascent.rounding(runs))
         rose = gain > 0
         stepped = ~leaping
         self.trail[:, runs] = self.trail[1, runs], params

@@ -24,10 +24,6 @@ _LEEWAY = 1.1
 # has not converged if its squared slope is still above the second figure.
 _STUCK = 1e-3
 _STEEP = 1e-2
-# Every so many steps, a run is given up if so many such stretches would leave it this far behind.
-_REVIEW = 25
-_PATIENCE = 20
-_FAR_BELOW = 1
 
 
 def spectrum(
@@ -71,19 +67,15 @@ def trust_step(curvatures: Array, slopes: Array, radius: Array) -> Array:
     return step
 
 
-def newton(ascent: Ascent, tol: float, max_iter: int, competing: bool = False) -> None:
+def newton(ascent: Ascent, tol: float, max_iter: int) -> None:
     """Climb until the quadratic model puts the maximum within ``tol``, and then step to it.
 
-    That last step squares the error, and needs no further derivatives. Among ``competing`` runs,
-    one that crawls far below another's maximum is left unfinished.
+    That last step squares the error, and needs no further derivatives.
     """
     radius = _FIRST_RADIUS * np.sqrt(ascent.here.sums.counts.sum(axis=1))
     last = ascent.params.copy()
     arrived = np.zeros(len(radius), dtype=bool)
-    hopeless = arrived.copy()
-    before = ascent.here.height.copy()
-    n_steps = 0
-    while (runs := np.flatnonzero(ascent.unfinished(max_iter) & ~arrived & ~hopeless)).size:
+    while (runs := np.flatnonzero(ascent.unfinished(max_iter) & ~arrived)).size:
         proposal = _propose(ascent, runs, radius[runs])
         done = _stop(ascent, runs, proposal, tol)
         last[runs[done]] = proposal.trial[done]
@@ -91,14 +83,8 @@ def newton(ascent: Ascent, tol: float, max_iter: int, competing: bool = False) -
         if (going := runs[~done]).size:
             radius[going] = _accept(ascent, going, take_runs(proposal, ~done), radius[going])
             ascent.mark_collapsed(going)
-        if competing and (n_steps := n_steps + 1) % _REVIEW == 0:
-            with np.errstate(invalid="ignore"):  # in runs that have failed
-                hopeless |= ascent.shortfall() > _FAR_BELOW + _PATIENCE * (
-                    ascent.here.height - before
-                )
-            before = ascent.here.height.copy()
     if (runs := np.flatnonzero(arrived)).size:
-        ascent.offer(runs, last[runs], give=ascent.noise(runs))
+        ascent.offer(runs, last[runs], give=ascent.rounding(runs))
         ascent.mark_collapsed(runs)
 
 
@@ -113,6 +99,7 @@ class _Proposal(NamedTuple):
 
 
 def _propose(ascent: Ascent, runs: Array, radius: Array) -> _Proposal:
+    """The best point of each run's quadratic model within its radius."""
     here = take_runs(ascent.here, runs)
     chart = ascent.objective.model.chart(ascent.params[runs], here.sums, here.gradient)
     curvatures, directions = spectrum(chart, here.information, here.penalty_root)
@@ -129,9 +116,9 @@ def _propose(ascent: Ascent, runs: Array, radius: Array) -> _Proposal:
 
 def _stop(ascent: Ascent, runs: Array, proposal: _Proposal, tol: float) -> Array:
     """Which runs are done. Those that are at a maximum are marked as converged."""
-    noise = ascent.noise(runs)
-    close = np.maximum(proposal.left_to_gain, proposal.promised) <= np.maximum(tol, 10 * noise)
-    stuck = proposal.promised <= np.maximum(_STUCK * tol, noise)
+    rounding = ascent.rounding(runs)
+    close = np.maximum(proposal.left_to_gain, proposal.promised) <= np.maximum(tol, 10 * rounding)
+    stuck = proposal.promised <= np.maximum(_STUCK * tol, rounding)
     ascent.status[runs[close | (stuck & (proposal.squared_slope <= _STEEP))]] = Status.CONVERGED
     return close | stuck
 

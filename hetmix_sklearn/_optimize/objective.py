@@ -40,7 +40,7 @@ class Evaluation(NamedTuple):
     sums : Sums
     gradient : array of shape (B, P)
     information : array of shape (B, P, P)
-        That of the likelihood alone, in the model's working coordinates.
+        The information of the likelihood alone, in the model's working coordinates.
     penalty_root : array of shape (B, t, P)
         The penalties' `PenaltyTerms.hessian_root`, stacked; None if there are none.
     """

@@ -12,7 +12,7 @@ from .objective import Objective
 # When runs are dropped, one that repeats a maximum ranks this much lower.
 _WORTH_OF_VARIETY = 10
 # The relative rounding error of a sum over the rows.
-_ROUNDING = 1e-14
+ROUNDING = 1e-14
 
 
 class Status(IntEnum):
@@ -69,14 +69,11 @@ class Runs(NamedTuple):
 
     def spread_over(self, replicates: Array, n_replicates: int) -> "Runs":
         """Runs that take turns among ``replicates``, with failed ones for the other replicates."""
-        places = (
-            np.arange(len(self.params) // len(replicates))[:, None] * n_replicates + replicates
-        ).ravel()
-        spread = self.take(
-            np.zeros(len(self.params) // len(replicates) * n_replicates, dtype=np.intp)
-        )
+        n_turns = len(self.params) // len(replicates)
+        places = np.arange(n_turns)[:, None] * n_replicates + replicates
+        spread = self.take(np.zeros(n_turns * n_replicates, dtype=np.intp))
         spread.status[:] = Status.FAILED
-        spread.put(places, self)
+        spread.put(places.ravel(), self)
         return spread
 
     def at_most(self, n_runs: int, n_replicates: int, slack: float) -> "Runs":
@@ -120,11 +117,9 @@ class Ascent:
         self.n_iter[runs] += 1
         return gain
 
-    def noise(self, runs: Array) -> Array:
+    def rounding(self, runs: Array) -> Array:
         """The rounding error of the objective."""
-        return _ROUNDING * (
-            np.abs(self.here.height[runs]) + self.here.sums.counts[runs].sum(axis=1)
-        )
+        return ROUNDING * (np.abs(self.here.height[runs]) + self.here.sums.counts[runs].sum(axis=1))
 
     def unfinished(self, max_iter: int) -> Array:
         return (self.status == Status.UNFINISHED) & (self.n_iter < max_iter)
@@ -134,16 +129,8 @@ class Ascent:
         collapsed = self.objective.model.components.collapsed(sums).any(axis=1)
         self.status[runs[collapsed]] = Status.COLLAPSED
 
-    def shortfall(self) -> Array:
-        """How far each run is below the best merit of a converged one on its replicate."""
-        replicates = self.objective.replicates
-        replicates = np.zeros(len(self.params), dtype=np.intp) if replicates is None else replicates
-        best = np.full(replicates.max() + 1, -np.inf)
-        converged = self.status == Status.CONVERGED
-        np.maximum.at(best, replicates[converged], self.result().merit[converged])
-        return best[replicates] - self.here.height
-
     def result(self) -> Runs:
+        """The runs as they stand."""
         height = self.here.height
         sums = self.here.sums
         proper = np.flatnonzero(self.status <= Status.UNFINISHED)

@@ -15,9 +15,19 @@ from .._execution.rows import Rows
 from .._typing import Array
 from .objective import Objective
 
+# The share of an M-step that a batch takes, which averages the noise of about five.
 _STEP = 0.2
+# A new component starts this share of the way from its host to another.
 _APART = 0.05
+# Collapsed components are looked for after every so many steps.
 _STEPS_BETWEEN_CHECKS = 8
+
+
+def restore_fixed(model: Mixture, fits: Array) -> Array:
+    """Put the components' fixed values back into the fits (..., K, q), in place; return those."""
+    fixed = model.components.fixed
+    np.copyto(model.split(fits).components, fixed, where=~np.isnan(fixed))
+    return fits
 
 
 def _chances(model: Mixture, block: Block, params: Array) -> Array:
@@ -44,13 +54,11 @@ def without_collapsed(model: Mixture, params: Array, sums: Sums) -> Array:
     collapsed = model.components.collapsed(sums.components)[0]
     hosts = [k for k in np.argsort(-sums.counts[0]) if not collapsed[k]]
     fit = params[0].copy()
-    fixed = model.components.fixed
     for lost, host, other in zip(np.flatnonzero(collapsed), hosts, hosts[1:], strict=False):
         model.log_sizes(fit)[host] -= np.log(2)
         # Two equal components would never part.
         fit[lost] = fit[host] + _APART * (fit[other] - fit[host])
-    np.copyto(model.split(fit).components, fixed, where=~np.isnan(fixed))
-    return fit[None]
+    return restore_fixed(model, fit)[None]
 
 
 @np.errstate(all="ignore")

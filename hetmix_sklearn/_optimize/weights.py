@@ -17,14 +17,15 @@ from .._core.selected import SelectedMixture
 from .._execution.passes import blocks
 from .._typing import Array
 from .objective import Objective
+from .runs import ROUNDING
 
+# Beyond this, the densities are computed anew in each step to save memory.
 _MOST_DENSITIES_KEPT = 2**25
+# A safeguard: closing the duality gap to rounding takes far fewer steps.
 _MOST_STEPS = 100
 # Each step aims at this share of the duality gap, and goes at most this far towards a boundary.
 _CENTRING = 0.1
 _TO_THE_BOUNDARY = 0.995
-# The share of the total weight at which the gap is left, and so the least weight of a component.
-_GAP = 1e-14
 
 
 def is_concave(model: Mixture) -> bool:
@@ -76,7 +77,7 @@ def _inside(values: Array, change: Array) -> Array:
 def best_weights(objective: Objective, n_runs: int) -> Array:
     """The parameters (B, K, q) at the maximum, for a model that `is_concave`."""
     model = objective.model
-    free = np.isnan(objective.model.mixing.all_fixed)
+    free = np.isnan(model.mixing.all_fixed)
     even = np.tile(
         model.assemble(np.ones(model.n_components), model.components.fixed), (n_runs, 1, 1)
     )
@@ -93,15 +94,14 @@ def best_weights(objective: Objective, n_runs: int) -> Array:
         slack = total * np.ones(m) if slack is None else slack
         gap = np.vecdot(shares, slack)[:, None]
         residual = np.vecdot(shares, abs(gradient - total + slack))[:, None]
-        if not ((gap > _GAP * total) | (residual > np.sqrt(_GAP) * total)).any():
+        if not ((gap > ROUNDING * total) | (residual > np.sqrt(ROUNDING) * total)).any():
             break
-        target = _CENTRING * np.maximum(gap, _GAP * total) / m
+        target = _CENTRING * np.maximum(gap, ROUNDING * total) / m
         # In relative changes of the shares, the system keeps its digits as some of them vanish.
         system = curvature * shares[:, None] * shares[..., None]
-        system += np.eye(m) * (prior + shares * slack + _GAP * total * shares**2)[..., None]
-        relative = np.linalg.solve(system, (shares * (gradient - total) + target)[..., None])[
-            ..., 0
-        ]
+        system += np.eye(m) * (prior + shares * slack + ROUNDING * total * shares**2)[..., None]
+        pull = shares * (gradient - total) + target
+        relative = np.linalg.solve(system, pull[..., None])[..., 0]
         slack = _inside(slack, target / shares - slack * (1 + relative))
         shares = _inside(shares, shares * relative)
     weights = np.ones((n_runs, len(free)))

@@ -12,19 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.block import Block
-from .._core.mixture import EStep, Mixture
+from .._core.mixture import Mixture
 from .._execution.rows import Rows
+from .._optimize.stochastic import restore_fixed
 from .._typing import Array
 from .crowds import Crowd, find_crowds
+from .effort import MOST_MEMBERSHIPS
 from .newborn import Newborn, best_newborn
-from .pairs import fit_pairs
-from .split_merge import find_neighbours, weighed
+from .pairs import Weighed, find_neighbours, fit_pairs, merged, repeats_a_merger, weighed
 
 # Fewer rows are covered by the random neighbourhoods of starts and splits.
 _FEWEST_ROWS = 1000
 # These bound the memory of a scan, and its time, which doubles with each feature.
 _MOST_ROWS = 2**19
-_MOST_PAIRS = 2**22
 _MOST_WORK = 2**23
 # A population that gains this much in a sample does not escape the search of that sample.
 _PLAIN_TO_SEE = 100
@@ -64,7 +64,7 @@ class Birth:
             return fit[:0]
         some = self.searched[0] if self.searched else self.rows.sample(_FEWEST_ROWS, (0,))
         d, n_views, _ = self.model.components.starts.points(some, 2, rng).coordinates.shape
-        size = min(_MOST_ROWS, _MOST_PAIRS // self.model.n_components, _MOST_WORK >> d)
+        size = min(_MOST_ROWS, MOST_MEMBERSHIPS // self.model.n_components, _MOST_WORK >> d)
         # A regression's points are random views of its rows, in which it has no density.
         if n_views > 1 or size < _FEWEST_ROWS:
             return fit[:0]
@@ -114,7 +114,7 @@ def _crowds(
     return [crowd._replace(rows=precise[crowd.rows]) for crowd in islice(found, _MOST_CROWDS)]
 
 
-def _deaths(model: Mixture, fit: Array, block: Block, step: EStep) -> list[_Death]:
+def _deaths(model: Mixture, fit: Array, block: Block, step: Weighed) -> list[_Death]:
     """The cheapest way for a component to vanish, and the cheapest mergers, by their price."""
     shares = np.vecdot(step.memberships, block.weight)[..., None] / block.weight.sum()
     # The rows of one that vanishes go to all the others, and to any background.
@@ -126,24 +126,17 @@ def _deaths(model: Mixture, fit: Array, block: Block, step: EStep) -> list[_Deat
     return sorted(deaths, key=lambda death: death.price)
 
 
-def _mergers(model: Mixture, fit: Array, block: Block, step: EStep) -> Iterator[_Death]:
-    """Those of each component with its neighbour, cheapest first."""
+def _mergers(model: Mixture, fit: Array, block: Block, step: Weighed) -> Iterator[_Death]:
+    """The mergers of each component with its neighbour, cheapest first."""
     heirs = find_neighbours(step.memberships, block.weight)[:, 0]
     held = step.memberships + step.memberships[heirs]
-    log_weights = np.logaddexp(step.log_weights[: len(heirs)], step.log_weights[heirs])
+    log_weights = np.logaddexp(step.log_weights, step.log_weights[heirs])
     log_odds = log_weights - step.log_likelihood
-    halves = np.full(held.shape, 0.5)
-    pairs = fit_pairs(model, block, model.split(fit).components, held, log_odds, halves, True)
-    for freed in np.argsort(-pairs.gains[0], stable=True):
-        heir = heirs[freed]
-        # Two that are each other's neighbours make one merger, not two.
-        if heirs[heir] == freed and heir > freed:
-            continue
-        merged = fit[0].copy()
-        sizes = model.log_sizes(merged)
-        sizes[heir] = np.logaddexp(sizes[heir], sizes[freed])
-        model.split(merged).components[heir] = pairs.params[0, freed, 0]
-        yield _Death(-pairs.gains[0, freed], freed, merged)
+    pairs = fit_pairs(model, block, fit, held, log_odds, first=np.full(held.shape, 0.5))
+    prices = -pairs.gains[0]
+    order = np.argsort(prices, stable=True)
+    for freed in order[~repeats_a_merger(heirs)[order]]:
+        yield _Death(prices[freed], freed, merged(model, fit[0], pairs, freed, heirs[freed]))
 
 
 def _reborn(model: Mixture, death: _Death, born: Newborn) -> Array:
@@ -152,7 +145,5 @@ def _reborn(model: Mixture, death: _Death, born: Newborn) -> Array:
     sizes = model.log_sizes(fit)
     others = np.r_[np.delete(sizes, death.freed), [0] * model.mixing.background]
     sizes[death.freed] = np.logaddexp.reduce(others) + np.log(born.weight)
-    own = model.split(fit).components
-    own[death.freed] = born.params
-    np.copyto(own, model.components.fixed, where=~np.isnan(model.components.fixed))
-    return fit
+    model.split(fit).components[death.freed] = born.params
+    return restore_fixed(model, fit)

@@ -15,10 +15,11 @@ from .._core.records import add_records
 from .._execution.passes import blocks
 from .._execution.rows import Rows
 from .._typing import Array
+from .effort import CANDIDATES_KEPT
+from .pairs import LOCAL_STEPS
 
+# The moves in a level grow as K², so more components than this get none.
 MOST_COMPONENTS = 20
-_SWAPS_FOLLOWED = 3
-_LOCAL_STEPS = 3
 # A share of the components' mean information, which holds back one that has no rows in a level.
 _DAMPING = 1e-2
 
@@ -75,7 +76,7 @@ class Exchange:
                 # A trial understates a gain, and a swap that loses little is a rival maximum.
                 is_swap = (self._moves == self._moves.mT).all(axis=(1, 2))
                 losses = np.where(is_swap & (np.abs(gain) > self.slack), -gain, np.inf)
-                least = np.argsort(losses, axis=None, stable=True)[:_SWAPS_FOLLOWED]
+                least = np.argsort(losses, axis=None, stable=True)[:CANDIDATES_KEPT]
                 choices += [[np.unravel_index(place, gain.shape)] for place in least]
             starts.append([self._moved(fit, shifts, r, choice) for choice in choices])
         return np.swapaxes(starts, 0, 1).reshape(-1, *fits.shape[1:])
@@ -93,6 +94,7 @@ class Exchange:
     def _moved(
         self, fit: Array, shifts: list[Array], r: int, choice: Sequence[Sequence[int]]
     ) -> Array:
+        """The fit (K, q) of replicate r after the chosen (level, move) pairs."""
         moved = fit.copy()
         for level, move in choice:
             self.model.split(moved).components[:] += (
@@ -106,7 +108,7 @@ class Exchange:
         trials = [self._moves[:, None] @ own @ level.dual for level in self.levels]
         shifts = [trial.copy() for trial in trials]
         heights = np.full((len(self.levels), len(self._moves), len(fits)), -np.inf)
-        for _ in range(1 + (_LOCAL_STEPS if self.thorough else 1)):
+        for _ in range(LOCAL_STEPS if self.thorough else 2):
             chunks = self.rows.map(partial(self._sums, fits, replicates, trials))
             for level, sums in enumerate(map(add_records, zip(*chunks, strict=True))):
                 higher = sums.log_likelihood > heights[level]
@@ -115,10 +117,8 @@ class Exchange:
                 information = sums.information[higher]
                 information += _DAMPING * information.mean(axis=1, keepdims=True)
                 information += np.finfo(float).eps * np.eye(information.shape[-1])
-                step = (
-                    np.linalg.pinv(information, hermitian=True) @ sums.gradient[higher, ..., None]
-                )
-                trials[level][higher] += step[..., 0]
+                inverse = np.linalg.pinv(information, hermitian=True)
+                trials[level][higher] += (inverse @ sums.gradient[higher, ..., None])[..., 0]
         gains = heights - heights[:, :1]
         gains[:, 0] = -np.inf
         return shifts, gains

@@ -7,6 +7,7 @@ from .._core.mixture import Mixture
 from .._optimize.runs import Runs
 from .._typing import Array
 
+# A fingerprint is taken on so many units.
 _PROBES = 32
 # Runs whose fingerprints differ by more than this anywhere group the units differently.
 _SAME_GROUPING = 0.2

@@ -9,6 +9,7 @@ from .._execution.passes import row_pass
 from .._execution.rows import Rows
 from .._typing import Array
 
+# So many rows join a sample, whatever the lottery says.
 _WORST_ROWS_TAKEN = 1000
 
 

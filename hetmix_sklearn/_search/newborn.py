@@ -18,10 +18,7 @@ from .._execution.passes import row_pass, sum_pass
 from .._execution.rows import Rows
 from .._typing import Array
 from .crowds import Crowd
-from .pairs import LOCAL_STEPS, WIDEST_LOG_RATIO
-
-# Rows where g/f is lower hold at most this share of the new component.
-_LEAST_RATIO = 0.01
+from .pairs import LEAST_HELD, LOCAL_STEPS, WIDEST_LOG_RATIO
 
 
 class Newborn(NamedTuple):
@@ -99,7 +96,7 @@ def _start(model: Mixture, block: Block, fit: Array, k: int, crowd: Crowd) -> Ar
 def _site(
     model: Mixture, block: Block, fit: Array, log_density: Array, start: Array, crowd: Crowd
 ) -> _Site:
-    """That of a component (1, 1, q). Under a selection, g and f are those of the selected units."""
+    """The site of a component (1, 1, q). Under a selection, g and f are of the selected units."""
     log_selected = 0.0
     if isinstance(model, SelectedMixture):
         unit = block.units(crowd.rows[:1])
@@ -111,7 +108,7 @@ def _site(
         return (model.components.evaluate(start, part).log_density[0, 0],)
 
     reached = row_pass(model, Rows.of_block(block), log_densities)[0] + offset
-    reached = reached > np.log(_LEAST_RATIO)
+    reached = reached > np.log(LEAST_HELD)
     reached[crowd.rows] = True
     return _Site(block.units(np.flatnonzero(reached)), offset[reached], log_selected)
 

@@ -16,9 +16,7 @@ from .._optimize.climb import Stopping, climb, climb_by_em
 from .._optimize.objective import Objective
 from .._optimize.runs import Runs
 from .._typing import Array
-
-CANDIDATES_KEPT = 3
-_THRIFTY_STEPS = 6
+from .effort import CANDIDATES_KEPT
 
 
 class _Race(NamedTuple):
@@ -28,10 +26,12 @@ class _Race(NamedTuple):
     n_steps: int
 
 
-RACE = _Race(2e8, 15)
+RACE = _Race(nanoseconds=2e8, n_steps=15)
+# The trial of every start in a thrifty search.
+_THRIFTY_STEPS = 6
 # Among so few components most moves repeat each other, and show sooner what they are worth.
-_FEW_COMPONENTS = 3
-_RACE_OF_FEW_MOVES = _Race(5e6, 8)
+_VERY_FEW_COMPONENTS = 3
+_RACE_OF_FEW_MOVES = _Race(nanoseconds=5e6, n_steps=8)
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ class Racing:
 
     @property
     def _race_of_moves(self) -> _Race:
-        return _RACE_OF_FEW_MOVES if self.model.n_components <= _FEW_COMPONENTS else RACE
+        return _RACE_OF_FEW_MOVES if self.model.n_components <= _VERY_FEW_COMPONENTS else RACE
 
     def _trial_steps(self, n_units: int, n_starts: int, race: _Race) -> int:
-        """0 if every start is finished. A trial does not pay for dropping only one or two."""
+        """The length of the trial, or 0 for none. It does not pay for dropping one or two."""
         if self.thrifty:
             return _THRIFTY_STEPS
         costly = run_cost(self.model, n_units) > race.nanoseconds
@@ -67,12 +67,8 @@ class Racing:
         n_starts: int,
         replicates: Array,
         race: _Race,
-        to_beat: float = -np.inf,
     ) -> Runs:
-        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished.
-
-        A thrifty search finishes none that stays far below the merit ``to_beat``.
-        """
+        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished."""
         cost = run_cost(self.model, rows.n_units)
         n_steps = self._trial_steps(rows.n_units, n_starts, race)
         n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
@@ -82,17 +78,8 @@ class Racing:
         if not n_steps:
             return runs
         kept = runs.highest(CANDIDATES_KEPT, len(replicates))
-        if self.thrifty and runs.proper.any():
-            merits = runs.merit[runs.proper]
-            kept = kept[: np.sum(merits > max(to_beat, merits.max()) - self._margin(rows))]
-            if not len(kept):
-                return runs.take(runs.best(1, 0))
         task = partial(self._climb_batch, rows, partial(chosen, kept), replicates, 0)
         return join_runs(dispatch(task, batches(len(kept), cost), n_jobs))
-
-    def _margin(self, rows: Rows) -> float:
-        """Chance and overfitting move a log-likelihood by about the number of parameters."""
-        return (10 + self.model.layout.size) * rows.total_weight / rows.n_units
 
     def _climb_batch(
         self,
@@ -102,9 +89,10 @@ class Racing:
         n_steps: int,
         batch: range,
     ) -> Runs:
+        """Runs from a batch of starts: ``n_steps`` of EM, or to their maxima if that is 0."""
         objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
         if not n_steps:
-            return climb(objective, starts(batch), self.stop._replace(competing=True))
+            return climb(objective, starts(batch), self.stop)
         stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
         return climb_by_em(objective, starts(batch), stop)
 

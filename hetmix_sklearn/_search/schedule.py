@@ -24,32 +24,35 @@ from .._optimize.weights import best_weights, is_concave
 from .._typing import Array
 from .birth import Birth
 from .effort import (
+    CANDIDATES_KEPT,
+    FEW_COMPONENTS,
+    FEWEST_ROWS_TRIED,
     GROWTH_OF_SAMPLES,
+    MOST_ROUNDS,
+    ROUGH_TOL,
     is_large,
     sample_size,
 )
 from .exchange import MOST_COMPONENTS, Exchange
 from .maxima import distinct_maxima
 from .misfits import worst_units
-from .racing import CANDIDATES_KEPT, RACE, Racing, chosen
+from .racing import RACE, Racing, chosen
 from .split_merge import SplitMerge
 from .starts import fresh_starts
 from .survey import survey
 from .swap import Swap
 
+# With fewer starts, all of them are fresh and no moves are made.
 _MANY_STARTS = 8
-# A thrifty search begins on so many rows, or 30 for each parameter.
-_FEWEST_ROWS = 1500
-_MOST_ROUNDS = 20
-_ROUGH_TOL = 0.01
 # With fewer components one round makes every move, and with more a random one has no chance.
-_COMPONENTS_FOR_LUCK = range(5, 11)
+_COMPONENTS_FOR_LUCK = range(5, FEW_COMPONENTS + 1)
 
 
 def _levels(model: Mixture, block: Block) -> Sequence[Level]:
-    return (
-        model.components.starts.levels(block) if 1 < model.n_components <= MOST_COMPONENTS else ()
-    )
+    """The levels of any factor within which components can be exchanged."""
+    if 1 < model.n_components <= MOST_COMPONENTS:
+        return model.components.starts.levels(block)
+    return ()
 
 
 class Move(Protocol):
@@ -73,7 +76,9 @@ class Search(Racing):
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
         if is_concave(self.model):
             objective = Objective(self.model, rows, np.arange(self.n_replicates))
-            return climb(objective, best_weights(objective, self.n_replicates), self.stop, True)
+            return climb(
+                objective, best_weights(objective, self.n_replicates), self.stop, near=True
+            )
         if not np.isnan(self.model.components.fixed).any():
             n_starts = 0 if len(given) else 1
         elif self.model.is_single:
@@ -99,32 +104,35 @@ class Search(Racing):
         if large and not _levels(self.model, rows.sample(sample_size(self.model), self.seed)):
             return join_runs([*found, survey(self.model, rows, self.stop, self.seed)])
         if rows.in_memory and rows.n_units <= sample_size(self.model):
-            return replace(self, thrifty=False)._explore(
-                rows.chunks[0], found, n_starts, len(given) + n_starts
-            )
+            thorough = replace(self, thrifty=False)
+            return thorough._explore(rows.chunks[0], found, n_starts, n_kept=len(given) + n_starts)
         return join_runs([*found, self._explore_samples(rows, n_starts)])
 
     def _by_way_of(self, rough: Mixture, objective: Objective, starts: Array) -> Array:
         """Where each start climbs to in the rough model, if that is a gain; else the start."""
-        ahead = climb(replace(objective, model=rough), starts, self.stop._replace(tol=_ROUGH_TOL))
+        ahead = climb(replace(objective, model=rough), starts, self.stop._replace(tol=ROUGH_TOL))
         gained = ahead.proper & (objective.at(ahead.params).height > objective.at(starts).height)
         return np.where(gained[:, None, None], ahead.params, starts)
 
     def _refine(self, runs: Runs, rows: Rows) -> Runs:
         """From the maxima of the rough model to those of the model itself."""
         if (n := self.n_replicates) == 1:
-            return self._promote(runs, rows.sample(1000, self.seed), rows, 1)
+            return self._promote(runs, rows.sample(1000, self.seed), rows, growth=1)
         starts = np.concatenate(runs.highest(2, n))
         objective = Objective(self.model, rows, np.arange(len(starts)) % n)
         return climb(objective, starts, self.stop, near=True)
 
     def _n_moves(self, n_starts: int) -> int:
+        """How many of the starts are splits and mergers."""
         return n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
 
     def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
+        """The runs ``found`` already, fresh ones, and moves from the best; ``n_kept`` at most."""
         rows = Rows.of_block(block)
         n_moves = self._n_moves(n_starts)
-        moves = self._moves(rows, block, n_moves, n_moves > 0) + self._births(rows, n_starts)
+        moves = self._moves(rows, block, n_moves, thorough=n_moves > 0) + self._births(
+            rows, n_starts
+        )
         runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
         if n_moves and not runs.proper.any():
             # A collapsed fit is no base to build on.
@@ -132,6 +140,7 @@ class Search(Racing):
         return self._improve(rows, runs, moves, n_kept)
 
     def _fresh(self, block: Block, n_starts: int) -> Runs:
+        """Runs from fresh starts on each replicate."""
         starts = partial(self._fresh_starts, block)
         replicates = np.arange(self.n_replicates)
         progress.begin("Fresh starts")
@@ -145,7 +154,7 @@ class Search(Racing):
     def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
         """The moves for the rows, of which the block is all or a sample."""
         split = SplitMerge(
-            self.model, block, n_splits, self.slack, quick=self.thrifty and not thorough
+            self.model, block, n_splits, self.slack, thrifty=self.thrifty and not thorough
         )
         moves: list[Move] = [split] if n_splits else []
         if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
@@ -157,6 +166,7 @@ class Search(Racing):
         return moves
 
     def _births(self, rows: Rows, n_starts: int, *searched: Block) -> list[Move]:
+        """The birth move, if it is wanted, on rows of which these samples were ``searched``."""
         wanted = n_starts >= _MANY_STARTS and self.n_replicates == 1 and not self.model.is_single
         return [Birth(self.model, rows, searched)] if wanted else []
 
@@ -165,7 +175,7 @@ class Search(Racing):
         n = self.n_replicates
         rng = np.random.default_rng([*self.seed, rows.n_units])
         untried = np.full((len(moves), n), n_kept > 1)
-        for n_made in range(_MOST_ROUNDS * len(moves)):
+        for n_made in range(MOST_ROUNDS * len(moves)):
             best = runs.take(runs.best(n, self.slack))
             if not (untried := untried & best.proper).any():
                 break
@@ -178,12 +188,9 @@ class Search(Racing):
                 continue
             starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
             in_batch = partial(chosen, starts)
-            found = self._climb_all(
-                rows, in_batch, len(starts), replicates, self._race_of_moves, best.merit[0]
-            )
-            runs = join_runs([runs, found.spread_over(replicates, n)]).at_most(
-                n_kept, n, self.slack
-            )
+            found = self._climb_all(rows, in_batch, len(starts), replicates, self._race_of_moves)
+            runs = join_runs([runs, found.spread_over(replicates, n)])
+            runs = runs.at_most(n_kept, n, self.slack)
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
         return runs
 
@@ -195,7 +202,9 @@ class Search(Racing):
         """
         size = sample_size(self.model)
         n_late = self._n_moves(n_starts) // 4
-        first = min(max(_FEWEST_ROWS, 30 * self.model.layout.size), size) if self.thrifty else size
+        first = (
+            min(max(FEWEST_ROWS_TRIED, 30 * self.model.layout.size), size) if self.thrifty else size
+        )
         block = rows.sample(first, self.seed)
         runs = self._explore(block, [], n_starts, n_starts)
         progress.begin("More rows")
@@ -205,20 +214,28 @@ class Search(Racing):
         larger = rows.sample(size * GROWTH_OF_SAMPLES, self.seed, needed)
         stage = Rows.of_block(larger)
         runs = self._promote(runs, block, stage, larger.n_units / block.n_units)
-        moves = self._moves(stage, larger, n_late, False) + self._births(stage, n_starts, block)
+        moves = self._moves(stage, larger, n_late, thorough=False) + self._births(
+            stage, n_starts, block
+        )
         runs = self._improve(stage, runs, moves, n_starts)
         if rows.in_memory and larger.n_units == rows.n_units:
             return runs
         progress.begin("All rows")
         runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
-        moves = self._moves(rows, block, 0, False) + self._births(rows, n_starts, block, larger)
+        moves = self._moves(rows, block, 0, thorough=False) + self._births(
+            rows, n_starts, block, larger
+        )
         return self._improve(rows, runs, moves, n_starts)
 
     def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
-        """Refit on more rows those maxima that could win there; each repeats as often as found."""
+        """Refit on ``growth`` times more rows those maxima that could win there.
+
+        Each is repeated as often as it was found. They are told apart on the ``probe``.
+        """
         leaders, members = distinct_maxima(self.model, probe, runs, self.slack)
         leaders = leaders[runs.proper[leaders] == runs.proper[leaders[0]]]
-        margin = self._margin(rows)
+        # Chance and overfitting move a log-likelihood by about the number of parameters.
+        margin = (10 + self.model.layout.size) * rows.total_weight / rows.n_units
         close = runs.log_likelihood[leaders] >= runs.log_likelihood[leaders[0]] - margin
         candidates = np.flatnonzero(close)[: 2 * CANDIDATES_KEPT]
         objective = Objective(self.model, rows)

@@ -5,33 +5,39 @@ what a move can be expected to gain.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core import partitions
 from .._core.block import Block
-from .._core.mixture import LOWEST_LOG_MEMBERSHIP, EStep, Mixture
+from .._core.mixture import Mixture
 from .._core.records import join_runs, take_runs
-from .._execution.passes import row_pass
-from .._execution.rows import Rows
+from .._optimize.stochastic import restore_fixed
 from .._typing import Array
-from .pairs import Pairs, fit_pairs
+from .pairs import Pairs, Weighed, find_neighbours, fit_pairs, merged, repeats_a_merger, weighed
 
-# The trials of each component, by number. It merges with its neighbour. It hands that one so many
-# of the rows that it explains worst, or all on that one's side, which EM will not do across a gap.
-# The two divide their rows anew. And it is split in several ways.
-_MERGER = 0
-_HANDOVERS = {1: 1, 2: 4}
-_RETREAT = 3
-_DIVISION = 4
-_FIRST_SPLIT = 5
+# Each component is split in at most so many ways.
 _MOST_SPLITS = 8
-_MANY_COMPONENTS = 11
-# A quick move is not made if it is expected to lose this much for each parameter and each unit:
-# more than the other components could make up for.
-_HOPELESS = 2, 0.01
+# The other components cannot make up for a move that is expected to lose this much for each
+# parameter, and this much for each unit.
+_HOPELESS_FOR_A_PARAMETER = 2
+_HOPELESS_FOR_A_UNIT = 0.01
+# Trials are made in batches of about so many memberships, which bounds their memory.
 _NUMBERS_AT_ONCE = 2**17
+
+
+class _Trial(IntEnum):
+    """The local fits of each component. The numbers from ``SPLIT`` on are ways to split it.
+
+    In a retreat it hands its neighbour all the rows on that side, which EM will not do across a
+    gap.
+    """
+
+    MERGER = 0
+    RETREAT = 1
+    SPLIT = 2
 
 
 class _Change(NamedTuple):
@@ -51,9 +57,8 @@ class _Change(NamedTuple):
 class SplitMerge:
     """Proposes the ``n_starts`` moves of highest expected gain on the block, or random ones.
 
-    Where components are nested, a move shifts them all, and its local fits say little. A
-    ``quick`` move tries only mergers, retreats and splits, each on the rows of its own component,
-    for a single fit.
+    Random ones serve where components are nested: a move then shifts them all, and its local fits
+    say little. A ``thrifty`` move, which is for a single fit, leaves out the hopeless ones.
     """
 
     model: Mixture
@@ -61,11 +66,7 @@ class SplitMerge:
     n_starts: int
     slack: float
     at_random: bool = False
-    quick: bool = False
-
-    @property
-    def _apart(self) -> bool:
-        return self.quick or self.model.n_components >= _MANY_COMPONENTS
+    thrifty: bool = False
 
     def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
         neighbours, pairs = self._trials(fits, self.block.for_runs(replicates), rng)
@@ -81,31 +82,22 @@ class SplitMerge:
         together, n_changes = self._together(fit[0], neighbours[:, 0], pairs)
         return together[None][:n_changes]
 
+    @np.errstate(all="ignore")
     def _trials(self, fits: Array, block: Block, rng: np.random.Generator) -> tuple[Array, Pairs]:
         """Each component's neighbour (K, R), and the pairs of all trials."""
-        every = np.arange(_FIRST_SPLIT + min(self.n_starts, _MOST_SPLITS))
-        skipped = np.isin(every, [*_HANDOVERS, _DIVISION]) & self.quick
-        trials = every[~skipped]
-        with np.errstate(all="ignore"):
-            step = weighed(self.model, fits, block)
-            neighbours = find_neighbours(step.memberships, block.weight)
-            n_batches = min(
-                -(-len(trials) * step.memberships.size // _NUMBERS_AT_ONCE), len(trials)
-            )
-            found = [
-                self._try(fits, block, step, neighbours, batch, rng)
-                for batch in np.array_split(trials, n_batches)
-            ]
-        places = np.searchsorted(trials, every)[:, None] * len(fits) + np.arange(len(fits))
-        pairs = take_runs(join_runs(found), places.ravel())
-        pairs.gains[np.repeat(skipped, len(fits))] = -np.inf
-        return neighbours, pairs
+        trials = np.arange(_Trial.SPLIT + min(self.n_starts, _MOST_SPLITS))
+        step = weighed(self.model, fits, block)
+        neighbours = find_neighbours(step.memberships, block.weight)
+        n_batches = 1 + len(trials) * step.memberships.size // _NUMBERS_AT_ONCE
+        batches = np.array_split(trials, min(n_batches, len(trials)))
+        found = [self._try(fits, block, step, neighbours, batch, rng) for batch in batches]
+        return neighbours, join_runs(found)
 
     def _try(
         self,
         fits: Array,
         block: Block,
-        step: EStep,
+        step: Weighed,
         neighbours: Array,
         trials: Array,
         rng: np.random.Generator,
@@ -117,55 +109,50 @@ class SplitMerge:
         log_density = step.log_likelihood[replicates]
 
         def replaced(values: Array) -> Array:
+            """The values of each component, plus its neighbour's in the trials that take both."""
             of_neighbours = np.take_along_axis(values, neighbours[..., None], axis=0)[:, replicates]
-            return values[:, replicates] + (trials < _FIRST_SPLIT)[:, None] * of_neighbours
+            return values[:, replicates] + (trials < _Trial.SPLIT)[:, None] * of_neighbours
 
-        own = step.memberships[:, replicates]
         held = replaced(step.memberships)
         points = self.model.components.starts.points(block, len(replicates), rng)
         misfits = partitions.misfits(points, log_density)
-        recipes = np.where(trials < _FIRST_SPLIT, partitions.HALF, trials - _FIRST_SPLIT - 1)
-        first = partitions.cut(points, block.weight, held, misfits, recipes, rng).astype(float)
-        first[:, trials == _MERGER] = 0.5
-        for trial, n_units in _HANDOVERS.items():
-            runs = trials == trial
-            kept = own[:, runs] / held[:, runs]
-            weight = np.broadcast_to(block.weight, misfits.shape)[runs]
-            np.put_along_axis(
-                kept, partitions.worst(own[:, runs], weight, misfits[runs], n_units), 0, -1
-            )
-            first[:, runs] = kept
-        if (runs := trials == _RETREAT).any():
+        cuts = trials - _Trial.SPLIT
+        first = partitions.cut(points, block.weight, held, misfits, cuts, rng).astype(float)
+        first[:, trials == _Trial.MERGER] = 0.5
+        if (retreats := trials == _Trial.RETREAT).any():
+            own = step.memberships[:, replicates]
             kept = partitions.far_side(points, block.weight, own, held - own) * own / held
-            first[:, runs] = kept[:, runs]
-        log_odds = np.log(replaced(np.exp(step.log_weights[: len(neighbours)]))) - log_density
-        before = self.model.split(fits[replicates]).components
-        return fit_pairs(self.model, block, before, held, log_odds, first, self._apart)
+            first[:, retreats] = kept[:, retreats]
+        log_odds = np.log(replaced(np.exp(step.log_weights))) - log_density
+        return fit_pairs(self.model, block, fits[replicates], held, log_odds, first)
 
     def _starts(
         self, fit: Array, neighbours: Array, pairs: Pairs, rng: np.random.Generator
     ) -> Array:
         """The best moves from one fit (K, q). The first makes all those that gain, at once."""
-        changes = _ranked(pairs.gains, neighbours, self.n_starts, self.slack)
+        changes = self._ranked(
+            pairs.gains, neighbours, self.n_starts * (4 if self.at_random else 1)
+        )
         if self.at_random:
-            changes = _ranked(pairs.gains, neighbours, 4 * self.n_starts, self.slack)
-            changes = [change for change in changes if change.trial >= _FIRST_SPLIT]
             changes = [changes[i] for i in rng.permutation(len(changes))]
-        if self.quick:
-            most = _HOPELESS[0] * self.model.layout.size + _HOPELESS[1] * self.block.n_units
-            least = -most * self.block.weight.mean()
+        if self.thrifty:
+            hopeless = _HOPELESS_FOR_A_PARAMETER * self.model.layout.size
+            least = (
+                -(hopeless + _HOPELESS_FOR_A_UNIT * self.block.n_units) * self.block.weight.mean()
+            )
             changes = [change for change in changes if change.expected_gain > least]
         starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
         together, n_changes = self._together(fit, neighbours, pairs)
-        starts = [together] * (n_changes > 1) + starts
-        return np.resize(
-            starts, (min(len(starts), self.n_starts) if self.quick else self.n_starts, *fit.shape)
-        )
+        if n_changes > 1:
+            starts.insert(0, together)
+        # Every replicate needs the same number, so too few are repeated.
+        n_starts = min(len(starts), self.n_starts) if self.thrifty else self.n_starts
+        return np.resize(starts, (n_starts, *fit.shape))
 
     def _together(self, fit: Array, neighbours: Array, pairs: Pairs) -> tuple[Array, int]:
         """The fit after all moves that gain and share no component, and their number."""
         involved = list[set[int]]()
-        changes = _ranked(pairs.gains, neighbours, len(fit) ** 2, self.slack)
+        changes = self._ranked(pairs.gains, neighbours, len(fit) ** 2)
         for change in sorted(changes, key=lambda change: -change.expected_gain):
             needed = {change.host, change.freed, neighbours[change.freed]}
             if change.expected_gain > self.slack and all(map(needed.isdisjoint, involved)):
@@ -174,85 +161,47 @@ class SplitMerge:
         return fit, len(involved)
 
     def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
+        """The fit (K, q) after one change."""
         _, trial, host, freed, half = change
-        changed = fit.copy()
-        mixing, own = self.model.split(changed)
-        sizes = self.model.log_sizes(changed)
         heir = neighbours[freed]
-        sizes[heir] = np.logaddexp(sizes[heir], sizes[freed])
-        if np.isfinite(pairs.gains[_MERGER, freed]):
-            own[heir] = pairs.params[_MERGER, freed, 0]
+        changed = merged(self.model, fit, pairs, freed, heir)
         if np.isfinite(pairs.gains[trial, host]):
-            shares = pairs.shares[trial, host]
+            mixing, own = self.model.split(changed)
+            sizes = self.model.log_sizes(changed)
+            log_shares = np.log(pairs.shares[trial, host])
             halves = pairs.params[trial, host]
-            host = heir if trial < _FIRST_SPLIT else host
+            if trial == _Trial.RETREAT:
+                host = heir
+            # A host that has just taken over the freed component's rows must go on covering them.
+            if trial == _Trial.RETREAT or host != heir:
+                own[host] = halves[1]
             mixing[freed] = mixing[host]
             own[freed] = halves[half]
-            sizes[freed] += np.log(shares[half])
+            sizes[freed] += log_shares[half]
             if host != freed:
-                sizes[host] += np.log(shares[1])
-            # A host that has just taken over the freed component's rows must go on covering them.
-            if host not in (heir, freed) or trial < _FIRST_SPLIT:
-                own[host] = halves[1]
-        fixed = self.model.components.fixed
-        np.copyto(own, fixed, where=~np.isnan(fixed))
-        return changed
+                sizes[host] += log_shares[1]
+        return restore_fixed(self.model, changed)
 
+    def _ranked(self, gains: Array, neighbours: Array, most: int) -> list[_Change]:
+        """The retreats that gain, and then the ``most`` promising splits, each with a merger.
 
-def weighed(model: Mixture, fits: Array, block: Block) -> EStep:
-    """The E-step. For one fit of many components it is taken block by block, to save memory."""
-    if len(fits) > 1 or model.n_components < _MANY_COMPONENTS:
-        return model.e_step(fits, block)
-
-    def weigh(part: Block) -> tuple[Array, Array]:
-        log_likelihood, memberships = model.backend.weigh(model, fits[0], part)
-        return log_likelihood, np.maximum(memberships.T, np.exp(LOWEST_LOG_MEMBERSHIP))
-
-    log_likelihood, by_row = row_pass(model, Rows.of_block(block), weigh, by_backend=True)
-    memberships = np.ascontiguousarray(by_row.T)[:, None]
-    log_weights = model.mixing.log_weights(model.split(fits).mixing, block)
-    own = memberships[: model.n_components]
-    return EStep(log_likelihood[None], own, memberships, log_weights, cast(Any, None))
-
-
-def find_neighbours(memberships: Array, weight: Array) -> Array:
-    """For each component (K, R), the other one that overlaps it most."""
-    roots = np.sqrt(memberships * weight).swapaxes(0, 1)
-    overlap = roots @ roots.mT
-    overlap /= np.sqrt(np.diagonal(overlap, axis1=1, axis2=2))[:, None]
-    return np.where(np.eye(len(memberships)), -1, overlap).argmax(axis=2).T
-
-
-def _ranked(gains: Array, neighbours: Array, most: int, slack: float) -> list[_Change]:
-    """Handovers that gain, divisions of the pairs that differ least, and splits with a merger.
-
-    Splits of one component often end alike, so its second best waits until every other choice of
-    host and merger has had its turn.
-    """
-    k = np.arange(len(neighbours))
-    trials = _FIRST_SPLIT + np.argsort(-gains[_FIRST_SPLIT:], axis=0, stable=True)
-    expected = gains[trials, k][:, :, None] + gains[_MERGER]
-    # Two that are each other's neighbours make one merger, not two.
-    is_second = (neighbours[neighbours] == k) & (neighbours < k)
-    repeated = is_second & (k[:, None] != neighbours) & (k[:, None] != k)
-    allowed = np.broadcast_to(~repeated, expected.shape)
-    places = np.argwhere(allowed)
-    places = places[np.lexsort([-expected[allowed], places[:, 0]])[:most]]
-    best = gains[:_FIRST_SPLIT].argmax(axis=0)
-    handovers = [
-        _Change(gains[t, j], t, j, j)
-        for j, t in enumerate(best)
-        if t in (*_HANDOVERS, _RETREAT) and gains[t, j] > slack
-    ]
-    pairs = [j for j in np.argsort(-gains[_MERGER], stable=True) if not is_second[j]]
-    divided = gains[_DIVISION].max() > -np.inf
-    divisions = [_Change(gains[_DIVISION, j], _DIVISION, j, j) for j in pairs if divided]
-    return (
-        handovers
-        + divisions[: most // 4]
-        + [
+        Splits of one component often end alike, so its second best waits until every other choice
+        of host and merger has had its turn.
+        """
+        k = np.arange(len(neighbours))
+        trials = _Trial.SPLIT + np.argsort(-gains[_Trial.SPLIT :], axis=0, stable=True)
+        expected = gains[trials, k][:, :, None] + gains[_Trial.MERGER]
+        repeated = repeats_a_merger(neighbours) & (k[:, None] != neighbours) & (k[:, None] != k)
+        allowed = np.broadcast_to(~repeated, expected.shape)
+        places = np.argwhere(allowed)
+        places = places[np.lexsort([-expected[allowed], places[:, 0]])[:most]]
+        retreats = [
+            _Change(gain, _Trial.RETREAT, host=j, freed=j)
+            for j, gain in enumerate(gains[_Trial.RETREAT])
+            if gain > self.slack
+        ]
+        return retreats + [
             _Change(expected[turn, host, freed], trials[turn, host], host, freed, half)
             for turn, host, freed in places
             for half in range(1 + (host == freed))
         ]
-    )

@@ -1,4 +1,4 @@
-"""The search for a large problem: a short race, a few repairs, and one run on ever more rows."""
+"""The search for a large problem: one start, a few repairs, and steps on ever more rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,20 +18,21 @@ from .._optimize.stochastic import stochastic_em, without_collapsed
 from .._typing import Array
 from .birth import Birth
 from .effort import (
+    CANDIDATES_KEPT,
+    FEWEST_ROWS_TRIED,
     GROWTH_OF_SAMPLES,
+    MOST_MEMBERSHIPS,
+    MOST_ROUNDS,
     are_distinct,
     sample_size,
 )
 from .misfits import worst_units
 from .split_merge import SplitMerge
 
-_N_STARTS = 3
-_N_SPLITS = 3
-_MOST_ROUNDS = 20
-_MOST_PAIRS_REPAIRED = 2**22
-_STEPS_IN_THE_RACE = 2
+# The EM steps that the start takes before it is judged, and that a move takes.
+_STEPS_AFTER_THE_START = 2
 _STEPS_AFTER_A_MOVE = 10
-_FEWEST_ROWS_TRIED = 2000
+# The first batches hold so many rows for each component.
 _FEWEST_ROWS_OF_A_COMPONENT = 15
 # Batches double in size until they hold this share of the rows. Each size gets so many steps, or
 # so many passes' worth if that is less.
@@ -50,18 +51,18 @@ def _trial(model: Mixture, rows: Rows, starts: Array, n_steps: int) -> Runs:
 
 
 def _repaired(model: Mixture, block: Block, params: Array, rng: np.random.Generator) -> Array:
-    """The fit once quick splits, thorough ones and a birth have all failed in a row.
+    """The fit once two rounds of splits, which are random, and a birth have all failed in a row.
 
     A move must gain more than plain steps still do. Among distinct populations those come to rest,
     and then the smallest population counts.
     """
     rows = Rows.of_block(block)
     trial = partial(_trial, model, rows, n_steps=_STEPS_AFTER_A_MOVE)
-    quick = SplitMerge(model, block, _N_SPLITS, rows.one_row, quick=True)
-    moves = quick.gainful, replace(quick, quick=False).gainful, Birth(model, rows).starts
+    splits = SplitMerge(model, block, CANDIDATES_KEPT, rows.one_row).gainful
+    moves = splits, splits, Birth(model, rows).starts
     best = trial(params)
     n_failures = 0
-    for n_rounds in range(_MOST_ROUNDS):
+    for n_rounds in range(MOST_ROUNDS):
         if not best.proper[0] or n_failures == len(moves):
             break
         progress.begin(f"Move {n_rounds + 1} on {rows.n_units:,} rows")
@@ -80,7 +81,7 @@ def _repaired(model: Mixture, block: Block, params: Array, rng: np.random.Genera
 
 def _with_births(birth: Birth, run: Runs, stop: Stopping, rng: np.random.Generator) -> Runs:
     """The run after as many births on all the rows as gain."""
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(MOST_ROUNDS):
         if not (run.proper[0] and len(starts := birth.starts(run.params, rng))):
             break
         found = climb(Objective(birth.model, birth.rows), starts[:1], stop)
@@ -99,26 +100,23 @@ def _batches(model: Mixture, n_units: int, n_drawn: int) -> Iterator[tuple[int, 
 
 
 def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) -> Runs:
+    """One run from k-means, repaired on a sample if its components are distinct."""
     rng = np.random.default_rng(seed)
     k = model.n_components
     n_units = rows.n_units
-    n_tried = max(k * (30 + 2 * model.layout.width), _FEWEST_ROWS_TRIED)
+    n_tried = max(k * (30 + 2 * model.layout.width), FEWEST_ROWS_TRIED)
     n_drawn = GROWTH_OF_SAMPLES * sample_size(model)
     batches = list(_batches(model, n_units, n_drawn))
 
     block = rows.sample(n_tried, seed)
-    starts = []
     progress.begin("Fresh starts")
-    for number in range(_N_STARTS):
-        by_k_means = model.components.starts.fresh(block, np.zeros(1, dtype=int), rng)
-        starts.append(model.assemble(*by_k_means))
-        progress.count(number + 1, _N_STARTS)
-    winner = _trial(model, Rows.of_block(block), np.concatenate(starts), _STEPS_IN_THE_RACE)
-    params = winner.params if winner.proper[0] else starts[0]
+    start = model.assemble(*model.components.starts.fresh(block, np.zeros(1, dtype=int), rng))
+    settled = _trial(model, Rows.of_block(block), start, _STEPS_AFTER_THE_START)
+    params = settled.params if settled.proper[0] else start
     needed = worst_units(model, rows, params) if n_units > n_tried else None
     birth = None
     if are_distinct(model, block, params):
-        block = rows.sample(min(n_drawn, _MOST_PAIRS_REPAIRED // k), (*seed, 1), needed)
+        block = rows.sample(min(n_drawn, MOST_MEMBERSHIPS // k), (*seed, 1), needed)
         params = _repaired(model, block, params, rng)
         if block.n_units == n_units:
             batches = []
@@ -133,10 +131,9 @@ def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) ->
     progress.begin("All rows")
     objective = Objective(model, rows)
     run = climb(objective, params, stop)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(MOST_ROUNDS):
         if run.status[0] != Status.COLLAPSED:
             break
-        run = climb(
-            objective, without_collapsed(model, run.params, objective.at(run.params).sums), stop
-        )
+        sums = objective.at(run.params).sums
+        run = climb(objective, without_collapsed(model, run.params, sums), stop)
     return run if birth is None else _with_births(birth, run, stop, rng)
