@@ -18,7 +18,7 @@ from hetmix_sklearn import (
     RegressionMixture,
     select_n_components,
 )
-from hetmix_sklearn._execution import passes, progress
+from hetmix_sklearn._execution import progress
 from hetmix_sklearn._optimize import weights
 from hetmix_sklearn._search import effort
 
@@ -32,23 +32,6 @@ def helix(n, seed, k=16, **parameters):
     true = np.c_[np.cos(angle), np.sin(angle), angle / 4] + 0.2 * rng.standard_t(6, (n, 3))
     data = {"X": rng.normal(true, np.sqrt(variances)), "sample_error_var": variances}
     return Case(HeteroscedasticGaussianMixture(k, random_state=0, **parameters), data)
-
-
-@pytest.fixture
-def large(monkeypatch):
-    """Makes any fit of more than ten components a survey."""
-    monkeypatch.setattr(effort, "_NANOSECONDS_TO_FINISH", 0)
-
-
-@pytest.fixture
-def on_pass(monkeypatch):
-    """Has a function called with the arguments of each sum over a chunk."""
-
-    def watch(function):
-        original = passes._chunk_sums
-        monkeypatch.setattr(passes, "_chunk_sums", lambda *a: (function(*a), original(*a))[1])
-
-    return watch
 
 
 def textbook_em(X, variances, k, n_steps):
@@ -70,18 +53,24 @@ def textbook_em(X, variances, k, n_steps):
 
 
 @pytest.mark.slow
-def test_a_density_is_as_good_as_long_em_in_few_passes(large, on_pass):
-    case, held_out, rows = helix(10_000, 0, backend="numpy"), helix(20_000, 1).data, []
-    on_pass(
-        lambda model, params, replicates, information, chunk: rows.append(
-            len(params) * chunk.n_rows
-        )
-    )
+def test_a_density_is_as_good_as_long_em_in_few_passes(large, rows_summed):
+    case, held_out = helix(10_000, 0, backend="numpy"), helix(20_000, 1).data
     model = case.fit()
     assert model.converged_
-    assert sum(rows) < 50 * 10_000
+    assert sum(rows_summed) < 50 * 10_000
     reference = naive.log_likelihood(model, held_out, textbook_em(*case.data.values(), 16, 100))
     assert model.score(**held_out) > reference / 20_000 - 0.002
+
+
+def test_early_steps_on_batches_give_a_better_density_than_plain_em(large):
+    """A given start gets plain steps alone, and stops by the same rule."""
+    held_out, gains = helix(20_000, 99).data, []
+    for seed in range(3):
+        case = helix(20_000, seed, backend="numpy")
+        centres = KMeans(16, random_state=0).fit(case.data["X"]).cluster_centers_
+        plain = case.fit(n_init=1, means_init=centres)
+        gains.append(case.fit().score(**held_out) - plain.score(**held_out))
+    assert np.mean(gains) > 0.001
 
 
 def test_short_of_the_maximum_no_uncertainty_is_published(large):
@@ -97,7 +86,7 @@ def test_short_of_the_maximum_no_uncertainty_is_published(large):
 
 
 def test_the_likelihood_ratio_test_compares_exact_maxima(large, monkeypatch):
-    monkeypatch.setattr(effort, "_FEW_COMPONENTS", 1)
+    monkeypatch.setattr(effort, "FEW_COMPONENTS", 1)
     case, settings = helix(150, 0, k=2, n_init=2), {"criterion": "bootstrap_lrt", "n_bootstrap": 19}
     choice = select_n_components(case.estimator, **case.data, n_components=[2, 3], **settings)
     expected = [case.fit(n_components=k, tol=1e-6).log_likelihood_ for k in (2, 3)]
@@ -199,14 +188,13 @@ def grid(n=2000, **parameters):
         {"background": "uniform"},
     ],
 )
-def test_a_grid_reaches_its_maximum_with_hardly_a_pass(parameters, kept, on_pass, monkeypatch):
+def test_a_grid_reaches_its_maximum_with_hardly_a_pass(parameters, kept, rows_summed, monkeypatch):
     case, densities = grid(**parameters)
     monkeypatch.setattr(weights, "_MOST_DENSITIES_KEPT", weights._MOST_DENSITIES_KEPT * kept)
-    seen = []
-    on_pass(lambda *_: seen.append(1))
     model = case.fit()
     assert model.converged_
-    assert len(seen) <= 5 or model.background  # whose edges take passes to fit
+    # The edges of a background take passes to fit.
+    assert sum(rows_summed) <= 5 * len(densities) or model.background
     found, prior = model.weights_, np.array(parameters.get("weight_prior", 0))
     if model.background:
         found = np.r_[found, model.background_weight_]

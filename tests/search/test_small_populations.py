@@ -60,7 +60,7 @@ def gain_of_a_birth(X, weights, means):
     model = HeteroscedasticGaussianMixture(
         len(means), weights_init=weights, means_init=means, covariances_init=np.ones(len(means))
     )
-    problem = model.set_params(covariance_type="spherical")._problem(X, None, None)
+    problem = model.set_params(covariance_type="spherical")._problem(X)
     fit = problem.first_start(0)[None]
     starts = birth.Birth(problem.model, problem.rows).starts(fit, np.random.default_rng(0))
     heights = Objective(problem.model, problem.rows).at(np.concatenate([fit, starts])).height
