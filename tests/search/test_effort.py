@@ -70,7 +70,8 @@ def test_early_steps_on_batches_give_a_better_density_than_plain_em(large):
         centres = KMeans(16, random_state=0).fit(case.data["X"]).cluster_centers_
         plain = case.fit(n_init=1, means_init=centres)
         gains.append(case.fit().score(**held_out) - plain.score(**held_out))
-    assert np.mean(gains) > 0.001
+    # That is the gain for each row which the rule takes for noise.
+    assert np.mean(gains) > 0.0025
 
 
 def test_short_of_the_maximum_no_uncertainty_is_published(large):

@@ -18,19 +18,21 @@ def mixture(k, X, variances, seed=0):
     return Case(model, {"X": X, "sample_error_var": variances})
 
 
-@pytest.mark.parametrize(("seed", "best_known"), [(5, -759.43), (21, -783.97)])
-def test_components_jump_and_trade_places_with_pairs_within_a_level(seed, best_known):
-    """Swaps of two components alone end 5 to 11 lower."""
+@pytest.mark.parametrize(
+    ("k", "seed", "best"), [(4, 5, -759.43), (4, 21, -783.97), (3, 16, -685.07)]
+)
+def test_a_level_needs_more_than_the_swaps_that_gain_at_once(k, seed, best):
+    """It needs jumps, trades with a pair, or a swap that first loses, to reach the best known."""
     rng = np.random.default_rng([6, seed])
     levels = np.arange(600) % 10
-    means = rng.normal(0, 2, (4, 10))
-    weights = np.geomspace(1, 0.3, 4)
-    labels = rng.choice(4, 600, p=weights / weights.sum())
+    means = rng.normal(0, 2, (k, 10))
+    weights = np.geomspace(1, 0.3, k)
+    labels = rng.choice(k, 600, p=weights / weights.sum())
     x = rng.normal(size=600)
     y = rng.normal(means[labels, levels] + 0.3 * labels * x, 0.4)
-    model = RegressionMixture(4, compute_standard_errors=False, random_state=seed)
+    model = RegressionMixture(k, compute_standard_errors=False, random_state=seed)
     fit = Case(model, {"X": np.c_[x, np.eye(10)[levels, 1:]], "y": y}).fit_quietly()
-    assert fit.log_likelihood_ > best_known - 1
+    assert fit.log_likelihood_ > best - 1
 
 
 def test_splits_on_the_second_sample_find_a_line_that_the_first_hides():
@@ -48,6 +50,17 @@ def test_splits_on_the_second_sample_find_a_line_that_the_first_hides():
     model = RegressionMixture(3, compute_standard_errors=False, random_state=6)
     fit = Case(model, {"X": x[:, None], "y": y}).fit_quietly()
     assert fit.log_likelihood_ > np.log(stats.norm.pdf(y[:, None], lines, spreads) @ weights).sum()
+
+
+def test_random_splits_reach_what_the_most_promising_ones_miss():
+    rng = np.random.default_rng([7, 10])
+    labels = rng.choice(5, 30, p=rng.dirichlet([2] * 5))
+    variances = 10 ** rng.uniform(-2, 0, (30, 2))
+    X = rng.normal(0, 2.5, (5, 2))[labels]
+    X += rng.uniform(0.3, 1.3, 5)[labels, None] * rng.standard_t(5, (30, 2))
+    case = mixture(5, X + rng.normal(0, np.sqrt(variances)), variances, seed=10)
+    best_known = case.fit_quietly(n_init=200).log_likelihood_
+    assert case.fit_quietly().log_likelihood_ > best_known - 0.01
 
 
 def test_hopeless_splits_cost_no_passes_over_many_rows(rows_summed):

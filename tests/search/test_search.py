@@ -143,12 +143,13 @@ def test_a_dozen_distant_rows_among_very_many_are_found(seed):
     assert_allclose(model.weights_[0] * model.n_samples_, 12, rtol=0.05)
 
 
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.slow
-def test_a_dozen_rows_off_two_lines_among_very_many_are_found():
+def test_a_dozen_rows_off_two_lines_among_very_many_are_found(seed):
     rng = np.random.default_rng(0)
     x, labels = rng.normal(size=200_000), np.r_[rng.integers(2, size=199_988), [2] * 12]
     y = rng.normal(np.choose(labels, [0, 6, 18]) + x)
-    model = RegressionMixture(3, random_state=0).fit(x[:, None], y)
+    model = RegressionMixture(3, random_state=seed).fit(x[:, None], y)
     assert_allclose(model.weights_[2] * len(x), 12, rtol=0.05)
 
 
