@@ -230,10 +230,6 @@ class Components(ABC):
         """The residuals of ungrouped rows at one point (K, q); None if a fit cannot be checked."""
         return None
 
-    def without_errors(self, block: Block) -> "tuple[Components, Block] | None":
-        """The error-free problem whose fit is a start, or None where there is none."""
-        return None
-
 
 class WithPenalty(Components):
     """Components whose parameters are penalised. Their `m_step` must allow for it."""

@@ -1,6 +1,6 @@
 """Components w_i ~ N(μ_k, V_k + S_i) with S_i known (Thamerus 1996), in any number of features."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -26,10 +26,10 @@ from .._linalg.packed import congruence, diagonal, outer, pack, packed_index
 from .._linalg.spreads import SMALLEST_PIVOT, SMALLEST_VARIANCE, THINNEST, is_degenerate, padded
 from .._typing import Array, Arrays
 from .kernels import GaussianSums, GaussianTerms
-from .measured import Measured, measured_frame
+from .measured import measured_frame
 from .observation import ObservationModel
 from .simulation import Simulator
-from .starts import GaussianStarts, points_of
+from .starts import GaussianStarts
 from .structure import Parameters, Structure
 from .table import gaussian_attributes
 
@@ -390,17 +390,6 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
     @property
     def starts(self) -> GaussianStarts:
         return GaussianStarts(self.structure, self.fixed, self.observation.background is not None)
-
-    def without_errors(self, block: Block) -> "tuple[GaussianComponents, Block] | None":
-        observation = self.observation
-        all_free = np.isnan(self.fixed).all()
-        if not (all_free and observation.is_plain and observation.shared_error is None):
-            return None
-        values, trust = points_of(block)
-        exact = replace(observation, shared_error=np.zeros((self.d, self.d)))
-        weight = block.weight * trust.mean(axis=0) ** 2
-        rows = Block(Measured(values * trust), block.constant, weight)
-        return replace(self, observation=exact, regularization=None), rows
 
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
