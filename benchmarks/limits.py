@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
-from hetmix_sklearn._search.schedule import Search
+from hetmix_sklearn._engine.search.schedule import Search
 
 from .report import duration, in_turns, seconds, table
 
@@ -31,7 +31,7 @@ def _factor():
         y = rng.normal(means[levels, rng.choice(2, len(X), p=[0.7, 0.3])], 0.5)
         model = RegressionMixture(2, random_state=0)
         whole = seconds(lambda m=model, X=X, y=y: m.fit(X, y), 1)
-        with patch("hetmix_sklearn._search.schedule.MOST_COMPONENTS", 0):
+        with patch("hetmix_sklearn._engine.search.schedule.MOST_COMPONENTS", 0):
             starts = seconds(lambda m=model, X=X, y=y: m.fit(X, y), 1)
         with patch.object(Search, "_moves", lambda *_: []):
             fresh = seconds(lambda m=model, X=X, y=y: m.fit(X, y), 1)
@@ -70,7 +70,7 @@ def _at_the_limits():
         X, model = rng.normal(size=(n, d)), HeteroscedasticGaussianMixture(**brief | parameters)
         model.set_params(weight_type="frequency")
         tracemalloc.start()
-        with patch("hetmix_sklearn._search.schedule._MOST_ROUNDS", 1):
+        with patch("hetmix_sklearn._engine.search.schedule._MOST_ROUNDS", 1):
             model.fit(X, sample_error_var=0.1, sample_weight=weight and np.full(n, weight))
         yield name, f"{tracemalloc.get_traced_memory()[1] / 1e9:.2f} GB"
         tracemalloc.stop()

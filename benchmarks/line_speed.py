@@ -9,7 +9,7 @@ from scipy import optimize
 from scipy.special import log_expit, log_softmax, logsumexp
 
 from hetmix_sklearn import ErrorsInVariablesRegression
-from hetmix_sklearn._search.starts import fresh_starts
+from hetmix_sklearn._engine.search.schedule import fresh_starts
 
 from .errors_in_variables import simulate
 from .report import duration, seconds, table

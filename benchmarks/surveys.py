@@ -15,8 +15,8 @@ import pygmmis
 from sklearn.cluster import KMeans
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture
-from hetmix_sklearn._execution.passes import sum_pass
-from hetmix_sklearn._linalg.packed import outer, pack, packed_index
+from hetmix_sklearn._engine.core.matrices import outer, pack, packed_index
+from hetmix_sklearn._engine.execution.work import sum_pass
 
 from .report import duration, in_turns, seconds, table
 from .workloads import Shape, log_likelihood, one_pass, ours_from, ridge, rough_start, simulate

@@ -5,8 +5,8 @@ from functools import partial
 from unittest.mock import patch
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
-from hetmix_sklearn._estimators import fitting
-from hetmix_sklearn._estimators.gaussian_problem import GaussianProblem
+from hetmix_sklearn._estimator import fitting
+from hetmix_sklearn._models.gaussian.problem import GaussianProblem
 
 from .report import duration, in_turns, table
 from .workloads import WORKLOADS, Shape, simulate

@@ -9,8 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture
-from hetmix_sklearn._execution.passes import sum_pass
-from hetmix_sklearn._execution.threads import one_blas_thread, with_threads
+from hetmix_sklearn._engine.execution.threads import one_blas_thread, with_threads
+from hetmix_sklearn._engine.execution.work import sum_pass
 
 
 class Shape(NamedTuple):

@@ -9,18 +9,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ._estimators.gaussian import BaseHeteroscedasticGaussianMixture
-from ._estimators.intervals import Interval
-from ._estimators.line import BaseErrorsInVariablesRegression
-from ._estimators.n_components import Selection, select_n_components
-from ._estimators.regression import BaseRegressionMixture
-from ._gaussian.univariate import Distribution
-from ._minimum_age.estimator import BaseMinimumAgeModel
-from ._pipeline.attach import BaseAttachErrors, Pairs
-from ._pipeline.columns import Column
-from ._pipeline.measurements import Measurements
-from ._pipeline.propagate import BasePropagateErrors
-from ._report import Summary
+from ._data.attach import BaseAttachErrors, Pairs
+from ._data.attached_columns import Column
+from ._data.measurements import Measurements
+from ._data.propagate import BasePropagateErrors
+from ._estimator.intervals import Interval
+from ._estimator.n_components import Selection, select_n_components
+from ._estimator.report import Summary
+from ._models.gaussian.estimator import BaseHeteroscedasticGaussianMixture
+from ._models.gaussian.univariate import Distribution
+from ._models.glm.estimator import BaseRegressionMixture
+from ._models.line.estimator import BaseErrorsInVariablesRegression
+from ._models.minimum_age.estimator import BaseMinimumAgeModel
 
 __version__ = version("hetmix-sklearn")
 

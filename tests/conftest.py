@@ -5,8 +5,8 @@ import pytest
 import reference_cases
 
 from hetmix_sklearn import datasets
-from hetmix_sklearn._compiled import backend
-from hetmix_sklearn._execution import rows, tasks
+from hetmix_sklearn._engine.execution import rows, work
+from hetmix_sklearn._models.gaussian.compiled import backend
 
 
 def pytest_addoption(parser):
@@ -41,4 +41,4 @@ def small_chunks(monkeypatch):
     """Makes a few hundred rows take the path of many millions."""
     monkeypatch.setattr(rows, "_NUMBERS_KEPT_IN_MEMORY", 0)
     monkeypatch.setattr(rows, "_NUMBERS_IN_A_CHUNK", 0)
-    monkeypatch.setattr(tasks, "_NANOSECONDS_IN_A_SHARED_PASS", 0)
+    monkeypatch.setattr(work, "_NANOSECONDS_IN_A_SHARED_PASS", 0)

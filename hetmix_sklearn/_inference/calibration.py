@@ -1,14 +1,205 @@
 """How far intervals must reach to cover as they say: for few rows, and for an imperfect model."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import digamma, ndtri, stdtrit
 
+from .._engine.core.block import Block, add_records, map_arrays, take_runs
+from .._engine.core.mixture import Mixture
+from .._engine.core.table import SHARED, Role
+from .._engine.execution.work import blocks
 from .._typing import Array
-from .bartlett import samples
-from .louis import Louis
-from .sandwich import sandwich
+from .fit import Fit, copies
+from .information import Louis
+
+# The factors are 1 to seven digits at this many rows, and rounding takes over beyond.
+MOST_ROWS = 1e7
+# With fewer rows than this, a component has no others beside its heaviest.
+_SOME_OTHERS = 1.5
+
+
+class Samples(NamedTuple):
+    """For each flat estimate (Q,): m, p, and the factor by which its cut-off is raised.
+
+    If one row far outweighs the others, a mean has that row's error, which takes the spread to be
+    0. Only the others can tell whether it is, and their error is ``dominance`` times as large.
+    """
+
+    rows: Array
+    n_locations: Array
+    bartlett: Array
+    dominance: Array
+
+
+def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
+    """The mean likelihood-ratio statistic of a location and of the variance, for m normal rows."""
+    return (
+        m * (digamma((m - p + 1) / 2) - digamma((m - p) / 2)),
+        m * (np.log(m / 2) - digamma((m - p) / 2)) - p,
+    )
+
+
+def samples(louis: Louis) -> Samples:
+    """Find the normal sample that each estimate of a fit is treated as coming from.
+
+    For m normal rows with p fitted locations, the likelihood-ratio statistic has an exact mean:
+
+        for a location     m [ψ((m - p + 1)/2) - ψ((m - p)/2)]      ≈ 1 + (p + 1/2)/m
+        for the variance   m [log(m/2) - ψ((m - p)/2)] - p          ≈ 1 + (p²/2 + p + 1/3)/m
+
+    Dividing by its mean brings the statistic close to χ² (Bartlett 1937). A component of a mixture
+    is treated as such a sample, with m the number of labelled rows of equal error that would be as
+    informative: its own rows, discounted for unequal errors and for uncertain labels.
+    """
+    fit = louis.fit
+    roles = fit.table.roles
+    sample = take_runs(fit.model.components.spread_sample(louis.sums.components), 0)
+    owner = fit.table.column(lambda attribute: attribute.owners)
+    m = sample.rows[owner]
+    p = sample.n_locations[owner]
+    shared = owner == SHARED
+    common = sample.shared
+    if common is None:
+        # The sample of a shared spread is already that of all the components.
+        shared &= roles != Role.SPREAD
+        common = map_arrays(np.sum, sample)
+    m = np.where(shared, common.rows, m)
+    p = np.where(shared, common.n_locations, p)
+
+    is_mean = (roles == Role.LOCATION) & (p <= 1) & (louis.sums.counts[0, owner] > _SOME_OTHERS)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        # The others' share of the precision is about (m - 1)/2.
+        dominance = np.where(is_mean & (m > 1), np.sqrt(2 / (m - 1)), 0)
+        # Uncertain labels leave this share of the information.
+        kept = np.fmin(louis.labelled_errors / louis.standard_errors, 1) ** 2
+    m = np.minimum(m, MOST_ROWS) * kept
+    m[np.isin(roles, [Role.WEIGHT, Role.LOG_ODDS])] = MOST_ROWS
+    m = np.maximum(m, p + 1)
+    for_location, for_variance = normal_factors(m, p)
+    factors = np.where(np.isin(roles, [Role.SPREAD, Role.SCALE]), for_variance, for_location)
+
+    # A weight is a binomial share of n, whose statistic has mean 1 + (1/(α (1 - α)) - 1)/(6 n).
+    is_weight = roles == Role.WEIGHT
+    weights = fit.flat_estimates[is_weight]
+    n = fit.rows.total_weight
+    variances = np.maximum(weights * (1 - weights), 0.5 / n)
+    factors[is_weight] = 1 + (1 / variances - 1) / (6 * n)
+    return Samples(m, p, factors, dominance)
+
+
+# Variances up to this many times the model's would widen an interval by less than 5%.
+_NOTABLE = 1.1
+# The chance that some estimate of a right model is taken to scatter too much.
+_FALSE_ALARM_RATE = 0.05
+
+
+class Sandwich(NamedTuple):
+    """Louis' covariance of the Q estimates is R R', and the sandwich is R diag(ratios) R'.
+
+    Attributes
+    ----------
+    root : array of shape (Q, r)
+        R.
+    ratios : array of shape (r,)
+        With the small-sample factor. NaN if there are too few units.
+    dof : array of shape (Q,)
+        The degrees of freedom of each sandwich variance (Satterthwaite's).
+    leverage : array of shape (Q,)
+        How much more of each variance rests on a few units than it would for normal scores.
+    exceeds : bool
+        Whether some variance is larger than Louis' by more than chance explains.
+    """
+
+    root: Array
+    ratios: Array
+    dof: Array
+    leverage: Array
+    exceeds: bool
+
+
+class _Moments(NamedTuple):
+    """J (r, r) where I is the identity; Σ u⁴ (Q,) for each unit's influence u on an estimate."""
+
+    scatter: Array
+    fourth: Array
+
+
+@np.errstate(all="ignore")
+def _moments(
+    model: Mixture, params: Array, whiten: Array, directions: Array, sampling: bool, chunk: Block
+) -> _Moments:
+    def of_block(block: Block) -> _Moments:
+        # A sampling weight scales the score of one unit, and a frequency counts equal ones.
+        weight = block.weight[0]
+        scores = whiten.T @ model.unit_scores(params, block) * (weight if sampling else weight > 0)
+        counts = copies(weight, sampling)
+        fourth = np.square(np.square(directions @ scores)) @ counts
+        return _Moments((scores * counts) @ scores.T, fourth)
+
+    return add_records(map(of_block, blocks(model, chunk)))
+
+
+def _small_sample_factor(fit: Fit, n_parameters: int) -> tuple[float, float]:
+    """The factor G/(G - 1) · (n - 1)/(n - p) for G units of n rows, and G."""
+    sampling = fit.sampling
+
+    def sizes(block: Block) -> list[float]:
+        return [copies(w, sampling).sum() for w in (block.weight, block.row_weights(block.weight))]
+
+    n_units, n_rows = np.sum(fit.rows.map(sizes), axis=0)
+    if n_units <= 1 or n_rows <= n_parameters:
+        return np.nan, np.inf
+    return n_units / (n_units - 1) * (n_rows - 1) / (n_rows - n_parameters), n_units
+
+
+def sandwich(louis: Louis, tested: Array) -> Sandwich:
+    """The sandwich of a fit. ``tested`` (Q,) marks the estimates that can show an excess.
+
+    With I the information and J = Σ g g' the scatter of the units' scores, the covariance of the
+    estimates is I⁻¹ J I⁻¹ (Huber 1967; White 1982). If the model is right, J is about I. A unit is
+    a row or a group, so with groups the errors are clustered.
+    """
+    fit = louis.fit
+    root = louis.root
+    whiten = louis.whitening
+    factor, n_units = _small_sample_factor(fit, root.shape[1])
+    lengths = np.linalg.norm(root, axis=1, keepdims=True)
+    directions = root / np.where(lengths > 0, lengths, 1)
+    of_chunk = partial(_moments, fit.model, fit.params, whiten, directions, fit.sampling)
+
+    # Louis' own sums most often hold J, so many rows of a right model need no further pass.
+    moments = None
+    scatter = None if fit.sampling else fit.model.score_scatter(fit.params, louis.sums)
+    if scatter is None:
+        moments = add_records(fit.rows.map(of_chunk))
+        scatter = moments.scatter
+    else:
+        scatter = whiten.T @ scatter @ whiten
+    values, vectors = np.linalg.eigh(np.nan_to_num(scatter))
+    values = np.maximum(values, 0)
+    variances = np.square(directions @ vectors) @ values
+    notable = tested & (factor * variances > _NOTABLE)
+    if moments is None and notable.any():
+        moments = add_records(fit.rows.map(of_chunk))
+
+    # A sum of u² has the relative variance Σ u⁴/(Σ u²)² - 1/G, which is 2/dof for a χ².
+    normal = np.full(len(root), 2 / (np.clip(n_units, 2, MOST_ROWS) - 1))
+    noise = normal
+    if moments is not None:
+        with np.errstate(all="ignore"):
+            noise = np.fmax(noise, np.minimum(moments.fourth / variances**2 - 1 / n_units, 2))
+    evidence = np.log(variances[notable]) / np.sqrt(noise[notable])
+    exceeds = (evidence > -ndtri(_FALSE_ALARM_RATE / max(tested.sum(), 1))).any()
+    return Sandwich(
+        root=root @ vectors,
+        ratios=factor * values,
+        dof=2 / noise,
+        leverage=noise - normal,
+        exceeds=bool(exceeds),
+    )
+
 
 Robust = bool | str
 

@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import bdtrc, gammainc, gammaincc, kolmogorov, ndtr, ndtri
 
-from .._core.block import Block
-from .._core.frame import Frame
-from .._core.mixture import Mixture
-from .._core.records import map_arrays, take_runs
+from .._engine.core.block import Block, Frame, map_arrays, take_runs
+from .._engine.core.mixture import Mixture
 from .._typing import Array
 from .fit import Fit, Seed, copies
 

@@ -1,10 +1,17 @@
-"""Wald and percentile intervals."""
+"""Wald and percentile intervals, and intervals for any number that follows from the estimates."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
-from .._core.table import Constraint
+from .._engine.core.matrices import diagonal, outer
+from .._engine.core.table import Constraint, Table
 from .._typing import Array
+from .calibration import Calibration, Robust
+from .information import Louis
+from .profile import FARTHEST, UNBOUNDED, Goals, find_ends, over_maxima, rough_change
 
 
 def wald_ends(estimates: Array, reach: Array, constraints: Array, totals: Array) -> Array:
@@ -29,3 +36,229 @@ def percentile_interval(replicates: Array, error: Array, level: float) -> Array:
     if known.any():
         interval[known] = np.quantile(replicates[:, known], [0.5 - level / 2, 0.5 + level / 2], 0).T
     return interval
+
+
+# Steps of differences, in rough standard errors: for a slope, and for a function that is level at
+# the fit, as a tail probability is at a spread of 0.
+_SHORT_STEP = 1e-4
+_LONG_STEP = 2.0
+# Trial points lie at these shares of the way to the cut-off, and at most so far in the chart.
+_TRIAL_SHARES = np.array([0.9, 0.3, -0.9, -0.3])
+_FARTHEST_TRIAL = 3
+# The root of the deviance must come this close to its goal, as the ends are not extrapolated.
+_VERY_CLOSE = 5e-4
+# A search that ends below this share of the cut-off has given up.
+_SHORT_OF_IT = 0.9
+# A Wald interval looks at the function on these rings around the fit, and in these directions.
+_RADII = np.linspace(0, 1, 9)
+_ANGLES = np.linspace(0, 2 * np.pi, 25)
+
+
+def _unit_vector(vector: Array) -> Array:
+    return vector / (np.linalg.norm(vector) or 1)
+
+
+class Derived:
+    """A function of the flat estimates (Q,), which are ``here`` at the fit.
+
+    ``scales`` are rough standard errors, and 0 for the estimates that are fixed.
+
+    Attributes
+    ----------
+    value : float
+    by_estimate : array of shape (Q,)
+        The slope by each estimate alone, in `unit`. It tells which ones matter. Where estimates are
+        nearly collinear it is too rough for an error, which takes slopes along their joint moves.
+    unit : float
+        The largest change over one of the scales, so that squares of slopes do not underflow.
+    """
+
+    def __init__(
+        self, function: Callable[[Array], float], table: Table, here: Array, scales: Array
+    ) -> None:
+        self.function = function
+        self.table = table
+        self.here = here
+        self.value = function(here)
+        self.ranges = table.ranges.T
+        self.scales = scales
+        seen = scales * table.column(lambda attribute: attribute.root is None)
+        for step in _SHORT_STEP, _LONG_STEP:
+            changes = self.slopes(here, np.diag(seen), step)
+            if changes.any():
+                break
+        self.step = step
+        self.unit = float(np.abs(changes).max()) or 1.0
+        self.by_estimate = changes / self.unit / np.where(seen > 0, seen, 1)
+
+    @np.errstate(all="ignore")
+    def __call__(self, estimates: Array) -> float:
+        """Evaluate the function; NaN outside the estimates' range and where it has no value."""
+        valid = estimates.clip(*self.ranges)
+        if (np.abs(valid - estimates) > _SHORT_STEP**2 * self.scales).any():
+            return np.nan
+        try:
+            return self.function(valid)
+        except (ValueError, ArithmeticError):
+            return np.nan
+
+    def slopes(self, estimates: Array, moves: Array, step: float) -> Array:
+        """Differences along each of the moves (m, Q); one-sided where the other has no value."""
+        slopes = np.zeros(len(moves))
+        middle = self(estimates)
+        for j in np.flatnonzero(moves.any(axis=1)):
+            sides = [side * (self(estimates + side * step * moves[j]) - middle) for side in (-1, 1)]
+            known = list(filter(np.isfinite, sides))
+            if known:
+                slopes[j] = sum(known) / len(known) / step
+        return slopes
+
+    @property
+    def plain(self) -> int | None:
+        """The number of the estimate that the function merely returns, if it does."""
+        used = np.flatnonzero(self.by_estimate).tolist()
+        if len(used) != 1:
+            return None
+        (j,) = used
+        is_plain = self.value == self.here[j] and np.isclose(self.unit * self.by_estimate[j], 1)
+        return j if is_plain else None
+
+    def calibrated(self, calibration: Calibration) -> Calibration:
+        """The calibration of the function's one value, in `unit`."""
+        root = self.slopes(self.here, calibration.root.T, self.step) / self.unit
+        return calibration.along(self.by_estimate, root)
+
+    def standard_error(self, own: Calibration, robust: Robust) -> float:
+        """The function's standard error, from its ``own`` calibration; NaN if it has none."""
+        errors = own.robust_errors if own.is_robust(robust) else own.model_errors
+        return np.nan if own.boundary[0] or own.unknown[0] else self.unit * float(errors[0])
+
+    def wald_interval(
+        self, calibration: Calibration, own: Calibration, level: float, robust: Robust
+    ) -> Array:
+        """The function's range over two moves: that of its greatest doubt, and off the boundary.
+
+        Each estimate moves on the scale of its own Wald interval, and matrices stay valid.
+        """
+        if own.unknown[0]:
+            return np.full(2, np.nan)
+        ratios = np.nan_to_num(own.ratios, nan=1) if own.is_robust(robust) else 1
+        pull = ratios * own.root[0]
+        regular = calibration.root @ pull * own.reach(level, robust) / (own.root[0] @ pull or 1)
+        reach = np.where(calibration.boundary, calibration.reach(level, robust), 0)
+        outward = reach * _unit_vector(reach * self.by_estimate)
+        angles = _ANGLES if outward.any() else np.array([0, np.pi])
+        moves = np.outer(np.cos(angles), regular) + np.outer(np.sin(angles), outward)
+        moves = np.kron(_RADII[:, None], moves)
+        points = wald_ends(self.here, moves, self.table.constraints, calibration.totals)
+        values = [self(self._with_valid_correlations(point)) for point in points]
+        return np.array([np.nanmin(values), np.nanmax(values)])
+
+    def _with_valid_correlations(self, estimates: Array) -> Array:
+        arrays = self.table.unflatten(estimates)
+        for key in (attribute.key for attribute in self.table if attribute.symmetric):
+            limits = np.sqrt(outer(diagonal(arrays[key]), diagonal(arrays[key])))
+            arrays[key] = arrays[key].clip(-limits, limits)
+        return self.table.column(lambda attribute: arrays[attribute.key])
+
+    def profile_interval(
+        self, louis: Louis, rivals: Sequence[Array], cut_off: float, sides: Sequence[int] = (-1, 1)
+    ) -> Array:
+        """Find where the deviance reaches the cut-off. A side not sought stays at the value."""
+
+        def around(maximum: Louis, cut_offs: Array) -> Array:
+            profile = _Profile(self, maximum, cut_offs[0])
+            return np.array([[profile.end(s) if s in sides else profile.origin for s in (-1, 1)]])
+
+        # A contrast takes its sign from the order of the components, which matching may reverse.
+        owners = self.table.column(lambda attribute: attribute.owners)[self.by_estimate != 0]
+        is_contrast = len(set(owners)) > 1
+        return over_maxima(louis, rivals, np.array([cut_off]), around, also_as_given=is_contrast)[0]
+
+
+class _Profile:
+    """The profile of a function around one maximum.
+
+    A tether has no hold on a function that is level, so each end starts from the best of some
+    ``trials`` (B, K, q) that are not rejected. The first is the maximum.
+    """
+
+    def __init__(self, derived: Derived, louis: Louis, cut_off: float) -> None:
+        self.derived = derived
+        self.louis = louis
+        self.fit = louis.fit
+        self.cut_off = cut_off
+        self.scales = rough_change(louis, self.fit.model.layout.flatten)
+        # Trials lie along each axis of the information, and along the function's steepest rise.
+        curvatures, directions = louis.spectrum
+        errors = np.maximum(curvatures, _FARTHEST_TRIAL**-2) ** -0.5
+        rise = self.gradient(self.fit.params, derived.step) / derived.unit @ louis.axes * errors
+        axes = directions * errors
+        steps = np.vstack([axes.T, axes @ _unit_vector(rise)])
+        moved = louis.moved(np.kron(steps, np.sqrt(cut_off) * _TRIAL_SHARES[:, None]))
+        trials = np.concatenate([self.fit.params[None], moved[louis.deviances(moved) < cut_off]])
+        values = self.at(trials)
+        known = np.isfinite(values)
+        self.trials = trials[known]
+        self.values = values[known]
+        self.origin = self.values[0]
+
+    def at(self, params: Array) -> Array:
+        """The function's values (B,) at the points (B, K, q)."""
+        return np.array([self.derived(estimates) for estimates in self.fit.estimates_at(params)])
+
+    def gradient(self, params: Array, step: float = _SHORT_STEP) -> Array:
+        """The function's gradient by the flat parameters (P,), at one point (K, q)."""
+        moves = (self.fit.model.jacobian(params) * self.scales).T
+        slopes = self.derived.slopes(self.fit.estimates_at(params[None])[0], moves, step)
+        return slopes / np.where(self.scales > 0, self.scales, 1)
+
+    def end(self, side: int) -> float:
+        """Find the function's least (``side`` -1) or greatest (1) value that is not rejected."""
+        origin = self.origin
+        changes = np.abs(self.values - origin)
+        sizes = np.abs(self.values)
+        if not changes.any():
+            return origin
+        # A function that keeps its sign may span many powers of ten.
+        keeps_sign = np.ptp(np.sign(self.values)) == 0
+        distance = _FunctionDistance(self, side, sizes.min() if keeps_sign else 10 * sizes.max())
+        reached = distance.of_values(self.values)
+        best = reached.argmax()
+        # However small a probability is at the fit, the search must be able to take it past 1.
+        far = max(FARTHEST * changes.max(), 2 if self.values.min() >= 0 else 0)
+        goals = Goals(
+            root=np.sqrt([self.cut_off]),
+            guess=np.array([reached[best] or np.ptp(reached)]),
+            wall=np.array([np.inf]),
+            farthest=distance.of_values(np.array([origin + side * far])),
+            start=self.trials[[best]],
+        )
+        _, params = find_ends(
+            self.fit, self.louis.sums.log_likelihood[0], distance, goals, range(1), _VERY_CLOSE
+        )
+        (end,) = self.at(params)
+        is_far = abs(end - origin) > UNBOUNDED * np.median(changes[changes > 0])
+        is_far &= not 0 <= end <= 1  # A probability has ends, however small its usual changes.
+        stopped_short = self.louis.deviances(params)[0] < _SHORT_OF_IT * self.cut_off
+        return side * np.inf if is_far and stopped_short else end
+
+
+class _FunctionDistance(NamedTuple):
+    """The `Distance` of one run: in asinh(f/knee), which is f near 0 and log f far from it."""
+
+    profile: _Profile
+    side: int
+    knee: float
+
+    def take(self, runs: Array) -> "_FunctionDistance":
+        return self
+
+    def of_values(self, values: Array) -> Array:
+        origin = self.profile.origin
+        return self.side * (np.arcsinh(values / self.knee) - np.arcsinh(origin / self.knee))
+
+    def at(self, params: Array) -> tuple[Array, Array]:
+        values = self.profile.at(params)
+        gradient = self.profile.gradient(params[0])
+        return self.of_values(values), self.side * gradient / np.hypot(values[:, None], self.knee)

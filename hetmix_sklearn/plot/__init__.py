@@ -12,17 +12,14 @@ except ImportError as error:
         "the source directory."
     ) from error
 
-from ._bootstrap import BootstrapDisplay
-from ._corner import CornerDisplay
-from ._denoise import DenoiseDisplay
 from ._density import DensityDisplay
-from ._ellipses import EllipseDisplay
-from ._errors import ErrorDisplay
+from ._ellipses import CornerDisplay, EllipseDisplay
 from ._fit_check import FitCheckDisplay
 from ._forest import ForestDisplay
-from ._n_components import SelectionDisplay
 from ._radial import RadialDisplay
 from ._regression import RegressionDisplay
+from ._rows import DenoiseDisplay, ErrorDisplay
+from ._stability import BootstrapDisplay, SelectionDisplay
 
 __all__ = [
     "BootstrapDisplay",

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
 from .. import RegressionMixture
-from .._estimators.inspection import describe, generator, places
-from .._estimators.regression import family_of, uncensored_y
-from .._estimators.settings import check_choice, check_integer, check_level
+from .._estimator.inspection import describe, generator, places
+from .._estimator.settings import check_choice, check_integer, check_level
 from .._inference.checks import informative
+from .._models.glm.estimator import family_of, uncensored_y
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import fitted_mixture, read_measured, read_responses, row_weights

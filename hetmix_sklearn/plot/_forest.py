@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from scipy.special import ndtri
 
-from .._estimators.gaussian import true_stds
-from .._estimators.settings import check_choice, check_level
-from .._report.digits import written
+from .._estimator.report.phrases import written
+from .._estimator.settings import check_choice, check_level
+from .._models.gaussian.estimator import true_stds
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import (

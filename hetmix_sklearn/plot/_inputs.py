@@ -9,20 +9,15 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from .. import HeteroscedasticGaussianMixture, Measurements
-from .._estimators.base import BaseMixture
-from .._estimators.inspection import (
-    arguments_for,
-    is_model_of_values,
-    weights_for,
-)
-from .._estimators.settings import check_weights
-from .._glm.family import Responses
-from .._input.features import find_feature, input_names
-from .._input.labels import align_rows, row_index
-from .._input.tables import columns_of
-from .._input.validity import find_missing, variances_of
-from .._pipeline.last_step import last_step
-from .._pipeline.observations import Observations, read_row_vector
+from .._data.checks import find_missing, variances_of
+from .._data.containers import columns_of
+from .._data.labels import align_rows, find_feature, input_names, row_index
+from .._data.meta_estimators import last_step
+from .._data.observations import Observations, read_row_vector
+from .._estimator.base import BaseMixture
+from .._estimator.inspection import arguments_for, is_model_of_values, weights_for
+from .._estimator.settings import check_weights
+from .._models.glm.family import Responses
 from .._typing import Array
 
 # An error this many times the scatter of the data marks a placeholder, such as 9999 ± 10⁶.

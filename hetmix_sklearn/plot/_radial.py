@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
-from .._estimators.inspection import locations
+from .._estimator.inspection import locations
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import read_measured, read_position

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import ErrorsInVariablesRegression, Measurements, RegressionMixture
-from .._estimators.inspection import describe
-from .._estimators.line import covariates_of
-from .._estimators.regression import family_of
-from .._estimators.settings import check_integer, check_level
-from .._input.features import read_feature
-from .._input.validity import find_missing, variances_of
-from .._pipeline.observations import Observations
+from .._data.checks import find_missing, variances_of
+from .._data.labels import read_feature
+from .._data.observations import Observations
+from .._estimator.inspection import describe
+from .._estimator.settings import check_integer, check_level
+from .._models.glm.estimator import family_of
+from .._models.line.estimator import covariates_of
 from .._typing import Array, Arrays
 from ._display import AxisLabels, Display
 from ._inputs import fitted_mixture, per_row, read_responses

@@ -208,7 +208,7 @@ def test_interpolated_chances_give_the_fit_of_one_integral_a_row(traits, options
     weights = np.random.default_rng(0).integers(0, 3, len(X)) + np.arange(len(X)) % 9 // 2
     model = clone(estimator).fit(X, sample_weight=weights)
     assert model._problem(X, sample_weight=weights).model.nodes is not None
-    monkeypatch.setattr("hetmix_sklearn._estimators.gaussian_problem.FIRST_NODES", 0)
+    monkeypatch.setattr("hetmix_sklearn._models.gaussian.problem.FIRST_NODES", 0)
     exact = clone(estimator).fit(X, sample_weight=weights)
 
     close = 0.01 * exact.standard_errors_["means"].min()

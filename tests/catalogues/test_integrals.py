@@ -8,10 +8,14 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from scipy.special import expit, log_ndtr
 
-from hetmix_sklearn._gaussian.box import log_interval, log_mass
-from hetmix_sklearn._gaussian.completeness import CompletenessGrid
-from hetmix_sklearn._gaussian.draws import Sources, censored
-from hetmix_sklearn._gaussian.integrals import over_box
+from hetmix_sklearn._models.gaussian.completeness import CompletenessGrid
+from hetmix_sklearn._models.gaussian.truncated import (
+    Sources,
+    censored,
+    log_interval,
+    log_mass,
+    over_box,
+)
 
 INF = np.inf
 

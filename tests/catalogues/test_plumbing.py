@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer, PowerTransformer, Standar
 
 from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors, RegressionMixture, plot
 from hetmix_sklearn import HeteroscedasticGaussianMixture as Mixture
-from hetmix_sklearn._input.incomplete import FIELDS
+from hetmix_sklearn._data.fields import FIELDS
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 NAN, INF = np.nan, np.inf

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simulated import CASES
 from sklearn.base import clone
 
-from hetmix_sklearn._core.backend import NumpyBackend
-from hetmix_sklearn._core.layout import Layout, Segment
-from hetmix_sklearn._optimize.climb import Stopping, climb
-from hetmix_sklearn._optimize.objective import Objective
+from hetmix_sklearn._engine.core.layout import Layout, Segment
+from hetmix_sklearn._engine.core.mixture import NumpyBackend
+from hetmix_sklearn._engine.optimize.climb import Stopping, climb
+from hetmix_sklearn._engine.optimize.runs import Objective
 
 
 @pytest.mark.parametrize("shared", ["", "a", "b", "c", "ac", "abc"])

@@ -8,17 +8,16 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import softmax
 
-from hetmix_sklearn._core.block import Block
-from hetmix_sklearn._core.frame import Frame
-from hetmix_sklearn._core.mixing import MixingWeights, WeightCovariates
-from hetmix_sklearn._core.mixture import Mixture
-from hetmix_sklearn._core.protocol import WithBackground
-from hetmix_sklearn._execution.passes import sum_pass
-from hetmix_sklearn._execution.rows import Rows
-from hetmix_sklearn._glm.components import RegressionComponents
-from hetmix_sklearn._glm.design import Design
-from hetmix_sklearn._glm.families import FAMILIES
-from hetmix_sklearn._glm.family import Responses
+from hetmix_sklearn._engine.core.block import Block, Frame
+from hetmix_sklearn._engine.core.mixing import MixingWeights, WeightCovariates
+from hetmix_sklearn._engine.core.mixture import Mixture
+from hetmix_sklearn._engine.core.protocol import WithBackground
+from hetmix_sklearn._engine.execution.rows import Rows
+from hetmix_sklearn._engine.execution.work import sum_pass
+from hetmix_sklearn._models.glm.components import RegressionComponents
+from hetmix_sklearn._models.glm.design import Design
+from hetmix_sklearn._models.glm.families import FAMILIES
+from hetmix_sklearn._models.glm.family import Responses
 
 FLAT = 0.05
 FIXED = [np.nan, np.nan, np.nan], [np.nan, 0.3, np.nan], [0.1, 0.3, np.nan]

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors, plot, select_n_components
 from hetmix_sklearn import ErrorsInVariablesRegression as Line
-from hetmix_sklearn._estimators import line_choice
+from hetmix_sklearn._models.line import estimator as line_choice
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

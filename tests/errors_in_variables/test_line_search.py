@@ -10,7 +10,7 @@ from scipy import stats
 
 from hetmix_sklearn import ErrorsInVariablesRegression as Line
 from hetmix_sklearn import Measurements
-from hetmix_sklearn._estimators.line_problem import LineProblem
+from hetmix_sklearn._models.line.problem import LineProblem
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hetmix_sklearn._glm.convolved import convolved
-from hetmix_sklearn._glm.families import FAMILIES
-from hetmix_sklearn._glm.family import Responses
+from hetmix_sklearn._models.glm.convolved import convolved
+from hetmix_sklearn._models.glm.families import FAMILIES
+from hetmix_sklearn._models.glm.family import Responses
 
 pytestmark = pytest.mark.parametrize("family", naive.FAMILIES[1:])
 

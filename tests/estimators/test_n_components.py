@@ -17,7 +17,7 @@ from hetmix_sklearn import (
     RegressionMixture,
     select_n_components,
 )
-from hetmix_sklearn._execution import tasks
+from hetmix_sklearn._engine.execution import work
 from hetmix_sklearn._inference import replicates
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -76,15 +76,15 @@ def test_p_values_are_uniform_under_the_null():
 def test_the_test_is_identical_for_any_n_jobs(monkeypatch):
     simulated, dispatch = [], replicates.dispatch
 
-    def spy(task, work, n_jobs):
-        simulated.append(dispatch(task, work, n_jobs))
-        assert len(work) >= 4
+    def spy(task, batches, n_jobs):
+        simulated.append(dispatch(task, batches, n_jobs))
+        assert len(batches) >= 4
         assert joblib.effective_n_jobs(n_jobs) == len(simulated)
         return simulated[-1]
 
     monkeypatch.setattr(replicates, "dispatch", spy)
-    monkeypatch.setattr(tasks, "_NANOSECONDS_IN_A_TASK", 2e6)
-    monkeypatch.setattr(tasks, "_NANOSECONDS_WORTH_WORKERS", 0)
+    monkeypatch.setattr(work, "_NANOSECONDS_IN_A_TASK", 2e6)
+    monkeypatch.setattr(work, "_NANOSECONDS_WORTH_WORKERS", 0)
     settings = {"n_components": [1, 2], "criterion": "bootstrap_lrt", "n_bootstrap": 39}
     serial, parallel = (
         select_n_components(clone(MODEL).set_params(n_jobs=n), populations(1), **settings)

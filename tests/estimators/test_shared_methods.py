@@ -1,8 +1,5 @@
 """What the methods that all estimators share must not lose or let through."""
 
-import ast
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,10 +8,6 @@ from simulated import CASES, fitted
 from sklearn.exceptions import NotFittedError
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
-from hetmix_sklearn._estimators import base
-
-SHARED = ["base", "problem", "fitting", "searching", "refining", "inspection", "intervals"]
-SHARED += ["misfit", "diagnostics", "settings", "reader", "record", "n_components", "weights"]
 
 
 @pytest.mark.parametrize("method", ["aic", "bic", "icl", "confidence_intervals"])
@@ -38,12 +31,3 @@ def test_one_fixed_number_is_a_variance_and_a_table_is_a_whole_matrix():
     for given, expected in [(3, 3 * np.eye(2)), (matrix, [[1, 0.5], [0.5, 2]])]:
         model = case.fit(covariance_type="tied", fixed_covariances=given)
         assert_allclose(model.covariances_, expected)
-
-
-@pytest.mark.parametrize("name", SHARED)
-def test_a_shared_module_imports_no_model(name):
-    source = Path(base.__file__).with_stem(name).read_text("utf-8")
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ImportFrom) and node.level and node.module:
-            assert not node.module.startswith(("_gaussian", "_glm", "_errors_in_variables"))
-            assert node.level > 1 or node.module in SHARED

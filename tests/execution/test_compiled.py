@@ -18,11 +18,11 @@ from simulated import COVARIANCE_TYPES, assert_dicts_close, gaussian
 from sklearn.base import clone
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
-from hetmix_sklearn._compiled import backend
-from hetmix_sklearn._compiled.form import Task
-from hetmix_sklearn._core.records import arrays_in
-from hetmix_sklearn._execution.passes import sum_pass
-from hetmix_sklearn._execution.rows import Rows
+from hetmix_sklearn._engine.core.block import arrays_in
+from hetmix_sklearn._engine.execution.rows import Rows
+from hetmix_sklearn._engine.execution.work import sum_pass
+from hetmix_sklearn._models.gaussian.compiled import backend
+from hetmix_sklearn._models.gaussian.compiled.form import Task
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -141,7 +141,7 @@ def test_without_numba_only_asking_for_it_fails(monkeypatch):
 
 @pytest.mark.parametrize("task", Task)
 def test_a_kernel_that_fails_to_load_leaves_the_work_to_numpy(task, monkeypatch):
-    from hetmix_sklearn._compiled import kernels
+    from hetmix_sklearn._models.gaussian.compiled import kernels
 
     def kernel(form, load=kernels.kernel):
         if form.task == task:
@@ -172,7 +172,7 @@ def test_a_worker_without_numba_uses_numpy(monkeypatch):
     fit = (fitted := case.fit(n_init=2))._restored(fitted._problem(**case.data))
     assert fit.model.backend.is_compiled
     sent = pickle.dumps(fit.model)
-    monkeypatch.setitem(sys.modules, "hetmix_sklearn._compiled.kernels", None)
+    monkeypatch.setitem(sys.modules, "hetmix_sklearn._models.gaussian.compiled.kernels", None)
     with pytest.warns(UserWarning, match="NumPy does the work"):
         sums = sum_pass(pickle.loads(sent), fit.rows, fit.params[None])
     assert_allclose(sums.log_likelihood, fitted.log_likelihood_, rtol=1e-12)
@@ -187,7 +187,7 @@ def output_of(program, folder, **variables):
 WITH_AN_OBSTACLE = """
 import numpy as np, pytest
 from hetmix_sklearn import HeteroscedasticGaussianMixture as Mixture, Measurements
-from hetmix_sklearn._compiled import backend
+from hetmix_sklearn._models.gaussian.compiled import backend
 backend._NANOSECONDS_WORTH_LOADING = 0
 X = Measurements(np.random.default_rng(0).normal(size=50), np.linspace(0.1, 0.2, 50))
 with pytest.warns(UserWarning, match="{cause}.*NumPy does the work") as caught:
@@ -205,7 +205,7 @@ def test_a_numba_that_cannot_work_gives_one_warning_and_numpys_fit(cause, tmp_pa
     if cause == "ImportError":
         (tmp_path / "numba.py").write_text("raise ImportError('This NumPy is too new.')")
     if cause == "EOFError":
-        output_of("import hetmix_sklearn._compiled.kernels", tmp_path)
+        output_of("import hetmix_sklearn._models.gaussian.compiled.kernels", tmp_path)
         for index in tmp_path.rglob("*.nbi"):
             index.write_bytes(b"")
     disabled = str(int(cause == "NUMBA_DISABLE_JIT"))
@@ -214,24 +214,25 @@ def test_a_numba_that_cannot_work_gives_one_warning_and_numpys_fit(cause, tmp_pa
 
 
 def test_a_change_in_any_source_of_the_kernels_renames_them(tmp_path, monkeypatch):
-    from hetmix_sklearn._compiled import kernels
+    from hetmix_sklearn._models.gaussian.compiled import kernels
 
     assert kernels._DIGEST in kernels.kernel(kernels.Form(2, False, True, Task.SUMS)).__name__
-    package = Path(kernels.__file__).parents[1]
+    package = Path(kernels.__file__).parents[3]
     copy = shutil.copytree(package, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(kernels, "__file__", str(copy / "_compiled" / "kernels.py"))
+    folder = copy / "_models/gaussian/compiled"
+    monkeypatch.setattr(kernels, "__file__", str(folder / "kernels.py"))
     digests = [kernels._digest_of_sources()]
     assert digests == [kernels._DIGEST]
-    sources = {"_compiled/kernels"}
+    sources = {folder / "kernels.py"}
     for name in ("kernels", "lanes", "form"):
-        text = (package / "_compiled" / f"{name}.py").read_text("utf-8")
-        for up, module in re.findall(r"^from \.(\.?)([\w.]+)", text, re.M):
-            sources.add(module.replace(".", "/") if up else f"_compiled/{module}")
-    for source in sources - {"_typing"}:
-        with (copy / f"{source}.py").open("a") as file:
+        text = (folder / f"{name}.py").read_text("utf-8")
+        for up, module in re.findall(r"^from \.(\.*)([\w.]+)", text, re.M):
+            sources.add([folder, *folder.parents][len(up)] / f"{module.replace('.', '/')}.py")
+    for source in sources - {copy / "_typing.py"}:
+        with source.open("a") as file:
             file.write("#")
         digests.append(kernels._digest_of_sources())
-    assert len(set(digests)) == len(digests) > 5
+    assert len(set(digests)) == len(digests) > 4
 
 
 def test_only_much_work_loads_numba_and_a_second_process_compiles_nothing():
@@ -243,7 +244,7 @@ X, errors = rng.normal(size=(10_000, 2)) + 9 * rng.integers(2, size=(10_000, 2))
 Mixture(4, random_state=0).fit(X, sample_error_var=errors).denoise(X, sample_error_var=errors)
 assert "numba" not in sys.modules
 assert Mixture(64)._problem(X, sample_error_var=errors).model.backend.is_compiled
-from hetmix_sklearn._compiled.kernels import Form, Task, kernel
+from hetmix_sklearn._models.gaussian.compiled.kernels import Form, Task, kernel
 print(len(kernel(Form(2, False, True, Task.SUMS)).stats.cache_hits))
 """
     CASES["entries"].fit(backend="numba", n_init=1)

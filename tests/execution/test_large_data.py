@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from simulated import CASES, assert_dicts_close, assert_same_fit, gaussian
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
-from hetmix_sklearn._execution import rows
+from hetmix_sklearn._engine.execution import rows
 
 START = {
     "n_init": 1,

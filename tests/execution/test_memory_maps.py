@@ -12,8 +12,8 @@ from simulated import gaussian, regression
 from sklearn.model_selection import cross_val_score
 
 from hetmix_sklearn import ErrorsInVariablesRegression, Measurements, select_n_components
-from hetmix_sklearn._execution import tasks
-from hetmix_sklearn._execution.rows import Rows
+from hetmix_sklearn._engine.execution import work
+from hetmix_sklearn._engine.execution.rows import Rows
 from hetmix_sklearn._memory_maps import sendable
 
 FATES = ("kept", "unflushed", "edited", "deleted", "replaced", "nameless")
@@ -132,7 +132,7 @@ def test_random_views_give_the_same_fit_with_any_jobs(
 ):
     if in_chunks:
         request.getfixturevalue("small_chunks")
-    monkeypatch.setattr(tasks, "_NANOSECONDS_WORTH_WORKERS", 0)
+    monkeypatch.setattr(work, "_NANOSECONDS_WORTH_WORKERS", 0)
 
     def on_views(n_jobs, backend):
         rng = np.random.default_rng(seed)

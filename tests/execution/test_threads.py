@@ -12,7 +12,7 @@ import pytest
 from simulated import fitted
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from hetmix_sklearn._execution import threads
+from hetmix_sklearn._engine.execution import threads
 
 
 def counts():

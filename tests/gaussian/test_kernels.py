@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from hetmix_sklearn._gaussian import kernels
-from hetmix_sklearn._gaussian.measured import read_block
+from hetmix_sklearn._models.gaussian import kernels
+from hetmix_sklearn._models.gaussian.measured import read_block
 
 N_RUNS, K, N = 2, 3, 7
 

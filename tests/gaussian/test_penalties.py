@@ -51,7 +51,7 @@ def test_the_fit_and_its_information_are_those_of_the_penalised_likelihood(case,
 def test_em_alone_arrives_where_newton_does(kind, monkeypatch):
     case = gaussian(2, n=61, covariance_type=kind, regularization=3, weight_prior=[5, 0], n_init=1)
     expected = case.fit()
-    monkeypatch.setattr("hetmix_sklearn._optimize.climb._MOST_PARAMETERS_FOR_NEWTON", 0)
+    monkeypatch.setattr("hetmix_sklearn._engine.optimize.climb._MOST_PARAMETERS_FOR_NEWTON", 0)
     found = case.fit(means_init=expected.means_ + 0.3, covariances_init=0 * expected.covariances_)
     assert_allclose(found.covariances_, expected.covariances_, atol=1e-3)
     assert_allclose(found.weights_, expected.weights_, atol=1e-3)

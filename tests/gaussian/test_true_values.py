@@ -9,7 +9,7 @@ from scipy.special import softmax
 from simulated import GAUSSIAN, fitted
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
-from hetmix_sklearn._estimators import gaussian_problem
+from hetmix_sklearn._models.gaussian import problem as gaussian_problem
 
 pytestmark = pytest.mark.filterwarnings("error")
 

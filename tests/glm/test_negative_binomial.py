@@ -9,8 +9,8 @@ from scipy import optimize, stats
 from simulated import CASES
 
 from hetmix_sklearn import RegressionMixture
-from hetmix_sklearn._glm.families import NegativeBinomial
-from hetmix_sklearn._glm.family import Responses
+from hetmix_sklearn._models.glm.families import NegativeBinomial
+from hetmix_sklearn._models.glm.family import Responses
 from hetmix_sklearn.plot import FitCheckDisplay
 
 pytestmark = pytest.mark.filterwarnings("error")

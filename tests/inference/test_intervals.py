@@ -10,7 +10,7 @@ from simulated import CASES, assert_dicts_close, fitted, gaussian
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements, RegressionMixture
 from hetmix_sklearn._inference import profile as profiles
-from hetmix_sklearn._inference.bartlett import normal_factors
+from hetmix_sklearn._inference.calibration import normal_factors
 
 
 @pytest.mark.parametrize(("m", "p"), [(5, 1), (12, 1), (12, 4)])

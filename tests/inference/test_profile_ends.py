@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from sklearn.base import clone
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
-from hetmix_sklearn._inference import ends
+from hetmix_sklearn._inference import profile
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CUT_OFF = stats.chi2(1).ppf(0.95)
@@ -116,14 +116,14 @@ def test_a_contrast_spans_a_rival_whose_components_come_in_the_other_order():
 def steps(monkeypatch):
     """The Newton steps that each climb along a profile takes."""
     taken = []
-    climb = ends.climb_by_newton
+    climb = profile.climb_by_newton
 
     def counted(*arguments):
         runs = climb(*arguments)
         taken.append(runs.n_iter.max())
         return runs
 
-    monkeypatch.setattr(ends, "climb_by_newton", counted)
+    monkeypatch.setattr(profile, "climb_by_newton", counted)
     return taken
 
 

@@ -24,7 +24,7 @@ from hetmix_sklearn import (
     PropagateErrors,
     RegressionMixture,
 )
-from hetmix_sklearn._input.numeric import is_dask
+from hetmix_sklearn._data.containers import is_dask
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -16,10 +16,10 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from hetmix_sklearn import AttachErrors, Measurements
-from hetmix_sklearn._input.features import check_columns
-from hetmix_sklearn._input.numeric import as_numeric, is_dask
-from hetmix_sklearn._input.validity import check_observations
-from hetmix_sklearn._pipeline.observations import (
+from hetmix_sklearn._data.checks import check_observations
+from hetmix_sklearn._data.containers import as_numeric, is_dask
+from hetmix_sklearn._data.labels import check_columns
+from hetmix_sklearn._data.observations import (
     read_groups,
     read_observations,
     read_row_vector,
@@ -91,7 +91,7 @@ def test_dask_arrays_are_not_computed():
 
 def test_optional_libraries_are_not_imported():
     code = (
-        "import sys; from hetmix_sklearn._pipeline.observations import read_observations;"
+        "import sys; from hetmix_sklearn._data.observations import read_observations;"
         "read_observations([[1, None]], 1); sys.exit('dask' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -16,8 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hetmix_sklearn import AttachErrors, Measurements, MinimumAgeModel, RegressionMixture, plot
-from hetmix_sklearn._core.block import Block
-from hetmix_sklearn._minimum_age.likelihood import Grains, GrainTerms
+from hetmix_sklearn._engine.core.block import Block
+from hetmix_sklearn._models.minimum_age.likelihood import Grains, GrainTerms
 
 KEYS = ["minimum", "share", "mean", "std"]
 both_models = pytest.mark.parametrize("free_mean", [False, True])

@@ -6,10 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture
-from hetmix_sklearn._optimize.climb import Stopping, climb_by_em
-from hetmix_sklearn._optimize.em import leap
-from hetmix_sklearn._optimize.newton import trust_step
-from hetmix_sklearn._optimize.objective import Objective
+from hetmix_sklearn._engine.optimize.climb import Stopping, climb_by_em, leap, trust_step
+from hetmix_sklearn._engine.optimize.runs import Objective
 
 
 def gain(step, curvatures, slopes):

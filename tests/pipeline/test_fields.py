@@ -9,7 +9,7 @@ from numpy.testing import assert_equal
 from sklearn.preprocessing import FunctionTransformer
 
 from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors
-from hetmix_sklearn._input.incomplete import FIELDS
+from hetmix_sklearn._data.fields import FIELDS
 
 TABLE = pd.DataFrame({"v": [1.0, 2, 4], "e": 0.5, "flag": [True, False, False], "end": [5.0, 6, 7]})
 # The parameter of `AttachErrors` that makes each field from that table.

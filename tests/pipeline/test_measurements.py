@@ -11,9 +11,9 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 from hetmix_sklearn import Measurements
-from hetmix_sklearn._input.numeric import is_dask
-from hetmix_sklearn._input.validity import check_observations
-from hetmix_sklearn._pipeline.observations import read_observations
+from hetmix_sklearn._data.checks import check_observations
+from hetmix_sklearn._data.containers import is_dask
+from hetmix_sklearn._data.observations import read_observations
 
 VALUES = np.arange(10.0).reshape(5, 2)
 ERRORS = {

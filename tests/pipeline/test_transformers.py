@@ -30,8 +30,8 @@ from sklearn.preprocessing import (
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from hetmix_sklearn import AttachErrors, Measurements, PropagateErrors
-from hetmix_sklearn._input.numeric import is_dask
-from hetmix_sklearn._input.validity import check_observations
+from hetmix_sklearn._data.checks import check_observations
+from hetmix_sklearn._data.containers import is_dask
 
 TABLE = {
     "name": ["p", "q", "r"],

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.text import Text
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements, RegressionMixture, plot
-from hetmix_sklearn.plot import _text
+from hetmix_sklearn.plot import _display
 
 NAME = r"%_&$\a$#{~^<"
 IN_TEX = r"\%\_\&\$\textbackslash{}a\$\#\{\textasciitilde{}\textasciicircum{}\textless{}"
@@ -99,7 +99,7 @@ def test_a_name_is_drawn_as_with_markup_switched_off(name):
         figure = plt.figure(figsize=(2, 0.5))
         text = figure.text(0.1, 0.4, name, parse_math=literal)
         if literal:
-            _text.make_literal(text)
+            _display.make_literal(text)
         figure.canvas.draw()
         return np.asarray(figure.canvas.buffer_rgba())
 
@@ -115,7 +115,7 @@ def test_a_formula_can_replace_a_name(displays):
 def test_escaping_for_tex_without_running_it():
     given = [Text(text=text) for text in (NAME, "95% at 1σ", "Müller", "Жуков $")]
     with plt.rc_context({"text.usetex": True}):
-        _text.make_literal(*given)
+        _display.make_literal(*given)
     assert [(text.get_text(), text.get_usetex()) for text in given] == [
         (IN_TEX, True),
         (r"95\% at 1\ensuremath{\sigma}", True),
@@ -127,7 +127,7 @@ def test_escaping_for_tex_without_running_it():
 @pytest.mark.parametrize("name", plot.__all__)
 def test_all_text_is_escaped_for_tex(displays, name, monkeypatch):
     """The text is prepared for TeX, but then measured without it."""
-    monkeypatch.setattr(_text, "plt", SimpleNamespace(rcParams={"text.usetex": True}))
+    monkeypatch.setattr(_display, "plt", SimpleNamespace(rcParams={"text.usetex": True}))
     monkeypatch.setattr(Text, "set_usetex", lambda text, _: vars(text).update(_usetex=False))
     written = "".join(texts(displays[name].plot(plt.subplots(figsize=(20, 8))[1])))
     assert (IN_TEX in written) == (name != "SelectionDisplay")

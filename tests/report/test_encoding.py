@@ -10,12 +10,15 @@ import hetmix_sklearn
 PACKAGE = Path(hetmix_sklearn.__file__).parent
 # The arguments of these are text to be recognised, or the label of an axis.
 NOT_PRINTING = ("startswith", "replace", "PlottedResponses")
+# The signs that mark a limit, and the characters that become LaTeX commands.
+NOT_PRINTED = ("_SIGNS", "_SYMBOLS", "_BEYOND_TEX", "_MATH")
 
 
 def printable_strings(node, is_printed):
     """The strings under a node that may be printed. In a plot, only messages are."""
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    if is_docstring or isinstance(node, ast.Compare):
+    is_table = isinstance(node, ast.stmt) and ast.unparse(node).startswith(NOT_PRINTED)
+    if is_docstring or is_table or isinstance(node, ast.Compare):
         return
     called = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else None
     is_printed |= isinstance(node, ast.Raise) or called in ("warn", "print")
@@ -28,8 +31,7 @@ def printable_strings(node, is_printed):
 def test_every_string_that_may_be_printed_fits():
     n_strings = 0
     for path in PACKAGE.rglob("*.py"):
-        # latex.py lists what it turns into commands, and limits.py the signs that it reads.
-        is_printed = path.parent.name != "plot" and path.name not in ("latex.py", "limits.py")
+        is_printed = path.parent.name != "plot"
         for node in printable_strings(ast.parse(path.read_text("utf-8")), is_printed):
             n_strings += 1
             kept = node.value.encode("cp1252", "ignore").decode("cp1252")

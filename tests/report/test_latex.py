@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
-from hetmix_sklearn._report.latex import can_typeset, escaped
+from hetmix_sklearn._estimator.report.page import can_typeset, escaped
 
 NAME = r"5% a_b & $c$ \d #{e} ~^ <f> |g|"
 IN_TEX = (

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements, RegressionMixture
-from hetmix_sklearn._report.digits import written
+from hetmix_sklearn._estimator.report.phrases import written
 
 
 def two_groups(names=("a", "b"), n=200):

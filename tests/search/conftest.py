@@ -2,8 +2,8 @@
 
 import pytest
 
-from hetmix_sklearn._core.mixture import Mixture
-from hetmix_sklearn._search import effort
+from hetmix_sklearn._engine.core.mixture import Mixture
+from hetmix_sklearn._engine.search import effort
 
 
 @pytest.fixture

@@ -18,9 +18,9 @@ from hetmix_sklearn import (
     RegressionMixture,
     select_n_components,
 )
-from hetmix_sklearn._execution import progress
-from hetmix_sklearn._optimize import weights
-from hetmix_sklearn._search import effort
+from hetmix_sklearn._engine.execution import progress
+from hetmix_sklearn._engine.optimize import weights
+from hetmix_sklearn._engine.search import effort
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,9 +6,9 @@ from scipy import stats
 from scipy.special import expit
 
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
-from hetmix_sklearn._optimize.objective import Objective
-from hetmix_sklearn._search import birth, effort
-from hetmix_sklearn._search.crowds import find_crowds
+from hetmix_sklearn._engine.optimize.runs import Objective
+from hetmix_sklearn._engine.search import birth, effort
+from hetmix_sklearn._engine.search.birth import find_crowds
 
 
 def shortfall(X, weights, means, spreads, **settings):

@@ -1,0 +1,1 @@
+"""What users pass as rows: `Measurements`, its readers and checks, and the steps that make it."""

@@ -1,0 +1,394 @@
+"""The fields of `Measurements` beyond values and errors: how each is read, split and checked."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from .checks import check_observations, find_missing, variances_of
+from .containers import as_numeric, as_text, columns_of, entries_of, is_dask, is_missing
+from .labels import column_label, column_labels, column_order, row_index
+from .shapes import Values
+from .units import rising_factor, scaled, units_of
+
+SIDES = {"upper_limit": 1, "lower_limit": -1}
+# The side that each word stands for. The blanks include what a missing entry is as text.
+_SIGNS = {
+    **dict.fromkeys(["<", "<=", "=<", "<<", "<~", "≤", "≦", "⩽", "≲", "≪", "＜"], 1),
+    **dict.fromkeys([">", ">=", "=>", ">>", ">~", "≥", "≧", "⩾", "≳", "≫", "＞"], -1),
+    **dict.fromkeys(["", "=", "-", "--", "nan", "none", "null", "na", "<na>", "false"], 0),
+}
+# The most rows that are read to judge a whole table, which bounds the memory for a lazy one.
+SAMPLED_ROWS = 50_000
+
+
+def read_marks(column: Any, name: str, argument: str) -> Array | None:
+    """Read booleans or signs as the marks of ``argument``, or return None for numbers.
+
+    Marks are booleans, or else int8: 1 where flagged, 0 where not, and -1 beside a sign of the
+    other side.
+    """
+    entries = column if is_dask(column) else entries_of(column)
+    if entries.dtype == bool:
+        return entries
+    if is_dask(column) or entries.dtype.kind not in "OUST":
+        return None
+
+    listed = entries.ravel().tolist()
+    words = {e: "" if is_missing(e) else as_text(e).lower() for e in dict.fromkeys(listed)}
+    meanings = {word: side * SIDES[argument] for word, side in _SIGNS.items()} | {"true": 1}
+    unknown = [entry for entry, word in words.items() if word not in meanings]
+    if not unknown:
+        marks = [meanings[words[entry]] for entry in listed]
+        return np.array(marks, dtype=np.int8).reshape(entries.shape)
+    first = unknown[0]
+    has_signs = any(map(_SIGNS.get, words.values()))
+    if any(map(str.isdigit, words[first])) and not has_signs:
+        return None
+    row = np.unravel_index(listed.index(first), entries.shape or 1)[0]
+    raise ValueError(
+        f"{name} is {first!a} in row {row}, but flags of limits are True and False, or '<', "
+        f"'>' and blanks. If that marks a limit, use flags == {first!a}; if not, blank it."
+    )
+
+
+def as_flags(marks: dict[str, Any], **titles: str) -> dict[str, Any]:
+    """Turn the `read_marks` of both sides into flags. Messages call them by their `titles`.
+
+    Raises if a sign is flagged on neither side, because its limit would pass as a value.
+    """
+    flags = {}
+    for argument, other, sign in zip(SIDES, reversed(SIDES), "><", strict=True):
+        own = flags[argument] = marks[argument]
+        if own is None or own.dtype != np.int8:
+            continue
+        if (unread := (own == -1) & (marks[other] != 1)).any():
+            raise ValueError(
+                f"{titles.get(argument, argument)} is {sign!r} in row {np.argwhere(unread)[0, 0]}, "
+                f"which {argument} does not read. Give the same flags as {other} too."
+            )
+        flags[argument] = own == 1
+    return flags
+
+
+def typical_variances(values: Array, error_var: Any, sides: Any, weight: Any = None) -> Array:
+    """Return the median error variance (d,) of each column's detections, or NaN if it has none.
+
+    ``values`` and ``sides`` are (n, d), and ``weight`` is (n,). Any of them may be lazy.
+    """
+    n, d = values.shape
+    variances = np.zeros((1, 1)) if error_var is None else variances_of(error_var)
+    if len(variances) == 1:
+        return np.broadcast_to(np.asarray(variances, dtype=float)[0], d).copy()
+    rows: Any = slice(None)
+    if n > SAMPLED_ROWS:
+        rows = np.unique(np.random.default_rng(0).integers(n, size=SAMPLED_ROWS))
+    detected = ~np.isnan(values[rows])
+    if sides is not None:
+        detected = detected & (sides[rows] == 0)
+    variances = np.asarray(np.where(detected, variances[rows], np.nan), dtype=float)
+    weight = np.ones(len(variances)) if weight is None else np.asarray(weight[rows], dtype=float)
+    typical = np.full(d, np.nan)
+    for j, column in enumerate(variances.T):
+        if (used := np.isfinite(column) & np.isfinite(weight) & (weight > 0)).any():
+            typical[j] = np.quantile(column[used], 0.5, weights=weight[used], method="inverted_cdf")
+    return typical
+
+
+def with_limit_errors(error_var: Array, sides: Any, limit_var: Any) -> Array:
+    """Return the errors with ``limit_var`` (d,) for a limit's NaN, and 0 for its covariances."""
+    if sides is None or not (is_dask(error_var) or np.isnan(error_var).any()):
+        return error_var
+    limited = sides != 0
+    if error_var.ndim == 3:
+        limit_var = np.where(np.eye(sides.shape[1], dtype=bool), limit_var, 0)
+        limited = limited[:, :, None] | limited[:, None]
+    return np.where(limited & np.isnan(error_var), limit_var, error_var)
+
+
+def without_limits(values: Array, sides: Any) -> Array:
+    """Return the values with NaN in the place of limits."""
+    return values if sides is None else np.where(sides == 0, values, np.nan)
+
+
+# How far, as a share of itself, rounding to float32 can carry a number past its bound.
+_SLACK = 2e-7
+OPEN_ENDS = (-np.inf, np.inf)
+NO_TYPICAL_ERROR = (
+    "a limit without an error takes that of its column's detections in the fit, and there were "
+    "none. Give it its error, or 0 to make it a hard limit"
+)
+
+
+class Composed(NamedTuple):
+    """A completeness of transformed values. What no value is transformed to has no chance."""
+
+    completeness: Callable[[Array], Any]
+    back: Callable[[Array], Array]
+
+    def __call__(self, values: Array) -> Array:
+        before = self.back(values)
+        chances = np.zeros(len(values))
+        if (possible := np.isfinite(before).all(axis=1)).any():
+            chances[possible] = np.ravel(self.completeness(before[possible]))
+        return chances
+
+
+class Incomplete(NamedTuple):
+    """The fields of `Measurements` beyond values and errors, each None if it was not given.
+
+    The flags are (n, m), the two bounds (n or 1, m), and the projection (n or 1, m, d). Every
+    field before ``completeness`` is an array, and is indexed, chunked and loaded with the rows.
+    """
+
+    upper_limit: Any = None
+    lower_limit: Any = None
+    low: Any = None
+    high: Any = None
+    projection: Any = None
+    completeness: Any = None
+
+    @property
+    def bounds(self) -> Any:
+        return None if self.low is None else (self.low, self.high)
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return self[:-1]
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The fields that were given, as keywords of `Measurements`."""
+        return {name: getattr(self, name) for name in self.given}
+
+    @property
+    def given(self) -> list[str]:
+        return [name for name in FIELDS if getattr(self, name) is not None]
+
+    def map_arrays(self, function: Callable[[Array], Array]) -> "Incomplete":
+        arrays = (None if array is None else function(array) for array in self.arrays)
+        return Incomplete._make([*arrays, self.completeness])
+
+    def in_other_units(self, factors: Array) -> "Incomplete":
+        """Convert to values that were multiplied by `factors` (m,). Negative ones swap sides."""
+        if (factors == 1).all():
+            return self
+        turned = factors < 0
+        changed = self.with_sides_turned(turned)
+        if self.bounds:
+            changed = changed._replace(
+                low=np.where(turned, self.high, self.low) * factors,
+                high=np.where(turned, self.low, self.high) * factors,
+            )
+        if self.projection is not None:
+            changed = changed._replace(projection=self.projection * factors[:, None])
+        if self.completeness is not None:
+            back = (1 / factors).__mul__
+            changed = changed._replace(completeness=Composed(self.completeness, back))
+        return changed
+
+    def with_sides_turned(self, turned: Array) -> "Incomplete":
+        """Exchange upper and lower limits in the columns that are `turned` (m,)."""
+        if not turned.any() or self.sides() is None:
+            return self
+        upper = False if self.upper_limit is None else self.upper_limit
+        lower = False if self.lower_limit is None else self.lower_limit
+        return self._replace(
+            upper_limit=np.where(turned, lower, upper), lower_limit=np.where(turned, upper, lower)
+        )
+
+    def sides(self) -> Any:
+        """Return 1 for an upper limit, -1 for a lower one and 0 for a value; None without flags."""
+        if self.upper_limit is None and self.lower_limit is None:
+            return None
+        upper = np.int8(1) * (self.upper_limit == 1)  # booleans cannot be subtracted
+        return upper - (self.lower_limit == 1)
+
+
+def read_fields(values: Values, **given: Any) -> dict[str, Any]:
+    """Return the attributes of `Measurements` for its keywords of the same names."""
+    fields = {
+        name: None if field is None else FIELDS[name](field, name, values)
+        for name, field in given.items()
+    }
+    return fields | as_flags(fields)
+
+
+def _read_flags(flags: Any, name: str, values: Values) -> Array:
+    """Return `read_marks` in the shape of the values. Boolean and lazy arrays are held."""
+    if type(flags) in (np.ndarray, np.memmap) and flags.dtype == bool:
+        array = flags
+    elif is_dask(flags):
+        array = as_numeric(flags, name)
+    elif columns := columns_of(flags := values.paired(flags, name), name):
+        array = np.stack([_marks(column, name) for column in columns.values()], axis=1)
+    else:
+        array = _marks(flags, name)
+    if array.ndim == values.m == 1:
+        array = array[:, None]
+    if array.shape != (values.n, values.m):
+        raise values.wrong_shape(name, array, "It needs True or False for each value.")
+    return array
+
+
+def _marks(flags: Any, name: str) -> Array:
+    if isinstance(flags, list | tuple):
+        with suppress(ValueError):  # they are signs
+            flags = as_numeric(flags, name)  # NumPy would drop the masks of the rows
+    if (marks := read_marks(flags, name, name)) is not None:
+        return marks
+    numbers = np.atleast_1d(as_numeric(flags, name))
+    _check_flags(numbers, name, first_row=0)
+    return numbers == 1
+
+
+def _check_flags(flags: Any, name: str, first_row: int) -> None:
+    if flags is not None and (bad := (flags != 0) & (flags != 1) & ~np.isnan(flags)).any():
+        code = flags[bad][0]
+        raise ValueError(
+            f"{name} is {code} in row {first_row + bad.nonzero()[0][0]}, but must be True or "
+            f"False. If that is a code, pass {name}=flags == {code:g}. If it is the limit itself, "
+            "put it in the place of the value."
+        )
+
+
+def _read_bounds(bounds: Any, name: str, values: Values) -> tuple[Array, ...]:
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(
+            "bounds must be a pair (low, high), each a number or one for each feature, as in "
+            f"bounds=([0, -np.inf], [10, np.inf]); got {type(bounds).__name__}."
+        )
+    return tuple(
+        _read_bound(bound, f"{name}[{side}]", values, OPEN_ENDS[side])
+        for side, bound in enumerate(bounds)
+    )
+
+
+def _read_bound(bound: Any, name: str, values: Values, open_end: float) -> Array:
+    X, n, m, units = values
+    if isinstance(bound, list | tuple):
+        bound = [open_end if end is None else end for end in bound]
+    index = row_index(bound)
+    if index is not None and bound.shape == (m,) and m > 1:  # a Series by feature
+        order = column_order(list(index), name, column_labels(X))
+        bound = bound.to_numpy()[order or ...]
+    bound = open_end if bound is None else values.paired(bound, name)
+    array = as_numeric(bound, name)
+    if array.ndim < 2:
+        array = array.reshape((-1, 1) if m == 1 else (1, -1))
+    if array.shape[0] not in (1, n) or array.shape[1:] not in ((1,), (m,)):
+        remedy = (
+            f"Pass a number, ({m},) for one bound per feature, or {n, m}, with ±inf where it is "
+            "open."
+        )
+        raise values.wrong_shape(name, bound, remedy)
+    factors = [rising_factor(name, *pair) for pair in zip(units_of(bound, m), units, strict=True)]
+    return scaled(np.broadcast_to(array, (len(array), m)), factors)
+
+
+def _read_completeness(completeness: Any, name: str, values: Values) -> Any:
+    if not callable(completeness):
+        raise TypeError(
+            "completeness must be a function from values (m, d) to their chances (m,) of being "
+            "in the sample. If you have only each row's own chance, pass its inverse as "
+            "sample_weight."
+        )
+    return completeness
+
+
+def _read_projection(projection: Any, name: str, values: Values) -> Array:
+    _, n, m, _ = values
+    array = as_numeric(values.aligned(projection, name), name)
+    if m == 1 and array.ndim == 2:
+        array = array[:, None]
+    if array.shape[:-1] not in ((n, m), (1, m)) or not array.size:
+        remedy = (
+            f"For d true features pass ({n}, {m}, d), or (1, {m}, d) for one matrix that serves "
+            "all rows."
+        )
+        raise values.wrong_shape(name, array, remedy)
+    return array
+
+
+# The reader of each keyword of `Measurements`. It checks the shape, and leaves lazy arrays unread.
+FIELDS: dict[str, Callable[[Any, str, Values], Any]] = {
+    "upper_limit": _read_flags,
+    "lower_limit": _read_flags,
+    "bounds": _read_bounds,
+    "completeness": _read_completeness,
+    "projection": _read_projection,
+}
+
+
+def checked_errors(
+    values: Array,
+    error_var: Array,
+    fields: Incomplete,
+    limit_var: Any,
+    names: Any,
+    first_row: int = 0,
+) -> Array:
+    """Check rows in memory, and return their errors with `limit_var` for a limit's blank one."""
+    error_var = with_limit_errors(error_var, fields.sides(), limit_var)
+    if fields.given:
+        _check_fields(values, error_var, fields, names, first_row)
+    check_observations(values, error_var, first_row)
+    return error_var
+
+
+def _check_fields(
+    values: Array, error_var: Array, fields: Incomplete, names: Any, first_row: int
+) -> None:
+    """Raise a ValueError that names the first row in memory at odds with its fields."""
+    present = ~find_missing(values, error_var)
+
+    def refuse(bad: Any, fault: str) -> None:
+        """Raise at the first `bad` entry. The `fault` is formatted with its bounds and value."""
+        if (bad := bad & present).any():
+            i, j = np.argwhere(bad)[0]
+            ends = [np.broadcast_to(end, bad.shape)[i, j] for end in fields.bounds or ()]
+            raise ValueError(
+                f"Row {first_row + i}, column {column_label(names, j)}: "
+                + fault.format(*ends, value=values[i, j])
+            )
+
+    for name in SIDES:
+        _check_flags(getattr(fields, name), name, first_row)
+    upper = np.asarray(fields.upper_limit == 1)
+    lower = np.asarray(fields.lower_limit == 1)
+    refuse(upper & lower, "{value:g} is flagged as both an upper and a lower limit.")
+    refuse((upper | lower) & np.isnan(variances_of(error_var)), f"{NO_TYPICAL_ERROR}.")
+    if fields.bounds:
+        low, high = fields.bounds
+        slack = _SLACK * abs(values)
+        refuse(~(low < high), "the bounds are ({:g}, {:g}). Low must be below high; ±inf is open.")
+        below = np.where(upper, values <= low, (values + slack < low) & ~lower)
+        above = np.where(lower, values >= high, (values - slack > high) & ~upper)
+        refuse(
+            below | above,
+            "{value:g} lies outside the bounds ({:g}, {:g}). They state the cut that made the "
+            "sample, so drop the rows outside them first.",
+        )
+    if fields.projection is not None:
+        finite = np.isfinite(fields.projection).all(axis=2)
+        refuse(~finite, "the projection of {value:g} holds NaN or inf.")
+
+
+def chances_of(completeness: Callable[[Array], Any], values: Array) -> Array:
+    """Call a user's completeness on values (n, d), and return its checked chances (n,)."""
+    with np.errstate(all="ignore"):
+        chances = np.asarray(completeness(np.array(values, dtype=float)), dtype=float)
+    if chances.shape not in ((len(values),), (len(values), 1)):
+        raise ValueError(
+            f"completeness gave shape {chances.shape} for values of shape {values.shape}. It must "
+            "give one chance for each row."
+        )
+    chances = chances.ravel()
+    if (bad := ~((chances >= 0) & (chances <= 1 + _SLACK))).any():
+        raise ValueError(
+            f"completeness gave {chances[bad][0]:g} for the values {values[bad][0].tolist()}. It "
+            "must give a chance from 0 to 1, also beyond the range of the rows."
+        )
+    return chances

@@ -1,0 +1,1 @@
+"""The machinery that fits any mixture. It knows no particular model."""

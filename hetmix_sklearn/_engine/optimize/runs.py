@@ -1,0 +1,223 @@
+"""What a climb maximises, and the state and outcome of a batch of runs."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..._typing import Array
+from ..core.block import all_finite, map_arrays, take_runs
+from ..core.mixture import Mixture
+from ..core.protocol import Sums
+from ..execution.rows import Rows
+from ..execution.work import sum_pass
+
+
+class PenaltyTerms(NamedTuple):
+    """A penalty (B,), its gradient (B, P), and A (B, t, P) such that its Hessian is about A'A."""
+
+    value: Array
+    gradient: Array
+    hessian_root: Array
+
+
+class Penalty(Protocol):
+    """A function of the parameters that may differ from run to run."""
+
+    def at(self, params: Array) -> PenaltyTerms: ...
+
+    def take(self, runs: Array) -> "Penalty":
+        """The penalty of some of the runs."""
+
+
+class Evaluation(NamedTuple):
+    """The objective at a batch of points. The derivatives are None unless they were asked for.
+
+    Attributes
+    ----------
+    height : array of shape (B,)
+        -inf where anything is not finite.
+    sums : Sums
+    gradient : array of shape (B, P)
+    information : array of shape (B, P, P)
+        The information of the likelihood alone, in the model's working coordinates.
+    penalty_root : array of shape (B, t, P)
+        The penalties' `PenaltyTerms.hessian_root`, stacked; None if there are none.
+    """
+
+    height: Array
+    sums: Sums
+    gradient: Any = None
+    information: Any = None
+    penalty_root: Array | None = None
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The objective of a batch of runs: run b on ``replicates[b]`` of the rows, or on the first.
+
+    EM steps know nothing of the penalties, so only Newton steps can climb with them.
+    """
+
+    model: Mixture
+    rows: Rows
+    replicates: Array | None = None
+    penalties: tuple[Penalty, ...] = ()
+
+    def take(self, runs: Array) -> "Objective":
+        replicates = None if self.replicates is None else self.replicates[runs]
+        return Objective(
+            self.model, self.rows, replicates, tuple(p.take(runs) for p in self.penalties)
+        )
+
+    @np.errstate(all="ignore")
+    def at(self, params: Array, derivatives: bool = False) -> Evaluation:
+        sums = sum_pass(self.model, self.rows, params, self.replicates, derivatives)
+        penalties = [penalty.at(params) for penalty in self.penalties]
+        found = Evaluation(sums.log_likelihood - sum(p.value for p in penalties), sums)
+        if derivatives:
+            found = Evaluation(
+                found.height,
+                sums._replace(louis=None),
+                self.model.gradient(params, sums) - sum(p.gradient for p in penalties),
+                self.model.information(params, sums),
+                np.hstack([p.hessian_root for p in penalties]) if penalties else None,
+            )
+        found.height[~all_finite(found[1:])] = -np.inf
+        return found
+
+
+# When runs are dropped, one that repeats a maximum ranks this much lower.
+_WORTH_OF_VARIETY = 10
+# The relative rounding error of a sum over the rows.
+ROUNDING = 1e-14
+
+
+class Status(IntEnum):
+    """How a run ended, best first."""
+
+    CONVERGED = 0
+    UNFINISHED = 1
+    COLLAPSED = 2
+    FAILED = 3
+
+
+class Runs(NamedTuple):
+    """Parameters (B, K, q), and a log-likelihood, a `Status` and an iteration count for each.
+
+    Runs are ranked by ``merit``: the objective less the first of `Mixture.sliver_gains`.
+    ``sliver_gain`` is the second.
+    """
+
+    params: Array
+    log_likelihood: Array
+    status: Array
+    n_iter: Array
+    merit: Array
+    sliver_gain: Array
+
+    def take(self, index: Array | slice) -> "Runs":
+        return take_runs(self, index)
+
+    def put(self, index: Array | int, runs: "Runs") -> None:
+        for field, values in zip(self, runs, strict=True):
+            field[index] = values
+
+    @property
+    def proper(self) -> Array:
+        return self.status <= Status.UNFINISHED
+
+    def best(self, n_replicates: int, slack: float) -> Array:
+        """The winner of each replicate, where run b belongs to replicate b mod ``n_replicates``.
+
+        A collapsed run never beats a proper one. Among runs within ``slack`` of the highest the
+        first converged one wins, so that rounding does not pick the winner.
+        """
+        status = self.status.reshape(-1, n_replicates)
+        rank = np.maximum(status, Status.UNFINISHED)
+        height = np.where(rank == rank.min(axis=0), self.merit.reshape(rank.shape), -np.inf)
+        contenders = np.where(height >= height.max(axis=0) - slack, status, Status.FAILED + 1)
+        return contenders.argmin(axis=0) * n_replicates + np.arange(n_replicates)
+
+    def highest(self, n_runs: int, n_replicates: int) -> Array:
+        """The parameters (n_runs, R, K, q) of each replicate's best runs, proper ones first."""
+        heights = np.where(self.proper, self.merit, -np.inf).reshape(-1, n_replicates)
+        best = np.argsort(-heights, axis=0, stable=True)[:n_runs]
+        return self.params[best * n_replicates + np.arange(n_replicates)]
+
+    def spread_over(self, replicates: Array, n_replicates: int) -> "Runs":
+        """Runs that take turns among ``replicates``, with failed ones for the other replicates."""
+        n_turns = len(self.params) // len(replicates)
+        places = np.arange(n_turns)[:, None] * n_replicates + replicates
+        spread = self.take(np.zeros(n_turns * n_replicates, dtype=np.intp))
+        spread.status[:] = Status.FAILED
+        spread.put(places.ravel(), self)
+        return spread
+
+    def at_most(self, n_runs: int, n_replicates: int, slack: float) -> "Runs":
+        """The highest ``n_runs`` of each replicate, in their order.
+
+        A repeat of a maximum goes before a close rival does. Each replicate's first run stays: the
+        bootstrap knows a warm start by its place.
+        """
+        heights = np.where(self.proper, self.merit, -1e300).reshape(-1, n_replicates)
+        order = np.argsort(-heights, axis=0, stable=True)
+        repeated = np.diff(np.take_along_axis(heights, order, 0), axis=0, prepend=np.inf) > -slack
+        heights[order, np.arange(n_replicates)] -= _WORTH_OF_VARIETY * repeated
+        heights[0] = np.inf
+        kept = np.sort(np.argsort(-heights, axis=0, stable=True)[:n_runs], axis=0)
+        return self.take((kept * n_replicates + np.arange(n_replicates)).ravel())
+
+
+class Ascent:
+    """Runs under way: each at its highest point so far, ``params``, with the objective ``here``."""
+
+    def __init__(self, objective: Objective, starts: Array, derivatives: bool = False) -> None:
+        self.objective = objective
+        self.params = starts.copy()
+        self.here = objective.at(starts, derivatives)
+        self.status = np.where(np.isfinite(self.here.height), Status.UNFINISHED, Status.FAILED)
+        self.n_iter = np.zeros(len(starts), dtype=int)
+
+    def offer(
+        self, runs: Array, trial: Array, derivatives: bool = False, give: Array | float = 0.0
+    ) -> Array:
+        """Move the runs whose trial is lower by no more than ``give``. Returns all the gains."""
+        there = self.objective.take(runs).at(trial, derivatives)
+        gain = there.height - self.here.height[runs]
+        accepted = gain >= -give
+        moved = runs[accepted]
+
+        def put(new: Array, old: Array) -> None:
+            old[moved] = new[accepted]
+
+        map_arrays(put, (trial, there), (self.params, self.here))
+        self.n_iter[runs] += 1
+        return gain
+
+    def rounding(self, runs: Array) -> Array:
+        """The rounding error of the objective."""
+        return ROUNDING * (np.abs(self.here.height[runs]) + self.here.sums.counts[runs].sum(axis=1))
+
+    def unfinished(self, max_iter: int) -> Array:
+        return (self.status == Status.UNFINISHED) & (self.n_iter < max_iter)
+
+    def mark_collapsed(self, runs: Array) -> None:
+        sums = take_runs(self.here.sums.components, runs)
+        collapsed = self.objective.model.components.collapsed(sums).any(axis=1)
+        self.status[runs[collapsed]] = Status.COLLAPSED
+
+    def result(self) -> Runs:
+        """The runs as they stand."""
+        height = self.here.height
+        sums = self.here.sums
+        proper = np.flatnonzero(self.status <= Status.UNFINISHED)
+        gains = np.zeros((2, len(height)))
+        gains[:, proper] = self.objective.model.sliver_gains(
+            self.params[proper], take_runs(sums, proper)
+        )
+        log_likelihood = np.where(np.isfinite(height), sums.log_likelihood, -np.inf)
+        return Runs(
+            self.params, log_likelihood, self.status, self.n_iter, height - gains[0], gains[1]
+        )

@@ -1,0 +1,379 @@
+"""The search for the highest maximum: fresh starts, then moves from the best fit so far.
+
+When the rows are many, that is done on a subsample, whose best maxima are carried to all of them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..._typing import Array
+from ..core import partitions
+from ..core.block import Block, join_runs
+from ..core.mixture import Mixture
+from ..core.protocol import Level
+from ..execution import progress
+from ..execution.rows import Rows
+from ..execution.work import batches, dispatch, run_cost, worth_workers
+from ..optimize.climb import Stopping, climb, climb_by_em
+from ..optimize.runs import Objective, Runs, Status
+from ..optimize.weights import best_weights, is_concave
+from .birth import Birth
+from .effort import (
+    CANDIDATES_KEPT,
+    FEW_COMPONENTS,
+    FEWEST_ROWS_TRIED,
+    GROWTH_OF_SAMPLES,
+    MOST_ROUNDS,
+    ROUGH_TOL,
+    is_large,
+    sample_size,
+)
+from .exchange import MOST_COMPONENTS, Exchange, Swap
+from .split_merge import SplitMerge
+from .survey import survey, worst_units
+
+
+def fresh_starts(
+    model: Mixture, block: Block, numbers: Array, replicates: Array, rng: np.random.Generator
+) -> Array:
+    """Starts (B, K, q) on the ``replicates`` of the block. Their ``numbers`` choose the recipes."""
+    return model.assemble(*model.components.starts.fresh(block.for_runs(replicates), numbers, rng))
+
+
+# A fingerprint is taken on so many units.
+_PROBES = 32
+# Runs whose fingerprints differ by more than this anywhere group the units differently.
+_SAME_GROUPING = 0.2
+
+
+def _fingerprints(model: Mixture, block: Block, params: Array) -> Array:
+    """How much each pair of a few units shares components, (B, pairs), from 0 to 1.
+
+    Σ_k r_ik r_jk / mean(r_k) changes neither with the labels, nor with the units of the data, nor
+    when a component is split into two equal ones.
+    """
+    probes = block.units(np.linspace(0, block.n_units - 1, min(_PROBES, block.n_units)).astype(int))
+    with np.errstate(all="ignore"):
+        memberships = model.e_step(params, probes).memberships.swapaxes(0, 1)
+        shared = (memberships / memberships.sum(axis=-1, keepdims=True)).mT @ memberships
+        lengths = np.sqrt(np.diagonal(shared, axis1=1, axis2=2))
+        return (shared / lengths[:, None] / lengths[..., None]).reshape(len(params), -1)
+
+
+def distinct_maxima(model: Mixture, block: Block, runs: Runs, slack: float) -> tuple[Array, Array]:
+    """One run for each maximum, proper and higher ones first, and the maximum of each run.
+
+    Runs share a maximum if they agree in log-likelihood and in how they group the units: an
+    unidentified model has different solutions of equal height.
+    """
+    fingerprints = _fingerprints(model, block, runs.params)
+    members = np.full(len(runs.params), -1)
+    leaders: list[int] = []
+    while (left := np.flatnonzero(members < 0)).size:
+        leader = left[runs.take(left).best(1, slack)[0]]
+        height = runs.log_likelihood[leader]
+        same = np.isclose(runs.log_likelihood[left], height, rtol=1e-12, atol=10 * slack)
+        same &= np.abs(fingerprints[left] - fingerprints[leader]).max(axis=1) < _SAME_GROUPING
+        members[leader] = members[left[same]] = len(leaders)
+        leaders.append(leader)
+    return np.array(leaders), members
+
+
+class _Race(NamedTuple):
+    """Above this cost of a run, starts get a trial of so many steps, and only the best go on."""
+
+    nanoseconds: float
+    n_steps: int
+
+
+RACE = _Race(nanoseconds=2e8, n_steps=15)
+# The trial of every start in a thrifty search.
+_THRIFTY_STEPS = 6
+# Among so few components most moves repeat each other, and show sooner what they are worth.
+_VERY_FEW_COMPONENTS = 3
+_RACE_OF_FEW_MOVES = _Race(nanoseconds=5e6, n_steps=8)
+
+
+@dataclass(frozen=True)
+class Racing:
+    """What the stages of a search share. A ``thrifty`` one always begins with a short trial."""
+
+    model: Mixture
+    stop: Stopping
+    seed: tuple[int, ...]
+    n_replicates: int = 1
+    n_jobs: int | None = 1
+    thrifty: bool = False
+
+    @property
+    def slack(self) -> float:
+        return self.stop.slack
+
+    @property
+    def _race_of_moves(self) -> _Race:
+        return _RACE_OF_FEW_MOVES if self.model.n_components <= _VERY_FEW_COMPONENTS else RACE
+
+    def _trial_steps(self, n_units: int, n_starts: int, race: _Race) -> int:
+        """The length of the trial, or 0 for none. It does not pay for dropping one or two."""
+        if self.thrifty:
+            return _THRIFTY_STEPS
+        costly = run_cost(self.model, n_units) > race.nanoseconds
+        return race.n_steps * (costly and n_starts > CANDIDATES_KEPT + 2)
+
+    def _climb_all(
+        self,
+        rows: Rows,
+        starts: Callable[[range], Array],
+        n_starts: int,
+        replicates: Array,
+        race: _Race,
+    ) -> Runs:
+        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished."""
+        cost = run_cost(self.model, rows.n_units)
+        n_steps = self._trial_steps(rows.n_units, n_starts, race)
+        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
+        work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
+        task = partial(self._climb_batch, rows, starts, replicates, n_steps)
+        runs = join_runs(dispatch(task, work, n_jobs))
+        if not n_steps:
+            return runs
+        kept = runs.highest(CANDIDATES_KEPT, len(replicates))
+        task = partial(self._climb_batch, rows, partial(chosen, kept), replicates, 0)
+        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs))
+
+    def _climb_batch(
+        self,
+        rows: Rows,
+        starts: Callable[[range], Array],
+        replicates: Array,
+        n_steps: int,
+        batch: range,
+    ) -> Runs:
+        """Runs from a batch of starts: ``n_steps`` of EM, or to their maxima if that is 0."""
+        objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
+        if not n_steps:
+            return climb(objective, starts(batch), self.stop)
+        stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
+        return climb_by_em(objective, starts(batch), stop)
+
+
+def chosen(starts: Array, batch: range) -> Array:
+    """Some of the starts (m, R, K, q), as one batch."""
+    return np.concatenate(starts[batch])
+
+
+# With fewer starts, all of them are fresh and no moves are made.
+_MANY_STARTS = 8
+# With fewer components one round makes every move, and with more a random one has no chance.
+_COMPONENTS_FOR_LUCK = range(5, FEW_COMPONENTS + 1)
+
+
+def _levels(model: Mixture, block: Block) -> Sequence[Level]:
+    """The levels of any factor within which components can be exchanged."""
+    if 1 < model.n_components <= MOST_COMPONENTS:
+        return model.components.starts.levels(block)
+    return ()
+
+
+class Move(Protocol):
+    """A way from one maximum to the neighbourhood of another."""
+
+    def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
+        """Starts (m R, K, q) from fits (R, K, q) of the ``replicates``, which take turns."""
+
+
+@dataclass(frozen=True)
+class Search(Racing):
+    """Runs from many starts. Run b is on replicate b mod ``n_replicates`` of the rows.
+
+    Half of the starts are fresh, and half are splits and mergers in the best of those fits. Moves
+    go on for as long as they gain, and then displace the lowest runs. Several replicates are
+    allowed only for rows that need no subsample. A ``thrifty`` search spends less where the rows
+    or the components are many.
+    """
+
+    def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
+        """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
+        if is_concave(self.model):
+            objective = Objective(self.model, rows, np.arange(self.n_replicates))
+            return climb(
+                objective, best_weights(objective, self.n_replicates), self.stop, near=True
+            )
+        if not np.isnan(self.model.components.fixed).any():
+            n_starts = 0 if len(given) else 1
+        elif self.model.is_single:
+            n_starts = min(n_starts, len(partitions.LADDER))
+        found = []
+        rough = self.model.rough
+        if len(given):
+            starts = np.repeat(given, self.n_replicates, axis=0)
+            replicates = np.arange(len(starts)) % self.n_replicates
+            objective = Objective(self.model, rows, replicates)
+            if rough is not None and not near:
+                starts = self._by_way_of(rough, objective, starts)
+                near = True
+            progress.begin("The given start")
+            found.append(climb(objective, starts, self.stop, near))
+        if not n_starts:
+            return found[0]
+        if rough is not None:
+            runs = replace(self, model=rough).run(rows, given[:0], n_starts)
+            return join_runs([*found, self._refine(runs, rows)])
+        large = self.thrifty and is_large(self.model, rows.n_units)
+        # Only exchanges can join the components rightly across the levels of a factor.
+        if large and not _levels(self.model, rows.sample(sample_size(self.model), self.seed)):
+            return join_runs([*found, survey(self.model, rows, self.stop, self.seed)])
+        if rows.in_memory and rows.n_units <= sample_size(self.model):
+            thorough = replace(self, thrifty=False)
+            return thorough._explore(rows.chunks[0], found, n_starts, n_kept=len(given) + n_starts)
+        return join_runs([*found, self._explore_samples(rows, n_starts)])
+
+    def _by_way_of(self, rough: Mixture, objective: Objective, starts: Array) -> Array:
+        """Where each start climbs to in the rough model, if that is a gain; else the start."""
+        ahead = climb(replace(objective, model=rough), starts, self.stop._replace(tol=ROUGH_TOL))
+        gained = ahead.proper & (objective.at(ahead.params).height > objective.at(starts).height)
+        return np.where(gained[:, None, None], ahead.params, starts)
+
+    def _refine(self, runs: Runs, rows: Rows) -> Runs:
+        """From the maxima of the rough model to those of the model itself."""
+        if (n := self.n_replicates) == 1:
+            return self._promote(runs, rows.sample(1000, self.seed), rows, growth=1)
+        starts = np.concatenate(runs.highest(2, n))
+        objective = Objective(self.model, rows, np.arange(len(starts)) % n)
+        return climb(objective, starts, self.stop, near=True)
+
+    def _n_moves(self, n_starts: int) -> int:
+        """How many of the starts are splits and mergers."""
+        return n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
+
+    def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
+        """The runs ``found`` already, fresh ones, and moves from the best; ``n_kept`` at most."""
+        rows = Rows.of_block(block)
+        n_moves = self._n_moves(n_starts)
+        moves = self._moves(rows, block, n_moves, thorough=n_moves > 0) + self._births(
+            rows, n_starts
+        )
+        runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
+        if n_moves and not runs.proper.any():
+            # A collapsed fit is no base to build on.
+            runs = join_runs([runs, replace(self, seed=(*self.seed, 1))._fresh(block, n_moves)])
+        return self._improve(rows, runs, moves, n_kept)
+
+    def _fresh(self, block: Block, n_starts: int) -> Runs:
+        """Runs from fresh starts on each replicate."""
+        starts = partial(self._fresh_starts, block)
+        replicates = np.arange(self.n_replicates)
+        progress.begin("Fresh starts")
+        return self._climb_all(Rows.of_block(block), starts, n_starts, replicates, RACE)
+
+    def _fresh_starts(self, block: Block, batch: range) -> Array:
+        rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
+        replicates = np.tile(range(self.n_replicates), len(batch))
+        return fresh_starts(self.model, block, np.repeat(batch, self.n_replicates), replicates, rng)
+
+    def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
+        """The moves for the rows, of which the block is all or a sample."""
+        split = SplitMerge(
+            self.model, block, n_splits, self.slack, thrifty=self.thrifty and not thorough
+        )
+        moves: list[Move] = [split] if n_splits else []
+        if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
+            moves.append(replace(split, at_random=True))
+        if n_splits and self.model.patterns.any():
+            moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
+        if levels := _levels(self.model, block):
+            moves.insert(0, Exchange(self.model, rows, levels, self.slack, thorough))
+        return moves
+
+    def _births(self, rows: Rows, n_starts: int, *searched: Block) -> list[Move]:
+        """The birth move, if it is wanted, on rows of which these samples were ``searched``."""
+        wanted = n_starts >= _MANY_STARTS and self.n_replicates == 1 and not self.model.is_single
+        return [Birth(self.model, rows, searched)] if wanted else []
+
+    def _improve(self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int) -> Runs:
+        """Make each move from each replicate's best fit, until none of them gains."""
+        n = self.n_replicates
+        rng = np.random.default_rng([*self.seed, rows.n_units])
+        untried = np.full((len(moves), n), n_kept > 1)
+        for n_made in range(MOST_ROUNDS * len(moves)):
+            best = runs.take(runs.best(n, self.slack))
+            if not (untried := untried & best.proper).any():
+                break
+            progress.begin(f"Move {n_made + 1} on {rows.n_units:,} rows")
+            turn = untried.any(axis=1).argmax()
+            move = moves[turn]
+            replicates = np.flatnonzero(untried[turn])
+            untried[turn] = False
+            if not len(starts := move.propose(best.params[replicates], replicates, rng)):
+                continue
+            starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
+            in_batch = partial(chosen, starts)
+            found = self._climb_all(rows, in_batch, len(starts), replicates, self._race_of_moves)
+            runs = join_runs([runs, found.spread_over(replicates, n)])
+            runs = runs.at_most(n_kept, n, self.slack)
+            untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
+        return runs
+
+    def _explore_samples(self, rows: Rows, n_starts: int) -> Runs:
+        """Explore a subsample, then carry its best maxima through a larger one to all the rows.
+
+        A quarter of the moves wait for the second sample, where rarer populations show. It holds
+        the rows that the first fit explains worst, however few of them a random one would.
+        """
+        size = sample_size(self.model)
+        n_late = self._n_moves(n_starts) // 4
+        first = (
+            min(max(FEWEST_ROWS_TRIED, 30 * self.model.layout.size), size) if self.thrifty else size
+        )
+        block = rows.sample(first, self.seed)
+        runs = self._explore(block, [], n_starts, n_starts)
+        progress.begin("More rows")
+        needed = None
+        if n_late and rows.n_units > size * GROWTH_OF_SAMPLES:
+            needed = worst_units(self.model, rows, runs.params[runs.best(1, self.slack)])
+        larger = rows.sample(size * GROWTH_OF_SAMPLES, self.seed, needed)
+        stage = Rows.of_block(larger)
+        runs = self._promote(runs, block, stage, larger.n_units / block.n_units)
+        moves = self._moves(stage, larger, n_late, thorough=False) + self._births(
+            stage, n_starts, block
+        )
+        runs = self._improve(stage, runs, moves, n_starts)
+        if rows.in_memory and larger.n_units == rows.n_units:
+            return runs
+        progress.begin("All rows")
+        runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
+        moves = self._moves(rows, block, 0, thorough=False) + self._births(
+            rows, n_starts, block, larger
+        )
+        return self._improve(rows, runs, moves, n_starts)
+
+    def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
+        """Refit on ``growth`` times more rows those maxima that could win there.
+
+        Each is repeated as often as it was found. They are told apart on the ``probe``.
+        """
+        leaders, members = distinct_maxima(self.model, probe, runs, self.slack)
+        leaders = leaders[runs.proper[leaders] == runs.proper[leaders[0]]]
+        # Chance and overfitting move a log-likelihood by about the number of parameters.
+        margin = (10 + self.model.layout.size) * rows.total_weight / rows.n_units
+        close = runs.log_likelihood[leaders] >= runs.log_likelihood[leaders[0]] - margin
+        candidates = np.flatnonzero(close)[: 2 * CANDIDATES_KEPT]
+        objective = Objective(self.model, rows)
+        if len(candidates) > 1:
+            height = objective.at(runs.params[leaders[candidates]]).height
+            order = np.argsort(-height, stable=True)[:CANDIDATES_KEPT]
+            candidates = candidates[order[height[order] >= height.max() - margin * growth / 2]]
+        refitted = climb(objective, runs.params[leaders[candidates]], self.stop, near=True)
+        times_found = np.bincount(members)[candidates]
+        return refitted.take(np.repeat(np.arange(len(candidates)), times_found))
+
+    def past_collapse(self, rows: Rows, runs: Runs) -> Runs:
+        """When every run has collapsed, fit what is left to fit around the collapse."""
+        starts = runs.params[runs.status == Status.COLLAPSED]
+        starts = starts[: 1 if rows.n_units > sample_size(self.model) else 8]
+        stop = Stopping(self.stop.tol, min(self.stop.max_iter, 200))
+        return climb_by_em(Objective(self.model, rows), starts, stop, cautious=False)

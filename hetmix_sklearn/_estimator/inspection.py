@@ -1,0 +1,72 @@
+"""What plots may know of a fitted estimator beyond its public attributes."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import DensityMixin
+
+from .._engine.core.block import Block, join_runs
+from .._engine.core.table import Role
+from .._engine.execution.rows import Rows
+from .._engine.execution.work import blocks
+from .._typing import Array, Arrays
+from .reader import Arguments
+from .report.concerns import Description
+
+
+def describe(model: Any) -> Description:
+    return model._describe()
+
+
+def with_derived(model: Any, arrays: Arrays) -> Arrays:
+    """Add the estimates that follow from arrays keyed like the attributes, such as "stds"."""
+    return model._with_derived(arrays)
+
+
+def generator(model: Any, random_state: Any) -> np.random.Generator:
+    return model._rng(random_state)
+
+
+def weights_for(model: Any, weights: Array) -> Array:
+    """Put weights (n,) on the scale on which the estimator takes them."""
+    rows = Rows.of_block(Block(None, np.zeros((1, len(weights))), weights[None]))
+    return model._query_weights(rows, weights)[0].gather().weight[0]
+
+
+def is_model_of_values(model: Any) -> bool:
+    """Tell whether the estimator describes the true values behind X, and so has no y."""
+    return isinstance(model, DensityMixin)
+
+
+def locations(model: Any, column: int) -> Arrays:
+    """The estimates that are places on one feature's axis, by label: (K,) each, or a number."""
+    found = {}
+    for attribute in model._table():
+        if attribute.role == Role.LOCATION and np.any(attribute.listed):
+            values = getattr(model, f"{attribute.key}_")
+            found[attribute.label] = values[..., column] if attribute.shape else values
+    return found
+
+
+def places(
+    model: Any, X: Any, sample_error_var: Any, column: int, rng: np.random.Generator
+) -> tuple[Array, ...]:
+    """One column's `Residuals.transforms`, and the memberships with and without the values.
+
+    Each is (n, K), with any background last. A value is drawn behind each limit.
+    """
+    mixture, params, rows, *_ = model._query(X, sample_error_var=sample_error_var)
+    batch = params[None]
+    found = []
+    for block in blocks(mixture, rows.gather()):
+        whole = mixture.uncensor(params, block, rng)
+        residuals = mixture.components.residuals(mixture.split(params).components, whole, rng)
+        after = mixture.e_step(batch, whole, -np.inf).with_background[:, 0]
+        before = np.broadcast_to(mixture.expected_memberships(batch, whole)[:, 0], after.shape)
+        found.append((residuals.transforms[column].T, after.T, before.T))
+    return join_runs(found)
+
+
+def arguments_for(model: Any, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:
+    """New rows, checked against the fit and in its units."""
+    return model._arguments(X, y, keywords)

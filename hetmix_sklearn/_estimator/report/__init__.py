@@ -1,0 +1,273 @@
+"""The summary of a fit, from an estimator's public attributes and its `Description`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ..._engine.core.table import SHARED
+from ..._saving import SavedByName
+from ..._typing import Arrays
+from .concerns import Description, Intervals, concerns
+from .page import LABELS, Page, latex_table
+from .phrases import counted, written
+
+__all__ = ["Summary", "summarise"]
+
+
+_ERRORS = {
+    "standard_error": "Louis SE",
+    "robust_standard_error": "robust SE",
+    "bootstrap_standard_error": "bootstrap SE",
+}
+_WIDENINGS = {
+    "scatter": (
+        "They are widened up to {:.1f} times, for the robust SE and its own uncertainty, because "
+        "the rows scatter more than the model allows."
+    ),
+    "sampling": "They and the robust SE allow for the sampling weights.",
+    "asked": "They follow the robust SE.",
+}
+_METHODS = {"profile": "profile-likelihood", "wald": "Wald", "bootstrap": "bootstrap percentile"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(SavedByName):
+    """The estimates of a fit, their uncertainty, and what should worry their reader.
+
+    It prints as aligned text and shows as HTML in a notebook. Numbers are shown down to the second
+    digit of their standard error; ``table`` and `to_frame` hold them in full.
+
+    Attributes
+    ----------
+    title : str
+    facts : dict of str
+        The fit statistics, as they are shown.
+    table : dict of arrays of shape (n_rows,)
+        A row for each distinct parameter: ``"component"`` (``"all"`` if shared), ``"parameter"``
+        and ``"estimate"``. Where the fit has them, also ``"standard_error"`` (Louis),
+        ``"bootstrap_standard_error"``, the interval's ``"low"`` and ``"high"``, and the
+        component's ``"stability"``. If the intervals follow the sandwich, also
+        ``"robust_standard_error"``. `ErrorsInVariablesRegression` adds the ``"uncorrected"``
+        coefficients, of a regression that ignores the errors of X. With profile intervals, a
+        covariance that is singular along a combination of features has a row
+        ``"std[vanished direction]"``.
+    level : float
+    method : {"profile", "wald", "bootstrap"} or None
+        How the intervals were found. None if there are none.
+    concerns : dict of str
+        A message for each concern, by name: those of ``diagnostics_``, then ``"sharp_edge"``,
+        ``"errors_follow_values"``, ``"errors_too_large"``, ``"misfit"``, ``"approximate"``,
+        ``"one_row"``, ``"boundary"``, ``"rival"``, ``"single_start"``, ``"unstable"``,
+        ``"solutions"`` and ``"disagreement"``. Empty when none was found.
+    widening : str or None
+        If the intervals follow the sandwich, a sentence that says so, and why.
+    """
+
+    title: str
+    facts: dict[str, str]
+    table: Arrays
+    level: float
+    method: str | None
+    concerns: dict[str, str]
+    widening: str | None = None
+
+    def to_frame(self) -> Any:
+        """``table`` as a `pandas.DataFrame`, indexed by component and parameter."""
+        try:
+            import pandas as pd
+        except ImportError as error:
+            raise ImportError(
+                'to_frame needs pandas: pip install ".[pandas]" in the source directory. The '
+                "attribute table holds the same columns as arrays."
+            ) from error
+        return pd.DataFrame(self.table).set_index(LABELS)
+
+    def to_latex(
+        self,
+        *,
+        caption: str | None = None,
+        label: str | None = None,
+        parameters: Sequence[str] | Mapping[str, str] | None = None,
+        longtable: bool = False,
+    ) -> str:
+        r"""The table as LaTeX, for a paper. It needs no LaTeX package, and names stay text.
+
+        A note under the table gives the fit's statistics and the kind of interval. The concerns
+        come first, as comments that are not printed.
+
+        Parameters
+        ----------
+        caption : str, default=None
+            In LaTeX. If None, the title.
+        label : str, default=None
+            The key for ``\ref``.
+        parameters : list of str, or dict, default=None
+            The rows to keep, named as in the table. A dict also gives the LaTeX to print for each,
+            as in ``{"mean[parallax]": r"$\varpi$ (mas)"}``.
+        longtable : bool, default=False
+            Let the table run over several pages. That needs ``\usepackage{longtable}``.
+
+        Returns
+        -------
+        source : str
+        """
+        known = list(dict.fromkeys(self.table["parameter"]))
+        chosen = known if parameters is None else parameters
+        chosen = [chosen] if isinstance(chosen, str) else list(chosen)
+        if not chosen or not set(chosen) <= set(known):
+            raise ValueError(f"parameters must be some of {known}, got {parameters!r}.")
+        kept = np.isin(self.table["parameter"], chosen)
+        shown = replace(self, table={name: column[kept] for name, column in self.table.items()})
+        symbols = parameters if isinstance(parameters, Mapping) else {}
+        return latex_table(_page(shown, advice=False), caption, label, symbols, longtable)
+
+    def __repr__(self) -> str:
+        return _page(self).text()
+
+    def _repr_html_(self) -> str:
+        return _page(self).html()
+
+
+def _page(summary: Summary, advice: bool = True) -> Page:
+    """Write the numbers out. ``advice`` is for the analyst, and not for a paper's readers."""
+    table = summary.table
+    percent = f"{100 * summary.level:g}%"
+    headings = dict(
+        estimate="estimate",
+        **_ERRORS,
+        low=f"{percent} low",
+        high=f"{percent} high",
+        uncorrected="uncorrected",
+    )
+    headings = {name: heading for name, heading in headings.items() if name in table}
+    if summary.widening == _WIDENINGS["sampling"]:
+        headings.pop("standard_error", None)  # which then repeats the robust one
+    rows = []
+    previous = None
+    for i, component in enumerate(table["component"]):
+        numbers = {name: float(table[name][i]) for name in headings}
+        label = "" if component == previous else str(component)
+        row = [label, table["parameter"][i], *_cells(numbers)]
+        if np.isnan(numbers.get("uncorrected", 0)):
+            row[-1] = ""
+        if "stability" in table:
+            stability = table["stability"][i]
+            row.append(f"{stability:.2f}" if label and not np.isnan(stability) else "")
+        rows.append(row)
+        previous = component
+    header = [*LABELS, *headings.values(), *table.keys() & {"stability"}]
+    legend = _legend(summary, any("n/a" in row[2:] for row in rows), advice)
+    return Page(summary.title, summary.facts, header, rows, legend, list(summary.concerns.values()))
+
+
+def _legend(summary: Summary, has_gaps: bool, advice: bool) -> str:
+    if summary.method is None:
+        return "No intervals: this model has no Louis standard errors."
+    legend = f"Intervals: {_METHODS[summary.method]}."
+    if summary.widening:
+        legend += f" {summary.widening}"
+    if summary.method == "wald" and advice:
+        legend += " Pass the training rows for profile intervals, which cover better."
+    return legend + " n/a: on a boundary, not determined by the data, or not asked for." * has_gaps
+
+
+def _cells(numbers: dict[str, float]) -> list[str]:
+    """One parameter's numbers, all to the precision of its smallest error."""
+    if numbers.get("standard_error", numbers.get("robust_standard_error")) == 0:
+        return [f"{numbers['estimate'] + 0.0:.12g}", "fixed", *[""] * (len(numbers) - 2)]
+    errors = [numbers[name] for name in _ERRORS if numbers.get(name, 0) > 0]
+    error = min(errors, default=(numbers.get("high", 0) - numbers.get("low", 0)) / 4)
+    return [written(number, error) for number in numbers.values()]
+
+
+def summarise(
+    estimator: Any, description: Description, intervals: Intervals | None, level: float
+) -> Summary:
+    intervals = intervals or Intervals(None, {}, None, None, {})
+    size = counted(description.n_components, "component")
+    widening = intervals.widening
+    return Summary(
+        title=f"{type(estimator).__name__}: {size}, {description.wording.model}",
+        facts=_facts(estimator, description),
+        table=_table(estimator, description, intervals),
+        level=level,
+        method=intervals.method,
+        concerns=concerns(estimator, description),
+        widening=_WIDENINGS[widening.reason].format(widening.factor) if widening else None,
+    )
+
+
+def _table(estimator: Any, description: Description, intervals: Intervals) -> Arrays:
+    """The columns of `Summary.table`."""
+    columns = dict(
+        estimate=description.estimates,
+        uncorrected=description.uncorrected,
+        standard_error=getattr(estimator, "standard_errors_", None),
+        robust_standard_error=intervals.robust_errors,
+        bootstrap_standard_error=getattr(estimator, "bootstrap_standard_errors_", None),
+    )
+    for side, name in enumerate(("low", "high")):
+        columns[name] = {key: ends[..., side] for key, ends in intervals.ends.items()}
+    given = {name: arrays for name, arrays in columns.items() if arrays}
+    owners = []
+    labels = []
+    lines = []
+    for owner, entries in groupby(description.entries, attrgetter("owner")):
+        for entry in entries:
+            owners.append(owner)
+            labels.append(entry.label)
+            lines.append({name: entry.of(arrays) for name, arrays in given.items()})
+        if owner in intervals.vanished:
+            owners.append(owner)
+            labels.append("std[vanished direction]")
+            lines.append(dict(estimate=0, low=0, high=intervals.vanished[owner]))
+    table = dict(
+        component=np.array(["all" if k == SHARED else k for k in owners], object),
+        parameter=np.array(labels, object),
+    )
+    for name in given:
+        table[name] = np.array([line.get(name, np.nan) for line in lines], float)
+    if hasattr(estimator, "bootstrap_stability_"):
+        # SHARED is -1, and so takes the NaN.
+        table["stability"] = np.append(estimator.bootstrap_stability_, np.nan)[owners]
+    return table
+
+
+def _facts(estimator: Any, description: Description) -> dict[str, str]:
+    """The lines above the table. A model that was derived from another fit has only one."""
+    rows = f"{estimator.n_samples_:,.10g}"
+    if description.sampling:
+        rows = f"{estimator.n_samples_:,.1f} in effect, under sampling weights"
+    if not hasattr(estimator, "local_maxima_"):
+        return {"Conditional": f"on one object's measurements, from a fit to {rows} rows"}
+    if description.with_errors:
+        rows += f", {description.wording.known_errors}"
+    deviance = -2 * estimator.log_likelihood_
+    n_parameters = estimator.n_parameters_
+    slivers = 2 * estimator.sliver_gain_
+    bic = deviance + slivers + n_parameters * np.log(estimator.n_samples_)
+    charge = f", of which {slivers:.2f} for slivers" if slivers else ""
+    counts = estimator.local_maxima_["count"]
+    facts = {
+        "Rows": rows,
+        "Log-likelihood": (
+            f"{estimator.log_likelihood_:.2f}, with {counted(n_parameters, 'free parameter')}"
+        ),
+        "AIC, BIC": f"{deviance + 2 * n_parameters:.2f}, {bic:.2f}{charge}",
+        "Search": (
+            f"{counted(int(counts[0]), 'start')} reached this maximum, and {counts[1:].sum()} "
+            "a lower one"
+            if estimator.converged_
+            else "no start converged to this fit"
+        ),
+    }
+    if hasattr(estimator, "bootstrap_n_failed_"):
+        n_failed = estimator.bootstrap_n_failed_
+        total = len(estimator.bootstrap_labels_) + n_failed
+        replicates = counted(total, f"{description.bootstrap} replicate")
+        facts["Bootstrap"] = f"{replicates}, of which {n_failed} failed"
+    return facts

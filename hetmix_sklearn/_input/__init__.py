@@ -1,1 +1,0 @@
-"""Readers and checks of what users pass: tables, labels, units, shapes and placeholders."""

@@ -1,1 +1,0 @@
-"""Symmetric matrices: packed, checked, and as parameters that stay positive semi-definite."""

@@ -1,0 +1,1 @@
+"""One folder for each model: its likelihood, starts, problem, faults and methods."""

@@ -1,0 +1,664 @@
+"""The methods of `HeteroscedasticGaussianMixture`."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ..._data.checks import ROUNDING
+from ..._data.labels import input_names, read_feature
+from ..._data.meta_estimators import refuse_lost_keywords
+from ..._data.observations import read_observations
+from ..._data.shapes import in_feature_order
+from ..._engine.core.block import Frame
+from ..._engine.core.matrices import is_singular, nullity, outer
+from ..._engine.core.mixing import MixingWeights, weights_attributes
+from ..._engine.core.mixture import Mixture
+from ..._engine.core.selected import SelectedMixture
+from ..._engine.core.table import SHARED, Table
+from ..._engine.execution.rows import Rows
+from ..._engine.execution.work import pass_cost, row_pass, threads_for
+from ..._estimator import settings
+from ..._estimator.base import BaseMixture
+from ..._estimator.problem import Query
+from ..._estimator.reader import Arguments
+from ..._estimator.report.concerns import Wording
+from ..._typing import Array, Arrays
+from .background import Background
+from .background_edges import rescaled
+from .compiled.backend import with_backend
+from .components import GaussianComponents
+from .faults import ALL_WEIGHTS
+from .inputs import MeasuredRows, measured_rows, one_object
+from .measured import standardise
+from .posterior import (
+    Predictive,
+    component_posteriors,
+    denoise,
+    feature_posteriors,
+    fingerprint,
+    hidden_components,
+    predictive_structure,
+    without_unlikely_gaps,
+)
+from .problem import GaussianProblem, GaussianRecord, gaussian_components
+from .selection import Reach, with_selection
+from .structure import Structure, gaussian_attributes
+from .univariate import Distribution, Terms, flat_terms
+
+# A simulated density rests on this many rows, each drawn 100 times. It bounds the curve's noise.
+_ROWS_SIMULATED = 4000
+_KEPT_BY_CONDITION = (
+    "error_scale_",
+    "sliver_gain_",
+    "converged_",
+    "n_iter_",
+    "n_parameters_",
+    "n_samples_",
+)
+_ERRORS = {"sample_error_var": True}
+_ERRORS_AND_WEIGHTS = _ERRORS | {"sample_weight": True}
+
+
+class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecord]):
+    """The methods of `hetmix_sklearn.HeteroscedasticGaussianMixture`."""
+
+    _problem_type = GaussianProblem
+    _record_type = GaussianRecord
+
+    __metadata_request__fit: ClassVar = _ERRORS_AND_WEIGHTS
+    __metadata_request__score: ClassVar = _ERRORS_AND_WEIGHTS
+    __metadata_request__predict: ClassVar = _ERRORS
+    __metadata_request__predict_proba: ClassVar = _ERRORS
+
+    backend: str
+
+    means_: Array
+    covariances_: Array
+    error_scale_: float
+    _varied_from: tuple[Any, Any]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(
+        self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Find the highest maximum of the likelihood, and measure its uncertainty.
+
+        A fit that fails or is interrupted leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or Measurements
+            The measured values. With errors, (n,) is one feature.
+        y : ignored
+        sample_error_var : float or array-like, default=None
+            The error variances. Without them this is an ordinary Gaussian mixture.
+        sample_weight : array-like of shape (n,), default=None
+            Copies of each row, or sampling weights: see ``weight_type``.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_error_var=sample_error_var, sample_weight=sample_weight)
+
+    def fit_predict(
+        self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> Array:
+        """`fit`, then `predict` for the same rows."""
+        self.fit(X, y, sample_error_var=sample_error_var, sample_weight=sample_weight)
+        return self.predict(X, sample_error_var=sample_error_var)
+
+    def predict(self, X: Any, *, sample_error_var: Any = None) -> Array:
+        """The most probable component of each row, of shape (n,); -1 for a background."""
+        query = self._query_of(self._measured(X, sample_error_var))
+        return self._labels(query.per_row(lambda _, memberships: memberships.argmax(axis=1)))
+
+    def predict_proba(self, X: Any, *, sample_error_var: Any = None) -> Array:
+        """The probability of each component given a row and its error, of shape (n, K).
+
+        A background has one more column, the last.
+        """
+        query = self._query_of(self._measured(X, sample_error_var))
+        return query.per_row(lambda _, memberships: memberships)
+
+    def score_samples(self, X: Any, *, sample_error_var: Any = None) -> Array:
+        """The log-density of each row, of shape (n,). With errors of 0, that of the true values.
+
+        For rows with bounds or a completeness, it is the density among those that are selected.
+        Raises if a component has no such density, because its covariance is singular.
+        """
+        measured = self._measured(X, sample_error_var)
+        query = self._selected_query(measured)
+        self._require_density(measured)
+        return query.per_row(lambda log_density, _: log_density)
+
+    def score(
+        self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> float:
+        """The weighted mean of `score_samples`."""
+        given = self._new_rows(X, y, sample_error_var, sample_weight)
+        totals = self._selected_query(measured_rows(given, self.error_scale_)).totals()
+        # A row with no value has the log-density 0, and counts too.
+        weight = len(given.X.values) if given.weight is None else given.weight.sum(dtype=float)
+        return totals.log_likelihood / float(weight)
+
+    def sample(
+        self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None
+    ) -> tuple[Array, Array]:
+        """Draw rows from the fitted mixture, in random order. They have passed no selection.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        sample_error_var : float or array-like, default=None
+            Errors to add to the true values. An infinite variance gives NaN.
+        random_state : int, RandomState or Generator, default=None
+            The estimator's, if None.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, d)
+            NaN in a feature that the training rows of the row's component never showed.
+        labels : ndarray of shape (n_samples,)
+            -1 for a background.
+        """
+        check_is_fitted(self)
+        settings.check_integer("n_samples", n_samples, 1)
+        d = self.n_features_in_
+        errors = in_feature_order(sample_error_var, "sample_error_var", self._names)
+        template = read_observations(np.zeros((n_samples, d)), errors, self._record.units)
+        measured = measured_rows(Arguments(template), self.error_scale_)
+        field = self._background and self._background._replace(strays=0.0)
+        model, params = _mixture(
+            self._structure,
+            self._known_estimates(),
+            Frame(np.zeros(d), np.ones(d)),
+            field,
+            measured,
+        )
+        drawn, labels = model.simulate(params, measured.rows.gather(), 1, self._rng(random_state))
+        labels = self._labels(labels[0])
+        unobserved = self._unobserved[labels] & (labels[:, None] >= 0)
+        known = drawn.data.present[:, 0].T & ~unobserved
+        return np.where(known, drawn.data.values[:, 0].T, np.nan).copy(order="C"), labels
+
+    def marginal(self, feature: int | str = 0, *, plug_in: bool = True) -> Distribution:
+        """The distribution of one feature's true values.
+
+        For the uncertainty of a number that follows from it, use it inside `interval`, as in
+        ``model.interval(lambda m: m.marginal().sf(4), X)``. Every number is NaN if the rows of some
+        component never showed the feature.
+
+        Parameters
+        ----------
+        feature : int or str, default=0
+        plug_in : bool, default=True
+            False averages over the uncertainty of the fit, as `prediction_interval` does.
+
+        Returns
+        -------
+        distribution : Distribution
+            With ``pdf``, ``cdf``, ``sf``, ``ppf``, ``mean``, ``std`` and ``interval``.
+        """
+        check_is_fitted(self)
+        column = read_feature(self, feature)[0]
+        structure, prior = self._prior(plug_in)
+        weights = prior["weights"]
+        variances = structure.variances(
+            structure.from_attribute(prior["covariances"], len(weights))
+        )
+        unobserved = np.resize(self._unobserved[:, column], len(weights)) & (weights > 0)
+        terms = Terms(np.where(unobserved, np.nan, prior["means"][:, column]), variances[:, column])
+        if background := self._background:
+            weights = np.r_[weights, prior["background_weight"]]
+            terms = terms.followed_by(flat_terms(*background.box[:, [column]]))
+        return Distribution(weights / weights.sum(), *terms)
+
+    def prediction_interval(
+        self, feature: int | str = 0, level: float = 0.95, *, plug_in: bool = False
+    ) -> tuple[float, float]:
+        """Where the true value of a new object lies, such as the effect in a new study.
+
+        Parameters
+        ----------
+        feature : int or str, default=0
+        level : float, default=0.95
+        plug_in : bool, default=False
+            True takes the fitted parameters as known.
+
+        Returns
+        -------
+        low, high : float
+            NaN if the rows of some component never showed the feature.
+        """
+        settings.check_level(level)
+        low, high = self.marginal(feature, plug_in=plug_in).interval(level)
+        return float(low), float(high)
+
+    def posterior(
+        self, X: Any, feature: int | str = 0, *, sample_error_var: Any = None, plug_in: bool = False
+    ) -> Distribution:
+        """The distribution of one feature's true value in each row, given all of the row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or Measurements
+        feature : int or str, default=0
+        sample_error_var : float or array-like, default=None
+        plug_in : bool, default=False
+            True takes the fitted parameters as known. A fit without standard errors always does.
+
+        Returns
+        -------
+        distribution : Distribution
+            Its methods give one number for each row. It also has ``false_sign_rate()``.
+        """
+        measured = self._measured(X, sample_error_var, per_row=True)
+        column = read_feature(self, feature)[0]
+        structure, prior = self._prior(plug_in)
+        model, params = _mixture(structure, prior, self._frame, self._background, measured)
+        means = prior["means"]
+        unobserved = np.resize(self._unobserved, means.shape)
+        each_block = partial(
+            feature_posteriors, model, params, unobserved, column, means[:, column]
+        )
+        return Distribution(*row_pass(model, measured.rows, each_block))
+
+    def denoise(
+        self,
+        X: Any,
+        *,
+        sample_error_var: Any = None,
+        return_cov: bool = False,
+        plug_in: bool = False,
+    ) -> Array | tuple[Array, Array]:
+        """Estimate the true value behind each row, missing features and limits included.
+
+        A feature that the training rows of the row's component never showed comes back as NaN.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or Measurements
+        sample_error_var : float or array-like, default=None
+        return_cov : bool, default=False
+        plug_in : bool, default=False
+            True leaves the uncertainty of the fit out of the covariances. A fit without standard
+            errors always does.
+
+        Returns
+        -------
+        means : ndarray of shape (n, d)
+            The posterior means under the fitted parameters.
+        covariances : ndarray of shape (n, d, d)
+            The covariances of the true values about those, if ``return_cov``.
+        """
+        measured = self._measured(X, sample_error_var, per_row=True)
+        model, params = self._model(measured)
+        sets = self._predictive(plug_in)
+        excess = sets.excess if sets else None
+        if not (self._unobserved.any() or model.mixing.background):
+            model = self._for_one_pass(model, measured.rows)
+        each_block = partial(denoise, model, params, self._unobserved, return_cov, excess)
+        with threads_for(model, self.n_jobs):
+            means, *covariances = row_pass(model, measured.rows, each_block, by_backend=True)
+        return (means, covariances[0]) if return_cov else means
+
+    def condition(self, X: Any, *, sample_error_var: Any = None) -> Self:
+        """The mixture over the true values of the features that one object lacks.
+
+        Parameters
+        ----------
+        X : array-like of shape (d,) or (1, d), Measurements of one row, or dict
+            The object's measurements, with NaN for the features wanted; or a dict from feature
+            names or numbers to the values that are known.
+        sample_error_var : float, array-like or dict, default=None
+            As for one row, or a dict like X. Entries of the wanted features are ignored. After a
+            fit with errors, pass 0 for exact values.
+
+        Returns
+        -------
+        conditional : HeteroscedasticGaussianMixture
+            Fitted, over the wanted features in their order, with the components in this
+            estimator's order. It has no standard errors, and can be called without errors. Its
+            parameters are NaN for a feature that the object's component never showed.
+        """
+        check_is_fitted(self)
+        record = self._record
+        d = self.n_features_in_
+        row = one_object(X, sample_error_var, d, self._names, record.units)
+        given = Arguments(row.with_limit_var(record.limit_var))
+        self._check_arguments(given, ["sample_error_var"])
+        measured = measured_rows(given, self.error_scale_, per_row=True)
+        raw = measured.rows.gather()
+        if raw.data.missing is None:
+            raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
+        wanted = np.flatnonzero(raw.data.missing)
+        model, params = self._model(measured)
+        components = cast(GaussianComponents, model.components)
+        block = standardise(raw, components.frame)
+        means, spreads = component_posteriors(components, model.split(params).components, block)
+        memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
+
+        k = len(params)
+        structure = Structure(record.model_type, len(wanted))
+        centre = record.centre[wanted]
+        scale = record.scale[wanted]
+        unobserved = self._unobserved[:, wanted]
+        weights = without_unlikely_gaps(memberships, unobserved).ravel()
+        gaps = np.where(unobserved & (weights[:k, None] > 0), np.nan, 1)
+        spreads = spreads[:, 0][:, wanted[:, None], wanted] * np.outer(scale, scale)
+        if structure.name in ("full", "diag"):
+            spreads *= outer(gaps, gaps)
+        units = record.units or []
+        narrowed = GaussianRecord(
+            model_type=structure.name,
+            units=[units[j] for j in wanted] if len(units) == d else None,
+            limit_var=np.broadcast_to(given.X.limit_var, d)[wanted],
+            weighted=record.weighted,
+            sampling=record.sampling,
+            free={"covariances": np.zeros(structure.shape(k), dtype=bool)},
+            at_maximum=record.at_maximum,
+            centre=centre,
+            scale=scale,
+            background=record.background and record.background.of_features(wanted),
+            unobserved=unobserved,
+        )
+        conditional = type(self)(
+            k,
+            covariance_type=structure.name,
+            background=record.background and "uniform",
+            random_state=self.random_state,
+        )
+        conditional.__dict__.update(
+            {name: getattr(self, name) for name in _KEPT_BY_CONDITION},
+            weights_=weights[:k],
+            selected_weights_=weights[:k].copy(),
+            background_weight_=float(weights[k:].sum()),
+            means_=centre + scale * means[:, 0, wanted] * gaps,
+            covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
+            log_likelihood_=np.nan,
+            n_features_in_=len(wanted),
+            diagnostics_=dict(self.diagnostics_),
+            _state=narrowed.saved(),
+        )
+        if self._names is not None:
+            conditional.feature_names_in_ = self._names[wanted]
+        return conditional
+
+    @cached_property
+    def selected_weights_(self) -> Array:
+        """A fit sets this. It is worked out only for the varied models that `interval` makes."""
+        check_is_fitted(self)
+        if not self._record.selected:
+            return self.weights_
+        fitted, problem = self._varied_from
+        if problem is None:
+            raise TypeError(
+                "Under a selection, an interval of selected_weights_ needs the training rows."
+            )
+        # The shares of a few typical rows differ from those of all by a constant.
+        params = np.array([problem.model.from_estimates(m._estimates()) for m in (self, fitted)])
+        varied, unvaried = problem.model.selected_shares(params)
+        return fitted.selected_weights_ * (varied / unvaried)
+
+    def _predictive(self, plug_in: bool) -> Predictive | None:
+        """The parameter sets that stand for the uncertainty of the fit, if it is to be used."""
+        settings.check_choice("plug_in", plug_in, (True, False))
+        record = self._record
+        sets = record.predictive
+        if plug_in or not (sets and record.calibration):
+            return None
+        # Attributes that were set by hand have no uncertainty that the fit knows of.
+        now = fingerprint(self._estimates())
+        unchanged = now.shape == sets.fitted.shape and np.allclose(now, sets.fitted, 1e-14, 0)
+        return sets if unchanged else None
+
+    def _prior(self, plug_in: bool) -> tuple[Structure, Arrays]:
+        """The mixture of the true values: the fitted one, or one with K terms for each set."""
+        estimates = self._known_estimates()
+        if (sets := self._predictive(plug_in)) is None:
+            return self._structure, estimates
+        structure = predictive_structure(self._structure)
+        return structure, estimates | {
+            "weights": np.outer(sets.weights, estimates["weights"]).ravel(),
+            "means": np.concatenate(sets.means),
+            "covariances": structure.to_attribute(np.concatenate(sets.spreads)),
+        }
+
+    def _new_rows(
+        self, X: Any, y: Any, sample_error_var: Any = None, sample_weight: Any = None
+    ) -> Arguments:
+        errors = {"sample_error_var": sample_error_var}
+        refuse_lost_keywords(self, errors)
+        return self._arguments(X, y, errors | {"sample_weight": sample_weight})
+
+    def _measured(self, X: Any, sample_error_var: Any, per_row: bool = False) -> MeasuredRows:
+        given = self._new_rows(X, None, sample_error_var)
+        return measured_rows(given, self.error_scale_, per_row=per_row)
+
+    @property
+    def _names(self) -> Any:
+        return getattr(self, "feature_names_in_", None)
+
+    @property
+    def _structure(self) -> Structure:
+        record = self._record
+        return Structure(
+            record.model_type, self.n_features_in_, record.shared_means, record.fits_error_scale
+        )
+
+    @property
+    def _frame(self) -> Frame:
+        record = self._record
+        return Frame(record.centre, record.scale)
+
+    @property
+    def _background(self) -> Background | None:
+        return rescaled(self._record.background, 1 / self.error_scale_)
+
+    @property
+    def _unobserved(self) -> Array:
+        """The features (K, d) that each component's training rows never showed."""
+        mask = self._record.unobserved
+        return np.zeros(np.shape(self.means_), dtype=bool) if mask is None else mask
+
+    def _labels(self, components: Array) -> Array:
+        """Numbers of components, with -1 for the background."""
+        return np.where(components < len(self.weights_), components, -1)
+
+    def _packed(self, covariances: ArrayLike) -> Array:
+        """The spreads (..., K, e) of an array shaped like ``covariances_``, or of a stack."""
+        return self._structure.from_attribute(np.asarray(covariances), len(self.weights_))
+
+    def _variances(self, covariances: ArrayLike) -> Array:
+        """The diagonals (..., K, d) of an array shaped like ``covariances_``, or of a stack."""
+        return self._structure.variances(self._packed(covariances))
+
+    def _singular(self, among: Array) -> Array:
+        """The numbers of the components in a mask (K,) that have no spread in some direction."""
+        blocks = self._structure.blocks(self._packed(self.covariances_)[among])
+        return np.flatnonzero(among)[is_singular(blocks).any(axis=1)]
+
+    def _known_estimates(self) -> Arrays:
+        """The estimates as arrays, even if they were set by hand. Raises if some are NaN."""
+        if np.isnan(self.means_).any():
+            raise ValueError(
+                "means_ holds NaN. condition gives that for a feature that the object's component "
+                "never showed in the training rows, about which the model says nothing."
+            )
+        return {key: np.asarray(value) for key, value in self._estimates().items()}
+
+    def _require_density(self, measured: MeasuredRows) -> None:
+        """Raise if no row could show a component, whose mass would then be missing unnoticed."""
+        has_exact_rows = measured.first_exact_row is not None and not measured.projected
+        if not has_exact_rows or "collapse" in self.diagnostics_:
+            return
+        singular = self._singular(np.greater(self.weights_, ROUNDING))
+        if not singular.size:
+            return
+        find = partial(
+            hidden_components, covariance_matrices(self)[singular], measured.shared_error
+        )
+        for k in singular[np.all(measured.rows.map(find), axis=0)]:
+            raise ValueError(
+                f"The true values have no density: component {k} has a singular covariance, so its "
+                f"weight of {self.weights_[k]:.2g} lies on a point, line or plane. Pass a small "
+                "positive sample_error_var to smooth it, or draw from the model with sample."
+            )
+
+    def _model(self, measured: MeasuredRows, selection: Any = None) -> tuple[Mixture, Array]:
+        """The fitted mixture, rebuilt from the public attributes, with its parameters."""
+        estimates = self._known_estimates()
+        return _mixture(
+            self._structure, estimates, self._frame, self._background, measured, selection
+        )
+
+    def _for_one_pass(self, model: Mixture, rows: Rows) -> Mixture:
+        return with_backend(model, self.backend, pass_cost(model, rows.n_units))
+
+    def _query_of(self, measured: MeasuredRows, selection: Any = None) -> Query:
+        """The rows with the fitted model. Their memberships do not depend on any selection."""
+        model, params = self._model(measured, selection)
+        rows = measured.rows.apply(partial(standardise, frame=self._frame))
+        return Query(self._for_one_pass(model, rows), params, rows, n_jobs=self.n_jobs)
+
+    def _selected_query(self, measured: MeasuredRows) -> Query:
+        """The rows with the fitted model, under the selection that they have passed."""
+        return self._query_of(*with_selection(measured, self._reach(measured)))
+
+    def _reach(self, measured: MeasuredRows) -> Reach | None:
+        """Where to tabulate a completeness: as the fit did, so that no row sways another."""
+        if measured.completeness is None:
+            return None
+        kept = self._record.reach
+        if kept and len(kept.centre) == measured.n_measured:
+            return kept.holding(measured)
+        if measured.projected:
+            return Reach.of(measured)
+        reach = 6 * np.sqrt(self._variances(self.covariances_))
+        box = np.array([(self.means_ - reach).min(axis=0), (self.means_ + reach).max(axis=0)])
+        return Reach(box, *self._frame[:2]).holding(measured, always=True)
+
+    def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
+        given = self._new_rows(X, y, **keywords)
+        measured = measured_rows(given, self.error_scale_)
+        rows, sampling = self._query_weights(measured.rows, given.weight)
+        return self._selected_query(measured._replace(rows=rows))._replace(sampling=sampling)
+
+    def _unbounded(self) -> Arrays:
+        return ALL_WEIGHTS
+
+    def _with_derived(self, arrays: Arrays) -> Arrays:
+        return arrays | {"stds": np.sqrt(self._variances(arrays["covariances"]))}
+
+    def _table(self) -> Table:
+        # A mixture from `condition` has no free parameters, and lists only its covariances.
+        k = len(self.weights_)
+        record = self._record
+        free = defaultdict[str, Any](bool, record.free)
+        own = gaussian_attributes(
+            self._structure, k, free["means"], free["covariances"], free["error_scale"]
+        )
+        weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
+        return Table((weights, *own, *rest))
+
+    def _flat_components(self) -> dict[int, Array]:
+        """The components with an estimated spread that is singular, and their features without."""
+        is_free = self._variances(self._record.free["covariances"])[:, 0] > 0
+        flat = self._variances(self.covariances_) == 0
+        return {k: flat[k] for k in self._singular(is_free).tolist()}
+
+    def _wording(self) -> Wording:
+        record = self._record
+        lacking = defaultdict(list)
+        for k, flat in self._flat_components().items():
+            names = ", ".join(input_names(self, None)[flat])
+            where = f" in {names}" if flat.any() else " along a combination of features"
+            lacking["true spread" + where * (not flat.all())].append(k)
+        return Wording(
+            f"{record.model_type} covariance"
+            + ", shared means" * record.shared_means
+            + ", on a uniform background" * bool(record.background)
+            + ", before the selection" * record.selected,
+            "with known errors; the estimates describe the true values",
+            lacking,
+            "The measurement errors explain all of that scatter.",
+        )
+
+    def _vanished_variances(self) -> dict[int, Callable[[Any], float]]:
+        """The largest of the eigenvalues that are 0, where no one feature shows that."""
+
+        def eigenvalue(k: int, model: Any) -> float:
+            n_vanished = nullity(covariance_matrices(self)[k])
+            return np.linalg.eigvalsh(covariance_matrices(model)[k])[n_vanished - 1]
+
+        return {
+            SHARED if self._structure.tied else k: partial(eigenvalue, k)
+            for k, flat in self._flat_components().items()
+            if not flat.any()
+        }
+
+
+def _mixture(
+    structure: Structure,
+    estimates: Arrays,
+    frame: Frame,
+    background: Background | None,
+    measured: MeasuredRows,
+    selection: Any = None,
+) -> tuple[Mixture, Array]:
+    """The mixture with these estimates, for rows like these, and its parameters (K, q)."""
+    k = len(estimates["weights"])
+    plain = Structure(structure.name, structure.n_features)
+    free = np.full((k, plain.layout(k).width), np.nan)
+    components = gaussian_components(plain, frame, free, measured, background, selection)
+    mixing = MixingWeights(np.full(k, np.nan), bool(background))
+    model = (Mixture if selection is None else SelectedMixture)(mixing, components)
+    return model, model.from_estimates(estimates)
+
+
+# What plots may know of a Gaussian mixture.
+
+
+def covariance_matrices(mixture: Any) -> Array:
+    """The ``covariances_`` as (K, d, d), whatever their type."""
+    return mixture._structure.matrices(mixture._packed(mixture.covariances_))
+
+
+def true_stds(mixture: Any, column: int) -> Array:
+    """The standard deviations (K,) of one feature in the components."""
+    return mixture._estimates()["stds"][:, column]
+
+
+def background_ends(mixture: Any, column: int) -> Array:
+    """The range (2,) of one feature in the background; empty without one."""
+    return mixture._background.box[:, column] if mixture._background else np.empty(0)
+
+
+def simulated_values(
+    mixture: Any, X: Any, sample_error_var: Any, weights: Array, column: int
+) -> tuple[Array, Array]:
+    """Values of one column, drawn for rows like these and selected alike; and their components.
+
+    A value behind a limit is NaN.
+    """
+    model, params, rows, *_ = mixture._query(X, sample_error_var=sample_error_var)
+    rng = np.random.default_rng(0)
+    chosen = rng.choice(len(weights), _ROWS_SIMULATED, p=weights / weights.sum())
+    drawn, labels = model.simulate(params, rows.gather().units(chosen), 100, rng)
+    centre, scale, _ = mixture._frame
+    values = centre[column] + scale[column] * drawn.data.values[column]
+    if drawn.data.limit is not None:
+        values = np.where(drawn.data.limit[column], np.nan, values)
+    return values, labels

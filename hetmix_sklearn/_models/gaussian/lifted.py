@@ -1,0 +1,335 @@
+"""The likelihood of rows with limits, projections or an error scale, lifted to the true features.
+
+A row shows w ~ N(R μ, R V R' + s² S), where R is its projection and s the error scale. If z and P
+are its score and precision there, then R'z and R'P R take the place of those of a plain row.
+
+It is the density of the other values, times the chance of the limits given those.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.core.block import map_arrays
+from ..._engine.core.charts import Basis
+from ..._engine.core.matrices import SMALLEST_PIVOT, diagonal, lower, pack, packed_index
+from ..._typing import Array
+from .kernels import GaussianSums, MatrixTerms, in_basis, invert, matrix_sums
+from .measured import OPEN, Measured
+from .truncated import RULES, LogIntegral, over_box
+
+
+class Subset(NamedTuple):
+    """Some of a block's rows (R, n') for each replicate; all of them if None."""
+
+    rows: Any = None
+
+    def take(self, array: Array) -> Array:
+        """Pick these rows from an array (..., B or 1, n or 1)."""
+        if self.rows is None or array.shape[-1] == 1:
+            return array
+        if len(self.rows) == 1:
+            return array.take(self.rows[0], axis=-1)
+        return np.take_along_axis(array, self.rows[(None,) * (array.ndim - 2)], axis=-1)
+
+    def add(self, array: Array, change: Array) -> None:
+        """Add to these rows of an array (..., B, n), in place."""
+        if self.rows is None:
+            array += change
+        elif len(self.rows) == 1:
+            array[..., self.rows[0]] += change
+        else:
+            array[..., np.arange(len(self.rows))[:, None], self.rows] += change
+
+
+class Part(NamedTuple):
+    """A `LogIntegral` over c values of some rows, whose score adds ``directions``' z to theirs."""
+
+    subset: Subset
+    directions: Array
+    integral: LogIntegral
+
+
+class Shown(NamedTuple):
+    """log f (K, B, n), z (m, K, B, n) and packed P among the measured values, and their parts."""
+
+    log_density: Array
+    z: Array
+    precision: Array
+    parts: Sequence[Part] = ()
+
+
+def times(matrices: Array, vectors: Array) -> Array:
+    """Multiply matrices (a, b, ...) by vectors (b, ...)."""
+    return np.einsum("ab...,b...->a...", matrices, vectors)
+
+
+def sandwiched(outside: Array, inside: Array) -> Array:
+    """A M A', packed, for matrices A (a, b, ...) and M (b, b, ...)."""
+    left = np.einsum("ab...,bc...->ac...", outside, inside)
+    return np.concatenate([times(outside[: a + 1], row) for a, row in enumerate(left)])
+
+
+def _trace_of_square(matrices: Array) -> Array:
+    return np.einsum("ab...,ba...->...", matrices, matrices)
+
+
+def _pooled(by_variances: Array, n_spreads: int) -> Array:
+    """Add derivatives by each variance (d, ...), if one spread stands for them all."""
+    return by_variances.sum(axis=0, keepdims=True) if n_spreads == 1 else by_variances
+
+
+def row_sums(entries: Array, weighted: Array) -> Array:
+    """Sums (B, K, ...) of entries (..., K, B, n)."""
+    return np.moveaxis(np.vecdot(entries, weighted), [-1, -2], [0, 1])
+
+
+class ErrorScale(NamedTuple):
+    """s (B, 1), and the errors S (m, m, 1, 1, n) that it scales."""
+
+    factor: Array
+    errors: Array
+
+
+@dataclass
+class LiftedTerms(MatrixTerms):
+    """The kernel for rows with limits, a projection or an error scale, and for selections.
+
+    ``lift`` is R' (d, m, 1, 1, n or 1), or None for the identity. With ``diagonal`` the sums have
+    the form that `DiagonalTerms` gives them.
+    """
+
+    shown: Shown
+    lift: Array | None
+    scale: ErrorScale | None
+    working_basis: Callable[[], Basis] | None
+    diagonal: bool
+
+    def __post_init__(self) -> None:
+        self.log_density = self.shown.log_density
+
+    def _lifted(self, vector: Array, packed: Array) -> tuple[Array, Array]:
+        if self.lift is None:
+            return vector, packed
+        return times(self.lift, vector), sandwiched(self.lift, packed[packed_index(len(vector))])
+
+    @cached_property
+    def full(self) -> tuple[Array, Array]:
+        """R'z, and R'P R packed."""
+        return self._lifted(self.shown.z, self.shown.precision)
+
+    def _entries(self, d: int) -> Array | slice:
+        """The entries of a packed matrix that the sums keep."""
+        return diagonal(packed_index(d)) if self.diagonal else slice(None)
+
+    def per_row(self) -> tuple[Array, Array]:
+        z, precision = self.full
+        return z, precision[self._entries(len(z))]
+
+    def sums(self, weighted: Array) -> GaussianSums:
+        if self.lift is not None and self.lift.shape[-1] == 1:
+            # One lift serves all rows, so it can wait for their sums.
+            sums = matrix_sums(self.shown.z, self.shown.precision, weighted)
+            lift = self.lift[..., 0, 0, 0]
+            index = packed_index(lift.shape[1])
+            sums = sums._replace(
+                score=sums.score @ lift.T,
+                score_products=pack(lift @ sums.score_products[..., index] @ lift.T),
+                precision=pack(lift @ sums.precision[..., index] @ lift.T),
+                squared_precision=sums.squared_precision @ lift.T**4,
+            )
+        else:
+            sums = matrix_sums(*self.full, weighted)
+        entries = self._entries(sums.score.shape[-1])
+        sums = sums._replace(
+            score_products=sums.score_products[..., entries], precision=sums.precision[..., entries]
+        )
+        if self.scale is None:
+            return sums
+        _, shares, excess = self._by_errors
+        return sums._replace(
+            scale_score=row_sums(excess, weighted) * self.scale.factor,
+            scale_information=row_sums(_trace_of_square(shares), weighted) / 2,
+        )
+
+    @cached_property
+    def _by_errors(self) -> tuple[Array, Array, Array]:
+        """S z, S P, and z'S z - tr S P, which is twice the score of s²."""
+        assert self.scale is not None
+        z = self.shown.z
+        errors = self.scale.errors
+        noise = times(errors, z)
+        precision = self.shown.precision[packed_index(len(z))]
+        shares = np.einsum("ab...,bc...->ac...", errors, precision)
+        return noise, shares, (noise * z).sum(axis=0) - np.trace(shares)
+
+    def derivatives(self, weighted: Array, sums: GaussianSums, scores: Array) -> Array:
+        root = None if self.working_basis is None else self.working_basis().inverse
+        z, precision = in_basis(root, *self.full)
+        n_own = len(scores) - (self.scale is not None)
+        information = np.empty((*weighted.shape[1::-1], len(scores), len(scores)))
+        information[..., :n_own, :n_own] = self.plain_derivatives(
+            z, precision, weighted, scores[:n_own]
+        )
+        n_spreads = n_own - len(z)
+        if self.scale is not None:
+            scores[-1] = self._by_errors[2] * self.scale.factor
+            last = self._of_scale(root, z, weighted, n_spreads)
+            information[..., -1, :] = information[..., -1] = last
+        for part in self.shown.parts:
+            information -= self._not_normal(part, root, z, weighted, n_spreads)
+        return information
+
+    def by_spread(self, left: Array, right: Array, n_spreads: int) -> Array:
+        """left' E right/2 for each direction E of the spread, from vectors (d, ...)."""
+        if self.working_basis is not None:
+            a, b = lower(len(left))
+            half = np.where(a == b, 0.25, 0.5).reshape(-1, *[1] * (left.ndim - 1))
+            return (left[a] * right[b] + left[b] * right[a]) * half
+        return _pooled(left * right / 2, n_spreads)
+
+    def _of_scale(self, root: Array | None, z: Array, weighted: Array, n_spreads: int) -> Array:
+        """The information's last row (B, K, q). s moves z by -2 s P S z, and P by -2 s P S P."""
+        assert self.scale is not None
+        noise, shares, excess = self._by_errors
+        s, errors = self.scale
+        precision = self.shown.precision[packed_index(len(noise))]
+        pull = times(precision, noise)
+        y, through = in_basis(root, *self._lifted(pull, sandwiched(precision, errors)))
+        variances = diagonal(packed_index(len(y)))
+        through[variances] /= 2
+        if self.working_basis is None:
+            through = _pooled(through[variances], n_spreads)
+        by_spread = 2 * self.by_spread(y, z, n_spreads) - through
+        own = 4 * (noise * pull).sum(axis=0) - 2 * _trace_of_square(shares)
+        per_row = np.concatenate([2 * s * y, 2 * s * by_spread, [s * s * own - excess]])
+        return row_sums(per_row, weighted)
+
+    def _not_normal(
+        self, part: Part, root: Array | None, z: Array, weighted: Array, n_spreads: int
+    ) -> Array:
+        """What the part's higher cumulants add to the Hessian, (B, K, q, q).
+
+        Each score is L ζ + Q ζ⊗ζ in the part's own score ζ, and adds L κ₃ Q' + Q κ₃' L' + Q κ₄ Q'.
+        """
+        take = part.subset.take
+        weighted = take(weighted)
+        c = len(part.directions)
+        lifted = part.directions.swapaxes(0, 1)
+        if self.lift is not None:
+            lifted = times(take(self.lift)[:, :, None], lifted)
+        if root is not None:
+            lifted = np.einsum("bkij,jckbn->ickbn", root, lifted)
+        linear = [lifted, 2 * self.by_spread(lifted, take(z)[:, None], n_spreads)]
+        quadratic = [self.by_spread(lifted[:, :, None], lifted[:, None], n_spreads)]
+        if self.scale is not None:
+            s = self.scale.factor
+            errors = take(self.scale.errors)
+            linear.append(2 * s * times(part.directions, take(self._by_errors[0]))[None])
+            quadratic.append(s * sandwiched(part.directions, errors)[None, packed_index(c)])
+        slopes = _stacked(linear)
+        bends = _stacked(quadratic)
+        bends = bends.reshape(len(bends), c * c, *bends.shape[3:])
+
+        # If Q is the same for all rows, they are summed before it is applied.
+        third, fourth = (cumulant * weighted for cumulant in part.integral.higher())
+        rows = "n" if bends.shape[-1] > 1 else ""
+        pulled = np.einsum(f"qakbn,aekbn->qekb{rows}", slopes, third)
+        pulled = pulled.reshape(*pulled.shape[:4], -1)
+        fourth = fourth if rows else fourth.sum(axis=-1, keepdims=True)
+        pulled[len(z) :] += np.einsum("qf...,fe...->qe...", bends, fourth) / 2
+        half = np.zeros((*weighted.shape[1::-1], len(slopes), len(slopes)))
+        left, right = (np.moveaxis(a, (3, 2), (0, 1)) for a in (pulled, bends))
+        left, right = (a.reshape(*a.shape[:3], -1) for a in (left, right))
+        half[..., len(z) :] = left @ right.mT
+        return half + half.mT
+
+
+def _stacked(arrays: list[Array]) -> Array:
+    """Join arrays along the first axis, and broadcast them along the others."""
+    shape = np.broadcast_shapes(*(array.shape[1:] for array in arrays))
+    return np.concatenate([np.broadcast_to(array, (len(array), *shape)) for array in arrays])
+
+
+# The most limits in a row of dependent values: each adds a dimension to its integral.
+MOST_LIMITS = max(RULES)
+
+
+def _groups(limited: Array, independent: bool) -> Iterator[tuple[Subset, Array, Array]]:
+    """Rows with equally many limits; their features (c, R, n'); and which rows really belong.
+
+    Replicates differ in their limits, so those with fewer such rows are filled up with others.
+    """
+    counts = limited.sum(axis=0)
+    numbers = range(len(limited)) if independent else range(1, counts.max() + 1)
+    for number in numbers:
+        members = limited[number] if independent else counts == number
+        if not (size := members.sum(axis=-1).max()):
+            continue
+        subset = Subset(np.argsort(~members, axis=-1, stable=True)[:, :size])
+        features = np.full((1, *subset.rows.shape), number)
+        if not independent:
+            features = np.argsort(~subset.take(limited), axis=0, stable=True)[:number]
+        yield subset, features, subset.take(members)
+
+
+def show_rows(
+    mean: Array, spread: Array, errors: Array, data: Measured, independent: bool
+) -> Shown:
+    """The log-density, score and precision of rows with any gaps and limits.
+
+    The means are (m, K, B, n or 1), the packed spreads like them, and the errors (e, B or 1, n).
+    If the values are ``independent``, each limit is integrated on its own.
+    """
+    m = len(mean)
+    hidden = data.hidden
+    index = packed_index(m)
+    masked = errors
+    if hidden is not None:
+        a, b = lower(m)
+        masked = np.where((a == b)[:, None, None] & hidden[a], np.inf, errors)
+    z = data.values[:, None] - mean
+    precision = spread + masked[:, None]
+    shown = Shown(-0.5 * invert(precision, z, hidden), z, precision)
+    if data.limit is None:
+        return shown
+
+    parts = []
+    for subset, features, belong in _groups(data.limit != 0, independent):
+        take = subset.take
+        picks = (features[:, None] == np.arange(m)[:, None, None])[:, :, None] * 1.0
+        total = (take(spread) + take(errors)[:, None])[index]
+        directions, centre, covariance = given_the_rest(
+            picks, take(mean), total, take(z), take(precision)
+        )
+        ends = np.take_along_axis(map_arrays(take, data).intervals(), features[None], axis=1)
+        low, high = np.where(belong, ends, OPEN)[:, :, None]
+        parts.append(Part(subset, directions, over_box(low - centre, high - centre, covariance)))
+    return with_parts(shown, parts)
+
+
+def given_the_rest(
+    picks: Array, mean: Array, total: Array, z: Array, precision: Array
+) -> tuple[Array, Array, Array]:
+    """`Part.directions`, mean and covariance of the hidden values that ``picks`` (c, m) take.
+
+    ``total`` is the covariance (m, m) of all values; z and the packed P are those of the seen ones.
+    """
+    cross = np.einsum("ca...,ab...->cb...", picks, total)
+    directions = picks - np.einsum("ca...,ab...->cb...", cross, precision[packed_index(len(z))])
+    covariance = np.einsum("ca...,ea...->ce...", directions, cross)
+    for j, least in enumerate(SMALLEST_PIVOT * (picks * cross).sum(axis=1)):
+        covariance[j, j] = np.maximum(covariance[j, j], least)
+    return directions, times(picks, mean) + times(cross, z), covariance
+
+
+def with_parts(shown: Shown, parts: list[Part]) -> Shown:
+    """Add each integral to the log-density, score and precision of its rows, in place."""
+    for subset, directions, integral in parts:
+        subset.add(shown.log_density, integral.log_mass)
+        subset.add(shown.z, times(directions.swapaxes(0, 1), integral.score))
+        subset.add(shown.precision, sandwiched(directions.swapaxes(0, 1), integral.precision))
+    return shown._replace(parts=parts)

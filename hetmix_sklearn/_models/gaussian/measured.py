@@ -1,0 +1,334 @@
+"""Measured rows as blocks, and the ranges in which they lie."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._engine.core.block import Block, Frame
+from ..._engine.core.matrices import diagonal, lower, outer, packed_index, square_root
+from ..._typing import Array
+
+# The ends (2, m, R, n) of an interval that holds all values.
+OPEN = np.reshape([-np.inf, np.inf], (2, 1, 1, 1))
+
+
+class Measured(NamedTuple):
+    """A block's rows of m measured values. They carry no errors if all rows share one.
+
+    Attributes
+    ----------
+    values : array of shape (m, R, n)
+        0 where missing.
+    independent_errors : array of shape (m, 1, n), or None
+        Variances, infinite where a value is missing.
+    correlated_errors : array of shape (m (m + 1)/2, 1, n), or None
+        In their place, packed covariances.
+    missing : boolean array of shape (m, 1, n), or None if no value is
+    limit : int array of shape (m, R, n), or None if no value is one
+        1 for an upper limit, -1 for a lower one, and else 0.
+    bounds : array of shape (2, m, 1, n), or None
+        Open where a value is missing.
+    projection : array of shape (m, d + 1, 1, n), or None
+        R, and a last column that is added to R x.
+    """
+
+    values: Array
+    independent_errors: Array | None = None
+    correlated_errors: Array | None = None
+    missing: Array | None = None
+    limit: Any = None
+    bounds: Any = None
+    projection: Any = None
+
+    @property
+    def present(self) -> Array:
+        """The mask of entries that hold a value or a limit."""
+        return np.ones(self.values.shape, dtype=bool) if self.missing is None else ~self.missing
+
+    @property
+    def hidden(self) -> Array | None:
+        """The mask of gaps and limits, if there are any."""
+        if self.limit is None:
+            return self.missing
+        return self.limit != 0 if self.missing is None else (self.limit != 0) | self.missing
+
+    @property
+    def window(self) -> Array:
+        """The bounds (2, m, 1, n) of the rows, which are open if they have none."""
+        bounds = OPEN if self.bounds is None else self.bounds
+        return np.broadcast_to(bounds, (2, *self.values[:, :1].shape))
+
+    def intervals(self) -> Array:
+        """The ends (2, m, R, n) between which each value behind a limit lies; open elsewhere."""
+        low, high = OPEN if self.bounds is None else self.bounds
+        low = np.where(self.limit < 0, np.maximum(self.values, low), low)
+        high = np.where(self.limit > 0, np.minimum(self.values, high), high)
+        return np.where(self.limit == 0, OPEN, [low, high])
+
+    @property
+    def has_errors(self) -> bool:
+        return self.independent_errors is not None or self.correlated_errors is not None
+
+    @property
+    def error_variances(self) -> Array:
+        """The error variances (m, 1, n) of rows that carry their errors; infinite for a gap."""
+        if self.correlated_errors is not None:
+            return self.correlated_errors[diagonal(packed_index(len(self.values)))]
+        assert self.independent_errors is not None
+        return self.independent_errors
+
+    @property
+    def finite_variances(self) -> Array:
+        """The error variances (m, 1, n), with 0 for a gap."""
+        return np.nan_to_num(self.error_variances, posinf=0)
+
+    def packed_errors(self) -> Array:
+        """The packed error covariances (m (m + 1)/2, 1, n), with 0 for a gap."""
+        errors = self.correlated_errors
+        m = len(self.values)
+        if errors is None:
+            errors = np.zeros((m * (m + 1) // 2, *self.error_variances.shape[1:]))
+            errors[diagonal(packed_index(m))] = self.error_variances
+        return errors if self.missing is None else np.where(errors == np.inf, 0, errors)
+
+    def error_matrices(self) -> Array:
+        """The error covariances (n, m, m), with 0 for a gap."""
+        return self.packed_errors()[:, 0].T[:, packed_index(len(self.values))]
+
+
+def as_matrices(error_var: Array, d: int) -> Array:
+    """Variances (n, d or 1) or covariances (n, d, d), as covariances."""
+    return error_var if error_var.ndim == 3 else error_var[..., None] * np.eye(d)
+
+
+def read_block(
+    values: Array, error_var: Array | None, weight: Array | None, any_missing: bool
+) -> Block:
+    """Checked rows (n, m) as a block in the user's units. A row with no value gets no weight."""
+    n, m = values.shape
+    data = Measured(np.array(values.T[:, None], dtype=float, order="C"))
+    weight = np.ones((1, n)) if weight is None else np.array(weight, dtype=float)[None]
+    if error_var is not None:
+        correlated = error_var.ndim == 3 and m > 1
+        a, b = lower(m) if correlated else np.diag_indices(m)
+        errors = np.empty((len(a), 1, n))
+        if error_var.ndim == 3:
+            for entry, row, column in zip(errors, a, b, strict=True):
+                entry[:] = error_var[:, row, column]
+        else:
+            errors[:, 0] = error_var.T
+        if correlated:
+            data = data._replace(correlated_errors=errors)
+        else:
+            data = data._replace(independent_errors=errors)
+        if any_missing:
+            missing = np.isnan(data.values) | (data.error_variances == np.inf)
+            of_a_gap = np.where(a == b, np.inf, 0)[:, None, None]
+            np.copyto(errors, of_a_gap, where=missing[a] | missing[b])
+            data.values[missing] = 0
+            weight[missing.all(axis=0)] = 0
+            data = data._replace(missing=missing)
+    return Block(data, np.zeros((1, n)), weight)
+
+
+def with_fields(block: Block, limit: Any, bounds: Any, projection: Any) -> Block:
+    """The block with any sides (n, m), bounds (2, n or 1, m) and projection (n or 1, m, d)."""
+    present = block.data.present
+    if limit is not None:
+        limit = np.where(present, limit.T[:, None], 0).astype(np.int8, order="C")
+    if bounds is not None:
+        bounds = np.where(present, bounds.mT[:, :, None], OPEN).copy()
+    if projection is not None:
+        with_origin = np.insert(projection, projection.shape[2], 0, axis=2)
+        matrices = with_origin.transpose(1, 2, 0)[:, :, None]
+        projection = np.where(present[:, None], matrices, 0).astype(float, order="C")
+    return block.with_data(limit=limit, bounds=bounds, projection=projection)
+
+
+def back_projected(data: Measured) -> tuple[Array, Array]:
+    """The least true values (d, R, n) that each row allows, and its share (d, 1, n) in each.
+
+    Features count by the size of their columns in R, and imprecise values count for little.
+    """
+    matrices = data.projection[:, :-1, 0].transpose(2, 0, 1)
+    n_showing = np.maximum(matrices.any(axis=1).sum(axis=0), 1)
+    sizes = np.linalg.norm(matrices, axis=(0, 1)) / np.sqrt(n_showing)
+    sizes = np.where(sizes > 0, sizes, 1)
+    matrices = matrices / sizes
+
+    # The errors and the values, as those of a projection of length 1.
+    lengths = np.square(matrices).sum(axis=2)
+    lengths = np.where(lengths > 0, lengths, 1)
+    errors = data.finite_variances[:, 0].T / lengths
+    typical = np.median(errors) + np.median(np.square(data.values[:, 0].T) / lengths)
+    ridge = as_matrices(lengths * (1e-6 + errors / (4 * typical or 1)), len(data.values))
+    inverse = np.linalg.solve(matrices @ matrices.mT + ridge, matrices)
+    values = np.einsum("nad,arn->drn", inverse / sizes, data.values - data.projection[:, -1])
+    return values, (inverse * matrices).sum(axis=1).T[:, None]
+
+
+def _median(values: Array, weight: Array) -> float:
+    """The lower median of the finite values (n,), with these weights; 0 if there are none."""
+    kept = np.isfinite(values) & (weight > 0)
+    if not kept.any():
+        return 0
+    return np.quantile(values[kept], 0.5, weights=weight[kept], method="inverted_cdf")
+
+
+def typical_error(block: Block) -> Array:
+    """S̄ (d, d) of rows that carry their errors: the median variances and correlations.
+
+    With projections, it is the error that holds as much information as a row has on average.
+    """
+    data = block.data
+    weight = block.weight[0]
+    variances = data.error_variances[:, 0]
+    stds = np.sqrt([_median(each, weight) for each in variances])
+    if data.projection is not None:
+        floored = np.maximum(stds, 1e-6 * stds.max() or np.inf)
+        scaled = data.projection[:, :-1, 0] / floored[:, None, None]
+        return np.linalg.pinv(np.einsum("adn,aen->de", scaled * weight, scaled) / weight.sum())
+    if data.correlated_errors is None:
+        return np.diag(stds**2)
+    a, b = lower(len(stds))
+    with np.errstate(invalid="ignore"):
+        products = np.sqrt(np.where(variances < np.inf, variances, np.nan))
+        correlations = data.correlated_errors[:, 0] / (products[a] * products[b])
+    medians = np.array([_median(each, weight) for each in correlations])
+    # Medians of valid correlations need not be valid together.
+    root = square_root(medians[packed_index(len(stds))])
+    return root @ root.T * outer(stds, stds)
+
+
+def frame_of(block: Block, shared_variances: Array, of_true: bool = True) -> Frame:
+    """The frame of a block; ``shared_variances`` (m,) stand in if it has no errors of its own."""
+    data: Measured = block.data
+    values = data.values[:, 0]
+    variances = data.error_variances[:, 0] if data.has_errors else shared_variances[:, None]
+    if data.projection is not None and of_true:
+        values, shares = (a[:, 0] for a in back_projected(data))
+        shown = shares > 0.1 * shares.max(axis=1, keepdims=True)
+        values = values / np.where(shown, shares, 1)
+        variances = np.where(shown, 0, np.inf)
+    if not block.weight.all():
+        variances = np.where(block.weight > 0, variances, np.inf)
+    return Frame.of(values, np.broadcast_to(variances, values.shape))
+
+
+def measured_frame(frame: Frame, n_measured: int, projected: bool) -> Frame:
+    """With a projection the frame is that of the true features, and the values stay as they are."""
+    return Frame(np.zeros(n_measured), np.ones(n_measured)) if projected else frame
+
+
+def standardise(block: Block, frame: Frame) -> Block:
+    """The block in the frame's units, with a constant that keeps the density in the user's."""
+    data: Measured = block.data
+    if data.projection is not None:
+        matrices = data.projection[:, :-1]
+        origin = np.einsum("adrn,d->arn", matrices, frame.centre)[:, None]
+        data = data._replace(projection=np.hstack([matrices * frame.scale[:, None, None], origin]))
+    frame = measured_frame(frame, len(data.values), data.projection is not None)
+    centre = frame.centre[:, None, None]
+    scale = frame.scale[:, None, None]
+    values = data.values - centre
+    values /= scale
+    if data.missing is not None:
+        values[data.missing] = 0
+    if data.independent_errors is not None:
+        data = data._replace(independent_errors=data.independent_errors / scale**2)
+    if data.correlated_errors is not None:
+        a, b = lower(len(scale))
+        data = data._replace(correlated_errors=data.correlated_errors / (scale[a] * scale[b]))
+    if data.bounds is not None:
+        data = data._replace(bounds=(data.bounds - centre) / scale)
+    per_feature = -np.log(frame.scale * np.sqrt(2 * np.pi))
+    hidden = data.hidden
+    constant = per_feature.sum() if hidden is None else np.einsum("a,arn->rn", per_feature, ~hidden)
+    return replace(block, data=data._replace(values=values), constant=block.constant + constant)
+
+
+def extremes(values: Array, counted: Array) -> Array:
+    """The least and the greatest (2, m) of the values (m, ..., n) that are counted."""
+    values, counted = (a.reshape(len(a), -1) for a in np.broadcast_arrays(values, counted))
+    least = values.min(axis=1, where=counted, initial=np.inf)
+    return np.array([least, values.max(axis=1, where=counted, initial=-np.inf)])
+
+
+def widest(ranges: Sequence[ArrayLike]) -> Array:
+    """The range (2, m) that holds all of some `extremes`."""
+    least, greatest = np.stack(ranges, axis=1)
+    return np.array([least.min(axis=0), greatest.max(axis=0)])
+
+
+class Outline(NamedTuple):
+    """The least and the greatest (2, m) of some numbers, over the rows that have a weight.
+
+    Attributes
+    ----------
+    values, low, high
+        The values and their two bounds.
+    measured
+        The values that are no limits.
+    errors
+        Each entry of the rows' own errors.
+    missing, limit
+        The flags of gaps, and the sides of limits.
+    n_limits
+        The number of limits in a row.
+    """
+
+    values: Array
+    low: Array
+    high: Array
+    measured: Array
+    errors: Array
+    missing: Array
+    limit: Array
+    n_limits: Array
+
+    @classmethod
+    def of(cls, block: Block) -> "Outline":
+        data = block.data
+        weighs = block.weight[None] > 0
+        nothing = np.zeros(data.values.shape)
+        limit = nothing if data.limit is None else data.limit * 1.0
+        present = weighs & data.present
+        measured = present & (limit == 0)
+        low, high = data.window
+        errors = data.correlated_errors
+        if errors is None:
+            errors = data.error_variances if data.has_errors else nothing
+        # A gap, or a limit without an error, says nothing about the other rows' errors.
+        whole = measured.all(axis=0, keepdims=True)
+        return cls(
+            values=extremes(data.values, present),
+            low=extremes(low, present),
+            high=extremes(high, present),
+            measured=extremes(data.values, measured),
+            errors=extremes(errors, whole),
+            missing=extremes(1.0 - data.present, weighs),
+            limit=extremes(limit, weighs),
+            n_limits=extremes(abs(limit).sum(axis=0, keepdims=True), weighs),
+        )
+
+    @classmethod
+    def join(cls, outlines: Sequence["Outline"]) -> "Outline":
+        return cls._make(map(widest, zip(*outlines, strict=True)))
+
+    @property
+    def bounded(self) -> Array:
+        """The numbers of the features in which some row has a bound."""
+        return np.flatnonzero((self.low[1] > -np.inf) | (self.high[0] < np.inf))
+
+    @property
+    def hull(self) -> Array:
+        """The box (2, m) that holds the bounds of all rows."""
+        lacking = self.low[0] > self.high[1]
+        return np.where(lacking, [[-np.inf], [np.inf]], [self.low[0], self.high[1]])
+
+    @property
+    def bounds_differ(self) -> bool:
+        return bool(((self.low[0] < self.low[1]) | (self.high[0] < self.high[1])).any())

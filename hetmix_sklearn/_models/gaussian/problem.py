@@ -1,0 +1,343 @@
+"""The problem that `HeteroscedasticGaussianMixture` fits."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..._data.checks import ROUNDING
+from ..._data.observations import Observations
+from ..._engine.core.block import Frame
+from ..._engine.core.charts import Regularization
+from ..._engine.core.matrices import diagonal, outer
+from ..._engine.core.mixing import MixingWeights
+from ..._engine.core.mixture import Mixture
+from ..._engine.core.protocol import Sums
+from ..._engine.optimize.climb import Stopping
+from ..._engine.search.effort import fit_cost
+from ..._estimator import settings
+from ..._estimator.problem import Findings, Problem
+from ..._estimator.reader import Arguments
+from ..._estimator.record import Record
+from ..._inference.calibration import Calibration
+from ..._inference.fit import Fit
+from ..._inference.information import Louis
+from ..._typing import Array, Arrays
+from .accuracy import FIRST_NODES, finer_integrals
+from .background import Background
+from .background_edges import FieldFit, first_background, rescaled
+from .compiled.backend import with_backend
+from .completeness import CompletenessGrid
+from .components import GaussianComponents
+from .faults import are_interchangeable, find_hidden, find_loose_error_scale, find_unobserved
+from .inputs import MeasuredRows, measured_rows, read_parameters, read_weight_prior
+from .measured import measured_frame, standardise, typical_error
+from .observation import ObservationModel
+from .posterior import MOST_ROWS_READ, Predictive, predictive, with_lost_information
+from .selection import (
+    Reach,
+    refuse_many_limits,
+    refuse_unseen_directions,
+    selected_mixture,
+    with_selection,
+)
+from .structure import Structure
+
+# The median error that a regularization uses is that of at most this many rows.
+_ROWS_FOR_A_TYPICAL_ERROR = 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianRecord(Record):
+    """What a Gaussian mixture remembers, in the user's units.
+
+    Attributes
+    ----------
+    shared_means, fits_error_scale : bool
+        With the ``model_type``, its `Structure`.
+    centre, scale : arrays of shape (d,)
+        The frame of the fit.
+    background : Background or None
+        Its ``error_scale`` is a factor on the errors as they were stated.
+    reach : Reach or None
+        Where a completeness was tabulated.
+    n_nodes : int
+        From how many integrals the rows' chances of selection were interpolated; 0 for none.
+    selected : bool
+        Whether the rows had passed a selection.
+    unobserved : boolean array of shape (K, d), or None if there are none
+        The features that each component's rows never showed.
+    predictive : Predictive or None
+    """
+
+    nested = Record.nested | {"background": Background, "reach": Reach, "predictive": Predictive}
+    for_warm_start = ("units", "background")
+
+    shared_means: bool = False
+    fits_error_scale: bool = False
+    centre: Any = None
+    scale: Any = None
+    background: Background | None = None
+    reach: Reach | None = None
+    n_nodes: int = FIRST_NODES
+    selected: bool = False
+    unobserved: Array | None = None
+    predictive: Predictive | None = None
+
+
+def gaussian_components(
+    structure: Structure,
+    frame: Frame,
+    fixed_values: Array,
+    measured: MeasuredRows,
+    background: Background | None,
+    selection: Any,
+) -> GaussianComponents:
+    """The components for rows like these. All is given in the user's units."""
+    if background and measured.projected:
+        raise ValueError(
+            "background cannot be combined with a projection: the rows give it no range in the "
+            "true features. Use one more component, with a wide fixed covariance."
+        )
+    centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
+    if isinstance(selection, CompletenessGrid):
+        selection = selection.within(Frame(centre, scale))
+    observation = ObservationModel(
+        measured.n_measured,
+        None if measured.shared_error is None else measured.shared_error / outer(scale, scale),
+        measured.correlated,
+        some_exact=measured.first_exact_row is not None,
+        lifted=measured.has_limits or measured.projected or structure.fits_error_scale,
+        projected=measured.projected,
+        selection=selection,
+        background=background and background.in_frame(centre, scale),
+    )
+    refuse_many_limits(measured, observation.is_diagonal(structure))
+    return GaussianComponents(structure, frame, fixed_values, observation)
+
+
+def _read_structure(estimator: Any, observations: Observations) -> Structure:
+    """The checked parameters that say what is fitted."""
+    name = estimator.covariance_type
+    settings.check_choice("covariance_type", name, ("full", "tied", "diag", "spherical"))
+    settings.check_choice("shared_means", estimator.shared_means, (True, False))
+    settings.check_choice("background", estimator.background, ("uniform", None))
+    scale = estimator.error_scale
+    fits_scale = isinstance(scale, str) and scale == "fit"
+    if not (fits_scale or (isinstance(scale, Real) and 0 < float(scale) < np.inf)):
+        raise ValueError(f"error_scale must be 'fit' or a positive number, got {scale!r}.")
+    if scale != 1 and observations.error_var is None:
+        raise ValueError(f"error_scale={scale!r} needs errors to scale. Pass sample_error_var.")
+    shared_means = bool(estimator.shared_means)
+    if shared_means and name == "tied" and estimator.n_components > 1:
+        raise ValueError(
+            "shared_means cannot be combined with covariance_type='tied': all components would be "
+            "the same."
+        )
+    return Structure(name, observations.n_true, shared_means, fits_scale)
+
+
+class GaussianProblem(Problem):
+    """The checked parameters and rows of one call of `fit`."""
+
+    edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
+    scale_advice = " (error_scale='fit' estimates a factor on them)"
+
+    def __init__(self, estimator: Any, given: Arguments, earlier: GaussianRecord) -> None:
+        super().__init__(estimator, given, earlier)
+        self._arguments = estimator, given
+        k = estimator.n_components
+        settings.check_integer("n_components", k, 1)
+        self.structure = structure = _read_structure(estimator, given.X)
+        d = self.n_features
+        n_parameters = k - 1 + k * d + (1 if structure.tied else k) * structure.width
+        settings.check_size(d, k, n_parameters, advice=", or a simpler covariance_type")
+        settings.check_not_negative("regularization", estimator.regularization)
+        # The penalty itself empties the components that a density does not need.
+        self.tolerated = ("empty",) if estimator.regularization else ()
+        has_background = estimator.background is not None
+        prior = read_weight_prior(estimator.weight_prior, k)
+        fixed_weights, fixed_values = read_parameters(estimator, structure, given.X, fixed=True)
+        self.initial = weights, values = read_parameters(estimator, structure, given.X, fixed=False)
+        self.user_order = not np.isnan(np.c_[weights, values[:, ~structure.layout(k).shared]]).all()
+
+        fits_scale = structure.fits_error_scale
+        self.error_scale = 1.0 if fits_scale else float(estimator.error_scale)
+        measured = measured_rows(
+            given,
+            self.error_scale,
+            per_row=fits_scale,
+            to_fit=True,
+            outlined=has_background or fits_scale,
+        )
+        raw = self.weighted(measured.rows, k)
+        refuse_unseen_directions(measured)
+        self.measured = measured._replace(rows=self.in_order(raw))
+        frame = self._frame()
+        self.reach = (
+            None if measured.completeness is None else earlier.reach or Reach.of(self.measured)
+        )
+        chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
+        raw = self.measured.rows if chanced.rows is raw else self.in_order(chanced.rows)
+        self.rows = raw.apply(partial(standardise, frame=frame))
+        self.n_samples = raw.total_weight
+
+        self.holds_scale = fits_scale and are_interchangeable(structure, fixed_values, measured)
+        if self.holds_scale:
+            structure.split(fixed_values).scale[:] = 1
+        background = None
+        if has_background:
+            earlier_background = rescaled(earlier.background, 1 / self.error_scale)
+            background = first_background(self.measured, earlier_background)
+        components = gaussian_components(
+            structure, frame, fixed_values, measured, background, selection
+        )
+        self.components = components = self._regularized(components, estimator.regularization)
+        model = Mixture(MixingWeights(fixed_weights, has_background, prior), components)
+        if selection is not None:
+            model = selected_mixture(model, components, self.rows, measured, earlier.n_nodes)
+        self.model = with_backend(model, estimator.backend, fit_cost(model, self.rows.n_units))
+        self.remember(
+            model_type=structure.name,
+            shared_means=structure.shared_means,
+            fits_error_scale=fits_scale,
+            centre=frame.centre,
+            scale=frame.scale,
+            background=rescaled(background, self.error_scale),
+            reach=self.reach,
+            n_nodes=earlier.n_nodes,
+            selected=selection is not None,
+        )
+
+    def _frame(self) -> Frame:
+        """The checked frame of the rows. A spherical covariance needs one unit for all features."""
+        centre, scale, error = self.measured.frame()
+        for column in np.flatnonzero(np.isnan(centre)):
+            raise ValueError(
+                f"Column {self.feature(column)} of X has no observed value: it is NaN, or has "
+                "infinite variance, in every row with weight. Remove it."
+            )
+        settings.check_scales(scale, lambda j: f"Column {self.feature(j)} of X")
+        if self.structure.spherical:
+            scale[:] = scale.max()
+        return Frame(centre, scale, error)
+
+    def _regularized(self, components: GaussianComponents, strength: float) -> GaussianComponents:
+        """The components with a penalty on spreads that are thin beside a typical error."""
+        if not strength:
+            return components
+        if (error := components.observation.shared_error) is None:
+            error = self.rows.on_sample(typical_error, _ROWS_FOR_A_TYPICAL_ERROR, (0,))
+        if not error.any():
+            return components  # for the penalty is then 0
+        blocks = error[None] if self.structure.is_matrix else diagonal(error)[:, None, None]
+        strengths = float(strength) * components.free_spreads[:, None, None]
+        return replace(components, regularization=Regularization(strengths, blocks))
+
+    def _better_background(self, params: Array, stop: Stopping) -> dict[str, Any] | None:
+        """The change of the record that gives the background better edges, if there are any."""
+        if not self.record.background:
+            return None
+        is_open = np.isinf(self.measured.outline.hull)
+        if (background := FieldFit(self.model, self.rows, params, stop, is_open).better()) is None:
+            return None
+        # The range keeps its last digit, by which the rows are known again.
+        reach = self.record.background.reach
+        in_user_units = background.from_frame(*self.components.frame[:2])._replace(reach=reach)
+        return {"background": rescaled(in_user_units, self.error_scale)}
+
+    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
+        changes = finer_integrals(self, params) or self._better_background(params, stop)
+        if changes is None:
+            return None
+        better = GaussianProblem(*self._arguments, replace(self.record, **changes))
+        better.rows = replace(better.rows, workers=self.rows.workers)
+        return better
+
+    def first_start(self, seed: int) -> Array | None:
+        weights, values = self.initial
+        components = self.components
+        if np.isnan(np.c_[weights, values]).all():
+            return None
+        values = np.where(np.isnan(components.fixed), components.encode(values), components.fixed)
+        if np.isnan(np.c_[weights, values]).any():
+            weights, values = components.starts.completed(
+                self.rows.sample(5000, (seed,)), weights, values, np.random.default_rng(seed)
+            )
+        if self.record.background and weights.sum() < 1 - ROUNDING:
+            weights = weights / (1 - weights.sum())
+        return self.model.assemble(weights, values)
+
+    def sort_key(self, params: Array) -> Array:
+        if not self.structure.shared_means:
+            return super().sort_key(params)
+        return self.structure.variances(self.model.layout.view(params, "spread")).sum(axis=-1)
+
+    def aliased(self) -> Arrays:
+        return {"error_scale": np.array(self.holds_scale)}
+
+    def examine(self, fit: Fit, louis: Louis | None) -> Findings:
+        measured = self.measured
+        found = Findings(attributes={"selected_weights_": fit.shares})
+        if not self.record.background:
+            found.attributes["background_weight_"] = 0.0
+        if (measured.any_missing or measured.has_limits) and not measured.projected:
+            find_unobserved(found, fit, self.components, measured)
+        if self.holds_scale:
+            found.messages["error_scale"] = (
+                "The data cannot determine error_scale: all rows have the same error, so larger "
+                "errors and smaller true spreads fit alike. It was held at 1, which the other "
+                "estimates and their standard errors assume."
+            )
+        elif self.structure.fits_error_scale:
+            find_loose_error_scale(found, fit, self.components)
+        else:
+            found.attributes["error_scale_"] = self.error_scale
+        if self.record.selected:
+            find_hidden(found, fit, self.components, louis)
+        return found
+
+    def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
+        ratios = fit.table.unflatten(calibration.variance_ratios)
+        is_incomplete = self.components.observation.lifted or self.record.selected
+        if is_incomplete:
+            errors = fit.table.unflatten(calibration.model_errors)
+            ratios = with_lost_information(self.components, sums.components, errors, ratios)
+        find = partial(predictive, fit.model, fit.params, sums, ratios)
+        if is_incomplete or self.rows.n_units > MOST_ROWS_READ:
+            return {"predictive": find(None)}
+        return {"predictive": self.rows.on_sample(find, MOST_ROWS_READ, ())}
+
+    def checked_name(self, number: int) -> str:
+        return f"column {self.measured.named([number])}"
+
+    def checked_value(self, number: int, value: float) -> float:
+        centre, scale, _ = self.components.measured_frame
+        return centre[number] + scale[number] * value
+
+    def explain_collapse(self) -> str:
+        if self.rows.n_units <= self.n_features:
+            return (
+                f"X has {self.n_features} features and only {self.rows.n_units} distinct rows; "
+                "use fewer features, or covariance_type='diag'."
+            )
+        # The frame's centre is one of the values, and missing ones are held as 0.
+        varies = self.rows.map(lambda block: np.any(block.data.values * block.weight, (1, 2)))
+        is_exact = self.components.measured_frame.error == 0
+        if (constant := np.flatnonzero(is_exact & ~np.any(varies, axis=0))).size:
+            columns = self.measured.named(constant)
+            return f"Column {columns} of X is constant; remove it, or give it an error."
+        first_exact_row = self.measured.first_exact_row
+        if np.any(self.components.frame.error) and first_exact_row is not None:
+            return (
+                f"Most rows have errors, but some, first row {first_exact_row}, have a "
+                "variance of 0. Give these their real error, or remove them."
+            )
+        return (
+            "The causes are repeated values, a lone outlier, or columns that are linear functions "
+            "of others. Use fewer components, or give the rows their errors; rounding to a step h "
+            "is a sample_error_var of h²/12. Across a line or plane, errors below 1e-5 of its "
+            "extent count as exact."
+        )

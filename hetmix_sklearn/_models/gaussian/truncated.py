@@ -1,0 +1,440 @@
+"""Normal distributions cut to a box: their chances, their derivatives and random draws.
+
+Arrays have the c dimensions first: the ends are (c, ...), and the covariance (c, c, ...).
+
+They are taken by the mean, and are the cumulants of the score z = C⁻¹ (w - mean) under the
+integrand. Those by the covariance follow, because any such integral F has ∂F/∂C = ½ ∂²F/∂mean². So
+it acts like a measured value with some score and precision, plus a third and a fourth cumulant.
+
+Arrays have the c dimensions first. An *index* is a sorted tuple of the dimensions by which a
+derivative is taken.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, reduce
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial.legendre import leggauss
+from scipy import stats
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp, owens_t
+
+from ..._engine.core.matrices import (
+    SMALLEST_PIVOT,
+    SMALLEST_VARIANCE,
+    TINY,
+    diagonal,
+    outer,
+    square_root,
+)
+from ..._typing import Array
+from .kernels import whitening
+
+# Gauss and Legendre's nodes and weights, by the number of dimensions.
+RULES = {2: leggauss(64), 3: leggauss(32), 4: leggauss(24)}
+# Beyond this many standard deviations, a normal tail is lost beside 1 in float64.
+OUT_OF_REACH = 8.5
+# Temporary arrays hold about so many numbers, which fit in the processor's cache.
+NUMBERS_AT_ONCE = 2**16
+# The share of a chance that may be lost to cancellation, or to the ends of a quadrature.
+_LOST = 1e-10
+# A quadrature is repeated if its integrand matters on less than this share of the range.
+_NARROWER = 0.6
+
+_ROUNDING = np.finfo(float).epsneg
+# The least chance of which even a rounding error is a normal number, and its place in the tail.
+LEAST_CHANCE = TINY / _ROUNDING
+_DEEP = ndtri(LEAST_CHANCE)
+# Below this chance, a difference of numbers near 1 keeps less than half of the digits.
+_TAIL = np.sqrt(_ROUNDING)
+
+
+def batches(items: Array, numbers_each: int) -> Iterator[Array]:
+    """Runs of items that need about `NUMBERS_AT_ONCE` between them."""
+    size = max(NUMBERS_AT_ONCE // numbers_each, 1)
+    return (items[first : first + size] for first in range(0, len(items), size))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def log_interval(low: Array, high: Array) -> Array:
+    """log(Φ(high) - Φ(low)), from whichever tail keeps the digits."""
+    top = np.minimum(high, -low)
+    two_sided = np.isfinite(low).any() and np.isfinite(high).any()
+    bottom = np.minimum(low, -high) if two_sided else -np.inf
+    logs = np.log(ndtr(top) - ndtr(bottom))
+    if (deep := top < _DEEP).any():
+        upper, lower = (log_ndtr(end[deep]) for end in np.broadcast_arrays(top, bottom))
+        logs[deep] = upper + np.log(-np.expm1(lower - upper))
+    return logs
+
+
+def conditional(covariance: Array, i: int) -> tuple[list[int], Array, Array]:
+    """The other dimensions, their slopes on the ``i``-th, and their covariance given it."""
+    others = [j for j in range(len(covariance)) if j != i]
+    slopes = covariance[others, i] / covariance[i, i]
+    among = covariance[others][:, others]
+    left = among - slopes[:, None] * covariance[i, others]
+    variances = np.diag_indices(len(others))
+    left[variances] = np.maximum(left[variances], SMALLEST_PIVOT * among[variances])
+    return others, slopes, left
+
+
+def log_mass(low: Array, high: Array, covariance: Array, in_tails: bool = True) -> Array:
+    """The log-chance of a box: in closed form for one or two dimensions, and else by quadrature.
+
+    Unless it is wanted ``in_tails``, a chance below `_TAIL` may be far off.
+    """
+    c = len(low)
+    stds = np.sqrt(covariance[np.diag_indices(c)])
+    if c == 1:
+        return log_interval(low / stds, high / stds)[0]
+    ends = np.array(np.broadcast_arrays(low / stds, high / stds))
+    shape = ends.shape[2:]
+    ends = ends.reshape(2, c, -1)
+    correlation = np.broadcast_to(covariance / stds / stds[:, None], (c, c, *shape))
+    correlation = correlation.reshape(c, c, -1)
+    logs = np.full(ends.shape[-1], np.nan)
+    if c == 2:
+        mass, terms = _rectangle(ends, correlation[0, 1])
+        sound = _LOST * mass > _ROUNDING * terms if in_tails else ~np.isnan(mass)
+        logs[sound] = np.log(np.maximum(mass[sound], 0 if in_tails else _TAIL**3))
+    # A failed run stays NaN.
+    hard = np.flatnonzero(np.isnan(logs) & np.less(*ends).all(axis=0))
+    for some in batches(hard, len(RULES[c][0]) * c):
+        # With the narrowest side first, the chance of the others is seldom small.
+        order = log_interval(*ends[..., some]).argsort(axis=0)
+        ordered = correlation[order[:, None], order, some]
+        logs[some] = _by_quadrature(ends[:, order, some], ordered, in_tails)
+    return logs.reshape(shape)
+
+
+@np.errstate(all="ignore")
+def _rectangle(ends: Array, rho: Array) -> tuple[Array, Array]:
+    """The chance between ``ends`` (2, 2, N) by Owen's (1956) formula, and the size of its terms."""
+    # Each side is mirrored into the lower tail, where the terms are smallest.
+    flipped = ends[1] > -ends[0]
+    ends = np.minimum(ends, -ends[::-1])
+    rho = np.where(flipped[0] == flipped[1], rho, -rho)
+    rest = np.sqrt(np.maximum(1 - rho * rho, SMALLEST_PIVOT))
+    mass = np.zeros(len(rho))
+    for i, j in product((1, 0), repeat=2):
+        corner = ends[i, 0], ends[j, 1]
+        some = np.flatnonzero(np.minimum(*corner) > _DEEP)
+        # The formula divides by h and k, which must be finite and not 0.
+        h, k = (np.where(end[some] == 0, 1e-100, np.minimum(end[some], -_DEEP)) for end in corner)
+        r = rho[some]
+        s = rest[some]
+        turned = owens_t(h, (k - r * h) / (h * s)) + owens_t(k, (h - r * k) / (k * s))
+        mass[some] += (-1) ** (i + j) * ((ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - turned)
+    return mass, ndtr(ends[1].max(axis=0))
+
+
+@np.errstate(all="ignore")
+def _by_quadrature(ends: Array, correlation: Array, in_tails: bool) -> Array:
+    """The log-chance between ``ends`` (2, c, N), by quadrature over the first dimension."""
+    nodes, weights = RULES[len(correlation)]
+    nearest = np.linalg.norm(np.clip(0, *ends), axis=0)
+    reach = np.hypot(6.5, 2 * nearest)
+    start, stop = ends[:, 0].clip(-reach, reach)
+    x = start + (stop - start) * (1 + nodes[:, None]) / 2
+    others, slopes, left = conditional(correlation, 0)
+    low, high = ends[:, others, None] - slopes[:, None] * x
+    left = left[:, :, None]
+    exponent = -x * x / 2
+    logs = exponent + log_mass(low, high, left, in_tails=False)
+    if in_tails and (small := logs.max(axis=0) - exponent.max(axis=0) < np.log(_TAIL)).any():
+        exact = log_mass(low[..., small], high[..., small], left[..., small])
+        logs[:, small] = exponent[:, small] + exact
+    peak = np.maximum(logs.max(axis=0), -np.finfo(float).max)
+    heights = np.exp(logs - peak)
+    found = peak + np.log(weights @ heights * (stop - start) / np.sqrt(8 * np.pi))
+
+    # The integrand has one peak, and the range is narrowed to the nodes on either side of it.
+    matters = heights > _LOST
+    around = [matters.argmax(axis=0), -1 - matters[::-1].argmax(axis=0)]
+    narrowed = ends.copy()
+    narrowed[:, 0] = np.vstack([start, x, stop])[around, np.arange(len(peak))]
+    if in_tails and (again := np.ptp(narrowed[:, 0], axis=0) < _NARROWER * (stop - start)).any():
+        found[again] = _by_quadrature(narrowed[..., again], correlation[..., again], in_tails)
+    return found
+
+
+Index = tuple[int, ...]
+# Below this log-chance, 140 standard deviations out, the cumulants are lost in rounding.
+_REMOTE = -1e4
+
+
+class LogIntegral:
+    """log F, with its derivatives from the ``moment``, ∂F/F, of each index.
+
+    Attributes
+    ----------
+    log_mass : array
+    score : array of shape (c, ...)
+        The first derivatives.
+    precision : array of shape (c, c, ...)
+        The second, negated.
+    remote : boolean array
+        Where the higher derivatives are taken as 0.
+    """
+
+    def __init__(self, log_mass: Array, c: int, moment: Callable[[Index], Array]) -> None:
+        self.log_mass = log_mass
+        self.remote = np.zeros(log_mass.shape, dtype=bool)
+        self._c = c
+        self._moment = moment
+        self._cumulants: dict[Index, Array] = {}
+        self.score = self._tensor(1)
+        self.precision = -self._tensor(2)
+
+    def _cumulant(self, index: Index) -> Array:
+        """The moment, less a cumulant times a moment for each way to split the index in two."""
+        if index not in self._cumulants:
+            total = self._moment(index)
+            for n in range(len(index) - 1):
+                for chosen in combinations(index[1:], n):
+                    rest = reduce(_without, chosen, index[1:])
+                    total = total - self._cumulant((index[0], *chosen)) * self._moment(rest)
+            self._cumulants[index] = total
+        return self._cumulants[index]
+
+    @np.errstate(all="ignore")
+    def _tensor(self, order: int) -> Array:
+        indices = product(range(self._c), repeat=order)
+        entries = np.array([self._cumulant(tuple(sorted(index))) for index in indices])
+        return entries.reshape((self._c,) * order + self.log_mass.shape)
+
+    def higher(self) -> tuple[Array, Array]:
+        """The third and the fourth derivatives, as (c, c², ...) and (c², c², ...)."""
+        c = self._c
+        third, fourth = (
+            self._tensor(2 + n).reshape(c**n, c * c, *self.remote.shape) for n in (1, 2)
+        )
+        third[..., self.remote] = fourth[..., self.remote] = 0
+        return third, fourth
+
+
+def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
+    """The chance of a box whose ends (c, ...) are counted from the mean."""
+    box = _Box(low, high, covariance)
+    integral = LogIntegral(box.log_mass, len(low), box.moment)
+    integral.remote = remote = box.log_mass < _REMOTE
+    if remote.any():
+        # It is then as if the nearest value inside had been measured.
+        nearest = np.clip(0, low, high)
+        own = np.diag_indices(len(low))
+        precision = (nearest != 0) / covariance[own]
+        np.copyto(integral.score, nearest * precision, where=remote)
+        integral.precision[..., remote] = 0
+        integral.precision[own] += precision * remote
+    return integral
+
+
+class _Box:
+    """Moving the mean carries mass through the faces, which are boxes of one less dimension."""
+
+    def __init__(self, low: Array, high: Array, covariance: Array) -> None:
+        self.ends = low, high
+        self.covariance = covariance
+        self.log_mass = log_mass(low, high, covariance)
+        self._moments: dict[Index, Array] = {}
+
+    @cached_property
+    def _faces(self) -> list["_Face"]:
+        return [
+            _Face(self, i, sign, edge)
+            for sign, edges in zip((1, -1), self.ends, strict=True)
+            for i, edge in enumerate(edges)
+            if np.isfinite(edge).any()
+        ]
+
+    def moment(self, index: Index) -> Array:
+        if index not in self._moments:
+            faces = (face for face in self._faces if face.i == index[0])
+            terms = [face.share * face.moment(index[1:]) for face in faces]
+            self._moments[index] = reduce(np.add, terms or [np.zeros_like(self.log_mass)])
+        return self._moments[index]
+
+
+class _Face:
+    """G, the density of dimension i at an edge times the chance that the others are then inside.
+
+    It obeys Stein's identity, Σ_j C_ij ∂_j G = edge · G, which gives the derivatives by i. Its
+    ``share`` is G over the box's mass: negative at a high edge, and 0 at an infinite one.
+    """
+
+    def __init__(self, box: _Box, i: int, sign: int, edge: Array) -> None:
+        self.i = i
+        self.covariances = box.covariance[i]
+        is_open = np.isinf(edge)
+        self.edge = edge = np.where(is_open, 0, edge) if is_open.any() else edge
+        variance = self.covariances[i]
+        slope = edge / variance
+        exponent = -0.5 * edge * slope
+        self._moments: dict[Index, Any] = {(): 1}
+        self.others: list[int] = []
+        if len(self.covariances) == 1:
+            self._moments[i,] = slope
+        else:
+            self.others, slopes, left = conditional(box.covariance, i)
+            low, high = (ends[self.others] - slopes * edge for ends in box.ends)
+            self.inner = _Box(low, high, left)
+            exponent = exponent + self.inner.log_mass
+        self.share = np.exp(exponent - box.log_mass)
+        self.share *= sign / np.sqrt(2 * np.pi * variance)
+        np.copyto(self.share, 0, where=is_open)
+
+    def moment(self, index: Index) -> Any:
+        if index not in self._moments:
+            self._moments[index] = self._by_edge(index) if self.i in index else self._inside(index)
+        return self._moments[index]
+
+    def _inside(self, index: Index) -> Array:
+        found = self.inner.moment(tuple(map(self.others.index, index)))
+        return np.where(self.inner.log_mass < 2 * _REMOTE, 0, found)
+
+    def _by_edge(self, index: Index) -> Array:
+        i = self.i
+        rest = _without(index, self.i)
+        total = self.edge * self.moment(rest)
+        if i in rest:
+            total = total - rest.count(i) * self.moment(_without(rest, i))
+        for j in self.others:
+            total = total - self.covariances[j] * self.moment(tuple(sorted((*rest, j))))
+        return total / self.covariances[i]
+
+
+def _without(index: Index, i: int) -> Index:
+    place = index.index(i)
+    return index[:place] + index[place + 1 :]
+
+
+# Trials are repeated at most so many times, lest a tiny chance of selection take for ever.
+_MOST_ROUNDS = 200
+# So many points stand for one distribution.
+N_POINTS = 2**11
+
+# The chances (n,) that values (n, m) are selected.
+Chances = Callable[[Array], Array]
+
+
+class Sources(NamedTuple):
+    """N normal distributions, each cut to a box.
+
+    The means and the ends are (N, m), and the covariances (N, m, m).
+    """
+
+    means: Array
+    covariances: Array
+    low: Array
+    high: Array
+
+    @property
+    def _stds(self) -> Array:
+        return np.sqrt(np.maximum(diagonal(self.covariances), SMALLEST_VARIANCE))
+
+    @np.errstate(all="ignore")
+    def draw(self, which: Array, rng: np.random.Generator, chances: Chances | None = None) -> Array:
+        """A value (m,) from each of the sources ``which``, thinned by the ``chances``.
+
+        The narrowest side is drawn inside the box, and the others until they fall there too. A
+        trial *needs* some factor on the chances to be kept. Where they are so small that none is
+        kept, the one that needs the least is taken, which has the same distribution.
+        """
+        m = self.means.shape[1]
+        roots = square_root(self.covariances)
+        ends = (np.array([self.low, self.high]) - self.means) / self._stds
+        side = log_interval(*ends).argmin(axis=1)
+        narrowest = np.arange(len(side)), side
+        low, high = ends[:, *narrowest]
+        std = self._stds[narrowest]
+        slopes = self.covariances[narrowest] / std[:, None] ** 2
+
+        values = np.empty((len(which), m))
+        least_needs = np.full(len(which), np.inf)
+        pending = np.arange(len(which))
+        n_trials = 1
+        for _ in range(_MOST_ROUNDS):
+            places = np.repeat(pending, n_trials)
+            own = which[places]
+            trials = np.arange(len(own))
+            noise = np.vecdot(roots[own], rng.standard_normal((len(own), 1, m)))
+            inside = std[own] * truncated_normal(low[own], high[own], rng.random(len(own)))
+            shift = inside - noise[trials, side[own]]
+            drawn = self.means[own] + noise + slopes[own] * shift[:, None]
+            clipped = drawn.clip(self.low[own], self.high[own])
+            kept = ((clipped == drawn) | (np.arange(m) == side[own, None])).all(axis=1)
+            needs = 0 if chances is None else (1 - rng.random(len(own))) / chances(clipped)
+            needs = np.where(kept, needs, np.inf)
+            best = trials[::n_trials] + needs.reshape(-1, n_trials).argmin(axis=1)
+            best = best[needs[best] <= least_needs[pending]]
+            values[places[best]] = clipped[best]
+            least_needs[places[best]] = needs[best]
+            if not (pending := pending[least_needs[pending] > 1]).size:
+                break
+            n_trials = min(2 * n_trials, 1 + NUMBERS_AT_ONCE // len(pending))
+        return values
+
+    @np.errstate(all="ignore")
+    def evenly(self, k: int, chances: Chances | None) -> tuple[Array, Array]:
+        """Points (m, N) that cover one source evenly, with their weights (Genz 1992)."""
+        root = np.linalg.inv(whitening(self.covariances[k]))
+        points = np.tile(self.means[k, :, None], N_POINTS)
+        logs = np.zeros(N_POINTS)
+        for j, shares in enumerate(even_shares(len(root), N_POINTS)):
+            low, high = ((end[k, j] - points[j]) / root[j, j] for end in (self.low, self.high))
+            logs += log_interval(low, high)
+            points[j:] += root[j:, j, None] * truncated_normal(low, high, shares)
+        return points, np.exp(logs - logs.max()) * (1 if chances is None else chances(points.T))
+
+    def given(self, values: Array, seen: Array) -> "Sources":
+        """The sources, conditioned on their ``values`` (N, m) where those are ``seen``."""
+        inverse_stds = seen / self._stds
+        scale = outer(inverse_stds, inverse_stds)
+        gain = self.covariances @ (np.linalg.pinv(self.covariances * scale, hermitian=True) * scale)
+        return self._replace(
+            means=self.means + np.vecdot(gain, (values - self.means)[:, None]),
+            covariances=(self.covariances - gain @ self.covariances) * outer(~seen, ~seen),
+        )
+
+
+@cache
+def even_shares(m: int, n_points: int) -> Array:
+    """Sobol's points (m, n) in the unit cube."""
+    return stats.qmc.Sobol(m, scramble=False).random(n_points).T + 0.5 / n_points
+
+
+def truncated_normal(low: Array, high: Array, shares: Array) -> Array:
+    """Standard normal values between two ends, for ``shares`` that are uniform from 0 to 1."""
+    top = log_ndtr(np.minimum(high, -low))
+    bottom = log_ndtr(np.minimum(low, -high))
+    drawn = ndtri_exp(top + np.log1p(shares * np.expm1(bottom - top)))
+    return np.where(high > -low, -drawn, drawn)
+
+
+def censored(
+    drawn: Array, values: Array, limit: Array, present: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """New values (R, n) of one feature and their sides, censored as its ``values`` (n,) were.
+
+    A row with a limit keeps it. Any other had some threshold that its value passed, which is drawn
+    from Kaplan and Meier's estimate of the thresholds (Davison and Hinkley 1997, algorithm 3.1).
+    """
+    shown = drawn.copy()
+    sides = np.zeros(drawn.shape, dtype=np.int8)
+    for side in (1, -1):
+        if not (own := limit == side).any():
+            continue
+        # Mirrored, lower limits are upper ones.
+        mirrored = side * values
+        levels, counts = np.unique(mirrored[own], return_counts=True)
+        at_risk = np.sort(mirrored[present]).searchsorted(levels, side="right")
+        hazards = np.r_[0, -np.log1p(-counts / (at_risk + 1e-12 * at_risk)).cumsum()]
+        passed = hazards[levels.searchsorted(mirrored, side="right")]
+        first = hazards.searchsorted(passed - rng.exponential(size=drawn.shape))
+        thresholds = np.where(own, mirrored, np.r_[-np.inf, levels][first])
+        hidden = (side * drawn < thresholds) & present
+        shown[hidden] = side * thresholds[hidden]
+        sides[hidden] = side
+    return shown, sides

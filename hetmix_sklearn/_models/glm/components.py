@@ -1,0 +1,361 @@
+"""Regression components, and the table of their estimates."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.core.block import Block, Frame
+from ..._engine.core.charts import Basis, Chart
+from ..._engine.core.layout import Layout, Segment
+from ..._engine.core.matrices import SMALLEST_VARIANCE, TINY, is_degenerate, padded
+from ..._engine.core.protocol import Residuals, SpreadSample, WithLimits, count
+from ..._engine.core.slivers import Spreads
+from ..._engine.core.table import SHARED, Attribute, Constraint, Role
+from ..._typing import Array, Arrays
+from ..gaussian.truncated import censored, truncated_normal
+from .design import Design, gram, inverse_root, solve, weighted_sum
+from .families import beyond
+from .family import Family, Responses, Slopes
+from .starts import RegressionStarts
+
+
+def regression_attributes(family: Family, intercept: bool, free: Array) -> tuple[Attribute, ...]:
+    """Describe estimates. ``free`` (K, p) marks a shared coefficient in the first row alone."""
+    k = len(free)
+    owner = np.where(free[-1], np.arange(k)[:, None], SHARED)
+    return (
+        Attribute("intercept", (k,), "intercept", Role.LOCATION, free=intercept, listed=intercept),
+        Attribute(
+            "coef", free.shape, "coef[{}]", Role.LOCATION, free=free, owner=owner, listed=free
+        ),
+        Attribute(
+            "dispersion",
+            (k,),
+            family.dispersion_label or "",
+            Role.SPREAD,
+            free=family.has_dispersion,
+            constraint=Constraint.POSITIVE,
+            listed=family.has_dispersion,
+        ),
+    )
+
+
+# The least information about a coefficient, as a share of a typical one.
+SLIGHT = 1e-9
+# The least in an EM step, as a share of that.
+_SLIGHTER = 1e-3
+
+
+class RegressionSums(NamedTuple):
+    """Sums (B, K, ...) over the rows, weighted by their memberships.
+
+    Attributes
+    ----------
+    counts, rows
+        The number of units, and of rows.
+    coef_score, coef_information
+        The gradient (r,) by the coefficients, and their labelled information (r, r).
+    dispersion_score, precision, squared_precision
+        The gradient by φ, and the sums of `Slopes.precision` and its square. None without φ.
+    """
+
+    counts: Array
+    rows: Array
+    coef_score: Array
+    coef_information: Array
+    dispersion_score: Any = None
+    precision: Any = None
+    squared_precision: Any = None
+
+    @property
+    def mean_precision(self) -> Array:
+        return self.precision / self.rows
+
+
+class RegressionTerms:
+    """The `Terms` of a standardised block of `Responses`."""
+
+    def __init__(self, family: Family, coef: Array, phi: Array, block: Block) -> None:
+        self.family = family
+        self.block = block
+        self.design = block.data.matrix
+        self.eta = coef.swapaxes(0, 1) @ self.design + block.data.offset
+        self.phi = phi.T[..., None] + SMALLEST_VARIANCE
+        log_density = family.log_density(self.eta, self.phi, block.data)
+        if block.data.observed is not None:
+            log_density *= block.data.observed
+        self.log_density = block.to_units(log_density)
+
+    @cached_property
+    def slopes(self) -> Slopes:
+        return self.family.slopes(self.eta, self.phi, self.block.data)
+
+    def sums(self, weighted: Array) -> RegressionSums:
+        per_row = self.block.row_weights(weighted)
+        slopes = self.slopes
+        sums = RegressionSums(
+            counts=count(weighted),
+            rows=count(per_row),
+            coef_score=weighted_sum(self.design, per_row * slopes.by_eta),
+            coef_information=gram(self.design, per_row * slopes.eta_eta),
+        )
+        if slopes.precision is None:
+            return sums
+        scaled = per_row * slopes.precision
+        return sums._replace(
+            dispersion_score=count(per_row * slopes.by_phi),
+            precision=count(scaled),
+            squared_precision=count(scaled * slopes.precision),
+        )
+
+    def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
+        weighted = self.block.row_weights(weighted)
+        slopes = self.slopes
+        first = len(scores) - len(self.design)
+        scores[first:] = self.block.to_units(self.design[:, None, None] * slopes.by_eta)
+        information = np.empty((*sums.rows.shape, len(scores), len(scores)))
+        information[..., first:, first:] = sums.coef_information
+        if slopes.by_phi is not None:
+            scores[0] = self.block.to_units(slopes.by_phi)
+            between = weighted_sum(self.design, weighted * slopes.eta_phi)
+            information[..., 0, 1:] = information[..., 1:, 0] = between
+            information[..., 0, 0] = count(weighted * slopes.phi_phi)
+        return information
+
+
+@dataclass(frozen=True)
+class RegressionComponents(WithLimits):
+    """A component's parameters are φ, if the family has one, then the design's coefficients.
+
+    ``frame`` is that of y if the family has units, and otherwise the identity.
+    """
+
+    n_components: int
+    family: Family
+    design: Design
+    frame: Frame
+
+    @property
+    def _n_dispersions(self) -> int:
+        return int(self.family.has_dispersion)
+
+    @cached_property
+    def coef_layout(self) -> Layout:
+        own = Segment("coef", self.design.own_columns.shape[1])
+        shared = Segment("shared_coef", self.design.n_shared, shared=True)
+        return Layout(self.n_components, (own, shared))
+
+    @cached_property
+    def layout(self) -> Layout:
+        dispersion = Segment("dispersion", self._n_dispersions)
+        return Layout(self.n_components, (dispersion, *self.coef_layout.segments))
+
+    @property
+    def _n_locations(self) -> float:
+        """The number of coefficients for one component, with its part of the shared ones."""
+        return self.coef_layout.size / self.n_components
+
+    @property
+    def attributes(self) -> tuple[Attribute, ...]:
+        free = np.zeros((self.n_components, len(self.design.centre)), dtype=bool)
+        free[:, self.design.own] = free[0, self.design.shared] = True
+        return regression_attributes(self.family, self.design.intercept, free)
+
+    def predictors(self, params: Array, block: Block) -> Array:
+        """x'β without the offset, (K, n), for parameters (K, q) or a change of them."""
+        return self._split(params)[0] @ block.data.matrix
+
+    def _split(self, params: Array) -> tuple[Array, Array]:
+        phi = params[..., 0] if self._n_dispersions else np.ones(params.shape[:-1])
+        return params[..., self._n_dispersions :], phi
+
+    def _join(self, coef: Array, phi: Array) -> Array:
+        return np.concatenate([phi[..., None], coef], axis=-1) if self._n_dispersions else coef
+
+    def evaluate(self, params: Array, block: Block) -> RegressionTerms:
+        return RegressionTerms(self.family, *self._split(params), block)
+
+    def gradient(self, sums: RegressionSums) -> Array:
+        return self._join(sums.coef_score, sums.dispersion_score)
+
+    def _floor(self, sums: RegressionSums) -> Array:
+        """A little information about every coefficient: without it, separation has no step size.
+
+        It is slight, or it would outweigh a component whose rows span a narrow range of x.
+        """
+        if self._n_dispersions and not self.family.is_discrete:
+            return SLIGHT * padded(sums.rows) * sums.mean_precision
+        return SLIGHT * padded(sums.rows)
+
+    def _phi_basis(self, sums: RegressionSums) -> Basis:
+        """The basis (B, K, 1, 1) in which a typical row's precision about φ is 1."""
+        # The root mean square is never below the mean, except where its squares underflow.
+        typical = np.maximum(np.sqrt(sums.squared_precision / sums.rows), sums.mean_precision)
+        return Basis.of(typical[..., None, None] + TINY)
+
+    def m_step(self, params: Array, sums: RegressionSums, step: Array) -> Array:
+        coef, phi = self._split(params)
+        step = step[:, None]
+        shift = solve(
+            self.coef_layout, sums.coef_information, _SLIGHTER * self._floor(sums), sums.coef_score
+        )
+        if self._n_dispersions:
+            # The residuals are wanted about the new coefficients, which explain this much more.
+            pull = (sums.coef_information @ shift[..., None])[..., 0]
+            explained = np.vecdot(shift, 2 * sums.coef_score - pull) * sums.mean_precision
+            change = (2 * step * sums.dispersion_score - step**2 * explained) / sums.rows
+            moved = self._phi_basis(sums).step(phi[..., None, None], change[..., None, None])
+            phi = moved[..., 0, 0]
+        return self._join(coef + step[..., None] * shift, phi)
+
+    def project(self, params: Array, sums: RegressionSums) -> Array:
+        coef, phi = self._split(params)
+        return self._join(coef, np.maximum(phi, 0))
+
+    def chart(self, params: Array, sums: RegressionSums, gradient: Array) -> Chart:
+        coef, phi = self._split(params)
+        rows = padded(sums.rows)
+        information = sums.coef_information * (rows / sums.rows)[..., None, None]
+        root = inverse_root(self.coef_layout, information, self._floor(sums))
+        of_coef = Chart.linear(coef, root, self.coef_layout.index)
+        if not self._n_dispersions:
+            return of_coef
+        each = self._phi_basis(sums).chart(phi[..., None, None], gradient[..., :1], rows[..., None])
+        identity = np.eye(self.n_components)
+        of_phi = Chart(
+            jacobian=each.jacobian[..., 0] * identity,
+            curvature=each.curvature[..., 0] * identity,
+            move=lambda coordinates: each.move(coordinates[..., None]),
+            boundary=each.boundary,
+        )
+        return of_phi.followed_by(of_coef)
+
+    def collapsed(self, sums: RegressionSums) -> Array:
+        if not self._n_dispersions:
+            return super().collapsed(sums)
+        return is_degenerate(sums.mean_precision[..., None, None])
+
+    def spreads(self, params: Array, sums: RegressionSums) -> Spreads | None:
+        if not self._n_dispersions:
+            return None
+        coef, phi = self._split(params)
+        return Spreads(
+            true=phi[..., None, None, None],
+            precision=sums.precision[..., None, None, None],
+            squared_precision=sums.squared_precision[..., None, None],
+            locations=coef[:, :, None, None],
+            estimated=np.array([True]),
+            n_fitted=self.coef_layout.n_own,
+        )
+
+    @property
+    def starts(self) -> RegressionStarts:
+        return RegressionStarts(self.family, self.coef_layout, self.design.own_columns)
+
+    def _of_labels(self, params: Array, labels: Array, block: Block) -> tuple[Array, Array]:
+        """η and φ (R, n) of each row's component, from parameters (K, q) and labels of units."""
+        labels = block.to_rows(labels)
+        eta = np.take_along_axis(self.predictors(params, block), labels, axis=0)
+        return eta + block.data.offset, self._split(params)[1][labels] + SMALLEST_VARIANCE
+
+    def simulate(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        rows = block.data
+        y = self.family.draw(*self._of_labels(params, labels, block), rows, rng)
+        limit = None
+        if rows.limit is not None:
+            y, limit = censored(y, rows.y[0], rows.limit[0], rows.observed[0], rng)
+        return self._with_rows(block, rows._replace(y=y, limit=limit))
+
+    def limits(self, block: Block) -> Array | None:
+        return block.data.limit
+
+    def uncensor(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        rows = block.data
+        eta, phi = self._of_labels(params, labels[None], block)
+        stds = np.sqrt(phi + rows.error_var)
+        low, high = beyond((rows.y - eta) / stds, rows.limit)[:, 0]
+        drawn = eta + stds * truncated_normal(low, high, rng.random(block.n_rows))
+        y = np.where(rows.limit, drawn, rows.y)
+        return self._with_rows(block, rows._replace(y=y, limit=None))
+
+    def _with_rows(self, block: Block, rows: Responses) -> Block:
+        """The block with these standardised rows, and the constant that belongs to them."""
+        constant = self.family.constant(rows) - np.log(self.frame.scale)
+        if rows.observed is not None:
+            constant = constant * rows.observed
+        if rows.limit is not None:
+            constant = constant * (rows.limit == 0)
+        return replace(block, data=rows, constant=constant)
+
+    def standardise(self, block: Block) -> Block:
+        """A block in the user's units, in the form that is fitted."""
+        raw = block.data
+        centre, scale, _ = self.frame
+        rows = raw._replace(
+            y=(raw.y - centre) / scale,
+            design=self.design.of(raw.design),
+            offset=raw.offset / scale,
+            error_var=None if raw.error_var is None else raw.error_var / scale**2,
+        )
+        return self._with_rows(block, rows)
+
+    def estimates(self, params: Array) -> Arrays:
+        coef, phi = self._split(params)
+        centre, scale, _ = self.frame
+        coef = scale * coef @ self.design.to_user.T
+        return {
+            "intercept": centre + coef[..., 0],
+            "coef": coef[..., 1:],
+            "dispersion": phi * scale**2,
+        }
+
+    def from_estimates(self, estimates: Arrays) -> Array:
+        centre, scale, _ = self.frame
+        coef = self.design.from_user(
+            np.c_[estimates["intercept"] - centre, estimates["coef"]] / scale
+        )
+        shared = self.coef_layout.view(coef, "shared_coef")
+        shared[:] = shared.mean(axis=0)
+        return self._join(coef, estimates["dispersion"] / scale**2)
+
+    def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
+        rows = block.data
+        family = self.family
+        terms = self.evaluate(params[None], block)
+        mean = family.mean(terms.eta[:, 0], rows)
+        phi = terms.phi[:, 0]
+
+        def cdf(_: int, value: Array) -> Array:
+            return family.cdf(mean, phi, rows._replace(y=np.full(rows.y.shape, value)))
+
+        found = Residuals(
+            values=rows.y,
+            error_var=np.zeros(rows.y.shape),
+            transforms=family.transforms(mean, phi, rows, rng)[None],
+            cdf=None if family.is_discrete else cdf,
+            n_locations=np.full((1, self.n_components), self._n_locations),
+        )
+        if rows.error_var is None:
+            return found
+        return found._replace(
+            error_var=np.where(rows.observed, rows.error_var, np.inf),
+            score=terms.slopes.by_eta.swapaxes(0, 1),
+            precision=terms.slopes.eta_eta.swapaxes(0, 1),
+        )
+
+    def with_typical_errors(self, params: Array, sums: RegressionSums) -> Array:
+        if not self._n_dispersions:
+            return params
+        return self._join(self._split(params)[0], self._phi_basis(sums).forward[..., 0, 0] ** 2)
+
+    def spread_sample(self, sums: RegressionSums) -> SpreadSample:
+        rows = np.full(sums.rows.shape, np.inf)
+        if self._n_dispersions:
+            rows = sums.precision**2 / sums.squared_precision
+        return SpreadSample(rows, np.full(rows.shape, self._n_locations))

@@ -1,0 +1,335 @@
+"""The problem that `RegressionMixture` fits: its design, its model and its faults."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, cast
+
+import numpy as np
+from scipy.linalg import qr
+
+from ..._engine.core.block import Block, Frame
+from ..._engine.core.mixing import MixingWeights, WeightCovariates
+from ..._engine.core.mixture import EStep, Mixture
+from ..._engine.execution.rows import Rows
+from ..._estimator import settings
+from ..._estimator.problem import Findings, Problem
+from ..._estimator.reader import Arguments, read_columns
+from ..._estimator.record import Record
+from ..._estimator.report.phrases import components_named, listed
+from ..._inference.fit import Fit
+from ..._inference.information import Louis, separated
+from ..._typing import Array, Arrays
+from .components import RegressionComponents, RegressionTerms
+from .design import FAR, Design
+from .inputs import read_family, regression_rows
+
+# Slopes from differences cancel along a collinear direction to this share of their size.
+_CANCELLED = 1e-4
+
+
+def cancels(slopes: Array, null: Array) -> bool:
+    """Whether a function with these slopes by the coefficients is level along `Design.null`."""
+    return bool((abs(slopes @ null) <= _CANCELLED * abs(slopes) @ abs(null)).all())
+
+
+def collinear(terms: list[str]) -> str:
+    """The warning about these terms of a regression."""
+    return (
+        f"X has constant or collinear columns: {listed(terms)}. Predictions are not affected, but "
+        "these coefficients are arbitrary and have no standard errors."
+    )
+
+
+def row_weights(block: Block) -> Array:
+    """The weight (n,) of each row, times that of its group."""
+    return block.row_weights(block.weight)[0]
+
+
+def feature_frame(raw: Rows) -> Frame:
+    """The middle of each column of X, and a typical deviation from it."""
+
+    def of_block(block: Block) -> Frame:
+        features = block.data.design[:, 0]
+        absent = np.where(row_weights(block) > 0, 0, np.inf)
+        return Frame.of(features, np.broadcast_to(absent, features.shape))
+
+    return Frame.join(raw.map(of_block))
+
+
+def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: Array) -> Design:
+    """The design that is orthonormal on the ordinary rows.
+
+    One row with an x of 10⁹ would otherwise squeeze all the others into a point, and their digits
+    would be lost wherever a component gives that row no weight.
+    """
+    used = np.r_[own, shared]
+
+    def bounded_weights(block: Block) -> Array:
+        """Weights under which no row counts for more than one at `FAR` typical deviations."""
+        deviations = abs(block.data.design[used, 0].T - frame.centre[used])
+        distance = (deviations / frame.scale[used]).max(axis=1, initial=FAR)
+        return row_weights(block) * (FAR / distance) ** 2
+
+    def totals(block: Block) -> Array:
+        bounded = bounded_weights(block)
+        n_far = np.count_nonzero(bounded < row_weights(block))
+        return np.r_[bounded.sum(), n_far, block.data.design[:, 0] @ bounded]
+
+    total, n_far, *moments = np.sum(raw.map(totals), axis=0)
+    centre = np.array(moments) / total * intercept
+
+    def factor(weights: Callable[[Block], Array]) -> Array:
+        """R with R'R the mean of [1, x - centre][1, x - centre]', found without that square."""
+
+        def of_block(block: Block) -> Array:
+            centred = block.data.design[:, 0] - centre[:, None]
+            columns = np.vstack([np.ones(block.n_rows), centred])
+            return _triangle((columns * np.sqrt(weights(block) / total)).T)
+
+        return _triangle(np.vstack(raw.map(of_block)))
+
+    with_far_rows = factor(row_weights) if n_far else None
+    return Design.orthonormal(
+        centre, factor(bounded_weights), intercept, own, shared, with_far_rows
+    )
+
+
+def _triangle(matrix: Array) -> Array:
+    """The factor R of a QR decomposition."""
+    return qr(matrix, mode="r")[0][: matrix.shape[1]]
+
+
+def find_thin(
+    found: Findings, fit: Fit, components: RegressionComponents, mean_weight: float
+) -> Array:
+    """Look for components with fewer rows than coefficients, and return their mask (K,)."""
+    n_own = components.coef_layout.n_own
+    thin = fit.sums.components.rows[0] < (n_own - 0.1) * min(1, mean_weight)
+    if thin.any():
+        found.messages["thin"] = (
+            f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "
+            "which the data cannot determine. Use fewer components or features."
+        )
+    return thin
+
+
+def find_separation(
+    found: Findings, fit: Fit, components: RegressionComponents, thin: Array
+) -> None:
+    """Look for coefficients with no finite best value. ``thin`` components go unmentioned."""
+    model = fit.model  # for workers, which must not be sent the fit with its rows
+
+    def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
+        terms = cast(RegressionTerms, step.terms)
+        weights = block.row_weights(step.memberships * block.weight) * terms.slopes.eta_eta
+        return components.predictors(model.split(direction).components, block), weights[:, 0]
+
+    information = components.coef_layout.fold_matrix(fit.sums.components.coef_information)[0]
+    columns = model.layout.positions("coef", "shared_coef")
+    masks = fit.table.unflatten(separated(fit, information, columns, predictors))
+    intercept = found.undetermined["intercept"] = masks["intercept"]
+    coef = found.undetermined["coef"] = masks["coef"]
+    # A shared coefficient is blamed on all components only if none has one of its own.
+    affected = intercept | coef[:, components.design.own].any(axis=1)
+    affected = (affected if affected.any() else coef.any(axis=1)) & ~thin
+    if affected.any():
+        found.messages["separation"] = (
+            f"There is separation in {components_named(affected)}: some rows are predicted "
+            "perfectly, or a column does not vary there, so coefficients have no finite best "
+            "value, and no standard error. Use fewer components or features."
+        )
+
+
+def find_separated_weights(found: Findings, fit: Fit) -> None:
+    """Look for coefficients of the mixing weights with no finite best value."""
+    model = fit.model
+
+    def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
+        prior = np.exp(step.log_weights[:, 0])
+        change = model.split(direction).mixing @ model.mixing.design(block)
+        return change - (prior * change).sum(axis=0), prior * block.weight
+
+    # Adding one predictor to all components changes nothing, so the first is held.
+    columns = model.split(model.layout.index[1:]).mixing.ravel()
+    information = fit.sums.mixing.derivatives.information[0][np.ix_(columns, columns)]
+    masks = fit.table.unflatten(separated(fit, information, columns, predictors))
+    for key in ("weight_intercept", "weight_coef"):
+        found.undetermined[key] = masks[key]
+        if masks[key].any():
+            found.messages["weight_separation"] = (
+                "There is separation in the mixing weights: weight_features predict a "
+                "component perfectly, so weight_coef_ has no finite best value."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionRecord(Record):
+    """The unit (1,) in which y was fitted, and the columns of X that drive the weights."""
+
+    scale: Any = None
+    weight_columns: Any = None
+
+
+def _terms(logit: Design) -> Array:
+    """The places of the intercept and of the weights' covariates among the 1 + p terms."""
+    return np.r_[0, 1 + logit.own]
+
+
+def mixture_of(
+    components: RegressionComponents, logit: Design | None, reference: Sequence[Any] = ()
+) -> Mixture:
+    """The mixture with free weights, which depend on the design ``logit`` if there is one."""
+    covariates = logit and WeightCovariates(logit.to_user[_terms(logit)], logit.own, reference)
+    free = np.full(components.n_components, np.nan)
+    return Mixture(MixingWeights(free, covariates=covariates), components)
+
+
+def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
+    """The block in the units of the fit, with the design of any weights."""
+    if logit:
+        block = replace(block, weight_design=logit.of(block.data.design))
+    return components.standardise(block)
+
+
+def encode(model: Mixture, logit: Design | None, estimates: Arrays, weight_columns: Array) -> Array:
+    """The parameters (K, q) that published estimates stand for."""
+    params = model.from_estimates(estimates)
+    if logit and "weight_coef" in estimates:
+        odds = np.zeros((len(params), len(logit.basis)))
+        odds[:, 0] = estimates["weight_intercept"]
+        odds[:, 1 + weight_columns] = estimates["weight_coef"]
+        model.split(params).mixing[:] = logit.from_user(odds)
+    return params
+
+
+def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Array]]:
+    """A chunk's `WeightCovariates.reference`, in blocks short enough to evaluate for many runs."""
+    design = MixingWeights.design(chunk)
+    shares = chunk.weight[0] / total_weight
+    slices = (slice(first, first + 4096) for first in range(0, chunk.n_units, 4096))
+    return [(design[:, units], shares[units]) for units in slices]
+
+
+def _response_frame(block: Block) -> Frame:
+    """The frame of y less its offset, in the rows that have weight."""
+    values = block.data.y - block.data.offset
+    absent = np.where(row_weights(block) > 0, 0, np.inf)
+    error_var = block.data.error_var
+    return Frame.of(values, absent[None] if error_var is None else error_var + absent)
+
+
+class RegressionProblem(Problem):
+    """The checked parameters and rows of one call of `fit`."""
+
+    def __init__(self, estimator: Any, given: Arguments, earlier: RegressionRecord) -> None:
+        super().__init__(estimator, given, earlier)
+        k = estimator.n_components
+        p = self.n_features
+        intercept = estimator.fit_intercept
+        settings.check_integer("n_components", k, 1)
+        settings.check_choice("fit_intercept", intercept, (True, False))
+        if given.y is None:
+            raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
+        family = read_family(estimator.family)
+        self.misfit_advice = family.if_misfit
+        self.can_separate = family.is_discrete or given.y_limit is not None
+        settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
+        shared, drivers, unused = (
+            read_columns(name, getattr(estimator, name), given.X)
+            for name in ("shared_features", "weight_features", "excluded_features")
+        )
+        for column in np.intersect1d(unused, shared):
+            raise ValueError(
+                f"Column {self.feature(column)} is in shared_features and excluded_features."
+            )
+        own = np.setdiff1d(np.arange(p), np.r_[shared, unused])
+
+        raw, _ = regression_rows(family, given, drivers, to_fit=True)
+        raw = self.in_order(self.weighted(raw, k))
+        self.n_samples = float(sum(raw.map(lambda block: row_weights(block).sum())))
+
+        columns = feature_frame(raw)
+        used = np.r_[own, shared, drivers]
+        settings.check_scales(columns.scale[used], lambda j: f"Column {self.feature(used[j])} of X")
+        self.design = build_design(raw, columns, bool(intercept), own, shared)
+        if not self.design.basis.size:
+            raise ValueError(
+                "There is no coefficient to fit: fit_intercept is False, and every column of X is "
+                "zero or in excluded_features."
+            )
+        frame = Frame(np.zeros(1), np.ones(1))
+        if family.has_units:
+            frame = Frame.join(raw.map(_response_frame))
+            frame = frame._replace(centre=frame.centre * intercept)
+            settings.check_scales(frame.scale, lambda _: "y")
+        self.components = RegressionComponents(k, family, self.design, frame)
+
+        self.logit = (
+            build_design(raw, columns, True, drivers, drivers[:0]) if drivers.size else None
+        )
+        self.rows = raw.apply(partial(standardise, self.components, self.logit))
+        reference = []
+        if self.logit:
+            chunks = self.rows.map(partial(_reference_blocks, self.rows.total_weight))
+            reference = list(chain(*chunks))
+        self.model = mixture_of(self.components, self.logit, reference)
+        self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
+
+    def restore(self, estimates: Arrays, record: RegressionRecord) -> Array:
+        return encode(self.model, self.logit, estimates, record.weight_columns)
+
+    def sort_key(self, params: Array) -> Array:
+        estimates = self.components.estimates(self.model.split(params).components)
+        own = self.design.own
+        if self.design.intercept or not own.size:
+            return estimates["intercept"]
+        return estimates["coef"][..., own[0]]
+
+    def aliased(self) -> Arrays:
+        masks = {"intercept": self.design.aliased[0], "coef": self.design.aliased[1:]}
+        if logit := self.logit:
+            # The log-odds of the first component are 0 by definition.
+            odds = np.outer(np.arange(self.model.n_components) > 0, logit.aliased[_terms(logit)])
+            masks |= {"weight_intercept": odds[:, 0], "weight_coef": odds[:, 1:]}
+        return masks
+
+    def is_estimable(self, slopes: Arrays) -> bool:
+        if logit := self.logit:
+            odds = np.c_[slopes["weight_intercept"], slopes["weight_coef"]]
+            if not cancels(odds, logit.null[_terms(logit)]):
+                return False
+        return cancels(np.c_[slopes["intercept"], slopes["coef"]], self.design.null)
+
+    @property
+    def n_parameters(self) -> int:
+        """Collinear columns count once."""
+        return self.model.layout.size - self.model.mixing.width
+
+    def checked_name(self, number: int) -> str:
+        return "y"
+
+    def checked_value(self, number: int, value: float) -> float:
+        centre, scale, _ = self.components.frame
+        return centre[0] + scale[0] * value
+
+    def explain_collapse(self) -> str:
+        return (
+            "A regression passes exactly through its rows when it has no more rows than "
+            "coefficients, or when y repeats. Use fewer components or features, or give y its "
+            "errors with sample_error_var."
+        )
+
+    def examine(self, fit: Fit, louis: Louis | None) -> Findings:
+        found = Findings()
+        thin = find_thin(found, fit, self.components, self.n_samples / self.rows.n_units)
+        if self.can_separate:
+            find_separation(found, fit, self.components, thin)
+        if self.logit and self.model.n_components > 1:
+            find_separated_weights(found, fit)
+        aliased = self.design.aliased | (self.logit.aliased if self.logit else False)
+        if aliased.any():
+            columns = [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
+            found.messages["collinear"] = collinear(["the intercept"] * int(aliased[0]) + columns)
+        return found

@@ -1,1 +1,0 @@
-"""Errors that travel with the data: `Measurements`, the transformers, and the guard."""

@@ -1,0 +1,175 @@
+"""Each measured value against its error, or against its denoised value."""
+
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._estimator.settings import check_integer
+from .._typing import Array
+from ._display import AxisLabels, Display
+from ._inputs import read_measured
+from ._marks import GREY, component_keys, ink, key, scatter_by_component, spread_out
+from ._scales import leave_out_tails
+
+
+class ErrorDisplay(Display):
+    """Each value against its error, as in Figure 2 of Thamerus (1996).
+
+    The model takes a row's error to say nothing about its true value. A trend here contradicts
+    that, and often goes away on a log scale.
+
+    Attributes
+    ----------
+    values, errors : ndarrays of shape (n_observed,)
+        The errors are standard deviations.
+    limits : ndarray of shape (n_observed,)
+        1 for an upper limit, -1 for a lower one, and else 0.
+    labels : ndarray of shape (n_observed,)
+        The most probable component of each row.
+    weights : ndarray of shape (K,)
+    name : str
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    values: Array
+    errors: Array
+    limits: Array
+    labels: Array
+    weights: Array
+    name: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        sample_error_var: Any = None,
+        feature: int | str = 0,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw the rows that have one feature.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
+        X : array-like of shape (n, d), or Measurements
+        sample_error_var : float or array-like, default=None
+        feature : int or str, default=0
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : ErrorDisplay
+        """
+        rows = read_measured(estimator, X, sample_error_var, as_true=False)
+        measured = rows.feature(feature)
+        shown = measured.observed
+        return cls(
+            values=measured.values[shown],
+            errors=measured.errors[shown],
+            limits=measured.limits[shown],
+            labels=rows.labels()[shown],
+            weights=rows.mixture.weights_,
+            name=measured.name,
+        ).plot(ax)
+
+    def _draw(self, ax: Axes) -> AxisLabels:
+        scatter_by_component(ax, self.values, self.errors, self.labels, self.limits)
+        component_keys(ax, self.weights, curves=False)
+        leave_out_tails(ax, np.c_[self.values, self.errors], self.labels)
+        ax.set_ylim(bottom=0)
+        return self.name, "error (standard deviation)"
+
+
+class DenoiseDisplay(Display):
+    """Denoised against measured values. Imprecise rows move furthest from the diagonal.
+
+    Far tails are left outside the axes, and the legend counts their rows.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_shown,)
+        Without those that are missing, or have an error over ten times the scatter of the data.
+    denoised, stds : ndarrays of shape (n_shown,)
+        The posterior means and standard deviations of the true values.
+    limits : ndarray of shape (n_shown,)
+        1 for an upper limit, -1 for a lower one, and else 0.
+    labels : ndarray of shape (n_shown,)
+        The most probable component of each row.
+    weights : ndarray of shape (K,)
+    max_errors : int
+    name : str
+    ax_ : matplotlib.axes.Axes
+    figure_ : matplotlib.figure.Figure
+    """
+
+    values: Array
+    denoised: Array
+    stds: Array
+    limits: Array
+    labels: Array
+    weights: Array
+    max_errors: int
+    name: str
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        sample_error_var: Any = None,
+        feature: int | str = 0,
+        max_errors: int = 150,
+        ax: Axes | None = None,
+    ) -> Self:
+        """Draw one feature, denoised with the help of all.
+
+        Parameters
+        ----------
+        estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
+        X : array-like of shape (n, d), or Measurements
+        sample_error_var : float or array-like, default=None
+        feature : int or str, default=0
+        max_errors : int, default=150
+            The most rows, evenly spaced in X, that get a bar.
+        ax : matplotlib.axes.Axes, default=None
+
+        Returns
+        -------
+        display : DenoiseDisplay
+        """
+        check_integer("max_errors", max_errors, 0)
+        rows = read_measured(estimator, X, sample_error_var)
+        measured = rows.feature(feature)
+        shown = measured.informative
+        column = measured.column
+        means, covariances = rows.mixture.denoise(
+            rows.X, sample_error_var=sample_error_var, return_cov=True
+        )
+        return cls(
+            values=measured.values[shown],
+            denoised=means[shown, column],
+            stds=np.sqrt(covariances[shown, column, column].clip(0)),
+            limits=measured.limits[shown],
+            labels=rows.labels()[shown],
+            weights=rows.mixture.weights_,
+            max_errors=max_errors,
+            name=measured.name,
+        ).plot(ax)
+
+    def _draw(self, ax: Axes) -> AxisLabels:
+        scatter_by_component(ax, self.values, self.denoised, self.labels, self.limits)
+        component_keys(ax, self.weights, curves=False)
+        ends = [self.values.min(), self.values.max()]
+        ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")
+        if self.max_errors:
+            drawn = spread_out(len(self.values), self.max_errors)
+            x, y, reach = np.array([self.values, self.denoised, self.stds])[:, drawn]
+            ax.errorbar(x, y, reach, fmt="none", color=GREY, lw=0.5, zorder=0.5)
+            key(ax, f"±1σ of {len(drawn)} rows", color=GREY, marker="|", mew=0.5, ms=8)
+        leave_out_tails(ax, np.c_[self.values, self.denoised], self.labels)
+        return f"{self.name}, measured", f"{self.name}, denoised"
