@@ -226,6 +226,10 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         """Arrays keyed like the attributes, with the estimates that are no attribute added."""
         return arrays
 
+    def _to_draw(self) -> Arrays:
+        """The estimates, with NaN for any location that no row has shown."""
+        return self._estimates()
+
     def _vanished_variances(self) -> dict[int, Callable[[Any], float]]:
         """By owner, functions of a model: variances that are 0 in the fit, yet not listed."""
         return {}

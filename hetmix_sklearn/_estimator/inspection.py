@@ -39,11 +39,15 @@ def is_model_of_values(model: Any) -> bool:
 
 
 def locations(model: Any, column: int) -> Arrays:
-    """The estimates that are places on one feature's axis, by label: (K,) each, or a number."""
+    """The estimates that are places on one feature's axis, by label: (K,) each, or a number.
+
+    A place that no row has shown is NaN.
+    """
     found = {}
+    estimates = model._to_draw()
     for attribute in model._table():
         if attribute.role == Role.LOCATION and np.any(attribute.listed):
-            values = getattr(model, f"{attribute.key}_")
+            values = estimates[attribute.key]
             found[attribute.label] = values[..., column] if attribute.shape else values
     return found
 

@@ -14,7 +14,7 @@ from scipy.stats import chi
 
 from .._data.labels import read_feature
 from .._estimator.settings import check_integer, check_level
-from .._models.gaussian.estimator import covariance_matrices, true_stds
+from .._models.gaussian.estimator import covariance_matrices, shown_means, true_stds
 from .._typing import Array
 from ._density import DensityDisplay, density_of
 from ._display import AxisLabels, Display, Entries, entries_of
@@ -155,7 +155,7 @@ class EllipseDisplay(Display):
             places = outline + 0.07 * outward
             others = np.r_[np.delete(outlines, k, axis=0).reshape(-1, 2), taken]
             # The distance to the nearest other mark, or edge of the axes.
-            room = np.c_[cdist(places, others), places, 1 - places].min(axis=1)
+            room = np.fmin.reduce(np.c_[cdist(places, others), places, 1 - places], axis=1)
             if room[best := room.argmax()] > 0:
                 taken = np.r_[taken, places[[best]]]
                 ax.annotate(
@@ -186,7 +186,7 @@ def ellipses_of(
     drawn = drawn[spread_out(len(drawn), max_errors)]
     columns = [x.column, y.column]
     matrices = _radius(level) ** 2 * covariance_matrices(mixture)
-    means = mixture.means_[:, columns]
+    means = shown_means(mixture)[:, columns]
     return EllipseDisplay(
         values=values,
         limits=rows.limits[:, columns],
@@ -205,7 +205,7 @@ def ellipses_of(
 
 def axis_range(mixture: Any, feature: Feature, level: float) -> Array:
     """The ends (2,) of an axis that holds the bulk of the rows, and all but vast ellipses."""
-    means = mixture.means_[:, feature.column]
+    means = shown_means(mixture)[:, feature.column]
     stds = true_stds(mixture, feature.column)
     ends = bulk(feature.values[feature.informative], means, stds)
     tips = means + np.outer([-1, 1], _radius(level) * stds)

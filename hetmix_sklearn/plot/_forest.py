@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from .._estimator.report.phrases import written
 from .._estimator.settings import check_choice, check_level
-from .._models.gaussian.estimator import true_stds
+from .._models.gaussian.estimator import shown_means, true_stds
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import (
@@ -178,7 +178,8 @@ class ForestDisplay(Display):
             method=method,
             parameters=[f"means[{k}, {column}]" for k in range(n_means)],
         )
-        pooled = np.c_[mixture.means_[:, column], intervals["means"][:, column]][:n_means]
+        pooled = np.c_[shown_means(mixture)[:, column], intervals["means"][:, column]][:n_means]
+        pooled[np.isnan(pooled[:, 0])] = np.nan
         prediction = np.array(mixture.prediction_interval(column, level))
         # As a float, a reference of None is NaN, which takes no room.
         shown = [studies[measured.informative], pooled, prediction, np.array(reference, float)]

@@ -120,9 +120,9 @@ class RadialDisplay(Display):
         rays = locations(rows.mixture, measured.column)
         means = np.hstack(list(rays.values()))
         weights = getattr(rows.mixture, "weights_", None)
-        centre = read_position(
-            np.average(means, weights=weights) if centre is None else centre, "centre"
-        )
+        if centre is None:
+            centre = np.ma.average(np.ma.masked_invalid(means), weights=weights)
+        centre = read_position(centre, "centre")
         # The arc reaches across the band, however close together the values are.
         band = centre + errors.min() * np.array([-2, 2])
         return cls(
@@ -158,12 +158,14 @@ class RadialDisplay(Display):
         scatter_by_component(ax, x, y, self.labels, y_limit=self.limits)
         for k, end in enumerate(on_arc(self.means)):
             ax.plot(*np.outer(end, [0, 1]), **line(k))
-        centre, *means = self.scale.short(np.r_[self.centre, self.means], self.span)
+        written = np.nan_to_num(np.r_[self.centre, self.means], nan=self.centre)
+        centre, *means = self.scale.short(written, self.span)
         if self.weights is None:
             for k, name in enumerate(self.ray_names):
                 key(ax, f"{name}: {means[k]}", **line(k))
         else:
-            component_keys(ax, self.weights, notes=[f": {mean}" for mean in means])
+            notes = np.where(np.isnan(self.means), "never measured", means)
+            component_keys(ax, self.weights, notes=[f": {note}" for note in notes])
         edge = np.linspace(-2, 2, 21)
         reach = np.sqrt(radius**2 - (stretch * edge) ** 2)
         label = f"±2σ about {centre}"

@@ -29,6 +29,22 @@ def test_no_curve_for_a_component_that_never_showed_the_feature(fields):
     assert_allclose(display.broadened, expected, atol=0.02 if fields else 1e-12)
 
 
+def test_no_ellipse_ray_or_diamond_for_a_component_that_never_showed_the_feature():
+    values = np.random.default_rng(0).normal(np.repeat([[0, 0], [20, 3]], 20, axis=0))
+    values[:20, 1] = np.nan
+    X = Measurements(values, 0.1)
+    with pytest.warns(UserWarning, match="arbitrary"):
+        model = HeteroscedasticGaussianMixture(2, n_init=4, random_state=0).fit(X)
+    ellipses = plot.EllipseDisplay.from_estimator(model, X)
+    assert np.isnan(ellipses.ellipses[..., 1]).all(axis=1).tolist() == [True, False]
+    assert [text.get_text() for text in ellipses.ax_.texts] == ["1"]
+    radial = plot.RadialDisplay.from_estimator(model, X, feature=1)
+    assert_allclose(radial.centre, model.means_[1, 1])
+    assert "component 0 (50%): never measured" in legend(radial)
+    forest = plot.ForestDisplay.from_estimator(model, X, feature=1, method="wald")
+    assert np.isnan(forest.pooled).all(axis=1).tolist() == [True, False]
+
+
 def test_the_broadened_density_blurs_a_background_by_the_scaled_errors():
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(0, 0.8, 150), rng.uniform(-8, 8, 100)]

@@ -467,6 +467,9 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
     def _background(self) -> Background | None:
         return rescaled(self._record.background, 1 / self.error_scale_)
 
+    def _to_draw(self) -> Arrays:
+        return self._estimates() | {"means": np.where(self._unobserved, np.nan, self.means_)}
+
     @property
     def _unobserved(self) -> Array:
         """The features (K, d) that each component's training rows never showed."""
@@ -634,6 +637,11 @@ def _mixture(
 def covariance_matrices(mixture: Any) -> Array:
     """The ``covariances_`` as (K, d, d), whatever their type."""
     return mixture._structure.matrices(mixture._packed(mixture.covariances_))
+
+
+def shown_means(mixture: Any) -> Array:
+    """The ``means_``, with NaN for a feature that a component never showed."""
+    return mixture._to_draw()["means"]
 
 
 def true_stds(mixture: Any, column: int) -> Array:
