@@ -70,7 +70,7 @@ def _at_the_limits():
         X, model = rng.normal(size=(n, d)), HeteroscedasticGaussianMixture(**brief | parameters)
         model.set_params(weight_type="frequency")
         tracemalloc.start()
-        with patch("hetmix_sklearn._engine.search.schedule._MOST_ROUNDS", 1):
+        with patch("hetmix_sklearn._engine.search.schedule.MOST_ROUNDS", 1):
             model.fit(X, sample_error_var=0.1, sample_weight=weight and np.full(n, weight))
         yield name, f"{tracemalloc.get_traced_memory()[1] / 1e9:.2f} GB"
         tracemalloc.stop()
