@@ -125,7 +125,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     random_state : int, RandomState or Generator, default=None
         Seeds the starts, the bootstrap and `sample`.
     verbose : int, default=0
-        Above 0, show one line with the stage of the fit and the time left.
+        Above 0, show one line with the stage of the fit and how much of it is done.
 
     Attributes
     ----------
