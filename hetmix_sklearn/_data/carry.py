@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
-from .checks import variances_of
+from .checks import ROUNDING, variances_of
 from .fields import OPEN_ENDS, Composed, Incomplete
 
 MISSING_REMEDY = (
     "Drop the incomplete rows, or use a transformer that treats each feature on its own, such "
     "as StandardScaler."
 )
-# How far a transformer may miss a plane, or its inverse a value, as a share of the range.
-MAP_TOLERANCE = 1e-6
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -88,7 +86,7 @@ class Map(NamedTuple):
         origin = self.function(self.center[None])
         residuals = images - origin - (rows - self.center) @ matrix.T
         rounding = 64 * _EPSILON * (abs(matrix) @ abs(self.center) + abs(origin))
-        allowed = MAP_TOLERANCE * abs(matrix) @ self.spread + rounding
+        allowed = ROUNDING * abs(matrix) @ self.spread + rounding
         # The rounding error of A grows with the distance over which it is extrapolated.
         distances = 1 + abs(rows - self.center) @ (1 / self.spread)
         if not np.all(abs(residuals) <= distances[:, None] * allowed):
@@ -201,7 +199,7 @@ def carry_measurements(
         carried["low"], carried["high"] = _bounds(forward, jacobians, fields.bounds, cut)
     if fields.completeness is not None:
         rows = np.where(missing, forward.center, values)
-        allowed = MAP_TOLERANCE * forward.spread
+        allowed = ROUNDING * forward.spread
         if back is None or (abs(back(forward.function(rows)) - rows) > allowed).any():
             raise _refusal(forward, "has no exact inverse, which completeness needs")
         carried["completeness"] = Composed(fields.completeness, back)

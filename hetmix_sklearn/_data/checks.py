@@ -12,10 +12,8 @@ from .labels import column_label
 
 # How far ten roundings to float32 can move a correlation, or any other ratio near 1.
 ROUNDING = 1e-6
-# The most matrix entries in a block, so that the elimination stays in the processor's cache.
-_BLOCK_ENTRIES = 2**16
-# The fewest rows in a block, which bounds the share of Python's overhead for many features.
-_MIN_BLOCK_ROWS = 256
+# The most values in a block, so that the elimination stays in the processor's cache.
+_BLOCK_VALUES = 2**14
 _VALID_VARIANCES = "Give the value its error, 0 if it is exact, or inf to treat it as missing."
 
 
@@ -27,7 +25,7 @@ def check_observations(values: Array, error_var: Array | None, first_row: int = 
     Zero variances and singular covariances are valid.
     """
     error_var = np.zeros((1, 1)) if error_var is None else error_var
-    step = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // values.shape[1] ** (error_var.ndim - 1))
+    step = _BLOCK_VALUES // values.shape[1] + 1
     for start in range(0, len(values), step):
         rows = slice(start, start + step)
         block = values[rows]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import bdtrc, gammainc, gammaincc, kolmogorov, ndtr, ndtri
 
+from .._data.checks import ROUNDING
 from .._engine.core.block import Block, Frame, map_arrays, take_runs
 from .._engine.core.mixture import Mixture
 from .._typing import Array
@@ -22,8 +23,6 @@ _MOST_ROWS = 4000
 _FEWEST_ROWS = 200
 _FEWEST_GROUPS = 20
 _MOST_NUMBERS = 10**6
-# Under a selection that differs from row to row, each is simulated many times for each component.
-_MOST_SELECTED_PAIRS = 3000
 # The level of each test, for all features together. ``benchmarks concerns`` has the rates.
 _FALSE_ALARMS = {
     "shape": 0.0075,
@@ -38,14 +37,10 @@ _FALSE_ALARMS = {
 }
 # Normal scores stop here, so that one wild row is noticed but stays finite.
 _WILDEST = 1e-9
-# Kolmogorov's distance is read at this many points, which spares sorting the rows.
-_N_BINS = 256
 # Rows do not thin out towards an edge if the fit expects fewer than this many for each.
 _CROWDED = 1.2
 # Gaps are not at random if they shift the place of another feature by this many standard errors.
 _GAPS_DEPEND = 2.5
-# Rows whose errors differ by less than this share have the same error.
-_SAME_ERROR = 1e-6
 # An error this many times the scatter of the rows leaves its value under 1% of a say in the fit.
 _HUGE_ERROR = 10
 # Rounding does not put this many times more rows on the outermost value than on those next to it.
@@ -159,11 +154,13 @@ def _scatter(rows: _Sample) -> float:
     # Rounded values climb in steps, and the tallest is no sign of anything.
     tallest = np.unique_counts(rows.values).counts.max() - 1
     steps = np.bincount(parts, rows.weight) * tallest / n
+    # The distance is read at as many points as there are rows, which spares sorting them.
+    n_bins = max(n, _FEWEST_ROWS)
 
     def distances(uniform: Array, weights: Array) -> Array:
-        bins = np.minimum(uniform * _N_BINS, _N_BINS - 1).astype(np.intp) + _N_BINS * parts
-        counts = np.bincount(bins.ravel(), weights.ravel(), len(sizes) * _N_BINS)
-        counts = counts.reshape(-1, _N_BINS)
+        bins = np.minimum(uniform * n_bins, n_bins - 1).astype(np.intp) + n_bins * parts
+        counts = np.bincount(bins.ravel(), weights.ravel(), len(sizes) * n_bins)
+        counts = counts.reshape(-1, n_bins)
         excess = (counts - counts.mean(axis=1, keepdims=True)).cumsum(axis=1)
         return (np.abs(excess).max(axis=1) - steps) / sizes
 
@@ -192,7 +189,7 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
     second = squares.sum(axis=(1, 2))
     third = (squares * factors).sum(axis=(1, 2))
     # With equal errors, nothing is left for the second test.
-    testable = second > _SAME_ERROR * second[0]
+    testable = second > ROUNDING * second[0]
     z = np.where(testable, np.tensordot(factors, rows.memberships * excess), 0)
     z = z / np.sqrt(2 * second + 1e-300)
     skewness = 8**0.5 * third / (second**1.5 + 1e-300)
@@ -204,7 +201,7 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
 
 def _trend(rows: _Sample) -> tuple[float, float]:
     """Test the rank correlation of the rows' errors with their places; return its z-score too."""
-    errors = np.round(np.log(rows.error_var + 1e-300) / _SAME_ERROR)
+    errors = np.round(np.log(rows.error_var + 1e-300) / ROUNDING)
     _, codes, counts = np.unique(errors, return_inverse=True, return_counts=True)
     if len(counts) == 1:
         return 1, 0
@@ -290,7 +287,8 @@ def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
     rows = fit.rows
     most = _MOST_NUMBERS // (model.n_components * model.components.footprint)
     if model.cost > model.components.cost:
-        most = min(most, _MOST_SELECTED_PAIRS // model.n_components)
+        # Under a selection that differs from row to row, each is simulated for each component.
+        most = min(most, _MOST_ROWS // model.n_components)
     most = min(max(most, _FEWEST_ROWS), _MOST_ROWS)
     check = partial(_symptoms, model, fit.params, fit.sampling, most, seed)
     if not rows.in_memory:

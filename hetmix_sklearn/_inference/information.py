@@ -16,10 +16,9 @@ from .._engine.optimize.climb import NEGLIGIBLE_ROWS, spectrum
 from .._typing import Array
 from .fit import Fit
 
-# A direction that keeps less than this share of the information of known labels is undetermined.
+# A direction that keeps less than this share of the information of known labels is undetermined,
+# and so is an estimate with more than this share of its squared gradient along such directions.
 _SINGULAR = 1e-5
-# An estimate with more than this share of its gradient along such directions is undetermined.
-_INVOLVED = 1e-3
 
 
 def empty_components(fit: Fit, counts: Array) -> Array:
@@ -124,7 +123,7 @@ class Louis:
     def unidentified(self) -> Array:
         """Estimates (Q,) of sound components, off the boundary, that the rows do not determine."""
         squares = np.square(self.fit.jacobian @ self.axes)
-        singular = squares @ ~(self.spectrum[0] > _SINGULAR) > _INVOLVED**2 * squares.sum(axis=1)
+        singular = squares @ ~(self.spectrum[0] > _SINGULAR) > _SINGULAR * squares.sum(axis=1)
         return singular & ~self.on_boundary & ~self._lost
 
     @cached_property
@@ -150,9 +149,6 @@ class Louis:
         return np.linalg.norm(_regular_root(curvatures, loadings), axis=1)
 
 
-# Less information than this about a linear predictor is a standard error above 30.
-_LEAST_INFORMATION = 1e-3
-
 Predictors = Callable[[EStep, Block, Array], tuple[Array, Array]]
 """For a direction (K, q), the change in each linear predictor and the information about it."""
 
@@ -170,9 +166,9 @@ def separated(fit: Fit, information: Array, columns: Array, predictors: Predicto
     values, vectors = np.linalg.eigh(information)
     rounding = 1e-14 * values[-1] + np.finfo(float).tiny
     values = np.maximum(values, rounding)
-    least = _LEAST_INFORMATION * rows.one_row
+    least = NEGLIGIBLE_ROWS * rows.one_row
     flat = (values == rounding) & (values < least)
-    doubted = np.flatnonzero(~flat & (values < _LEAST_INFORMATION * rows.total_weight))
+    doubted = np.flatnonzero(~flat & (values < NEGLIGIBLE_ROWS * rows.total_weight))
     directions = np.zeros((len(doubted), model.layout.size))
     directions[:, columns] = vectors[:, doubted].T
 

@@ -75,8 +75,9 @@ NUMPY = NumpyBackend()
 # While fitting, memberships stop at exp(-250): no count is ever zero, and no product of them
 # falls among the subnormal numbers, which are slow.
 LOWEST_LOG_MEMBERSHIP = -250.0
-# A weight that an EM step would raise by less than this share is at rest.
-_LEAST_GROWTH = 1e-6
+# A weight that an EM step would raise by less than this share is at rest: the gain goes as
+# its square, which is lost in rounding.
+_LEAST_GROWTH = np.sqrt(np.finfo(float).eps)
 # The step of complex differentiation. Its square is lost in rounding,
 # and dividing by a power of 2 is exact.
 IMAGINARY_STEP = 2.0**-40

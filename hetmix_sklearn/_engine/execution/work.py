@@ -51,29 +51,20 @@ _SHORTEST_BLOCK = 32
 _LONGEST_BLOCK = 10_000
 
 
-def _even_slices(block: Block, most_rows: int) -> list[slice]:
+def _parts(block: Block, most_rows: int) -> list[Block]:
     """The units in stretches of equal length, each of about ``most_rows`` rows at the most."""
     n_slices = -(-block.n_rows // min(max(most_rows, _SHORTEST_BLOCK), _LONGEST_BLOCK))
     if n_slices <= 1:
-        return [slice(None)]
+        return [block]
     size = -(-block.n_units // n_slices)
-    return [slice(first, first + size) for first in range(0, block.n_units, size)]
-
-
-def block_slices(model: Mixture, block: Block, information: bool, n_runs: int) -> list[slice]:
-    """The units in stretches that are short enough for the `Terms` of ``n_runs`` runs at once."""
-    pairs = NUMPY.block_size(model, information)
-    make_room(model, min(pairs, n_runs * model.n_components * block.n_rows), information)
-    return _even_slices(block, pairs // (model.n_components * max(n_runs, 1)))
+    return [block.units(slice(first, first + size)) for first in range(0, block.n_units, size)]
 
 
 def blocks(model: Mixture, block: Block, information: bool = True, n_runs: int = 1) -> list[Block]:
-    """The blocks of `block_slices`."""
-    return _parts(block, block_slices(model, block, information, n_runs))
-
-
-def _parts(block: Block, slices: list[slice]) -> list[Block]:
-    return [block] if len(slices) == 1 else list(map(block.units, slices))
+    """The units in stretches that are short enough for the `Terms` of ``n_runs`` runs at once."""
+    pairs = NUMPY.block_size(model, information)
+    make_room(model, min(pairs, n_runs * model.n_components * block.n_rows), information)
+    return _parts(block, pairs // (model.n_components * max(n_runs, 1)))
 
 
 # A trial step may overflow. It then fails the comparison of likelihoods, and is dropped.
@@ -84,7 +75,7 @@ def _chunk_sums(
     """The sums of one chunk: of many runs at once if it is short, else of a run's parts at once."""
     most_rows = model.backend.block_size(model, information) // model.n_components
     n_runs = max(most_rows // max(chunk.n_rows, 1), 1)
-    parts = _parts(chunk, _even_slices(chunk, most_rows))
+    parts = _parts(chunk, most_rows)
     batches = [slice(first, first + n_runs) for first in range(0, len(params), n_runs)]
 
     @np.errstate(all="ignore")  # Each thread has a state of its own.
@@ -119,8 +110,8 @@ def _each_block(
 ) -> list[T]:
     if not (by_backend and model.backend.is_compiled):
         return list(map(function, blocks(model, chunk)))
-    slices = _even_slices(chunk, model.backend.block_size(model, False) // model.n_components)
-    return threaded_map(function, _parts(chunk, slices))
+    most_rows = model.backend.block_size(model, False) // model.n_components
+    return threaded_map(function, _parts(chunk, most_rows))
 
 
 def row_pass(
@@ -148,14 +139,12 @@ def total_pass(
     return np.sum(rows.map(total), axis=0)
 
 
-Result = TypeVar("Result")
-
 # A task is about this long, so that sending it to a worker costs little beside it.
 _NANOSECONDS_IN_A_TASK = 1e8
-# A shorter pass gains less from processes than it takes to share it out.
-_NANOSECONDS_IN_A_SHARED_PASS = 4e7
 # Starting worker processes takes about this long, so less work is done sooner without them.
 _NANOSECONDS_WORTH_WORKERS = 7e8
+# Passes are shared out if those of one run make up for that.
+_NANOSECONDS_IN_A_SHARED_PASS = _NANOSECONDS_WORTH_WORKERS / _STEPS_IN_A_RUN
 
 
 def batches(n_items: int, cost: float) -> list[range]:
@@ -200,18 +189,16 @@ def shared_out(model: Mixture, rows: Rows, n_jobs: int | None) -> Iterator[Rows]
 
 @one_blas_thread()
 @progress.shown(False)
-def _run(task: Callable[[range], Result], batch: range) -> Result:
+def _run(task: Callable[[range], T], batch: range) -> T:
     return task(batch)
 
 
-def dispatch(
-    task: Callable[[range], Result], work: Sequence[range], n_jobs: int | None
-) -> list[Result]:
+def dispatch(task: Callable[[range], T], work: Sequence[range], n_jobs: int | None) -> list[T]:
     """The results of the task for each batch.
 
     The task must not be a closure, which joblib's multiprocessing backend cannot send.
     """
-    results = list[Result]()
+    results = list[T]()
     wave = max(len(work), 1)
     if progress.is_shown():
         # Not every backend hands over results as they come, so progress is shown between waves.

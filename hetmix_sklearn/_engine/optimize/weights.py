@@ -21,9 +21,8 @@ from .runs import ROUNDING, Objective
 _MOST_DENSITIES_KEPT = 2**25
 # A safeguard: closing the duality gap to rounding takes far fewer steps.
 _MOST_STEPS = 100
-# Each step aims at this share of the duality gap, and goes at most this far towards a boundary.
-_CENTRING = 0.1
-_TO_THE_BOUNDARY = 0.995
+# Each step aims at this share of the duality gap, and leaves as much of the way to a boundary.
+_CENTRING = 0.05
 
 
 def is_concave(model: Mixture) -> bool:
@@ -68,7 +67,7 @@ def _evaluation(objective: Objective, even: Array) -> Callable[[Array], tuple[Ar
 def _inside(values: Array, change: Array) -> Array:
     """The positive values (B, m) after as much of the change as keeps them so."""
     worst = (-change / values).max(axis=1, keepdims=True)
-    return values + change * _TO_THE_BOUNDARY / np.maximum(worst, _TO_THE_BOUNDARY)
+    return values + change / np.maximum(worst / (1 - _CENTRING), 1)
 
 
 @np.errstate(all="ignore")
