@@ -14,10 +14,8 @@ from .._typing import Array
 from .fit import Fit, copies
 from .information import Louis
 
-# The factors are 1 to seven digits at this many rows, and rounding takes over beyond.
-MOST_ROWS = 1e7
-# With fewer rows than this, a component has no others beside its heaviest.
-_SOME_OTHERS = 1.5
+# The factors differ from 1 by about 1/m and are rounded by m ε, so more rows would gain nothing.
+MOST_ROWS = np.finfo(float).eps ** -0.5
 
 
 class Samples(NamedTuple):
@@ -68,7 +66,7 @@ def samples(louis: Louis) -> Samples:
     m = np.where(shared, common.rows, m)
     p = np.where(shared, common.n_locations, p)
 
-    is_mean = (roles == Role.LOCATION) & (p <= 1) & (louis.sums.counts[0, owner] > _SOME_OTHERS)
+    is_mean = (roles == Role.LOCATION) & (p <= 1) & (louis.sums.counts[0, owner].round() > 1)
     with np.errstate(invalid="ignore", divide="ignore"):
         # The others' share of the precision is about (m - 1)/2.
         dominance = np.where(is_mean & (m > 1), np.sqrt(2 / (m - 1)), 0)

@@ -38,17 +38,14 @@ def percentile_interval(replicates: Array, error: Array, level: float) -> Array:
     return interval
 
 
-# Steps of differences, in rough standard errors: for a slope, and for a function that is level at
-# the fit, as a tail probability is at a spread of 0.
+# Steps in rough standard errors. The short one gives a slope. The long one is for a function that
+# is level at the fit, as a tail probability is at a spread of 0, and bounds the trial points.
 _SHORT_STEP = 1e-4
 _LONG_STEP = 2.0
-# Trial points lie at these shares of the way to the cut-off, and at most so far in the chart.
+# Trial points lie at these shares of the way to the cut-off.
 _TRIAL_SHARES = np.array([0.9, 0.3, -0.9, -0.3])
-_FARTHEST_TRIAL = 3
 # The root of the deviance must come this close to its goal, as the ends are not extrapolated.
 _VERY_CLOSE = 5e-4
-# A search that ends below this share of the cut-off has given up.
-_SHORT_OF_IT = 0.9
 # A Wald interval looks at the function on these rings around the fit, and in these directions.
 _RADII = np.linspace(0, 1, 9)
 _ANGLES = np.linspace(0, 2 * np.pi, 25)
@@ -191,7 +188,7 @@ class _Profile:
         self.scales = rough_change(louis, self.fit.model.layout.flatten)
         # Trials lie along each axis of the information, and along the function's steepest rise.
         curvatures, directions = louis.spectrum
-        errors = np.maximum(curvatures, _FARTHEST_TRIAL**-2) ** -0.5
+        errors = np.maximum(curvatures, _LONG_STEP**-2) ** -0.5
         rise = self.gradient(self.fit.params, derived.step) / derived.unit @ louis.axes * errors
         axes = directions * errors
         steps = np.vstack([axes.T, axes @ _unit_vector(rise)])
@@ -240,7 +237,7 @@ class _Profile:
         (end,) = self.at(params)
         is_far = abs(end - origin) > UNBOUNDED * np.median(changes[changes > 0])
         is_far &= not 0 <= end <= 1  # A probability has ends, however small its usual changes.
-        stopped_short = self.louis.deviances(params)[0] < _SHORT_OF_IT * self.cut_off
+        stopped_short = self.louis.deviances(params)[0] < (goals.root[0] - _VERY_CLOSE) ** 2
         return side * np.inf if is_far and stopped_short else end
 
 

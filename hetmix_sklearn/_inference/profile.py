@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from .._engine.core.block import join_runs, take_runs
+from .._engine.core.charts import ZERO_SHARE
 from .._engine.core.table import Constraint
 from .._engine.execution.work import batches, dispatch, run_cost, worth_workers
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping, climb_by_newton
@@ -23,8 +24,7 @@ from .._typing import Array
 from .fit import Fit, align
 from .information import Louis
 
-# These bound the aims tried for one end, and the climb to each.
-_MOST_ROUNDS = 40
+# This bounds each climb, and the number of climbs for one end.
 _STOP = Stopping(tol=1e-5, max_iter=100)
 # The tether is this many times stiffer than the profile.
 _STIFFNESS = 30
@@ -39,8 +39,9 @@ _MOST_SHARE = 0.99
 _MOST_GROWTH = 3
 # A bracket this narrow, relative to its position, is closed.
 _NARROW = 1e-4
-# A search that cannot go on by this share of its first guess has met a wall.
-_STALLED = 1e-7
+# A search resolves distances within this factor of its first guess. If it cannot go on by less, it
+# has met a wall, and further out the profile is taken to stay level.
+FARTHEST = 1e6
 # A search that gives up short of its goal so many usual changes out has no end.
 UNBOUNDED = 300
 
@@ -154,7 +155,7 @@ def _climb(fit: Fit, peak: float, distance: Distance, goals: Goals, brackets: _B
         root=root,
         rate=rate,
         crossing=np.where(rising, reached + to_go / rate, np.inf),
-        stalled=(left > 0) & (left < _STALLED * goals.guess * pull),
+        stalled=(left > 0) & (FARTHEST * left < goals.guess * pull),
         adrift=(runs.n_iter >= _STOP.max_iter) & (left > 0),
     )
 
@@ -205,7 +206,7 @@ def find_ends(
     )
     ends = np.array(batch)[goals.wall[batch] > 0]
     goals, brackets = take_runs((goals, brackets), ends)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_STOP.max_iter):
         if not ends.size:
             break
         points = _climb(fit, peak, distance.take(ends), goals, brackets)
@@ -229,9 +230,6 @@ def find_ends(
     return found[batch], params[batch]
 
 
-# Past this many times the first guess, or past this logit, the profile is taken to stay level.
-FARTHEST = 1e6
-_FARTHEST_LOGIT = 25
 # Shares are kept this far from 0 and 1, so that they have a logit.
 _SHARES = np.finfo(float).tiny, 1 - np.finfo(float).resolution
 # With this share of a row a component still counts as empty, but its logit can be moved.
@@ -347,7 +345,7 @@ def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) ->
         root=root,
         guess=guess,
         wall=np.where((constraint == Constraint.POSITIVE) & (sides < 0), estimate, np.inf),
-        farthest=np.where(is_share, _FARTHEST_LOGIT - distance.origin, FARTHEST * guess),
+        farthest=np.where(is_share, -logit(ZERO_SHARE) - distance.origin, FARTHEST * guess),
         start=start,
     )
 

@@ -18,6 +18,7 @@ from ..._engine.core.block import Block, take_runs
 from ..._engine.core.charts import ZERO_SHARE
 from ..._engine.core.matrices import (
     SMALLEST_VARIANCE,
+    TINY,
     diagonal,
     is_singular,
     outer,
@@ -27,6 +28,7 @@ from ..._engine.core.matrices import (
 )
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
+from ..._engine.optimize.climb import NEGLIGIBLE_ROWS
 from ..._typing import Array, Arrays
 from .background import Background
 from .components import GaussianComponents
@@ -48,8 +50,8 @@ _REACH_UP = 9
 _NEGLIGIBLE = 0.02
 # Rows that scatter too much count as fewer, but not as fewer than this: the tails would run wild.
 _FEWEST_TRUSTED = 20
-# This keeps divisors above 0 for a component with no rows, and its square does not underflow.
-_TINY = 1e-100
+# This keeps divisors above 0 for a component with no rows. Its cube does not underflow.
+_TINY = np.cbrt(TINY)
 
 
 class Predictive(NamedTuple):
@@ -228,7 +230,7 @@ def predictive(
     trust = 1 / of_spreads[: len(fitted), : fitted.shape[1]]
     quantiles = _quantiles(rows, structure, fitted, trust, ndtr(nodes))
     # A component with no rows says nothing about itself, and has no weight either.
-    used = rows.weight.sum(axis=-1) > 1e-3
+    used = rows.weight.sum(axis=-1) > NEGLIGIBLE_ROWS
     changes = np.where(used & components.free_spreads[:, None, None], quantiles - fitted, 0)
     changed = rows.given(changes)
     shifts = np.where(used, changed.shift, 0)

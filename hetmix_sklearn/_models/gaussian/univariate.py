@@ -7,18 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from ..._engine.core.matrices import THINNEST, TINY
 from ..._saving import SavedByName
 from ..._typing import Array
 from .truncated import log_interval, log_mass, over_box
 
-# So many halvings narrow a quantile's bracket below the last digit of its ends.
-_BISECTIONS = 60
 # A normal distribution that is this many times wider than a range is flat in it to seven digits.
 FLAT = 1e3
-# A term with a correlation this close to 1 is cut itself.
-_ITSELF = 1 - 1e-11
-# A cut term has no mass further than this many of its standard deviations from its mean.
-_FARTHEST = 40
 
 
 def _stds(variances: Array) -> Array:
@@ -62,7 +57,7 @@ def _cut_cdf(t: Array, low: Array, high: Array, rho: Array) -> Array:
     low, high, rho = np.where(rho < 0, [-high, -low, -rho], [low, high, rho])
     t = t.clip(-1e4, 1e4)
     logs = log_interval(low, np.clip(t, low, high))
-    joint = rho < _ITSELF
+    joint = rho < 1 - THINNEST  # Any other term is cut itself.
     one = np.ones(len(t))
     ends = np.array([[-np.inf * one, low], [t, high]])
     correlations = np.array([[one, rho], [rho, one]])
@@ -157,13 +152,13 @@ class Distribution(SavedByName):
         quantiles = ndtri(q)[..., None]
         with np.errstate(invalid="ignore"):
             own = means + np.where(variances == 0, 0, quantiles * np.sqrt(variances))
-        margin = 0 if self.cuts is None else _FARTHEST * np.sqrt(variances)
+        margin = 0 if self.cuts is None else -ndtri(TINY) * np.sqrt(variances)
         low = np.where(self.weights == 0, np.inf, own - margin).min(axis=-1)
         high = np.where(self.weights == 0, -np.inf, own + margin).max(axis=-1)
         # The upper tail keeps its digits as the lower tail of the mirror image.
         side = np.where(q > 0.5, -1, 1)[..., None]
         with np.errstate(invalid="ignore", over="ignore"):
-            for _ in range(_BISECTIONS):
+            for _ in range(np.finfo(float).bits):
                 middle = np.where(q == 0, low, np.where(q == 1, high, (low + high) / 2))
                 tail = self._below(self._deviations(middle), side, on_edge=0.5)
                 reached = np.where(q > 0.5, tail <= 1 - q, tail >= q) & (q < 1) | (q == 0)

@@ -28,8 +28,6 @@ from ..gaussian.inputs import MeasuredRows, measured_rows
 from ..gaussian.univariate import Distribution
 from .likelihood import Grains, MinimumAge, truncated_mixture
 
-# Rows above the minimum that gain less than this in log-likelihood are not there.
-_LEAST_GAIN = 1e-3
 _ONE_AGE = (
     "The errors and known_spread explain all of the scatter. minimum_ is the weighted mean, and "
     "share_, mean_ and std_ are arbitrary. For intervals, pass the rows."
@@ -106,7 +104,7 @@ class MinimumAgeProblem(Problem):
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         found = Findings()
         all_at_minimum = fit.model.from_estimates(fit.estimates | {"share": np.array(1.0)})
-        if fit.objective.at(all_at_minimum[None]).height > fit.sums.log_likelihood - _LEAST_GAIN:
+        if fit.objective.at(all_at_minimum[None]).height > fit.sums.log_likelihood - fit.stop.slack:
             found.messages["one_age"] = _ONE_AGE
             found.undetermined = {"share": np.array(True), "std": np.array(True)}
         elif louis:
