@@ -14,11 +14,9 @@ from .._inference.fit import Fit
 from .._inference.information import Louis, empty_components
 from .._typing import Arrays
 from .problem import Problem
+from .report.concerns import NOTABLE_GAP
 from .report.phrases import components_named, listed
 
-# A gap in log-likelihood that matters: a winner that is charged more as a sliver is warned of, and
-# a sliver that loses by less is still shown as a rival.
-NOTABLE_GAP = 3
 # From this many fixed components on, they are the points of a grid.
 _FEWEST_IN_A_GRID = 5
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import DensityMixin
 
-from .._engine.core.block import Block, join_runs
+from .._engine.core.block import Block, join_runs, map_arrays
 from .._engine.core.table import Role
 from .._engine.execution.rows import Rows
 from .._engine.execution.work import blocks
@@ -53,13 +53,14 @@ def locations(model: Any, column: int) -> Arrays:
 
 
 def places(
-    model: Any, X: Any, sample_error_var: Any, column: int, rng: np.random.Generator
+    model: Any, X: Any, y: Any, keywords: dict[str, Any], column: int, rng: np.random.Generator
 ) -> tuple[Array, ...]:
     """One column's `Residuals.transforms`, and the memberships with and without the values.
 
     Each is (n, K), with any background last. A value is drawn behind each limit.
     """
-    mixture, params, rows, *_ = model._query(X, sample_error_var=sample_error_var)
+    query = model._query(X, y, **keywords)
+    mixture, params, rows, *_ = query
     batch = params[None]
     found = []
     for block in blocks(mixture, rows.gather()):
@@ -67,8 +68,8 @@ def places(
         residuals = mixture.components.residuals(mixture.split(params).components, whole, rng)
         after = mixture.e_step(batch, whole, -np.inf).with_background[:, 0]
         before = np.broadcast_to(mixture.expected_memberships(batch, whole)[:, 0], after.shape)
-        found.append((residuals.transforms[column].T, after.T, before.T))
-    return join_runs(found)
+        found.append((residuals.transforms[column].T, *block.to_rows(np.array([after, before])).mT))
+    return map_arrays(query.in_user_order, join_runs(found))
 
 
 def arguments_for(model: Any, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:

@@ -21,6 +21,7 @@ from ._display import AxisLabels, Display, Entries, entries_of
 from ._inputs import Feature, MeasuredPoints, read_features, read_measured
 from ._marks import (
     GREY,
+    MOST_KEYS,
     component_keys,
     halo,
     ink,
@@ -31,9 +32,6 @@ from ._marks import (
     spread_out,
 )
 from ._scales import OUTSIDE, beyond, bulk, count_outside, with_margins
-
-# Numbers on more ellipses than this would hide them.
-_MOST_NUMBERED = 12
 
 
 class EllipseDisplay(Display):
@@ -126,7 +124,7 @@ class EllipseDisplay(Display):
         # Only a component with no outline gets a mark: on any other it would hide the rows.
         if (points := ~np.ptp(self.ellipses, axis=1).any(axis=1)).any():
             ax.plot(*self.means[points].T, "+", color=ink(), mew=0.8, label="no true spread")
-        if 1 < len(self.weights) <= _MOST_NUMBERED:
+        if 1 < len(self.weights) <= MOST_KEYS:
             self._number(ax)
         if errors := list(self.error_ellipses):
             outlines = LineCollection(errors, colors=GREY, lw=0.5, alpha=0.7, zorder=0.5)

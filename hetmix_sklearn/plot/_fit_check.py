@@ -10,7 +10,6 @@ from .. import RegressionMixture
 from .._estimator.inspection import describe, generator, places
 from .._estimator.settings import check_choice, check_integer, check_level
 from .._inference.checks import informative
-from .._models.glm.estimator import family_of, uncensored_y
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import fitted_mixture, read_measured, read_responses, row_weights
@@ -119,36 +118,21 @@ class FitCheckDisplay(Display):
         check_choice("kind", kind, ("distance", "value"))
         check_level(level)
         mixture, inputs = fitted_mixture(estimator, X)
-        rng = generator(mixture, random_state)
+        keywords = {"sample_error_var": sample_error_var}
         if isinstance(mixture, RegressionMixture):
-            keywords = dict(
-                offset=offset, trials=trials, groups=groups, sample_error_var=sample_error_var
-            )
+            keywords.update(offset=offset, trials=trials, groups=groups)
             observations, given = read_responses(mixture, inputs, y, **keywords)
-            if given.limit.any():
-                y = uncensored_y(mixture, inputs, y, rng, **keywords)
-                keywords["sample_error_var"] = given.error_var
-                given = read_responses(mixture, inputs, y, **keywords)[1]
+            column = 0
             name = "y"
             values = given.y - given.offset
             variances = given.error_var
-            memberships = mixture.predict_proba(inputs, y, **keywords)
-            mixing = mixture.predict_proba(inputs)
-            means = mixture.predict_components(
-                inputs, offset=given.offset, trials=None if trials is None else given.trials
-            )
-            dispersions = mixture.dispersion_[:, None]
-            transforms = family_of(mixture).transforms(means.T, dispersions, given, rng).T
         else:
             rows = read_measured(estimator, X, sample_error_var, any_model=True, as_true=False)
             observations = rows.observations
-            measured = rows.feature(feature)
-            name = measured.name
-            values = measured.values
-            variances = measured.errors**2
-            transforms, memberships, mixing = places(
-                mixture, inputs, sample_error_var, measured.column, rng
-            )
+            column, name, values, errors, *_ = rows.feature(feature)
+            variances = errors**2
+        rng = generator(mixture, random_state)
+        transforms, memberships, mixing = places(mixture, inputs, y, keywords, column, rng)
         weights = row_weights(mixture, sample_weight, observations)
         used = informative(values, np.where(weights > 0, variances, np.inf))
         if component is not None:

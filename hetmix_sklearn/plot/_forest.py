@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.font_manager import FontProperties
 from scipy.special import ndtri
 
 from .._estimator.report.phrases import written
@@ -37,8 +37,6 @@ from ._scales import Scale
 
 # A figure of more rows would be taller than 60 inches.
 _MOST_ROWS = 300
-# The width of a digit, as a share of the font's size.
-_DIGIT_WIDTH = 0.6
 
 
 class ForestDisplay(Display):
@@ -232,27 +230,11 @@ class ForestDisplay(Display):
         if len(self.pooled) > 1:
             means = [component_label(k, weight) for k, weight in enumerate(self.weights)]
 
-        def write(texts: Any, edge: int, offset: float, align: str) -> None:
-            """Write a column, so many points from the left (0) or the right (1) edge."""
-            for height, text in zip(heights, texts, strict=True):
-                ax.annotate(
-                    text,
-                    (edge, height),
-                    (offset, 0),
-                    ("axes fraction", "data"),
-                    "offset points",
-                    ha=align,
-                    va="center",
-                    size="small",
-                )
-
-        write([*self.row_labels, *means, "prediction"], 0, -5, "right")
+        write = partial(_write_column, ax, heights)
+        write([*self.row_labels, *means, "prediction"], ax, -1)
         if self.annotate:
             estimates, intervals = self._numbers()
-            size = FontProperties(size="small").get_size_in_points()
-            between = 5 + _DIGIT_WIDTH * size * max(map(len, estimates))
-            write(estimates, 1, between, "right")
-            write(intervals, 1, between + 3, "left")
+            write(intervals, write(estimates, ax, 1), 1)
         return self.scale.name, ""
 
     def _draw_studies(self, ax: Axes) -> None:
@@ -322,6 +304,24 @@ class ForestDisplay(Display):
             elif np.isinf(high - low):
                 intervals[row] = "upper limit" if np.isinf(low) == rising else "lower limit"
         return [*estimates, ""], intervals
+
+
+def _write_column(ax: Axes, heights: Array, texts: Any, beside: Artist, side: int) -> Artist:
+    """Write texts on the left (-1) or the right (1) of an artist, and return the longest."""
+    column = [
+        ax.annotate(
+            text,
+            (max(side, 0), height),
+            (6 * side, 0),
+            (beside, "data"),
+            "offset points",
+            ha="left" if side > 0 else "right",
+            va="center",
+            size="small",
+        )
+        for height, text in zip(heights, texts, strict=True)
+    ]
+    return max(column, key=lambda text: len(text.get_text()))
 
 
 def _studies(measured: Feature, level: float) -> Array:

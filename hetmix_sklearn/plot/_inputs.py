@@ -17,11 +17,9 @@ from .._data.observations import Observations, read_row_vector
 from .._estimator.base import BaseMixture
 from .._estimator.inspection import arguments_for, is_model_of_values, weights_for
 from .._estimator.settings import check_weights
+from .._inference.checks import informative
 from .._models.glm.family import Responses
 from .._typing import Array
-
-# An error this many times the scatter of the data marks a placeholder, such as 9999 ± 10⁶.
-_UNINFORMATIVE = 10
 
 
 def fitted_mixture(estimator: Any, X: Any = None, *required: type) -> tuple[Any, Any]:
@@ -148,7 +146,7 @@ class MeasuredPoints(NamedTuple):
     def feature(self, feature: int | str, argument: str = "feature") -> Feature:
         """Look a column up by its number or its name. It must have a value."""
         names: Any = self.observations.feature_names
-        if is_true := self.observations.incomplete.projection is None:
+        if self.observations.incomplete.projection is None:
             names = input_names(self.mixture, None)
         elif names is None:
             names = [f"x{j}" for j in range(self.values.shape[1])]
@@ -157,9 +155,6 @@ class MeasuredPoints(NamedTuple):
         variances = self.variances[:, column]
         if not (observed := ~np.isnan(values)).any():
             raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
-        scatter = np.nanmedian(variances)
-        if is_true and hasattr(self.mixture, "marginal"):
-            scatter += np.nan_to_num(self.mixture.marginal(column).var())
         return Feature(
             column=column,
             name=name,
@@ -167,7 +162,7 @@ class MeasuredPoints(NamedTuple):
             errors=np.sqrt(variances),
             limits=self.limits[:, column],
             observed=observed,
-            informative=variances <= _UNINFORMATIVE**2 * scatter,
+            informative=informative(values, variances),
         )
 
 

@@ -13,6 +13,8 @@ from .._typing import Array
 
 GREY = "0.55"
 _MARKERS = "o^sDvX*P<>"
+MOST_KEYS = len(_MARKERS)
+"""A legend tells so many components apart. Beyond that, their looks repeat."""
 _DASHES = [
     (),
     (4, 1.5),
@@ -79,7 +81,7 @@ def component_keys(
     ax: Axes, weights: Array, *, rows: bool = True, curves: bool = True, notes: Any = None
 ) -> None:
     """Add a legend entry for each component, unless there are so many that their looks repeat."""
-    if len(weights) > len(_MARKERS):
+    if len(weights) > MOST_KEYS:
         key(ax, f"{len(weights)} components")
         return
     for k, weight in enumerate(weights):

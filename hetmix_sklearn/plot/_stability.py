@@ -14,7 +14,7 @@ from .._estimator.n_components import Selection, select_n_components
 from .._typing import Array, Arrays
 from ._display import AxisLabels, Display
 from ._inputs import fitted_mixture
-from ._marks import GREY, colour, component_keys, halo, ink, key, marker
+from ._marks import GREY, MOST_KEYS, colour, component_keys, halo, ink, key, marker
 
 _MARKERS = {"bic": "o", "aic": "s", "icl": "^"}
 
@@ -108,10 +108,6 @@ class SelectionDisplay(Display):
         return "number of components", "criterion above its lowest value"
 
 
-# Rarer solutions share one entry, which bounds the length of the legend.
-_MOST_SOLUTIONS = 4
-
-
 class BootstrapDisplay(Display):
     """The bootstrap replicates of two parameters, and the solutions that they belong to.
 
@@ -124,7 +120,7 @@ class BootstrapDisplay(Display):
     labels : ndarray of shape (n_replicates,)
         The solution of each replicate.
     solutions : ndarray of shape (n_solutions, K, 2)
-        Commonest first. The first four are drawn.
+        Commonest first. The first ten are drawn.
     shares : ndarray of shape (n_solutions,)
     estimates : ndarray of shape (K, 2)
     weights, stability : ndarrays of shape (K,)
@@ -206,12 +202,12 @@ class BootstrapDisplay(Display):
         component_keys(ax, self.weights, curves=False, notes=notes)
         ax.plot(*self.estimates.T, "+", color=ink(), ms=7, mew=0.9, zorder=4, label="the fit")
         solution_key = partial(key, ax, color=GREY, marker="o", ms=4, mfc="none")
-        for s, share in enumerate(self.shares[:_MOST_SOLUTIONS]):
+        for s, share in enumerate(self.shares[:MOST_KEYS]):
             solution_key(f"solution {s}: {share:.0%} of replicates", mfc="none" if s else GREY)
             for point in self.solutions[s] if len(self.shares) > 1 else ():
                 ax.annotate(
                     str(s), point, (4, 4), textcoords="offset points", path_effects=halo(ax)
                 )
-        if (rare := self.labels >= _MOST_SOLUTIONS).any():
+        if (rare := self.labels >= MOST_KEYS).any():
             solution_key(f"other solutions: {rare.mean():.0%}")
         return self.names

@@ -26,15 +26,12 @@ class Wording(NamedTuple):
         For each spread that can vanish, by its name, the components in which it has.
     why_lacking : str
         A sentence on what that says about the data.
-    whole : str
-        What lacks a spread that belongs to no component.
     """
 
     model: str
     known_errors: str
     lacking: dict[str, list[int]]
     why_lacking: str
-    whole: str = "y"
 
 
 class Description(NamedTuple):
@@ -77,8 +74,9 @@ class Intervals(NamedTuple):
     vanished: dict[int, float]
 
 
-# A maximum this close to the best is less than 20 times less likely.
-_RIVAL_GAP = 3.0
+# A gap in log-likelihood that matters: a maximum this close to the best is less than 20 times less
+# likely, and is a rival. A winner that is charged more as a sliver is warned of.
+NOTABLE_GAP = 3
 # Below this mean Jaccard overlap, a component loses or gains a quarter of its rows.
 _STABLE = 0.75
 # The commonest bootstrap solution must take this share of the replicates.
@@ -117,7 +115,7 @@ def _on_boundary(estimator: Any, description: Description) -> Concerns:
         if len(owners) > 1:
             cases.append(f"components {listed(owners)} have no {spread}")
         elif owners:
-            owner = wording.whole if SHARED in owners else f"component {owners[0]}"
+            owner = "y" if SHARED in owners else f"component {owners[0]}"
             cases.append(f"{owner} has no {spread}")
     if not cases:
         return {}
@@ -140,8 +138,8 @@ def _of_search(maxima: Arrays) -> Concerns:
     found = {}
     heights = maxima["log_likelihood"]
     gaps = heights[0] - heights[1:]
-    if n_rivals := np.count_nonzero(gaps < _RIVAL_GAP):
-        others = f", and {n_rivals - 1} more within {_RIVAL_GAP:g}" if n_rivals > 1 else ""
+    if n_rivals := np.count_nonzero(gaps < NOTABLE_GAP):
+        others = f", and {n_rivals - 1} more within {NOTABLE_GAP:g}" if n_rivals > 1 else ""
         found["rival"] = (
             f"Another maximum fits almost as well: its log-likelihood is only {gaps[0]:.2f} lower"
             f"{others}. Louis standard errors describe the best one alone; profile intervals span "

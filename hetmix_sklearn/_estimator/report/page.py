@@ -8,8 +8,6 @@ from html import escape
 from string import Template
 from typing import NamedTuple
 
-# Prose is wrapped to this many characters.
-_WIDTH = 88
 LABELS = ["component", "parameter"]
 """The first columns of the table. They are aligned to the left, and numbers to the right."""
 # Text inherits the notebook's colour, and this grey shows on a light or a dark background.
@@ -36,11 +34,11 @@ class Page(NamedTuple):
         rule = "-" * len(header)
         indent = max(map(len, self.facts))
         lines = [self.title, "", *(f"{name:{indent}}  {fact}" for name, fact in self.facts.items())]
-        lines += ["", header, rule, *rows, rule, textwrap.fill(self.legend, _WIDTH)]
+        lines += ["", header, rule, *rows, rule, textwrap.fill(self.legend)]
         if self.concerns:
             lines.append("\nTake care")
         for concern in self.concerns:
-            lines += textwrap.wrap(concern, _WIDTH, initial_indent="* ", subsequent_indent="  ")
+            lines += textwrap.wrap(concern, initial_indent="* ", subsequent_indent="  ")
         return "\n".join(lines)
 
     def html(self) -> str:

@@ -9,13 +9,13 @@ import numpy as np
 from ..._engine.core.block import Block, Frame
 from ..._engine.core.charts import Basis, Chart
 from ..._engine.core.layout import Layout, Segment
-from ..._engine.core.matrices import SMALLEST_VARIANCE, TINY, is_degenerate, padded
+from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, TINY, is_degenerate, padded
 from ..._engine.core.protocol import Residuals, SpreadSample, WithLimits, count
 from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
 from ..gaussian.truncated import censored, truncated_normal
-from .design import Design, gram, inverse_root, solve, weighted_sum
+from .design import SLIGHT, Design, gram, inverse_root, solve, weighted_sum
 from .families import beyond
 from .family import Family, Responses, Slopes
 from .starts import RegressionStarts
@@ -42,10 +42,23 @@ def regression_attributes(family: Family, intercept: bool, free: Array) -> tuple
     )
 
 
-# The least information about a coefficient, as a share of a typical one.
-SLIGHT = 1e-9
-# The least in an EM step, as a share of that.
-_SLIGHTER = 1e-3
+def dispersion_basis(precision: Array, squared_precision: Array, rows: Array) -> Basis:
+    """The basis (B, K, 1, 1) in which a typical row's precision about φ is 1, from sums (B, K)."""
+    # The root mean square is never below the mean, except where its squares underflow.
+    typical = np.maximum(np.sqrt(squared_precision / rows), precision / rows)
+    return Basis.of(typical[..., None, None] + TINY)
+
+
+def dispersion_chart(basis: Basis, phi: Array, gradient: Array, rows: Array) -> Chart:
+    """The chart of dispersions (B, K, 1), with ``rows`` (B, K) behind them, or (B, 1) if shared."""
+    each = basis.chart(phi[..., None], gradient, rows[..., None])
+    n = rows.shape[-1]
+    return Chart(
+        jacobian=each.jacobian[:, :n, 0] * np.eye(n),
+        curvature=each.curvature[:, :n, 0] * np.eye(n),
+        move=lambda coordinates: each.move(coordinates[..., None]),
+        boundary=each.boundary,
+    )
 
 
 class RegressionSums(NamedTuple):
@@ -72,6 +85,10 @@ class RegressionSums(NamedTuple):
     @property
     def mean_precision(self) -> Array:
         return self.precision / self.rows
+
+    @property
+    def phi_basis(self) -> Basis:
+        return dispersion_basis(self.precision, self.squared_precision, self.rows)
 
 
 class RegressionTerms:
@@ -180,33 +197,25 @@ class RegressionComponents(WithLimits):
     def gradient(self, sums: RegressionSums) -> Array:
         return self._join(sums.coef_score, sums.dispersion_score)
 
-    def _floor(self, sums: RegressionSums) -> Array:
-        """A little information about every coefficient: without it, separation has no step size.
+    def _typical(self, sums: RegressionSums) -> Array:
+        """The typical information about a coefficient.
 
-        It is slight, or it would outweigh a component whose rows span a narrow range of x.
+        Each gets a share of it, without which separation has no step size. The share is slight, or
+        it would outweigh a component whose rows span a narrow range of x.
         """
-        if self._n_dispersions and not self.family.is_discrete:
-            return SLIGHT * padded(sums.rows) * sums.mean_precision
-        return SLIGHT * padded(sums.rows)
-
-    def _phi_basis(self, sums: RegressionSums) -> Basis:
-        """The basis (B, K, 1, 1) in which a typical row's precision about φ is 1."""
-        # The root mean square is never below the mean, except where its squares underflow.
-        typical = np.maximum(np.sqrt(sums.squared_precision / sums.rows), sums.mean_precision)
-        return Basis.of(typical[..., None, None] + TINY)
+        return padded(sums.rows) * (1 if self.family.is_discrete else sums.mean_precision)
 
     def m_step(self, params: Array, sums: RegressionSums, step: Array) -> Array:
         coef, phi = self._split(params)
         step = step[:, None]
-        shift = solve(
-            self.coef_layout, sums.coef_information, _SLIGHTER * self._floor(sums), sums.coef_score
-        )
+        floor = SMALLEST_PIVOT * self._typical(sums)
+        shift = solve(self.coef_layout, sums.coef_information, floor, sums.coef_score)
         if self._n_dispersions:
             # The residuals are wanted about the new coefficients, which explain this much more.
             pull = (sums.coef_information @ shift[..., None])[..., 0]
             explained = np.vecdot(shift, 2 * sums.coef_score - pull) * sums.mean_precision
             change = (2 * step * sums.dispersion_score - step**2 * explained) / sums.rows
-            moved = self._phi_basis(sums).step(phi[..., None, None], change[..., None, None])
+            moved = sums.phi_basis.step(phi[..., None, None], change[..., None, None])
             phi = moved[..., 0, 0]
         return self._join(coef + step[..., None] * shift, phi)
 
@@ -218,18 +227,11 @@ class RegressionComponents(WithLimits):
         coef, phi = self._split(params)
         rows = padded(sums.rows)
         information = sums.coef_information * (rows / sums.rows)[..., None, None]
-        root = inverse_root(self.coef_layout, information, self._floor(sums))
+        root = inverse_root(self.coef_layout, information, SLIGHT * self._typical(sums))
         of_coef = Chart.linear(coef, root, self.coef_layout.index)
         if not self._n_dispersions:
             return of_coef
-        each = self._phi_basis(sums).chart(phi[..., None, None], gradient[..., :1], rows[..., None])
-        identity = np.eye(self.n_components)
-        of_phi = Chart(
-            jacobian=each.jacobian[..., 0] * identity,
-            curvature=each.curvature[..., 0] * identity,
-            move=lambda coordinates: each.move(coordinates[..., None]),
-            boundary=each.boundary,
-        )
+        of_phi = dispersion_chart(sums.phi_basis, phi[..., None], gradient[..., :1], rows)
         return of_phi.followed_by(of_coef)
 
     def collapsed(self, sums: RegressionSums) -> Array:
@@ -352,7 +354,7 @@ class RegressionComponents(WithLimits):
     def with_typical_errors(self, params: Array, sums: RegressionSums) -> Array:
         if not self._n_dispersions:
             return params
-        return self._join(self._split(params)[0], self._phi_basis(sums).forward[..., 0, 0] ** 2)
+        return self._join(self._split(params)[0], sums.phi_basis.forward[..., 0, 0] ** 2)
 
     def spread_sample(self, sums: RegressionSums) -> SpreadSample:
         rows = np.full(sums.rows.shape, np.inf)

@@ -22,9 +22,10 @@ _NARROW = 0.3
 # Nodes are even within the first distance of the cliff, and at most the second apart there.
 _EVEN = 4
 _AT_THE_CLIFF = 0.6
-# Elsewhere they are at most so many standard deviations apart, and reach out so many.
+# Elsewhere they are at most so many standard deviations apart.
 _SPACING = 0.9
-_REACH = 6
+# They reach out so many, to where a normal density has lost half the digits of a float.
+_REACH = np.sqrt(-np.log(np.finfo(float).eps))
 # The numbers of nodes on offer. Rows that need as many are integrated together.
 _COUNTS = np.array([20, 26, 34, 48, 80, 140, 300])
 # Derivatives come from moments over a power of the variance. Below this share of what would change

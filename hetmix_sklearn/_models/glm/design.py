@@ -9,6 +9,8 @@ from ..._engine.core.layout import Layout
 from ..._engine.core.matrices import SMALLEST_PIVOT, diagonal, outer
 from ..._typing import Array
 
+# The least information about a coefficient, as a share of a typical one.
+SLIGHT = 1e-9
 # A direction in which columns of unit length differ by less than this is taken as collinear.
 RANK_TOLERANCE = 1e-7
 # A column that varies by less than this share of its mean is constant but for rounding.

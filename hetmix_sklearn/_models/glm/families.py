@@ -14,8 +14,8 @@ from .family import Family, PlottedResponses, Responses, Slopes, is_count
 
 # A row this far from a component has no share in it, and must add 0, not 0 × inf, to its sums.
 _HIGHEST_EXPONENT = 100
-# NumPy draws no counts with a mean much above the exponential of this.
-_HIGHEST_LOG_COUNT = 40
+# A count that is drawn must fit an integer.
+_HIGHEST_LOG_COUNT = np.log(np.iinfo(np.int64).max / 2)
 # Below this argument, the two series are exact to rounding. Each comes with two derivatives.
 _SMALL = 0.05
 _LOG_SERIES = [polyder((-1.0) ** np.arange(15) / np.arange(1, 16), order) for order in range(3)]
@@ -215,16 +215,14 @@ class Binomial(Family):
 class Gamma(Family):
     """y has mean exp η and shape ν = 1/φ.
 
-    log f = c(ν) - ν D - log y, with c(ν) = ν log ν - ν - log Γ(ν), D = e^t - 1 - t and
-    t = log y - η. For large ν, c and its derivatives cancel badly and come from Stirling's series.
+    log f = -½ log(2π φ) - s(φ) - ν D - log y, with D = e^t - 1 - t and t = log y - η. s is the
+    error of Stirling's formula for log Γ(ν), with which no digits are lost for a small φ.
     """
 
     name = "gamma"
     needs = "positive values"
     dispersion_label = "dispersion"
     placeholder = 1
-    # Above this shape, two terms of the series are more exact than the special functions.
-    _STIRLING = 1e3
 
     def in_range(self, y: Array, trials: Array | int) -> Array:
         return y > 0
@@ -238,25 +236,22 @@ class Gamma(Family):
         return excess, excess - t
 
     def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
-        nu = 1 / phi
-        series = 0.5 * np.log(nu / (2 * np.pi)) - phi / 12
-        c = np.where(nu > self._STIRLING, series, nu * np.log(nu) - nu - gammaln(nu))
-        return c - nu * self._ratio_and_deviance(eta, rows)[1]
+        deviance = self._ratio_and_deviance(eta, rows)[1]
+        return -0.5 * np.log(2 * np.pi * phi) - _stirling(phi) - deviance / phi
 
     def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
         nu = 1 / phi
-        large = phi * self._STIRLING < 1
-        first = np.where(large, phi / 2 + phi**2 / 12, np.log(nu) - digamma(nu))
-        second = np.where(large, -(phi**2) / 2 - phi**3 / 6, phi - polygamma(1, nu))
+        slope = _stirling(phi, 1)
+        information = nu**2 / 2 + 2 * nu * slope + _stirling(phi, 2)
         excess, deviance = self._ratio_and_deviance(eta, rows)
-        by_phi = nu**2 * (deviance - first)
+        by_phi = nu**2 * deviance - nu / 2 - slope
         return Slopes(
             by_eta=nu * excess,
             eta_eta=nu * (excess + 1),
             by_phi=by_phi,
             eta_phi=nu**2 * excess,
-            phi_phi=2 * nu * by_phi - nu**4 * second,
-            precision=nu**2 * np.sqrt(-2 * second),
+            phi_phi=2 * nu * by_phi + information,
+            precision=np.sqrt(2 * information),
         )
 
     def linearised(self, rows: Responses) -> tuple[Array, Array]:

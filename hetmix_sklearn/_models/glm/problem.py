@@ -47,15 +47,15 @@ def row_weights(block: Block) -> Array:
     return block.row_weights(block.weight)[0]
 
 
+def _frame(block: Block, values: Array, error_var: Array | None = None) -> Frame:
+    """The frame of values (d, n), in the rows that have weight."""
+    errors = np.zeros(values.shape) if error_var is None else error_var
+    return Frame.of(values, np.where(row_weights(block) > 0, errors, np.inf))
+
+
 def feature_frame(raw: Rows) -> Frame:
     """The middle of each column of X, and a typical deviation from it."""
-
-    def of_block(block: Block) -> Frame:
-        features = block.data.design[:, 0]
-        absent = np.where(row_weights(block) > 0, 0, np.inf)
-        return Frame.of(features, np.broadcast_to(absent, features.shape))
-
-    return Frame.join(raw.map(of_block))
+    return Frame.join(raw.map(lambda block: _frame(block, block.data.design[:, 0])))
 
 
 def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: Array) -> Design:
@@ -213,11 +213,8 @@ def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Ar
 
 
 def _response_frame(block: Block) -> Frame:
-    """The frame of y less its offset, in the rows that have weight."""
-    values = block.data.y - block.data.offset
-    absent = np.where(row_weights(block) > 0, 0, np.inf)
-    error_var = block.data.error_var
-    return Frame.of(values, absent[None] if error_var is None else error_var + absent)
+    """The frame of y less its offset."""
+    return _frame(block, block.data.y - block.data.offset, block.data.error_var)
 
 
 class RegressionProblem(Problem):

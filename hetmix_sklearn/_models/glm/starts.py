@@ -20,7 +20,7 @@ from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, TINY
 from ..._engine.core.partitions import Points
 from ..._engine.core.protocol import Starts
 from ..._typing import Array
-from .design import FAR, NEGLIGIBLE_SHARE, RANK_TOLERANCE, gram, solve, weighted_sum
+from .design import FAR, NEGLIGIBLE_SHARE, RANK_TOLERANCE, SLIGHT, gram, solve, weighted_sum
 from .family import Family
 
 
@@ -114,10 +114,6 @@ def find_levels(design: Array, columns: Array, padding: tuple[int, int]) -> list
     return levels
 
 
-# The weight of other rows in a cluster's line, and a ridge on its coefficients, each as a share of
-# one row. Both are slight, or they would outweigh a cluster whose rows span a narrow range of x.
-_TRACE = 1e-10
-_RIDGE = 1e-3 * _TRACE
 # How far the second and third coordinates of a point count beside the first.
 _STRESSES = np.array([[0, 1, 4, 1, 0, 0, 0, 0], [0, 0, 0, 1, 4, 16, 16, 16]]).T
 
@@ -158,14 +154,15 @@ class RegressionStarts(Starts):
     def _least_squares(self, block: Block, memberships: Array, precision: Array) -> _Lines:
         """Fit each cluster's line to the linearised response, whose rows have this precision.
 
-        Every cluster also sees a trace of all rows, so that none is undetermined.
+        Every cluster also sees a trace of all rows, so that none is undetermined. That and the
+        ridge are slight, or they would outweigh a cluster whose rows span a narrow range of x.
         """
         response = self.family.linearised(block.data)[0] - block.data.offset
         design = block.data.matrix
-        trace = _TRACE / block.n_units * _ordinary(block) * block.row_weights(block.weight)
+        trace = SLIGHT / block.n_units * _ordinary(block) * block.row_weights(block.weight)
         weights = (block.row_weights(memberships * block.weight) + trace) * precision
         total = weights.sum(axis=-1).T
-        ridge = _RIDGE * total / block.n_units
+        ridge = SMALLEST_PIVOT * total / block.n_units
         gradient = weighted_sum(design, weights * response)
         coef = solve(self.layout, gram(design, weights), ridge, gradient)
         residuals = response - coef.swapaxes(0, 1) @ design

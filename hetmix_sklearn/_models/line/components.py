@@ -24,8 +24,8 @@ from ..gaussian.starts import GaussianStarts
 from ..gaussian.structure import Structure
 from ..gaussian.truncated import censored
 from ..gaussian.univariate import normal_cdf
-from ..glm.components import SLIGHT
-from ..glm.design import inverse_root
+from ..glm.components import dispersion_chart
+from ..glm.design import SLIGHT, inverse_root
 from ..glm.family import Family, Responses
 from .parameters import Line, Paired, Parts, Scales, line_attributes
 from .terms import Joint, LineSums, LineTerms, sheared
@@ -286,12 +286,6 @@ class LineComponents(Components):
         typical = pooled.counts if self.family.is_discrete else pooled.precision
         return inverse_root(Layout(1, (Segment("coef", width),)), information, SLIGHT * typical)
 
-    def _phi_basis(self, pooled: LineSums) -> Basis:
-        """The basis (B, 1, 1, 1) in which φ moves, as that of a Gaussian spread."""
-        root_mean_square = np.sqrt(pooled.squared_precision / pooled.counts)
-        typical = np.maximum(root_mean_square, pooled.precision / pooled.counts) + TINY
-        return Basis.of(typical[..., None, None])
-
     def m_step(self, params: Array, sums: LineSums, step: Array) -> Array:
         latent, phi, coef = self._split(params)
         pooled = sums.pooled()
@@ -301,7 +295,7 @@ class LineComponents(Components):
         step = step[:, None, None]
         if self.fits_dispersion:
             change = 2 * step * by_phi / pooled.counts[..., None]
-            phi = self._phi_basis(pooled).step(phi[..., None], change[..., None])[..., 0]
+            phi = pooled.phi_basis.step(phi[..., None], change[..., None])[..., 0]
         root = self._coef_root(pooled)
         return self._join(latent, phi, coef + step * (root @ (root.mT @ by_coef.mT)).mT)
 
@@ -316,13 +310,7 @@ class LineComponents(Components):
         by_latent, by_phi, _ = self._split(gradient)
         pooled = sums.pooled()
         if self.fits_dispersion:
-            each = self._phi_basis(pooled).chart(phi[..., None], by_phi, pooled.counts[..., None])
-            chart = Chart(
-                jacobian=each.jacobian[:, 0],
-                curvature=each.curvature[:, 0],
-                move=lambda coordinates: each.move(coordinates[:, None]),
-                boundary=each.boundary,
-            )
+            chart = dispersion_chart(pooled.phi_basis, phi, by_phi, pooled.counts)
         else:
             n = self.line.n_dispersions
             chart = _shared_chart(phi, np.zeros((len(phi), n, n)))
@@ -343,7 +331,7 @@ class LineComponents(Components):
         latent, phi, coef = self._split(params)
         if self.latent:
             latent = self.latent.with_typical_errors(latent, sums.latent)
-        phi[:] = self._phi_basis(sums.pooled()).forward[..., 0] ** 2
+        phi[:] = sums.pooled().phi_basis.forward[..., 0] ** 2
         return self._join(latent, phi, coef)
 
     def spread_sample(self, sums: LineSums) -> SpreadSample:

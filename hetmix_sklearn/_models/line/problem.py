@@ -23,8 +23,8 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._typing import Array, Arrays
 from ..gaussian.measured import frame_of
-from ..glm.components import SLIGHT, RegressionComponents
-from ..glm.design import Design
+from ..glm.components import RegressionComponents
+from ..glm.design import SLIGHT, Design
 from ..glm.family import Family, Responses
 from ..glm.inputs import read_family
 from ..glm.problem import build_design, cancels, collinear, feature_frame

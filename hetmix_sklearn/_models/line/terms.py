@@ -28,6 +28,7 @@ from ..gaussian.lifted import (
     with_parts,
 )
 from ..gaussian.measured import Measured
+from ..glm.components import dispersion_basis
 from ..glm.convolved import ByDispersion, convolved
 from ..glm.family import Family
 from .parameters import Line, Paired
@@ -66,6 +67,10 @@ class LineSums(NamedTuple):
     def pooled(self) -> "LineSums":
         """The sums (B, 1, ...) over all components, for the parameters that they share."""
         return map_arrays(lambda array: array.sum(axis=1, keepdims=True), self)
+
+    @property
+    def phi_basis(self) -> Basis:
+        return dispersion_basis(self.precision, self.squared_precision, self.counts)
 
 
 class Predictor(NamedTuple):
