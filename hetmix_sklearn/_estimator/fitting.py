@@ -9,7 +9,13 @@ from .._engine.execution import progress
 from .._engine.execution.threads import one_blas_thread
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping, climb, climb_by_newton
 from .._engine.optimize.runs import Objective, Runs, Status
-from .._engine.search.effort import MAX_ITER, TOL, are_distinct, is_a_survey, within_noise
+from .._engine.search.effort import (
+    MAX_ITER,
+    MOST_ROUNDS,
+    TOL,
+    is_a_survey,
+    within_noise,
+)
 from .._engine.search.schedule import Search, distinct_maxima
 from .._inference.calibration import Calibration
 from .._inference.checks import symptoms
@@ -80,8 +86,6 @@ def maxima_from(
             "parameters span more orders of magnitude than float64 can square; rescale or remove "
             "the extreme ones."
         )
-    if not runs.proper.any():
-        runs = search.past_collapse(rows, runs)
     best = runs.best(1, search.slack)
     # Left out are runs that collapsed or stopped short, unless one is the winner, and slivers that
     # it clearly beat or that are higher.
@@ -117,8 +121,6 @@ def finished_maxima(estimator: Any, problem: Problem, maxima: Runs) -> tuple[Run
     rows = problem.rows
     best = maxima.params[:1]
     objective = Objective(model, rows)
-    if not (maxima.proper[0] and are_distinct(model, rows.sample(2000, (0,)), best)):
-        return maxima, False
     sums = objective.at(best).sums
     step = model.layout.flatten(model.m_step(best, sums, np.ones(1)) - best)
     if np.vecdot(model.gradient(best, sums), step)[0] > rows.one_row:
@@ -131,15 +133,11 @@ def finished_maxima(estimator: Any, problem: Problem, maxima: Runs) -> tuple[Run
     return maxima, bool(arrived)
 
 
-# Refinements of one part can call for those of another. This ends any that go round in a circle.
-_MOST_REFINEMENTS = 16
-
-
 def refined(estimator: Any, solution: Solution, seed: int, warm: bool) -> Solution:
-    """The solution of the last of the problem's refinements."""
+    """The solution of the last of the problem's refinements, which can call for each other."""
     problem, maxima, counts = solution
     stop = search_stop(estimator, problem)
-    for _ in range(_MOST_REFINEMENTS):
+    for _ in range(MOST_ROUNDS):
         # A run that stuck on a slope goes on, for a rough integral may be what stopped it.
         if not maxima.proper[0] or maxima.n_iter[0] >= stop.max_iter:
             break
@@ -262,7 +260,8 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
     problem, maxima, counts = refined(estimator, solution, seed, warm)
     progress.begin("Standard errors and checks")
     at_maximum = not search_stop(estimator, problem).noise
-    if not at_maximum and problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO:
+    is_small = problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO
+    if maxima.proper[0] and is_small and not at_maximum:
         maxima, at_maximum = finished_maxima(estimator, problem, maxima)
     fit = problem.fit_at(maxima.params[0], stopping(estimator, problem))
     parameters = _parameters(problem, maxima.params)

@@ -16,7 +16,7 @@ from ..._typing import Array
 LADDER = np.array([1, 1e-12, 1e-2, 1e-1, 1e-3, 1e-4, 1e-6, 10])
 
 
-class _Cut(IntEnum):
+class Cut(IntEnum):
     """The ways in which `cut` takes some of a component's units."""
 
     # Half of them, cut towards a random one.
@@ -25,7 +25,7 @@ class _Cut(IntEnum):
     CORE = 1
     # The neighbours of the unit that it explains worst.
     WORST = 2
-    # The neighbours of a random unit, most often a badly explained one.
+    # The neighbours of a random unit.
     RANDOM = 3
 
 
@@ -138,25 +138,21 @@ def cut(
 ) -> Array:
     """For each component and run, a mask (K, B, n_units) of some of its units.
 
-    ``recipes`` (B,) count through the kinds of `_Cut`, again and again.
+    ``recipes`` (B,) count through the kinds of `Cut`, again and again.
     """
-    n_runs, n_units = misfits.shape
-    recipes = recipes % len(_Cut)
+    recipes = recipes % len(Cut)
     trust = points.trust.mean(axis=0)
-    ranks = np.argsort(np.argsort(misfits, stable=True)) + 1
-    emphasis = np.where(recipes == _Cut.RANDOM, rng.choice([0, 4, 16], n_runs), 0)[:, None]
-    odds = weight * trust * (ranks / n_units) ** emphasis
     middles = centroids(points, memberships * weight)
     worst = np.where((memberships > 0.5) & (weight > 0), misfits, -np.inf).argmax(axis=-1)
     inside = np.empty(memberships.shape, dtype=bool)
     for k, held in enumerate(memberships):
-        units = np.where(recipes == _Cut.WORST, worst[k], draw(held * odds, rng))
-        seed = np.where(recipes == _Cut.CORE, middles[:, k], at(points, units))
+        units = np.where(recipes == Cut.WORST, worst[k], draw(held * weight * trust, rng))
+        seed = np.where(recipes == Cut.CORE, middles[:, k], at(points, units))
         apart = distances(points, seed)
         half = apart < distances(points, 2 * middles[:, k] - seed)
         apart /= np.maximum(trust, 1e-12) ** 2
         near = _nearest_share(apart, held * (weight > 0), len(seed) + 2, rng)
-        inside[k] = np.where(recipes[:, None] == _Cut.HALF, half, near)
+        inside[k] = np.where(recipes[:, None] == Cut.HALF, half, near)
     return inside
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._typing import Array
 from .charts import Basis
-from .matrices import SMALLEST_VARIANCE, diagonal
+from .matrices import SMALLEST_VARIANCE, TINY, diagonal
 
 # Ordinary components differ in variance by this ratio, and lie this many variances apart.
 _ORDINARY_THINNESS = 3
@@ -26,7 +26,6 @@ _MOST_SEPARATION = 1000
 _MOST_SPREAD = 10
 # With this many rows for each tuned parameter the charge is gone, and with half of them it is full.
 _ENOUGH_ROWS = 3.5
-_TINY = np.finfo(float).tiny
 
 
 class Charges(NamedTuple):
@@ -74,8 +73,8 @@ class Spreads(NamedTuple):
         are all thin. Each counts only beyond what is ordinary.
         """
         # Rows with large errors say nothing about a spread, and are not counted.
-        rows = np.mean(diagonal(self.precision) ** 2 / (self.squared_precision + _TINY), axis=-1)
-        rows += _TINY
+        rows = np.mean(diagonal(self.precision) ** 2 / (self.squared_precision + TINY), axis=-1)
+        rows += TINY
         n_charged = self._n_charged(rows)
         if not n_charged.any():
             return Charges(*np.zeros((2, *rows.shape[:2])))
@@ -90,7 +89,7 @@ class Spreads(NamedTuple):
         # Rows that meet in a point agree in s values each, so fewer of them rule out chance. They
         # are then charged only for being thinner in some directions than in their widest.
         as_one_value = self._fading(rows)
-        compact = 1 - self._fading(rows * thinness.shape[-1]) / (as_one_value + _TINY)
+        compact = 1 - self._fading(rows * thinness.shape[-1]) / (as_one_value + TINY)
         ordinary = _ORDINARY_THINNESS * thinness[..., :1] ** compact[..., None]
         for_thinness = np.log(np.maximum(thinness / ordinary, 1)).sum(axis=-1)
         for_separation = np.log(np.clip(separation, 1, _MOST_SEPARATION)) / 2
@@ -115,7 +114,7 @@ class Spreads(NamedTuple):
         order = np.argsort(sizes, axis=1)
         n_below = (np.take_along_axis(shares, order, 1).cumsum(1) < 0.5).sum(1, keepdims=True)
         most = _MOST_SPREAD * np.take_along_axis(np.sort(sizes, axis=1), n_below, axis=1)
-        counted = shares * np.minimum(sizes, most) / (sizes + _TINY)
+        counted = shares * np.minimum(sizes, most) / (sizes + TINY)
         return (counted[..., None, None] * self.true).sum(axis=1, keepdims=True)
 
     def _scatter(self, shares: Array) -> Array:

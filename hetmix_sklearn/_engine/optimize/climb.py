@@ -8,27 +8,45 @@ import numpy as np
 from ..._typing import Array
 from ..core.block import take_runs
 from ..core.charts import Chart
+from ..core.matrices import TINY
 from ..core.mixture import Mixture
 from ..core.protocol import Sums
 from ..execution.rows import Rows
 from ..execution.work import newton_cost, pass_cost
-from .runs import Ascent, Objective, Runs, Status
+from .runs import ROUNDING, Ascent, Objective, Runs, Status
 
 # A run stops once what is left to gain is estimated at this share of the tolerance.
 _MARGIN = 1e-2
 # A step or a leap that gains is doubled, and one that does not is quartered.
 _GROWTH = 2
 _SHRINKAGE = 0.25
-# If a step this short does not gain, the run is at a maximum but for rounding.
-_SHORTEST_STEP = 1e-8
-# Bounds on a leap, in steps: at first, and ever.
+# Near a maximum the height goes with the square of a step, so a shorter one is lost in rounding.
+_SHORTEST_STEP = np.sqrt(ROUNDING)
+# Bounds on a leap, in steps: at first, and ever. The least is one doubled step.
 _FIRST_REACH = 4.0
-_LEAST_REACH = 2
 _MOST_REACH = 1e3
 # A leap of about one step would only repeat the current point.
 _SHORTEST_LEAP = 1.5
 # A start takes so many plain EM steps before any leap or Newton step.
 PLAIN_STEPS = 3
+
+
+class Stopping(NamedTuple):
+    """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes.
+
+    With ``noise``, runs take EM steps alone, and also stop once a ``window`` of those gains less
+    than that.
+    """
+
+    tol: float
+    max_iter: int
+    noise: float = 0.0
+    window: int = 0
+
+    @property
+    def slack(self) -> float:
+        """Log-likelihoods closer than this are one maximum's."""
+        return max(100 * self.tol, self.noise)
 
 
 def leap(first: Array, second: Array, third: Array, length: Array) -> Array:
@@ -72,7 +90,7 @@ class _Climb:
         change = self.model.layout.flatten(trial - params)
         rise = np.vecdot(self.model.gradient(params, sums), change)
         level = np.abs(rise) <= small * self.step[runs]
-        self.ascent.status[runs[level]] = Status.CONVERGED
+        self.ascent.settle(runs[level])
         return bool(level.any())
 
     def propose(self, runs: Array, params: Array, sums: Sums, trial: Array) -> Array:
@@ -101,21 +119,17 @@ class _Climb:
         self.in_a_row[runs] = np.where(rose & stepped, self.in_a_row[runs] + 1, 0)
         factor = np.where(rose, _GROWTH, _SHRINKAGE)
         reach = self.reach[runs] * np.where(leaping, factor, 1)
-        self.reach[runs] = np.clip(reach, _LEAST_REACH, _MOST_REACH)
+        self.reach[runs] = np.clip(reach, _GROWTH, _MOST_REACH)
         self.step[runs] = np.minimum(self.step[runs] * np.where(stepped, factor, 1), 1)
-        self.ascent.status[runs[self.step[runs] < _SHORTEST_STEP]] = Status.CONVERGED
+        self.ascent.settle(runs[self.step[runs] < _SHORTEST_STEP])
 
 
-def em(
-    ascent: Ascent, tol: float, max_iter: int, cautious: bool, noise: float, window: int
-) -> None:
-    """Climb by M-steps and leaps. A ``cautious`` climb stops at a collapse.
-
-    A run that gains less than ``noise`` in a ``window`` of steps has also converged.
-    """
-    climb = _Climb(ascent, tol)
-    heights = deque([ascent.here.height.copy()], window)
-    while (runs := np.flatnonzero(ascent.unfinished(max_iter))).size:
+def climb_by_em(objective: Objective, starts: Array, stop: Stopping) -> Runs:
+    """M-steps and leaps alone."""
+    ascent = Ascent(objective, starts)
+    climb = _Climb(ascent, stop.tol)
+    heights = deque([ascent.here.height.copy()], stop.window)
+    while (runs := np.flatnonzero(ascent.unfinished(stop.max_iter))).size:
         params = ascent.params[runs]
         sums = take_runs(ascent.here.sums, runs)
         trial = climb.model.m_step(params, sums, climb.step[runs])
@@ -123,28 +137,25 @@ def em(
             continue
         leaping = climb.propose(runs, params, sums, trial)
         climb.accept(runs, params, trial, leaping)
-        if noise and len(heights) == window:
+        if stop.noise and len(heights) == stop.window:
             gains = ascent.here.height[runs] - heights[0][runs]
-            ascent.status[runs[gains < noise]] = Status.CONVERGED
+            ascent.settle(runs[gains < stop.noise])
         heights.append(ascent.here.height.copy())
-        if cautious:
-            ascent.mark_collapsed(runs)
+    return ascent.result()
 
 
-# Eigenvalues are shares of the information that known labels would give. Below FLAT a direction
-# counts as level ground; below -FLAT it leads uphill from a saddle.
-FLAT = 1e-7
+# Eigenvalues are shares of the information that known labels would give. Below FLAT, where half
+# the digits are lost, a direction counts as level; below -FLAT it leads uphill from a saddle.
+FLAT = np.sqrt(ROUNDING)
 # The first radius is this share of √n standard errors, which is about a component's spread.
 _FIRST_RADIUS = 0.3
-# A step that keeps more than the first share of its promise widens the radius; one that keeps
-# less than the second narrows it.
-_GOOD = 0.75
-_POOR = 0.25
+# A step that keeps all but this share of its promise widens the radius; one that keeps less than
+# this share narrows it.
+_SMALL_SHARE = 0.25
 # A step may overshoot the radius by this factor.
 _LEEWAY = 1.1
-# A run is stuck once the radius has shrunk until a step promises this share of the tolerance. It
-# has not converged if its squared slope is still above the second figure.
-_STUCK = 1e-3
+# A run is stuck once the radius has shrunk until a step promises only the margin of the tolerance.
+# It has not converged if its squared slope is still above this.
 _STEEP = 1e-2
 
 
@@ -160,8 +171,7 @@ def spectrum(
     if penalty_root is not None:
         pulled = penalty_root @ chart.jacobian
         matrix += pulled.mT @ pulled
-    values, vectors = np.linalg.eigh(matrix)
-    return values, vectors
+    return np.linalg.eigh(matrix)
 
 
 def trust_step(curvatures: Array, slopes: Array, radius: Array) -> Array:
@@ -180,7 +190,7 @@ def trust_step(curvatures: Array, slopes: Array, radius: Array) -> Array:
         if not (too_long := length > _LEEWAY * radius).any():
             break
         bend = np.vecdot(step, step / shifted)[:, None]
-        shifted += too_long * (length / radius - 1) * length**2 / (bend + np.finfo(float).tiny)
+        shifted += too_long * (length / radius - 1) * length**2 / (bend + TINY)
     # On a saddle with no slope to follow, the rest of the radius goes to the way out.
     spare = np.sqrt(np.maximum(radius**2 - length**2 + step[:, :1] ** 2, 0))
     step[:, :1] = np.where(
@@ -189,25 +199,25 @@ def trust_step(curvatures: Array, slopes: Array, radius: Array) -> Array:
     return step
 
 
-def newton(ascent: Ascent, tol: float, max_iter: int) -> None:
-    """Climb until the quadratic model puts the maximum within ``tol``, and then step to it.
+def climb_by_newton(objective: Objective, starts: Array, stop: Stopping) -> Runs:
+    """Newton steps until the quadratic model puts the maximum within ``tol``, and then one to it.
 
     That last step squares the error, and needs no further derivatives.
     """
+    ascent = Ascent(objective, starts, derivatives=True)
     radius = _FIRST_RADIUS * np.sqrt(ascent.here.sums.counts.sum(axis=1))
     last = ascent.params.copy()
     arrived = np.zeros(len(radius), dtype=bool)
-    while (runs := np.flatnonzero(ascent.unfinished(max_iter) & ~arrived)).size:
+    while (runs := np.flatnonzero(ascent.unfinished(stop.max_iter) & ~arrived)).size:
         proposal = _propose(ascent, runs, radius[runs])
-        done = _stop(ascent, runs, proposal, tol)
+        done = _stop(ascent, runs, proposal, stop.tol)
         last[runs[done]] = proposal.trial[done]
         arrived[runs[done]] = True
         if (going := runs[~done]).size:
             radius[going] = _accept(ascent, going, take_runs(proposal, ~done), radius[going])
-            ascent.mark_collapsed(going)
     if (runs := np.flatnonzero(arrived)).size:
         ascent.offer(runs, last[runs], give=ascent.rounding(runs))
-        ascent.mark_collapsed(runs)
+    return ascent.result()
 
 
 class _Proposal(NamedTuple):
@@ -240,16 +250,16 @@ def _stop(ascent: Ascent, runs: Array, proposal: _Proposal, tol: float) -> Array
     """Which runs are done. Those that are at a maximum are marked as converged."""
     rounding = ascent.rounding(runs)
     close = np.maximum(proposal.left_to_gain, proposal.promised) <= np.maximum(tol, 10 * rounding)
-    stuck = proposal.promised <= np.maximum(_STUCK * tol, rounding)
-    ascent.status[runs[close | (stuck & (proposal.squared_slope <= _STEEP))]] = Status.CONVERGED
+    stuck = proposal.promised <= np.maximum(_MARGIN * tol, rounding)
+    ascent.settle(runs[close | (stuck & (proposal.squared_slope <= _STEEP))])
     return close | stuck
 
 
 def _accept(ascent: Ascent, runs: Array, proposal: _Proposal, radius: Array) -> Array:
     """Move to the trials that gain, and return the next radius."""
     kept = ascent.offer(runs, proposal.trial, derivatives=True) / proposal.promised
-    grown = np.where(kept > _GOOD, np.maximum(radius, 2 * proposal.length), radius)
-    return np.where(kept < _POOR, np.where(kept > 0, 0.5, 0.3) * proposal.length, grown)
+    grown = np.where(kept > 1 - _SMALL_SHARE, np.maximum(radius, 2 * proposal.length), radius)
+    return np.where(kept < _SMALL_SHARE, np.where(kept > 0, 0.5, 0.3) * proposal.length, grown)
 
 
 # Beyond this, the information matrix is too large to build and factorise.
@@ -263,45 +273,12 @@ _CHEAP_PASSES = 20
 _CHEAP_NANOSECONDS = 1e6
 
 
-class Stopping(NamedTuple):
-    """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes.
-
-    With ``noise``, runs take EM steps alone, and also stop once a ``window`` of those gains less
-    than that.
-    """
-
-    tol: float
-    max_iter: int
-    noise: float = 0.0
-    window: int = 0
-
-    @property
-    def slack(self) -> float:
-        """Log-likelihoods closer than this are one maximum's."""
-        return max(100 * self.tol, self.noise)
-
-
 def _em_passes(model: Mixture, rows: Rows) -> float:
     """EM runs for about as long as the Newton steps that would replace it."""
     if model.layout.size > _MOST_PARAMETERS_FOR_NEWTON:
         return np.inf
     ratio = newton_cost(model, rows.n_units) / pass_cost(model, rows.n_units)
     return min(max(PLAIN_STEPS, int(4 * ratio) - 10), _MOST_EM_PASSES)
-
-
-def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: bool = True) -> Runs:
-    """EM alone. A ``cautious`` climb stops at a collapse."""
-    ascent = Ascent(objective, starts)
-    em(ascent, stop.tol, stop.max_iter, cautious, stop.noise, stop.window)
-    ascent.mark_collapsed(np.flatnonzero(ascent.status != Status.FAILED))
-    return ascent.result()
-
-
-def climb_by_newton(objective: Objective, starts: Array, stop: Stopping) -> Runs:
-    """Newton steps alone."""
-    ascent = Ascent(objective, starts, derivatives=True)
-    newton(ascent, stop.tol, stop.max_iter)
-    return ascent.result()
 
 
 def climb(objective: Objective, starts: Array, stop: Stopping, near: bool = False) -> Runs:

@@ -88,8 +88,6 @@ class Objective:
         return found
 
 
-# When runs are dropped, one that repeats a maximum ranks this much lower.
-_WORTH_OF_VARIETY = 10
 # The relative rounding error of a sum over the rows.
 ROUNDING = 1e-14
 
@@ -140,11 +138,14 @@ class Runs(NamedTuple):
         contenders = np.where(height >= height.max(axis=0) - slack, status, Status.FAILED + 1)
         return contenders.argmin(axis=0) * n_replicates + np.arange(n_replicates)
 
-    def highest(self, n_runs: int, n_replicates: int) -> Array:
-        """The parameters (n_runs, R, K, q) of each replicate's best runs, proper ones first."""
+    def ranking(self, n_replicates: int) -> Array:
+        """The numbers (m, R) of each replicate's runs, from the highest down, proper ones first."""
         heights = np.where(self.proper, self.merit, -np.inf).reshape(-1, n_replicates)
-        best = np.argsort(-heights, axis=0, stable=True)[:n_runs]
-        return self.params[best * n_replicates + np.arange(n_replicates)]
+        return np.argsort(-heights, axis=0, stable=True) * n_replicates + np.arange(n_replicates)
+
+    def highest(self, n_runs: int, n_replicates: int) -> Array:
+        """The parameters (n_runs, R, K, q) of each replicate's best runs."""
+        return self.params[self.ranking(n_replicates)[:n_runs]]
 
     def spread_over(self, replicates: Array, n_replicates: int) -> "Runs":
         """Runs that take turns among ``replicates``, with failed ones for the other replicates."""
@@ -155,19 +156,13 @@ class Runs(NamedTuple):
         spread.put(places.ravel(), self)
         return spread
 
-    def at_most(self, n_runs: int, n_replicates: int, slack: float) -> "Runs":
+    def at_most(self, n_runs: int, n_replicates: int) -> "Runs":
         """The highest ``n_runs`` of each replicate, in their order.
 
-        A repeat of a maximum goes before a close rival does. Each replicate's first run stays: the
-        bootstrap knows a warm start by its place.
+        Each replicate's first run stays: the bootstrap knows a warm start by its place.
         """
-        heights = np.where(self.proper, self.merit, -1e300).reshape(-1, n_replicates)
-        order = np.argsort(-heights, axis=0, stable=True)
-        repeated = np.diff(np.take_along_axis(heights, order, 0), axis=0, prepend=np.inf) > -slack
-        heights[order, np.arange(n_replicates)] -= _WORTH_OF_VARIETY * repeated
-        heights[0] = np.inf
-        kept = np.sort(np.argsort(-heights, axis=0, stable=True)[:n_runs], axis=0)
-        return self.take((kept * n_replicates + np.arange(n_replicates)).ravel())
+        others = self.take(slice(n_replicates, None)).ranking(n_replicates)[: n_runs - 1]
+        return self.take(np.r_[:n_replicates, np.sort(others, axis=0).ravel() + n_replicates])
 
 
 class Ascent:
@@ -194,6 +189,7 @@ class Ascent:
 
         map_arrays(put, (trial, there), (self.params, self.here))
         self.n_iter[runs] += 1
+        self._mark_collapsed(runs)
         return gain
 
     def rounding(self, runs: Array) -> Array:
@@ -203,7 +199,11 @@ class Ascent:
     def unfinished(self, max_iter: int) -> Array:
         return (self.status == Status.UNFINISHED) & (self.n_iter < max_iter)
 
-    def mark_collapsed(self, runs: Array) -> None:
+    def settle(self, runs: Array) -> None:
+        """Mark the runs as converged, unless they have collapsed."""
+        self.status[runs[self.status[runs] == Status.UNFINISHED]] = Status.CONVERGED
+
+    def _mark_collapsed(self, runs: Array) -> None:
         sums = take_runs(self.here.sums.components, runs)
         collapsed = self.objective.model.components.collapsed(sums).any(axis=1)
         self.status[runs[collapsed]] = Status.COLLAPSED
@@ -212,6 +212,7 @@ class Ascent:
         """The runs as they stand."""
         height = self.here.height
         sums = self.here.sums
+        self._mark_collapsed(np.flatnonzero(self.status != Status.FAILED))
         proper = np.flatnonzero(self.status <= Status.UNFINISHED)
         gains = np.zeros((2, len(height)))
         gains[:, proper] = self.objective.model.sliver_gains(

@@ -19,8 +19,6 @@ from .runs import Objective
 _STEP = 0.2
 # A new component starts this share of the way from its host to another.
 _APART = 0.05
-# Collapsed components are looked for after every so many steps.
-_STEPS_BETWEEN_CHECKS = 8
 
 
 def restore_fixed(model: Mixture, fits: Array) -> Array:
@@ -69,7 +67,7 @@ def stochastic_em(
     chances = np.minimum(size * _chances(model, block, start[0]), 1)
     params = start
     ends = chances.cumsum()
-    for step in range(n_steps):
+    for _ in range(n_steps):
         # Evenly spaced, so that a unit with a chance of 1 is in every batch once.
         chosen = np.searchsorted(ends, np.arange(rng.random(), ends[-1]))
         batch = replace(block.units(chosen), weight=block.weight[:, chosen] / chances[chosen])
@@ -77,6 +75,4 @@ def stochastic_em(
         if not np.isfinite(here.height[0]):
             return start
         params = model.m_step(params, here.sums, np.array([_STEP]))
-        if (n_steps - step) % _STEPS_BETWEEN_CHECKS == 1:
-            params = without_collapsed(model, params, here.sums)
     return params

@@ -17,17 +17,17 @@ from scipy.spatial import KDTree
 
 from ..._typing import Array
 from ..core.block import Block, all_finite, join_runs, map_arrays, take_runs
-from ..core.mixture import Mixture
+from ..core.matrices import TINY
+from ..core.mixture import LOWEST_LOG_MEMBERSHIP, Mixture
 from ..core.selected import SelectedMixture
 from ..core.slivers import allowance
 from ..execution.rows import Rows
 from ..execution.work import row_pass, sum_pass
 from ..optimize.stochastic import restore_fixed
-from .effort import MOST_MEMBERSHIPS
+from .effort import CANDIDATES_KEPT, MOST_MEMBERSHIPS
 from .split_merge import (
     LEAST_HELD,
     LOCAL_STEPS,
-    WIDEST_LOG_RATIO,
     Weighed,
     find_neighbours,
     fit_pairs,
@@ -129,7 +129,7 @@ def _expected_in_balls(near: Array, volumes: Array, log_density: Array) -> list[
 
 def _compared(near: Array, seen: Array, expected: Array, place_of_row: Array) -> _Scale:
     observed = seen[near].sum(axis=1)
-    shares = expected / observed + np.finfo(float).tiny
+    shares = expected / observed + TINY
     # The typical neighbourhood holds what is expected, which settles the common factor.
     shares = np.minimum(shares / np.median(shares), 1)
     evidence = observed * (shares - 1 - np.log(shares))
@@ -234,7 +234,7 @@ def _local_step(
 ) -> tuple[Array, Any]:
     """The gain (1,) and the sums of a component (1, 1, q) with that share of the total weight."""
     terms = model.components.evaluate(params, site.block)
-    ratios = np.exp(np.minimum(terms.log_density + site.offset, WIDEST_LOG_RATIO))
+    ratios = np.exp(np.minimum(terms.log_density + site.offset, -LOWEST_LOG_MEMBERSHIP))
     odds = ratios * share / (1 - share)
     gain = np.vecdot(np.log1p(odds[0]), site.block.weight) + total * np.log1p(-share)
     return gain, terms.sums(odds / (1 + odds) * site.block.weight)
@@ -247,9 +247,8 @@ _MOST_ROWS = 2**19
 _MOST_WORK = 2**23
 # A population that gains this much in a sample does not escape the search of that sample.
 _PLAIN_TO_SEE = 100
-# So many crowds are fitted, and the best is tried with so many mergers.
+# So many crowds are fitted.
 _MOST_CROWDS = 16
-_MOST_MERGERS = 2
 # A ball shows at least this share of what a component that is fitted to its crowd would gain.
 _SHOWN_BY_A_BALL = 0.5
 
@@ -337,11 +336,11 @@ def _deaths(model: Mixture, fit: Array, block: Block, step: Weighed) -> list[_De
     """The cheapest way for a component to vanish, and the cheapest mergers, by their price."""
     shares = np.vecdot(step.memberships, block.weight)[..., None] / block.weight.sum()
     # The rows of one that vanishes go to all the others, and to any background.
-    changes = np.log(np.maximum(1 - step.memberships, np.finfo(float).tiny) / (1 - shares))
+    changes = np.log(np.maximum(1 - step.memberships, TINY) / (1 - shares))
     prices = np.nan_to_num(-np.vecdot(changes, block.weight)[:, 0], nan=np.inf, posinf=np.inf)
     deaths = [_Death(prices.min(), prices.argmin(), fit[0])]
     if model.n_components > 1:
-        deaths += islice(_mergers(model, fit, block, step), _MOST_MERGERS)
+        deaths += islice(_mergers(model, fit, block, step), CANDIDATES_KEPT - 1)
     return sorted(deaths, key=lambda death: death.price)
 
 

@@ -7,7 +7,7 @@ from ..core.block import Block
 from ..core.mixture import Mixture
 from ..execution.rows import Rows
 from ..execution.work import newton_cost, pass_cost
-from ..optimize.climb import Stopping
+from ..optimize.climb import PLAIN_STEPS, Stopping
 from ..optimize.weights import is_concave
 
 # The defaults of ``tol`` and ``max_iter``.
@@ -18,9 +18,10 @@ ROUGH_TOL = 0.01
 # A thrifty search begins on at least so many rows, and its second sample is so many times larger.
 FEWEST_ROWS_TRIED = 1500
 GROWTH_OF_SAMPLES = 8
-# So many candidates are followed up after a short trial.
+# A short trial has so many steps, enough for two leaps. So many candidates are followed up.
+TRIAL_STEPS = 8
 CANDIDATES_KEPT = 3
-# A move or a repair is made at most so many times.
+# A move, a repair or a refinement is made at most so many times.
 MOST_ROUNDS = 20
 # Rows times components, which bounds the memory of a move.
 MOST_MEMBERSHIPS = 2**22
@@ -40,8 +41,6 @@ _NOISE_OF_A_PARAMETER = 0.05
 _NOISE_OF_A_ROW = 2.5e-3
 # Gains are taken over two leaps, which gain far more than the steps between them; or over one, with
 # fewer rows than this for each parameter, where the steps soon fit nothing but noise.
-_WINDOW = 8
-_SHORT_WINDOW = 3
 _SCARCE_ROWS = 50
 # Components are distinct if the rows' highest memberships have a larger mean.
 _DISTINCT = 0.75
@@ -53,6 +52,11 @@ _PASSES_OVER_ALL = 30
 def sample_size(model: Mixture) -> int:
     """The most units on which starts are tried."""
     return max(5000, min(10 * model.layout.size, 20_000), 50 * model.n_components)
+
+
+def chance_gain(model: Mixture) -> int:
+    """How far chance and overfitting can move a log-likelihood: about a unit for each parameter."""
+    return 10 + model.layout.size
 
 
 def is_a_survey(model: Mixture, n_units: int) -> bool:
@@ -98,5 +102,5 @@ def within_noise(model: Mixture, rows: Rows, max_iter: int) -> Stopping:
         _NOISE_OF_A_PARAMETER * model.layout.size * one_row, _NOISE_OF_A_ROW * rows.total_weight
     )
     scarce = rows.total_weight < _SCARCE_ROWS * model.layout.size * one_row
-    window = _SHORT_WINDOW if scarce else _WINDOW
+    window = PLAIN_STEPS if scarce else TRIAL_STEPS
     return Stopping(ROUGH_TOL * one_row, max_iter, noise=noise, window=window)

@@ -6,7 +6,7 @@ When the rows are many, that is done on a subsample, whose best maxima are carri
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..execution import progress
 from ..execution.rows import Rows
 from ..execution.work import batches, dispatch, run_cost, worth_workers
 from ..optimize.climb import Stopping, climb, climb_by_em
-from ..optimize.runs import Objective, Runs, Status
+from ..optimize.runs import Objective, Runs
 from ..optimize.weights import best_weights, is_concave
 from .birth import Birth
 from .effort import (
@@ -28,7 +28,8 @@ from .effort import (
     FEWEST_ROWS_TRIED,
     GROWTH_OF_SAMPLES,
     MOST_ROUNDS,
-    ROUGH_TOL,
+    TRIAL_STEPS,
+    chance_gain,
     is_large,
     sample_size,
 )
@@ -83,89 +84,13 @@ def distinct_maxima(model: Mixture, block: Block, runs: Runs, slack: float) -> t
     return np.array(leaders), members
 
 
-class _Race(NamedTuple):
-    """Above this cost of a run, starts get a trial of so many steps, and only the best go on."""
-
-    nanoseconds: float
-    n_steps: int
-
-
-RACE = _Race(nanoseconds=2e8, n_steps=15)
-# The trial of every start in a thrifty search.
-_THRIFTY_STEPS = 6
-# Among so few components most moves repeat each other, and show sooner what they are worth.
-_VERY_FEW_COMPONENTS = 3
-_RACE_OF_FEW_MOVES = _Race(nanoseconds=5e6, n_steps=8)
-
-
-@dataclass(frozen=True)
-class Racing:
-    """What the stages of a search share. A ``thrifty`` one always begins with a short trial."""
-
-    model: Mixture
-    stop: Stopping
-    seed: tuple[int, ...]
-    n_replicates: int = 1
-    n_jobs: int | None = 1
-    thrifty: bool = False
-
-    @property
-    def slack(self) -> float:
-        return self.stop.slack
-
-    @property
-    def _race_of_moves(self) -> _Race:
-        return _RACE_OF_FEW_MOVES if self.model.n_components <= _VERY_FEW_COMPONENTS else RACE
-
-    def _trial_steps(self, n_units: int, n_starts: int, race: _Race) -> int:
-        """The length of the trial, or 0 for none. It does not pay for dropping one or two."""
-        if self.thrifty:
-            return _THRIFTY_STEPS
-        costly = run_cost(self.model, n_units) > race.nanoseconds
-        return race.n_steps * (costly and n_starts > CANDIDATES_KEPT + 2)
-
-    def _climb_all(
-        self,
-        rows: Rows,
-        starts: Callable[[range], Array],
-        n_starts: int,
-        replicates: Array,
-        race: _Race,
-    ) -> Runs:
-        """Runs from the ``starts`` of each batch. Of costly ones, only the best are finished."""
-        cost = run_cost(self.model, rows.n_units)
-        n_steps = self._trial_steps(rows.n_units, n_starts, race)
-        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
-        work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
-        task = partial(self._climb_batch, rows, starts, replicates, n_steps)
-        runs = join_runs(dispatch(task, work, n_jobs))
-        if not n_steps:
-            return runs
-        kept = runs.highest(CANDIDATES_KEPT, len(replicates))
-        task = partial(self._climb_batch, rows, partial(chosen, kept), replicates, 0)
-        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs))
-
-    def _climb_batch(
-        self,
-        rows: Rows,
-        starts: Callable[[range], Array],
-        replicates: Array,
-        n_steps: int,
-        batch: range,
-    ) -> Runs:
-        """Runs from a batch of starts: ``n_steps`` of EM, or to their maxima if that is 0."""
-        objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
-        if not n_steps:
-            return climb(objective, starts(batch), self.stop)
-        stop = Stopping(self.stop.tol, min(n_steps, self.stop.max_iter))
-        return climb_by_em(objective, starts(batch), stop)
-
-
-def chosen(starts: Array, batch: range) -> Array:
+def _chosen(starts: Array, batch: range) -> Array:
     """Some of the starts (m, R, K, q), as one batch."""
     return np.concatenate(starts[batch])
 
 
+# Where one run costs more than this, any search gives its starts a trial.
+_NANOSECONDS_WORTH_A_TRIAL = 2e8
 # With fewer starts, all of them are fresh and no moves are made.
 _MANY_STARTS = 8
 # With fewer components one round makes every move, and with more a random one has no chance.
@@ -187,7 +112,7 @@ class Move(Protocol):
 
 
 @dataclass(frozen=True)
-class Search(Racing):
+class Search:
     """Runs from many starts. Run b is on replicate b mod ``n_replicates`` of the rows.
 
     Half of the starts are fresh, and half are splits and mergers in the best of those fits. Moves
@@ -195,6 +120,17 @@ class Search(Racing):
     allowed only for rows that need no subsample. A ``thrifty`` search spends less where the rows
     or the components are many.
     """
+
+    model: Mixture
+    stop: Stopping
+    seed: tuple[int, ...]
+    n_replicates: int = 1
+    n_jobs: int | None = 1
+    thrifty: bool = False
+
+    @property
+    def slack(self) -> float:
+        return self.stop.slack
 
     def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
@@ -208,19 +144,12 @@ class Search(Racing):
         elif self.model.is_single:
             n_starts = min(n_starts, len(partitions.LADDER))
         found = []
-        rough = self.model.rough
         if len(given):
-            starts = np.repeat(given, self.n_replicates, axis=0)
-            replicates = np.arange(len(starts)) % self.n_replicates
-            objective = Objective(self.model, rows, replicates)
-            if rough is not None and not near:
-                starts = self._by_way_of(rough, objective, starts)
-                near = True
             progress.begin("The given start")
-            found.append(climb(objective, starts, self.stop, near))
+            found.append(self._from(np.repeat(given, self.n_replicates, axis=0), rows, near))
         if not n_starts:
             return found[0]
-        if rough is not None:
+        if (rough := self.model.rough) is not None:
             runs = replace(self, model=rough).run(rows, given[:0], n_starts)
             return join_runs([*found, self._refine(runs, rows)])
         large = self.thrifty and is_large(self.model, rows.n_units)
@@ -232,19 +161,47 @@ class Search(Racing):
             return thorough._explore(rows.chunks[0], found, n_starts, n_kept=len(given) + n_starts)
         return join_runs([*found, self._explore_samples(rows, n_starts)])
 
-    def _by_way_of(self, rough: Mixture, objective: Objective, starts: Array) -> Array:
-        """Where each start climbs to in the rough model, if that is a gain; else the start."""
-        ahead = climb(replace(objective, model=rough), starts, self.stop._replace(tol=ROUGH_TOL))
-        gained = ahead.proper & (objective.at(ahead.params).height > objective.at(starts).height)
-        return np.where(gained[:, None, None], ahead.params, starts)
+    def _climb_all(
+        self, rows: Rows, starts: Callable[[range], Array], n_starts: int, replicates: Array
+    ) -> Runs:
+        """Runs from the ``starts`` of each batch. After a trial, only the best are finished."""
+        cost = run_cost(self.model, rows.n_units)
+        on_trial = self.thrifty or cost > _NANOSECONDS_WORTH_A_TRIAL
+        n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
+        work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
+        task = partial(self._climb_batch, rows, starts, replicates, on_trial)
+        runs = join_runs(dispatch(task, work, n_jobs))
+        if not on_trial:
+            return runs
+        kept = runs.highest(CANDIDATES_KEPT, len(replicates))
+        task = partial(self._climb_batch, rows, partial(_chosen, kept), replicates, False)
+        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs))
+
+    def _climb_batch(
+        self,
+        rows: Rows,
+        starts: Callable[[range], Array],
+        replicates: Array,
+        on_trial: bool,
+        batch: range,
+    ) -> Runs:
+        """Runs from a batch of starts, for a trial or to their maxima."""
+        objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
+        if not on_trial:
+            return climb(objective, starts(batch), self.stop)
+        stop = Stopping(self.stop.tol, min(TRIAL_STEPS, self.stop.max_iter))
+        return climb_by_em(objective, starts(batch), stop)
 
     def _refine(self, runs: Runs, rows: Rows) -> Runs:
         """From the maxima of the rough model to those of the model itself."""
-        if (n := self.n_replicates) == 1:
-            return self._promote(runs, rows.sample(1000, self.seed), rows, growth=1)
-        starts = np.concatenate(runs.highest(2, n))
-        objective = Objective(self.model, rows, np.arange(len(starts)) % n)
-        return climb(objective, starts, self.stop, near=True)
+        if self.n_replicates == 1:
+            return self._promote(runs, rows.sample(1000, self.seed), rows)
+        return self._from(np.concatenate(runs.highest(2, self.n_replicates)), rows, near=True)
+
+    def _from(self, starts: Array, rows: Rows, near: bool) -> Runs:
+        """Runs to their maxima, from starts that take turns among the replicates."""
+        replicates = np.arange(len(starts)) % self.n_replicates
+        return climb(Objective(self.model, rows, replicates), starts, self.stop, near)
 
     def _n_moves(self, n_starts: int) -> int:
         """How many of the starts are splits and mergers."""
@@ -258,9 +215,6 @@ class Search(Racing):
             rows, n_starts
         )
         runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
-        if n_moves and not runs.proper.any():
-            # A collapsed fit is no base to build on.
-            runs = join_runs([runs, replace(self, seed=(*self.seed, 1))._fresh(block, n_moves)])
         return self._improve(rows, runs, moves, n_kept)
 
     def _fresh(self, block: Block, n_starts: int) -> Runs:
@@ -268,7 +222,7 @@ class Search(Racing):
         starts = partial(self._fresh_starts, block)
         replicates = np.arange(self.n_replicates)
         progress.begin("Fresh starts")
-        return self._climb_all(Rows.of_block(block), starts, n_starts, replicates, RACE)
+        return self._climb_all(Rows.of_block(block), starts, n_starts, replicates)
 
     def _fresh_starts(self, block: Block, batch: range) -> Array:
         rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
@@ -311,10 +265,10 @@ class Search(Racing):
             if not len(starts := move.propose(best.params[replicates], replicates, rng)):
                 continue
             starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
-            in_batch = partial(chosen, starts)
-            found = self._climb_all(rows, in_batch, len(starts), replicates, self._race_of_moves)
+            in_batch = partial(_chosen, starts)
+            found = self._climb_all(rows, in_batch, len(starts), replicates)
             runs = join_runs([runs, found.spread_over(replicates, n)])
-            runs = runs.at_most(n_kept, n, self.slack)
+            runs = runs.at_most(n_kept, n)
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
         return runs
 
@@ -337,7 +291,7 @@ class Search(Racing):
             needed = worst_units(self.model, rows, runs.params[runs.best(1, self.slack)])
         larger = rows.sample(size * GROWTH_OF_SAMPLES, self.seed, needed)
         stage = Rows.of_block(larger)
-        runs = self._promote(runs, block, stage, larger.n_units / block.n_units)
+        runs = self._promote(runs, block, stage)
         moves = self._moves(stage, larger, n_late, thorough=False) + self._births(
             stage, n_starts, block
         )
@@ -345,35 +299,22 @@ class Search(Racing):
         if rows.in_memory and larger.n_units == rows.n_units:
             return runs
         progress.begin("All rows")
-        runs = self._promote(runs, block, rows, rows.n_units / larger.n_units)
+        runs = self._promote(runs, block, rows)
         moves = self._moves(rows, block, 0, thorough=False) + self._births(
             rows, n_starts, block, larger
         )
         return self._improve(rows, runs, moves, n_starts)
 
-    def _promote(self, runs: Runs, probe: Block, rows: Rows, growth: float) -> Runs:
-        """Refit on ``growth`` times more rows those maxima that could win there.
+    def _promote(self, runs: Runs, probe: Block, rows: Rows) -> Runs:
+        """Refit on the rows those maxima that could win there.
 
         Each is repeated as often as it was found. They are told apart on the ``probe``.
         """
         leaders, members = distinct_maxima(self.model, probe, runs, self.slack)
         leaders = leaders[runs.proper[leaders] == runs.proper[leaders[0]]]
-        # Chance and overfitting move a log-likelihood by about the number of parameters.
-        margin = (10 + self.model.layout.size) * rows.total_weight / rows.n_units
+        margin = chance_gain(self.model) * rows.total_weight / rows.n_units
         close = runs.log_likelihood[leaders] >= runs.log_likelihood[leaders[0]] - margin
-        candidates = np.flatnonzero(close)[: 2 * CANDIDATES_KEPT]
-        objective = Objective(self.model, rows)
-        if len(candidates) > 1:
-            height = objective.at(runs.params[leaders[candidates]]).height
-            order = np.argsort(-height, stable=True)[:CANDIDATES_KEPT]
-            candidates = candidates[order[height[order] >= height.max() - margin * growth / 2]]
-        refitted = climb(objective, runs.params[leaders[candidates]], self.stop, near=True)
+        candidates = np.flatnonzero(close)[:CANDIDATES_KEPT]
+        refitted = self._from(runs.params[leaders[candidates]], rows, near=True)
         times_found = np.bincount(members)[candidates]
         return refitted.take(np.repeat(np.arange(len(candidates)), times_found))
-
-    def past_collapse(self, rows: Rows, runs: Runs) -> Runs:
-        """When every run has collapsed, fit what is left to fit around the collapse."""
-        starts = runs.params[runs.status == Status.COLLAPSED]
-        starts = starts[: 1 if rows.n_units > sample_size(self.model) else 8]
-        stop = Stopping(self.stop.tol, min(self.stop.max_iter, 200))
-        return climb_by_em(Objective(self.model, rows), starts, stop, cautious=False)

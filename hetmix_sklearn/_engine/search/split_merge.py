@@ -18,17 +18,16 @@ import numpy as np
 from ..._typing import Array
 from ..core import partitions
 from ..core.block import Block, all_finite, join_runs, map_arrays, take_runs
+from ..core.matrices import TINY
 from ..core.mixture import LOWEST_LOG_MEMBERSHIP, Mixture, make_room
 from ..core.slivers import allowance
 from ..execution.rows import Rows
 from ..execution.work import row_pass
 from ..optimize.stochastic import restore_fixed
-from .effort import FEW_COMPONENTS
+from .effort import FEW_COMPONENTS, chance_gain
 
 # The steps of a fit in which the rest of the mixture is held.
 LOCAL_STEPS = 4
-# Ratios of densities are kept within exp(±this), so that their sums stay finite and positive.
-WIDEST_LOG_RATIO = 200
 # A local fit leaves out the rows of which a component holds less than this share.
 LEAST_HELD = 0.01
 
@@ -122,7 +121,7 @@ def fit_pairs(
     counts = np.vecdot(memberships, block.weight).T
     for steps_left in reversed(range(LOCAL_STEPS + 1)):
         params[..., shared] = before[..., shared]
-        counts = counts.reshape(2, len(fits), -1) + np.finfo(float).tiny
+        counts = counts.reshape(2, len(fits), -1) + TINY
         shares = counts / counts.sum(axis=0)
         found = (place.step(model, params, shares) for place in places)
         gains, sums = map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *found)
@@ -172,18 +171,16 @@ class _Place(NamedTuple):
         terms = model.components.evaluate(params[:, self.own], self.block)
         ratios = (terms.log_density + self.log_odds).reshape(2, n_trials, -1)
         ratios += np.log(shares[..., self.own])
-        np.exp(np.clip(ratios, -WIDEST_LOG_RATIO, WIDEST_LOG_RATIO, out=ratios), out=ratios)
+        np.clip(ratios, LOWEST_LOG_MEMBERSHIP, -LOWEST_LOG_MEMBERSHIP, out=ratios)
+        np.exp(ratios, out=ratios)
         change = np.maximum(1 - self.held, 0) + ratios.sum(axis=0)
         ratios /= change
         gains = np.vecdot(np.log(change), weight[:n_trials])
         return gains[:, None], terms.sums(ratios.reshape(terms.log_density.shape) * weight)
 
 
-# Each component is split in at most so many ways.
-_MOST_SPLITS = 8
-# The other components cannot make up for a move that is expected to lose this much for each
-# parameter, and this much for each unit.
-_HOPELESS_FOR_A_PARAMETER = 2
+# The other components cannot make up for a move that is expected to lose this much for each unit,
+# beyond what chance gives.
 _HOPELESS_FOR_A_UNIT = 0.01
 # Trials are made in batches of about so many memberships, which bounds their memory.
 _NUMBERS_AT_ONCE = 2**17
@@ -238,15 +235,23 @@ class SplitMerge:
         return np.stack(starts, axis=1).reshape(-1, *fits.shape[1:])
 
     def gainful(self, fit: Array, rng: np.random.Generator) -> Array:
-        """One start (1, K, q) with all the moves that gain more than the slack, or none."""
+        """One start (1, K, q) with all moves that gain and share no component, or none."""
         neighbours, pairs = self._trials(fit, self.block, rng)
-        together, n_changes = self._together(fit[0], neighbours[:, 0], pairs)
-        return together[None][:n_changes]
+        neighbours = neighbours[:, 0]
+        involved = set[int]()
+        changed = fit[0]
+        changes = self._ranked(pairs.gains, neighbours, len(changed) ** 2)
+        for change in sorted(changes, key=lambda change: -change.expected_gain):
+            needed = {change.host, change.freed, neighbours[change.freed]}
+            if change.expected_gain > self.slack and needed.isdisjoint(involved):
+                changed = self._changed(changed, neighbours, pairs, change)
+                involved |= needed
+        return changed[None] if involved else fit[:0]
 
     @np.errstate(all="ignore")
     def _trials(self, fits: Array, block: Block, rng: np.random.Generator) -> tuple[Array, Pairs]:
-        """Each component's neighbour (K, R), and the pairs of all trials."""
-        trials = np.arange(_Trial.SPLIT + min(self.n_starts, _MOST_SPLITS))
+        """Each component's neighbour (K, R), and the pairs of all trials. No cut is made thrice."""
+        trials = np.arange(_Trial.SPLIT + min(self.n_starts, 2 * len(partitions.Cut)))
         step = weighed(self.model, fits, block)
         neighbours = find_neighbours(step.memberships, block.weight)
         n_batches = 1 + len(trials) * step.memberships.size // _NUMBERS_AT_ONCE
@@ -290,36 +295,20 @@ class SplitMerge:
     def _starts(
         self, fit: Array, neighbours: Array, pairs: Pairs, rng: np.random.Generator
     ) -> Array:
-        """The best moves from one fit (K, q). The first makes all those that gain, at once."""
+        """The best moves from one fit (K, q)."""
         changes = self._ranked(
             pairs.gains, neighbours, self.n_starts * (4 if self.at_random else 1)
         )
         if self.at_random:
             changes = [changes[i] for i in rng.permutation(len(changes))]
         if self.thrifty:
-            hopeless = _HOPELESS_FOR_A_PARAMETER * self.model.layout.size
-            least = (
-                -(hopeless + _HOPELESS_FOR_A_UNIT * self.block.n_units) * self.block.weight.mean()
-            )
+            hopeless = chance_gain(self.model) + _HOPELESS_FOR_A_UNIT * self.block.n_units
+            least = -hopeless * self.block.weight.mean()
             changes = [change for change in changes if change.expected_gain > least]
         starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
-        together, n_changes = self._together(fit, neighbours, pairs)
-        if n_changes > 1:
-            starts.insert(0, together)
         # Every replicate needs the same number, so too few are repeated.
         n_starts = min(len(starts), self.n_starts) if self.thrifty else self.n_starts
         return np.resize(starts, (n_starts, *fit.shape))
-
-    def _together(self, fit: Array, neighbours: Array, pairs: Pairs) -> tuple[Array, int]:
-        """The fit after all moves that gain and share no component, and their number."""
-        involved = list[set[int]]()
-        changes = self._ranked(pairs.gains, neighbours, len(fit) ** 2)
-        for change in sorted(changes, key=lambda change: -change.expected_gain):
-            needed = {change.host, change.freed, neighbours[change.freed]}
-            if change.expected_gain > self.slack and all(map(needed.isdisjoint, involved)):
-                fit = self._changed(fit, neighbours, pairs, change)
-                involved.append(needed)
-        return fit, len(involved)
 
     def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
         """The fit (K, q) after one change."""

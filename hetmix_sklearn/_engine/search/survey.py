@@ -13,7 +13,7 @@ from ..core.mixture import Mixture
 from ..execution import progress
 from ..execution.rows import Rows
 from ..execution.work import row_pass
-from ..optimize.climb import Stopping, climb, climb_by_em
+from ..optimize.climb import PLAIN_STEPS, Stopping, climb, climb_by_em
 from ..optimize.runs import Objective, Runs, Status
 from ..optimize.stochastic import stochastic_em, without_collapsed
 from .birth import Birth
@@ -23,6 +23,7 @@ from .effort import (
     GROWTH_OF_SAMPLES,
     MOST_MEMBERSHIPS,
     MOST_ROUNDS,
+    TRIAL_STEPS,
     are_distinct,
     sample_size,
 )
@@ -56,9 +57,6 @@ def worst_units(model: Mixture, rows: Rows, fit: Array) -> dict[int, Array]:
     }
 
 
-# The EM steps that the start takes before it is judged, and that a move takes.
-_STEPS_AFTER_THE_START = 2
-_STEPS_AFTER_A_MOVE = 10
 # The first batches hold so many rows for each component.
 _FEWEST_ROWS_OF_A_COMPONENT = 15
 # Batches double in size until they hold this share of the rows. Each size gets so many steps, or
@@ -70,7 +68,7 @@ _PASSES = 2
 _REUSE = 3
 
 
-def _trial(model: Mixture, rows: Rows, starts: Array, n_steps: int) -> Runs:
+def _trial(model: Mixture, rows: Rows, starts: Array, n_steps: int = TRIAL_STEPS) -> Runs:
     """The best run after a few steps; fewer, once two of them hardly change the likelihood."""
     stop = Stopping(0, n_steps, noise=rows.one_row, window=2)
     runs = climb_by_em(Objective(model, rows), starts, stop)
@@ -84,7 +82,7 @@ def _repaired(model: Mixture, block: Block, params: Array, rng: np.random.Genera
     and then the smallest population counts.
     """
     rows = Rows.of_block(block)
-    trial = partial(_trial, model, rows, n_steps=_STEPS_AFTER_A_MOVE)
+    trial = partial(_trial, model, rows)
     splits = SplitMerge(model, block, CANDIDATES_KEPT, rows.one_row).gainful
     moves = splits, splits, Birth(model, rows).starts
     best = trial(params)
@@ -138,12 +136,11 @@ def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) ->
     block = rows.sample(n_tried, seed)
     progress.begin("Fresh starts")
     start = model.assemble(*model.components.starts.fresh(block, np.zeros(1, dtype=int), rng))
-    settled = _trial(model, Rows.of_block(block), start, _STEPS_AFTER_THE_START)
+    settled = _trial(model, Rows.of_block(block), start, PLAIN_STEPS)
     params = settled.params if settled.proper[0] else start
-    needed = worst_units(model, rows, params) if n_units > n_tried else None
     birth = None
     if are_distinct(model, block, params):
-        block = rows.sample(min(n_drawn, MOST_MEMBERSHIPS // k), (*seed, 1), needed)
+        block = rows.sample(min(n_drawn, MOST_MEMBERSHIPS // k), (*seed, 1))
         params = _repaired(model, block, params, rng)
         if block.n_units == n_units:
             batches = []
@@ -152,7 +149,7 @@ def survey(model: Mixture, rows: Rows, stop: Stopping, seed: tuple[int, ...]) ->
 
     for size, n_steps in batches:
         progress.begin(f"{n_steps} steps on batches of {size:,} rows")
-        block = rows.sample(n_drawn, (*seed, size), needed)
+        block = rows.sample(n_drawn, (*seed, size))
         block = replace(block, weight=block.weight * (rows.total_weight / block.weight.sum()))
         params = stochastic_em(model, block, params, size, n_steps, rng)
     progress.begin("All rows")
