@@ -168,28 +168,22 @@ class SelectedMixture(Mixture):
         """How far (B, K) each restrained component lies below `LEAST_LOG_CHANCE`."""
         return np.maximum(LEAST_LOG_CHANCE - log_chance, 0) * self.restrained
 
-    def _pseudo_units(self, terms: Terms) -> tuple[Block, Array]:
-        """The block of a prior's units, and their weights (K, B, n) in the typical ``terms``.
+    def penalty(self, params: Array) -> Array:
+        rough = replace(self, nodes=None, selection_cost=0)
+        no_rows = replace(self.typical, weight=0 * self.typical.weight)
+        return -rough.finish(params, rough.block_sums(params, no_rows, False)).log_likelihood
+
+    def _with_prior(self, params: Array, sums: Sums) -> Sums:
+        """The sums with the units of a prior on the weights.
 
         They count among the selected ones, or the prior would reward running away. They are
         typical units of known label, and add a_k log(Z_k/Z) to the usual a_k log α_k.
         """
+        terms = self._terms(params, self.typical)
         counts = self.mixing.pseudo_counts
         weight = self.typical.weight
         weighted = np.broadcast_to(counts[:, None, None] * weight, terms.log_density.shape)
-        return replace(self.typical, weight=counts.sum() * weight), weighted
-
-    def penalty(self, params: Array) -> Array:
-        log_chance, terms, _ = self._typical(params)
-        block, weighted = self._pseudo_units(terms)
-        of_prior = -np.vecdot(terms.log_density, weighted).sum(axis=0)
-        of_prior += np.vecdot(self._selection(params, block, terms).log_likelihood, block.weight)
-        restraint = np.square(self._shortfall(log_chance)).sum(axis=1) / 2
-        return super().penalty(params) + of_prior + restraint
-
-    def _with_prior(self, params: Array, sums: Sums) -> Sums:
-        terms = self._terms(params, self.typical)
-        block, weighted = self._pseudo_units(terms)
+        block = replace(self.typical, weight=counts.sum() * weight)
         before = sums.mixing.selected
         sums = self._less_selection(sums, params, block)
         own = terms.sums(weighted)

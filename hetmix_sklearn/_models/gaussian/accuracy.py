@@ -3,7 +3,6 @@
 An approximation is judged against a better one, by how far the maximum would move.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -73,10 +72,10 @@ def finer_integrals(problem: Any, params: Array) -> dict[str, Any] | None:
     judge = _Judge(problem, params)
     if model.components.collapsed(judge.sums.components).any():
         return None  # for the likelihood has no maximum
-    if problem.reach and (finer := _finer_reach(problem, judge)):
+    block = rows.sample(_ROWS_TRIED, (0,))
+    if problem.reach and (finer := _finer_reach(problem, judge, block)):
         return {"reach": finer}
     if is_interpolated:
-        block = rows.sample(_ROWS_TRIED, (0,))
         block = replace(block, weight=block.weight * (rows.total_weight / block.weight.sum()))
         exact = replace(model, nodes=None)
         passes = (sum_pass(each, Rows.of_block(block), judge.params) for each in (model, exact))
@@ -85,11 +84,11 @@ def finer_integrals(problem: Any, params: Array) -> dict[str, Any] | None:
     return None
 
 
-def _finer_reach(problem: Any, judge: _Judge) -> Reach | None:
+def _finer_reach(problem: Any, judge: _Judge, sample: Block) -> Reach | None:
     """The reach of a finer table, if one is needed. Raises if there is none."""
     components = problem.components
     frame = components.measured_frame
-    means, covariances = _moments(problem, judge.params)
+    means, covariances = _moments(problem, judge.params, sample)
     focused = problem.reach._replace(
         means=frame.centre + frame.scale * means,
         covariances=covariances * outer(frame.scale, frame.scale),
@@ -120,20 +119,14 @@ def _finer_reach(problem: Any, judge: _Judge) -> Reach | None:
     return None
 
 
-def _moments(problem: Any, params: Array) -> Iterator[Array]:
-    """The means (K, m) and covariances (K, m, m) of measured values, for a typical row."""
+def _moments(problem: Any, params: Array, block: Block) -> tuple[Array, Array]:
+    """The means (K, m) and covariances (K, m, m) of the values in the row with median errors."""
     components = problem.components
-    block = problem.rows.on_sample(_middling_row, _ROWS_TRIED, (0,))
     own = problem.model.split(params).components
     moments = components.observation.moments(components.structure, own, block.data)
-    return (each[:, 0] for each in moments.by_row(1))
-
-
-def _middling_row(block: Block) -> Block:
-    """The row whose errors have the median size."""
-    data = block.data
-    sizes = data.finite_variances.sum(axis=(0, 1)) if data.has_errors else block.weight[0]
-    return block.units(sizes.argsort()[[block.n_rows // 2]])
+    means, covariances = moments.by_row(block.n_rows)
+    row = np.linalg.trace(covariances[0]).argsort()[block.n_rows // 2]
+    return means[:, row], covariances[:, row]
 
 
 def _errors_by_sampling(problem: Any, means: Array, covariances: Array) -> list[float]:

@@ -16,11 +16,8 @@ from ..._engine.core.matrices import SMALLEST_VARIANCE
 from ..._typing import Array
 from .completeness import CompletenessGrid
 from .measured import OPEN, Measured
-from .truncated import OUT_OF_REACH, Chances, log_interval
+from .truncated import OUT_OF_REACH, Chances, by_rejection, log_interval
 from .univariate import FLAT, Distribution, Terms, flat_terms
-
-# Draws are rejected at most so many times, lest a tiny chance of selection take for ever.
-_MOST_ROUNDS = 1000
 
 
 def spill(distance: Array, std: Array) -> Array:
@@ -256,17 +253,9 @@ class Background(NamedTuple):
         # Only true values this near to the interval can be measured inside it.
         first = np.clip(low - OUT_OF_REACH * std, first, last)
         last = np.clip(high + OUT_OF_REACH * std, first, last)
-        values = np.empty(low.shape)
-        pending = np.ones(low.shape, dtype=bool)
-        # A value beyond its ends is drawn again alone, and a row that is thinned out as a whole.
-        for _ in range(_MOST_ROUNDS):
-            true = rng.uniform(first.T[pending.T], last.T[pending.T])
-            values.T[pending.T] = rng.normal(true, std.T[pending.T]) if std.any() else true
-            finished = pending.any(axis=0)
-            pending &= (values < low) | (values > high)
-            finished &= ~pending.any(axis=0)
-            if chances is not None and finished.any():
-                pending[:, finished] = rng.random(finished.sum()) >= chances(values.T[finished])
-            if not pending.any():
-                break
-        return values.clip(low, high)
+
+        def propose(rows: Array) -> tuple[Array, Array]:
+            drawn = rng.normal(rng.uniform(first.T[rows], last.T[rows]), std.T[rows])
+            return drawn, drawn.clip(low.T[rows], high.T[rows])
+
+        return by_rejection(propose, low.T.shape, rng, chances).T

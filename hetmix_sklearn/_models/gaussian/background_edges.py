@@ -10,8 +10,9 @@ from ..._engine.core.block import Block
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping, climb
 from ..._engine.optimize.runs import Objective
-from ..._engine.search.effort import STEPS_FROM_NEAR, sample_size
+from ..._engine.search.effort import MOST_ROUNDS, STEPS_FROM_NEAR, sample_size
 from ..._engine.search.schedule import Search
+from ..._inference.checks import informative
 from ..._typing import Array
 from .accuracy import NEGLIGIBLE_GAPS
 from .background import Background, spill
@@ -24,13 +25,10 @@ _OVERSHOOT = 2
 # An edge is first guessed from so many times √n rows, among twice so many trial places.
 _OUTER_ROWS = 5
 _N_TRIALS = 32
-# An error of so many typical deviations says nothing about an edge.
-_USELESS = 10
-# The edges are fitted to this share of their standard errors, in at most so many climbs.
+# The edges are fitted to this share of their standard errors.
 _PRECISION = NEGLIGIBLE_GAPS[0]
-_MOST_CLIMBS = 30
-# Their slopes are differences over this share.
-_NUDGE = 1e-4
+# Their slopes are differences over this share, which keeps half of the digits of a change.
+_NUDGE = np.finfo(float).eps ** 0.25
 
 
 def _range(measured: MeasuredRows) -> Array:
@@ -116,14 +114,14 @@ def first_background(measured: MeasuredRows, earlier: Background | None) -> Back
     def outermost(block: Block) -> list[Array]:
         data = block.data
         variances = data.error_variances[:, 0] if shared is None else np.diag(shared)[:, None]
-        errors = np.broadcast_to(np.sqrt(variances), data.values[:, 0].shape)
-        useful = (block.weight > 0) & (errors < _USELESS * scale[:, None])
+        variances = np.broadcast_to(variances, data.values[:, 0].shape)
+        useful = (block.weight > 0) & list(map(informative, data.values[:, 0], variances))
         if data.limit is not None:
             useful &= data.limit[:, 0] == 0
         found = []
         for side, j in sides:
             outwards = _OUTWARDS[side] * data.values[j, 0]
-            rows = np.array([outwards, errors[j], block.weight[0] / one_row])
+            rows = np.array([outwards, np.sqrt(variances[j]), block.weight[0] / one_row])
             found.append(_outermost(rows[:, useful[j]], number))
         return found
 
@@ -275,6 +273,6 @@ class FieldFit(NamedTuple):
             jac=True,
             method="L-BFGS-B",
             bounds=optimize.Bounds(lowest, highest),
-            options={"gtol": _PRECISION, "ftol": 0, "maxfun": _MOST_CLIMBS},
+            options={"gtol": _PRECISION, "ftol": 0, "maxfun": MOST_ROUNDS},
         )
         return best, best_height

@@ -18,7 +18,7 @@ from ..._engine.core.block import Frame
 from ..._engine.core.matrices import SMALLEST_VARIANCE, diagonal, outer, pack
 from ..._typing import Array
 from .kernels import whitening
-from .lattices import BUMP, PowerSums, Tile, on_lattices, power_sums, sharpened
+from .lattices import BUMP, LatticeIntegral, Tile, on_lattices, power_sums, sharpened
 from .truncated import N_POINTS, NUMBERS_AT_ONCE, Chances, LogIntegral, batches, even_shares
 
 # The cells of the first table, by the number of features. Each level has four times as many.
@@ -249,10 +249,11 @@ class CompletenessGrid:
         axes = self.turned.axes / (self.ends[1] - self.ends[0])
         places = (mean[0].reshape(c, -1).T - self.ends.mean(axis=0)) @ axes.T
         total = axes @ (total.reshape(c, c, -1).T + SMALLEST_VARIANCE * np.eye(c)) @ axes.T
-        return self._power_sums(places, total).integral(axes, mean.shape[2:])
+        sums, offsets, whiten, steps = self._power_sums(places, total)
+        return LatticeIntegral(sums, offsets, whiten, axes / steps[..., None], mean.shape[2:])
 
-    def _power_sums(self, mean: Array, total: Array) -> PowerSums:
-        """The sums for means (N, c) and covariances (N, c, c) along the axes of the cells."""
+    def _power_sums(self, mean: Array, total: Array) -> tuple[Array, ...]:
+        """As `on_lattices`, for means and covariances along the axes of the cells."""
         return on_lattices(self._heights, mean, total, self.most_nodes)
 
     def gap_to(self, chances: Chances, mean: Array, covariance: Array) -> float:
@@ -314,11 +315,11 @@ class EvenGrid(CompletenessGrid):
         cells = self.upright.chances
         return sharpened(cells, _POINTS[cells.ndim] // len(cells))
 
-    def _power_sums(self, mean: Array, total: Array) -> PowerSums:
+    def _power_sums(self, mean: Array, total: Array) -> tuple[Array, ...]:
         bumps = self._bumps
         n = len(bumps)
         mean = n * mean
         whiten = whitening(n**2 * total + BUMP**2 * np.eye(bumps.ndim))
         each = batches(np.arange(len(mean)), bumps.size // 2)
         sums = [power_sums(bumps[None], mean[some], whiten[some]) for some in each]
-        return PowerSums(np.concatenate(sums, axis=-1), mean, whiten, np.array([[1 / n]]))
+        return np.concatenate(sums, axis=-1), mean, whiten, np.array(1 / n)

@@ -20,11 +20,11 @@ from scipy.special import ndtr
 from ..._engine.core.matrices import diagonal, outer
 from ..._typing import Array
 from .kernels import whitening
-from .truncated import LEAST_CHANCE, OUT_OF_REACH, Index, LogIntegral, batches
+from .truncated import LEAST_CHANCE, OUT_OF_REACH, LogIntegral, batches
 
-# In squared steps: v, and the least T. The error is about exp(-2 pi² v (T - v)/T).
+# In squared steps: v, and the T from which the error, exp(-2 pi² v (T - v)/T), is that of float32.
 _BLUR = 2.0
-_NARROWEST = 3.4
+_NARROWEST = _BLUR / (1 + float(np.log(np.finfo("f4").epsneg)) / (2 * np.pi**2 * _BLUR))
 # A sum reaches this many standard deviations, and so misses 1e-12 of the greatest chance.
 _REACH = 7
 # The standard deviation, in steps, of a bump on a node. Narrower ones would ripple between nodes.
@@ -122,8 +122,11 @@ def _batches(tiles: Array, halves: Array) -> Iterator[Array]:
 
 def on_lattices(
     heights: Callable[[Tile], Array], mean: Array, total: Array, most_nodes: int
-) -> "PowerSums":
-    """The sums for means (N, c) and covariances (N, c, c), each over at most so many nodes."""
+) -> tuple[Array, ...]:
+    """The `power_sums` for means (N, c) and covariances (N, c, c), over at most so many nodes.
+
+    Also returns their means and W, and the steps (N, c) of their lattices.
+    """
     c = mean.shape[1]
     # A failed run stays NaN.
     sound = abs(mean).sum(axis=1) + abs(total).sum(axis=(1, 2)) < 1e150
@@ -151,7 +154,7 @@ def on_lattices(
         corners = places[some].astype(np.intp) + margins[one] - half
         sums[..., some] = power_sums(windows[*corners.T], offsets[some], whiten[some])
     sums[..., ~sound] = np.nan
-    return PowerSums(sums, offsets, whiten, steps)
+    return sums, offsets, whiten, steps
 
 
 def power_sums(heights: Array, mean: Array, whiten: Array) -> Array:
@@ -181,37 +184,30 @@ def power_sums(heights: Array, mean: Array, whiten: Array) -> Array:
     return sums.reshape(*_POWERS.shape * len(nodes), -1)
 
 
-class PowerSums(NamedTuple):
-    """`power_sums` with their means and their W, on lattices with these ``steps`` (N, c)."""
+class LatticeIntegral(LogIntegral):
+    """The integral from `power_sums` and their means and W, arranged in some ``shape``.
 
-    sums: Array
-    mean: Array
-    whiten: Array
-    steps: Array
+    Derivatives are by a vector w that lies at ``axes`` @ w, which are (N or 1, c, c) and in steps.
+    """
 
-    def integral(self, axes: Array, shape: tuple[int, ...]) -> LogIntegral:
-        """The integral, with derivatives by a vector w that lies at ``axes`` @ w."""
-        c = len(axes)
-        whiten = self.whiten
-        mass = self.sums[(0,) * c]
-        logs = np.log(mass) + np.log(diagonal(whiten) / np.sqrt(2 * np.pi)).sum(axis=1)
-        # The score is an affine function of x, which turns the moments of x into its own.
-        whitened_axes = whiten @ (axes / self.steps[:, :, None])
+    def __init__(
+        self, sums: Array, mean: Array, whiten: Array, axes: Array, shape: tuple[int, ...]
+    ) -> None:
+        c = mean.shape[1]
+        sums = sums.reshape(*sums.shape[:c], *shape)
+        mass = sums[(0,) * c]
+        heights = np.log(diagonal(whiten) / np.sqrt(2 * np.pi)).sum(axis=1).reshape(shape)
+        # The score is an affine function of x, which turns the cumulants of x into its own.
+        whitened_axes = whiten @ axes
         slopes = whitened_axes.mT @ whiten
-        origin = -np.vecdot(slopes, self.mean[:, None])
-        moment = partial(_moment, {(): self.sums / mass}, np.moveaxis(slopes, 0, -1), origin.T)
-        integral = LogIntegral(logs.reshape(shape), c, lambda i: moment(i)[(0,) * c].reshape(shape))
-        integral.precision += (whitened_axes.mT @ whitened_axes).T.reshape(c, c, *shape)
-        return integral
+        self._slopes = slopes.T.reshape(c, c, -1)
+        super().__init__(np.log(mass) + heights, c, lambda i: sums[*map(i.count, range(c))] / mass)
+        self.score -= np.vecdot(slopes, mean[:, None]).T.reshape(c, *shape)
+        self.precision += (whitened_axes.mT @ whitened_axes).T.reshape(c, c, *shape)
 
-
-def _moment(known: dict[Index, Array], slopes: Array, origin: Array, index: Index) -> Array:
-    """The means of a product of entries of z = origin + slopes x, times the lower powers of x."""
-    if index not in known:
-        rest = _moment(known, slopes, origin, index[1:])
-        c = len(origin)
-        total = origin[index[0]] * rest[(slice(-1),) * c]
-        for j, slope in enumerate(slopes[index[0]]):
-            total += slope * rest[*(slice(1, None) if a == j else slice(-1) for a in range(c))]
-        known[index] = total
-    return known[index]
+    def _tensor(self, order: int) -> Array:
+        of_x = super()._tensor(order)
+        tensor = of_x.reshape(*of_x.shape[:order], -1)
+        for _ in range(order):
+            tensor = np.einsum("abn,a...n->...bn", self._slopes, tensor)
+        return tensor.reshape(of_x.shape)

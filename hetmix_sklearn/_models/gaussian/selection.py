@@ -14,6 +14,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebvander
 from scipy.linalg import qr
 
+from ..._data.checks import ROUNDING
 from ..._data.fields import chances_of
 from ..._engine.core import partitions
 from ..._engine.core.block import Block
@@ -29,14 +30,10 @@ from .inputs import MeasuredRows
 from .lifted import MOST_LIMITS
 from .measured import extremes, widest
 from .observation import MOST_BOUNDED
-from .truncated import Chances
+from .truncated import N_POINTS, Chances
 
 # No polynomial has a higher degree than this share of the nodes that are allowed.
 _DEGREE_PER_NODE = 0.25
-# Candidates for the nodes are one row from each of about so many cubes.
-_N_CUBES = 4096
-# A polynomial that is below this on all rows is taken to vanish there.
-_VANISHING = 1e-6
 
 
 def error_coordinates(features: Array, typical: Array, block: Block) -> Array:
@@ -97,13 +94,14 @@ class Interpolation:
         block = block.units(np.flatnonzero(block.weight[0]))
         if not block.n_rows:
             return block
-        if block.n_rows > _N_CUBES:
-            d = len(self._varying)
-            side = _N_CUBES ** (1 / max(d, 1))
-            cubes = (side + 2) ** np.arange(d) @ np.round(side * self._places(block))
+        # The candidates are one row from each of many small cubes.
+        d = len(self._varying)
+        side = N_POINTS ** (1 / max(d, 1))
+        cubes = (side + 2) ** np.arange(d) @ np.round(side * self._places(block))
+        if block.n_rows > N_POINTS:
             block = block.units(np.unique(cubes, return_index=True)[1])
         triangle, order = qr(self._at(block), mode="r", pivoting=True)
-        return block.units(order[: np.count_nonzero(abs(triangle.diagonal()) > _VANISHING)])
+        return block.units(order[: np.count_nonzero(abs(triangle.diagonal()) > ROUNDING)])
 
     @cached_property
     def _inverse(self) -> Array:
@@ -116,11 +114,8 @@ class Interpolation:
         return block.weight @ self._at(block).T @ self._inverse.T
 
 
-# So many typical rows stand for all in a search. They are chosen from a sample of so many.
+# So many typical rows stand for all in a search.
 _N_TYPICAL = 12
-_ROWS_SAMPLED = 2000
-# A few rows stand for all only if each stands for more than so many.
-_ROWS_PER_NODE = 4
 # Integrals that take a component no longer than this for all rows are not interpolated.
 _QUICK_NANOSECONDS = 1e6
 # In the frame's units. It keeps the logarithm of an error of 0 finite.
@@ -292,7 +287,7 @@ def selected_mixture(
     model = SelectedMixture(
         model.mixing,
         components,
-        typical=rows.on_sample(partial(_typical_rows, hull, n_typical), _ROWS_SAMPLED, (0,)),
+        typical=rows.on_sample(partial(_typical_rows, hull, n_typical), N_POINTS, (0,)),
         restrained=components.free_spreads,
         selection_cost=observation.selection_cost,
         log_greatest=np.log(grid.greatest) if grid else 0.0,
@@ -303,12 +298,12 @@ def selected_mixture(
     rough = replace(model, selection_cost=0)
     if observation.shared_error is not None:
         return rough  # which is then exact
-    # The integrals of one bounded feature, or of a few rows, are cheap already.
-    if not grid and (len(outline.bounded) == 1 or rows.n_units <= _ROWS_PER_NODE * _N_TYPICAL):
+    # The integrals of one bounded feature are cheap already.
+    if not grid and len(outline.bounded) == 1:
         return model
-    slow = rows.n_units * model.selection_cost > _QUICK_NANOSECONDS
-    if slow and 0 < _ROWS_PER_NODE * n_nodes < rows.n_units:
-        nodes = _interpolation(rows, grid.features if grid else outline.bounded, n_nodes)
+    if rows.n_units * model.selection_cost > _QUICK_NANOSECONDS and 0 < n_nodes < rows.n_units:
+        features = grid.features if grid else outline.bounded
+        nodes = _interpolation(rows, features, model.typical, n_nodes)
         share = nodes.block.n_rows / rows.n_units
         model = replace(model, nodes=nodes, selection_cost=share * model.selection_cost)
     return replace(model, for_search=rough)
@@ -323,16 +318,17 @@ def with_observation(model: Any, **changes: Any) -> Mixture:
     return model
 
 
-def _interpolation(rows: Rows, features: Array, n_nodes: int) -> Interpolation:
-    """The interpolation over the errors of some features, from at most ``n_nodes`` of the rows."""
+def _interpolation(rows: Rows, features: Array, few: Block, n_nodes: int) -> Interpolation:
+    """The interpolation over the errors of some features, from at most ``n_nodes`` of the rows.
 
-    def median_errors(block: Block) -> Array:
-        return np.median(block.data.error_variances[features, 0][:, block.weight[0] > 0], axis=1)
+    A ``few`` typical rows give the errors their scale.
+    """
+    variances = few.data.error_variances[features, 0] + _LEAST_TYPICAL_VARIANCE
+    typical = np.exp(np.log(variances) @ few.weight[0])
 
     def ends(block: Block) -> Array:
         return extremes(error_coordinates(features, typical, block), block.weight > 0)
 
-    typical = rows.on_sample(median_errors, _ROWS_SAMPLED, (0,)) + _LEAST_TYPICAL_VARIANCE
     polynomials = Interpolation(features, typical, widest(rows.map(ends)), n_nodes)
     candidates = Block.join(rows.map(polynomials.nodes_among))
     return replace(polynomials, block=polynomials.nodes_among(candidates))

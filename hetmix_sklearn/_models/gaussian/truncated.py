@@ -1,8 +1,6 @@
 """Normal distributions cut to a box: their chances, their derivatives and random draws.
 
-Arrays have the c dimensions first: the ends are (c, ...), and the covariance (c, c, ...).
-
-They are taken by the mean, and are the cumulants of the score z = C⁻¹ (w - mean) under the
+Derivatives are taken by the mean, and are the cumulants of the score z = C⁻¹ (w - mean) under the
 integrand. Those by the covariance follow, because any such integral F has ∂F/∂C = ½ ∂²F/∂mean². So
 it acts like a measured value with some score and precision, plus a third and a fourth cumulant.
 
@@ -33,8 +31,6 @@ from .kernels import whitening
 
 # Gauss and Legendre's nodes and weights, by the number of dimensions.
 RULES = {2: leggauss(64), 3: leggauss(32), 4: leggauss(24)}
-# Beyond this many standard deviations, a normal tail is lost beside 1 in float64.
-OUT_OF_REACH = 8.5
 # Temporary arrays hold about so many numbers, which fit in the processor's cache.
 NUMBERS_AT_ONCE = 2**16
 # The share of a chance that may be lost to cancellation, or to the ends of a quadrature.
@@ -46,8 +42,8 @@ _ROUNDING = np.finfo(float).epsneg
 # The least chance of which even a rounding error is a normal number, and its place in the tail.
 LEAST_CHANCE = TINY / _ROUNDING
 _DEEP = ndtri(LEAST_CHANCE)
-# Below this chance, a difference of numbers near 1 keeps less than half of the digits.
-_TAIL = np.sqrt(_ROUNDING)
+# Beyond this many standard deviations, a normal tail is lost beside 1.
+OUT_OF_REACH = -ndtri(_ROUNDING / 2)
 
 
 def batches(items: Array, numbers_each: int) -> Iterator[Array]:
@@ -69,100 +65,92 @@ def log_interval(low: Array, high: Array) -> Array:
     return logs
 
 
-def conditional(covariance: Array, i: int) -> tuple[list[int], Array, Array]:
-    """The other dimensions, their slopes on the ``i``-th, and their covariance given it."""
+def _section(ends: Array, covariance: Array, i: int, x: Array) -> tuple[Array, Array, Array]:
+    """Where a box with ``ends`` (2, c, ...) has the values x (M, ...) in dimension i.
+
+    Returns their log-density, and the ends (2, c - 1, M, ...) and covariance of the others there.
+    """
+    covariance = covariance[:, :, None]
+    variance = covariance[i, i]
     others = [j for j in range(len(covariance)) if j != i]
-    slopes = covariance[others, i] / covariance[i, i]
+    slopes = covariance[others, i] / variance
     among = covariance[others][:, others]
     left = among - slopes[:, None] * covariance[i, others]
-    variances = np.diag_indices(len(others))
-    left[variances] = np.maximum(left[variances], SMALLEST_PIVOT * among[variances])
-    return others, slopes, left
+    own = range(len(others))
+    left[own, own] = np.maximum(left[own, own], SMALLEST_PIVOT * among[own, own])
+    log_density = (x * x / variance + np.log(2 * np.pi * variance)) / -2
+    return log_density, ends[:, others, None] - slopes * x, left
 
 
-def log_mass(low: Array, high: Array, covariance: Array, in_tails: bool = True) -> Array:
-    """The log-chance of a box: in closed form for one or two dimensions, and else by quadrature.
-
-    Unless it is wanted ``in_tails``, a chance below `_TAIL` may be far off.
-    """
+def log_mass(low: Array, high: Array, covariance: Array) -> Array:
+    """The log-chance of a box: in closed form for up to two dimensions, and else by quadrature."""
     c = len(low)
-    stds = np.sqrt(covariance[np.diag_indices(c)])
-    if c == 1:
-        return log_interval(low / stds, high / stds)[0]
-    ends = np.array(np.broadcast_arrays(low / stds, high / stds))
+    stds = np.sqrt(covariance[range(c), range(c)])
+    if c < 2:
+        return log_interval(low / stds, high / stds).sum(axis=0)
+    ends = np.array([low, high]) / stds
     shape = ends.shape[2:]
     ends = ends.reshape(2, c, -1)
     correlation = np.broadcast_to(covariance / stds / stds[:, None], (c, c, *shape))
     correlation = correlation.reshape(c, c, -1)
-    logs = np.full(ends.shape[-1], np.nan)
-    if c == 2:
-        mass, terms = _rectangle(ends, correlation[0, 1])
-        sound = _LOST * mass > _ROUNDING * terms if in_tails else ~np.isnan(mass)
-        logs[sound] = np.log(np.maximum(mass[sound], 0 if in_tails else _TAIL**3))
+    logs = _rectangle(ends, correlation[0, 1]) if c == 2 else np.full(ends.shape[-1], np.nan)
     # A failed run stays NaN.
     hard = np.flatnonzero(np.isnan(logs) & np.less(*ends).all(axis=0))
     for some in batches(hard, len(RULES[c][0]) * c):
         # With the narrowest side first, the chance of the others is seldom small.
         order = log_interval(*ends[..., some]).argsort(axis=0)
         ordered = correlation[order[:, None], order, some]
-        logs[some] = _by_quadrature(ends[:, order, some], ordered, in_tails)
+        logs[some] = _by_quadrature(ends[:, order, some], ordered)
     return logs.reshape(shape)
 
 
 @np.errstate(all="ignore")
-def _rectangle(ends: Array, rho: Array) -> tuple[Array, Array]:
-    """The chance between ``ends`` (2, 2, N) by Owen's (1956) formula, and the size of its terms."""
+def _rectangle(ends: Array, rho: Array) -> Array:
+    """The log-chance between ``ends`` (2, 2, N) by Owen (1956); NaN where its terms cancel."""
     # Each side is mirrored into the lower tail, where the terms are smallest.
     flipped = ends[1] > -ends[0]
     ends = np.minimum(ends, -ends[::-1])
     rho = np.where(flipped[0] == flipped[1], rho, -rho)
-    rest = np.sqrt(np.maximum(1 - rho * rho, SMALLEST_PIVOT))
-    mass = np.zeros(len(rho))
-    for i, j in product((1, 0), repeat=2):
-        corner = ends[i, 0], ends[j, 1]
-        some = np.flatnonzero(np.minimum(*corner) > _DEEP)
-        # The formula divides by h and k, which must be finite and not 0.
-        h, k = (np.where(end[some] == 0, 1e-100, np.minimum(end[some], -_DEEP)) for end in corner)
-        r = rho[some]
-        s = rest[some]
-        turned = owens_t(h, (k - r * h) / (h * s)) + owens_t(k, (h - r * k) / (k * s))
-        mass[some] += (-1) ** (i + j) * ((ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - turned)
-    return mass, ndtr(ends[1].max(axis=0))
+    # The formula divides by h and k, which must be finite and not 0.
+    ends = np.where(ends == 0, 1e-100, np.minimum(ends, -_DEEP))
+    i, j, n = np.nonzero(np.minimum(ends[:, None, 0], ends[:, 1]) > _DEEP)
+    h = ends[i, 0, n]
+    k = ends[j, 1, n]
+    r = rho[n]
+    s = np.sqrt(np.maximum(1 - r * r, SMALLEST_PIVOT))
+    turned = owens_t(h, (k - r * h) / (h * s)) + owens_t(k, (h - r * k) / (k * s))
+    corners = (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - turned
+    mass = np.bincount(n, np.where(i == j, corners, -corners), len(rho))
+    return np.where(_LOST * mass > _ROUNDING * ndtr(ends[1].max(axis=0)), np.log(mass), np.nan)
 
 
 @np.errstate(all="ignore")
-def _by_quadrature(ends: Array, correlation: Array, in_tails: bool) -> Array:
+def _by_quadrature(ends: Array, correlation: Array) -> Array:
     """The log-chance between ``ends`` (2, c, N), by quadrature over the first dimension."""
     nodes, weights = RULES[len(correlation)]
     nearest = np.linalg.norm(np.clip(0, *ends), axis=0)
     reach = np.hypot(6.5, 2 * nearest)
     start, stop = ends[:, 0].clip(-reach, reach)
     x = start + (stop - start) * (1 + nodes[:, None]) / 2
-    others, slopes, left = conditional(correlation, 0)
-    low, high = ends[:, others, None] - slopes[:, None] * x
-    left = left[:, :, None]
-    exponent = -x * x / 2
-    logs = exponent + log_mass(low, high, left, in_tails=False)
-    if in_tails and (small := logs.max(axis=0) - exponent.max(axis=0) < np.log(_TAIL)).any():
-        exact = log_mass(low[..., small], high[..., small], left[..., small])
-        logs[:, small] = exponent[:, small] + exact
+    logs, (low, high), left = _section(ends, correlation, 0, x)
+    logs += log_mass(low, high, left)
     peak = np.maximum(logs.max(axis=0), -np.finfo(float).max)
     heights = np.exp(logs - peak)
-    found = peak + np.log(weights @ heights * (stop - start) / np.sqrt(8 * np.pi))
+    found = peak + np.log(weights @ heights * (stop - start) / 2)
 
     # The integrand has one peak, and the range is narrowed to the nodes on either side of it.
     matters = heights > _LOST
     around = [matters.argmax(axis=0), -1 - matters[::-1].argmax(axis=0)]
     narrowed = ends.copy()
     narrowed[:, 0] = np.vstack([start, x, stop])[around, np.arange(len(peak))]
-    if in_tails and (again := np.ptp(narrowed[:, 0], axis=0) < _NARROWER * (stop - start)).any():
-        found[again] = _by_quadrature(narrowed[..., again], correlation[..., again], in_tails)
+    if (again := np.ptp(narrowed[:, 0], axis=0) < _NARROWER * (stop - start)).any():
+        found[again] = _by_quadrature(narrowed[..., again], correlation[..., again])
     return found
 
 
 Index = tuple[int, ...]
-# Below this log-chance, 140 standard deviations out, the cumulants are lost in rounding.
-_REMOTE = -1e4
+# Below this log-chance, 140 standard deviations out, the fourth cumulant is lost in rounding.
+_REMOTE = -(_ROUNDING**-0.25)
 
 
 class LogIntegral:
@@ -217,7 +205,7 @@ class LogIntegral:
 
 def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
     """The chance of a box whose ends (c, ...) are counted from the mean."""
-    box = _Box(low, high, covariance)
+    box = _Box(np.array([low, high]), covariance)
     integral = LogIntegral(box.log_mass, len(low), box.moment)
     integral.remote = remote = box.log_mass < _REMOTE
     if remote.any():
@@ -234,56 +222,47 @@ def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
 class _Box:
     """Moving the mean carries mass through the faces, which are boxes of one less dimension."""
 
-    def __init__(self, low: Array, high: Array, covariance: Array) -> None:
-        self.ends = low, high
+    def __init__(self, ends: Array, covariance: Array) -> None:
+        self.ends = ends
         self.covariance = covariance
-        self.log_mass = log_mass(low, high, covariance)
+        self.log_mass = log_mass(ends[0], ends[1], covariance)
         self._moments: dict[Index, Array] = {}
 
     @cached_property
-    def _faces(self) -> list["_Face"]:
-        return [
-            _Face(self, i, sign, edge)
-            for sign, edges in zip((1, -1), self.ends, strict=True)
-            for i, edge in enumerate(edges)
-            if np.isfinite(edge).any()
-        ]
+    def _faces(self) -> list["_Faces"]:
+        return [_Faces(self, i) for i in range(len(self.covariance))]
 
     def moment(self, index: Index) -> Array:
         if index not in self._moments:
-            faces = (face for face in self._faces if face.i == index[0])
-            terms = [face.share * face.moment(index[1:]) for face in faces]
-            self._moments[index] = reduce(np.add, terms or [np.zeros_like(self.log_mass)])
+            faces = self._faces[index[0]]
+            self._moments[index] = (faces.shares * faces.moment(index[1:])).sum(axis=0)
         return self._moments[index]
 
 
-class _Face:
+def _edges(ends: Array) -> tuple[Array, Array]:
+    """The ``ends`` (2, ...) that are anywhere finite, with their signs: 1, -1 or, if open, 0."""
+    is_finite = np.isfinite(ends)
+    signs = (is_finite.T * [1, -1]).T
+    used = is_finite.reshape(2, -1).any(axis=1)
+    return np.where(is_finite[used], ends[used], 0), signs[used]
+
+
+class _Faces:
     """G, the density of dimension i at an edge times the chance that the others are then inside.
 
-    It obeys Stein's identity, Σ_j C_ij ∂_j G = edge · G, which gives the derivatives by i. Its
-    ``share`` is G over the box's mass: negative at a high edge, and 0 at an infinite one.
+    It obeys Stein's identity, Σ_j C_ij ∂_j G = edge · G, which gives the derivatives by i. Arrays
+    have the edges first. Their ``shares`` are G over the box's mass, with their signs.
     """
 
-    def __init__(self, box: _Box, i: int, sign: int, edge: Array) -> None:
+    def __init__(self, box: _Box, i: int) -> None:
         self.i = i
         self.covariances = box.covariance[i]
-        is_open = np.isinf(edge)
-        self.edge = edge = np.where(is_open, 0, edge) if is_open.any() else edge
-        variance = self.covariances[i]
-        slope = edge / variance
-        exponent = -0.5 * edge * slope
+        self.others = [j for j in range(len(box.covariance)) if j != i]
+        self.edge, signs = _edges(box.ends[:, i])
+        logs, ends, left = _section(box.ends, box.covariance, i, self.edge)
+        self.inner = _Box(ends, left)
+        self.shares = np.where(signs, signs * np.exp(logs + self.inner.log_mass - box.log_mass), 0)
         self._moments: dict[Index, Any] = {(): 1}
-        self.others: list[int] = []
-        if len(self.covariances) == 1:
-            self._moments[i,] = slope
-        else:
-            self.others, slopes, left = conditional(box.covariance, i)
-            low, high = (ends[self.others] - slopes * edge for ends in box.ends)
-            self.inner = _Box(low, high, left)
-            exponent = exponent + self.inner.log_mass
-        self.share = np.exp(exponent - box.log_mass)
-        self.share *= sign / np.sqrt(2 * np.pi * variance)
-        np.copyto(self.share, 0, where=is_open)
 
     def moment(self, index: Index) -> Any:
         if index not in self._moments:
@@ -319,6 +298,38 @@ N_POINTS = 2**11
 Chances = Callable[[Array], Array]
 
 
+@np.errstate(all="ignore")
+def by_rejection(
+    propose: Callable[[Array], tuple[Array, Array]],
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+    chances: Chances | None,
+) -> Array:
+    """Values of a ``shape`` (n, m), from trials that are inside their box and pass the ``chances``.
+
+    ``propose`` gives a trial for each of some rows, and the nearest point in its box. A trial
+    *needs* some factor on the chances to be kept. Where they are so small that none is kept, the
+    one that needs the least is taken, which has the same distribution.
+    """
+    values = np.empty(shape)
+    least_needs = np.full(len(values), np.inf)
+    pending = np.arange(len(values))
+    n_trials = 1
+    for _ in range(_MOST_ROUNDS):
+        places = np.repeat(pending, n_trials)
+        drawn, clipped = propose(places)
+        needs = 0 if chances is None else (1 - rng.random(len(places))) / chances(clipped)
+        needs = np.where((clipped == drawn).all(axis=1), needs, np.inf)
+        best = np.arange(0, len(places), n_trials) + needs.reshape(-1, n_trials).argmin(axis=1)
+        best = best[needs[best] <= least_needs[pending]]
+        values[places[best]] = clipped[best]
+        least_needs[places[best]] = needs[best]
+        if not (pending := pending[least_needs[pending] > 1]).size:
+            break
+        n_trials = min(2 * n_trials, 1 + NUMBERS_AT_ONCE // len(pending))
+    return values
+
+
 class Sources(NamedTuple):
     """N normal distributions, each cut to a box.
 
@@ -338,9 +349,7 @@ class Sources(NamedTuple):
     def draw(self, which: Array, rng: np.random.Generator, chances: Chances | None = None) -> Array:
         """A value (m,) from each of the sources ``which``, thinned by the ``chances``.
 
-        The narrowest side is drawn inside the box, and the others until they fall there too. A
-        trial *needs* some factor on the chances to be kept. Where they are so small that none is
-        kept, the one that needs the least is taken, which has the same distribution.
+        The narrowest side is drawn inside the box, and the others until they fall there too.
         """
         m = self.means.shape[1]
         roots = square_root(self.covariances)
@@ -351,30 +360,17 @@ class Sources(NamedTuple):
         std = self._stds[narrowest]
         slopes = self.covariances[narrowest] / std[:, None] ** 2
 
-        values = np.empty((len(which), m))
-        least_needs = np.full(len(which), np.inf)
-        pending = np.arange(len(which))
-        n_trials = 1
-        for _ in range(_MOST_ROUNDS):
-            places = np.repeat(pending, n_trials)
+        def propose(places: Array) -> tuple[Array, Array]:
             own = which[places]
-            trials = np.arange(len(own))
+            first = np.arange(len(own)), side[own]
             noise = np.vecdot(roots[own], rng.standard_normal((len(own), 1, m)))
             inside = std[own] * truncated_normal(low[own], high[own], rng.random(len(own)))
-            shift = inside - noise[trials, side[own]]
-            drawn = self.means[own] + noise + slopes[own] * shift[:, None]
+            drawn = self.means[own] + noise + slopes[own] * (inside - noise[first])[:, None]
             clipped = drawn.clip(self.low[own], self.high[own])
-            kept = ((clipped == drawn) | (np.arange(m) == side[own, None])).all(axis=1)
-            needs = 0 if chances is None else (1 - rng.random(len(own))) / chances(clipped)
-            needs = np.where(kept, needs, np.inf)
-            best = trials[::n_trials] + needs.reshape(-1, n_trials).argmin(axis=1)
-            best = best[needs[best] <= least_needs[pending]]
-            values[places[best]] = clipped[best]
-            least_needs[places[best]] = needs[best]
-            if not (pending := pending[least_needs[pending] > 1]).size:
-                break
-            n_trials = min(2 * n_trials, 1 + NUMBERS_AT_ONCE // len(pending))
-        return values
+            drawn[first] = clipped[first]  # which only rounding can have moved
+            return drawn, clipped
+
+        return by_rejection(propose, (len(which), m), rng, chances)
 
     @np.errstate(all="ignore")
     def evenly(self, k: int, chances: Chances | None) -> tuple[Array, Array]:
