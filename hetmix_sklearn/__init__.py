@@ -75,6 +75,11 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     weight_prior : float or array-like of shape (K,), default=None
         Pseudo-counts, added to each component's count of rows. ``[9, 0, 0, ...]`` favours the
         first component. Under a selection they count among the selected rows.
+    reml : bool, default=False
+        Estimate the spread by restricted likelihood, which allows for the fitted means. It needs
+        one component, and no background, limits or selection. Standard errors, profiles and the
+        bootstrap follow it. ``log_likelihood_`` and the criteria stay those of the ordinary
+        likelihood, at these estimates.
     tol : float or "auto", default="auto"
         A run stops when its total log-likelihood is estimated to be this close to the maximum.
         "auto" is 1e-6, except with more than ten components in so large a fit that it would take
@@ -145,6 +150,11 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     sliver_gain_ : float
         The share of it that thin components of few rows may owe to chance, which `bic` and `icl`
         leave out. Most often 0.
+    heterogeneity_ : dict or None
+        For one component and one feature with known errors: Cochran's ``"Q"`` about the weighted
+        mean, its ``"dof"`` and ``"p_value"``, their ratio ``"mswd"``, and ``"I2"``, the share of a
+        typical row's variance that is true spread. None with limits, a selection, a background, a
+        projection, a fitted ``error_scale``, sampling weights or an error of 0.
     converged_ : bool
     n_iter_ : int
     n_parameters_ : int
@@ -209,6 +219,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         error_scale: float | str = 1.0,
         regularization: float = 0.0,
         weight_prior: ArrayLike | None = None,
+        reml: bool = False,
         tol: float | str = "auto",
         max_iter: int | str = "auto",
         n_init: int | str = "auto",
@@ -236,6 +247,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         self.error_scale = error_scale
         self.regularization = regularization
         self.weight_prior = weight_prior
+        self.reml = reml
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
@@ -292,6 +304,11 @@ class RegressionMixture(BaseRegressionMixture):
         Columns that also drive the mixing weights, by a multinomial logit.
     excluded_features : list of int or str, default=None
         Columns that stay out of the regressions, such as weight features with no other role.
+    fixed_intercept : float or array-like of shape (K,), default=None
+    fixed_coef : float or array-like of shape (K, p), default=None
+        Values to hold fixed, with NaN for those that are free. A scalar holds for all.
+    reml : bool, default=False
+        As for `HeteroscedasticGaussianMixture`, with one "gaussian" component and no limits.
     tol : float or "auto", default="auto"
     max_iter : int or "auto", default="auto"
     n_init : int or "auto", default="auto"
@@ -313,6 +330,7 @@ class RegressionMixture(BaseRegressionMixture):
         Shares of the rows, or of the groups. With weight features, their training average.
     intercept_ : ndarray of shape (K,)
         Ascending. Without an intercept, components are ordered by their first own coefficient.
+        One with fixed values keeps its place.
     coef_ : ndarray of shape (K, p)
     dispersion_ : ndarray of shape (K,)
         The true residual variance for "gaussian", 1/shape for "gamma", φ in the variance μ + φ μ²
@@ -346,6 +364,9 @@ class RegressionMixture(BaseRegressionMixture):
         shared_features: Any = None,
         weight_features: Any = None,
         excluded_features: Any = None,
+        fixed_intercept: ArrayLike | None = None,
+        fixed_coef: ArrayLike | None = None,
+        reml: bool = False,
         tol: float | str = "auto",
         max_iter: int | str = "auto",
         n_init: int | str = "auto",
@@ -365,6 +386,9 @@ class RegressionMixture(BaseRegressionMixture):
         self.shared_features = shared_features
         self.weight_features = weight_features
         self.excluded_features = excluded_features
+        self.fixed_intercept = fixed_intercept
+        self.fixed_coef = fixed_coef
+        self.reml = reml
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
@@ -402,6 +426,12 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         For "gaussian", a fixed standard deviation of the true y about the line. 0 is York's line.
     target : int or str, default=None
         The column of X that holds y, for errors of y that are correlated with those of X.
+    fixed_intercept : float, default=None
+    fixed_coef : float or array-like shaped like ``coef_``, default=None
+        Values to hold fixed, with NaN for those that are free.
+    reml : bool, default=False
+        The restricted likelihood of X and y together, for a Gaussian y without limits. The true
+        covariates then have one component.
     tol : float or "auto", default="auto"
     max_iter : int or "auto", default="auto"
     n_init : int or "auto", default="auto"
@@ -437,6 +467,9 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         If there are both kinds, how the means of the true values change with the exact covariates.
     log_likelihood_ : float
         That of the noisy covariates and y together.
+    heterogeneity_ : dict or None
+        For a Gaussian y with errors and no limits, the statistics of York's line, whatever the
+        fitted scatter and the number of components. Rows with gaps are left out.
 
     Notes
     -----
@@ -463,6 +496,9 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         fit_intercept: bool = True,
         scatter: float | None = None,
         target: int | str | None = None,
+        fixed_intercept: ArrayLike | None = None,
+        fixed_coef: ArrayLike | None = None,
+        reml: bool = False,
         tol: float | str = "auto",
         max_iter: int | str = "auto",
         n_init: int | str = "auto",
@@ -481,6 +517,9 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         self.fit_intercept = fit_intercept
         self.scatter = scatter
         self.target = target
+        self.fixed_intercept = fixed_intercept
+        self.fixed_coef = fixed_coef
+        self.reml = reml
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init

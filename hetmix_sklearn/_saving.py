@@ -20,6 +20,7 @@ from ._memory_maps import detached
 FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
+_OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False}
 # The attributes that older formats may lack, by the name of the class or of a base class, with the
 # values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -41,7 +42,10 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "regularization": 0.0,
         "weight_prior": None,
         "backend": "auto",
+        "reml": False,
     },
+    "RegressionMixture": _OF_REGRESSIONS,
+    "ErrorsInVariablesRegression": _OF_REGRESSIONS,
     "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
     "PropagateErrors": {"_units": None, "_limit_var": 0.0},
 }
@@ -159,6 +163,7 @@ def _from_format_2(state: dict[str, Any]) -> None:
     """Bring a state to format 3, in place."""
     if "_state" not in state:
         return
+    state["heterogeneity_"] = None
     remembered = state["_state"]
     remembered |= {"limit_var": 0.0, "weighted": True}
     for name, message in remembered.get("checks", {}).items():

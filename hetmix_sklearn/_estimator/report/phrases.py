@@ -1,7 +1,7 @@
 """Lists, counts and numbers, as they are written for a reader."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from sys import float_info
 
 import numpy as np
@@ -41,3 +41,15 @@ def written(value: float, error: float) -> str:
     if max(leading, last + 1) >= -4 and last <= 3:
         return f"{round(value, -last) + 0.0:.{max(-last, 0)}f}"
     return f"{value:.{max(leading - last, 0)}e}"
+
+
+def p_text(p_value: float) -> str:
+    """A p-value with four decimals, or the bound that it is below."""
+    return "<0.0001" if round(p_value, 4) == 0 else f"{p_value:.4f}"
+
+
+def q_phrase(heterogeneity: Mapping[str, float]) -> str:
+    """Cochran's Q with its degrees of freedom and its p-value."""
+    p_value = p_text(heterogeneity["p_value"])
+    relation = p_value.replace("<", "< ") if "<" in p_value else f"= {p_value}"
+    return f"Q = {heterogeneity['Q']:.2f} on {heterogeneity['dof']:,.10g} df, p {relation}"

@@ -1,7 +1,7 @@
 """Regression components, and the table of their estimates."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,18 +18,19 @@ from ..gaussian.truncated import censored, truncated_normal
 from .design import SLIGHT, Design, gram, inverse_root, solve, weighted_sum
 from .families import beyond
 from .family import Family, Responses, Slopes
+from .held import Held
 from .starts import RegressionStarts
 
 
-def regression_attributes(family: Family, intercept: bool, free: Array) -> tuple[Attribute, ...]:
-    """Describe estimates. ``free`` (K, p) marks a shared coefficient in the first row alone."""
-    k = len(free)
-    owner = np.where(free[-1], np.arange(k)[:, None], SHARED)
+def regression_attributes(family: Family, free: Arrays, held: Arrays) -> tuple[Attribute, ...]:
+    """Describe estimates. The masks mark a shared coefficient in the first row alone."""
+    intercept, coef = (free[key] | held.get(key, False) for key in ("intercept", "coef"))
+    k = len(coef)
+    owner = np.where(coef[-1], np.arange(k)[:, None], SHARED)
+    location = partial(Attribute, role=Role.LOCATION)
     return (
-        Attribute("intercept", (k,), "intercept", Role.LOCATION, free=intercept, listed=intercept),
-        Attribute(
-            "coef", free.shape, "coef[{}]", Role.LOCATION, free=free, owner=owner, listed=free
-        ),
+        location("intercept", (k,), "intercept", free=free["intercept"], listed=intercept),
+        location("coef", coef.shape, "coef[{}]", free=free["coef"], owner=owner, listed=coef),
         Attribute(
             "dispersion",
             (k,),
@@ -146,13 +147,15 @@ class RegressionTerms:
 class RegressionComponents(WithLimits):
     """A component's parameters are φ, if the family has one, then the design's coefficients.
 
-    ``frame`` is that of y if the family has units, and otherwise the identity.
+    ``frame`` is that of y if the family has units, and otherwise the identity. Parameters that
+    break the constraints in ``held`` stand for the nearest ones that meet them.
     """
 
     n_components: int
     family: Family
     design: Design
     frame: Frame
+    held: Held | None = None
 
     @property
     def _n_dispersions(self) -> int:
@@ -170,23 +173,43 @@ class RegressionComponents(WithLimits):
         return Layout(self.n_components, (dispersion, *self.coef_layout.segments))
 
     @property
-    def _n_locations(self) -> float:
-        """The number of coefficients for one component, with its part of the shared ones."""
-        return self.coef_layout.size / self.n_components
+    def _n_locations(self) -> Array:
+        """The number (K,) of each component's free coefficients, with its part of shared ones."""
+        layout = self.coef_layout
+        free = 1 - np.square(self.held.across).sum(axis=1) if self.held else np.ones(layout.size)
+        return free[layout.index] @ np.where(layout.shared, 1 / self.n_components, 1)
+
+    @cached_property
+    def terms(self) -> tuple[Arrays, Arrays]:
+        """Masks of the intercepts and coefficients that are free, and of those that are fixed."""
+        coef = np.zeros((self.n_components, len(self.design.centre)), dtype=bool)
+        coef[:, self.design.own] = coef[0, self.design.shared] = True
+        used = {"intercept": np.full(self.n_components, self.design.intercept), "coef": coef}
+        held = {key: mask & used[key] for key, mask in self.held.masks.items()} if self.held else {}
+        return {key: mask ^ held.get(key, False) for key, mask in used.items()}, held
 
     @property
     def attributes(self) -> tuple[Attribute, ...]:
-        free = np.zeros((self.n_components, len(self.design.centre)), dtype=bool)
-        free[:, self.design.own] = free[0, self.design.shared] = True
-        return regression_attributes(self.family, self.design.intercept, free)
+        return regression_attributes(self.family, *self.terms)
+
+    @property
+    def constraints(self) -> Array:
+        return np.column_stack([self.fixed, *(self.held.values.values() if self.held else ())])
 
     def predictors(self, params: Array, block: Block) -> Array:
-        """x'β without the offset, (K, n), for parameters (K, q) or a change of them."""
+        """x'β without the offset, (K, n), for parameters (K, q)."""
         return self._split(params)[0] @ block.data.matrix
 
     def _split(self, params: Array) -> tuple[Array, Array]:
+        """The coefficients, made to meet any constraints, and φ."""
         phi = params[..., 0] if self._n_dispersions else np.ones(params.shape[:-1])
-        return params[..., self._n_dispersions :], phi
+        coef = params[..., self._n_dispersions :]
+        # The search also tries a component alone, which has no label and so no constraint.
+        if self.held and coef.shape[-2] == self.n_components:
+            index = self.coef_layout.index
+            flat = self.coef_layout.fold(coef.T).T / np.bincount(index.ravel())
+            coef = self.held.nearest(flat)[..., index]
+        return coef, phi
 
     def _join(self, coef: Array, phi: Array) -> Array:
         return np.concatenate([phi[..., None], coef], axis=-1) if self._n_dispersions else coef
@@ -209,7 +232,13 @@ class RegressionComponents(WithLimits):
         coef, phi = self._split(params)
         step = step[:, None]
         floor = SMALLEST_PIVOT * self._typical(sums)
-        shift = solve(self.coef_layout, sums.coef_information, floor, sums.coef_score)
+        layout = self.coef_layout
+        if self.held:
+            root = self.held.narrowed(inverse_root(layout, sums.coef_information, floor))
+            score = layout.fold(sums.coef_score.T).T
+            shift = (root @ (root.mT @ score[..., None]))[:, layout.index, 0]
+        else:
+            shift = solve(layout, sums.coef_information, floor, sums.coef_score)
         if self._n_dispersions:
             # The residuals are wanted about the new coefficients, which explain this much more.
             pull = (sums.coef_information @ shift[..., None])[..., 0]
@@ -228,6 +257,7 @@ class RegressionComponents(WithLimits):
         rows = padded(sums.rows)
         information = sums.coef_information * (rows / sums.rows)[..., None, None]
         root = inverse_root(self.coef_layout, information, SLIGHT * self._typical(sums))
+        root = self.held.narrowed(root) if self.held else root
         of_coef = Chart.linear(coef, root, self.coef_layout.index)
         if not self._n_dispersions:
             return of_coef
@@ -307,15 +337,16 @@ class RegressionComponents(WithLimits):
         )
         return self._with_rows(block, rows)
 
-    def estimates(self, params: Array) -> Arrays:
-        coef, phi = self._split(params)
+    def coefficients(self, coef: Array) -> Arrays:
+        """The user's intercepts and coefficients, from those (..., K, r) of the design."""
         centre, scale, _ = self.frame
         coef = scale * coef @ self.design.to_user.T
-        return {
-            "intercept": centre + coef[..., 0],
-            "coef": coef[..., 1:],
-            "dispersion": phi * scale**2,
-        }
+        return {"intercept": centre + coef[..., 0], "coef": coef[..., 1:]}
+
+    def estimates(self, params: Array) -> Arrays:
+        coef, phi = self._split(params)
+        found = self.coefficients(coef) | {"dispersion": phi * self.frame.scale**2}
+        return self.held.exact(found) if self.held else found
 
     def from_estimates(self, estimates: Arrays) -> Array:
         centre, scale, _ = self.frame
@@ -341,7 +372,7 @@ class RegressionComponents(WithLimits):
             error_var=np.zeros(rows.y.shape),
             transforms=family.transforms(mean, phi, rows, rng)[None],
             cdf=None if family.is_discrete else cdf,
-            n_locations=np.full((1, self.n_components), self._n_locations),
+            n_locations=self._n_locations[None],
         )
         if rows.error_var is None:
             return found

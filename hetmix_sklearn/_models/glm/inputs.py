@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils import column_or_1d
 
 from ..._data.containers import DUMMIES, columns_of, is_dask
 from ..._data.fields import NO_TYPICAL_ERROR, Incomplete, typical_variances, with_limit_errors
@@ -78,6 +79,8 @@ def paired_arguments(
         is_table = column_labels(errors, "sample_error_var") is not None
         _refuse_errors_of_features(lone_label(y), lone_label(errors), features, is_table)
         (own,) = units_of(y, 1)
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,) and not fitted.model_type:
+            column_or_1d(y[:1], warn=True)
     given = keywords | {"y": y, "sample_error_var": errors}
     for name in ("trials", "sample_error_var"):
         if given.get(name) is not None and name not in family.keywords:

@@ -14,6 +14,7 @@ from ..._engine.core.mixing import MixingWeights, WeightCovariates
 from ..._engine.core.mixture import EStep, Mixture
 from ..._engine.execution.rows import Rows
 from ..._estimator import settings
+from ..._estimator.normal import from_residuals, restricted
 from ..._estimator.problem import Findings, Problem
 from ..._estimator.reader import Arguments, read_columns
 from ..._estimator.record import Record
@@ -23,6 +24,7 @@ from ..._inference.information import Louis, separated
 from ..._typing import Array, Arrays
 from .components import RegressionComponents, RegressionTerms
 from .design import FAR, Design
+from .held import Held
 from .inputs import read_family, regression_rows
 
 # Slopes from differences cancel along a collinear direction to this share of their size.
@@ -106,7 +108,8 @@ def find_thin(
 ) -> Array:
     """Look for components with fewer rows than coefficients, and return their mask (K,)."""
     n_own = components.coef_layout.n_own
-    thin = fit.sums.components.rows[0] < (n_own - 0.1) * min(1, mean_weight)
+    fixed = np.column_stack([np.zeros(components.n_components), *components.terms[1].values()])
+    thin = fit.sums.components.rows[0] < (n_own - fixed.sum(axis=1) - 0.1) * min(1, mean_weight)
     if thin.any():
         found.messages["thin"] = (
             f"There are fewer rows than coefficients ({n_own}) in {components_named(thin)}, "
@@ -124,9 +127,15 @@ def find_separation(
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
         terms = cast(RegressionTerms, step.terms)
         weights = block.row_weights(step.memberships * block.weight) * terms.slopes.eta_eta
-        return components.predictors(model.split(direction).components, block), weights[:, 0]
+        own = model.split(direction).components
+        return own[:, -len(terms.design) :] @ terms.design, weights[:, 0]
 
     information = components.coef_layout.fold_matrix(fit.sums.components.coef_information)[0]
+    if held := components.held:
+        # What is fixed is as well known as anything.
+        closed = held.across @ held.across.T
+        free = np.eye(len(closed)) - closed
+        information = free @ information @ free + np.trace(information) * closed
     columns = model.layout.positions("coef", "shared_coef")
     masks = fit.table.unflatten(separated(fit, information, columns, predictors))
     intercept = found.undetermined["intercept"] = masks["intercept"]
@@ -261,7 +270,9 @@ class RegressionProblem(Problem):
             frame = Frame.join(raw.map(_response_frame))
             frame = frame._replace(centre=frame.centre * intercept)
             settings.check_scales(frame.scale, lambda _: "y")
-        self.components = RegressionComponents(k, family, self.design, frame)
+        self.components = self._with_held(
+            RegressionComponents(k, family, self.design, frame), estimator
+        )
 
         self.logit = (
             build_design(raw, columns, True, drivers, drivers[:0]) if drivers.size else None
@@ -272,7 +283,33 @@ class RegressionProblem(Problem):
             chunks = self.rows.map(partial(_reference_blocks, self.rows.total_weight))
             reference = list(chain(*chunks))
         self.model = mixture_of(self.components, self.logit, reference)
+        is_normal = family.has_units and not (
+            given.y_limit is not None and any(raw.map(lambda block: block.data.limit.any()))
+        )
+        self.model = restricted(self, is_normal)
+        if is_normal and k == 1:
+            self.deviations = from_residuals
         self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
+        self.remember(held=self.components.terms[1])
+
+    def _with_held(self, components: RegressionComponents, estimator: Any) -> RegressionComponents:
+        """The components with the estimator's fixed intercepts and coefficients."""
+        layout = components.coef_layout
+        aliased = self.design.aliased
+        held = Held.read(
+            estimator,
+            lambda flat: components.coefficients(flat[:, layout.index]),
+            layout.size,
+            {"intercept": aliased[0], "coef": aliased[1:]},
+            self.feature_names,
+        )
+        for column in self.design.shared if held else ():
+            if len(np.unique(cast(Held, held).values["coef"][:, column])) > 1:
+                raise ValueError(
+                    f"Column {self.feature(column)} is in shared_features, so fixed_coef must "
+                    "hold the same for it in every component."
+                )
+        return replace(components, held=held)
 
     def restore(self, estimates: Arrays, record: RegressionRecord) -> Array:
         return encode(self.model, self.logit, estimates, record.weight_columns)
@@ -302,7 +339,8 @@ class RegressionProblem(Problem):
     @property
     def n_parameters(self) -> int:
         """Collinear columns count once."""
-        return self.model.layout.size - self.model.mixing.width
+        held = self.components.held
+        return self.model.layout.size - self.model.mixing.width - (held.n_fixed if held else 0)
 
     def checked_name(self, number: int) -> str:
         return "y"

@@ -1,5 +1,6 @@
 """Components of the true covariates, which share one regression, and their starts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,13 +10,21 @@ import numpy as np
 from ..._engine.core.block import Block
 from ..._engine.core.charts import Basis, Chart
 from ..._engine.core.layout import Layout, Segment
-from ..._engine.core.matrices import SMALLEST_VARIANCE, TINY, is_degenerate, pack, packed_index
+from ..._engine.core.matrices import (
+    SMALLEST_VARIANCE,
+    TINY,
+    congruence,
+    is_degenerate,
+    pack,
+    packed_index,
+)
 from ..._engine.core.mixing import MixingWeights
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.partitions import LADDER, Points
 from ..._engine.core.protocol import Components, Residuals, SpreadSample, Starts
 from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import Attribute
+from ..._estimator.normal import Deviations
 from ..._typing import Array, Arrays
 from ..gaussian.components import GaussianComponents
 from ..gaussian.measured import Measured
@@ -27,6 +36,7 @@ from ..gaussian.univariate import normal_cdf
 from ..glm.components import dispersion_chart
 from ..glm.design import SLIGHT, inverse_root
 from ..glm.family import Family, Responses
+from ..glm.held import Held
 from .parameters import Line, Paired, Parts, Scales, line_attributes
 from .terms import Joint, LineSums, LineTerms, sheared
 
@@ -48,6 +58,7 @@ class LineStarts(Starts):
     latent: GaussianStarts | None
     plain: Parts
     fits_dispersion: bool
+    held: Callable[[Array], Array]
 
     @property
     def n_components(self) -> int:
@@ -63,7 +74,7 @@ class LineStarts(Starts):
         """All parameters, from those of the true covariates and the shared ones."""
         d = self.line.d
         spread = latent[..., d + packed_index(d)]
-        return self.line.join(shared._replace(mean=latent[..., :d], spread=spread))
+        return self.held(self.line.join(shared._replace(mean=latent[..., :d], spread=spread)))
 
     def _slope_error(self, block: Block) -> Array:
         """A rough standard error (B or 1,) of the uncorrected slope, or 0 if y is not Gaussian.
@@ -144,6 +155,8 @@ class LineComponents(Components):
         See `Line`.
     fixed_dispersion : float
         In the frame's units; NaN if it is free.
+    held : Held or None
+        The constraints on β and γ.
     plain : Parts
         See `LineStarts`.
     linearised : bool
@@ -155,6 +168,7 @@ class LineComponents(Components):
     scales: Scales
     to_response: Array
     fixed_dispersion: float = np.nan
+    held: Held | None = None
     plain: Any = None
     linearised: bool = False
 
@@ -199,10 +213,14 @@ class LineComponents(Components):
 
     @cached_property
     def attributes(self) -> tuple[Attribute, ...]:
-        scales = self.scales
-        return line_attributes(
-            self.family, scales.roles, self.n_components, scales.intercept, self.fits_dispersion
-        )
+        roles = self.scales.roles
+        held = self.held.masks if self.held else {}
+        free: dict[str, Any] = {
+            "intercept": self.scales.intercept ^ held.get("intercept", False),
+            "coef": True ^ held.get("coef", False),
+            "dispersion": self.fits_dispersion,
+        }
+        return line_attributes(self.family, roles, self.n_components, free, held)
 
     @property
     def cost(self) -> float:
@@ -219,18 +237,23 @@ class LineComponents(Components):
     @property
     def starts(self) -> LineStarts:
         latent = self.latent.starts if self.latent else None
-        return LineStarts(self.line, latent, self.plain, self.fits_dispersion)
+        return LineStarts(self.line, latent, self.plain, self.fits_dispersion, self.with_fixed)
 
-    def _held(self, params: Array) -> Array:
-        """The parameters with any fixed dispersion in its place."""
-        return np.where(np.isnan(self.fixed), params, self.fixed)
+    def with_fixed(self, params: Array) -> Array:
+        """The nearest parameters that have any fixed dispersion and coefficients."""
+        params = np.where(np.isnan(self.fixed), params, self.fixed)
+        if self.held:
+            columns = slice(self.layout.columns["slope"].start, self.layout.columns["coef"].stop)
+            params[..., columns] = self.held.nearest(params[..., columns])
+        return params
 
     def estimates(self, params: Array) -> Arrays:
-        found = self.scales.estimates(self.line.parts(self._held(params)))
+        found = self.scales.estimates(self.line.parts(self.with_fixed(params)))
+        found = self.held.exact(found) if self.held else found
         return {attribute.key: found[attribute.key] for attribute in self.attributes}
 
     def from_estimates(self, estimates: Arrays) -> Array:
-        return self._held(self.line.join(self.scales.parts(estimates)))
+        return self.with_fixed(self.line.join(self.scales.parts(estimates)))
 
     def _working_basis(self, line: Line, params: Array) -> Basis:
         """The basis in which C plus a typical error is the identity."""
@@ -272,7 +295,7 @@ class LineComponents(Components):
         return params[..., : phi.start], params[..., phi], params[..., phi.stop :]
 
     def _join(self, latent: Array, phi: Array, coef: Array) -> Array:
-        return self._held(np.concatenate([latent, phi, coef], axis=-1))
+        return self.with_fixed(np.concatenate([latent, phi, coef], axis=-1))
 
     def _coef_root(self, pooled: LineSums) -> Array:
         """F (B, ·, ·) with F F' about the covariance of β, γ and Γ, were all else known."""
@@ -284,7 +307,8 @@ class LineComponents(Components):
             of_x = pooled.latent.precision[..., packed_index(self.line.d)]
             information[..., n:, n:] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
         typical = pooled.counts if self.family.is_discrete else pooled.precision
-        return inverse_root(Layout(1, (Segment("coef", width),)), information, SLIGHT * typical)
+        root = inverse_root(Layout(1, (Segment("coef", width),)), information, SLIGHT * typical)
+        return self.held.narrowed(root) if self.held else root
 
     def m_step(self, params: Array, sums: LineSums, step: Array) -> Array:
         latent, phi, coef = self._split(params)
@@ -338,7 +362,8 @@ class LineComponents(Components):
         own = self.latent.spread_sample(sums.latent) if self.latent else super().spread_sample(sums)
         rows = sums.precision.sum(axis=1) ** 2 / (sums.squared_precision.sum(axis=1) + TINY)
         rows = np.where(self.fits_dispersion, rows, np.inf)
-        n_locations = np.full(len(rows), sums.coef_information.shape[-1])
+        n_fixed = self.held.n_fixed if self.held else 0
+        n_locations = np.full(len(rows), sums.coef_information.shape[-1] - n_fixed)
         return own._replace(shared=SpreadSample(rows, n_locations))
 
     def simulate(
@@ -370,6 +395,20 @@ class LineComponents(Components):
         """Draw a y that is not Gaussian for each η, which lacks the offset."""
         phi = np.full(eta.shape, self.line.parts(params[0]).dispersion.sum() + SMALLEST_VARIANCE)
         return self.family.draw(eta + response.offset, phi, response, rng)
+
+    def deviations(self, params: Array, block: Block) -> Deviations:
+        """York's residuals of a Gaussian y, whose variances hold the errors of x too."""
+        data, response = block.data
+        line = self.line
+        parts = line.parts(params[0])
+        contrast = np.r_[-parts.slope, 1]
+        expected = parts.coef @ line.to_response @ response.matrix + parts.slope @ line.origin
+        error_var = congruence(contrast[None])[0] @ data.packed_errors()[:, 0]
+        return Deviations(
+            distances=contrast @ data.values[:, 0] - expected,
+            error_var=np.where(data.missing[:, 0].any(axis=0), np.inf, error_var),
+            spread=np.full(block.n_rows, parts.dispersion),
+        )
 
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
         """Place each value in its own distribution. A y that is not Gaussian is ranked."""

@@ -203,22 +203,23 @@ class Roles(NamedTuple):
 
 
 def line_attributes(
-    family: Family, roles: Roles, n_components: int, intercept: bool, dispersion: bool
+    family: Family, roles: Roles, n_components: int, free: Arrays, held: Arrays
 ) -> tuple[Attribute, ...]:
-    """Describe the estimates. ``intercept`` and ``dispersion`` say whether those are free."""
+    """Describe the estimates. ``free`` also has a mask of the dispersion."""
     d = len(roles.noisy)
     covariates = roles.covariates
+    intercept = free["intercept"] | held.get("intercept", False)
     location = partial(Attribute, role=Role.LOCATION, owner=SHARED)
     spread = partial(Attribute, role=Role.SPREAD, constraint=Constraint.POSITIVE, owner=SHARED)
     # The intercept takes up the slopes times the origin of x, so it is affine in the parameters.
     found = [
-        location("intercept", (), "intercept", free=intercept, listed=intercept),
-        location("coef", covariates.shape, "coef[{}]", features=covariates),
+        location("intercept", (), "intercept", free=free["intercept"], listed=intercept),
+        location("coef", covariates.shape, "coef[{}]", free=free["coef"], features=covariates),
         spread(
             "dispersion",
             (),
             family.dispersion_label or "",
-            free=dispersion,
+            free=free["dispersion"],
             listed=family.has_dispersion and not family.has_units,
         ),
     ]

@@ -15,6 +15,7 @@ from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
 from ..._engine.search.schedule import Search
 from ..._estimator import settings
+from ..._estimator.normal import restricted
 from ..._estimator.problem import Findings, Problem
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
@@ -26,6 +27,7 @@ from ..gaussian.measured import frame_of
 from ..glm.components import RegressionComponents
 from ..glm.design import SLIGHT, Design
 from ..glm.family import Family, Responses
+from ..glm.held import Held
 from ..glm.inputs import read_family
 from ..glm.problem import build_design, cancels, collinear, feature_frame
 from .components import LineComponents, with_free_weights
@@ -47,6 +49,9 @@ def without_spread(fit: Fit, components: LineComponents) -> int | None:
     params = fit.params.copy()
     own = fit.model.split(params).components
     own[:], weakest = line.squeezed(own, fit.estimates["weights"], precision)
+    own[:] = components.with_fixed(own)
+    if not fit.table.free["coef"][components.scales.roles.is_noisy][weakest]:
+        return None
     deviance = 2 * (fit.sums.log_likelihood - fit.objective.at(params[None]).height)[0]
     is_rejected = deviance > chi2.isf(_LEVEL_OF_SPREAD, line.d + 2 * line.n_components - 1)
     return None if is_rejected else weakest
@@ -145,7 +150,9 @@ def _plain_fit(components: LineComponents, rows: Rows) -> Parts:
     n_features = line.d + len(line.to_response) - 1
     design = Design.plain(n_features, np.arange(n_features))
     frame = Frame(np.zeros(1), np.ones(1))
-    model = with_free_weights(RegressionComponents(1, components.family, design, frame))
+    # The constraints are on the same coefficients, but their values are in other units.
+    held = components.held and components.held._replace(values={})
+    model = with_free_weights(RegressionComponents(1, components.family, design, frame, held))
     search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
     runs = search.run(rows.apply(partial(_uncorrected_rows, components)), np.empty(0), n_starts=1)
     found = np.nan_to_num(model.split(runs.params[0, 0]).components)
@@ -179,8 +186,9 @@ class LineProblem(Problem):
         self.is_auto = isinstance(k, str) and k == "auto"
         if self.is_auto:
             # A number that a fit has chosen stays, for a warm start and for its profiles.
-            self.is_auto = not (earlier.model_type or estimator._is_warm())
-            k = 1 if self.is_auto else len(estimator.weights_)
+            is_new = not (earlier.model_type or estimator._is_warm())
+            k = 1 if is_new else len(estimator.weights_)
+            self.is_auto = is_new and not self.record.reml
         settings.check_integer("n_components", k, 1)
         settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
         if given.y is None:
@@ -213,10 +221,21 @@ class LineProblem(Problem):
         self.scales = scales = Scales(self.roles, frame, design, response_design)
         self.rows = raw.apply(partial(scales.standardise, family))
         fixed_dispersion = (scatter / frame.scale[-1]) ** 2
-        components = LineComponents(k, family, scales, to_response, fixed_dispersion)
+        held = Held.read(
+            estimator,
+            lambda flat: scales.coefficients(*np.hsplit(flat, [d])),
+            d + len(to_response),
+            self.aliased(),
+            None if self.feature_names is None else self.feature_names[self.roles.covariates],
+        )
+        components = LineComponents(k, family, scales, to_response, fixed_dispersion, held)
         self.components = replace(components, plain=_plain_fit(components, self.rows))
         self.model = with_free_weights(self.components)
+        self.model = restricted(self, not self.shape_can_bias, slopes="slope")
+        if not self.shape_can_bias and (given.y_error_var is not None or not np.isnan(scatter)):
+            self.deviations = LineComponents.deviations
         self.remember(
+            held=held.masks if held else {},
             model_type=family.name,
             roles=self.roles,
             centre=frame.centre,
@@ -280,7 +299,9 @@ class LineProblem(Problem):
     @property
     def n_parameters(self) -> int:
         """Collinear columns count once."""
-        return self.model.layout.size - 1 - int(not np.isnan(self.components.fixed_dispersion))
+        held = self.components.held
+        n_fixed = int(not np.isnan(self.components.fixed_dispersion))
+        return self.model.layout.size - 1 - n_fixed - (held.n_fixed if held else 0)
 
     def checked_name(self, number: int) -> str:
         noisy = self.roles.noisy
@@ -305,7 +326,7 @@ class LineProblem(Problem):
                 f"of {self.checked_name(weakest)}{others}. The coefficients are arbitrary, and "
                 "their intervals unbounded. Check that the errors are variances."
             )
-            found.undetermined.update(intercept=np.array(True), coef=np.array(True))
+            found.undetermined.update({key: fit.table.free[key] for key in plain})
             found.record["unbounded"] = True
         elif (self.family.is_discrete or self.has_limits) and louis is not None:
             found.undetermined.update(separated_coefficients(louis))

@@ -1,0 +1,84 @@
+"""A Gaussian mixture from its parameters, as a paper gives them."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._data.containers import as_numeric
+from ..._data.labels import column_labels
+from ..._data.shapes import in_feature_order
+from ..._typing import Array
+from .inputs import _check_covariance, _read
+from .problem import GaussianRecord
+from .structure import Structure
+
+# A weight that is printed with two decimals is off by up to this.
+_ROUNDING_OF_A_WEIGHT = 0.005
+
+
+def _structure(covariances: Array, k: int, d: int) -> Structure:
+    """The covariance type that the shape stands for."""
+    structures = (Structure(name, d) for name in ("full", "diag", "spherical", "tied"))
+    matching = [each for each in structures if each.shape(k) == covariances.shape]
+    if len(matching) > 1 and d > 1:
+        raise ValueError(
+            f"covariances of shape {covariances.shape} may be one matrix, or the variances of each "
+            f"component. Give a matrix for each component, in the shape {(k, d, d)}."
+        )
+    return matching[0] if matching and d > 1 else Structure("full", d)
+
+
+def published_attributes(
+    weights: Any, means: Any, covariances: Any, feature_names: Any
+) -> dict[str, Any]:
+    """The attributes of a fitted estimator that has these parameters, which are checked."""
+    k = as_numeric(weights, "weights").size
+    weights = _read("weights", weights, (k,), fixed=False)
+    if (weights < 0).any() or abs(weights.sum() - 1) > k * _ROUNDING_OF_A_WEIGHT:
+        raise ValueError(f"weights must be shares that sum to 1, got {weights.tolist()}.")
+    weights = weights / weights.sum()
+    names: Any = column_labels(means, "means") if feature_names is None else list(feature_names)
+    means = in_feature_order(means, "means", feature_names)
+    d = max(as_numeric(means, "means").size // k, 1)
+    means = _read("means", means, (k, d), fixed=False)
+    are_names = names is not None and all(isinstance(name, str) for name in names)
+    if feature_names is not None and not (are_names and len(set(feature_names)) == len(names) == d):
+        raise ValueError(f"feature_names must be {d} different strings, got {feature_names!r}.")
+    structure = _structure(as_numeric(covariances, "covariances"), k, d)
+    covariances = in_feature_order(covariances, "covariances", names, structure.tied)
+    if d == 1:
+        covariances = as_numeric(covariances, "covariances").ravel()
+    covariances = _read("covariances", covariances, structure.shape(k), fixed=False)
+    packed = structure.from_attribute(covariances, k)
+    for number, entries in enumerate([covariances] if structure.tied else covariances):
+        _check_covariance(f"covariances[{number}]", entries, structure.is_matrix)
+
+    centre = weights @ means
+    scale = np.sqrt(weights @ (structure.variances(packed) + (means - centre) ** 2))
+    scale[scale == 0] = 1
+    record = GaussianRecord(
+        model_type=structure.name,
+        free={"covariances": np.zeros(covariances.shape, dtype=bool)},
+        centre=centre,
+        scale=np.full(d, scale.max()) if structure.spherical else scale,
+    )
+    return {
+        "n_components": k,
+        "covariance_type": structure.name,
+        "weights_": weights,
+        "selected_weights_": weights.copy(),
+        "background_weight_": 0.0,
+        "means_": means,
+        "covariances_": covariances,
+        "error_scale_": 1.0,
+        "log_likelihood_": np.nan,
+        "sliver_gain_": 0.0,
+        "heterogeneity_": None,
+        "converged_": True,
+        "n_iter_": 0,
+        "n_parameters_": k - 1 + structure.layout(k).size,
+        "n_samples_": np.nan,
+        "n_features_in_": d,
+        "diagnostics_": {},
+        "_state": record.saved(),
+    } | ({"feature_names_in_": np.array(names, dtype=object)} if are_names else {})
