@@ -18,6 +18,22 @@ def describe(model: Any) -> Description:
     return model._describe()
 
 
+def p_values(request: Any) -> Arrays:
+    """The p-value of 0 for each estimate, keyed like ``standard_errors_``; NaN if it has no error.
+
+    It is 1 less the level at which the Wald interval of a `Request` reaches 0.
+    """
+    if request.calibration is None or request.method == "bootstrap":
+        return {}
+    distances = abs(request.estimates)
+    levels = np.full(len(distances), 0.5)
+    for step in 0.5 ** np.arange(2, np.finfo(float).nmant):
+        reach = request.calibration.reach(levels, request.robust)
+        levels += step * np.sign(distances - reach)
+    found = np.where(reach > 0, 1 - levels, np.nan)
+    return request.table.published(request.table.unflatten(found), root=np.array)
+
+
 def with_derived(model: Any, arrays: Arrays) -> Arrays:
     """Add the estimates that follow from arrays keyed like the attributes, such as "stds"."""
     return model._with_derived(arrays)

@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from .._estimator.report.phrases import written
+from .._estimator.report.phrases import q_phrase, written
 from .._estimator.settings import check_choice, check_level
 from .._models.gaussian.estimator import shown_means, true_stds
 from .._typing import Array
@@ -57,7 +57,8 @@ class ForestDisplay(Display):
     shares : ndarray of shape (n,)
         Each row's share of 1 / (error variance + true variance), averaged over its memberships.
         With one population, one feature and no limits or selection, that is its weight in the
-        pooled estimate. Markers have these areas, but none is too small to see.
+        pooled estimate. They are written as percentages. Markers have these areas, but none is too
+        small to see.
     labels : ndarray of shape (n,)
         The most probable component of each row.
     shrunken : ndarray of shape (n, 3), or None
@@ -67,6 +68,8 @@ class ForestDisplay(Display):
     prediction : ndarray of shape (2,)
         The ``prediction_interval``, for the true value in a new study from any component.
     weights : ndarray of shape (K,)
+    heterogeneity : str
+        The note on the fit's ``heterogeneity_``. Empty if it has none.
     level : float
     reference : float or None
     annotate : bool
@@ -91,6 +94,7 @@ class ForestDisplay(Display):
     annotate: bool
     span: Array
     scale: Scale
+    heterogeneity: str = ""
 
     @classmethod
     def from_estimator(
@@ -143,7 +147,7 @@ class ForestDisplay(Display):
         name : str, default=None
             The title of the axis. If None, from the names of the feature and the transform.
         annotate : bool, default=True
-            Write each estimate and interval on the right.
+            Write each estimate, interval and weight on the right.
         ax : matplotlib.axes.Axes, default=None
 
         Returns
@@ -200,6 +204,7 @@ class ForestDisplay(Display):
             annotate=annotate,
             span=scale.span(np.concatenate(shown, axis=None)),
             scale=scale,
+            heterogeneity=_heterogeneity(mixture),
         ).plot(ax)
 
     def _size(self, width: float, height: float) -> tuple[float, float]:
@@ -234,7 +239,13 @@ class ForestDisplay(Display):
         write([*self.row_labels, *means, "prediction"], ax, -1)
         if self.annotate:
             estimates, intervals = self._numbers()
-            write(intervals, write(estimates, ax, 1), 1)
+            shares = [f"{share:.1%}" if share else "" for share in self.shares]
+            shares += [""] * (len(heights) - n)
+            last = write(intervals, write(estimates, ax, 1), 1)
+            _write_column(ax, np.r_[-1, heights], ["weight", *shares], last, 1, "x-small")
+        if self.heterogeneity:
+            below = (0.5, 0), (0, -4), ax.xaxis.label, "offset points"
+            ax.annotate(self.heterogeneity, *below, ha="center", va="top", size="small")
         return self.scale.name, ""
 
     def _draw_studies(self, ax: Axes) -> None:
@@ -293,7 +304,10 @@ class ForestDisplay(Display):
         rising = np.diff(self.scale.read(self.span))[0] > 0
 
         def text(number: float) -> str:
-            return written(number, error).replace("-", "−").replace("inf", "∞")
+            # Rounding must not put a number on 0, where a ratio cannot be and a sign is lost.
+            shown = written(number, error)
+            shown = shown if shown.strip("0.") else written(number, abs(number))
+            return shown.replace("-", "−").replace("inf", "∞")
 
         estimates = list(map(text, read[:-1, 0]))
         intervals = [f"[{text(low)}, {text(high)}]" for low, high in np.sort(read[:, 1:])]
@@ -306,22 +320,32 @@ class ForestDisplay(Display):
         return [*estimates, ""], intervals
 
 
-def _write_column(ax: Axes, heights: Array, texts: Any, beside: Artist, side: int) -> Artist:
+def _write_column(
+    ax: Axes, heights: Array, texts: Any, beside: Artist, side: int, size: str = "small"
+) -> Artist:
     """Write texts on the left (-1) or the right (1) of an artist, and return the longest."""
     column = [
         ax.annotate(
             text,
             (max(side, 0), height),
-            (6 * side, 0),
+            (4 * side, 0),
             (beside, "data"),
             "offset points",
             ha="left" if side > 0 else "right",
             va="center",
-            size="small",
+            size=size,
         )
         for height, text in zip(heights, texts, strict=True)
     ]
     return max(column, key=lambda text: len(text.get_text()))
+
+
+def _heterogeneity(mixture: Any) -> str:
+    """The note on the true spread and Cochran's Q, if the fit has that."""
+    if not (found := mixture.heterogeneity_) or found["dof"] <= 0:
+        return ""
+    (std,) = true_stds(mixture, 0)
+    return f"τ = {std:.3g}, I² = {found['I2']:.1%}\n{q_phrase(found)}"
 
 
 def _studies(measured: Feature, level: float) -> Array:

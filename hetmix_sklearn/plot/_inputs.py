@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .. import HeteroscedasticGaussianMixture, Measurements
@@ -22,9 +22,17 @@ from .._models.glm.family import Responses
 from .._typing import Array
 
 
+def _unwrapped(estimator: Any, X: Any = None) -> tuple[Any, Any]:
+    """What stands at the end of any pipelines and frozen estimators, and X as it arrives there."""
+    estimator, X = last_step(estimator, X)
+    if isinstance(estimator, FrozenEstimator):
+        return _unwrapped(estimator.estimator, X)
+    return estimator, X
+
+
 def fitted_mixture(estimator: Any, X: Any = None, *required: type) -> tuple[Any, Any]:
     """The fitted mixture, alone or at the end of a pipeline, and X as it arrives there."""
-    mixture, X = last_step(estimator, X)
+    mixture, X = _unwrapped(estimator, X)
     if not isinstance(mixture, required or BaseMixture):
         wanted = " or ".join(cls.__name__ for cls in required) or "mixture of hetmix_sklearn"
         raise TypeError(
@@ -173,12 +181,13 @@ def read_measured(
 
     ``as_true`` is for a display that draws the measured values on the axes of the true ones.
     """
-    if isinstance(estimator, Pipeline) and sample_error_var is not None:
+    # A frozen pipeline shows its steps too.
+    if hasattr(estimator, "steps") and sample_error_var is not None:
         raise ValueError(
             "sample_error_var would skip the steps of the Pipeline. Pass X as Measurements, or "
             "start the Pipeline with AttachErrors."
         )
-    any_model &= is_model_of_values(last_step(estimator)[0])
+    any_model &= is_model_of_values(_unwrapped(estimator)[0])
     mixture, X = fitted_mixture(
         estimator, X, BaseMixture if any_model else HeteroscedasticGaussianMixture
     )

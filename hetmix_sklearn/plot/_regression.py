@@ -34,10 +34,14 @@ _POINTS_OF_A_BAND = 30
 
 
 class RegressionDisplay(Display):
-    """Each component's mean curve among its bootstrap replicates, as in Grün and Leisch (2004).
+    """Each component's mean curve, with its confidence band and any bootstrap replicates.
 
-    For an `ErrorsInVariablesRegression` the one curve is the relation to the true covariate. It has
-    a Wald band, and the uncorrected curve beside it.
+    For an `ErrorsInVariablesRegression` the one curve is the relation to the true covariate, and
+    has the uncorrected curve beside it.
+
+    With several features, each point is moved to where it would lie if the others were at their
+    means, by the coefficients of its most probable component. A share of successes keeps its
+    distance from the curve, and so may leave the range from 0 to 1.
 
     Responses are shown per trial, and with their offset taken out. A binomial offset cannot be
     taken out of a count, so those curves are drawn at the mean offset.
@@ -55,8 +59,9 @@ class RegressionDisplay(Display):
     curves : ndarray of shape (K, n_grid)
     replicates : ndarray of shape (n_drawn, K, n_grid)
     weights : ndarray of shape (K,)
-    band : ndarray of shape (2, n_grid), or None
-        None also if the coefficients have no standard errors.
+    band : ndarray of shape (2, n_grid) for one curve and else (2, K, n_grid), or None
+        The Wald interval of each mean. NaN for a curve whose coefficients have no standard errors,
+        and None if no curve's have.
     level : float
     uncorrected : ndarray of shape (n_grid,), or None
     names : tuple of two str
@@ -157,10 +162,13 @@ class RegressionDisplay(Display):
         if samples := getattr(mixture, "bootstrap_samples_", None):
             drawn = spread_out(len(samples["coef"]), max_replicates)
             replicates = means({name: values[drawn] for name, values in samples.items()})
-        band = _band(mixture, along, level) if is_line else None
+        band = _band(mixture, along, level)
+        intercepts = np.ravel(mixture.intercept_)[labels]
+        coef = np.atleast_2d(mixture.coef_)[labels]
+        eta = intercepts + np.vecdot(coef, along.rows) + rows.offset
         return cls(
             x=along.x,
-            y=shown.y,
+            y=family.moved(shown.y, eta, np.vecdot(coef, along.to_means)),
             errors=np.sqrt(rows.error_var),
             x_errors=along.errors,
             limits=rows.limit,
@@ -195,15 +203,19 @@ class RegressionDisplay(Display):
             ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
         for k, curve in enumerate(self.curves):
             ax.plot(self.grid, curve, **line(k, 1.6))
-        if self.uncorrected is None:
+        if len(self.curves) > 1:
             component_keys(ax, self.weights)
+        elif self.uncorrected is None:
+            key(ax, "fit", **line(0, 1.6))
         else:
             note = "\n(no band: no standard errors)" * (self.band is None)
             key(ax, f"relation to the true values{note}", **line(0, 1.6))
             ax.plot(self.grid, self.uncorrected, "--", color=ink(), lw=1, label="uncorrected")
         if self.band is not None:
-            label = f"{percent(self.level)} band"
-            ax.fill_between(self.grid, *self.band, color=colour(0), alpha=0.25, lw=0, label=label)
+            ax.set_ylim(ax.get_ylim())  # and so can a band
+            for k, ends in enumerate(self.band.reshape(2, *self.curves.shape).swapaxes(0, 1)):
+                label = None if k else f"{percent(self.level)} band"
+                ax.fill_between(self.grid, *ends, color=colour(k), alpha=0.25, lw=0, label=label)
         if len(self.replicates):
             # The data set the limits: one wild replicate would flatten everything else.
             ax.set_ylim(ax.get_ylim())
@@ -221,13 +233,19 @@ class RegressionDisplay(Display):
 
 
 class _Along(NamedTuple):
-    """The rows' places (n,) on the horizontal axis, and the covariates along a grid on it."""
+    """The rows' places (n,) on the horizontal axis, and the covariates along a grid on it.
+
+    ``rows`` (n, p) are the rows' own covariates, with the mean for any that is missing.
+    ``to_means`` takes those that are not on the axis to their means.
+    """
 
     x: Array
     errors: Array
     grid: Array
     design: Array
     name: str
+    rows: Array
+    to_means: Array
 
 
 def _along(model: Any, rows: Observations, columns: Array, feature: Any, against: Any) -> _Along:
@@ -238,11 +256,13 @@ def _along(model: Any, rows: Observations, columns: Array, feature: Any, against
         values, error_var, _ = rows.in_memory()
         features = np.where(find_missing(values, error_var), np.nan, features)
         errors = np.sqrt(np.where(np.isnan(features), 0, variances_of(error_var)))
+    means = np.nanmean(features, axis=0)
+    filled = np.where(np.isnan(features), means, features)[:, columns]
     if against is not None:
         x = per_row(against, "against", rows)
         grid, firsts = np.unique(x, return_index=True)
         design = features[firsts][:, columns]
-        return _Along(x, np.zeros(len(x)), grid, design, _name_of(against, "x"))
+        return _Along(x, np.zeros(len(x)), grid, design, _name_of(against, "x"), filled, 0 * filled)
     if not len(columns):
         raise ValueError("X is None, so there is no feature to draw along. Pass against.")
     first = int(columns[errors[:, columns].any(axis=0).argmax()])
@@ -251,26 +271,33 @@ def _along(model: Any, rows: Observations, columns: Array, feature: Any, against
         raise ValueError(f"feature={feature!r} is the target. Choose a covariate.")
     x = features[:, column]
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 200)
-    design = np.tile(np.nanmean(features, axis=0), (len(grid), 1))
+    design = np.tile(means, (len(grid), 1))
     design[:, column] = grid
     name += " (other features at their means)" * (len(columns) > 1)
-    return _Along(x, errors[:, column], grid, design[:, columns], name)
+    to_means = (means[columns] - filled) * (columns != column)
+    return _Along(x, errors[:, column], grid, design[:, columns], name, filled, to_means)
 
 
 def _band(model: Any, along: _Along, level: float) -> Array | None:
-    """The band (2, n_grid) of the linear predictor, interpolated between some of the points."""
+    """The band of each linear predictor. Its reach is interpolated between some of the points."""
     if not hasattr(model, "standard_errors_") or not np.isfinite(along.design).all():
         return None
     some = spread_out(len(along.grid), _POINTS_OF_A_BAND)
-    intervals = (model.interval(partial(_linear, row), level=level) for row in along.design[some])
-    ends = np.array([(interval.low, interval.high) for interval in intervals])
-    if not np.isfinite(ends).all():
+    bands = []
+    for k in range(np.size(model.intercept_)):
+        functions = (partial(_linear, k, row) for row in along.design[some])
+        estimates, _, *ends = np.transpose([model.interval(f, level=level) for f in functions])
+        reach = np.where(np.isfinite(ends).all(), ends - estimates, np.nan)
+        curve = _linear(k, along.design, model)
+        bands.append([curve + np.interp(along.grid, along.grid[some], side) for side in reach])
+    if np.isnan(bands).all():
         return None
-    return np.array([np.interp(along.grid, along.grid[some], end) for end in ends.T])
+    return np.stack(bands, axis=1) if bands[1:] else np.array(bands[0])
 
 
-def _linear(row: Array, model: Any) -> float:
-    return model.intercept_ + model.coef_ @ row
+def _linear(k: int, rows: Array, model: Any) -> Array:
+    """The linear predictor of component k."""
+    return np.ravel(model.intercept_)[k] + rows @ np.atleast_2d(model.coef_)[k]
 
 
 def _name_of(series: Any, default: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.frozen import FrozenEstimator
 
 from .._engine.core.table import SHARED
 from .._estimator.inspection import describe, with_derived
@@ -68,13 +69,16 @@ class SelectionDisplay(Display):
         Parameters
         ----------
         estimator, X, y, **keywords
-            As for `select_n_components`, which needs ``n_components``.
+            As for `select_n_components`, which needs ``n_components``. It fits clones, also of a
+            frozen estimator.
         ax : matplotlib.axes.Axes, default=None
 
         Returns
         -------
         display : SelectionDisplay
         """
+        if isinstance(estimator, FrozenEstimator):
+            estimator = estimator.estimator
         return cls.from_selection(select_n_components(estimator, X, y, **keywords), ax=ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:

@@ -35,9 +35,11 @@ def model():
 
 
 def lines_of_text(display):
-    """What stands beside each line of a forest plot, from the top."""
+    """What stands beside each line of a forest plot, from the top, but for the weights."""
     lines = {}
     for text in display.ax_.texts:
+        if text.get_text().endswith(("%", "weight")) or "I²" in text.get_text():
+            continue
         lines.setdefault(text.xy[1], []).append(text.get_text().replace("−", "-"))
     return [" ".join(filter(None, lines[height])) for height in sorted(lines)]
 

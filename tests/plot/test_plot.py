@@ -305,8 +305,15 @@ def test_regression_curves_and_check(family):
     design = np.c_[display.grid, np.full_like(display.grid, X[:, 1].mean())]
     at = {"offset": offset.mean(), "trials": 1} if family == "binomial" else {"offset": 0}
     assert_allclose(display.curves, model.predict_components(design, **at).T)
-    shown = {"gaussian": y - offset, "binomial": y / 20}.get(family, y / np.exp(offset))
-    assert_allclose(display.y, shown)
+    # Each point keeps its distance from its component's mean, or its ratio to it.
+    own = np.arange(600), display.labels
+    trials = keywords.get("trials", 1)
+    before = model.predict_components(X, offset=offset, trials=keywords.get("trials"))[own]
+    held = np.c_[X[:, 0], np.full(600, X[:, 1].mean())]
+    after = model.predict_components(held, **at | {"offset": offset * (trials > 1)})[own]
+    is_additive = family in ("gaussian", "binomial")
+    assert_allclose(display.y, after + (y - before) / trials if is_additive else after * y / before)
+    assert (display.band[0] < display.curves).all() and (display.curves < display.band[1]).all()
 
     right, wrong = (
         plot.FitCheckDisplay.from_estimator(model, X, y, offset=o, level=0.999, **keywords)

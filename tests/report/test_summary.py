@@ -145,7 +145,7 @@ def test_a_fixed_zero_is_no_boundary(with_errors):
 def test_boundary():
     values = np.linspace(-0.5, 0.5, 30)
     summary = mixture(1).fit(values, sample_error_var=1).summary(values, sample_error_var=1)
-    assert "component 0 has no true spread" in summary.concerns["boundary"]
+    assert "it has no true spread" in summary.concerns["boundary"]
     assert np.isnan(column(summary, "standard_error")[0, "std[x0]"])
     assert column(summary, "low")[0, "std[x0]"] == 0 < column(summary, "high")[0, "std[x0]"]
     assert "n/a: on a boundary" in " ".join(str(summary).split())

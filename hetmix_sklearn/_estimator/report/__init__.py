@@ -1,5 +1,6 @@
 """The summary of a fit, from an estimator's public attributes and its `Description`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -8,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.core.table import SHARED
+from ..._engine.core.table import SHARED, Entry
 from ..._saving import SavedByName
 from ..._typing import Arrays
 from .concerns import Description, Intervals, concerns
 from .page import LABELS, Page, latex_table
-from .phrases import counted, written
+from .phrases import counted, p_text, q_phrase, written
 
 __all__ = ["Summary", "summarise"]
 
@@ -50,8 +51,9 @@ class Summary(SavedByName):
         A row for each distinct parameter: ``"component"`` (``"all"`` if shared), ``"parameter"``
         and ``"estimate"``. Where the fit has them, also ``"standard_error"`` (Louis),
         ``"bootstrap_standard_error"``, the interval's ``"low"`` and ``"high"``, and the
-        component's ``"stability"``. If the intervals follow the sandwich, also
-        ``"robust_standard_error"``. `ErrorsInVariablesRegression` adds the ``"uncorrected"``
+        component's ``"stability"``. Coefficients, and the pooled mean of a meta-analysis, have the
+        ``"p_value"`` of 0. Spreads are standard deviations. If the intervals follow the sandwich,
+        also ``"robust_standard_error"``. `ErrorsInVariablesRegression` adds the ``"uncorrected"``
         coefficients, of a regression that ignores the errors of X. With profile intervals, a
         covariance that is singular along a combination of features has a row
         ``"std[vanished direction]"``.
@@ -60,9 +62,9 @@ class Summary(SavedByName):
         How the intervals were found. None if there are none.
     concerns : dict of str
         A message for each concern, by name: those of ``diagnostics_``, then ``"sharp_edge"``,
-        ``"errors_follow_values"``, ``"errors_too_large"``, ``"misfit"``, ``"approximate"``,
-        ``"one_row"``, ``"boundary"``, ``"rival"``, ``"single_start"``, ``"unstable"``,
-        ``"solutions"`` and ``"disagreement"``. Empty when none was found.
+        ``"excess_scatter"``, ``"errors_follow_values"``, ``"errors_too_large"``, ``"misfit"``,
+        ``"approximate"``, ``"one_row"``, ``"boundary"``, ``"rival"``, ``"single_start"``,
+        ``"unstable"``, ``"solutions"`` and ``"disagreement"``. Empty when none was found.
     widening : str or None
         If the intervals follow the sandwich, a sentence that says so, and why.
     """
@@ -141,25 +143,26 @@ def _page(summary: Summary, advice: bool = True) -> Page:
         **_ERRORS,
         low=f"{percent} low",
         high=f"{percent} high",
+        p_value="p",
         uncorrected="uncorrected",
     )
     headings = {name: heading for name, heading in headings.items() if name in table}
     if summary.widening == _WIDENINGS["sampling"]:
         headings.pop("standard_error", None)  # which then repeats the robust one
+    several = not set(table["component"]) <= {0, "all"}
+    with_stability = several and "stability" in table
     rows = []
     previous = None
     for i, component in enumerate(table["component"]):
         numbers = {name: float(table[name][i]) for name in headings}
-        label = "" if component == previous else str(component)
+        label = str(component) if several and component != previous else ""
         row = [label, table["parameter"][i], *_cells(numbers)]
-        if np.isnan(numbers.get("uncorrected", 0)):
-            row[-1] = ""
-        if "stability" in table:
+        if with_stability:
             stability = table["stability"][i]
             row.append(f"{stability:.2f}" if label and not np.isnan(stability) else "")
         rows.append(row)
         previous = component
-    header = [*LABELS, *headings.values(), *table.keys() & {"stability"}]
+    header = [*LABELS, *headings.values(), *["stability"] * with_stability]
     legend = _legend(summary, any("n/a" in row[2:] for row in rows), advice)
     return Page(summary.title, summary.facts, header, rows, legend, list(summary.concerns.values()))
 
@@ -181,17 +184,22 @@ def _cells(numbers: dict[str, float]) -> list[str]:
         return [f"{numbers['estimate'] + 0.0:.12g}", "fixed", *[""] * (len(numbers) - 2)]
     errors = [numbers[name] for name in _ERRORS if numbers.get(name, 0) > 0]
     error = min(errors, default=(numbers.get("high", 0) - numbers.get("low", 0)) / 4)
-    return [written(number, error) for number in numbers.values()]
+    cells = {name: written(number, error) for name, number in numbers.items()}
+    if "p_value" in numbers:
+        cells["p_value"] = p_text(numbers["p_value"])
+    # These two apply to coefficients alone, so a gap in them needs no explanation.
+    cells |= {name: "" for name in ("p_value", "uncorrected") if np.isnan(numbers.get(name, 0))}
+    return list(cells.values())
 
 
 def summarise(
     estimator: Any, description: Description, intervals: Intervals | None, level: float
 ) -> Summary:
     intervals = intervals or Intervals(None, {}, None, None, {})
-    size = counted(description.n_components, "component")
+    size = f"{description.n_components:,} components, " * (description.n_components > 1)
     widening = intervals.widening
     return Summary(
-        title=f"{type(estimator).__name__}: {size}, {description.wording.model}",
+        title=f"{type(estimator).__name__}: {size}{description.wording.model}",
         facts=_facts(estimator, description),
         table=_table(estimator, description, intervals),
         level=level,
@@ -199,6 +207,22 @@ def summarise(
         concerns=concerns(estimator, description),
         widening=_WIDENINGS[widening.reason].format(widening.factor) if widening else None,
     )
+
+
+def _is_tested(estimator: Any, entry: Entry) -> bool:
+    """Whether an estimate of 0 would mean no effect: in a regression, or in a meta-analysis."""
+    if entry.key == "means" and not hasattr(estimator, "coef_"):
+        return estimator.heterogeneity_ is not None
+    return entry.key.endswith(("intercept", "coef"))
+
+
+def _as_root(line: dict[str, Any]) -> dict[str, Any]:
+    """The numbers of a variance as those of a standard deviation, by the delta method."""
+    twice_root = 2 * np.sqrt(line["estimate"]) or np.nan
+    return {
+        name: number / twice_root if name in _ERRORS else np.sqrt(number)
+        for name, number in line.items()
+    }
 
 
 def _table(estimator: Any, description: Description, intervals: Intervals) -> Arrays:
@@ -212,6 +236,7 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
     )
     for side, name in enumerate(("low", "high")):
         columns[name] = {key: ends[..., side] for key, ends in intervals.ends.items()}
+    columns["p_value"] = description.p_values
     given = {name: arrays for name, arrays in columns.items() if arrays}
     owners = []
     labels = []
@@ -219,8 +244,12 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
     for owner, entries in groupby(description.entries, attrgetter("owner")):
         for entry in entries:
             owners.append(owner)
-            labels.append(entry.label)
-            lines.append({name: entry.of(arrays) for name, arrays in given.items()})
+            line = {name: entry.of(arrays) for name, arrays in given.items()}
+            if not _is_tested(estimator, entry):
+                line.pop("p_value", None)
+            label = re.sub(" variance$", " std", entry.label)
+            labels.append(label)
+            lines.append(line if label == entry.label else _as_root(line))
         if owner in intervals.vanished:
             owners.append(owner)
             labels.append("std[vanished direction]")
@@ -230,7 +259,8 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
         parameter=np.array(labels, object),
     )
     for name in given:
-        table[name] = np.array([line.get(name, np.nan) for line in lines], float)
+        if any(name in line for line in lines):
+            table[name] = np.array([line.get(name, np.nan) for line in lines], float)
     if hasattr(estimator, "bootstrap_stability_"):
         # SHARED is -1, and so takes the NaN.
         table["stability"] = np.append(estimator.bootstrap_stability_, np.nan)[owners]
@@ -242,6 +272,8 @@ def _facts(estimator: Any, description: Description) -> dict[str, str]:
     rows = f"{estimator.n_samples_:,.10g}"
     if description.sampling:
         rows = f"{estimator.n_samples_:,.1f} in effect, under sampling weights"
+    if np.isnan(estimator.n_samples_):
+        return {"Parameters": "given, and not fitted"}
     if not hasattr(estimator, "local_maxima_"):
         return {"Conditional": f"on one object's measurements, from a fit to {rows} rows"}
     if description.with_errors:
@@ -258,13 +290,19 @@ def _facts(estimator: Any, description: Description) -> dict[str, str]:
             f"{estimator.log_likelihood_:.2f}, with {counted(n_parameters, 'free parameter')}"
         ),
         "AIC, BIC": f"{deviance + 2 * n_parameters:.2f}, {bic:.2f}{charge}",
-        "Search": (
+    }
+    if description.reml:
+        facts["Estimation"] = "REML; the log-likelihood is the ordinary one, at these estimates"
+    if (found := estimator.heterogeneity_) and found["dof"] > 0:
+        share = "" if description.is_line else f"I² = {found['I2']:.1%}, "
+        facts["Heterogeneity"] = f"{share}MSWD = {found['mswd']:.2f}; {q_phrase(found)}"
+    if description.n_components > 1 or "background_weight" in description.estimates:
+        facts["Search"] = (
             f"{counted(int(counts[0]), 'start')} reached this maximum, and {counts[1:].sum()} "
             "a lower one"
             if estimator.converged_
             else "no start converged to this fit"
-        ),
-    }
+        )
     if hasattr(estimator, "bootstrap_n_failed_"):
         n_failed = estimator.bootstrap_n_failed_
         total = len(estimator.bootstrap_labels_) + n_failed

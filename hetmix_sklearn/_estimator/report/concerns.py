@@ -46,11 +46,27 @@ class Description(NamedTuple):
     checks: Concerns
     uncorrected: Arrays | None = None
     """The estimates of a fit that ignores the errors, to be shown beside these."""
+    is_line: bool = False
+    """Whether the components only serve a regression that they all share."""
+    reml: bool = False
+    parameters: Any = None
+    """The estimates that are to get intervals, as `confidence_intervals` takes them."""
+    p_values: Arrays | None = None
 
     @property
     def n_components(self) -> int:
         """The number of components, which is 1 if no estimate belongs to one."""
-        return 1 + max(0, *(entry.owner for entry in self.entries))
+        return 1 + max([0, *(entry.owner for entry in self.entries)])
+
+    def asked_for(self, parameters: Any) -> "Description":
+        """The description without the components of a line, unless ``parameters`` names them."""
+        if not self.is_line:
+            return self._replace(parameters=parameters)
+        if parameters is None:
+            parameters = list({entry.key for entry in self.entries if entry.owner == SHARED})
+        named = {str(name).partition("[")[0] for name in np.ravel(parameters)}
+        entries = [entry for entry in self.entries if entry.owner == SHARED or entry.key in named]
+        return self._replace(entries=entries, parameters=parameters)
 
 
 class Widening(NamedTuple):
@@ -115,7 +131,8 @@ def _on_boundary(estimator: Any, description: Description) -> Concerns:
         if len(owners) > 1:
             cases.append(f"components {listed(owners)} have no {spread}")
         elif owners:
-            owner = "y" if SHARED in owners else f"component {owners[0]}"
+            owner = f"component {owners[0]}" if description.n_components > 1 else "it"
+            owner = "y" if SHARED in owners else owner
             cases.append(f"{owner} has no {spread}")
     if not cases:
         return {}

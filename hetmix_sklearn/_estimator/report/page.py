@@ -15,7 +15,10 @@ _RULE = "1px solid #8888"
 
 
 class Page(NamedTuple):
-    """Cells are text. A row of the table that has a first cell starts a group."""
+    """Cells are text. A row of the table that has a first cell starts a group.
+
+    If none has, that column is left out.
+    """
 
     title: str
     facts: dict[str, str]
@@ -24,9 +27,15 @@ class Page(NamedTuple):
     legend: str
     concerns: list[str]
 
+    @property
+    def _shown(self) -> list[list[str]]:
+        """The header and the rows."""
+        first = 0 if any(row[0] for row in self.rows) else 1
+        return [row[first:] for row in (self.header, *self.rows)]
+
     def text(self) -> str:
         columns = []
-        for column in zip(self.header, *self.rows, strict=True):
+        for column in zip(*self._shown, strict=True):
             align = str.ljust if column[0] in LABELS else str.rjust
             width = max(map(len, column))
             columns.append([align(cell, width) for cell in column])
@@ -45,9 +54,10 @@ class Page(NamedTuple):
         facts = "".join(
             _row(_cell("th", name) + _cell("td", fact)) for name, fact in self.facts.items()
         )
-        rows = self._html_row("th", self.header) + "".join(
-            self._html_row("td", row) for row in self.rows
-        )
+        header, *body = self._shown
+        rows = _html_row("th", header, header, f"border-top:{_RULE};border-bottom:{_RULE}")
+        for texts, (group, *_) in zip(body, self.rows, strict=True):
+            rows += _html_row("td", header, texts, f"border-top:{_RULE}" if group else "")
         table = "border-collapse:collapse;margin:.6em 0;white-space:nowrap"
         prose = "max-width:48em;margin:.5em 0"
         concerns = "".join(f"<li>{escape(concern)}</li>" for concern in self.concerns)
@@ -65,12 +75,13 @@ class Page(NamedTuple):
             f'<p style="{prose};font-size:90%">{escape(self.legend)}</p>{concerns}</div>'
         )
 
-    def _html_row(self, tag: str, texts: list[str]) -> str:
-        cells = "".join(
-            _cell(tag, text, "left" if heading in LABELS else "right")
-            for heading, text in zip(self.header, texts, strict=True)
-        )
-        return _row(cells, f"border-top:{_RULE}" if texts[0] else "")
+
+def _html_row(tag: str, header: list[str], texts: list[str], style: str) -> str:
+    cells = "".join(
+        _cell(tag, text, "left" if heading in LABELS else "right")
+        for heading, text in zip(header, texts, strict=True)
+    )
+    return _row(cells, style)
 
 
 def _cell(tag: str, text: str, align: str = "left") -> str:
@@ -110,7 +121,7 @@ _REPLACEMENTS = str.maketrans(
     }
 )
 _BEYOND_TEX = re.compile("[^\n -~À-ÏÑ-Ýß-ïñ-ýÿĂăĆćČčĚěĞğİıŁłŃńŇňŐőŒœŘřŚśŞşŠšŮůŰűŹźŻżŽž]")
-_NUMBER = re.compile(r"(-?[\d.]+)(?:e([+-]\d+))?")
+_NUMBER = re.compile(r"([-<]?[\d.]+)(?:e([+-]\d+))?")
 _TABLE = r"""\begin{table}
 $title
 \smallskip\centering$style
@@ -165,12 +176,10 @@ def _line(cells: Iterable[str]) -> str:
 
 def _body(page: Page, n_numbers: int, symbols: Mapping[str, str]) -> str:
     """The table's rows. To fit a page, what concerns a whole component has a line of its own."""
-    several = any(row[0] not in ("", "0", "all") for row in page.rows)
-    body = ""
+    body = "" if page.rows[0][0] else "\\hline\n"
     for component, name, *cells in page.rows:
         if component:
             body += "\\hline\n"
-        if component and several:
             title = "All components" if component == "all" else f"Component {component}"
             if stability := "".join(cells[n_numbers:]):
                 title += f" (stability {stability})"

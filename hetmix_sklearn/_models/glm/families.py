@@ -130,6 +130,9 @@ class Gaussian(Family):
     def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
         return normal_cdf(rows.y - mean, _with_errors(phi, rows))
 
+    def moved(self, y: Array, eta: Array, shift: Array) -> Array:
+        return y + shift
+
     def shown(self, rows: Responses, name: str, with_offset: bool) -> PlottedResponses:
         return PlottedResponses(rows.y - rows.offset, name + " − offset" * with_offset)
 
@@ -205,6 +208,9 @@ class Binomial(Family):
 
     def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
         return stats.binom.cdf(rows.y, rows.trials, mean / rows.trials.clip(1))
+
+    def moved(self, y: Array, eta: Array, shift: Array) -> Array:
+        return y + (expit(eta + shift) - expit(eta))
 
     def shown(self, rows: Responses, name: str, with_offset: bool) -> PlottedResponses:
         """The shares of successes. An offset cannot be taken out, so curves get its mean."""

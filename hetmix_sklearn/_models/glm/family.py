@@ -139,6 +139,10 @@ class Family(ABC):
         lower = self.cdf(mean, phi, rows._replace(y=rows.y - 1))
         return upper - rng.random(rows.y.shape) * (upper - lower)
 
+    def moved(self, y: Array, eta: Array, shift: Array) -> Array:
+        """Responses as `shown` has them, had their linear predictor η been larger by ``shift``."""
+        return y * np.exp(shift)
+
     def shown(self, rows: Responses, name: str, with_offset: bool) -> PlottedResponses:
         """The responses as a plot shows them beside the mean curves: with the offset taken out."""
         return PlottedResponses(rows.y / np.exp(rows.offset), name + " / exp(offset)" * with_offset)

@@ -1,0 +1,50 @@
+"""The summary of a meta-analysis, a meta-regression and a line."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from hetmix_sklearn import (
+    ErrorsInVariablesRegression,
+    HeteroscedasticGaussianMixture,
+    Measurements,
+    RegressionMixture,
+)
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(0, 4, (20, 1))
+Y = Measurements(RNG.normal(0.3 + X[:, 0], 0.8), RNG.uniform(0.1, 0.3, 20))
+
+
+def test_one_component_goes_unmentioned():
+    for summary in (
+        HeteroscedasticGaussianMixture(n_bootstrap=3, random_state=0).fit(Y).summary(),
+        RegressionMixture(reml=True).fit(X, Y).summary(),
+    ):
+        for text in str(summary), summary._repr_html_(), summary.to_latex():
+            assert not {"component", "search", "stability"} & set(text.lower().split())
+            assert "Heterogeneity" in text and "0.0001" in text
+        assert "I² = " in str(summary).encode("cp1252").decode("cp1252")
+    assert "$<0.0001$" in summary.to_latex() and "REML" in summary.facts["Estimation"]
+
+
+def test_p_values_match_the_intervals_and_spreads_are_standard_deviations():
+    model = RegressionMixture().fit(X, Y)
+    table = model.summary().table
+    assert table["parameter"].tolist() == ["intercept", "coef[x0]", "residual std"]
+    ends = model.confidence_intervals(level=1 - table["p_value"][0])["intercept"]
+    assert_allclose(abs(ends).min(), 0, atol=1e-9)
+    assert np.isnan(table["p_value"][2])
+    variances = [*model.dispersion_, *model.confidence_intervals()["dispersion"][0]]
+    assert_allclose([table[name][2] ** 2 for name in ("estimate", "low", "high")], variances)
+    error = 2 * table["estimate"][2] * table["standard_error"][2]
+    assert_allclose(error, model.standard_errors_["dispersion"])
+
+
+def test_the_mixture_of_a_noisy_x_is_listed_on_request():
+    model = ErrorsInVariablesRegression(2, n_init=2, random_state=0).fit(Measurements(X, 0.05), Y)
+    summary = model.summary()
+    assert summary.table["parameter"].tolist() == ["intercept", "coef[x0]", "scatter"]
+    assert "Search" not in summary.facts and "MSWD" in summary.facts["Heterogeneity"]
+    asked = model.summary(parameters=["coef", "means"]).table
+    assert_allclose(asked["estimate"][3:], model.means_[:, 0])
+    assert np.isnan(asked["p_value"][3:]).all()
