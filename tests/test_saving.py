@@ -222,8 +222,9 @@ def test_format_2_opens_whole(name, tool):
     assert_allclose(model.score(**data), answers["score"], rtol=1e-10)
     assert model.summary().concerns.keys() == answers["concerns"].keys()
     str(model.summary()).encode("cp1252")
+    table = model.summary(parameters=list(model.standard_errors_) if name == "line" else None).table
     for column, values in answers["table"].items():
-        assert_allclose(model.summary().table[column], values, rtol=1e-9, err_msg=column)
+        assert_allclose(table[column], values, rtol=1e-9, err_msg=column)
     if "profile" in answers:
         ends = model.interval(lambda m: m.weights_[0], **data)[2:]
         assert_allclose(ends, answers["profile"], rtol=1e-2)

@@ -17,8 +17,9 @@ from .._engine.execution.work import shared_out
 from .._inference.fit import Fit
 from .._saving import Saved
 from .._typing import Array, Arrays
-from . import diagnostics, settings
+from . import diagnostics, normal, settings
 from .fitting import Solution, fitted_attributes, solved, stopping
+from .inspection import p_values
 from .intervals import Interval, Request, Training
 from .problem import Problem, Query
 from .reader import Arguments, read_measurements, weighted_rows
@@ -147,7 +148,8 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
             The training rows as `confidence_intervals` takes them, for profile intervals. Without
             them the intervals are Wald's.
         level, method, robust, parameters
-            As in `confidence_intervals`.
+            As in `confidence_intervals`. The mixture of a noisy X is listed only where
+            ``parameters`` names it, as in ``["coef", "means", "stds"]``.
 
         Returns
         -------
@@ -156,11 +158,14 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         """
         check_is_fitted(self)
         rows = self._training(X, y, **keywords)
+        description = self._describe().asked_for(parameters)
         intervals = None
         if rows or method or hasattr(self, "standard_errors_"):
             with one_blas_thread():
-                intervals = Request(self, rows, level, method, robust).for_summary(parameters)
-        return summarise(self, self._describe(), intervals, level)
+                request = Request(self, rows, level, method, robust)
+                intervals = request.for_summary(description.parameters)
+                description = description._replace(p_values=p_values(request))
+        return summarise(self, description, intervals, level)
 
     @one_blas_thread()
     def interval(
@@ -357,6 +362,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
             sampling=record.sampling,
             bootstrap=record.bootstrap,
             checks=record.checks,
+            reml=record.reml,
         )
 
     def _training(self, X: Any, y: Any, **keywords: Any) -> Training:
@@ -371,7 +377,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         self._check_same_model(problem, "Profile intervals are those of")
         params = problem.restore(self._estimates(), self._record)
         fit = problem.fit_at(params, stopping(self, problem))
-        (penalty,) = fit.model.penalty(params[None])
+        (penalty,) = normal.penalty(fit, params[None])
         found = fit.sums.log_likelihood[0] + penalty
         same = np.isclose(found, self.log_likelihood_, rtol=1e-7, atol=1e-5 * problem.n_samples)
         same &= problem.n_parameters == self.n_parameters_

@@ -19,6 +19,7 @@ from .._inference.replicates import bootstrap, replicate_size
 from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .diagnostics import NOTABLE_GAP, misfit_concerns
+from .normal import heterogeneity, penalty
 from .problem import Problem
 
 # Where an EM step would gain less than one row, so many Newton steps most often reach the maximum.
@@ -231,7 +232,7 @@ def _bootstrap_attributes(
         "bootstrap_stability_": result.overlaps.sum(axis=0) / (n_kept or np.nan),
         "bootstrap_solutions_": {
             "share": result.shares,
-            "log_likelihood": result.solutions.log_likelihood + fit.model.penalty(solutions),
+            "log_likelihood": result.solutions.log_likelihood + penalty(fit, solutions),
             **_parameters(problem, solutions),
         },
         "bootstrap_labels_": result.members,
@@ -266,7 +267,7 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
         maxima, at_maximum = finished_maxima(estimator, problem, maxima)
     fit = problem.fit_at(maxima.params[0], stopping(estimator, problem))
     parameters = _parameters(problem, maxima.params)
-    heights = maxima.log_likelihood + problem.model.penalty(maxima.params)
+    heights = maxima.log_likelihood + penalty(fit, maxima.params)
     attributes: dict[str, Any] = {f"{name}_": value[0].copy() for name, value in parameters.items()}
     attributes |= {
         "log_likelihood_": float(heights[0]),
@@ -284,9 +285,11 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
     found = problem.examine(fit, louis)
     attributes |= found.attributes
     undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
-    checks = {}
+    scatter = heterogeneity(problem, fit)
+    attributes |= scatter.attributes
+    checks = scatter.messages
     if maxima.proper[0]:
-        checks = misfit_concerns(problem, symptoms(fit, (seed, 3)))
+        checks |= misfit_concerns(problem, symptoms(fit, (seed, 3)))
         checks |= {} if at_maximum else {"approximate": _APPROXIMATE}
     if louis:
         calibration = Calibration.of(louis, undetermined)

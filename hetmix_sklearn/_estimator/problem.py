@@ -62,6 +62,9 @@ class Problem:
         Whether the first start gives the order of the components.
     tolerated : tuple of str
         Faults that are to be expected, and so only concerns of the summary.
+    deviations : callable or None
+        If the rows have a ``heterogeneity_``: from the components, their parameters (K, q) and a
+        block, to its `Deviations`.
     """
 
     model: Mixture
@@ -69,6 +72,7 @@ class Problem:
     n_samples: float
     user_order = False
     tolerated: tuple[str, ...] = ()
+    deviations: Any = None
     misfit_advice = (
         "Try more components, another scale such as the logarithm, or look for outliers."
     )
@@ -78,6 +82,8 @@ class Problem:
 
     def __init__(self, estimator: Any, given: Arguments, earlier: Any) -> None:
         settings.check_common(estimator)
+        reml = earlier.reml if earlier.model_type else getattr(estimator, "reml", False)
+        settings.check_choice("reml", reml, (True, False))
         self.n_features = given.X.n_true
         self.feature_names = given.X.true_names
         self._weighting = estimator.weight_type, given.weight is not None, earlier.weighted
@@ -88,6 +94,7 @@ class Problem:
             keywords=given.keywords,
             weighted=given.weight is not None,
             bootstrap=estimator.bootstrap,
+            reml=bool(reml),
         )
 
     def remember(self, **fields: Any) -> None:

@@ -31,8 +31,12 @@ class Record:
         Masks of the estimates that were fitted.
     at_maximum : bool
         False for a large fit that stopped within sampling noise.
+    reml : bool
+        Whether the restricted likelihood was maximised.
+    held : dict of arrays
+        Masks of the coefficients that were fixed, if any were.
     penalty : float
-        What a regularization or a prior took off the log-likelihood.
+        What a regularization, a prior or REML took off the log-likelihood.
     unbounded : bool
         Whether the model has found some estimates to be arbitrary.
     bootstrap : str
@@ -56,6 +60,8 @@ class Record:
     sampling: bool = False
     free: Arrays = field(default_factory=dict)
     at_maximum: bool = True
+    reml: bool = False
+    held: Arrays = field(default_factory=dict)
     penalty: float = 0.0
     unbounded: bool = False
     bootstrap: str = ""

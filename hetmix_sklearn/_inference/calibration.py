@@ -8,6 +8,7 @@ from scipy.special import digamma, ndtri, stdtrit
 
 from .._engine.core.block import Block, add_records, map_arrays, take_runs
 from .._engine.core.mixture import Mixture
+from .._engine.core.restricted import RestrictedMixture
 from .._engine.core.table import SHARED, Role
 from .._engine.execution.work import blocks
 from .._typing import Array
@@ -77,6 +78,11 @@ def samples(louis: Louis) -> Samples:
     m = np.minimum(m, MOST_ROWS) * kept
     m[np.isin(roles, [Role.WEIGHT, Role.LOG_ODDS])] = MOST_ROWS
     m = np.maximum(m, p + 1)
+    if isinstance(fit.model, RestrictedMixture):
+        # Each location that is integrated out takes one row with it, and needs no allowance.
+        gone = np.clip(p - fit.model.n_slopes, 1, p)
+        m = m - gone
+        p = p - gone
     for_location, for_variance = normal_factors(m, p)
     factors = np.where(np.isin(roles, [Role.SPREAD, Role.SCALE]), for_variance, for_location)
 

@@ -17,6 +17,17 @@ from hetmix_sklearn import (
 ESTIMATORS = [HeteroscedasticGaussianMixture, RegressionMixture]
 
 
+def inapplicable(estimator):
+    """The checks of a regressor that contradict the model."""
+    checks = {}
+    if getattr(estimator, "family", None) in ("poisson", "negative_binomial"):
+        names = "regressors_train", "regressor_data_not_an_array", "regressors_no_decision_function"
+        checks = {f"check_{name}": "it fits fractions as counts" for name in names}
+    if isinstance(estimator, RegressionMixture):
+        checks["check_regressors_no_decision_function"] = "predict_proba gives the memberships"
+    return checks
+
+
 # The checks fit noise and tiny tables, about which the estimators rightly warn.
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
@@ -25,7 +36,8 @@ ESTIMATORS = [HeteroscedasticGaussianMixture, RegressionMixture]
     + [
         RegressionMixture(2, family=family, n_init=4)
         for family in ("poisson", "negative_binomial", "gamma")
-    ]
+    ],
+    expected_failed_checks=inapplicable,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -252,7 +252,7 @@ def test_the_marginal_is_the_cut_mixture():
 
 def test_the_summary(model, X):
     summary = model.summary(X)
-    assert summary.title == "MinimumAgeModel: 1 component, 3 parameters"
+    assert summary.title == "MinimumAgeModel: 3 parameters"
     assert_allclose(summary.table["estimate"], [model.minimum_, model.share_, model.std_])
     for page in repr(summary), summary._repr_html_(), summary.to_latex():
         assert "share at the minimum" in page

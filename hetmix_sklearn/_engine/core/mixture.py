@@ -155,7 +155,7 @@ class Mixture:
     @cached_property
     def patterns(self) -> Array:
         """Equal numbers (K,) for components that are constrained alike, and may swap labels."""
-        fixed = np.c_[self.mixing.fixed, self.mixing.pseudo_counts, self.components.fixed]
+        fixed = np.c_[self.mixing.fixed, self.mixing.pseudo_counts, self.components.constraints]
         fixed = np.nan_to_num(fixed, nan=np.inf)
         return (fixed[:, None] == fixed).all(axis=-1).argmax(axis=1)
 

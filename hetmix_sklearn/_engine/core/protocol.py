@@ -253,6 +253,11 @@ class Components(ABC):
         return np.full((self.layout.n_components, self.layout.width), np.nan)
 
     @property
+    def constraints(self) -> Array:
+        """All values (K, ·) that are held, or NaN. Components that differ here keep their label."""
+        return self.fixed
+
+    @property
     def cost(self) -> float:
         """Rough nanoseconds for one row and component in NumPy."""
         return 20 + 2 * self.layout.width + 0.1 * self.layout.width**2

@@ -19,6 +19,7 @@ from ..._typing import Array
 from ..core.block import Block, add_records, join_runs
 from ..core.mixture import NUMPY, Mixture, make_room
 from ..core.protocol import Sums
+from ..core.restricted import RestrictedMixture
 from . import progress
 from .rows import Rows
 from .threads import one_blas_thread, threaded_map, with_threads
@@ -108,6 +109,9 @@ def sum_pass(
     """The model's sums for runs (B, K, q), run b on ``replicates[b]``. They may not be finite."""
     replicates = np.zeros(len(params), dtype=np.intp) if replicates is None else replicates
     with np.errstate(all="ignore"):
+        if isinstance(model, RestrictedMixture):
+            plain_pass = partial(sum_pass, model.plain, rows)
+            return model.restricted_sums(plain_pass, params, replicates, information)
         chunks = rows.map(partial(_chunk_sums, model, params, replicates, information))
         sums = model.finish(params, add_records(chunks))
     progress.step()

@@ -48,6 +48,7 @@ from .posterior import (
     without_unlikely_gaps,
 )
 from .problem import GaussianProblem, GaussianRecord, gaussian_components
+from .published import published_attributes
 from .selection import Reach, with_selection
 from .structure import Structure, gaussian_attributes
 from .univariate import Distribution, Terms, flat_terms
@@ -111,6 +112,32 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         self
         """
         return self._fit(X, y, sample_error_var=sample_error_var, sample_weight=sample_weight)
+
+    @classmethod
+    def from_parameters(
+        cls, weights: Any, means: Any, covariances: Any, *, feature_names: Any = None
+    ) -> Self:
+        """A fitted model with given parameters, such as those published in a paper.
+
+        It has no standard errors, and takes new rows with or without errors.
+
+        Parameters
+        ----------
+        weights : array-like of shape (K,)
+            They must sum to 1, but for rounding to two decimals.
+        means : array-like of shape (K, d)
+        covariances : array-like of shape (K, d, d), or shaped like another ``covariance_type``
+            Variances, not standard deviations. With one feature, these and the means may be flat.
+        feature_names : list of str, default=None
+            If None, the names of the columns of ``means``, if it has any.
+
+        Returns
+        -------
+        model : HeteroscedasticGaussianMixture
+        """
+        model = cls()
+        model.__dict__.update(published_attributes(weights, means, covariances, feature_names))
+        return model
 
     def fit_predict(
         self, X: Any, y: Any = None, *, sample_error_var: Any = None, sample_weight: Any = None
@@ -388,6 +415,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             means_=centre + scale * means[:, 0, wanted] * gaps,
             covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
             log_likelihood_=np.nan,
+            heterogeneity_=None,
             n_features_in_=len(wanted),
             diagnostics_=dict(self.diagnostics_),
             _state=narrowed.saved(),

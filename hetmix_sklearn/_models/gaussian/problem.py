@@ -18,6 +18,7 @@ from ..._engine.core.protocol import Sums
 from ..._engine.optimize.climb import Stopping
 from ..._engine.search.effort import fit_cost
 from ..._estimator import settings
+from ..._estimator.normal import from_residuals, restricted
 from ..._estimator.problem import Findings, Problem
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
@@ -199,6 +200,10 @@ class GaussianProblem(Problem):
         if selection is not None:
             model = selected_mixture(model, components, self.rows, measured, earlier.n_nodes)
         self.model = with_backend(model, estimator.backend, fit_cost(model, self.rows.n_units))
+        is_normal = selection is None and not measured.has_limits
+        self.model = restricted(self, is_normal)
+        if is_normal and model.is_single and d == 1 and not (measured.projected or fits_scale):
+            self.deviations = from_residuals
         self.remember(
             model_type=structure.name,
             shared_means=structure.shared_means,

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from ..._data.meta_estimators import refuse_lost_keywords
@@ -27,7 +28,7 @@ from .problem import RegressionProblem, RegressionRecord, encode, mixture_of, st
 _PER_ROW = dict.fromkeys(["offset", "trials", "groups", "sample_error_var"], True)
 
 
-class BaseRegressionMixture(BaseMixture[RegressionRecord]):
+class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
     """The methods of `hetmix_sklearn.RegressionMixture`."""
 
     _problem_type = RegressionProblem
@@ -45,7 +46,7 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
+        tags.regressor_tags.poor_score = True  # for score is not R²
         family = FAMILIES.get(str(self.family))
         tags.target_tags.positive_only = family is not None and family.positive_only
         return tags
@@ -233,7 +234,7 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
         record = self._record
         free = record.free
         drivers = record.weight_columns
-        own = regression_attributes(self._family, bool(free["intercept"].any()), free["coef"])
+        own = regression_attributes(self._family, free, record.held)
         log_odds = log_odds_attributes(k, drivers) if drivers.size else ()
         return Table((*weights_attributes(k, free["weights"]), *own, *log_odds))
 
@@ -257,10 +258,3 @@ def _keywords(*values: Any) -> dict[str, Any]:
 
 def family_of(model: Any) -> Family:
     return model._family
-
-
-def uncensored_y(model: Any, X: Any, y: Any, rng: np.random.Generator, **keywords: Any) -> Array:
-    """The responses (n,), with a value drawn behind each limit."""
-    query = model._query(X, y, **keywords)
-    drawn = query.model.uncensor(query.params, query.rows.gather(), rng).data.y[0]
-    return query.in_user_order(drawn * model._record.scale)

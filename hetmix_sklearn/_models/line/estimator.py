@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from ..._data.labels import check_columns
@@ -143,7 +144,7 @@ def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
     return Solution(kept.problem, kept.maxima, kept.counts)
 
 
-class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
+class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
     """The methods of `hetmix_sklearn.ErrorsInVariablesRegression`."""
 
     _problem_type = LineProblem
@@ -165,6 +166,7 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         family = FAMILIES.get(str(self.family))
+        tags.regressor_tags.poor_score = True  # for score is not R²
         tags.target_tags.required = self.target is None
         tags.target_tags.positive_only = family is not None and family.positive_only
         return tags
@@ -294,9 +296,7 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
     def _table(self) -> Table:
         k = len(self.weights_)
         free = self._record.free
-        own = line_attributes(
-            self._family, self._record.roles, k, bool(free["intercept"]), bool(free["dispersion"])
-        )
+        own = line_attributes(self._family, self._record.roles, k, free, self._record.held)
         return Table((*weights_attributes(k, free["weights"]), *own))
 
     def _with_derived(self, arrays: Arrays) -> Arrays:
@@ -315,7 +315,7 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         label = "intrinsic scatter" if family.has_units else str(family.dispersion_label)
         return Wording(
             f"{family.name} family",
-            "with known errors; the components describe the true covariates",
+            "with known errors",
             {label: [SHARED] * bool(free and self.dispersion_ == 0)},
             family.zero_dispersion or "The measurement errors explain all of that scatter.",
         )
@@ -332,6 +332,7 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
             entries=sorted(found.entries, key=lambda entry: entry.owner),
             with_errors=self._record.roles.noisy.size > 0,
             uncorrected=plain,
+            is_line=True,
         )
 
 
