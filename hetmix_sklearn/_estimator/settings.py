@@ -11,6 +11,8 @@ from .._typing import Array
 
 # The largest model that is fitted, by what is counted. The limits bound the memory of a search.
 _LIMITS = {"features": 1000, "components (n_components)": 1000, "free parameters": 1_000_000}
+# A grid needs no search.
+_MOST_COMPONENTS_IN_A_GRID = 10_000
 # These bound the memory of an information matrix, and the time that it takes unasked.
 MOST_PARAMETERS_WITH_ERRORS = 5000
 MOST_PARAMETERS_FOR_AUTO = 500
@@ -94,6 +96,15 @@ def check_size(n_features: int, n_components: int, n_parameters: int, advice: st
                 f"need {_memory(300 * n_parameters + starts)} of memory. Use fewer features or "
                 f"components{advice}."
             )
+
+
+def check_grid_size(n_components: int) -> None:
+    """Refuse a grid past the limit."""
+    if n_components > _MOST_COMPONENTS_IN_A_GRID:
+        raise ValueError(
+            f"This grid has {n_components:,} components (n_components), and the limit is "
+            f"{_MOST_COMPONENTS_IN_A_GRID:,}. Use a coarser grid."
+        )
 
 
 def check_scales(scales: Array, name: Callable[[int], str]) -> None:

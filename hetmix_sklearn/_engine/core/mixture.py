@@ -158,7 +158,8 @@ class Mixture:
         """Equal numbers (K,) for components that are constrained alike, and may swap labels."""
         fixed = np.c_[self.mixing.fixed, self.mixing.pseudo_counts, self.components.fixed]
         fixed = np.nan_to_num(fixed, nan=np.inf)
-        return (fixed[:, None] == fixed).all(axis=-1).argmax(axis=1)
+        _, firsts, kinds = np.unique(fixed, axis=0, return_index=True, return_inverse=True)
+        return firsts[kinds.ravel()]
 
     def split(self, params: Array) -> Split:
         return Split(params[..., : self.mixing.width], params[..., self.mixing.width :])

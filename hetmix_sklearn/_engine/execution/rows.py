@@ -1,9 +1,10 @@
 """The rows of a data set, wherever they are held, as something to map functions over."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
@@ -22,11 +23,15 @@ _NUMBERS_IN_A_CHUNK = 2**18
 _NUMBERS_KEPT_IN_MEMORY = 2**20
 
 
-@one_blas_thread()
-def _run(steps: Sequence[Callable[[Any, int], Any]], chunk: Any, first_row: int) -> Any:
+def _through(steps: Sequence[Callable[[Any, int], Any]], chunk: Any, first_row: int) -> Any:
     for step in steps:
         chunk = step(chunk, first_row)
     return chunk
+
+
+@one_blas_thread()
+def _run(*arguments: Any) -> Any:
+    return _through(*arguments)
 
 
 def _cut(chunk: tuple[Sequence[Any], Sequence[bool], int], first_row: int) -> tuple[Any, ...]:
@@ -36,6 +41,16 @@ def _cut(chunk: tuple[Sequence[Any], Sequence[bool], int], first_row: int) -> tu
     # Blocks and results may be views of these, and travel to and from workers.
     pairs = zip(arrays, per_row, strict=True)
     return tuple(detached(array[rows]) if cut else array for array, cut in pairs)
+
+
+class _Kept(NamedTuple):
+    """A chunk that needs none of the steps."""
+
+    block: Block
+
+
+def _unless_kept(steps: Sequence[Callable[[Any, int], Any]], chunk: Any, first_row: int) -> Block:
+    return chunk.block if isinstance(chunk, _Kept) else _through(steps, chunk, first_row)
 
 
 @dataclass(frozen=True)
@@ -107,6 +122,9 @@ class Rows:
 
     def map_with_position(self, function: Callable[[Any, int], T]) -> list[T]:
         """``function(chunk, first_row)`` for each chunk, in order. Only the results travel."""
+        if self.n_units == 1 and not self.on_dask:
+            # One row is done sooner than it takes to arrange for threads or workers.
+            return [_through((*self.steps, function), self.chunks[0], 0)]
         task = partial(_run, (*self.steps, wrap_non_picklable_objects(function)))
         if self.on_dask:
             import dask
@@ -133,6 +151,27 @@ class Rows:
 
     def apply(self, function: Callable[[Any], Block]) -> "Rows":
         return self.apply_with_position(lambda chunk, _: function(chunk))
+
+    def keeping(self, function: Callable[[Block], list[Block]], n_units: int) -> "Rows":
+        """The rows, with what ``function`` makes of the first ``n_units`` or fewer kept in memory.
+
+        The other rows stay as they are, and so do all that lie on Dask.
+        """
+        rows = self
+        if self.in_memory and 0 < n_units < self.n_units:
+            halves = map(self.chunks[0].units, [slice(n_units), slice(n_units, None)])
+            rows = Rows(list(halves), [0, n_units, self.n_units])
+        n_chunks = bisect_right(rows.bounds, n_units) - 1
+        if rows.on_dask or not n_chunks:
+            return rows
+        found = replace(rows, chunks=rows.chunks[:n_chunks]).map(function)
+        kept = [block for chunk in found for block in chunk]
+        firsts = np.cumsum([0, *(block.n_units for block in kept[:-1])]).tolist()
+        return Rows(
+            chunks=[*map(_Kept, kept), *rows.chunks[n_chunks:]],
+            bounds=[*firsts, *rows.bounds[n_chunks:]],
+            steps=(partial(_unless_kept, rows.steps),),
+        )
 
     @cached_property
     def total_weight(self) -> float:

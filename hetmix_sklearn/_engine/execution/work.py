@@ -51,7 +51,7 @@ _SHORTEST_BLOCK = 32
 _LONGEST_BLOCK = 10_000
 
 
-def _parts(block: Block, most_rows: int) -> list[Block]:
+def parts(block: Block, most_rows: int) -> list[Block]:
     """The units in stretches of equal length, each of about ``most_rows`` rows at the most."""
     n_slices = -(-block.n_rows // min(max(most_rows, _SHORTEST_BLOCK), _LONGEST_BLOCK))
     if n_slices <= 1:
@@ -64,7 +64,7 @@ def blocks(model: Mixture, block: Block, information: bool = True, n_runs: int =
     """The units in stretches that are short enough for the `Terms` of ``n_runs`` runs at once."""
     pairs = NUMPY.block_size(model, information)
     make_room(model, min(pairs, n_runs * model.n_components * block.n_rows), information)
-    return _parts(block, pairs // (model.n_components * max(n_runs, 1)))
+    return parts(block, pairs // (model.n_components * max(n_runs, 1)))
 
 
 # A trial step may overflow. It then fails the comparison of likelihoods, and is dropped.
@@ -75,17 +75,17 @@ def _chunk_sums(
     """The sums of one chunk: of many runs at once if it is short, else of a run's parts at once."""
     most_rows = model.backend.block_size(model, information) // model.n_components
     n_runs = max(most_rows // max(chunk.n_rows, 1), 1)
-    parts = _parts(chunk, most_rows)
+    pieces = parts(chunk, most_rows)
     batches = [slice(first, first + n_runs) for first in range(0, len(params), n_runs)]
 
     @np.errstate(all="ignore")  # Each thread has a state of its own.
     def sums(runs: slice, part: Block = chunk) -> Sums:
         return model.backend.sums(model, params[runs], part.for_runs(replicates[runs]), information)
 
-    if len(parts) == 1:
+    if len(pieces) == 1:
         found = threaded_map(sums, batches)
     else:
-        found = [add_records(threaded_map(partial(sums, runs), parts)) for runs in batches]
+        found = [add_records(threaded_map(partial(sums, runs), pieces)) for runs in batches]
     return found[0] if len(found) == 1 else join_runs(found)
 
 
@@ -111,7 +111,7 @@ def _each_block(
     if not (by_backend and model.backend.is_compiled):
         return list(map(function, blocks(model, chunk)))
     most_rows = model.backend.block_size(model, False) // model.n_components
-    return threaded_map(function, _parts(chunk, most_rows))
+    return threaded_map(function, parts(chunk, most_rows))
 
 
 def row_pass(
