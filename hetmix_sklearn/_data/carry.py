@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
-from .checks import ROUNDING, variances_of
+from .checks import BLOCK_VALUES, ROUNDING, variances_of
 from .fields import OPEN_ENDS, Composed, Incomplete
 
 MISSING_REMEDY = (
@@ -16,10 +16,40 @@ MISSING_REMEDY = (
 _EPSILON = np.finfo(np.float64).eps
 
 
+def _ends_and_middle(column: Array) -> tuple[Any, ...]:
+    """Return the least value, the median of some evenly spaced ones, and the greatest."""
+    column = np.ascontiguousarray(column)
+    if np.isnan(column).any():
+        column = column[~np.isnan(column)]
+    if not column.size:
+        return 0.0, 0.0, 0.0
+    return column.min(), np.quantile(column[:: len(column) // BLOCK_VALUES + 1], 0.5), column.max()
+
+
+def _neighbours(rows: Array, stds: Array, missing: Array) -> tuple[Array, Array]:
+    """Return the values (n, d) above and below the `rows` between which a slope is taken.
+
+    Steps are small against the error, `stds` (n, d), over which the map has to be nearly
+    linear anyway, and against the value, so that a log stays in its domain. Two floors keep
+    them above rounding. Exact entries are not moved.
+    """
+    sizes = abs(rows)
+    steps = np.maximum(np.minimum(sizes, stds), np.maximum(1e-5 * stds, 1e-6 * sizes))
+    steps *= 1e-4
+    steps[stds == 0] = 0
+    upper = rows + steps
+    lower = rows - steps
+    if missing.any():
+        # At a missing entry only dependence matters, which a central difference hides at a
+        # turning point, and a short one beside a large output.
+        upper = np.where(missing, rows + np.maximum(steps, 1e-4 * stds), upper)
+        lower = np.where(missing, rows, lower)
+    return upper, lower
+
+
 def center_and_spread(values: Array) -> tuple[Array, Array]:
-    """Return each feature's median and a positive measure of its range, both (d,)."""
-    values = np.where(np.isnan(values).all(axis=0), 0.0, values)
-    low, center, high = np.nanquantile(values, [0, 0.5, 1], axis=0)
+    """Return each feature's middle and a positive measure of its range, both (d,)."""
+    low, center, high = np.transpose(list(map(_ends_and_middle, values.T)))
     spread = np.maximum(high - low, 1e-6 * abs(center))
     return center, np.where(spread > 0, spread, 1.0)
 
@@ -81,6 +111,47 @@ class Map(NamedTuple):
             images = np.where(on_missing, np.nan, images)
         return images, _propagate(jacobians, error_var), jacobians
 
+    @np.errstate(all="ignore")
+    def carry_elementwise(self, values: Array, variances: Array) -> tuple[Array, Array] | None:
+        """`carry` many rows with independent errors, if each output follows its own input alone.
+
+        All entries then move at once, in blocks that stay in the cache. To prove that, a random
+        half move up and the others down, and each output must be just what it was among its like.
+        None leaves the rows to `carry`, which also words any refusal.
+        """
+        size = 2 * BLOCK_VALUES // values.shape[1] + 1
+        if len(values) <= size:
+            return None
+        all_images = np.empty(values.shape)
+        errors = np.empty(values.shape)
+        variances = np.broadcast_to(variances, values.shape)
+        draws = np.random.default_rng(0).random(values[:size].shape) < 0.5
+        for first in range(0, len(values), size):
+            block = slice(first, first + size)
+            rows = values[block]
+            stds = np.sqrt(variances[block], dtype=float)
+            missing = np.isnan(rows)
+            if missing.any():
+                rows = np.where(missing, self.center, rows)
+                stds = np.where(missing, self.spread, stds)
+            upper, lower = _neighbours(rows, stds, missing)
+            rises = draws[: len(rows)]
+            images, above, below, mixed = map(
+                self.function, [rows, upper, lower, np.where(rises, upper, lower)]
+            )
+            if images.shape != rows.shape:
+                return None
+            slopes = (above - below) / np.maximum(upper - lower, np.finfo(float).tiny)
+            are_own = (mixed == above) & rises | (mixed == below) & ~rises
+            if not (are_own & np.isfinite(images) & np.isfinite(slopes)).all():
+                return None
+            if not (first or np.array_equal(self.function(rows[:1]), images[:1])):
+                return None
+            all_images[block] = images
+            all_images[block][missing & (slopes != 0)] = np.nan
+            np.multiply(slopes * variances[block], slopes, out=errors[block])
+        return all_images, errors
+
     def _require_affine(self, rows: Array, images: Array, matrix: Array) -> None:
         """Raise unless the `images` (n, m) of `rows` (n, d) are f(center) + A (row - center)."""
         origin = self.function(self.center[None])
@@ -106,19 +177,8 @@ class Map(NamedTuple):
 
     @np.errstate(invalid="ignore")  # rows outside the domain are reported below
     def _row_jacobians(self, rows: Array, images: Array, stds: Array, missing: Array) -> Array:
-        """Return the derivative (n, m, d) at each of `rows` (n, d), by central differences.
-
-        Steps are small against the error, `stds` (n, d), over which the map has to be nearly
-        linear anyway, and against the value, so that a log stays in its domain. Two floors keep
-        them above rounding. Exact entries are not moved, and get 0.
-        """
-        steps = np.clip(1e-4 * abs(rows), 1e-9 * stds, 1e-4 * stds)
-        steps = np.maximum(steps, 1e-10 * abs(rows))
-        steps[stds == 0] = 0
-        # At a missing entry only dependence matters, which a central difference hides at a
-        # turning point, and a short one beside a large output.
-        upper = rows + np.where(missing, np.maximum(steps, 1e-4 * stds), steps)
-        lower = rows - np.where(missing, 0, steps)
+        """Return the derivative (n, m, d) at each of `rows` (n, d), by central differences."""
+        upper, lower = _neighbours(rows, stds, missing)
         changes = [
             self.function(np.where(one, upper, rows)) - self.function(np.where(one, lower, rows))
             for one in np.eye(rows.shape[1], dtype=bool)
@@ -181,6 +241,9 @@ def carry_measurements(
 
     ``back`` is the inverse function, if there is one, and ``matrix`` that of an affine map.
     """
+    is_plain = matrix is None and error_var.ndim == 2 and not fields.given
+    if is_plain and (found := forward.carry_elementwise(values, error_var)):
+        return *found, fields
     missing = np.isnan(values)
     sides = fields.sides()
     limited = False if sides is None else (sides != 0) & ~missing

@@ -13,7 +13,7 @@ from .labels import column_label
 # How far ten roundings to float32 can move a correlation, or any other ratio near 1.
 ROUNDING = 1e-6
 # The most values in a block, so that the elimination stays in the processor's cache.
-_BLOCK_VALUES = 2**14
+BLOCK_VALUES = 2**14
 _VALID_VARIANCES = "Give the value its error, 0 if it is exact, or inf to treat it as missing."
 
 
@@ -25,7 +25,7 @@ def check_observations(values: Array, error_var: Array | None, first_row: int = 
     Zero variances and singular covariances are valid.
     """
     error_var = np.zeros((1, 1)) if error_var is None else error_var
-    step = _BLOCK_VALUES // values.shape[1] + 1
+    step = BLOCK_VALUES // values.shape[1] + 1
     for start in range(0, len(values), step):
         rows = slice(start, start + step)
         block = values[rows]
@@ -136,6 +136,8 @@ def refuse_placeholders(
     ``map_chunks(function)`` lists ``function((values, error_var, weight), first_row)`` for each
     chunk of the checked rows. `names` are those of the columns, or None.
     """
+    if all(map_chunks(lambda chunk, _: variances_of(chunk[1]).min() > 0)):
+        return
     ranges = map_chunks(_range_with_errors)
     lows, highs, errors, n_noisy, n_exact = map(np.array, zip(*ranges, strict=True))
     for j in np.flatnonzero(n_noisy.any(axis=0) & n_exact.any(axis=0)).tolist():

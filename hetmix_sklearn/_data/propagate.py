@@ -203,5 +203,8 @@ def _load(observations: Observations) -> tuple[Array, Array, Incomplete]:
     """Return checked values, with NaN where missing, and finite errors."""
     values, errors, fields = observations.in_memory()
     error_var = errors.astype(np.result_type(errors.dtype, np.float32), copy=False)
-    values = np.where(find_missing(values, error_var), np.nan, values.astype(np.float64))
+    values = values.astype(np.float64, copy=False)
+    if np.isfinite(error_var).all():
+        return values, error_var, fields
+    values = np.where(find_missing(values, error_var), np.nan, values)
     return values, np.where(np.isfinite(error_var), error_var, 0), fields

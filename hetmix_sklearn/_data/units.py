@@ -40,6 +40,8 @@ def factor(name: str, own: Any, *wanted: Any, of: str = "its values are") -> flo
 
     Where a unit is None, they are taken to agree. `of` says in a message whose unit is wanted.
     """
+    if own is None:
+        return 1
     texts = as_strings([own, *wanted])
     if None in texts:
         return 1
@@ -109,6 +111,6 @@ def scaled_errors(error_var: Array, factors: Array) -> Array:
 
 def scaled(array: Array, factors: Any) -> Array:
     """Multiply (n, d) by factors (d,), or covariances (n, d, d) by those of their variances."""
-    if len(distinct := np.unique(factors)) == 1:
-        return array if distinct[0] == 1 else array * distinct[0]
+    if len(set(flat := np.ravel(factors))) == 1:
+        return array if flat[0] == 1 else array * flat[0]
     return array * (np.sqrt(np.outer(factors, factors)) if array.ndim == 3 else np.array(factors))
