@@ -116,6 +116,17 @@ def test_a_fitted_error_scale_is_the_best_of_all_given_ones(factor):
     assert_allclose(model.log_likelihood_, -best.fun, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_shared_mean_finds_the_higher_of_two_peaks(side):
+    rng = np.random.default_rng(0)
+    true = side * rng.choice([-3, 0, 5], 300, p=[0.3, 0.25, 0.45])
+    X = Measurements(rng.normal(true, 0.2), 0.04)
+    parameters = {"shared_means": True, "n_bootstrap": 3, "compute_standard_errors": False}
+    model = grid(None, SPREADS[::3], **parameters).fit(X)
+    assert_allclose(model.means_, 5 * side, atol=0.1)
+    assert_allclose(model.bootstrap_samples_["means"], 5 * side, atol=0.2)
+
+
 def test_an_exact_row_on_a_point_of_the_grid_is_a_collapse():
     X = effects(100)
     X.values[0] = X.error_var[0] = 0

@@ -18,8 +18,8 @@ from ..core.mixture import Mixture
 from ..core.selected import SelectedMixture
 from ..execution.rows import Rows
 from ..execution.work import blocks, parts
-from .climb import Stopping, climb
-from .runs import ROUNDING, Ascent, Objective, Runs, Status
+from .climb import Stopping, climb, climb_by_em
+from .runs import ROUNDING, Objective, Runs, Status
 
 # So many densities are kept in memory. Those of further rows are computed anew in each pass.
 _MOST_DENSITIES_KEPT = 2**27
@@ -231,8 +231,8 @@ def best_weights(objective: Objective, components: Array, stop: Stopping) -> Run
     if np.isnan(model.mixing.all_fixed).sum() > 1:
         rows = with_kept_densities(objective.rows, tabulate, weights.size)
 
-        def sum_pass(*point: Array) -> _Quadratic:
-            return add_records(rows.map(partial(_quadratic, tabulate, *point)))
+        def sum_pass(at: Array, window: Array, rest: Array) -> _Quadratic:
+            return add_records(rows.map(partial(_quadratic, tabulate, at, window, rest)))
 
         count = objective.rows.total_weight + model.mixing.pseudo_counts.sum()
         rounding = ROUNDING * count
@@ -249,12 +249,11 @@ def best_weights(objective: Objective, components: Array, stop: Stopping) -> Run
         weights = best.weights
     if model.mixing.background:
         weights = weights[:, :-1] / weights[:, -1:]
-    ascent = Ascent(objective, model.assemble(weights, components))
-    ascent.n_iter[:] = n_steps
-    sound = np.flatnonzero(ascent.status != Status.FAILED)
-    ascent.status[sound] = np.where(unfinished[sound], Status.UNFINISHED, Status.CONVERGED)
-    ascent.mark_collapsed(sound)
-    return ascent.result()
+    # A climb of no steps measures the runs, and finds any that have collapsed.
+    runs = climb_by_em(objective, model.assemble(weights, components), stop._replace(max_iter=0))
+    runs.n_iter[:] = n_steps
+    runs.status[runs.proper & ~unfinished] = Status.CONVERGED
+    return runs
 
 
 def climb_grid(objective: Objective, components: Array, stop: Stopping) -> Runs:
