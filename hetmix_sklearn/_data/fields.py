@@ -84,16 +84,19 @@ def typical_variances(values: Array, error_var: Any, sides: Any, weight: Any = N
         return np.broadcast_to(np.asarray(variances, dtype=float)[0], d).copy()
     rows: Any = slice(None)
     if n > SAMPLED_ROWS:
-        rows = np.unique(np.random.default_rng(0).integers(n, size=SAMPLED_ROWS))
+        rows = np.sort(np.random.default_rng(0).integers(n, size=SAMPLED_ROWS))
+        rows = rows[np.diff(rows, prepend=-1) > 0]  # as np.unique, which is far slower
     detected = ~np.isnan(values[rows])
     if sides is not None:
         detected = detected & (sides[rows] == 0)
     variances = np.asarray(np.where(detected, variances[rows], np.nan), dtype=float)
+    is_weighted = weight is not None
     weight = np.ones(len(variances)) if weight is None else np.asarray(weight[rows], dtype=float)
     typical = np.full(d, np.nan)
     for j, column in enumerate(variances.T):
         if (used := np.isfinite(column) & np.isfinite(weight) & (weight > 0)).any():
-            typical[j] = np.quantile(column[used], 0.5, weights=weight[used], method="inverted_cdf")
+            weights = weight[used] if is_weighted else None  # which spares a sort
+            typical[j] = np.quantile(column[used], 0.5, weights=weights, method="inverted_cdf")
     return typical
 
 

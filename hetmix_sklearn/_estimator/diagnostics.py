@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._engine.optimize.runs import Runs, Status
-from .._engine.optimize.weights import is_concave
+from .._engine.optimize.weights import is_grid
 from .._inference.checks import Symptom
 from .._inference.fit import Fit
 from .._inference.information import Louis, empty_components
@@ -19,8 +19,6 @@ from .report.phrases import components_named, listed
 # A gap in log-likelihood that matters: a winner that is charged more as a sliver is warned of, and
 # a sliver that loses by less is still shown as a rival.
 NOTABLE_GAP = 3
-# From this many fixed components on, they are the points of a grid.
-_FEWEST_IN_A_GRID = 5
 
 
 def entry_names(masks: Arrays) -> list[str]:
@@ -61,8 +59,7 @@ def faults(
             "often on the way to a collapse. Use fewer components."
         )
     # The components of a density are no populations, and neither are the points of a grid.
-    is_grid = is_concave(model) and model.n_components >= _FEWEST_IN_A_GRID
-    of_populations = at_maximum and not is_grid
+    of_populations = at_maximum and not is_grid(model)
     if of_populations and maxima.log_likelihood[0] - maxima.merit[0] > NOTABLE_GAP:
         own = model.split(fit.params[None]).components
         thinness = model.components.charges(own, fit.sums.components).thinness

@@ -14,6 +14,7 @@ from .._engine.search.schedule import Search, distinct_maxima
 from .._inference.calibration import Calibration
 from .._inference.checks import symptoms
 from .._inference.fit import Fit, align, relabel
+from .._inference.fixed import n_differentiated, without_fixed
 from .._inference.information import Louis
 from .._inference.replicates import bootstrap, replicate_size
 from .._typing import Array, Arrays
@@ -242,7 +243,7 @@ def _bootstrap_attributes(
 @one_blas_thread()
 def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> dict[str, Any]:
     """Everything that `fit` publishes, from any warm ``start``. The estimator is only read."""
-    size = problem.model.layout.size
+    size = n_differentiated(problem.model)
     with_errors = estimator.compute_standard_errors
     if with_errors == "auto":
         with_errors = problem.n_parameters <= settings.MOST_PARAMETERS_FOR_AUTO
@@ -280,7 +281,7 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
     }
     if problem.feature_names is not None:
         attributes["feature_names_in_"] = problem.feature_names
-    louis = Louis(fit) if with_errors and at_maximum else None
+    louis = Louis(without_fixed(fit)) if with_errors and at_maximum else None
     found = problem.examine(fit, louis)
     attributes |= found.attributes
     undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
@@ -292,7 +293,7 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
         calibration = Calibration.of(louis, undetermined)
         attributes |= _error_attributes(problem, louis, calibration)
         problem.remember(calibration=calibration)
-        if maxima.proper[0]:
+        if maxima.proper[0] and louis.fit is fit:  # Fixed components are not in doubt.
             problem.remember(**problem.for_predictions(fit, louis.sums, calibration))
     if estimator.n_bootstrap:
         attributes |= _bootstrap_attributes(estimator, problem, fit, undetermined, seed)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._engine.core.table import Role, Table
 from .._inference.calibration import Calibration
+from .._inference.fixed import n_differentiated, without_fixed
 from .._inference.information import Louis
 from .._inference.intervals import Derived, percentile_interval, wald_ends
 from .._inference.profile import off_zero, profile_intervals, rough_errors
@@ -75,13 +76,13 @@ class Request:
         if training is None:
             raise ValueError("method='profile' needs the training rows: pass them as to fit.")
         problem = training()
-        settings.check_information_size(problem.model.layout.size, "Profile intervals")
+        settings.check_information_size(n_differentiated(problem.model), "Profile intervals")
         fit = self.estimator._restored(problem)
         if "collapse" not in self.estimator.diagnostics_:
             self.problem = problem
             self.rivals = _rivals(self.estimator, problem)
             self.aliased = self.table.mask(problem.aliased())
-            self.louis = Louis(off_zero(fit))
+            self.louis = Louis(off_zero(without_fixed(fit, to_profile=True)))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
     def _required_calibration(self, wanted: str) -> Calibration:

@@ -135,7 +135,9 @@ def _moments(
         weight = block.weight[0]
         scores = whiten.T @ model.unit_scores(params, block) * (weight if sampling else weight > 0)
         counts = copies(weight, sampling)
-        fourth = np.square(np.square(directions @ scores)) @ counts
+        fourth = np.zeros(len(directions))
+        is_free = directions.any(axis=1)
+        fourth[is_free] = np.square(np.square(directions[is_free] @ scores)) @ counts
         return _Moments((scores * counts) @ scores.T, fourth)
 
     return add_records(map(of_block, blocks(model, chunk)))

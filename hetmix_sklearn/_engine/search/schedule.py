@@ -20,7 +20,7 @@ from ..execution.rows import Rows
 from ..execution.work import batches, dispatch, run_cost, worth_workers
 from ..optimize.climb import Stopping, climb, climb_by_em
 from ..optimize.runs import Objective, Runs, Status
-from ..optimize.weights import best_weights, is_concave
+from ..optimize.weights import is_concave, is_grid
 from .birth import Birth
 from .effort import (
     CANDIDATES_KEPT,
@@ -33,6 +33,7 @@ from .effort import (
     sample_size,
 )
 from .exchange import MOST_COMPONENTS, Exchange, Swap
+from .grid import search_grid
 from .split_merge import SplitMerge
 from .survey import survey, worst_units
 
@@ -198,11 +199,9 @@ class Search(Racing):
 
     def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
-        if is_concave(self.model):
+        if is_concave(self.model) or is_grid(self.model):
             objective = Objective(self.model, rows, np.arange(self.n_replicates))
-            return climb(
-                objective, best_weights(objective, self.n_replicates), self.stop, near=True
-            )
+            return search_grid(objective, given, n_starts, self.stop, self.seed)
         if not np.isnan(self.model.components.fixed).any():
             n_starts = 0 if len(given) else 1
         elif self.model.is_single:

@@ -26,6 +26,7 @@ from ..._engine.execution.rows import Rows
 from ..._engine.execution.work import pass_cost, row_pass, threads_for
 from ..._estimator import settings
 from ..._estimator.base import BaseMixture
+from ..._estimator.memory import remembered
 from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Wording
@@ -522,9 +523,20 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
 
     def _model(self, measured: MeasuredRows, selection: Any = None) -> tuple[Mixture, Array]:
         """The fitted mixture, rebuilt from the public attributes, with its parameters."""
+        model, params = self._for_any_rows()
+        own = cast(GaussianComponents, model.components)
+        components = gaussian_components(
+            own.structure, own.frame, own.fixed_values, measured, self._background, selection
+        )
+        return (Mixture if selection is None else SelectedMixture)(model.mixing, components), params
+
+    @remembered
+    def _for_any_rows(self) -> tuple[Mixture, Array]:
+        """The fitted mixture for exact rows. Its weights and parameters serve for all others."""
+        exact = Arguments(read_observations(np.zeros((1, self.n_features_in_)), None))
         estimates = self._known_estimates()
         return _mixture(
-            self._structure, estimates, self._frame, self._background, measured, selection
+            self._structure, estimates, self._frame, self._background, measured_rows(exact)
         )
 
     def _for_one_pass(self, model: Mixture, rows: Rows) -> Mixture:
@@ -619,15 +631,14 @@ def _mixture(
     frame: Frame,
     background: Background | None,
     measured: MeasuredRows,
-    selection: Any = None,
 ) -> tuple[Mixture, Array]:
     """The mixture with these estimates, for rows like these, and its parameters (K, q)."""
     k = len(estimates["weights"])
     plain = Structure(structure.name, structure.n_features)
     free = np.full((k, plain.layout(k).width), np.nan)
-    components = gaussian_components(plain, frame, free, measured, background, selection)
+    components = gaussian_components(plain, frame, free, measured, background, None)
     mixing = MixingWeights(np.full(k, np.nan), bool(background))
-    model = (Mixture if selection is None else SelectedMixture)(mixing, components)
+    model = Mixture(mixing, components)
     return model, model.from_estimates(estimates)
 
 

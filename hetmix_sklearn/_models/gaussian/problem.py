@@ -16,6 +16,7 @@ from ..._engine.core.mixing import MixingWeights
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
 from ..._engine.optimize.climb import Stopping
+from ..._engine.optimize.weights import is_concave
 from ..._engine.search.effort import fit_cost
 from ..._estimator import settings
 from ..._estimator.problem import Findings, Problem
@@ -153,7 +154,12 @@ class GaussianProblem(Problem):
         self.structure = structure = _read_structure(estimator, given.X)
         d = self.n_features
         n_parameters = k - 1 + k * d + (1 if structure.tied else k) * structure.width
-        settings.check_size(d, k, n_parameters, advice=", or a simpler covariance_type")
+        advice = ", or a simpler covariance_type"
+        if estimator.fixed_means is None or estimator.fixed_covariances is None:
+            settings.check_size(d, k, n_parameters, advice)
+        else:
+            settings.check_size(d, 1, 0)
+            settings.check_grid_size(k)
         settings.check_not_negative("regularization", estimator.regularization)
         # The penalty itself empties the components that a density does not need.
         self.tolerated = ("empty",) if estimator.regularization else ()
@@ -172,7 +178,7 @@ class GaussianProblem(Problem):
             to_fit=True,
             outlined=has_background or fits_scale,
         )
-        raw = self.weighted(measured.rows, k)
+        raw = self.weighted(measured.rows, k if np.isnan(fixed_values).any() else 1)
         refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self.in_order(raw))
         frame = self._frame()
@@ -198,6 +204,8 @@ class GaussianProblem(Problem):
         model = Mixture(MixingWeights(fixed_weights, has_background, prior), components)
         if selection is not None:
             model = selected_mixture(model, components, self.rows, measured, earlier.n_nodes)
+        if not is_concave(model):
+            settings.check_size(d, k, n_parameters, advice)
         self.model = with_backend(model, estimator.backend, fit_cost(model, self.rows.n_units))
         self.remember(
             model_type=structure.name,

@@ -13,6 +13,7 @@ from ..._engine.core.mixing import log_odds_attributes, weights_attributes
 from ..._engine.core.table import Table
 from ..._engine.execution.work import row_pass
 from ..._estimator.base import BaseMixture
+from ..._estimator.memory import remembered
 from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Wording
@@ -194,20 +195,24 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
 
     def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)
+        raw, places = regression_rows(self._family, given, self._record.weight_columns)
+        raw, sampling = self._query_weights(raw, given.weight)
+        model, params, logit = self._model()
+        rows = raw.apply(partial(standardise, cast(RegressionComponents, model.components), logit))
+        return Query(model, params, rows, places, sampling)
+
+    @remembered
+    def _model(self) -> tuple[Any, Array, Design | None]:
+        """The fitted mixture, its parameters, and the design of its weights."""
         record = self._record
         drivers = record.weight_columns
-        raw, places = regression_rows(self._family, given, drivers)
-        raw, sampling = self._query_weights(raw, given.weight)
         p = self.n_features_in_
         design = Design.plain(p, np.arange(p))
         frame = Frame(np.zeros(1), record.scale)
         components = RegressionComponents(len(self.weights_), self._family, design, frame)
         logit = Design.plain(p, drivers) if drivers.size else None
         model = mixture_of(components, logit)
-        rows = raw.apply(partial(standardise, components, logit))
-        return Query(
-            model, encode(model, logit, self._estimates(), drivers), rows, places, sampling
-        )
+        return model, encode(model, logit, self._estimates(), drivers), logit
 
     def _means_and_weights(self, X: Any, **keywords: Any) -> tuple[Array, ...]:
         """The mean of y and the mixing weight (n, K) of each component."""

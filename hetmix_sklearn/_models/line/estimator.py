@@ -25,6 +25,7 @@ from ..._engine.optimize.runs import Runs
 from ..._estimator import diagnostics, settings
 from ..._estimator.base import BaseMixture
 from ..._estimator.fitting import Solution, solved, stopping
+from ..._estimator.memory import remembered
 from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Description, Wording
@@ -272,11 +273,17 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         scales = self._scales
         raw, _ = line_rows(family, given, scales.roles.target, scales.roles)
         raw, sampling = self._query_weights(raw, given.weight)
-        # The basis of a plain design is the identity, and so serves as `Line.to_response`.
-        components = LineComponents(len(self.weights_), family, scales, scales.design.basis)
-        model = with_free_weights(components)
         rows = raw.apply(partial(scales.standardise, family))
-        return Query(model, model.from_estimates(self._estimates()), rows, sampling=sampling)
+        return Query(*self._model(), rows, sampling=sampling)
+
+    @remembered
+    def _model(self) -> tuple[Any, Array]:
+        """The fitted mixture and its parameters."""
+        scales = self._scales
+        # The basis of a plain design is the identity, and so serves as `Line.to_response`.
+        components = LineComponents(len(self.weights_), self._family, scales, scales.design.basis)
+        model = with_free_weights(components)
+        return model, model.from_estimates(self._estimates())
 
     @property
     def _family(self) -> Family:

@@ -16,6 +16,7 @@ from ..._engine.core.mixture import Mixture
 from ..._engine.core.table import Table
 from ..._estimator import settings
 from ..._estimator.base import BaseMixture
+from ..._estimator.memory import remembered
 from ..._estimator.problem import Findings, Problem, Query
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
@@ -24,6 +25,7 @@ from ..._inference.calibration import Calibration
 from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._inference.profile import profile_intervals
+from ..._typing import Array
 from ..gaussian.inputs import MeasuredRows, measured_rows
 from ..gaussian.univariate import Distribution
 from .likelihood import Grains, MinimumAge, truncated_mixture
@@ -171,9 +173,15 @@ class BaseMinimumAgeModel(DensityMixin, BaseMixture[MinimumAgeRecord]):
         measured = _measured(given, record.known_spread)
         raw, sampling = self._query_weights(measured.rows, given.weight)
         frame = Frame(record.centre, record.scale)
-        model = _mixture(frame, bool(record.free["mean"]))
         rows = raw.apply(partial(_as_grains, frame, record.known_spread))
-        return Query(model, model.from_estimates(self._estimates()), rows, sampling=sampling)
+        return Query(*self._model(), rows, sampling=sampling)
+
+    @remembered
+    def _model(self) -> tuple[Mixture, Array]:
+        """The fitted mixture and its parameters."""
+        record = self._record
+        model = _mixture(Frame(record.centre, record.scale), bool(record.free["mean"]))
+        return model, model.from_estimates(self._estimates())
 
     def _table(self) -> Table:
         record = self._record
