@@ -21,17 +21,21 @@ from ._models.gaussian.univariate import Distribution
 from ._models.glm.estimator import BaseRegressionMixture
 from ._models.line.estimator import BaseErrorsInVariablesRegression
 from ._models.minimum_age.estimator import BaseMinimumAgeModel
+from ._wrappers.classifier import BaseMixtureClassifier
+from ._wrappers.denoiser import BaseDenoiser
 
 __version__ = version("hetmix-sklearn")
 
 __all__ = [
     "AttachErrors",
+    "Denoiser",
     "Distribution",
     "ErrorsInVariablesRegression",
     "HeteroscedasticGaussianMixture",
     "Interval",
     "Measurements",
     "MinimumAgeModel",
+    "MixtureClassifier",
     "PropagateErrors",
     "RegressionMixture",
     "Selection",
@@ -580,6 +584,64 @@ class MinimumAgeModel(BaseMinimumAgeModel):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+
+class MixtureClassifier(BaseMixtureClassifier):
+    """A classifier for rows with errors: one mixture for each class, and Bayes' rule.
+
+    A row is judged by its own error, so a noisy one gets probabilities near ``class_prior_``, and
+    a missing feature or a limit counts for what it shows. The new rows may be more or less precise
+    than the training rows, but must have passed the same selection.
+
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        The mixture that is cloned for each class, or a search over one, which then chooses for
+        each class apart. None stands for ``HeteroscedasticGaussianMixture()``.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    estimators_ : list of estimators
+        The fitted clone of each class.
+    class_prior_ : ndarray of shape (n_classes,)
+        Each class's share of the training rows, by weight.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        If X had names.
+    """
+
+    _default = HeteroscedasticGaussianMixture
+
+    def __init__(self, estimator: Any = None) -> None:
+        self.estimator = estimator
+
+
+class Denoiser(BaseDenoiser):
+    """A transformer from `Measurements` to plain estimates of the true values.
+
+    It lets any estimator follow in a pipeline. Noisy values are drawn towards their population,
+    and gaps and limits are filled, as by `HeteroscedasticGaussianMixture.denoise`. The estimates
+    scatter less than the true values do, so they suit prediction, but not a study of the spread.
+
+    Parameters
+    ----------
+    estimator : HeteroscedasticGaussianMixture, default=None
+        It is cloned. None stands for one with the default parameters.
+
+    Attributes
+    ----------
+    estimator_ : HeteroscedasticGaussianMixture
+        The fitted clone.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        If X had names.
+    """
+
+    _default = HeteroscedasticGaussianMixture
+
+    def __init__(self, estimator: Any = None) -> None:
+        self.estimator = estimator
 
 
 class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignore[call-arg]

@@ -20,7 +20,7 @@ LAYERS = ["_typing", "_memory_maps", "_saving", "_data"]
 LAYERS += ["_engine.core", "_engine.execution", "_engine.optimize", "_engine.search"]
 LAYERS += ["_inference", "_estimator"]
 LAYERS += ["_models.gaussian", "_models.glm", "_models.line", "_models.minimum_age"]
-LAYERS += ["datasets", "__init__", "plot", "demo"]
+LAYERS += ["_wrappers", "datasets", "__init__", "plot", "demo"]
 OUTSIDE = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl"}
 OUTSIDE |= {"dask", "pandas", "matplotlib", "numba", "llvmlite", "skops", "astropy"}
 
