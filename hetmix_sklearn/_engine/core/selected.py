@@ -5,7 +5,9 @@ form of a mixture's density, so the unit is joined by another of weight -1, and 
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -67,6 +69,8 @@ class SelectedMixture(Mixture):
     log_greatest : float
         The greatest log-chance of a unit. `Chances` are counted from it, so that a constant factor
         changes nothing.
+    least_log_chance : float
+        Where the restraint sets in.
     for_search : SelectedMixture or None
         The `rough` model.
     """
@@ -77,6 +81,7 @@ class SelectedMixture(Mixture):
     selection_cost: float = 1.0
     nodes: Nodes | None = None
     log_greatest: float = 0.0
+    least_log_chance: float = LEAST_LOG_CHANCE
     for_search: "SelectedMixture | None" = None
 
     @property
@@ -92,8 +97,10 @@ class SelectedMixture(Mixture):
         return self.components.selection(self.split(params).components, block)
 
     def _selection(self, params: Array, block: Block, terms: Terms | None = None) -> EStep:
-        """The E-step of Z, from its `_terms` if those are at hand. It overwrites their density."""
-        return self.weigh(params, block, terms or self._terms(params, block), selected=True)
+        """The E-step of Z, from its `_terms` if those are at hand."""
+        terms = copy(terms or self._terms(params, block))
+        terms.log_density = terms.log_density.copy()  # which the E-step overwrites
+        return self.weigh(params, block, terms, selected=True)
 
     def _per_unit(self, of: Callable[[Block], Array], block: Block) -> Array:
         """Numbers (..., n) that depend on the units through their Z alone."""
@@ -147,8 +154,19 @@ class SelectedMixture(Mixture):
     def score_scatter(self, params: Array, sums: Sums) -> None:
         return None
 
+    @cached_property
+    def _last_terms(self) -> dict[bytes, Terms]:
+        """The typical terms of the last step, which the pass at its end needs again."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_last_terms"}
+
     def _typical(self, params: Array) -> _Typical:
-        terms = self._terms(params, self.typical)
+        key = self.split(params).components.tobytes()
+        terms = self._last_terms.get(key) or self._terms(params.copy(), self.typical)
+        self._last_terms.clear()
+        self._last_terms[key] = terms
         logs = terms.log_density + np.log(self.typical.weight)
         total = np.logaddexp.reduce(logs, axis=-1, keepdims=True)
         return _Typical(total[..., 0].T - self.log_greatest, terms, np.exp(logs - total))
@@ -165,8 +183,8 @@ class SelectedMixture(Mixture):
         return slopes
 
     def _shortfall(self, log_chance: Array) -> Array:
-        """How far (B, K) each restrained component lies below `LEAST_LOG_CHANCE`."""
-        return np.maximum(LEAST_LOG_CHANCE - log_chance, 0) * self.restrained
+        """How far (B, K) each restrained component lies below ``least_log_chance``."""
+        return np.maximum(self.least_log_chance - log_chance, 0) * self.restrained
 
     def penalty(self, params: Array) -> Array:
         rough = replace(self, nodes=None, selection_cost=0)
@@ -179,13 +197,13 @@ class SelectedMixture(Mixture):
         They count among the selected ones, or the prior would reward running away. They are
         typical units of known label, and add a_k log(Z_k/Z) to the usual a_k log α_k.
         """
-        terms = self._terms(params, self.typical)
+        terms = self._typical(params).terms
         counts = self.mixing.pseudo_counts
         weight = self.typical.weight
         weighted = np.broadcast_to(counts[:, None, None] * weight, terms.log_density.shape)
         block = replace(self.typical, weight=counts.sum() * weight)
         before = sums.mixing.selected
-        sums = self._less_selection(sums, params, block)
+        sums = self._less_selection(sums, params, block, terms)
         own = terms.sums(weighted)
         if sums.louis is not None:
             scores = np.empty((self.components.layout.width, *weighted.shape))

@@ -23,7 +23,7 @@ from .completeness import LAST_LEVEL, CompletenessGrid, inside
 from .selection import Reach, tabulated, with_observation
 
 # The chances are first interpolated from so many nodes, then from more, and at last not at all.
-_MORE_NODES = {36: 126, 126: 462, 462: 0}
+_MORE_NODES = {21: 56, 56: 126, 126: 462, 462: 0}
 FIRST_NODES = min(_MORE_NODES)
 # A change is negligible if it moves no function of the estimates by more standard errors than the
 # first number, nor the log-likelihood by more than the second.

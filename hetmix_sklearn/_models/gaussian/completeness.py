@@ -6,7 +6,7 @@ derivatives are its own, even where the function has steps.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +15,19 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from ..._engine.core.block import Frame
-from ..._engine.core.matrices import SMALLEST_VARIANCE, diagonal, outer, pack
+from ..._engine.core.matrices import SMALLEST_VARIANCE, diagonal, lower, outer
 from ..._typing import Array
 from .kernels import whitening
-from .lattices import BUMP, LatticeIntegral, Tile, on_lattices, power_sums, sharpened
+from .lattices import (
+    BLUR,
+    BUMP,
+    LatticeIntegral,
+    Tile,
+    on_lattices,
+    power_sums,
+    sharpened,
+    tiles_of,
+)
 from .truncated import N_POINTS, NUMBERS_AT_ONCE, Chances, LogIntegral, batches, even_shares
 
 # The cells of the first table, by the number of features. Each level has four times as many.
@@ -100,8 +109,9 @@ def _sampled(chances: Chances, edges: Array, cells: Array, n_pairs: int) -> Arra
     found = []
     for numbers in batches(np.arange(len(cells) * n_pairs), 2):
         places = np.array(np.unravel_index(cells[numbers // n_pairs], (edges.shape[1] - 1,) * c))
-        low = edges[axes, places]
-        high = edges[axes, places + 1]
+        places += axes * edges.shape[1]
+        low = edges.take(places)
+        high = edges.take(places + 1)
         turns = 0.25 + strides * numbers
         inset = (high - low) * (turns - np.floor(turns))
         found.append(chances((low + inset).T) + chances((high - inset).T))
@@ -155,8 +165,8 @@ class Cells(NamedTuple):
         stds = np.sqrt(diagonal(axes @ covariances @ axes.T))
         along = zip(abs(axes).sum(axis=1) / 2, axes @ centres.T, stds.T, strict=True)
         edges = np.array([_edges(*each, n_cells) for each in along])
-        back = np.linalg.inv(axes).T
-        means = _cell_means(lambda points: chances(points @ back), edges)
+        back = np.linalg.inv(axes)
+        means = _cell_means(lambda points: chances((back @ points.T).T), edges)
         return cls(axes, edges, _with_slopes(edges, means))
 
 
@@ -177,6 +187,8 @@ class CompletenessGrid:
         The chance against which others count as small.
     most_nodes : int
         The most nodes that one integral may take.
+    blur : float
+        That of the lattices. With less they have fewer nodes, and are less exact.
     """
 
     features: Array
@@ -185,6 +197,7 @@ class CompletenessGrid:
     turned: Cells
     greatest: float
     most_nodes: int
+    blur: float = BLUR
 
     @classmethod
     def of(
@@ -233,8 +246,7 @@ class CompletenessGrid:
     @cached_property
     def _heights(self) -> Callable[[Tile], Array]:
         _, edges, chances = self.turned
-        of_tile = partial(Tile.heights, edges=edges, cells=chances, greatest=self.greatest)
-        return lru_cache(of_tile)
+        return tiles_of(edges, chances, self.greatest)
 
     def __getstate__(self) -> dict[str, Any]:
         """Workers make their own tiles."""
@@ -254,7 +266,7 @@ class CompletenessGrid:
 
     def _power_sums(self, mean: Array, total: Array) -> tuple[Array, ...]:
         """As `on_lattices`, for means and covariances along the axes of the cells."""
-        return on_lattices(self._heights, mean, total, self.most_nodes)
+        return on_lattices(self._heights, mean, total, self.most_nodes, self.blur)
 
     def gap_to(self, chances: Chances, mean: Array, covariance: Array) -> float:
         """The least error in the first two moments of a normal vector (c,) that is selected.
@@ -264,15 +276,18 @@ class CompletenessGrid:
         """
         c = len(mean)
         root = np.linalg.inv(whitening(covariance))
-        points = ndtri(even_shares(c, NUMBERS_AT_ONCE // 2)).T
-        weights = chances(mean + points @ root.T)
+        points = ndtri(even_shares(c, NUMBERS_AT_ONCE // 2))
+        weights = chances((root @ points).T + mean)
         if weights.sum() <= _FEWEST_SELECTED * weights.max():
             return 0.0
         integral = self.integral(mean[:, None], covariance[..., None])
         first = root.T @ integral.score[:, 0]
         second = np.eye(c) - root.T @ integral.precision[..., 0] @ root + outer(first, first)
-        gaps = np.c_[points - first, pack(outer(points, points) - second)] * weights[:, None]
-        excess = abs(gaps.sum(axis=0)) - _BEYOND_CHANCE * np.linalg.norm(gaps, axis=0)
+        a, b = lower(c)
+        gaps = (
+            np.r_[points, points[a] * points[b]] - np.r_[first, second[a, b]][:, None]
+        ) * weights
+        excess = abs(gaps.sum(axis=1)) - _BEYOND_CHANCE * np.sqrt(np.vecdot(gaps, gaps))
         return max(excess.max() / weights.sum(), 0.0)
 
 

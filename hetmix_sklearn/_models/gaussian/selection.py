@@ -21,7 +21,7 @@ from ..._engine.core.block import Block
 from ..._engine.core.matrices import diagonal, is_singular, lower, pack, packed_index
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.partitions import Points
-from ..._engine.core.selected import SelectedMixture
+from ..._engine.core.selected import LEAST_LOG_CHANCE, SelectedMixture
 from ..._engine.execution.rows import Rows
 from ..._typing import Array
 from .completeness import MOST_FEATURES_READ, CompletenessGrid, EvenGrid, features_read
@@ -154,7 +154,8 @@ class Reach(NamedTuple):
         others = self.centre.clip(*measured.outline.hull)
 
         def of_features(values: Array) -> Array:
-            points = np.tile(others, (len(values), 1))
+            # By column, NumPy's sums over a few features are many times faster.
+            points = np.repeat(others[:, None], len(values), axis=1).T
             points[:, features] = values
             return chances_of(measured.completeness, points)
 
@@ -283,7 +284,9 @@ def selected_mixture(
     grid = observation.selection if isinstance(observation.selection, CompletenessGrid) else None
     frame = components.measured_frame
     hull = (outline.hull - frame.centre) / frame.scale
-    n_typical = _N_TYPICAL // 2 if grid else _N_TYPICAL  # for a table's integrals cost more
+    features = grid.features if grid else outline.bounded
+    # Integrals cost more with each feature, and with a table.
+    n_typical = _N_TYPICAL // (len(features) + bool(grid))
     model = SelectedMixture(
         model.mixing,
         components,
@@ -295,21 +298,25 @@ def selected_mixture(
     # Z must be a function of a row's errors alone, for a few rows to stand for all.
     if outline.bounds_differ or outline.missing[1, outline.bounded].any() or observation.projected:
         return model
-    rough = replace(model, selection_cost=0)
     if observation.shared_error is not None:
-        return rough  # which is then exact
+        model = replace(model, selection_cost=0)  # which is then exact
     # The integrals of one bounded feature are cheap already.
-    if not grid and len(outline.bounded) == 1:
+    if not grid and len(features) == 1:
         return model
+    # A component that runs away crawls, so a search holds it back sooner. That lowers a maximum by
+    # about 10 at most, which leaves it among those that the model itself climbs.
+    rough = replace(model, selection_cost=0, least_log_chance=LEAST_LOG_CHANCE / 2)
+    if grid:
+        # Its integrals keep half of their digits.
+        rough = with_observation(rough, selection=replace(grid, blur=grid.blur / 2))
     if rows.n_units * model.selection_cost > _QUICK_NANOSECONDS and 0 < n_nodes < rows.n_units:
-        features = grid.features if grid else outline.bounded
         nodes = _interpolation(rows, features, model.typical, n_nodes)
         share = nodes.block.n_rows / rows.n_units
         model = replace(model, nodes=nodes, selection_cost=share * model.selection_cost)
     return replace(model, for_search=rough)
 
 
-def with_observation(model: Any, **changes: Any) -> Mixture:
+def with_observation(model: Any, **changes: Any) -> Any:
     """The model, and any rough twin of it, with other fields in its `ObservationModel`."""
     observation = replace(model.components.observation, **changes)
     model = replace(model, components=replace(model.components, observation=observation))

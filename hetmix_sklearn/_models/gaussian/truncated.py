@@ -14,7 +14,7 @@ from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
+from numpy.polynomial.legendre import leggauss, legvander
 from scipy import stats
 from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp, owens_t
 
@@ -31,6 +31,7 @@ from .kernels import whitening
 
 # Gauss and Legendre's nodes and weights, by the number of dimensions.
 RULES = {2: leggauss(64), 3: leggauss(32), 4: leggauss(24)}
+_PLACKETT_RULE = leggauss(12)
 # Temporary arrays hold about so many numbers, which fit in the processor's cache.
 NUMBERS_AT_ONCE = 2**16
 # The share of a chance that may be lost to cancellation, or to the ends of a quadrature.
@@ -93,7 +94,10 @@ def log_mass(low: Array, high: Array, covariance: Array) -> Array:
     ends = ends.reshape(2, c, -1)
     correlation = np.broadcast_to(covariance / stds / stds[:, None], (c, c, *shape))
     correlation = correlation.reshape(c, c, -1)
-    logs = _rectangle(ends, correlation[0, 1]) if c == 2 else np.full(ends.shape[-1], np.nan)
+    logs = np.empty(ends.shape[-1])
+    quick = _rectangle if c == 2 else _by_plackett
+    for some in batches(np.arange(len(logs)), 2**c * len(_PLACKETT_RULE[0]) ** (c > 2)):
+        logs[some] = quick(ends[..., some], correlation[..., some])
     # A failed run stays NaN.
     hard = np.flatnonzero(np.isnan(logs) & np.less(*ends).all(axis=0))
     for some in batches(hard, len(RULES[c][0]) * c):
@@ -105,12 +109,12 @@ def log_mass(low: Array, high: Array, covariance: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _rectangle(ends: Array, rho: Array) -> Array:
+def _rectangle(ends: Array, correlation: Array) -> Array:
     """The log-chance between ``ends`` (2, 2, N) by Owen (1956); NaN where its terms cancel."""
     # Each side is mirrored into the lower tail, where the terms are smallest.
     flipped = ends[1] > -ends[0]
     ends = np.minimum(ends, -ends[::-1])
-    rho = np.where(flipped[0] == flipped[1], rho, -rho)
+    rho = np.where(flipped[0] == flipped[1], 1, -1) * correlation[0, 1]
     # The formula divides by h and k, which must be finite and not 0.
     ends = np.where(ends == 0, 1e-100, np.minimum(ends, -_DEEP))
     i, j, n = np.nonzero(np.minimum(ends[:, None, 0], ends[:, 1]) > _DEEP)
@@ -122,6 +126,35 @@ def _rectangle(ends: Array, rho: Array) -> Array:
     corners = (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - turned
     mass = np.bincount(n, np.where(i == j, corners, -corners), len(rho))
     return np.where(_LOST * mass > _ROUNDING * ndtr(ends[1].max(axis=0)), np.log(mass), np.nan)
+
+
+@np.errstate(all="ignore")
+def _by_plackett(ends: Array, correlation: Array) -> Array:
+    """The log-chance between ``ends`` (2, c, N); NaN where this way is not exact enough.
+
+    The first dimension begins as independent, and its correlations grow as t from 0 to 1. The slope
+    by each is the density on the box's edges (Plackett 1954), which needs two dimensions fewer.
+    """
+    nodes, weights = _PLACKETT_RULE
+    grown = np.repeat(correlation[:, :, None], len(nodes), axis=2)
+    grown[0, 1:] = grown[1:, 0] = grown[0, 1:] * (1 + nodes[:, None]) / 2
+    x, signs = _edges(ends[:, 0, None])
+    logs, face, left = _section(ends[:, :, None], grown, 0, x)
+    slope = np.zeros(grown.shape[2:])
+    for j in range(len(left)):
+        y, sides = _edges(face[:, j])
+        densities, (low, high), rest = _section(face, left, j, y)
+        on_edges = signs * sides * np.exp(logs + densities + log_mass(low, high, rest))
+        slope += correlation[0, j + 1] * on_edges.sum(axis=(0, 1))
+    low, high = ends[:, 1:]
+    apart = np.exp(log_interval(*ends[:, 0]) + log_mass(low, high, correlation[1:, 1:]))
+    mass = apart + weights @ slope / 2
+
+    # The rule fails at twice the degree of the last terms that it shows of the slope's series.
+    size = abs(slope).max(axis=0) + TINY
+    last = abs(legvander(nodes, len(nodes) - 1).T[-2:] * weights @ slope).sum(axis=0) * len(nodes)
+    lost = _ROUNDING * (apart + size) + last**2 / size
+    return np.where(_LOST * mass > lost, np.log(mass), np.nan)
 
 
 @np.errstate(all="ignore")
