@@ -1,5 +1,6 @@
 """Boxes, completeness grids and random draws, against SciPy."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import integrate, stats
 from scipy.special import expit, log_ndtr
 
 from hetmix_sklearn._models.gaussian.completeness import CompletenessGrid
+from hetmix_sklearn._models.gaussian.lattices import BLUR
 from hetmix_sklearn._models.gaussian.truncated import (
     Sources,
     censored,
@@ -58,6 +60,24 @@ def test_orthants_match_a_one_factor_integral(c, shift):
     expected = np.logaddexp.reduce(logs + stats.norm.logpdf(factor[:, 0])) + np.log(0.002)
     covariance = np.where(np.eye(c), 1, np.outer(loadings, loadings))
     assert_allclose(one(log_mass, [-INF] * c, high, covariance), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("c", [3, 4])
+@pytest.mark.parametrize("strength", [0.3, 0.7, 0.97])
+def test_boxes_match_a_one_factor_integral(c, strength):
+    """Weak correlations go by Plackett's identity, and strong ones or far boxes by quadrature."""
+    rng = np.random.default_rng(0)
+    loadings = strength * np.array([1, -0.9, 0.6, 0.95])[:c, None]
+    low = rng.normal(-1, 1, (c, 12))
+    high = np.where(rng.random(low.shape) < 0.3, INF, low + rng.uniform(1, 4, low.shape))
+    factor = np.linspace(-12, 12, 2001)[:, None, None]
+    sides = ((end - loadings * factor) / np.sqrt(1 - loadings**2) for end in (low, high))
+    logs = log_interval(*sides).sum(axis=1) + stats.norm.logpdf(factor[:, 0])
+    covariance = np.where(np.eye(c), 1, loadings * loadings.T)[..., None]
+    expected = np.logaddexp.reduce(logs) + np.log(0.012)
+    assert_allclose(
+        log_mass(low, high, covariance), expected, atol=1e-9 if strength < 0.9 else 1e-6
+    )
 
 
 def test_an_interval_far_out_stays_finite():
@@ -122,6 +142,18 @@ def test_a_grid_has_the_four_derivatives_of_a_normal_cdf(c, rho):
         assert abs(errors @ whitening).max() < 1e-3
         whitening = np.kron(whitening, np.linalg.cholesky(covariance))
         direction = np.kron(direction, normal / std)
+
+
+@pytest.mark.parametrize("c", [1, 2, 3])
+@pytest.mark.parametrize(("blur", "error"), [(BLUR, 1e-9), (BLUR / 2, 1e-3)])
+def test_a_batch_over_many_tiles_has_the_integrals_of_single_ones(c, blur, error):
+    grid = tabulated(lambda w: 0.1 + 0.9 * (w.sum(axis=1) > 0.2), c)
+    rng = np.random.default_rng(0)
+    means = rng.uniform(-7, 7, (c, 12))
+    covariances = np.eye(c)[..., None] * np.exp(rng.uniform(-3, 5, (c, 12)))
+    singles = [one(grid.integral, means[:, i], covariances[..., i]).log_mass[0] for i in range(12)]
+    found = replace(grid, blur=blur).integral(means, covariances).log_mass
+    assert_allclose(found, singles, atol=error)
 
 
 def test_a_grid_has_no_jump_where_it_changes_its_lattice():

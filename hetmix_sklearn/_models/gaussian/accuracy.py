@@ -20,7 +20,7 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._typing import Array
 from .completeness import LAST_LEVEL, CompletenessGrid, inside
-from .selection import Reach, tabulated, with_observation
+from .selection import ROWS_TRIED, Reach, tabulated, with_observation
 
 # The chances are first interpolated from so many nodes, then from more, and at last not at all.
 _MORE_NODES = {21: 56, 56: 126, 126: 462, 462: 0}
@@ -32,8 +32,6 @@ NEGLIGIBLE_GAPS = np.array([0.1, 2])
 _TOLERABLE = 0.25
 # The interpolation may take this share of what is negligible.
 _SHARE_OF_NODES = 0.05
-# It is compared with the integrals of so many rows, whose noise makes its error look larger.
-_ROWS_TRIED = 200
 # A direction that keeps less of the information of known labels is weighed as if it had this much.
 _LEAST_CURVATURE = 1e-3
 
@@ -72,10 +70,11 @@ def finer_integrals(problem: Any, params: Array) -> dict[str, Any] | None:
     judge = _Judge(problem, params)
     if model.components.collapsed(judge.sums.components).any():
         return None  # for the likelihood has no maximum
-    block = rows.sample(_ROWS_TRIED, (0,))
+    block = rows.sample(ROWS_TRIED, (0,))
     if problem.reach and (finer := _finer_reach(problem, judge, block)):
         return {"reach": finer}
     if is_interpolated:
+        # The noise of so few rows makes the error look larger than it is.
         block = replace(block, weight=block.weight * (rows.total_weight / block.weight.sum()))
         exact = replace(model, nodes=None)
         passes = (sum_pass(each, Rows.of_block(block), judge.params) for each in (model, exact))

@@ -118,6 +118,8 @@ class Interpolation:
 _N_TYPICAL = 12
 # Integrals that take a component no longer than this for all rows are not interpolated.
 _QUICK_NANOSECONDS = 1e6
+# An interpolation is checked against the integrals of so many rows, and so spares nothing on fewer.
+ROWS_TRIED = 200
 # In the frame's units. It keeps the logarithm of an error of 0 finite.
 _LEAST_TYPICAL_VARIANCE = 1e-4
 
@@ -304,12 +306,13 @@ def selected_mixture(
     if not grid and len(features) == 1:
         return model
     # A component that runs away crawls, so a search holds it back sooner. That lowers a maximum by
-    # about 10 at most, which leaves it among those that the model itself climbs.
-    rough = replace(model, selection_cost=0, least_log_chance=LEAST_LOG_CHANCE / 2)
+    # 19 at most, which leaves it among those that the model itself climbs.
+    rough = replace(model, selection_cost=0, least_log_chance=LEAST_LOG_CHANCE / 3)
     if grid:
         # Its integrals keep half of their digits.
         rough = with_observation(rough, selection=replace(grid, blur=grid.blur / 2))
-    if rows.n_units * model.selection_cost > _QUICK_NANOSECONDS and 0 < n_nodes < rows.n_units:
+    slow = rows.n_units * model.selection_cost > _QUICK_NANOSECONDS
+    if slow and n_nodes and rows.n_units > max(n_nodes, ROWS_TRIED):
         nodes = _interpolation(rows, features, model.typical, n_nodes)
         share = nodes.block.n_rows / rows.n_units
         model = replace(model, nodes=nodes, selection_cost=share * model.selection_cost)
