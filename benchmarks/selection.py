@@ -3,7 +3,8 @@
 import logging
 import time
 from functools import partial
-from timeit import repeat
+from itertools import product
+from timeit import timeit
 
 import numpy as np
 import pygmmis
@@ -13,6 +14,7 @@ from scipy.special import expit
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
 
 from .report import duration, in_turns, table
+from .waits_selection import fit, in_window, smooth, summary, with_hole
 from .workloads import WORKLOADS, error_free_start, one_pass, ours_from, parameters, simulate
 
 WEIGHTS, BACKGROUND, SIDE, ERROR = np.array([0.3, 0.3, 0.4]), 0.2, 10, 0.3
@@ -24,7 +26,7 @@ def in_box(values):
     return ((values > 0) & (values < SIDE)).all(axis=1)
 
 
-def with_hole(values):
+def holed_box(values):
     return in_box(values) & (np.hypot(*(values - [6, 5]).T) > 1)
 
 
@@ -67,43 +69,31 @@ def _in_features(c):
     return c, *(f"{other / plain:.1f}" for other in others), *["refused"] * (4 - len(fields))
 
 
-WAITS = {
-    "bounds": lambda values: ((values > -1) & (values < 6)).all(axis=1),
-    "a smooth completeness": lambda values: expit(values.sum(axis=1) + 1),
-    "a mask with a hole": lambda values: np.linalg.norm(values - 0.7, axis=1) > 1,
-}
+WAITS = {"bounds": in_window, "a smooth completeness": smooth, "a mask with a hole": with_hole}
 
 
-def _three_populations(n, d, name):
-    """Of unit spread and 5 apart, with errors from 0.2 to 1; n rows pass the named selection."""
-    rng = np.random.default_rng(0)
-    means = np.array([[0, 0, 0], [5, 0, 2], [2.5, 4.33, -1]])[rng.integers(3, size=4 * n), :d]
-    std = rng.uniform(0.2, 1, means.shape)
-    values = rng.normal(means, np.hypot(1, std))
-    if name is None:
-        return Measurements.from_std(values[:n], std[:n])
-    kept = np.flatnonzero(rng.random(4 * n) < WAITS[name](values))[:n]
-    field = {"bounds": (-1, 6)} if name == "bounds" else {"completeness": WAITS[name]}
-    return Measurements.from_std(values[kept], std[kept], **field)
-
-
-def _waits(d, name, repeats):
-    """The least CPU times of a fit of 20,000 rows, of one of 2,000, and of its summary."""
-    model = HeteroscedasticGaussianMixture(3, backend="numpy", random_state=0)
-    many, few = (_three_populations(n, d, name) for n in (20_000, 2000))
-    calls = [partial(model.fit, many), partial(model.fit, few), partial(model.summary, few)]
+def _waits(d, selection, n_samples):
+    """The median CPU times of fits of 2,000 and 20,000 rows, and of their summaries."""
     return np.array(
-        [min(repeat(f, timer=time.process_time, number=1, repeat=repeats)) for f in calls]
+        [
+            np.median([_seconds(case(n, d, selection, seed=seed)) for seed in range(n_samples)])
+            for case, n in product((fit, summary), (2000, 20_000))
+        ]
     )
+
+
+def _seconds(call):
+    return timeit(call, timer=time.process_time, number=1)
 
 
 def waits():
     rows = []
-    for d, repeats in ((2, 5), (3, 1)):
-        plain = _waits(d, None, 5)
+    for d, n_samples in ((2, 5), (3, 1)):
+        plain = _waits(d, None, n_samples)
         rows.append((d, "none", *map(duration, plain)))
-        rows += [(d, name, *(_waits(d, name, repeats) / plain).round(1)) for name in WAITS]
-    header = ["Features", "Selection", "Fit, 20,000 rows", "Fit, 2,000 rows", "summary(X), 2,000"]
+        for name, selection in WAITS.items():
+            rows.append((d, name, *(_waits(d, selection, n_samples) / plain).round(1)))
+    header = ["Features", "Selection", "Fit, 2,000 rows", "20,000", "summary(X), 2,000", "20,000"]
     table("Whole calls, in those without a selection", header, rows)
 
 
@@ -179,9 +169,9 @@ def _beside_pygmmis(label, selection, equal_errors):
     for seed in range(5):
         values, variances = _catalogue(selection, equal_errors, np.random.default_rng(seed))
         start = error_free_start(values, 3)
-        for fit in FITS.values():
+        for method in FITS.values():
             began = time.perf_counter()
-            found = fit(values, variances, selection, start, seed)
+            found = method(values, variances, selection, start, seed)
             results.append((time.perf_counter() - began, _distance(*found)))
     medians = np.median(np.reshape(results, (-1, len(FITS), 2)), axis=0)
     cells = (f"{duration(seconds)}, {distance:.4f}" for seconds, distance in medians)
@@ -199,7 +189,7 @@ def run():
     designs = [
         ("a box", in_box, True),
         ("a box, unequal errors", in_box, False),
-        ("a box with a hole", with_hole, True),
+        ("a box with a hole", holed_box, True),
         ("a box, fading to one side", fading, True),
     ]
     title = "Three populations on a background: time, and distance from the truth"
