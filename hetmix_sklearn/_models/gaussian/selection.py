@@ -118,7 +118,7 @@ class Interpolation:
 _N_TYPICAL = 12
 # Integrals that take a component no longer than this for all rows are not interpolated.
 _QUICK_NANOSECONDS = 1e6
-# An interpolation is checked against the integrals of so many rows, and so spares nothing on fewer.
+# An interpolation is checked against the integrals of so many rows. It must spare more than that.
 ROWS_TRIED = 200
 # In the frame's units. It keeps the logarithm of an error of 0 finite.
 _LEAST_TYPICAL_VARIANCE = 1e-4
@@ -312,7 +312,7 @@ def selected_mixture(
         # Its integrals keep half of their digits.
         rough = with_observation(rough, selection=replace(grid, blur=grid.blur / 2))
     slow = rows.n_units * model.selection_cost > _QUICK_NANOSECONDS
-    if slow and n_nodes and rows.n_units > max(n_nodes, ROWS_TRIED):
+    if slow and 0 < n_nodes < rows.n_units - ROWS_TRIED:
         nodes = _interpolation(rows, features, model.typical, n_nodes)
         share = nodes.block.n_rows / rows.n_units
         model = replace(model, nodes=nodes, selection_cost=share * model.selection_cost)
