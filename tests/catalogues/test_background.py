@@ -154,3 +154,35 @@ def test_a_saved_fit_finds_its_edges_again_for_a_profile(noisy):
 def test_chunks_give_the_same_field(small_chunks, noisy):
     model, X = noisy
     assert_allclose(fit(X).weights_, model.weights_, atol=2e-3)
+
+
+def test_standard_errors_and_intervals_count_the_fitted_edges():
+    """Against the curvature of a SciPy likelihood, in which the two edges are parameters."""
+    values, std = (each.ravel() for each in field(1, 1.2, n=6000))
+    X = Measurements.from_std(values, std)
+    model = fit(X)
+
+    def height(theta):
+        weight, mean, variance, low, high = theta
+        cluster = stats.norm.pdf(values, mean, np.sqrt(variance + std**2))
+        flat = (stats.norm.cdf(high, values, std) - stats.norm.cdf(low, values, std)) / (high - low)
+        return np.log(weight * cluster + (1 - weight) * flat).sum()
+
+    own = model.weights_, model.means_, model.covariances_, model._state["background"]["box"]
+    theta = np.concatenate(own, axis=None)
+    steps = 1e-3 * np.eye(5)
+    information = [
+        [
+            sum(-s * t * height(theta + s * a + t * b) for s in (1, -1) for t in (1, -1)) / 4e-6
+            for a in steps
+        ]
+        for b in steps
+    ]
+    expected = np.linalg.inv(information)[0, 0] ** 0.5
+    assert expected > 1.1 * np.linalg.inv(np.array(information)[:3, :3])[0, 0] ** 0.5
+    assert_allclose(model.standard_errors_["weights"], expected, rtol=0.03)
+    for rows in (), (X,):
+        ends = model.confidence_intervals(*rows, robust=False)["weights"]
+        assert_allclose(np.ptp(ends), 3.92 * expected, rtol=0.04)
+        _, error, low, high = model.interval(lambda m: 2 * m.weights_[0], *rows, robust=False)
+        assert_allclose([error / 2, (high - low) / 7.84], expected, rtol=0.04)

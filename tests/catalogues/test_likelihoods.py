@@ -11,6 +11,13 @@ SLOW = ("box-3d", "fades in all-3d", "fades in all-2d", "all-tied", "all-spheric
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+def given_the_edges(model):
+    """The covariance of the estimates, were the edges of any background known."""
+    if model.background:
+        return np.linalg.inv(model.information_matrix_)
+    return model.parameter_covariance_
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CATALOGUES]
 )
@@ -31,7 +38,7 @@ def test_the_likelihood_its_maximum_and_its_curvature(name):
     assert_allclose(model.weights_.sum() + model.background_weight_, 1)
 
     # Along a direction of one standard error, the slope is 0 and the curvature 1.
-    root, step = np.linalg.cholesky(model.parameter_covariance_), 0.02
+    root, step = np.linalg.cholesky(given_the_edges(model)), 0.02
     for direction in np.random.default_rng(0).normal(size=(3, len(root))):
         move = step * root @ direction / np.linalg.norm(direction)
         up, down = (
@@ -63,15 +70,15 @@ def test_the_curvature_is_right_away_from_the_maximum(name):
 )
 def test_robust_errors_are_the_sandwich_of_finite_differences(name):
     model, X = fitted(name)
-    covariance, (n, p) = model.parameter_covariance_, (len(X), model.n_parameters_)
+    covariance, (n, p) = given_the_edges(model), (len(X), model.n_parameters_)
 
     def heights(steps):
         return naive.score_samples(model, X, naive.moved(model, steps))
 
     scores = np.array([heights(h) - heights(-h) for h in 1e-6 * np.eye(p)]) / 2e-6
-    ratios = (
-        np.diag(covariance @ scores @ scores.T @ covariance) / np.diag(covariance) * n / (n - p)
-    )
+    sandwich = covariance @ scores @ scores.T @ covariance * n / (n - p)
+    of_edges = model.parameter_covariance_ - covariance
+    ratios = np.diag(sandwich + of_edges) / np.diag(model.parameter_covariance_)
     for label, ratio in zip(model.parameter_names_, ratios, strict=True):
         key, position = naive.locate(label)
         found = model.robust_standard_errors_[key][position] / model.standard_errors_[key][position]

@@ -180,6 +180,11 @@ class Background(NamedTuple):
         return self.box[1] - self.box[0]
 
     @property
+    def has_fitted_edges(self) -> bool:
+        """Whether the box is not simply the range of the rows."""
+        return bool(self.blurred.any()) and not np.allclose(self.box, self.reach, rtol=1e-9)
+
+    @property
     def shares(self) -> Array:
         """The shares of the parts: the field and, if there are any, the strays."""
         return np.array([1 - self.strays, self.strays] if self.strays else [1.0])

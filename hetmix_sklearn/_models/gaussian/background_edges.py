@@ -1,22 +1,27 @@
 """Where the background of measured rows lies: a guess from the rows, and then its best fit."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import optimize
 from scipy.special import ndtr
 
 from ..._engine.core.block import Block
+from ..._engine.core.matrices import TINY
 from ..._engine.execution.rows import Rows
+from ..._engine.execution.work import total_pass
 from ..._engine.optimize.climb import Stopping, climb
 from ..._engine.optimize.runs import Objective
 from ..._engine.search.effort import MOST_ROUNDS, STEPS_FROM_NEAR, sample_size
 from ..._engine.search.schedule import Search
 from ..._inference.checks import informative
+from ..._inference.information import Louis
 from ..._typing import Array
 from .accuracy import NEGLIGIBLE_GAPS
 from .background import Background, spill
 from .inputs import MeasuredRows
+from .kernels import whitening
 from .selection import with_observation
 
 _OUTWARDS = np.array([[-1], [1]])
@@ -146,6 +151,41 @@ def rescaled(background: Background | None, factor: float) -> Background | None:
     return background and background._replace(error_scale=background.error_scale * factor)
 
 
+def _changes(model: Any, params: Array, others: list[Background], block: Block) -> Array:
+    """The change (E, n) in each row's log-likelihood under ``others`` that are very near."""
+    models = [model, *(with_observation(model, background=each) for each in others)]
+    logs = np.array([each.components.log_background(block) for each in models])
+    chances = np.array([np.atleast_2d(each.log_selected(params, block)) for each in models])
+    memberships = model.e_step(params, block).with_background[-1]
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(memberships * (logs[1:] - logs[0]) - chances[1:] + chances[0])[:, 0]
+
+
+def root_of_edges(louis: Louis) -> Array:
+    """R (Q, E), with R R' what the uncertain edges of a field add to the estimates' covariance.
+
+    The scatter of the rows' scores, by the parameters and by the edges, is their joint information.
+    """
+    fit = louis.fit
+    field = cast(Any, fit.model.components).observation.background
+    steps = np.eye(field.box.size).reshape(-1, *field.box.shape)[field.blurred.ravel()]
+    others = [field._replace(box=field.box + _NUDGE * field.softness * step) for step in steps]
+    model = fit.model
+    params = fit.params
+    whiten = louis.whitening
+
+    def scatter(block: Block) -> Array:
+        own = whiten.T @ model.unit_scores(params, block)
+        scores = np.r_[own, _changes(model, params[None], others, block)]
+        return scores * block.weight @ scores.T
+
+    information = total_pass(model, fit.rows, scatter)
+    lengths = np.sqrt(np.diag(information) + TINY)
+    covariance = np.linalg.pinv(information / np.outer(lengths, lengths), hermitian=True)
+    r = whiten.shape[1]
+    return louis.root / lengths[:r] @ covariance[:r, r:] @ whitening(covariance[r:, r:]).T
+
+
 class FieldFit(NamedTuple):
     """The background of a model whose fit so far is ``params`` (K, q), all in the frame's units.
 
@@ -182,12 +222,15 @@ class FieldFit(NamedTuple):
         """A background that fits better, or a plainer one that does as well."""
         present = self._present
         height = self._objective(present).at(self.params[None]).height[0]
-        if not np.allclose(present.box, present.reach, rtol=1e-9):
+        if present.has_fitted_edges:
             fitted, highest = self._best_edges()
-            if highest - height > max(_PRECISION * self.rows.one_row, self.stop.slack):
-                return fitted
             strays = float(self.is_open.any() / self._n_rows)
             wide = present._replace(box=present.reach, blurred=self.is_open, strays=strays)
+            # Rows that thin out before a bound are most often the tail of a population.
+            if (present.blurred != self.is_open).any() and self._near(wide) > highest - self._price:
+                return wide
+            if highest - height > max(_PRECISION * self.rows.one_row, self.stop.slack):
+                return fitted
             if not self._beats(wide):
                 return wide
         if present.blurred.all():
@@ -198,9 +241,13 @@ class FieldFit(NamedTuple):
             softness=present.widths / self._n_rows,
             strays=max(present.strays, 1 / self._n_rows),
         )
+        return ending if self._near(ending) > height + self._price else None
+
+    def _near(self, background: Background) -> float:
+        """The height that a few steps reach with another background."""
         trial = self._roughly._replace(max_iter=STEPS_FROM_NEAR)
-        run = climb(self._objective(ending), self.params[None], trial, near=True)
-        return ending if run.proper[0] and run.log_likelihood[0] > height + self._price else None
+        run = climb(self._objective(background), self.params[None], trial, near=True)
+        return run.log_likelihood[0] if run.proper[0] else -np.inf
 
     def _beats(self, wide: Background) -> bool:
         """Whether the edges earn their price, without which a box could pose as a population.
@@ -247,17 +294,18 @@ class FieldFit(NamedTuple):
 
         def loss(steps: Array) -> tuple[float, Array]:
             nonlocal best, best_height, start
-            run = climb(self._objective(moved(steps)), start, self._roughly, near=True)
+            objective = self._objective(moved(steps))
+            run = climb(objective, start, self._roughly, near=True)
             params = run.params if run.proper[0] else start
-            nudged = steps + _NUDGE * np.eye(len(steps))
-            here, *ahead = (
-                self._objective(moved(each)).at(params).height[0] for each in (steps, *nudged)
-            )
+            here = (run.log_likelihood if run.proper[0] else objective.at(start).height)[0]
             if here > best_height:
                 best = moved(steps)
                 best_height = here
                 start = params
-            return -here / self.rows.one_row, (here - ahead) / (_NUDGE * self.rows.one_row)
+            others = list(map(moved, steps + _NUDGE * np.eye(len(steps))))
+            changes = partial(_changes, objective.model, params, others)
+            rises = total_pass(self.model, self.rows, lambda rows: changes(rows) @ rows.weight[0])
+            return -here / self.rows.one_row, -rises / (_NUDGE * self.rows.one_row)
 
         # The field lies behind the populations, or it could shrink to take the place of one.
         means = means.clip(*present.box)
