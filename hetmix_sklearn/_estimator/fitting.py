@@ -183,7 +183,7 @@ def _error_attributes(problem: Problem, louis: Louis, calibration: Calibration) 
     chosen = np.flatnonzero(table.mask(table.free))
     lacking = calibration.boundary | calibration.unknown
     root = calibration.root[chosen]
-    errors = np.where(lacking, np.nan, louis.standard_errors)
+    errors = np.where(lacking, np.nan, louis.standard_errors * np.sqrt(calibration.inflation))
     if fit.sampling:
         # The weighted information alone is no measure of how the estimates vary.
         root = root * np.sqrt(calibration.ratios)

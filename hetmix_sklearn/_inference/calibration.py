@@ -221,6 +221,8 @@ class Calibration(NamedTuple):
         The other estimates that have no standard error.
     sampling : bool
         Whether the rows had sampling weights.
+    inflation
+        The factor on each variance for the fit's ``nuisance``, which the root includes.
     """
 
     rows: Array
@@ -236,6 +238,7 @@ class Calibration(NamedTuple):
     boundary: Array
     unknown: Array
     sampling: bool
+    inflation: Array | float = 1.0
 
     @classmethod
     def of(cls, louis: Louis, undetermined: Array) -> "Calibration":
@@ -246,13 +249,23 @@ class Calibration(NamedTuple):
         own[:] = fit.model.components.with_typical_errors(own, louis.sums.components)
         regular = ~np.isnan(louis.standard_errors) & ~undetermined
         boundary = louis.on_boundary & ~undetermined
-        return cls(
+        found = cls(
             **samples(louis)._asdict(),
             **sandwich(louis, regular & fit.table.mask(fit.table.free))._asdict(),
             totals=fit.estimates_at(totals)[0],
             boundary=boundary,
             unknown=~regular & ~boundary,
             sampling=fit.sampling,
+        )
+        return found._with_root(fit.nuisance(louis)) if fit.nuisance and regular.any() else found
+
+    def _with_root(self, more: Array) -> "Calibration":
+        """The calibration with ``more`` (Q, E) in the root of the covariance."""
+        own = np.vecdot(self.root, self.root)
+        return self._replace(
+            root=np.c_[self.root, more],
+            ratios=np.r_[self.ratios, np.ones(more.shape[1])],
+            inflation=1 + np.vecdot(more, more) / np.where(own > 0, own, 1),
         )
 
     @property
@@ -303,7 +316,7 @@ class Calibration(NamedTuple):
         share = (1 + level) / 2
         squares = self._quantiles(share) ** 2 / self.rows
         growth = np.log1p(squares * self.stretch(level, robust) ** 2) / np.log1p(squares)
-        return ndtri(share) ** 2 * self.bartlett * growth
+        return ndtri(share) ** 2 * self.bartlett * self.inflation * growth
 
     @property
     @np.errstate(invalid="ignore")
@@ -336,6 +349,7 @@ class Calibration(NamedTuple):
             rows=rows,
             n_locations=np.maximum(rows - harmonic_mean(self._residual_dof), 0),
             bartlett=shares @ self.bartlett,
+            inflation=(shares * self.inflation).sum(axis=1),
             dominance=shares @ self.dominance,
             root=root[None],
             dof=harmonic_mean(self.dof),

@@ -1,5 +1,6 @@
 """A fit, with the estimates that users see, and the matching of other fits' labels to its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +33,8 @@ class Fit:
     """Parameters (K, q) at a maximum of the model's likelihood on the rows.
 
     With ``sampling``, the weights of the rows are sampling weights on their effective scale.
+    ``nuisance`` is for parameters that were fitted outside the model. From the fit's `Louis` it
+    gives a root (Q, E) of what they add to the covariance of the estimates.
     """
 
     model: Mixture
@@ -39,6 +42,7 @@ class Fit:
     params: Array
     stop: Stopping
     sampling: bool = False
+    nuisance: Callable[..., Array] | None = None
 
     @property
     def table(self) -> Table:

@@ -27,7 +27,7 @@ from ..._inference.information import Louis
 from ..._typing import Array, Arrays
 from .accuracy import FIRST_NODES, finer_integrals
 from .background import Background
-from .background_edges import FieldFit, first_background, rescaled
+from .background_edges import FieldFit, first_background, rescaled, root_of_edges
 from .compiled.backend import with_backend
 from .completeness import CompletenessGrid
 from .components import GaussianComponents
@@ -255,6 +255,11 @@ class GaussianProblem(Problem):
         better = GaussianProblem(*self._arguments, replace(self.record, **changes))
         better.rows = replace(better.rows, workers=self.rows.workers)
         return better
+
+    def fit_at(self, params: Array, stop: Stopping) -> Fit:
+        background = self.components.observation.background
+        nuisance = root_of_edges if background and background.has_fitted_edges else None
+        return replace(super().fit_at(params, stop), nuisance=nuisance)
 
     def first_start(self, seed: int) -> Array | None:
         weights, values = self.initial
