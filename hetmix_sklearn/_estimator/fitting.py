@@ -77,7 +77,7 @@ def maxima_from(
     model = problem.model
     rows = problem.rows
     stop = search_stop(estimator, problem)
-    thrifty = estimator.n_init == "auto"
+    thrifty = estimator.n_init == "auto" or estimator._is_screened
     search = Search(model, stop, seed=(seed, 0), n_jobs=estimator.n_jobs, thrifty=thrifty)
     runs = search.run(rows, np.empty(0) if given is None else given[None], n_others)
     if (runs.status == Status.FAILED).all():
@@ -139,7 +139,9 @@ def refined(estimator: Any, solution: Solution, seed: int, warm: bool) -> Soluti
     stop = search_stop(estimator, problem)
     for _ in range(MOST_ROUNDS):
         # A run that stuck on a slope goes on, for a rough integral may be what stopped it.
-        if not maxima.proper[0] or maxima.n_iter[0] >= stop.max_iter:
+        # Screened candidates go on too, or they would be compared on unequal terms.
+        is_spent = maxima.n_iter[0] >= stop.max_iter and not estimator._is_screened
+        if is_spent or not maxima.proper[0]:
             break
         if (better := problem.refined(maxima.params[0], stop)) is None:
             break
@@ -284,7 +286,7 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
     attributes |= found.attributes
     undetermined = fit.table.mask(found.undetermined) | fit.table.mask(problem.aliased())
     checks = {}
-    if maxima.proper[0]:
+    if maxima.proper[0] and not estimator._is_screened:
         checks = misfit_concerns(problem, symptoms(fit, (seed, 3)))
         checks |= {} if at_maximum else {"approximate": _APPROXIMATE}
     if louis:

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,16 +14,25 @@ from sklearn.base import clone
 
 from .._data.meta_estimators import fit_recorded, last_step, with_last_step
 from .._engine.execution import progress
-from .._engine.search.effort import TOL
+from .._engine.search.effort import (
+    CANDIDATES_KEPT,
+    FEW_COMPONENTS,
+    MANY_STARTS,
+    ROUGH_TOL,
+    TOL,
+    TRIAL_STEPS,
+)
 from .._inference.replicates import likelihood_ratio_test
 from .._saving import SavedByName
-from .._typing import Arrays
+from .._typing import Array, Arrays
 from . import diagnostics, settings
 from .base import BaseMixture
+from .diagnostics import NOTABLE_GAP
 from .fitting import n_starts
 from .report.phrases import listed
 
 _CRITERIA = ("bic", "aic", "icl", "bootstrap_lrt")
+_COLUMNS_OF_THE_TEST = ("statistic", "p_value", "n_failed")
 # The modules to which a candidate's own warnings are attributed.
 _CALLERS_OF_FIT = f"{__name__}|{fit_recorded.__module__}"
 
@@ -37,7 +48,9 @@ class Selection(SavedByName):
         Fitted with that many components.
     table : dict of arrays
         A row for each candidate, in ascending order: ``"n_components"``, ``"log_likelihood"``,
-        ``"n_parameters"``, ``"aic"``, ``"bic"``, ``"icl"``, ``"converged"`` and ``"collapsed"``.
+        ``"n_parameters"``, ``"aic"``, ``"bic"``, ``"icl"``, ``"converged"``, ``"collapsed"`` and
+        ``"screened"``. A screened candidate was too far behind after a short search to be
+        finished, so a full fit would give it somewhat lower criteria.
         The bootstrap test adds the ``"statistic"``, ``"p_value"`` and ``"n_failed"`` replicates
         of each candidate against the next, NaN where no test was needed.
     criterion : str
@@ -61,6 +74,87 @@ class Selection(SavedByName):
         return "\n".join([*lines, verdict])
 
 
+class _Effort(IntEnum):
+    """How far a candidate's search goes: a few short runs, moves from the best too, or all."""
+
+    STARTS = 0
+    MOVES = 1
+    FULL = 2
+
+
+def _candidate(template: Any, n_components: int, effort: _Effort) -> Any:
+    """A clone with so many components, whose fit is cut short unless the effort is full."""
+    mixture = clone(template).set_params(n_components=n_components)
+    if effort < _Effort.FULL:
+        mixture._is_screened = True
+        mixture.set_params(
+            n_init=MANY_STARTS if effort == _Effort.MOVES else CANDIDATES_KEPT,
+            max_iter=TRIAL_STEPS,
+            tol=ROUGH_TOL,
+            compute_standard_errors=False,
+            n_bootstrap=0,
+        )
+    return mixture
+
+
+def _row(X: Any, y: Any, keywords: Any, mixture: Any) -> dict[str, Any]:
+    """The line of the table for a fitted candidate."""
+    return {
+        "n_components": mixture.n_components,
+        "log_likelihood": mixture.log_likelihood_,
+        "n_parameters": mixture.n_parameters_,
+        **mixture._criteria(X, y, **keywords),
+        "converged": mixture.converged_,
+        "collapsed": "collapse" in mixture.diagnostics_,
+        "screened": mixture._is_screened,
+    }
+
+
+def _deserved(table: Arrays, criterion: str, shortfall: float) -> Array:
+    """The effort that each candidate deserves, as the table stands.
+
+    A longer search may find what chance gives to one component, and as much again as the largest
+    ``shortfall`` of a screening so far. A candidate that this would put near the best could win.
+    So could one that collapsed, of which nothing is known. The neighbours of the best get the
+    moves, which find a population that fresh starts miss.
+    """
+    values = np.where(table["collapsed"], np.inf, table[criterion])
+    by_chance = table["n_parameters"] / table["n_components"]
+    # Another maximum may have any entropy, so only the BIC bounds the ICL.
+    bounds = table["aic" if criterion == "aic" else "bic"]
+    could_win = bounds - 2 * (by_chance + shortfall + NOTABLE_GAP) < values.min()
+    is_neighbour = abs(np.arange(len(values)) - values.argmin()) == 1
+    return np.select([could_win | table["collapsed"], is_neighbour], [_Effort.FULL, _Effort.MOVES])
+
+
+def _compared(
+    template: Any,
+    mixtures: list[Any],
+    efforts: Array,
+    criterion: str,
+    X: Any,
+    y: Any,
+    keywords: dict[str, Any],
+) -> Arrays:
+    """The table of fitted mixtures. Each that deserves more effort is replaced, the best first."""
+    row = partial(_row, X, y, keywords)
+    rows = list(map(row, mixtures))
+    shortfall = 0.0
+    while True:
+        table = {name: np.array([each[name] for each in rows]) for name in rows[0]}
+        if not table["screened"].any():
+            return table
+        deserved = _deserved(table, criterion, shortfall)
+        if not (due := np.flatnonzero(efforts < deserved)).size:
+            return table
+        i = due[table[criterion][due].argmin()]
+        efforts[i] = deserved[i]
+        mixtures[i] = _candidate(template, mixtures[i].n_components, efforts[i])
+        rows[i] = row(mixtures[i].fit(X, y, **keywords))
+        if not rows[i]["collapsed"]:
+            shortfall = max(shortfall, rows[i]["log_likelihood"] - table["log_likelihood"][i])
+
+
 def select_n_components(
     estimator: Any,
     X: Any,
@@ -73,6 +167,10 @@ def select_n_components(
     **fit_params: Any,
 ) -> Selection:
     """Fit each candidate number of components, and choose one.
+
+    With ``n_init="auto"`` and an information criterion, candidates of up to ten components are
+    first screened by a short search. Only those that could then win get a full fit, as the chosen
+    one always does. With a number for ``n_init``, all get that many starts.
 
     A candidate that collapsed is passed over, with a warning. The other warnings are the chosen
     fit's.
@@ -120,37 +218,29 @@ def select_n_components(
         settings.check_integer("Each of n_components", candidate, 1)
     candidates = sorted(set(map(int, candidates)))
 
-    mixtures = [clone(template).set_params(n_components=k) for k in candidates]
     given = {name: getattr(template, name) for name in ("tol", "n_init")}
+    template = clone(template)
     if criterion == "bootstrap_lrt":
         # The data must get the search and the exact maxima that the replicates get.
-        for mixture in mixtures:
-            tol = TOL if mixture.tol == "auto" else mixture.tol
-            mixture.set_params(tol=tol, n_init=n_starts(mixture))
+        tol = TOL if template.tol == "auto" else template.tol
+        template.set_params(tol=tol, n_init=n_starts(template))
+    # A short search says little about many components.
+    is_screened = (np.array(candidates) <= FEW_COMPONENTS) & (template.n_init == "auto")
+    efforts = np.where(is_screened, _Effort.STARTS, _Effort.FULL)
+    mixtures = list(map(partial(_candidate, template), candidates, efforts))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=UserWarning, module=_CALLERS_OF_FIT)
         # The steps before the mixture are fitted once, so all candidates see the same rows.
         fitted, X, y, keywords = fit_recorded(estimator, mixtures[0], X, y, fit_params)
         for mixture in mixtures[1:]:
             mixture.fit(X, y, **keywords)
-    rows = [
-        {
-            "n_components": mixture.n_components,
-            "log_likelihood": mixture.log_likelihood_,
-            "n_parameters": mixture.n_parameters_,
-            **mixture._criteria(X, y, **keywords),
-            "converged": mixture.converged_,
-            "collapsed": "collapse" in mixture.diagnostics_,
-        }
-        for mixture in mixtures
-    ]
-    table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        table = _compared(template, mixtures, efforts, criterion, X, y, keywords)
     collapsed = table["collapsed"]
     proper = np.flatnonzero(~collapsed).tolist() or [0]
     if criterion != "bootstrap_lrt":
         best = min(proper, key=lambda i: table[criterion][i])
     else:
-        table |= {name: np.full(len(rows), np.nan) for name in ("statistic", "p_value", "n_failed")}
+        table |= {name: np.full(len(mixtures), np.nan) for name in _COLUMNS_OF_THE_TEST}
         best = proper[0]
         seed = settings.draw_seed(mixtures[0].random_state)
         for smaller, larger in pairwise(proper):

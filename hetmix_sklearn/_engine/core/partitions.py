@@ -25,7 +25,7 @@ class Cut(IntEnum):
     CORE = 1
     # The neighbours of the unit that it explains worst.
     WORST = 2
-    # The neighbours of a random unit.
+    # The neighbours of a random unit, most often a badly explained one.
     RANDOM = 3
 
 
@@ -140,13 +140,17 @@ def cut(
 
     ``recipes`` (B,) count through the kinds of `Cut`, again and again.
     """
+    n_runs, n_units = misfits.shape
     recipes = recipes % len(Cut)
     trust = points.trust.mean(axis=0)
+    ranks = np.argsort(np.argsort(misfits, stable=True)) + 1
+    emphasis = np.where(recipes == Cut.RANDOM, rng.choice([0, 4, 16], n_runs), 0)[:, None]
+    odds = weight * trust * (ranks / n_units) ** emphasis
     middles = centroids(points, memberships * weight)
     worst = np.where((memberships > 0.5) & (weight > 0), misfits, -np.inf).argmax(axis=-1)
     inside = np.empty(memberships.shape, dtype=bool)
     for k, held in enumerate(memberships):
-        units = np.where(recipes == Cut.WORST, worst[k], draw(held * weight * trust, rng))
+        units = np.where(recipes == Cut.WORST, worst[k], draw(held * odds, rng))
         seed = np.where(recipes == Cut.CORE, middles[:, k], at(points, units))
         apart = distances(points, seed)
         half = apart < distances(points, 2 * middles[:, k] - seed)

@@ -81,8 +81,8 @@ class _Climb:
         self.reach = np.full(n_runs, _FIRST_REACH)
         self.slowest = np.ones(n_runs)
 
-    def stop(self, runs: Array, params: Array, sums: Sums, trial: Array) -> bool:
-        """End the runs with too little left to gain, and say whether there were any.
+    def stop(self, runs: Array, params: Array, sums: Sums, trial: Array) -> Array:
+        """End the runs with too little left to gain, and return a mask of the others.
 
         That is the slope along the next step, times the slowest convergence seen.
         """
@@ -91,7 +91,7 @@ class _Climb:
         rise = np.vecdot(self.model.gradient(params, sums), change)
         level = np.abs(rise) <= small * self.step[runs]
         self.ascent.settle(runs[level])
-        return bool(level.any())
+        return ~level
 
     def propose(self, runs: Array, params: Array, sums: Sums, trial: Array) -> Array:
         """Put a leap into ``trial`` where two steps have shown a rate; return a mask of those."""
@@ -133,8 +133,9 @@ def climb_by_em(objective: Objective, starts: Array, stop: Stopping) -> Runs:
         params = ascent.params[runs]
         sums = take_runs(ascent.here.sums, runs)
         trial = climb.model.m_step(params, sums, climb.step[runs])
-        if climb.stop(runs, params, sums, trial):
-            continue
+        if not (going := climb.stop(runs, params, sums, trial)).any():
+            break
+        runs, params, sums, trial = take_runs((runs, params, sums, trial), going)
         leaping = climb.propose(runs, params, sums, trial)
         climb.accept(runs, params, trial, leaping)
         if stop.noise and len(heights) == stop.window:
@@ -268,12 +269,13 @@ _MOST_PARAMETERS_FOR_NEWTON = 2000
 NEGLIGIBLE_ROWS = 1e-3
 # Newton steps take over after so many EM steps at the latest.
 _MOST_EM_PASSES = 300
-# Curvature is cheap where EM gets no more passes than this, or it takes no more nanoseconds.
+# Curvature is cheap where EM gets no more passes than this, or it costs less than the overhead.
 _CHEAP_PASSES = 20
-_CHEAP_NANOSECONDS = 1e6
+# The interpreter takes about this long over a Newton step, however few the rows and the runs.
+NANOSECONDS_OF_OVERHEAD = 1e6
 
 
-def _em_passes(model: Mixture, rows: Rows) -> float:
+def em_passes(model: Mixture, rows: Rows) -> float:
     """EM runs for about as long as the Newton steps that would replace it."""
     if model.layout.size > _MOST_PARAMETERS_FOR_NEWTON:
         return np.inf
@@ -316,13 +318,13 @@ def _ascend(objective: Objective, starts: Array, stop: Stopping, near: bool) -> 
     """EM steps, and then Newton steps for the runs that need them."""
     model = objective.model
     rows = objective.rows
-    if near and _em_passes(model, rows) <= PLAIN_STEPS:
+    if near and em_passes(model, rows) <= PLAIN_STEPS:
         return climb_by_newton(objective, starts, stop)
-    n_passes = int(min(_em_passes(model, rows), stop.max_iter))
+    n_passes = int(min(em_passes(model, rows), stop.max_iter))
     runs = climb_by_em(objective, starts, Stopping(stop.tol, n_passes))
     # EM also comes to rest on saddles, such as two equal components. Where curvature is cheap,
     # it has the last word.
-    cheap = n_passes <= _CHEAP_PASSES or newton_cost(model, rows.n_units) < _CHEAP_NANOSECONDS
+    cheap = n_passes <= _CHEAP_PASSES or newton_cost(model, rows.n_units) < NANOSECONDS_OF_OVERHEAD
     doubted = (runs.status == Status.CONVERGED) & (cheap and not near)
     going = np.flatnonzero(doubted | (runs.status == Status.UNFINISHED))
     if going.size and n_passes < stop.max_iter:

@@ -210,14 +210,14 @@ class Ascent:
 
     def result(self) -> Runs:
         """The runs as they stand."""
+        model = self.objective.model
         height = self.here.height
         sums = self.here.sums
         self._mark_collapsed(np.flatnonzero(self.status != Status.FAILED))
         proper = np.flatnonzero(self.status <= Status.UNFINISHED)
         gains = np.zeros((2, len(height)))
-        gains[:, proper] = self.objective.model.sliver_gains(
-            self.params[proper], take_runs(sums, proper)
-        )
+        if not model.is_single:
+            gains[:, proper] = model.sliver_gains(self.params[proper], take_runs(sums, proper))
         log_likelihood = np.where(np.isfinite(height), sums.log_likelihood, -np.inf)
         return Runs(
             self.params, log_likelihood, self.status, self.n_iter, height - gains[0], gains[1]

@@ -7,7 +7,7 @@ from ..core.block import Block
 from ..core.mixture import Mixture
 from ..execution.rows import Rows
 from ..execution.work import newton_cost, pass_cost
-from ..optimize.climb import PLAIN_STEPS, Stopping
+from ..optimize.climb import NANOSECONDS_OF_OVERHEAD, PLAIN_STEPS, Stopping, em_passes
 from ..optimize.weights import is_concave
 
 # The defaults of ``tol`` and ``max_iter``.
@@ -18,9 +18,13 @@ ROUGH_TOL = 0.01
 # A thrifty search begins on at least so many rows, and its second sample is so many times larger.
 FEWEST_ROWS_TRIED = 1500
 GROWTH_OF_SAMPLES = 8
+# With fewer starts, all are fresh and no moves are made. A thrifty search makes so many at a time.
+MANY_STARTS = 8
 # A short trial has so many steps, enough for two leaps. So many candidates are followed up.
 TRIAL_STEPS = 8
 CANDIDATES_KEPT = 3
+# Beyond what chance gives, the rest of a climb seldom gains more than this for each row.
+_LATE_GAIN_OF_A_ROW = 0.01
 # A move, a repair or a refinement is made at most so many times.
 MOST_ROUNDS = 20
 # Rows times components, which bounds the memory of a move.
@@ -57,6 +61,21 @@ def sample_size(model: Mixture) -> int:
 def chance_gain(model: Mixture) -> int:
     """How far chance and overfitting can move a log-likelihood: about a unit for each parameter."""
     return 10 + model.layout.size
+
+
+def within_reach(model: Mixture, rows: Rows) -> float:
+    """The most that a climb is likely to add to a trial or a move, once all components shift."""
+    return (chance_gain(model) / rows.n_units + _LATE_GAIN_OF_A_ROW) * rows.total_weight
+
+
+def trial_steps(model: Mixture, rows: Rows) -> int:
+    """The steps that show what a start is worth: EM's and a few of Newton's, if that is short."""
+    return int(min(em_passes(model, rows) + STEPS_FROM_NEAR, 2 * TRIAL_STEPS))
+
+
+def n_finalists(model: Mixture, n_units: int) -> int:
+    """How many runs go on after a trial: a few, or all that cost less than the interpreter does."""
+    return max(CANDIDATES_KEPT, int(NANOSECONDS_OF_OVERHEAD / newton_cost(model, n_units)))
 
 
 def is_a_survey(model: Mixture, n_units: int) -> bool:

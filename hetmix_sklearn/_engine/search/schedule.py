@@ -18,8 +18,8 @@ from ..core.protocol import Level
 from ..execution import progress
 from ..execution.rows import Rows
 from ..execution.work import batches, dispatch, run_cost, worth_workers
-from ..optimize.climb import Stopping, climb, climb_by_em
-from ..optimize.runs import Objective, Runs
+from ..optimize.climb import Stopping, climb
+from ..optimize.runs import Objective, Runs, Status
 from ..optimize.weights import best_weights, is_concave
 from .birth import Birth
 from .effort import (
@@ -27,11 +27,15 @@ from .effort import (
     FEW_COMPONENTS,
     FEWEST_ROWS_TRIED,
     GROWTH_OF_SAMPLES,
+    MANY_STARTS,
     MOST_ROUNDS,
-    TRIAL_STEPS,
+    ROUGH_TOL,
     chance_gain,
     is_large,
+    n_finalists,
     sample_size,
+    trial_steps,
+    within_reach,
 )
 from .exchange import MOST_COMPONENTS, Exchange, Swap
 from .split_merge import SplitMerge
@@ -91,10 +95,22 @@ def _chosen(starts: Array, batch: range) -> Array:
 
 # Where one run costs more than this, any search gives its starts a trial.
 _NANOSECONDS_WORTH_A_TRIAL = 2e8
-# With fewer starts, all of them are fresh and no moves are made.
-_MANY_STARTS = 8
+# A thrifty search makes no more fresh starts once so many have reached its best maximum.
+_AGREEING_STARTS = 3
+# A likelihood-ratio test cannot tell apart maxima that differ by less than this.
+_INSIGNIFICANT = 2
 # With fewer components one round makes every move, and with more a random one has no chance.
 _COMPONENTS_FOR_LUCK = range(5, FEW_COMPONENTS + 1)
+
+
+def _agree(runs: Runs, gap: float) -> bool:
+    """Whether several runs have come within ``gap`` of the highest.
+
+    If r starts have reached the best maximum so far, a higher one that is as easy to reach has been
+    missed with a chance of about 2^-r. Those that are harder to reach are left to the moves.
+    """
+    merits = runs.merit[runs.proper]
+    return bool((merits > merits.max(initial=-np.inf) - gap).sum() >= _AGREEING_STARTS)
 
 
 def _levels(model: Mixture, block: Block) -> Sequence[Level]:
@@ -117,8 +133,9 @@ class Search:
 
     Half of the starts are fresh, and half are splits and mergers in the best of those fits. Moves
     go on for as long as they gain, and then displace the lowest runs. Several replicates are
-    allowed only for rows that need no subsample. A ``thrifty`` search spends less where the rows
-    or the components are many.
+    allowed only for rows that need no subsample. A ``thrifty`` search makes fewer starts if the
+    first ones agree, finishes only the promising ones, and spends less where the rows or the
+    components are many.
     """
 
     model: Mixture
@@ -157,40 +174,70 @@ class Search:
         if large and not _levels(self.model, rows.sample(sample_size(self.model), self.seed)):
             return join_runs([*found, survey(self.model, rows, self.stop, self.seed)])
         if rows.in_memory and rows.n_units <= sample_size(self.model):
-            thorough = replace(self, thrifty=False)
-            return thorough._explore(rows.chunks[0], found, n_starts, n_kept=len(given) + n_starts)
+            # The ways to join the levels of a factor are so many that starts never agree.
+            search = replace(self, thrifty=False) if _levels(self.model, rows.chunks[0]) else self
+            return search._explore(rows.chunks[0], found, n_starts, is_whole=True)
         return join_runs([*found, self._explore_samples(rows, n_starts)])
 
-    def _climb_all(
+    def _is_raced(self, rows: Rows) -> bool:
+        """Whether only the promising runs go on after a trial."""
+        is_costly = run_cost(self.model, rows.n_units) > _NANOSECONDS_WORTH_A_TRIAL
+        return self.n_replicates == 1 and (self.thrifty or is_costly)
+
+    def _first_steps(self, rows: Rows) -> int:
+        """The steps that every start gets."""
+        n_steps = trial_steps(self.model, rows) if self._is_raced(rows) else self.stop.max_iter
+        return min(n_steps, self.stop.max_iter)
+
+    def _tried(
         self, rows: Rows, starts: Callable[[range], Array], n_starts: int, replicates: Array
     ) -> Runs:
-        """Runs from the ``starts`` of each batch. After a trial, only the best are finished."""
+        """Runs from the ``starts`` of each batch, up to the end of their trial."""
+        task = partial(self._climb_batch, rows, starts, replicates, self._first_steps(rows), False)
+        return self._in_batches(task, rows, n_starts)
+
+    def _finished(self, rows: Rows, runs: Runs, record: float = -np.inf) -> Runs:
+        """The runs that ended within their trial, and the others at their maxima.
+
+        In a race those are the highest few, if within reach of the highest and of the ``record``.
+        """
+        n_steps = self.stop.max_iter - trial_steps(self.model, rows)
+        if n_steps <= 0:
+            return runs
+        kept = runs.status != Status.UNFINISHED
+        ranked = runs.ranking(1)[:, 0]
+        going = ranked[~kept[ranked]]
+        if self._is_raced(rows):
+            least = max(record, runs.merit[ranked[0]]) - within_reach(self.model, rows)
+            going = going[runs.merit[going] > least][: n_finalists(self.model, rows.n_units)]
+        if going.size:
+            starts = partial(_chosen, runs.params[going, None])
+            task = partial(self._climb_batch, rows, starts, np.arange(1), n_steps, True)
+            finished = self._in_batches(task, rows, len(going))
+            finished.n_iter[:] += runs.n_iter[going]
+            runs.put(going, finished)
+            kept[going] = True
+        return runs.take(kept)
+
+    def _in_batches(self, task: Callable[[range], Runs], rows: Rows, n_starts: int) -> Runs:
+        """The task's runs for all the starts, from several workers if that pays."""
         cost = run_cost(self.model, rows.n_units)
-        on_trial = self.thrifty or cost > _NANOSECONDS_WORTH_A_TRIAL
         n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
-        task = partial(self._climb_batch, rows, starts, replicates, on_trial)
-        runs = join_runs(dispatch(task, work, n_jobs))
-        if not on_trial:
-            return runs
-        kept = runs.highest(CANDIDATES_KEPT, len(replicates))
-        task = partial(self._climb_batch, rows, partial(_chosen, kept), replicates, False)
-        return join_runs(dispatch(task, batches(len(kept), cost), n_jobs))
+        return join_runs(dispatch(task, work, n_jobs))
 
     def _climb_batch(
         self,
         rows: Rows,
         starts: Callable[[range], Array],
         replicates: Array,
-        on_trial: bool,
+        n_steps: int,
+        near: bool,
         batch: range,
     ) -> Runs:
-        """Runs from a batch of starts, for a trial or to their maxima."""
+        """Runs of at most ``n_steps`` from a batch of starts."""
         objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
-        if not on_trial:
-            return climb(objective, starts(batch), self.stop)
-        stop = Stopping(self.stop.tol, min(TRIAL_STEPS, self.stop.max_iter))
-        return climb_by_em(objective, starts(batch), stop)
+        return climb(objective, starts(batch), self.stop._replace(max_iter=n_steps), near)
 
     def _refine(self, runs: Runs, rows: Rows) -> Runs:
         """From the maxima of the rough model to those of the model itself."""
@@ -205,37 +252,65 @@ class Search:
 
     def _n_moves(self, n_starts: int) -> int:
         """How many of the starts are splits and mergers."""
-        return n_starts // 2 if n_starts >= _MANY_STARTS and self.model.n_components > 1 else 0
+        return n_starts // 2 if n_starts >= MANY_STARTS and self.model.n_components > 1 else 0
 
-    def _explore(self, block: Block, found: list[Runs], n_starts: int, n_kept: int) -> Runs:
-        """The runs ``found`` already, fresh ones, and moves from the best; ``n_kept`` at most."""
+    def _explore(self, block: Block, found: list[Runs], n_starts: int, is_whole: bool) -> Runs:
+        """The runs ``found`` already, fresh ones, and moves from the best.
+
+        A thrifty search makes its fresh starts a few at a time, until they agree.
+        """
         rows = Rows.of_block(block)
         n_moves = self._n_moves(n_starts)
-        moves = self._moves(rows, block, n_moves, thorough=n_moves > 0) + self._births(
-            rows, n_starts
-        )
-        runs = join_runs([*found, self._fresh(block, n_starts - n_moves)])
-        return self._improve(rows, runs, moves, n_kept)
+        numbers = range(n_starts - n_moves)
+        size = MANY_STARTS if self.thrifty else len(numbers)
+        tried = []
+        for first in numbers[::size]:
+            tried.append(self._fresh(block, numbers[first : first + size]))
+            if _agree(join_runs(tried), ROUGH_TOL * rows.one_row):
+                break
+        runs = join_runs(tried)
+        if self._is_raced(rows):
+            runs = self._after(runs, rows, is_whole)._finished(rows, runs)
+        runs = join_runs([*found, runs])
+        doubtful = not _agree(runs, ROUGH_TOL * rows.one_row)
+        moves = self._moves(rows, block, n_moves, thorough=n_moves > 0, doubtful=doubtful)
+        search = self._after(runs, rows, is_whole)
+        n_kept = n_starts + sum(len(given.params) for given in found) // self.n_replicates
+        return search._improve(rows, runs, moves + self._births(rows, n_starts), n_kept)
 
-    def _fresh(self, block: Block, n_starts: int) -> Runs:
-        """Runs from fresh starts on each replicate."""
-        starts = partial(self._fresh_starts, block)
+    def _after(self, runs: Runs, rows: Rows, is_whole: bool) -> "Search":
+        """The search that is to follow these runs: a thorough one if their heights lie far apart.
+
+        Among such maxima, the run that ends highest often looks poor in its trial. On a subsample,
+        being thorough would not repay its cost.
+        """
+        is_rugged = not _agree(runs, _INSIGNIFICANT * rows.one_row)
+        return replace(self, thrifty=False) if is_whole and is_rugged else self
+
+    def _fresh(self, block: Block, numbers: range) -> Runs:
+        """The trial of the fresh starts with these numbers, on each replicate."""
+        starts = partial(self._fresh_starts, block, numbers)
         replicates = np.arange(self.n_replicates)
         progress.begin("Fresh starts")
-        return self._climb_all(Rows.of_block(block), starts, n_starts, replicates)
+        return self._tried(Rows.of_block(block), starts, len(numbers), replicates)
 
-    def _fresh_starts(self, block: Block, batch: range) -> Array:
-        rng = np.random.default_rng([*self.seed, block.n_units, batch.start])
+    def _fresh_starts(self, block: Block, numbers: range, batch: range) -> Array:
+        own = np.repeat(np.take(numbers, batch), self.n_replicates)
+        rng = np.random.default_rng([*self.seed, block.n_units, own[0]])
         replicates = np.tile(range(self.n_replicates), len(batch))
-        return fresh_starts(self.model, block, np.repeat(batch, self.n_replicates), replicates, rng)
+        return fresh_starts(self.model, block, own, replicates, rng)
 
-    def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
-        """The moves for the rows, of which the block is all or a sample."""
-        split = SplitMerge(
-            self.model, block, n_splits, self.slack, thrifty=self.thrifty and not thorough
-        )
+    def _moves(
+        self, rows: Rows, block: Block, n_splits: int, thorough: bool, doubtful: bool = False
+    ) -> list[Move]:
+        """The moves for the rows, of which the block is all or a sample.
+
+        A thrifty search tries splits that promise nothing only while its best fit is ``doubtful``.
+        """
+        hopeful_only = self.thrifty and not doubtful
+        split = SplitMerge(self.model, block, n_splits, self.slack, thrifty=hopeful_only)
         moves: list[Move] = [split] if n_splits else []
-        if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
+        if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK and not hopeful_only:
             moves.append(replace(split, at_random=True))
         if n_splits and self.model.patterns.any():
             moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
@@ -245,7 +320,7 @@ class Search:
 
     def _births(self, rows: Rows, n_starts: int, *searched: Block) -> list[Move]:
         """The birth move, if it is wanted, on rows of which these samples were ``searched``."""
-        wanted = n_starts >= _MANY_STARTS and self.n_replicates == 1 and not self.model.is_single
+        wanted = n_starts >= MANY_STARTS and self.n_replicates == 1 and not self.model.is_single
         return [Birth(self.model, rows, searched)] if wanted else []
 
     def _improve(self, rows: Rows, runs: Runs, moves: list[Move], n_kept: int) -> Runs:
@@ -266,7 +341,11 @@ class Search:
                 continue
             starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
             in_batch = partial(_chosen, starts)
-            found = self._climb_all(rows, in_batch, len(starts), replicates)
+            found = self._tried(rows, in_batch, len(starts), replicates)
+            if self._is_raced(rows):
+                found = self._finished(rows, found, best.merit[0])
+            if not len(found.params):
+                continue
             runs = join_runs([runs, found.spread_over(replicates, n)])
             runs = runs.at_most(n_kept, n)
             untried |= runs.merit[runs.best(n, self.slack)] > best.merit + self.slack
@@ -284,7 +363,7 @@ class Search:
             min(max(FEWEST_ROWS_TRIED, 30 * self.model.layout.size), size) if self.thrifty else size
         )
         block = rows.sample(first, self.seed)
-        runs = self._explore(block, [], n_starts, n_starts)
+        runs = self._explore(block, [], n_starts, is_whole=False)
         progress.begin("More rows")
         needed = None
         if n_late and rows.n_units > size * GROWTH_OF_SAMPLES:

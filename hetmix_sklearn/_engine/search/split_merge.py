@@ -24,7 +24,7 @@ from ..core.slivers import allowance
 from ..execution.rows import Rows
 from ..execution.work import row_pass
 from ..optimize.stochastic import restore_fixed
-from .effort import FEW_COMPONENTS, chance_gain
+from .effort import FEW_COMPONENTS, within_reach
 
 # The steps of a fit in which the rest of the mixture is held.
 LOCAL_STEPS = 4
@@ -179,9 +179,6 @@ class _Place(NamedTuple):
         return gains[:, None], terms.sums(ratios.reshape(terms.log_density.shape) * weight)
 
 
-# The other components cannot make up for a move that is expected to lose this much for each unit,
-# beyond what chance gives.
-_HOPELESS_FOR_A_UNIT = 0.01
 # Trials are made in batches of about so many memberships, which bounds their memory.
 _NUMBERS_AT_ONCE = 2**17
 
@@ -302,8 +299,7 @@ class SplitMerge:
         if self.at_random:
             changes = [changes[i] for i in rng.permutation(len(changes))]
         if self.thrifty:
-            hopeless = chance_gain(self.model) + _HOPELESS_FOR_A_UNIT * self.block.n_units
-            least = -hopeless * self.block.weight.mean()
+            least = -within_reach(self.model, Rows.of_block(self.block))
             changes = [change for change in changes if change.expected_gain > least]
         starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
         # Every replicate needs the same number, so too few are repeated.
