@@ -1,11 +1,16 @@
-"""How often the default search reaches the best known maximum when the components are many."""
+"""How often the default search reaches the best known maximum, and the best K."""
 
 import warnings
 
 import numpy as np
 from joblib import Parallel, delayed
 
-from hetmix_sklearn import AttachErrors, HeteroscedasticGaussianMixture
+from hetmix_sklearn import (
+    AttachErrors,
+    HeteroscedasticGaussianMixture,
+    Measurements,
+    select_n_components,
+)
 
 from .gruen_leisch import SEIZURES
 from .report import table
@@ -32,7 +37,7 @@ def _unequal(k, seed):
     return default.fit(**data).log_likelihood_ - from_truth.fit(**data).log_likelihood_
 
 
-def _gaia(k, seed, n_init=32):
+def _gaia(k, seed, n_init="auto"):
     attach = AttachErrors(
         ["pmra", "pmdec"],
         std=["pmra_error", "pmdec_error"],
@@ -42,6 +47,32 @@ def _gaia(k, seed, n_init=32):
     return (
         HeteroscedasticGaussianMixture(k, n_init=n_init, random_state=seed).fit(X).log_likelihood_
     )
+
+
+def _screened(seed):
+    """Whether screening picks the K that 32 starts for each do, and its winner's shortfall."""
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng([28, seed])
+    n = rng.choice([50, 150, 400, 1200])
+    d = rng.integers(1, 4)
+    k = rng.integers(1, 5)
+    labels = rng.choice(k, n, p=rng.dirichlet([2] * k))
+    means = rng.normal(0, rng.choice([1.5, 3, 5]), (k, d))
+    roots = rng.normal(size=(k, d, d + 2)) * 10 ** rng.uniform(-1, 0, (k, 1, 1))
+    true = means[labels] + np.vecdot(roots[labels], rng.normal(size=(n, 1, d + 2)))
+    std = 10 ** rng.uniform(-1.3, 0, (n, d))
+    X = Measurements.from_std(rng.normal(true, std), std)
+    default, full = (
+        select_n_components(
+            HeteroscedasticGaussianMixture(n_init=n_init, random_state=seed),
+            X,
+            n_components=range(1, 6),
+        )
+        for n_init in ("auto", 32)
+    )
+    chosen = default.best_n_components
+    gap = default.best_estimator.log_likelihood_ - full.table["log_likelihood"][chosen - 1]
+    return chosen == full.best_n_components, gap
 
 
 def _rows(count):
@@ -64,3 +95,7 @@ def _rows(count):
 def run(n_samples=1000):
     count = max(n_samples // 100, 1)
     table("The default search", ["Data", "Goal", f"Reached, of {count}", "Worst"], _rows(count))
+    same, gaps = np.transpose(Parallel(-1)(map(delayed(_screened), range(20 * count))))
+    header = ["Samples", "The same K", "Winner within 0.01 of its best", "Worst"]
+    row = len(same), int(same.sum()), sum(gaps > -0.01), f"{gaps.min():.2f}"
+    table("Screened candidates, beside 32 starts for each", header, [row])

@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from reference_cases import table as real_table
 from scipy import stats
 from simulated import CASES
 from sklearn.base import clone
@@ -159,3 +160,54 @@ def test_criteria_are_those_of_the_features_that_the_fit_saw():
     assert choice.best_estimator[-1].n_components == choice.best_n_components
     assert choice.best_estimator.predict(levels).shape == (120,)
     assert not hasattr(pipeline[0], "encodings_")
+
+
+DEFAULT = HeteroscedasticGaussianMixture(random_state=0)
+
+
+@pytest.mark.parametrize("criterion", ["bic", "aic", "icl"])
+def test_screening_leaves_the_choice_and_the_winner_as_full_fits_have_them(criterion):
+    data = populations(3, n=400)
+    choice = select_n_components(DEFAULT, data, n_components=range(1, 6), criterion=criterion)
+    full = select_n_components(
+        clone(DEFAULT).set_params(n_init=32), data, n_components=range(1, 6), criterion=criterion
+    )
+    screened = choice.table["screened"]
+    assert screened[0]
+    assert not screened[choice.best_n_components - 1]
+    assert not full.table["screened"].any()
+    assert choice.best_n_components == full.best_n_components
+    alone = clone(DEFAULT).set_params(n_components=choice.best_n_components).fit(data)
+    assert choice.best_estimator.get_params() == alone.get_params()
+    assert_equal(choice.best_estimator.standard_errors_, alone.standard_errors_)
+    assert choice.best_estimator.summary().concerns == alone.summary().concerns
+
+
+def test_screening_finds_a_small_cluster_that_fresh_starts_miss():
+    rng = np.random.default_rng(0)
+    rows = np.r_[rng.normal(size=(4000, 2)), rng.normal(1, 0.004, (15, 2))]
+    choice = select_n_components(DEFAULT, Measurements(rows, 1e-5), n_components=range(1, 4))
+    assert choice.best_n_components == 2
+
+
+def test_screened_candidates_have_the_edges_of_their_background_fitted():
+    rng = np.random.default_rng(0)
+    true = np.r_[rng.uniform(0, 10, (1500, 2)), rng.normal(3, 0.4, (300, 2))]
+    X = Measurements.from_std(rng.normal(true, 0.6), 0.6)
+    model = clone(DEFAULT).set_params(background="uniform")
+    table = select_n_components(model, X, n_components=[1, 3]).table
+    assert table["screened"][1]
+    assert table["log_likelihood"][1] > table["log_likelihood"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "kind", "of_mclust"), [("diabetes", "full", 4751.3164), ("thyroid", "diag", 4777.9069)]
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_choice_on_clinical_data_is_no_worse_than_mclusts(name, kind, of_mclust):
+    X = np.array(real_table(name).tolist())
+    model = clone(DEFAULT).set_params(covariance_type=kind)
+    assert (
+        select_n_components(model, X, n_components=range(1, 10)).best_estimator.bic(X) < of_mclust
+    )

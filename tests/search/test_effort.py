@@ -221,7 +221,7 @@ def test_progress_is_one_line_with_each_stage_in_turn(capsys):
     assert shown.index("\n") == len(shown) - 1
     stages = list(dict.fromkeys(re.findall(r"\r([A-Za-z ]+[a-z])", shown)))
     assert stages == ["Fresh starts", "Move", "Standard errors and checks", "Bootstrap", "Done"]
-    assert "Fresh starts: 16/16" in shown
+    assert "Fresh starts: 8/8" in shown
     assert "Bootstrap: 20/20" in shown
 
 

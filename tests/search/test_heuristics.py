@@ -6,9 +6,16 @@ The samples were chosen as ones on which the heuristic matters. Each test fails 
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit
 from simulated import Case
 
-from hetmix_sklearn import HeteroscedasticGaussianMixture, RegressionMixture
+from hetmix_sklearn import (
+    ErrorsInVariablesRegression,
+    HeteroscedasticGaussianMixture,
+    Measurements,
+    RegressionMixture,
+)
+from hetmix_sklearn._engine.core.mixture import Mixture
 
 
 def mixture(k, X, variances, seed=0):
@@ -98,3 +105,78 @@ def test_a_start_with_two_equal_components_leaves_its_saddle():
     start = {"means_init": [x.mean()] * 2, "covariances_init": [x.var()] * 2}
     fit = case.fit_quietly(n_init=1, weights_init=[0.5, 0.5], **start)
     assert fit.log_likelihood_ > case.fit().log_likelihood_ - 1e-3
+
+
+def test_a_line_that_lets_half_of_its_rows_go_reaches_a_higher_maximum():
+    """Without that move the search ends 3.2 lower."""
+    rng = np.random.default_rng([3, 1])
+    x = rng.normal(size=(80, 2))
+    lines = rng.normal(0, 1.5, (3, 3))[rng.integers(3, size=80)]
+    y = rng.normal(lines[:, 0] + np.vecdot(x, lines[:, 1:]))
+    case = Case(RegressionMixture(4, random_state=0), {"X": x, "y": y})
+    assert case.fit_quietly().log_likelihood_ > -128
+
+
+def three_populations(k, n):
+    rng = np.random.default_rng(0)
+    variances = rng.uniform(0.1, 1, (n, 2))
+    X = rng.normal(rng.choice([[0, 0], [6, 0], [0, 7]], n), np.sqrt(1 + variances))
+    return mixture(k, X, variances)
+
+
+def test_starts_stop_once_they_agree_unless_their_number_is_given():
+    case = three_populations(3, 500)
+    default = case.fit()
+    full = case.fit(n_init=32)
+    assert default.local_maxima_["count"].sum() <= 8
+    assert full.local_maxima_["count"].sum() > 16
+    assert default.log_likelihood_ == pytest.approx(full.log_likelihood_, abs=1e-6)
+
+
+def test_starts_go_on_while_they_disagree():
+    assert three_populations(6, 100).fit_quietly().local_maxima_["count"].sum() > 16
+
+
+def test_only_promising_runs_go_on_after_their_trial(rows_summed):
+    case = three_populations(4, 3000)
+    default = case.fit_quietly()
+    of_default = sum(rows_summed)
+    full = case.fit_quietly(n_init=32)
+    assert of_default < 0.7 * (sum(rows_summed) - of_default)
+    assert default.converged_
+    assert default.log_likelihood_ > full.log_likelihood_ - 2
+
+
+@pytest.mark.slow
+def test_costly_runs_get_a_trial_even_if_their_number_is_given(rows_summed):
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(6, (2000, 5))
+    model = mixture(12, X, rng.uniform(0.01, 0.1, X.shape)).fit_quietly(n_init=7, max_iter=40)
+    assert model.n_iter_ == 40
+    assert sum(rows_summed) < 5 * 40 * 2000
+
+
+def logistic(variance, slope):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 2))
+    data = {"X": Measurements(x, variance), "y": rng.random(200) < expit(slope * x[:, 0])}
+    return Case(ErrorsInVariablesRegression(family="binomial", random_state=0), data)
+
+
+def test_the_search_for_a_logistic_line_spares_most_of_its_integrals(monkeypatch):
+    n_runs = {True: 0, False: 0}
+    block_sums = Mixture.block_sums
+
+    def counted(model, params, *others):
+        n_runs[model.rough is not None] += len(params)
+        return block_sums(model, params, *others)
+
+    monkeypatch.setattr(Mixture, "block_sums", counted)
+    logistic(0.1, slope=1).fit_quietly(n_components=2)
+    assert 0 < n_runs[True] < n_runs[False] / 4
+
+
+def test_a_slope_that_is_not_determined_is_not_followed_for_ever():
+    model = logistic(1, slope=0).fit_quietly()
+    assert list(model.diagnostics_) == ["slope"]
+    assert model.n_iter_ < 100

@@ -26,7 +26,7 @@ def three_clusters():
 
 
 def test_local_maxima_are_distinct_true_and_best_first(three_clusters):
-    model = three_clusters.fit()
+    model = three_clusters.fit(n_init=32)
     maxima = model.local_maxima_
     assert maxima.keys() == {"log_likelihood", "count", "weights", "means", "covariances"}
     assert (np.diff(maxima["log_likelihood"]) < -1e-3).all()

@@ -176,7 +176,8 @@ def test_many_unequal_populations_are_all_found(seed):
 def test_both_clusters_in_the_gaia_field_are_found(k, best_known):
     """``benchmarks search`` says where these maxima come from."""
     X, errors = gaia(["pmra", "pmdec"])
-    for seed in range(2):
+    # From the fresh starts of seed 7, only a cut around a badly explained row leads on.
+    for seed in (0, 7):
         model = HeteroscedasticGaussianMixture(k, random_state=seed)
         assert model.fit(X, sample_error_var=errors).log_likelihood_ > best_known - 0.01
 
