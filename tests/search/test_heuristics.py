@@ -5,6 +5,7 @@ The samples were chosen as ones on which the heuristic matters. Each test fails 
 
 import numpy as np
 import pytest
+from reference_cases import regression
 from scipy import stats
 from scipy.special import expit
 from simulated import Case
@@ -128,9 +129,17 @@ def test_starts_stop_once_they_agree_unless_their_number_is_given():
     case = three_populations(3, 500)
     default = case.fit()
     full = case.fit(n_init=32)
-    assert default.local_maxima_["count"].sum() <= 8
+    assert default.local_maxima_["count"].sum() <= 16
     assert full.local_maxima_["count"].sum() > 16
     assert default.log_likelihood_ == pytest.approx(full.log_likelihood_, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moves_that_promise_nothing_still_follow_starts_that_agree(seed):
+    """On the tone data every fresh start ends at 141.2, and the lines are nested."""
+    parameters, X, y, keywords = regression("tonedata_gaussian_k2")
+    model = RegressionMixture(**parameters).set_params(random_state=seed)
+    assert model.fit(X, y, **keywords).log_likelihood_ > 145
 
 
 def test_starts_go_on_while_they_disagree():

@@ -257,7 +257,8 @@ class Search:
     def _explore(self, block: Block, found: list[Runs], n_starts: int, is_whole: bool) -> Runs:
         """The runs ``found`` already, fresh ones, and moves from the best.
 
-        A thrifty search makes its fresh starts a few at a time, until they agree.
+        A thrifty search makes its fresh starts a few at a time, until they agree, and then as many
+        splits and mergers.
         """
         rows = Rows.of_block(block)
         n_moves = self._n_moves(n_starts)
@@ -269,11 +270,11 @@ class Search:
             if _agree(join_runs(tried), ROUGH_TOL * rows.one_row):
                 break
         runs = join_runs(tried)
+        n_moves = min(n_moves, len(runs.params))
         if self._is_raced(rows):
             runs = self._after(runs, rows, is_whole)._finished(rows, runs)
         runs = join_runs([*found, runs])
-        doubtful = not _agree(runs, ROUGH_TOL * rows.one_row)
-        moves = self._moves(rows, block, n_moves, thorough=n_moves > 0, doubtful=doubtful)
+        moves = self._moves(rows, block, n_moves, thorough=n_moves > 0)
         search = self._after(runs, rows, is_whole)
         n_kept = n_starts + sum(len(given.params) for given in found) // self.n_replicates
         return search._improve(rows, runs, moves + self._births(rows, n_starts), n_kept)
@@ -300,17 +301,13 @@ class Search:
         replicates = np.tile(range(self.n_replicates), len(batch))
         return fresh_starts(self.model, block, own, replicates, rng)
 
-    def _moves(
-        self, rows: Rows, block: Block, n_splits: int, thorough: bool, doubtful: bool = False
-    ) -> list[Move]:
-        """The moves for the rows, of which the block is all or a sample.
-
-        A thrifty search tries splits that promise nothing only while its best fit is ``doubtful``.
-        """
-        hopeful_only = self.thrifty and not doubtful
-        split = SplitMerge(self.model, block, n_splits, self.slack, thrifty=hopeful_only)
+    def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
+        """The moves for the rows, of which the block is all or a sample."""
+        split = SplitMerge(
+            self.model, block, n_splits, self.slack, thrifty=self.thrifty and not thorough
+        )
         moves: list[Move] = [split] if n_splits else []
-        if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK and not hopeful_only:
+        if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
             moves.append(replace(split, at_random=True))
         if n_splits and self.model.patterns.any():
             moves.insert(0, Swap(self.model, rows, max(n_splits // 2, 1)))
