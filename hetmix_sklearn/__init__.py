@@ -83,10 +83,10 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     max_iter : int or "auto", default="auto"
         The most EM and Newton steps in one run over all rows. "auto" is 1000.
     n_init : int or "auto", default="auto"
-        The number of starts: half fresh, and half made from the best of those. "auto" is 32. On
-        more than 5,000 rows it finishes only the most promising ones, and where even that would
-        take minutes it races three. One component gets at most eight, and a model in which only
-        the weights are free needs one.
+        The number of starts: half fresh, and half made from the best of those. "auto" is up to 32:
+        it stops once they agree, and finishes only the most promising ones where that loses
+        little. A fit that would still take minutes has one start. One component gets at most
+        eight, and a model in which only the weights are free needs one.
     weights_init : array-like of shape (K,), default=None
     means_init : array-like of shape (K, d), default=None
     covariances_init : array-like shaped like ``covariances_``, default=None

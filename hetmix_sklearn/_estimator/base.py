@@ -47,7 +47,9 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
     _record_type: type[AnyRecord]
     _keywords: ClassVar[tuple[str, ...]] = ("sample_error_var", "sample_weight")
     _n_starts = 32
-    """What n_init="auto" stands for, unless the problem is large."""
+    """The most starts that n_init="auto" stands for."""
+    _is_screened = False
+    """Whether it is a candidate's short fit, of which only the criteria are read."""
 
     warm_start: bool
     weight_type: str

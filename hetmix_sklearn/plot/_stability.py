@@ -24,7 +24,7 @@ class SelectionDisplay(Display):
 
     Information criteria are drawn as differences from their lowest value, on a scale that is
     linear up to 10 and logarithmic above. The bootstrap test is drawn as its p-values. A candidate
-    that collapsed has no point.
+    that collapsed has no point, and one that was only screened may lie somewhat too high.
 
     Attributes
     ----------
@@ -80,9 +80,8 @@ class SelectionDisplay(Display):
     def _draw(self, ax: Axes) -> AxisLabels:
         table = self.table
         candidates = table["n_components"]
-        faults = np.select(
-            [table["collapsed"], ~table["converged"]], ["\ncollapsed", "\nunfinished"], ""
-        )
+        unfinished = ~(table["converged"] | table.get("screened", False))
+        faults = np.select([table["collapsed"], unfinished], ["\ncollapsed", "\nunfinished"], "")
         ax.set_xticks(candidates, [f"{k}{f}" for k, f in zip(candidates, faults, strict=True)])
         ax.set_xlim(candidates[0] - 0.4, candidates[-1] + 0.4)
         best = self.best_n_components

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from sklearn.base import clone
 from sklearn.utils import Tags
 
 from ..._data.labels import check_columns
@@ -21,7 +22,7 @@ from ..._engine.core.mixing import weights_attributes
 from ..._engine.core.table import SHARED, Table
 from ..._engine.execution.rows import Rows
 from ..._engine.execution.work import row_pass, total_pass
-from ..._engine.optimize.runs import Runs
+from ..._engine.optimize.runs import Runs, Status
 from ..._estimator import diagnostics, settings
 from ..._estimator.base import BaseMixture
 from ..._estimator.fitting import Solution, solved, stopping
@@ -37,7 +38,7 @@ from ..glm.family import Family
 from ..glm.inputs import read_family
 from .components import LineComponents, with_free_weights
 from .parameters import Scales, line_attributes
-from .problem import LineProblem, LineRecord
+from .problem import LineProblem, LineRecord, without_spread
 from .rows import line_arguments, line_rows
 from .terms import Joint, Predictor
 
@@ -47,6 +48,8 @@ _MOST_ROWS_TO_CHOOSE = 20_000
 _NEGLIGIBLE_SHIFT = 0.2
 # Akaike's price of one parameter. A component that gains less cannot repay the noise of its shift.
 _LEAST_GAIN = 1
+# A run seldom takes more steps than this, unless its slope grows without end.
+_USUAL_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -116,12 +119,26 @@ class Candidate:
         return (shifts > _NEGLIGIBLE_SHIFT * errors).any() and larger.faults() <= self.faults()
 
 
+def _solved_short_of_infinity(estimator: Any, problem: LineProblem, seed: int) -> Solution:
+    """As `solved`, but a slope that is not determined is not followed on its way to infinity."""
+    if estimator.max_iter != "auto":
+        return solved(estimator, problem, seed)
+    solution = solved(clone(estimator).set_params(max_iter=_USUAL_STEPS), problem, seed)
+    maxima = solution.maxima
+    if maxima.status[0] == Status.UNFINISHED:
+        fit = problem.fit_at(maxima.params[0], stopping(estimator, problem))
+        if without_spread(fit, problem.components) is None:
+            return solved(estimator, problem, seed)
+        maxima.status[0] = Status.CONVERGED
+    return solution
+
+
 def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
     """The fit to keep. Of many rows, a sample makes the choice."""
 
     def fitted(n_components: int, rows: Rows) -> Candidate:
         other = problem.with_components(n_components, rows)
-        _, maxima, counts = solved(estimator, other, seed)
+        _, maxima, counts = _solved_short_of_infinity(estimator, other, seed)
         return Candidate(estimator, other, maxima, counts)
 
     rows = problem.rows
@@ -262,7 +279,7 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
         return line_arguments(family, X, y, roles.target, keywords, fitted)
 
     def _solved(self, problem: LineProblem, seed: int) -> Solution:
-        return (chosen if problem.is_auto else solved)(self, problem, seed)
+        return (chosen if problem.is_auto else _solved_short_of_infinity)(self, problem, seed)
 
     def _query(self, X: Any, y: Any = None, with_y: bool = True, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)
