@@ -201,6 +201,38 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         training = self._training(X, y, **keywords)
         return Request(self, training, level, method, robust).of_function(function)
 
+    @one_blas_thread()
+    def p_value(
+        self,
+        function: Callable[[Any], Any],
+        X: Any = None,
+        y: Any = None,
+        *,
+        value: Any = 0.0,
+        robust: bool | str = "auto",
+        **keywords: Any,
+    ) -> float:
+        """The two-sided p-value for the hypothesis that a number from the fit equals ``value``.
+
+        It is below 0.05 exactly when the 95% `interval` leaves the value out, and so for any level.
+
+        Parameters
+        ----------
+        function : callable
+            As in `interval`. If it returns several numbers, as ``lambda m: m.coef_`` does, they
+            are tested jointly. That gives NaN if one of them has no standard error.
+        X, y, robust, **keywords
+            As in `interval`.
+        value : float or array-like, default=0.0
+            One for all the numbers, or one for each.
+
+        Returns
+        -------
+        p_value : float
+        """
+        training = self._training(X, self._wanted(y), **keywords)
+        return Request(self, training, 0.95, None, robust).p_value(function, value)
+
     # What a model provides.
 
     def _read(self, X: Any, y: Any, keywords: dict[str, Any], fitted: AnyRecord) -> Arguments:

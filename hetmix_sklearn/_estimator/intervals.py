@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.linalg import pinvh
+from scipy.special import fdtrc, ndtri, stdtrit
 from sklearn.utils.validation import check_is_fitted
 
-from .._engine.core.table import Role, Table
+from .._engine.core.table import Constraint, Role, Table
+from .._engine.optimize.roots import HALF_THE_DIGITS
 from .._inference.calibration import Calibration
 from .._inference.information import Louis
-from .._inference.intervals import Derived, percentile_interval, wald_ends
+from .._inference.intervals import VERY_CLOSE, Derived, p_values, percentile_interval, wald_ends
 from .._inference.profile import off_zero, profile_intervals, rough_errors
+from .._inference.spreads import Integral
 from .._typing import Array, Arrays
 from . import settings
 from .problem import Problem
@@ -46,6 +49,7 @@ class Request:
         settings.check_choice("method", method, ("profile", "wald", "bootstrap"))
         self.estimator = estimator
         self.level = level
+        self.tail = (1 - level) / 2
         self.method = method
         self.robust = robust
         self.table = estimator._table()
@@ -84,48 +88,82 @@ class Request:
             self.louis = Louis(off_zero(fit))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
-    def _required_calibration(self, wanted: str) -> Calibration:
+    @property
+    def _calibrated(self) -> Calibration:
         if self.calibration is None:
             raise ValueError(
-                f"This model was saved in format 1, which lacks what {wanted} needs without the "
-                "rows. Pass the training rows, or fit it again."
+                "This model was saved in format 1, which lacks what interval, p_value and "
+                "robust=True need without the rows. Pass the training rows, or fit it again."
             )
         return self.calibration
 
+    @cached_property
+    def _integral(self) -> Integral | None:
+        """The integral over the spreads. ``robust=True`` asks for the sandwich in its place."""
+        fields = self.calibration and self.robust is not True and self.calibration.integral
+        return Integral(**fields) if fields else None
+
+    @cached_property
+    def _settled(self) -> Array:
+        """The estimates (Q,) whose intervals are the integral's alone, with or without the rows."""
+        integral = self._integral
+        if integral is None or not integral.exact or self._calibrated.is_robust(self.robust):
+            return np.zeros(len(self.estimates), dtype=bool)
+        return np.asarray(integral.by_location.any(axis=(0, 1)))
+
+    def _rise(self, integral: Integral, tails: Array) -> Array:
+        """How far (Q,) the integral raises each spread. A profile needs that only if dominated."""
+        needed = self.method != "profile" or self._calibrated.dominated
+        return integral.spread_reach(tails) * needed
+
     def of_estimates(self, parameters: Any) -> Arrays:
         """Intervals keyed like ``standard_errors_``; NaN but for the chosen ``parameters``."""
-        ends = self._ends(_chosen(self.table, parameters))
+        ends = self._ends(_chosen(self.table, parameters), self.tail)
         return self.table.published(self.table.unflatten(ends))
 
-    def _ends(self, wanted: Array) -> Array:
+    def _ends(self, wanted: Array, tail: Any) -> Array:
         """The intervals (Q, 2) of the flat estimates; NaN for those that are not ``wanted``."""
         ends = np.full((len(wanted), 2), np.nan)
         if self.method == "wald":
-            ends = self._wald()
+            ends = self._with_integral(self._wald(tail), wanted, tail)
         elif self.method == "bootstrap":
             ends = self._bootstrap()
-        elif self.louis and self.calibration:
-            profiled = wanted & ~self.unbounded
-            cut_offs = self.calibration.cut_offs(self.level, self.robust) * profiled
+        elif self.louis:
+            profiled = wanted & ~self.unbounded & ~self._settled
+            cut_offs = np.where(profiled, self._calibrated.cut_offs(tail, self.robust), 0)
             ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs)
+            ends = np.where(np.isnan(ends), ends, _spanning(ends, self.estimates[:, None]))
+            ends = self._with_integral(ends, wanted, tail)
             ends[self.aliased] = self.table.ranges[self.aliased]
         ends[self.unbounded] = self.table.ranges[self.unbounded]
         ends[~wanted] = np.nan
         return ends
 
-    def _wald(self) -> Array:
+    def _with_integral(self, ends: Array, wanted: Array, tail: Any) -> Array:
+        """Extend intervals (Q, 2) to those of the integral, or replace those that it settles."""
+        if (integral := self._integral) is None:
+            return ends
+        tails = np.broadcast_to(tail, len(ends))
+        reach = integral.location_reach(integral.by_location * wanted, tails)
+        reach[:, 1] += self._rise(integral, tails)
+        settled = self._settled & ~self._calibrated.unknown
+        ends = np.where(settled[:, None], self.estimates[:, None], ends)
+        spanned = _spanning(ends, self.estimates[:, None] + reach)
+        return np.where(np.isnan(ends) | (reach == 0), ends, spanned)
+
+    def _wald(self, tail: Any) -> Array:
         """The Wald intervals (Q, 2)."""
         if self.calibration is None and self.robust is not True:
             # Format 1 has the standard errors alone. That of a square is 2 root · error.
             estimates = self.estimator._estimates()
             errors = self.estimator.standard_errors_
-            reach = ndtri((1 + self.level) / 2) * self.table.column(
+            reach = -ndtri(tail) * self.table.column(
                 lambda a: 2 * estimates[a.root] * errors[a.root] if a.root else errors[a.key]
             )
             totals = self.estimates
         else:
-            calibration = self._required_calibration("robust=True")
-            reach = calibration.reach(self.level, self.robust)
+            calibration = self._calibrated
+            reach = calibration.reach(tail, self.robust)
             totals = calibration.totals
         return wald_ends(self.estimates, np.outer([-1, 1], reach), self.table.constraints, totals).T
 
@@ -138,11 +176,15 @@ class Request:
         if self.calibration is not None:
             # Most replicates of a spread on its boundary stay there, however large it could be.
             on = self.calibration.boundary & ~np.isnan(ends[:, 0])
-            ends[on] = _spanning(ends, self._wald())[on]
+            ends[on] = _spanning(ends, self._with_integral(self._wald(self.tail), on, self.tail))[
+                on
+            ]
         return ends
 
-    def _on_estimates(self, function: Callable[[Any], Any]) -> Callable[[Array], float]:
+    def _on_estimates(self, function: Callable[[Any], Any]) -> Callable[[Array], Array]:
         """The user's function of a model, as one of the flat estimates."""
+        if not callable(function):
+            raise TypeError(f"function must be like lambda m: m.weights_[0], got {function!r}.")
         estimator = self.estimator
         # What follows from the estimates is a cached property, and is worked out if it is read.
         unchanged = {
@@ -155,17 +197,11 @@ class Request:
 
         keys = list(self.table.free)
 
-        def of_estimates(estimates: Array) -> float:
+        def of_estimates(estimates: Array) -> Array:
             arrays = self.table.unflatten(estimates.copy())
             varied = object.__new__(type(estimator))
             varied.__dict__ = unchanged | {f"{key}_": arrays[key][()] for key in keys}
-            value = np.asarray(function(varied))
-            if value.size != 1 or not isinstance(value.item(), Real):
-                raise TypeError(
-                    f"function must return one real number, but gave {value.dtype} of shape "
-                    f"{value.shape}. Call interval once for each number."
-                )
-            return float(value.item())
+            return np.asarray(function(varied))
 
         return of_estimates
 
@@ -173,38 +209,162 @@ class Request:
         self, function: Callable[[Any], Any], sides: Sequence[int] = (-1, 1)
     ) -> Interval:
         """The interval of a function of the model. A profile follows only the given ``sides``."""
-        if not callable(function):
-            raise TypeError(f"function must be like lambda m: m.weights_[0], got {function!r}.")
-        of_estimates = self._on_estimates(function)
-        if not np.isfinite(value := of_estimates(self.estimates)):
-            raise ValueError(f"function is {value} for the fitted model, so it has no interval.")
+        numbers = self._on_estimates(function)
+        found = numbers(self.estimates)
+        if found.size != 1 or not isinstance(found.item(), Real):
+            raise TypeError(
+                f"function must return one real number, but gave {found.dtype} of shape "
+                f"{found.shape}. Call interval once for each number."
+            )
+
+        def number(estimates: Array) -> float:
+            return float(numbers(estimates).item())
+
+        value = _finite(found).item()
         if self.method == "profile" and self.louis is None:
             return Interval(value, np.nan, np.nan, np.nan)
-        error = np.nan
         ends = np.full(2, np.nan)
         if self.method == "bootstrap":
             replicates = self.table.unpublished(self.estimator.bootstrap_samples_)
-            values = np.array([of_estimates(replicate) for replicate in replicates])
+            values = np.array([number(replicate) for replicate in replicates])
             error = float(values.std(ddof=1)) if len(values) > 1 else np.nan
             ends = percentile_interval(values[:, None], np.array([error]), self.level)[0]
             if self.calibration is None:
                 return Interval(value, error, *ends.tolist())
-
-        calibration = self._required_calibration("interval")
-        derived = Derived(of_estimates, self.table, self.estimates, self._scales(calibration))
-        own = derived.calibrated(calibration)
+        derived, own = self._derived(number)
         if self.method != "bootstrap":
             error = derived.standard_error(own, self.robust)
-        if (plain := derived.plain) is not None:
-            ends = self._ends(np.arange(len(self.estimates)) == plain)[plain]
-        elif self._is_arbitrary(derived.by_estimate):
-            return Interval(value, error, -np.inf, np.inf)
-        elif self.louis:
-            (cut_off,) = own.cut_offs(self.level, self.robust)
-            ends = derived.profile_interval(self.louis, self.rivals, cut_off, sides)
-        elif self.method == "wald" or own.boundary[0]:
-            ends = _spanning(ends, derived.wald_interval(calibration, own, self.level, self.robust))
+        ends = _spanning(ends, self._derived_ends(derived, own, self.tail, sides))
         return Interval(value, error, *ends.tolist())
+
+    def _derived(self, number: Callable[[Array], float]) -> tuple[Derived, Calibration]:
+        """A function of the flat estimates with its slopes, and its own calibration."""
+        derived = Derived(number, self.table, self.estimates, self._scales)
+        return derived, derived.calibrated(self._calibrated)
+
+    def _derived_ends(
+        self, derived: Derived, own: Calibration, tail: float, sides: Sequence[int]
+    ) -> Array:
+        """The interval (2,) of a function; NaN where the bootstrap's needs nothing added."""
+        used = derived.by_estimate != 0
+        is_isolated = used.any() and derived.ignores_others(self.estimates)
+        if is_isolated and used.sum() == 1:
+            sole = int(used.argmax())
+            if (carried := derived.carried(sole, self._ends(used, tail)[sole])) is not None:
+                return carried
+        if self._is_arbitrary(derived.by_estimate):
+            return np.array([-np.inf, np.inf])
+        settled = is_isolated and self._settled[used].all()
+        ends = np.full(2, np.nan)
+        if self.louis:
+            # The plain profile lies within the integral's interval, unless the function bends.
+            cut_off = ndtri(tail) ** 2 if settled else own.cut_offs(tail, self.robust)[0]
+            ends = derived.profile_interval(self.louis, self.rivals, cut_off, sides)
+            ends = np.where(np.isnan(ends), ends, _spanning(ends, np.array([derived.value])))
+        elif settled and self.method == "wald" and not own.unknown[0]:
+            ends[:] = derived.value
+        elif self.method == "wald" or own.boundary[0]:
+            ends = derived.wald_interval(self._calibrated, own, tail, self.robust)
+        if self._integral is None or np.isnan(ends).any():
+            return ends
+        rise = self._rise(self._integral, np.full(len(used), tail))
+        return _spanning(ends, derived.integrated_interval(self._integral, tail, rise))
+
+    @property
+    def _tolerance(self) -> float:
+        """The share of its reach within which the end of an interval is known."""
+        return VERY_CLOSE if self.louis else HALF_THE_DIGITS
+
+    def p_value(self, function: Callable[[Any], Any], value: Any) -> float:
+        """Test that a function of the model has this value; several numbers, jointly."""
+        numbers = self._on_estimates(function)
+        found = _finite(numbers(self.estimates))
+        try:
+            tested = np.broadcast_to(
+                np.asarray_chkfinite(value, float).squeeze(), found.squeeze().shape
+            )
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"value must be one finite number, or one for each of the {found.size} that "
+                f"function returns, got {value!r}."
+            ) from None
+        if self.method == "profile" and self.louis is None:
+            return np.nan
+        parts = [self._derived(partial(_entry, numbers, j)) for j in range(found.size)]
+        tested = tested.ravel()
+        if len(parts) == 1:
+            return self._p_value(*parts[0], tested[0])
+        return self._joint_p_value(numbers, parts, tested)
+
+    def _p_value(self, derived: Derived, own: Calibration, value: float) -> float:
+        """One less the level at which the function's interval ends at the value."""
+        gaps = np.array([value - derived.value])
+        side = 1 if gaps[0] > 0 else -1
+
+        def reach(tails: Array, _: Array) -> Array:
+            return (
+                self._derived_ends(derived, own, tails[0], [side])[[int(side > 0)]] - derived.value
+            )
+
+        errors = derived.unit * own.errors(self.robust)
+        return p_values(reach, gaps, errors, self._tolerance).item()
+
+    def _joint_p_value(
+        self,
+        numbers: Callable[[Array], Array],
+        parts: list[tuple[Derived, Calibration]],
+        values: Array,
+    ) -> float:
+        """Test the combination of the numbers that departs most, and allow for that choice.
+
+        Its squared t, over the number k of independent ones, is an F (Scheffé 1953). Where their
+        covariance is estimated as a matrix and not by one spread, it is Hotelling's T².
+        """
+        root = np.array(
+            [own.root[0] * np.sqrt(own.followed_ratios(self.robust)) for _, own in parts]
+        )
+        if self._integral and self._settled.any():
+            root = np.c_[root, [d.location_slopes(self._integral).ravel() for d, _ in parts]]
+        lengths = np.linalg.norm(root, axis=1)
+        root /= np.where(lengths > 0, lengths, 1)[:, None]
+        units = np.array([d.unit for d, _ in parts]) * np.where(lengths > 0, lengths, 1)
+        gaps = (numbers(self.estimates).ravel() - values) / units
+        inverse, k = pinvh(root @ root.T, rtol=HALF_THE_DIGITS, return_rank=True)
+        factors = inverse @ gaps / units
+        if any(own.boundary[0] or own.unknown[0] for _, own in parts) or not k:
+            return np.nan
+        derived, own = self._derived(lambda point: factors @ (numbers(point).ravel() - values))
+        t = stdtrit(dof := own.dof_of(self.robust)[0], self._p_value(derived, own, 0) / 2)
+        owners = self.table.column(lambda attribute: attribute.owners)
+        spreads = self.table.mask(self.table.free) & (self.table.roles == Role.SPREAD)
+        n_spreads = np.isin(owners[spreads], owners[derived.by_estimate != 0]).sum()
+        is_matrix = n_spreads > 1 or np.ndim(own.followed_ratios(self.robust)) > 0
+        left = max(dof - (k - 1) * is_matrix, 1)
+        return float(fdtrc(k, left, t**2 * left / (k * dof)))
+
+    def p_values_of_estimates(self, parameters: Any) -> Arrays:
+        """The p-values against 0 that match `of_estimates`, for the chosen means and coefficients.
+
+        All are sought together. Other estimates get NaN, as do all by bootstrap.
+        """
+        tested = _chosen(self.table, parameters) & (self.table.constraints == Constraint.NONE)
+        tested = np.flatnonzero(tested & (self.table.roles != Role.SPREAD))
+        found = np.full(len(self.estimates), np.nan)
+        if self.calibration and self.method != "bootstrap":
+            errors = self.calibration.errors(self.robust)
+            tested = tested[errors[tested] != 0]
+
+            def reach(tails: Array, numbers: Array) -> Array:
+                which = tested[numbers]
+                every = np.full(len(found), self.tail)
+                every[which] = tails
+                ends = self._ends(np.isin(np.arange(len(found)), which), every)[which]
+                return np.where(self.estimates[which] < 0, *ends.T[::-1]) - self.estimates[which]
+
+            found[tested] = p_values(
+                reach, -self.estimates[tested], errors[tested], self._tolerance
+            )
+        return self.table.published(self.table.unflatten(found), root=np.array)
 
     def _is_arbitrary(self, slopes: Array) -> bool:
         """Whether a function with these slopes (Q,) by the estimates could take any value."""
@@ -214,10 +374,12 @@ class Request:
             self.table.unflatten(slopes)
         )
 
-    def _scales(self, calibration: Calibration) -> Array:
+    @cached_property
+    def _scales(self) -> Array:
         """Rough standard errors (Q,) for all estimates but the fixed ones."""
         if self.louis:
             return rough_errors(self.louis) * self.louis.fit.jacobian.any(axis=1)
+        calibration = self._calibrated
         return np.where(calibration.unknown, np.abs(self.estimates) + 1, calibration.model_errors)
 
     def for_summary(self, parameters: Any) -> Intervals:
@@ -229,8 +391,11 @@ class Request:
         if calibration and self.method != "bootstrap" and calibration.is_robust(self.robust):
             reason = "scatter" if self.robust == "auto" else "asked"
             reason = "sampling" if calibration.sampling else reason
-            widening = Widening(reason, float(calibration.stretch(self.level, self.robust).max()))
-            robust_errors = self.table.published_errors(calibration.robust_errors, self.estimates)
+            reason = "mswd" if calibration.follows_mswd(self.robust) else reason
+            widening = Widening(reason, float(calibration.stretch(self.tail, self.robust).max()))
+            robust_errors = self.table.published_errors(
+                calibration.errors(self.robust), self.estimates
+            )
         vanished = {}
         if self.louis and parameters is None:
             for k, variance in self.estimator._vanished_variances().items():
@@ -247,9 +412,22 @@ def _rivals(estimator: Any, problem: Problem) -> list[Array]:
     ]
 
 
+def _finite(found: Array) -> Array:
+    """What a function gives for the fitted model, as floats. Raises unless they are finite."""
+    if found.dtype.kind not in "biuf" or not found.size:
+        raise TypeError(f"function must return real numbers, but gave {found!r}.")
+    if not np.isfinite(found).all():
+        raise ValueError(f"function is {found} for the fitted model, so it has no interval.")
+    return found.astype(float)
+
+
+def _entry(numbers: Callable[[Array], Array], position: int, estimates: Array) -> float:
+    return float(numbers(estimates).flat[position])
+
+
 def _spanning(first: Array, second: Array) -> Array:
     """The intervals (..., 2) that hold both, or the one that is not NaN."""
-    return np.stack([np.fmin(first, second)[..., 0], np.fmax(first, second)[..., 1]], axis=-1)
+    return np.stack([np.fmin(first, second)[..., 0], np.fmax(first, second)[..., -1]], axis=-1)
 
 
 def _chosen(table: Table, parameters: Any) -> Array:

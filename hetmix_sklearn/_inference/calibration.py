@@ -1,18 +1,21 @@
 """How far intervals must reach to cover as they say: for few rows, and for an imperfect model."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import digamma, ndtri, stdtrit
+from scipy.special import chdtrc, digamma, ndtri, stdtrit
 
 from .._engine.core.block import Block, add_records, map_arrays, take_runs
+from .._engine.core.matrices import TINY
 from .._engine.core.mixture import Mixture
-from .._engine.core.table import SHARED, Role
+from .._engine.core.table import SHARED, Constraint, Role
 from .._engine.execution.work import blocks
+from .._engine.optimize.climb import NEGLIGIBLE_ROWS
 from .._typing import Array
 from .fit import Fit, copies
 from .information import Louis
+from .spreads import MOST_ROWS_READ, Integral, Linearised, linearised
 
 # The factors differ from 1 by about 1/m and are rounded by m ε, so more rows would gain nothing.
 MOST_ROWS = np.finfo(float).eps ** -0.5
@@ -21,14 +24,13 @@ MOST_ROWS = np.finfo(float).eps ** -0.5
 class Samples(NamedTuple):
     """For each flat estimate (Q,): m, p, and the factor by which its cut-off is raised.
 
-    If one row far outweighs the others, a mean has that row's error, which takes the spread to be
-    0. Only the others can tell whether it is, and their error is ``dominance`` times as large.
+    ``dominated`` marks those whose spread rests on fewer rows than the root of their number.
     """
 
     rows: Array
     n_locations: Array
     bartlett: Array
-    dominance: Array
+    dominated: Array
 
 
 def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
@@ -39,7 +41,7 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
     )
 
 
-def samples(louis: Louis) -> Samples:
+def samples(louis: Louis, integrated: Array) -> Samples:
     """Find the normal sample that each estimate of a fit is treated as coming from.
 
     For m normal rows with p fitted locations, the likelihood-ratio statistic has an exact mean:
@@ -49,7 +51,8 @@ def samples(louis: Louis) -> Samples:
 
     Dividing by its mean brings the statistic close to χ² (Bartlett 1937). A component of a mixture
     is treated as such a sample, with m the number of labelled rows of equal error that would be as
-    informative: its own rows, discounted for unequal errors and for uncertain labels.
+    informative: its own rows, discounted for uncertain labels, and for unequal errors unless the
+    estimate is among those (Q,) whose spread is ``integrated`` out.
     """
     fit = louis.fit
     roles = fit.table.roles
@@ -66,10 +69,13 @@ def samples(louis: Louis) -> Samples:
     m = np.where(shared, common.rows, m)
     p = np.where(shared, common.n_locations, p)
 
-    is_mean = (roles == Role.LOCATION) & (p <= 1) & (louis.sums.counts[0, owner].round() > 1)
+    counts = louis.sums.counts[0]
+    counts = np.where(owner == SHARED, counts.sum(), counts[owner])
+    dominated = m < np.sqrt(counts)
+    # In a mixture the integral holds the labels, so the discount stays unless it is extreme.
+    undiscounted = integrated & (dominated | (fit.model.n_components == 1))
+    m = np.where(undiscounted, np.maximum(m, counts), m)
     with np.errstate(invalid="ignore", divide="ignore"):
-        # The others' share of the precision is about (m - 1)/2.
-        dominance = np.where(is_mean & (m > 1), np.sqrt(2 / (m - 1)), 0)
         # Uncertain labels leave this share of the information.
         kept = np.fmin(louis.labelled_errors / louis.standard_errors, 1) ** 2
     m = np.minimum(m, MOST_ROWS) * kept
@@ -84,13 +90,14 @@ def samples(louis: Louis) -> Samples:
     n = fit.rows.total_weight
     variances = np.maximum(weights * (1 - weights), 0.5 / n)
     factors[is_weight] = 1 + (1 / variances - 1) / (6 * n)
-    return Samples(m, p, factors, dominance)
+    return Samples(m, p, factors, dominated)
 
 
 # Variances up to this many times the model's would widen an interval by less than 5%.
 _NOTABLE = 1.1
-# The chance that some estimate of a right model is taken to scatter too much.
-_FALSE_ALARM_RATE = 0.05
+# The chance that some estimate of a right model is taken to scatter too much. It leaves room
+# below 5% for tests that are only approximate.
+_FALSE_ALARM_RATE = 0.04
 
 
 class Sandwich(NamedTuple):
@@ -199,6 +206,44 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
     )
 
 
+def _read_rows(louis: Louis) -> Linearised | None:
+    """The rows as studies, if they are few, or if a few precise ones dominate a spread."""
+    fit = louis.fit
+    components = fit.model.components
+    rows = components.spread_sample(louis.sums.components).rows
+    dominated = (rows < np.sqrt(louis.sums.counts)).any()
+    if fit.rows.n_units > MOST_ROWS_READ ** (1 + dominated):
+        return None
+    return linearised(components, fit, louis.sums)
+
+
+def _of_spreads(louis: Louis) -> dict[str, Any]:
+    """The fields of a `Calibration` from an integral over the spreads, or a test of a fixed one."""
+    fit = louis.fit
+    rows = _read_rows(louis)
+    if rows is None:
+        return {}
+    own = fit.jacobian[:, fit.model.split(fit.model.layout.index).components]
+    by_location = np.tensordot(rows.location_moves, own, ((2, 3), (1, 2)))
+    by_spread = np.tensordot(rows.spread_moves, own, ((1, 2), (1, 2)))
+    studies = rows.studies
+    if by_spread.any():
+        used = by_spread.any(axis=1) & (studies.weight.sum(axis=-1).ravel() > NEGLIGIBLE_ROWS)
+        by_spread *= used[:, None] & (fit.table.constraints == Constraint.POSITIVE)
+        return {
+            "integral": Integral.of(rows, by_location * used[:, None, None], by_spread)._asdict()
+        }
+    dof = studies.weight.sum() - studies.design.any(axis=-2).sum()
+    if not rows.shows_scatter or dof < 1:
+        return {}
+    squares = np.vdot(studies.weight, studies.score**2 / (studies.precision + TINY))
+    return {
+        "mswd": np.where(by_location.any(axis=(0, 1)), squares / dof, 0),
+        "mswd_dof": float(dof),
+        "exceeds": bool(by_location.any() and chdtrc(dof, squares) < _FALSE_ALARM_RATE),
+    }
+
+
 Robust = bool | str
 
 
@@ -207,7 +252,7 @@ class Calibration(NamedTuple):
 
     Attributes
     ----------
-    rows, n_locations, bartlett, dominance
+    rows, n_locations, bartlett, dominated
         The `Samples` behind the estimates.
     root, ratios, dof, leverage, exceeds
         The `Sandwich`.
@@ -219,12 +264,20 @@ class Calibration(NamedTuple):
         The other estimates that have no standard error.
     sampling : bool
         Whether the rows had sampling weights.
+    integral : dict or None
+        The fields of the `Integral` over the spreads, if the rows were read for one.
+    mswd, mswd_dof
+        Where the spread is fixed, the mean squared weighted deviation of the rows, which is 0 for
+        estimates that do not depend on it, and its degrees of freedom. It then decides ``exceeds``.
+    least_factor
+        A Wald interval is at least so many times the normal one, where a model knows better.
+
+    Methods take the ``tail`` that an interval leaves on each side: one number, or (Q,).
     """
 
     rows: Array
     n_locations: Array
     bartlett: Array
-    dominance: Array
     root: Array
     ratios: Array
     dof: Array
@@ -234,6 +287,11 @@ class Calibration(NamedTuple):
     boundary: Array
     unknown: Array
     sampling: bool
+    dominated: Any = False
+    integral: dict[str, Any] | None = None
+    mswd: Any = 0.0
+    mswd_dof: float = 0.0
+    least_factor: Any = 0.0
 
     @classmethod
     def of(cls, louis: Louis, undetermined: Array) -> "Calibration":
@@ -244,9 +302,15 @@ class Calibration(NamedTuple):
         own[:] = fit.model.components.with_typical_errors(own, louis.sums.components)
         regular = ~np.isnan(louis.standard_errors) & ~undetermined
         boundary = louis.on_boundary & ~undetermined
+        of_spreads = _of_spreads(louis)
+        integrated = np.array(False)
+        if integral := of_spreads.get("integral"):
+            integrated = integral["by_location"].any(axis=(0, 1)) | integral["by_spread"].any(
+                axis=0
+            )
         return cls(
-            **samples(louis)._asdict(),
-            **sandwich(louis, regular & fit.table.mask(fit.table.free))._asdict(),
+            **samples(louis, integrated)._asdict(),
+            **sandwich(louis, regular & fit.table.mask(fit.table.free))._asdict() | of_spreads,
             totals=fit.estimates_at(totals)[0],
             boundary=boundary,
             unknown=~regular & ~boundary,
@@ -270,50 +334,68 @@ class Calibration(NamedTuple):
         """Whether intervals follow the sandwich."""
         return self.sampling or (self.exceeds if robust == "auto" else bool(robust))
 
+    def follows_mswd(self, robust: Robust) -> bool:
+        """Whether intervals are widened by the MSWD, in the place of the sandwich."""
+        return bool(self.mswd_dof) and self.exceeds and robust == "auto" and not self.sampling
+
+    def errors(self, robust: Robust) -> Array:
+        """The standard errors that intervals follow."""
+        if self.follows_mswd(robust):
+            return self.model_errors * np.sqrt(np.maximum(self.mswd, 1))
+        return self.robust_errors if self.is_robust(robust) else self.model_errors
+
+    def followed_ratios(self, robust: Robust) -> Array | float:
+        """The sandwich's ``ratios`` if intervals follow it, and else 1."""
+        follows = self.is_robust(robust) and not self.follows_mswd(robust)
+        return np.nan_to_num(self.ratios, nan=1) if follows else 1.0
+
+    def dof_of(self, robust: Robust) -> Array:
+        """The degrees of freedom of those errors."""
+        if self.follows_mswd(robust):
+            return np.where(self.mswd > 0, self.mswd_dof, self._residual_dof)
+        return np.minimum(self.dof if self.is_robust(robust) else np.inf, self._residual_dof)
+
     @property
     def _residual_dof(self) -> Array:
         return self.rows - self.n_locations
 
-    def _quantiles(self, share: float) -> Array:
+    def _quantiles(self, tail: Any) -> Array:
         """Student's quantiles, for errors that were estimated by maximum likelihood."""
-        student = stdtrit(self._residual_dof, share) * np.sqrt(self.rows / self._residual_dof)
+        student = -stdtrit(self._residual_dof, tail) * np.sqrt(self.rows / self._residual_dof)
         # Many coefficients bias a dispersion, which only its Bartlett factor allows for.
-        return np.maximum(student, ndtri(share) * np.sqrt(self.bartlett))
+        return np.maximum(student, -ndtri(tail) * np.sqrt(self.bartlett))
 
     @np.errstate(invalid="ignore")
-    def stretch(self, level: float, robust: Robust) -> Array:
+    def stretch(self, tail: Any, robust: Robust) -> Array:
         """The factor on the length of each interval. Only ``robust=True`` can shorten one."""
         if not self.is_robust(robust):
             return np.ones(len(self.rows))
-        share = (1 + level) / 2
-        quantiles = stdtrit(np.minimum(self.dof, self._residual_dof), share)
+        quantiles = -stdtrit(self.dof_of(robust), tail)
         # Units that dominate a variance also draw the fit to them, which hides their scatter.
-        quantiles *= np.sqrt(1 + 2 * self.leverage)
-        factors = quantiles * self.robust_errors / (self._quantiles(share) * self.model_errors)
+        quantiles *= np.sqrt(1 + 2 * self.leverage * (not self.follows_mswd(robust)))
+        factors = quantiles * self.errors(robust) / (self._quantiles(tail) * self.model_errors)
         least = 1 if robust in ("auto", False) else 0
         return np.where(factors > least, factors, 1)
 
-    def cut_offs(self, level: float, robust: Robust) -> Array:
+    def cut_offs(self, tail: Any, robust: Robust) -> Array:
         """The deviance at the ends of each profile interval.
 
         With an estimated spread it grows as m log(1 + t²/m) at t standard errors, not as t².
         """
-        share = (1 + level) / 2
-        squares = self._quantiles(share) ** 2 / self.rows
-        growth = np.log1p(squares * self.stretch(level, robust) ** 2) / np.log1p(squares)
-        return ndtri(share) ** 2 * self.bartlett * growth
+        squares = self._quantiles(tail) ** 2 / self.rows
+        growth = np.log1p(squares * self.stretch(tail, robust) ** 2) / np.log1p(squares)
+        return ndtri(tail) ** 2 * self.bartlett * growth
 
     @property
     @np.errstate(invalid="ignore")
     def variance_ratios(self) -> Array:
         """The factor by which each estimate varies more than the model allows, by default."""
-        return np.fmax(self.is_robust("auto") * (self.robust_errors / self.model_errors) ** 2, 1)
+        return np.fmax((self.errors("auto") / self.model_errors) ** 2, 1)
 
-    def reach(self, level: float, robust: Robust) -> Array:
+    def reach(self, tail: Any, robust: Robust) -> Array:
         """Half the length of each Wald interval, were it symmetric."""
-        share = (1 + level) / 2
-        quantiles = self._quantiles(share) * self.stretch(level, robust)
-        reach = self.model_errors * np.maximum(quantiles, ndtri(share) * self.dominance)
+        quantiles = self._quantiles(tail) * self.stretch(tail, robust)
+        reach = self.model_errors * np.maximum(quantiles, -ndtri(tail) * self.least_factor)
         return np.where(self.unknown, np.nan, reach)
 
     def along(self, slopes: Array, root: Array) -> "Calibration":
@@ -334,7 +416,8 @@ class Calibration(NamedTuple):
             rows=rows,
             n_locations=np.maximum(rows - harmonic_mean(self._residual_dof), 0),
             bartlett=shares @ self.bartlett,
-            dominance=shares @ self.dominance,
+            mswd=(shares * self.mswd).sum(axis=1),
+            least_factor=(shares * self.least_factor).sum(axis=1),
             root=root[None],
             dof=harmonic_mean(self.dof),
             leverage=shares @ self.leverage,

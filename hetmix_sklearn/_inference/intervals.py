@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr, ndtri
 
-from .._engine.core.matrices import diagonal, outer
+from .._engine.core.matrices import TINY, diagonal, outer
 from .._engine.core.table import Constraint, Table
+from .._engine.optimize.roots import rising_roots
 from .._typing import Array
 from .calibration import Calibration, Robust
 from .information import Louis
 from .profile import FARTHEST, UNBOUNDED, Goals, find_ends, over_maxima, rough_change
+from .spreads import Integral
 
 
 def wald_ends(estimates: Array, reach: Array, constraints: Array, totals: Array) -> Array:
@@ -38,6 +40,27 @@ def percentile_interval(replicates: Array, error: Array, level: float) -> Array:
     return interval
 
 
+def p_values(
+    reach: Callable[[Array, Array], Array], gaps: Array, errors: Array, tolerance: float
+) -> Array:
+    """Find the tails (m,), both together, at which intervals first hold the values that are tested.
+
+    Those lie ``gaps`` from the estimates. ``reach(tails, numbers)`` gives the end on their side,
+    less the estimate. The search is in the logarithm of the normal score, from that of ``errors``.
+    """
+
+    def excess(logs: Array, numbers: Array) -> Array:
+        shares = reach(ndtr(-np.exp(logs)), numbers) / gaps[numbers]
+        # An end at a wall stays there, however far beyond its level the search has gone.
+        return np.where((shares == 1) | (gaps[numbers] == 0), np.inf, np.log(np.abs(shares)))
+
+    with np.errstate(all="ignore"):
+        start = np.nan_to_num(np.log(np.abs(gaps) / errors))
+    ends = np.log([_SHORT_STEP, -ndtri(TINY)])
+    scores = np.exp(rising_roots(excess, start, ends[0], ends[1], tolerance, tolerance))
+    return np.where((gaps == 0) & (scores > 0), 1, 2 * ndtr(-scores))
+
+
 # Steps in rough standard errors. The short one gives a slope. The long one is for a function that
 # is level at the fit, as a tail probability is at a spread of 0, and bounds the trial points.
 _SHORT_STEP = 1e-4
@@ -45,7 +68,7 @@ _LONG_STEP = 2.0
 # Trial points lie at these shares of the way to the cut-off.
 _TRIAL_SHARES = np.array([0.9, 0.3, -0.9, -0.3])
 # The root of the deviance must come this close to its goal, as the ends are not extrapolated.
-_VERY_CLOSE = 5e-4
+VERY_CLOSE = 5e-4
 # A Wald interval looks at the function on these rings around the fit, and in these directions.
 _RADII = np.linspace(0, 1, 9)
 _ANGLES = np.linspace(0, 2 * np.pi, 25)
@@ -110,15 +133,41 @@ class Derived:
                 slopes[j] = sum(known) / len(known) / step
         return slopes
 
-    @property
-    def plain(self) -> int | None:
-        """The number of the estimate that the function merely returns, if it does."""
-        used = np.flatnonzero(self.by_estimate).tolist()
-        if len(used) != 1:
-            return None
-        (j,) = used
-        is_plain = self.value == self.here[j] and np.isclose(self.unit * self.by_estimate[j], 1)
-        return j if is_plain else None
+    def ignores_others(self, point: Array) -> bool:
+        """Whether, at a point (Q,), the estimates with no slope can move far and change nothing."""
+        moves = np.outer([-_LONG_STEP, _LONG_STEP], self.scales * (self.by_estimate == 0))
+        return all(self((point + move).clip(*self.ranges)) == self(point) for move in moves)
+
+    @np.errstate(invalid="ignore")
+    def carried(self, sole: int, ends: Array) -> Array | None:
+        """The function at the ends (2,) of one estimate, if it is a monotone function of that."""
+        centre = self.here[sole]
+        scale = self.scales[sole]
+        first, last = np.arctan((ends - centre) / scale)
+        angles = np.linspace(first, last, len(_ANGLES))
+        points = np.tile(self.here, (len(angles), 1))
+        points[:, sole] = np.r_[ends[0], centre + scale * np.tan(angles[1:-1]), ends[1]]
+        values = np.array([self(point) for point in points])
+        is_monotone = (values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all()
+        if is_monotone and all(map(self.ignores_others, points[[0, -1]])):
+            return np.sort(values[[0, -1]])
+        return None
+
+    def location_slopes(self, integral: Integral) -> Array:
+        """The slopes (G, r) by the locations of the integral, in `unit`."""
+        moves = integral.by_location
+        moves = moves * moves[..., self.by_estimate != 0].any(axis=-1, keepdims=True)
+        slopes = self.slopes(self.here, np.concatenate(moves), self.step)
+        return slopes.reshape(moves.shape[:2]) / self.unit
+
+    def integrated_interval(self, integral: Integral, tail: float, rise: Array) -> Array:
+        """The function's range along its doubt in the locations, and as spreads ``rise`` (Q,)."""
+        slopes = self.location_slopes(integral)
+        reach = integral.location_reach(slopes[..., None], np.array([tail]))
+        direction = np.tensordot(slopes, integral.by_location) / (np.vdot(slopes, slopes) or 1)
+        moves = [*np.outer(np.kron(_RADII, reach), direction), rise * (self.by_estimate != 0)]
+        values = [self(self.here + move) for move in moves]
+        return np.array([np.nanmin(values), np.nanmax(values)])
 
     def calibrated(self, calibration: Calibration) -> Calibration:
         """The calibration of the function's one value, in `unit`."""
@@ -127,11 +176,11 @@ class Derived:
 
     def standard_error(self, own: Calibration, robust: Robust) -> float:
         """The function's standard error, from its ``own`` calibration; NaN if it has none."""
-        errors = own.robust_errors if own.is_robust(robust) else own.model_errors
+        errors = own.errors(robust)
         return np.nan if own.boundary[0] or own.unknown[0] else self.unit * float(errors[0])
 
     def wald_interval(
-        self, calibration: Calibration, own: Calibration, level: float, robust: Robust
+        self, calibration: Calibration, own: Calibration, tail: float, robust: Robust
     ) -> Array:
         """The function's range over two moves: that of its greatest doubt, and off the boundary.
 
@@ -139,10 +188,9 @@ class Derived:
         """
         if own.unknown[0]:
             return np.full(2, np.nan)
-        ratios = np.nan_to_num(own.ratios, nan=1) if own.is_robust(robust) else 1
-        pull = ratios * own.root[0]
-        regular = calibration.root @ pull * own.reach(level, robust) / (own.root[0] @ pull or 1)
-        reach = np.where(calibration.boundary, calibration.reach(level, robust), 0)
+        pull = own.followed_ratios(robust) * own.root[0]
+        regular = calibration.root @ pull * own.reach(tail, robust) / (own.root[0] @ pull or 1)
+        reach = np.where(calibration.boundary, calibration.reach(tail, robust), 0)
         outward = reach * _unit_vector(reach * self.by_estimate)
         angles = _ANGLES if outward.any() else np.array([0, np.pi])
         moves = np.outer(np.cos(angles), regular) + np.outer(np.sin(angles), outward)
@@ -232,12 +280,12 @@ class _Profile:
             start=self.trials[[best]],
         )
         _, params = find_ends(
-            self.fit, self.louis.sums.log_likelihood[0], distance, goals, range(1), _VERY_CLOSE
+            self.fit, self.louis.sums.log_likelihood[0], distance, goals, range(1), VERY_CLOSE
         )
         (end,) = self.at(params)
         is_far = abs(end - origin) > UNBOUNDED * np.median(changes[changes > 0])
         is_far &= not 0 <= end <= 1  # A probability has ends, however small its usual changes.
-        stopped_short = self.louis.deviances(params)[0] < (goals.root[0] - _VERY_CLOSE) ** 2
+        stopped_short = self.louis.deviances(params)[0] < (goals.root[0] - VERY_CLOSE) ** 2
         return side * np.inf if is_far and stopped_short else end
 
 

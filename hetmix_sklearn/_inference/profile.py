@@ -42,7 +42,7 @@ _NARROW = 1e-4
 # A search resolves distances within this factor of its first guess. If it cannot go on by less, it
 # has met a wall, and further out the profile is taken to stay level.
 FARTHEST = 1e6
-# A search that gives up short of its goal so many usual changes out has no end.
+# A search that gives up, or is level, short of its goal so many usual changes out has no end.
 UNBOUNDED = 300
 
 
@@ -214,7 +214,9 @@ def find_ends(
         low = brackets.inner
         high = brackets.outer
         close = (points.rate > 0) & (np.abs(points.root - goals.root) < tolerance)
-        endless = points.adrift & (low > UNBOUNDED * goals.guess) & (high == np.inf)
+        # A profile is level if its slope by the logarithm would not take it to the goal in reach.
+        level = points.rate * low * np.log(FARTHEST) < goals.root - points.root
+        endless = (points.adrift | level) & (low > UNBOUNDED * goals.guess) & (high == np.inf)
         endless |= low > goals.farthest
         closed = high - low < _NARROW * low
         # A profile that ends in a collapse before the cut-off excludes nothing on this side.
@@ -316,7 +318,7 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
 
     intervals = np.repeat(np.where(free, np.nan, fit.flat_estimates)[:, None], 2, axis=1)
     if sought.size:
-        intervals[sought] = _limits(louis, sought, highest[sought], n_jobs)
+        intervals[sought], _ = _limits(louis, sought, highest[sought], n_jobs)
     # A free weight has only what the fixed ones leave.
     fixed = fit.model.mixing.fixed
     weights = fit.table.spans.get("weights", range(0))
@@ -325,8 +327,16 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
     return intervals[distinct]
 
 
-def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) -> Array:
-    """Both ends (m, 2) for each of the flat estimates that are sought."""
+def profile_points(louis: Louis, estimate: int, roots: Array) -> Array:
+    """The parameters along one estimate's profile, in its order: at ∓``roots``, and at the fit."""
+    _, params = _limits(louis, np.full(len(roots), estimate), roots**2, n_jobs=1)
+    return np.concatenate([params[-2::-2], louis.fit.params[None], params[1::2]])
+
+
+def _limits(
+    louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None
+) -> tuple[Array, Array]:
+    """Both ends (m, 2) for each flat estimate that is sought, and the parameters (2 m, K, q)."""
     fit = louis.fit
     which = np.repeat(sought, 2)
     sides = np.tile([-1, 1], len(sought))
@@ -352,11 +362,11 @@ def _limits(louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None) ->
     find = partial(find_ends, fit, louis.sums.log_likelihood[0], distance, goals)
     cost = run_cost(fit.model, fit.rows.n_units)
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * len(which))
-    distances, _ = join_runs(dispatch(find, batches(len(which), cost), n_jobs))
+    distances, params = join_runs(dispatch(find, batches(len(which), cost), n_jobs))
     reach = sides * distances
     limits = estimate + reach
     limits[is_share] = expit(logit(share) + reach[is_share])
-    return limits.reshape(-1, 2)
+    return limits.reshape(-1, 2), params
 
 
 def off_zero(fit: Fit) -> Fit:

@@ -162,7 +162,10 @@ def test_a_covariance_has_a_finite_interval_when_the_spread_is_zero(n_features):
 
 
 def test_wald_intervals_are_symmetric_in_the_logit_and_the_log_and_a_little_longer():
-    model = fitted("full-3d")[0]
+    """With many rows, where no integral over the spreads extends them."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(6 * (rng.random((400, 1)) < 0.4), 1.1, (400, 3))
+    model = HeteroscedasticGaussianMixture(2, random_state=0).fit(x, sample_error_var=0.2)
     intervals, errors = model.confidence_intervals(level=0.9), model.standard_errors_
     weights, stds = model.weights_, np.sqrt(np.einsum("kaa->ka", model.covariances_))
     for ends, estimate, error in [

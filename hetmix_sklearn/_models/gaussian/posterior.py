@@ -2,24 +2,26 @@
 
 Along each principal direction f of a component, V + δ f f' changes the likelihood of a row as if
 it had one value, with the precision p = f'Pf and the residual f'z/p. So each direction is a small
-meta-analysis. Its mean is integrated out under a flat prior. Its spread gets a prior that is flat
-in the logarithm of the total variance (Jeffreys'), which for exact rows gives Student's prediction
+meta-analysis, whose mean and spread are integrated out. For predictions the prior is flat in the
+logarithm of the total variance (Jeffreys'), which for exact rows gives Student's prediction
 interval. A few quantiles of that posterior then stand for all of it.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import ndtr, softmax
 
+from ..._data.labels import read_feature
 from ..._engine.core.block import Block, take_runs
 from ..._engine.core.charts import ZERO_SHARE
 from ..._engine.core.matrices import (
     SMALLEST_VARIANCE,
-    TINY,
     diagonal,
+    eigh,
     is_singular,
     outer,
     pack,
@@ -29,6 +31,10 @@ from ..._engine.core.matrices import (
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
 from ..._engine.optimize.climb import NEGLIGIBLE_ROWS
+from ..._inference.fit import Fit
+from ..._inference.information import Louis
+from ..._inference.profile import off_zero, profile_points
+from ..._inference.spreads import FLOOR, Linearised, Studies, integrate, linearised
 from ..._typing import Array, Arrays
 from .background import Background
 from .components import GaussianComponents
@@ -38,20 +44,12 @@ from .measured import Measured, standardise
 from .structure import Structure
 from .univariate import Terms
 
-# With more rows the likelihood has the shape that equal errors would give it.
-MOST_ROWS_READ = 300
-# This many quantiles stand for the posterior of a variance, which has a grid of this many cells.
+# This many quantiles stand for the posterior of a variance.
 _N_QUANTILES = 9
-_N_CELLS = 48
-# The grid reaches this many standard errors of the log of the total variance down and up.
-_REACH_DOWN = 5
-_REACH_UP = 9
 # The quantiles are merged if the variance is known this well.
 _NEGLIGIBLE = 0.02
 # Rows that scatter too much count as fewer, but not as fewer than this: the tails would run wild.
 _FEWEST_TRUSTED = 20
-# This keeps divisors above 0 for a component with no rows. Its cube does not underflow.
-_TINY = np.cbrt(TINY)
 
 
 class Predictive(NamedTuple):
@@ -67,6 +65,8 @@ class Predictive(NamedTuple):
         By how much true values scatter about the fitted mean beyond the fitted spread.
     fitted : array
         The `fingerprint` of the estimates that all this belongs to.
+    error_scales : array of shape (M,), or None
+        The error scale of each set, if that is uncertain too.
     """
 
     weights: Array
@@ -74,6 +74,7 @@ class Predictive(NamedTuple):
     spreads: Array
     excess: Array
     fitted: Array
+    error_scales: Any = None
 
 
 def fingerprint(estimates: Arrays) -> Array:
@@ -86,104 +87,65 @@ def predictive_structure(structure: Structure) -> Structure:
     return Structure("full" if structure.is_matrix else "diag", structure.n_features)
 
 
-class _Changed(NamedTuple):
-    """What follows from changes δ of the variances, as arrays (M, K, G, s).
-
-    Twice the log-likelihood rises by ``gain`` less ``widening``, which is Σ log(1 + δ p). The best
-    mean moves by ``shift``, and has the variance ``doubt``.
-    """
-
-    widening: Array
-    gain: Array
-    shift: Array
-    doubt: Array
-
-
-class _Directions(NamedTuple):
-    """Each row's weight, p and f'z, as arrays (K, G, s, n), and if the mean is free, (K, G, s)."""
-
-    weight: Array
-    precision: Array
-    score: Array
-    free_mean: Array
-
-    def given(self, change: Array) -> _Changed:
-        widened = np.maximum(1 + change[..., None] * self.precision, _TINY)
-        shrunk = self.weight / widened
-        doubt = self.free_mean / (np.vecdot(shrunk, self.precision) + _TINY)
-        pull = np.vecdot(shrunk, self.score)
-        return _Changed(
-            widening=np.vecdot(np.log(widened), self.weight),
-            gain=change * np.vecdot(shrunk, self.score**2) + pull**2 * doubt,
-            shift=pull * doubt,
-            doubt=doubt,
-        )
-
-
 def _directions(
-    model: Mixture, params: Array, sums: Sums, axes: Array, block: Block | None
-) -> _Directions:
-    """Project the rows onto the principal ``axes``. Without a block, their sums stand in."""
+    model: Mixture, params: Array, sums: Sums, block: Block | None
+) -> tuple[Studies, Array]:
+    """The rows as studies (K, G, s) along the principal axes, and those axes (K, G, s, s).
+
+    Without a block, their sums stand in.
+    """
     components = cast(GaussianComponents, model.components)
     structure = components.structure
+    own = model.split(params[None]).components
+    fitted, axes = take_runs(components.principal_axes(own, sums.components), 0)
     free = structure.vectors(components.free_means).max(axis=-1, keepdims=True)
     free = free & (not structure.shared_means)
     if block is None:
         # Two rows of equal error, one spread to either side, with as much information as all.
         total = components.blocks(sums.components.precision)[0]
         squares = structure.vectors(sums.components.squared_precision)[0]
-        rows = diagonal(total) ** 2 / (squares + _TINY)
-        rows = rows.mean(axis=-1, keepdims=True)[..., None] + _TINY
-        precision = diagonal(axes.mT @ total @ axes)[..., None] / rows
-        return _Directions(
-            rows * [0.5, 0.5], precision * [1, 1], np.sqrt(precision) * [-1, 1], free
+        rows = diagonal(total) ** 2 / (squares + FLOOR)
+        rows = rows.mean(axis=-1, keepdims=True)[..., None] + FLOOR
+        precision = diagonal(axes.mT @ total @ axes)[..., None] / rows * [1, 1]
+        weight = rows / 2 * np.ones(precision.shape)
+        score = np.sqrt(precision) * [-1, 1]
+    else:
+        step = model.e_step(params[None], block)
+        score, precision = cast(GaussianTerms, step.terms).per_row()
+        score = structure.vectors(score[:, :, 0].T)[..., None, :] @ axes
+        precision = diagonal(axes.mT @ components.blocks(precision[:, :, 0].T) @ axes)
+        precision, score = (
+            np.moveaxis(a, 0, -1) for a in np.broadcast_arrays(precision, score[..., 0, :])
         )
-    step = model.e_step(params[None], block)
-    score, precision = cast(GaussianTerms, step.terms).per_row()
-    score = structure.vectors(score[:, :, 0].T)[..., None, :] @ axes
-    precision = diagonal(axes.mT @ components.blocks(precision[:, :, 0].T) @ axes)
-    precision, score = (
-        np.moveaxis(a, 0, -1) for a in np.broadcast_arrays(precision, score[..., 0, :])
-    )
-    weight = (step.memberships * block.weight)[:, None] * (precision > 0)
-    return _Directions(weight, precision, score, free)
+        weight = (step.memberships * block.weight)[:, None] * (precision > 0)
+    design = (free[..., None] * np.ones(weight.shape))[..., None]
+    return Studies(fitted, weight, precision, score, design), axes
 
 
-def _quantiles(
-    rows: _Directions, structure: Structure, fitted: Array, trust: Array, levels: Array
-) -> Array:
-    """The posterior quantiles (M, K, G, s) of each variance, where the total is about 1."""
-    pooled = structure.pool
-    weight = rows.weight[None]
-    n_rows = pooled(weight.sum(axis=-1)) + _TINY
-    first = pooled(np.vecdot(weight, rows.precision))
-    second = pooled(np.vecdot(weight, rows.precision**2))
-    n_effective = first**2 / (second + _TINY) + _TINY
-    trust = np.maximum(trust, np.minimum(_FEWEST_TRUSTED / n_effective, 1))
-    error = np.sqrt(2 / np.maximum(trust * n_effective, 1))
-    # Cells are even in log(τ + sqrt(τ² + noise)): like τ near 0, and like its log far from it.
-    noise = np.maximum(1 - fitted, ZERO_SHARE)
-    # One very precise row sets the unit, and the others lie this far above it in the logarithm.
-    logs = np.vecdot(weight, np.log(np.where(weight > 0, rows.precision, 1)))
-    above = np.maximum(-pooled(logs) / n_rows, 0) * (n_effective < 2)
-    reach = np.concatenate([-_REACH_DOWN * error, _REACH_UP * error + above])
-    ends = np.maximum((fitted + noise) * np.exp(reach) - noise, 0)
-    low, high = np.log(np.sqrt(ends) + np.sqrt(ends + noise))
+@linearised.register
+def _as_studies(components: GaussianComponents, fit: Fit, sums: Sums) -> Linearised | None:
+    """The principal directions of each component, unless values are hidden or selected.
 
-    def variances(cells: Array) -> Array:
-        position = np.exp(low + (high - low) * cells / _N_CELLS)
-        return np.square(position - noise / position) / 4
-
-    grid = variances(np.arange(0.5, _N_CELLS)[:, None, None, None])
-    changed = rows.given(grid - fitted)
-    of_mean = np.log(np.where(rows.free_mean, changed.doubt, 1))
-    # The prior is worth two more rows, and each of the other directions costs one.
-    extra = (3 - fitted.shape[-1]) * pooled(changed.widening) / n_rows
-    cell_sizes = np.log(grid * (grid + noise))
-    likelihood = trust * pooled(changed.gain + of_mean - changed.widening)
-    mass = softmax((likelihood - extra + cell_sizes) / 2, axis=0) + _TINY
-    below = mass.cumsum(axis=0) - mass
-    return variances(((levels[:, None, None, None, None] - below) / mass).clip(0, 1).sum(axis=1))
+    Rows without errors need no nodes: their integral is Student's t.
+    """
+    model = fit.model
+    structure = components.structure
+    observation = components.observation
+    is_whole = not observation.lifted and observation.selection is None
+    is_exact = observation.shared_error is not None and not observation.shared_error.any()
+    if is_exact or not is_whole or not (model.is_single or components.free_spreads.any()):
+        return None
+    studies, axes = _directions(model, fit.params, sums, fit.rows.gather())
+    shape = studies.weight.shape[:-1]
+    units = np.eye(studies.weight[..., 0].size).reshape(-1, *shape)
+    moves = np.zeros((2, len(units), *components.fixed.shape))
+    means = structure.split(moves[0]).means
+    means[:] = (axes @ (units * studies.design[..., 0, 0])[..., None]).reshape(means.shape)
+    spreads = structure.split(moves[1]).spreads
+    shares = units / structure.pool(np.ones((1, *shape)))
+    spreads[:] = _packed(shares, axes).reshape(*spreads.shape, -1).sum(axis=-1)
+    exact = model.is_single and not structure.is_matrix
+    return Linearised(studies, moves[0, :, None], moves[1], exact, model.is_single, structure.pool)
 
 
 def _packed(variances: Array, axes: Array) -> Array:
@@ -219,22 +181,27 @@ def predictive(
     components = cast(GaussianComponents, model.components)
     structure = components.structure
     own = model.split(params).components
-    fitted, axes = take_runs(components.principal_axes(own[None], sums.components), 0)
-    rows = _directions(model, params, sums, axes, block)
-    nodes, weights = hermegauss(_N_QUANTILES)
+    rows, axes = _directions(model, params, sums, block)
+    fitted = rows.variance
+    scores, weights = hermegauss(_N_QUANTILES)
     weights = weights / weights.sum()
     of_means, of_spreads = (
         structure.vectors(ratios[key]).mean(-1, keepdims=True) for key in ("means", "variances")
     )
 
-    trust = 1 / of_spreads[: len(fitted), : fitted.shape[1]]
-    quantiles = _quantiles(rows, structure, fitted, trust, ndtr(nodes))
+    weight = rows.weight[None]
+    first, second = (structure.pool(np.vecdot(weight, rows.precision**j))[0] for j in (1, 2))
+    least = np.minimum(_FEWEST_TRUSTED * (second + FLOOR) / (first**2 + FLOOR), 1)
+    trust = np.maximum(1 / of_spreads[: len(fitted), : fitted.shape[1]], least)
+    # Each of the other directions costs one row.
+    nodes, _ = integrate(rows, structure.pool, trust, order=2, lost=fitted.shape[-1] - 1)
+    quantiles = nodes.quantiles(scores[:, None, None, None, None])
     # A component with no rows says nothing about itself, and has no weight either.
     used = rows.weight.sum(axis=-1) > NEGLIGIBLE_ROWS
     changes = np.where(used & components.free_spreads[:, None, None], quantiles - fitted, 0)
     changed = rows.given(changes)
-    shifts = np.where(used, changed.shift, 0)
-    doubts = np.where(used, changed.doubt, 0) * of_means
+    shifts = np.where(used, changed.shift[..., 0], 0)
+    doubts = np.where(used, changed.root[..., 0, 0] ** 2, 0) * of_means
 
     # The top two quantiles have almost no weight, but with few rows they would outweigh the others.
     excess = changes + doubts + shifts**2
@@ -262,6 +229,39 @@ def predictive(
         spreads=spreads + _packed(doubts, free_axes) + of_shared_mean,
         excess=_packed(excess, excess_axes) + of_shared_mean,
         fitted=fingerprint(estimates),
+    )
+
+
+def over_error_scales(fit: Fit, given: Callable[[Fit], Predictive]) -> Predictive:
+    """Average the sets that are ``given`` at each error scale over its profile, under a flat prior.
+
+    The cells lie between the points at which the root of the deviance is a whole number.
+    """
+    louis = Louis(off_zero(fit))
+    points = profile_points(louis, fit.table.spans["error_scale"].start, np.arange(1.0, 4))
+    middles = (points[1:] + points[:-1]) / 2
+    widths = np.abs(np.diff(fit.model.estimates(points)["error_scale"]))
+    shares = widths * np.exp(-louis.deviances(middles) / 2)
+    kept = shares > ZERO_SHARE * shares.max()
+    if not kept.any():
+        return given(fit)
+    shares = shares[kept] / shares[kept].sum()
+    sets = [given(replace(fit, params=params)) for params in middles[kept]]
+    components = cast(GaussianComponents, fit.model.components)
+    as_fitted = components.structure.from_attribute(fit.estimates["covariances"], len(fit.params))
+    # The usual spread is that of the middle quantile. Any excess over the fit's must stay valid.
+    wider = np.tensordot(shares, [each.spreads[len(each.spreads) // 2] for each in sets], 1)
+    structure = predictive_structure(components.structure)
+    excess = structure.blocks(wider - as_fitted)
+    values, axes = eigh(excess)
+    scales = fit.model.estimates(middles[kept])["error_scale"]
+    return Predictive(
+        weights=np.concatenate([s * each.weights for s, each in zip(shares, sets, strict=True)]),
+        means=np.concatenate([each.means for each in sets]),
+        spreads=np.concatenate([each.spreads for each in sets]),
+        excess=_packed(values.clip(0), axes),
+        fitted=fingerprint(fit.estimates),
+        error_scales=np.repeat(scales, [len(each.weights) for each in sets]),
     )
 
 
@@ -303,14 +303,11 @@ def component_posteriors(
     score, precision = components.evaluate(params[None], block).per_row()
     centres = _centres(components, params, score)
     spreads = _spreads(components, params)[:, None]
-    precision = _entries_last(precision)
     if components.is_diagonal:
-        gain = spreads * precision
-        errors = block.data.finite_variances[:, 0].T
-        left = abs(1 - gain) * spreads if lifted else (1 - gain) ** 2 * spreads + gain**2 * errors
+        left = _left_of_variances(components, spreads, precision, block.data.finite_variances)
         return centres, left[..., None] * identity
 
-    gain = spreads @ precision[..., packed_index(components.d)]
+    gain = spreads @ _entries_last(precision)[..., packed_index(components.d)]
     if lifted:
         left = spreads - gain @ spreads
     else:
@@ -318,6 +315,34 @@ def component_posteriors(
         left = unexplained @ unexplained.mT + gain @ block.data.error_matrices() @ gain.mT
     # Under a singular error, rounding can leave a variance of zero just below it.
     return centres, np.where(identity, abs(left), (left + left.mT) / 2)
+
+
+def _contrast_posteriors(
+    components: GaussianComponents, params: Array, contrast: Array, block: Block
+) -> Terms:
+    """The posteriors (n, K) of a'x for a ``contrast`` a, as in `component_posteriors`."""
+    if not components.is_diagonal:
+        centres, spreads = component_posteriors(components, params, block)
+        return Terms((centres @ contrast).T, np.abs(contrast @ spreads @ contrast).T)
+    used = np.flatnonzero(contrast)
+    score, precision = components.evaluate(params[None], block).per_row()
+    spreads = _spreads(components, params)[:, None, used]
+    means = components.structure.split(params).means[:, None, used]
+    centres = means + spreads * _entries_last(score[used])
+    left = _left_of_variances(
+        components, spreads, precision[used], block.data.finite_variances[used]
+    )
+    return Terms((centres @ contrast[used]).T, (left @ contrast[used] ** 2).T)
+
+
+def _left_of_variances(
+    components: GaussianComponents, spreads: Array, precision: Array, errors: Array
+) -> Array:
+    """The posterior variances (K, n, d) of independent features."""
+    gain = spreads * _entries_last(precision)
+    if components.observation.lifted:
+        return abs(1 - gain) * spreads
+    return (1 - gain) ** 2 * spreads + gain**2 * errors[:, 0].T
 
 
 def _background_posterior(background: Background, data: Measured) -> tuple[Array, Array]:
@@ -336,17 +361,17 @@ def _background_posterior(background: Background, data: Measured) -> tuple[Array
 
 
 def _cut_posteriors(
-    components: GaussianComponents, params: Array, feature: int, data: Measured
+    components: GaussianComponents, params: Array, contrast: Array, data: Measured
 ) -> Terms:
-    """The posteriors (n, K) of one true feature, each a normal distribution that one limit cuts.
+    """The posteriors (n, K) of a contrast, each a normal distribution that one limit cuts.
 
-    It is the feature's own limit, or else the first. Others act through their first two moments.
+    It is the first limit within the contrast, or else of all. Others act through two moments.
     """
     observation = components.observation
     structure = components.structure
     limited = data.limit != 0
     features = np.indices(limited.shape)[0]
-    is_own = (features == feature) & (not observation.projected)
+    is_own = 0 if observation.projected else contrast[:, None, None] != 0
     picks = features == (limited * (1 + is_own)).argmax(axis=0)
     others = data._replace(missing=picks & limited | ~data.present, limit=data.limit * ~picks)
 
@@ -363,10 +388,12 @@ def _cut_posteriors(
 
     # The true value, from its covariances with the measured ones.
     means, spreads, _ = structure.split(params[None])
-    prior = by_entry(structure.matrices(spreads)[..., feature])
+    prior = by_entry(structure.matrices(spreads) @ contrast)
     cross = (prior if lift is None else times(lift.swapaxes(0, 1), prior))[None]
-    true_mean = by_entry(means)[feature] + times(cross, score)
-    true_variance = np.maximum(prior[feature] - sandwiched(cross, precision[index]), 0)
+    true_mean = np.tensordot(contrast, by_entry(means), 1) + times(cross, score)
+    true_variance = np.maximum(
+        np.tensordot(contrast, prior, 1) - sandwiched(cross, precision[index]), 0
+    )
     rho = times(cross, directions[0]) / std / np.sqrt(true_variance + SMALLEST_VARIANCE)
     cuts = np.concatenate([ends, rho.clip(-1, 1)])
     return Terms(true_mean[0, :, 0].T, true_variance[0, :, 0].T, cuts[:, :, 0].T)
@@ -455,9 +482,14 @@ def denoise(
 
 
 def feature_posteriors(
-    model: Mixture, params: Array, unobserved: Array, feature: int, prior_means: Array, raw: Block
+    model: Mixture,
+    params: Array,
+    unobserved: Array,
+    contrast: Array,
+    prior_means: Array,
+    raw: Block,
 ) -> tuple[Any, ...]:
-    """The fields of the `Distribution` of one feature's true values, in the user's units.
+    """The fields of the `Distribution` of a contrast (d,) of true values, in the user's units.
 
     Means are counted from the ``prior_means`` (K,), so that a point mass stays exactly in place.
     """
@@ -468,13 +500,16 @@ def feature_posteriors(
     own = model.split(params).components
     memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
     memberships, known = _weigh(memberships, unobserved, data)
+    used = np.flatnonzero(contrast)
+    unit = np.abs(contrast * scale).max()
+    in_frame = contrast * scale / unit
     if data.limit is None:
-        centres, spreads = component_posteriors(components, own, block)
-        terms = Terms(centres[..., feature].T, spreads[..., feature, feature].T)
+        terms = _contrast_posteriors(components, own, in_frame, block)
     else:
-        terms = _cut_posteriors(components, own, feature, data)
-    origins = components.structure.split(own).means[:, feature]
+        terms = _cut_posteriors(components, own, in_frame, data)
+    origins = components.structure.split(own).means @ in_frame
     if (background := components.observation.background) is not None:
+        (feature,) = used
         flat = background.true_values(data, data.error_variances)
         terms = terms.followed_by(
             Terms(flat.means[feature], flat.variances[feature], flat.cuts[feature])
@@ -484,12 +519,32 @@ def feature_posteriors(
         origins = np.pad(origins, extra)
         prior_means = np.pad(prior_means, extra, constant_values=centre[feature])
 
-    noisy = _error_variances(raw.data)[:, [feature]] > 0
-    values = np.nan if components.observation.projected else raw.data.values[feature].T
-    means = np.where(noisy, prior_means + scale[feature] * (terms.means - origins), values)
-    variances = scale[feature] ** 2 * terms.variances * noisy
-    known = known[:, [feature]]
+    noisy = (_error_variances(raw.data)[:, used] > 0).any(axis=1, keepdims=True)
+    values = np.nan
+    if not components.observation.projected:
+        values = raw.data.values[used, 0].T @ contrast[used, None]
+    means = np.where(noisy, prior_means + unit * (terms.means - origins), values)
+    variances = unit**2 * terms.variances * noisy
+    known = known[:, used].prod(axis=1, keepdims=True)
     return memberships.T, means * known, variances * known, terms.cuts
+
+
+def read_contrast(mixture: Any, feature: Any, with_background: bool) -> Array:
+    """The coefficients (d,) of one feature, or of a dict from features to numbers."""
+    contrast = np.zeros(mixture.n_features_in_)
+    for name, factor in (feature if isinstance(feature, Mapping) else {None: 1}).items():
+        column = read_feature(mixture, feature if name is None else name)[0]
+        contrast[column] += float(factor) if isinstance(factor, Real) else np.nan
+    if not (contrast.any() and np.isfinite(contrast).all()):
+        raise ValueError(
+            f"feature needs finite coefficients, not all 0, as in {{0: 1, 1: -1}}: {feature!r}."
+        )
+    if with_background and contrast[contrast != 0].tolist() != [1]:
+        raise ValueError(
+            "A contrast as feature cannot be combined with background='uniform'. Fit the contrast "
+            "as a column of its own, with PropagateErrors."
+        )
+    return contrast
 
 
 def hidden_components(covariances: Array, shared_error: Array | None, raw: Block) -> Array:

@@ -7,13 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from ..._engine.core.block import take_runs
 from ..._engine.core.matrices import THINNEST, TINY
+from ..._engine.optimize.roots import HALF_THE_DIGITS, rising_roots
+from ..._estimator.settings import draw_seed
 from ..._saving import SavedByName
 from ..._typing import Array
-from .truncated import log_interval, log_mass, over_box
+from .truncated import log_interval, log_mass, over_box, truncated_normal
 
 # A normal distribution that is this many times wider than a range is flat in it to seven digits.
 FLAT = 1e3
+# Quantiles are sought for so many terms at a time, which stay in the cache.
+_MOST_TERMS = 2**16
 
 
 def _stds(variances: Array) -> Array:
@@ -23,6 +28,8 @@ def _stds(variances: Array) -> Array:
 
 def normal_cdf(deviations: Array, variances: Array, on_edge: float = 0.5) -> Array:
     """Φ(deviation / sqrt(variance)). With no variance it is a step."""
+    if np.all(variances):
+        return ndtr(deviations / np.sqrt(variances))
     smooth = ndtr(deviations / _stds(variances))
     return np.where(variances == 0, np.heaviside(deviations, on_edge), smooth)
 
@@ -148,26 +155,95 @@ class Distribution(SavedByName):
     def ppf(self, q: ArrayLike) -> Any:
         """The least x whose `cdf` reaches q; NaN unless q is from 0 to 1."""
         q = np.asarray(q, dtype=float)
+        terms = np.broadcast_shapes(self.weights.shape, self.means.shape, self.variances.shape)
+        shape = np.broadcast_shapes(q.shape, terms[:-1])
+        q = np.broadcast_to(q, shape).ravel()
+        rows = np.broadcast_to(np.arange(np.prod(terms[:-1], dtype=int)).reshape(terms[:-1]), shape)
+        fields = [np.broadcast_to(a, terms) for a in (self.weights, self.means, self.variances)]
+        table = tuple(field.reshape(-1, terms[-1]) for field in fields)
+        if self.cuts is not None:
+            table += (np.broadcast_to(self.cuts, (*terms, 3)).reshape(-1, terms[-1], 3),)
+        found = np.empty(len(q))
+        size = max(_MOST_TERMS // terms[-1], 1)
+        for part in (slice(first, first + size) for first in range(0, len(q), size)):
+            found[part] = Distribution(*take_runs(table, rows.flat[part]))._quantiles(q[part])
+        return found.reshape(shape)[()]
+
+    @np.errstate(all="ignore")
+    def _quantiles(self, q: Array) -> Array:
+        """`ppf` for one q (n,) to each row."""
+        # The upper tail keeps its digits as the lower tail of the mirror image.
+        side = np.where(q > 0.5, -1, 1)
+        tail = np.minimum(q, 1 - q)
+        scores = side * ndtri(tail)
         means, variances = self._moments()
-        quantiles = ndtri(q)[..., None]
-        with np.errstate(invalid="ignore"):
-            own = means + np.where(variances == 0, 0, quantiles * np.sqrt(variances))
-        margin = 0 if self.cuts is None else -ndtri(TINY) * np.sqrt(variances)
+        stds = np.sqrt(variances)
+        is_point = (variances == 0) & (self.weights > 0)
+        own = means + np.where(variances == 0, 0, scores[:, None] * stds)
+        margin = 0 if self.cuts is None else -ndtri(TINY) * stds
         low = np.where(self.weights == 0, np.inf, own - margin).min(axis=-1)
         high = np.where(self.weights == 0, -np.inf, own + margin).max(axis=-1)
-        # The upper tail keeps its digits as the lower tail of the mirror image.
-        side = np.where(q > 0.5, -1, 1)[..., None]
-        with np.errstate(invalid="ignore", over="ignore"):
-            for _ in range(np.finfo(float).bits):
-                middle = np.where(q == 0, low, np.where(q == 1, high, (low + high) / 2))
-                tail = self._below(self._deviations(middle), side, on_edge=0.5)
-                reached = np.where(q > 0.5, tail <= 1 - q, tail >= q) & (q < 1) | (q == 0)
-                low = np.where(reached, low, middle)
-                high = np.where(reached, middle, high)
-        # A point mass within the last bracket is the answer itself.
-        inside = (self.variances == 0) & (low[..., None] <= own) & (own <= high[..., None])
-        found = np.where(inside, own, high[..., None]).min(axis=-1)
-        return np.where((q >= 0) & (q <= 1), found, np.nan)[()]
+        centre = self._average(means)
+        unit = self._average(np.hypot(stds, means - centre[:, None])) + TINY
+
+        def excess(x: Array, rows: Any, on_edge: Any = 0.5) -> Array:
+            fields = take_runs((self.weights, self.means, self.variances, self.cuts), rows)
+            part = Distribution(*fields)
+            chance = part._below(part._deviations(x), side[rows, None], on_edge)
+            return side[rows] * ndtri(chance.clip(0, 1)) - scores[rows]
+
+        def reached(x: Array, with_x: bool = True) -> Array:
+            return excess(x, slice(None), (side[:, None] > 0) == with_x) >= 0
+
+        found = np.where(q > 0.5, high, low)
+        sought = (tail > 0) & (low < high)
+        if is_point.any():
+            # Most quantiles on a jump are on the heaviest, which spares their long search.
+            heaviest = (is_point * self.weights).argmax(axis=1)
+            point = means[np.arange(len(q)), heaviest]
+            on_jump = sought & reached(point) & ~reached(point, with_x=False)
+            found[on_jump] = point[on_jump]
+            sought &= ~on_jump
+        rows = np.flatnonzero(sought)
+        origin, scale, *ends = take_runs((centre, unit, low, high), rows)
+        roots = rising_roots(
+            lambda t, numbers: excess(origin[numbers] + scale[numbers] * t, rows[numbers]),
+            scores[rows],
+            *(np.array(ends) - origin) / scale,
+        )
+        found[rows] = origin + scale * roots
+        if is_point.any():
+            # A search ends next to a jump, or anywhere on the level stretch that follows it.
+            near = means <= (found + HALF_THE_DIGITS * unit)[:, None]
+            point = np.where(is_point & near, means, -np.inf).max(axis=1)
+            found = np.where(sought & reached(point), point, found)
+        return np.where((tail >= 0) & ~np.isnan(centre), found, np.nan)
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        """Draw true values: one for each row, or an array of the shape ``size``.
+
+        As in SciPy, a ``size`` ends with the number of rows if there are any: (m, n) gives m draws
+        for each. ``random_state`` is an int, a RandomState or a Generator.
+        """
+        rng = np.random.default_rng(draw_seed(random_state))
+        terms = np.broadcast_shapes(self.weights.shape, self.means.shape, self.variances.shape)
+        shape = terms[:-1] if size is None else np.broadcast_shapes(size)
+        if terms[:-1] not in ((), (1,), shape[-1:]):
+            raise ValueError(
+                f"size must end with the number of rows, as in (100, {terms[0]}); got {size!r}."
+            )
+        passed = rng.random((*shape, 1)) > self.weights.cumsum(axis=-1)[..., :-1]
+        chosen = passed.sum(axis=-1, keepdims=True)
+
+        def of_chosen(values: Array) -> Array:
+            return np.take_along_axis(np.broadcast_to(values, (*shape, terms[-1])), chosen, -1)
+
+        deviations = rng.normal(size=chosen.shape)
+        if self.cuts is not None:
+            low, high, rho = map(of_chosen, np.moveaxis(self.cuts, -1, 0))
+            cut = np.where(high > low, truncated_normal(low, high, rng.random(chosen.shape)), 0)
+            deviations = rho * cut + np.sqrt(1 - rho**2) * deviations
+        return (of_chosen(self.means) + np.sqrt(of_chosen(self.variances)) * deviations)[..., 0][()]
 
     def mean(self) -> Any:
         """The mean."""

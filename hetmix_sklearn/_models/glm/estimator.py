@@ -10,14 +10,17 @@ from sklearn.utils import Tags
 from ..._data.meta_estimators import refuse_lost_keywords
 from ..._engine.core.block import Block, Frame
 from ..._engine.core.mixing import log_odds_attributes, weights_attributes
+from ..._engine.core.protocol import Sums
 from ..._engine.core.table import Table
 from ..._engine.execution.work import row_pass
 from ..._estimator.base import BaseMixture
 from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Wording
+from ..._inference.fit import Fit
+from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array
-from .components import RegressionComponents, regression_attributes
+from .components import RegressionComponents, RegressionTerms, regression_attributes
 from .design import Design
 from .families import FAMILIES
 from .family import Family
@@ -250,6 +253,28 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
 def _keywords(*values: Any) -> dict[str, Any]:
     """The per-row keywords by name, from their values in the order of the signatures."""
     return dict(zip(_PER_ROW, values, strict=True))
+
+
+@linearised.register
+def _as_studies(components: RegressionComponents, fit: Fit, sums: Sums) -> Linearised | None:
+    """One direction for each component, if y has known errors and no coefficient is shared."""
+    block = fit.rows.gather()
+    rows = block.data
+    k = components.n_components
+    if rows.error_var is None or rows.limit is not None or (k > 1 and components.layout.n_shared):
+        return None
+    step = fit.model.e_step(fit.params[None], block)
+    slopes = cast(RegressionTerms, step.terms).slopes
+    free = np.isnan(components.fixed)
+    studies = Studies(
+        variance=fit.model.split(fit.params).components[:, 0],
+        weight=(block.row_weights(step.memberships * block.weight) * rows.observed)[:, 0],
+        precision=slopes.eta_eta[:, 0],
+        score=slopes.by_eta[:, 0],
+        design=rows.matrix.T * free[:, None, 1:],
+    )
+    moves = np.eye(free.size).reshape(*free.shape, *free.shape) * free
+    return Linearised(studies, moves[:, 1:], moves[:, 0], exact=k == 1, shows_scatter=k == 1)
 
 
 # What plots may know of a regression.

@@ -18,6 +18,7 @@ from ..._data.observations import read_observations
 from ..._engine.core.block import Block, Frame
 from ..._engine.core.matrices import SMALLEST_VARIANCE, diagonal
 from ..._engine.core.mixing import weights_attributes
+from ..._engine.core.protocol import Sums
 from ..._engine.core.table import SHARED, Table
 from ..._engine.execution.rows import Rows
 from ..._engine.execution.work import row_pass, total_pass
@@ -29,8 +30,11 @@ from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Description, Wording
 from ..._inference.checks import symptoms
+from ..._inference.fit import Fit
 from ..._inference.information import Louis
+from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
+from ..gaussian.kernels import transform
 from ..glm.design import Design
 from ..glm.families import FAMILIES
 from ..glm.family import Family
@@ -39,7 +43,7 @@ from .components import LineComponents, with_free_weights
 from .parameters import Scales, line_attributes
 from .problem import LineProblem, LineRecord
 from .rows import line_arguments, line_rows
-from .terms import Joint, Predictor
+from .terms import Joint, LineTerms, Predictor
 
 # A sample of so many rows chooses the number of components, which bounds the time that takes.
 _MOST_ROWS_TO_CHOOSE = 20_000
@@ -333,6 +337,42 @@ class BaseErrorsInVariablesRegression(BaseMixture[LineRecord]):
             with_errors=self._record.roles.noisy.size > 0,
             uncorrected=plain,
         )
+
+
+@linearised.register
+def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised | None:
+    """The regression of a Gaussian y on the expected true covariates, as a single direction.
+
+    A row is one study for each component, weighted by its membership.
+    """
+    block = fit.rows.gather()
+    if not components.family.has_units or np.any(block.data.measured.limit):
+        return None
+    step = fit.model.e_step(fit.params[None], block)
+    terms = cast(LineTerms, step.terms)
+    line = terms.line
+    parts = line.parts(terms.params)
+    _, z, precision, _ = terms.shown
+    true = terms.joint.mean[:-1] + transform(parts.spread, transform(line.lift(parts), z))
+    design = np.empty((line.d + len(line.to_response), *step.memberships.shape))
+    design[: line.d] = true + line.origin[:, None, None, None]
+    design[line.d :] = (line.to_response @ terms.design)[:, None, None]
+    precision = np.broadcast_to(precision[-1], step.memberships.shape).ravel()
+    studies = Studies(
+        variance=parts.dispersion[0, 0],
+        weight=(step.memberships * block.weight * block.data.measured.present[-1]).reshape(1, -1),
+        precision=precision[None],
+        score=z[-1].reshape(1, -1),
+        design=design.reshape(1, len(design), -1).mT,
+    )
+    # Noisy covariates add to the slope's score, so this regression alone is not at its maximum.
+    moved = studies.design @ studies.given(np.zeros(1)).shift[0]
+    studies = studies._replace(score=studies.score - precision * moved)
+    free = np.isnan(components.fixed)
+    moves = np.eye(free.shape[1], free.size).reshape(-1, *free.shape) * free
+    columns = line.layout.columns
+    locations = moves[None, columns["slope"].start : columns["coef"].stop]
+    return Linearised(studies, locations, moves[columns["dispersion"]], not line.d, True)
 
 
 def covariates_of(line: Any) -> Array:

@@ -122,7 +122,7 @@ class MinimumAgeProblem(Problem):
         low, high = profile_intervals(Louis(fit), [], cut_offs, n_jobs=1).T
         with np.errstate(divide="ignore", invalid="ignore"):
             factors = (high - low) / (4 * calibration.model_errors)
-        return {"calibration": calibration._replace(dominance=np.nan_to_num(factors, posinf=0))}
+        return {"calibration": calibration._replace(least_factor=np.nan_to_num(factors, posinf=0))}
 
 
 class BaseMinimumAgeModel(DensityMixin, BaseMixture[MinimumAgeRecord]):
