@@ -47,20 +47,6 @@ def true_values(n, spread, n_components, rng):
     return found | {"posterior": (true, model.posterior(X).interval())}
 
 
-def few_studies(n, spread, rng):
-    model = _fit(X := _studies(n, spread, rng)[1])
-    found = {
-        "mean, plain Wald": (
-            0,
-            _around(model.means_.item(), model.standard_errors_["means"].item()),
-        )
-    }
-    for label, rows in ("summary()", ()), ("summary(X)", (X,)):
-        mean, std = np.transpose([model.summary(*rows).table[end] for end in ("low", "high")])
-        found |= {f"mean, {label}": (0, mean), f"std, {label}": (spread, std)}
-    return found
-
-
 def weighted_sample(design, rng):
     """About 300 rows of a standard normal population, with weights that undo their selection."""
     if design == "survey":
@@ -154,8 +140,6 @@ def _right_choices(designs, n_samples):
 def run(n_samples=1000):
     few = [(5, 0.6, 1), (10, 0.3, 1), (10, 0.6, 1), (30, 0.3, 1), (30, 0.1, 1), (30, 0.3, 2)]
     _table("True values", true_values, ["Rows", "Spread", "K"], few, n_samples)
-    few = [(3, 0.3), (3, 1), (5, 0.3), (5, 1), (10, 0.3), (10, 1)]
-    _table("Few studies", few_studies, ["Studies", "Spread"], few, n_samples)
     designs = ["completeness", "survey"]
     _table("A weighted mean", weighted, ["Weights"], [[name] for name in designs], n_samples)
     excess = [(50, 1), (200, 1), (200, 0.05), (200, 0)]

@@ -71,7 +71,7 @@ class Studies(NamedTuple):
         widened = np.maximum(1 + change[..., None] * self.precision, _EPSILON)
         precision = self.precision / widened
         score = self.score / widened * self.weight
-        free = self.design.any(axis=-2)[..., None]
+        free = self.design.mT.any(axis=-1, keepdims=True)
         information = self.design.mT * (precision * self.weight)[..., None, :] @ self.design
         values, vectors = eigh(information)
         values = np.maximum(values, _EPSILON * values[..., -1:] + FLOOR)
@@ -79,7 +79,7 @@ class Studies(NamedTuple):
         whitened = self.design @ root
         pull = score[..., None, :] @ whitened
         # The eigenvalues that fixed locations leave come first.
-        logs = np.log(values) * np.sort(free[..., 0])
+        logs = np.log(values) * np.sort(free, axis=-2)[..., 0]
         gain = change * np.vecdot(score, self.score) - np.vecdot(np.log(widened), self.weight)
         left = self.weight * np.maximum(1 - precision * np.vecdot(whitened, whitened), ZERO_SHARE)
         return Given(

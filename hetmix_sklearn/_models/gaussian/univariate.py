@@ -160,7 +160,7 @@ class Distribution(SavedByName):
         q = np.broadcast_to(q, shape).ravel()
         rows = np.broadcast_to(np.arange(np.prod(terms[:-1], dtype=int)).reshape(terms[:-1]), shape)
         fields = [np.broadcast_to(a, terms) for a in (self.weights, self.means, self.variances)]
-        table = tuple(field.reshape(-1, terms[-1]) for field in fields)
+        table: tuple[Array, ...] = tuple(field.reshape(-1, terms[-1]) for field in fields)
         if self.cuts is not None:
             table += (np.broadcast_to(self.cuts, (*terms, 3)).reshape(-1, terms[-1], 3),)
         found = np.empty(len(q))
