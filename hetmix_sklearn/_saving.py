@@ -161,6 +161,8 @@ def _from_format_2(state: dict[str, Any]) -> None:
         return
     remembered = state["_state"]
     remembered |= {"limit_var": 0.0, "weighted": True}
+    if calibration := remembered.get("calibration"):
+        calibration["least_factor"] = calibration.pop("dominance")
     for name, message in remembered.get("checks", {}).items():
         remembered["checks"][name] = message.replace("2σ", "2-sigma")
     if "selected_weights_" in state:

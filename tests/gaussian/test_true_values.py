@@ -122,7 +122,8 @@ def test_unequal_errors_match_the_average_over_a_grid_of_means_and_variances(spr
     means, variances = np.meshgrid(np.linspace(-5, 5, 801), np.geomspace(1e-5, 100, 400))
     totals = variances[..., None] + errors
     logs = stats.norm.logpdf(x, means[..., None], np.sqrt(totals)).sum(axis=-1)
-    weights = softmax(logs - np.log(totals).mean(axis=-1) + np.log(variances))
+    left = 1 - softmax(-np.log(totals), axis=-1)
+    weights = softmax(logs - np.average(np.log(totals), -1, left) + np.log(variances))
     for end, share in zip(model.prediction_interval(), [0.025, 0.975], strict=True):
         found = (weights * stats.norm.cdf(end, means, np.sqrt(variances))).sum()
         assert_allclose(found, share, atol=1e-3)

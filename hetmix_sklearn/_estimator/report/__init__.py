@@ -28,6 +28,10 @@ _WIDENINGS = {
         "They are widened up to {:.1f} times, for the robust SE and its own uncertainty, because "
         "the rows scatter more than the model allows."
     ),
+    "mswd": (
+        "They are widened {:.1f} times, by the root of the MSWD and Student's t, because the rows "
+        "scatter more than the model allows."
+    ),
     "sampling": "They and the robust SE allow for the sampling weights.",
     "asked": "They follow the robust SE.",
 }

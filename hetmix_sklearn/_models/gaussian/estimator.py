@@ -12,11 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..._data.checks import ROUNDING
-from ..._data.labels import input_names, read_feature
+from ..._data.labels import input_names
 from ..._data.meta_estimators import refuse_lost_keywords
 from ..._data.observations import read_observations
 from ..._data.shapes import in_feature_order
-from ..._engine.core.block import Frame
+from ..._engine.core.block import Frame, map_arrays
 from ..._engine.core.matrices import is_singular, nullity, outer
 from ..._engine.core.mixing import MixingWeights, weights_attributes
 from ..._engine.core.mixture import Mixture
@@ -45,6 +45,7 @@ from .posterior import (
     fingerprint,
     hidden_components,
     predictive_structure,
+    read_contrast,
     without_unlikely_gaps,
 )
 from .problem import GaussianProblem, GaussianRecord, gaussian_components
@@ -193,7 +194,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         known = drawn.data.present[:, 0].T & ~unobserved
         return np.where(known, drawn.data.values[:, 0].T, np.nan).copy(order="C"), labels
 
-    def marginal(self, feature: int | str = 0, *, plug_in: bool = True) -> Distribution:
+    def marginal(self, feature: Any = 0, *, plug_in: bool = True) -> Distribution:
         """The distribution of one feature's true values.
 
         For the uncertainty of a number that follows from it, use it inside `interval`, as in
@@ -202,7 +203,8 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
 
         Parameters
         ----------
-        feature : int or str, default=0
+        feature : int, str or dict, default=0
+            A dict gives the coefficients of a contrast, as in ``{"a": 1, "b": -1}``.
         plug_in : bool, default=True
             False averages over the uncertainty of the fit, as `prediction_interval` does.
 
@@ -212,27 +214,30 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             With ``pdf``, ``cdf``, ``sf``, ``ppf``, ``mean``, ``std`` and ``interval``.
         """
         check_is_fitted(self)
-        column = read_feature(self, feature)[0]
+        contrast = read_contrast(self, feature, bool(self._background))
+        used = np.flatnonzero(contrast)
         structure, prior = self._prior(plug_in)
         weights = prior["weights"]
-        variances = structure.variances(
-            structure.from_attribute(prior["covariances"], len(weights))
-        )
-        unobserved = np.resize(self._unobserved[:, column], len(weights)) & (weights > 0)
-        terms = Terms(np.where(unobserved, np.nan, prior["means"][:, column]), variances[:, column])
+        spreads = structure.from_attribute(prior["covariances"], len(weights))
+        variances = structure.variances(spreads)[:, used] @ contrast[used] ** 2
+        if structure.is_matrix and len(used) > 1:
+            variances = np.abs(contrast @ structure.matrices(spreads) @ contrast)
+        unobserved = np.resize(self._unobserved[:, used].any(axis=1), len(weights)) & (weights > 0)
+        terms = Terms(np.where(unobserved, np.nan, prior["means"] @ contrast), variances)
         if background := self._background:
             weights = np.r_[weights, prior["background_weight"]]
-            terms = terms.followed_by(flat_terms(*background.box[:, [column]]))
+            terms = terms.followed_by(flat_terms(*background.box[:, used]))
         return Distribution(weights / weights.sum(), *terms)
 
     def prediction_interval(
-        self, feature: int | str = 0, level: float = 0.95, *, plug_in: bool = False
+        self, feature: Any = 0, level: float = 0.95, *, plug_in: bool = False
     ) -> tuple[float, float]:
         """Where the true value of a new object lies, such as the effect in a new study.
 
         Parameters
         ----------
-        feature : int or str, default=0
+        feature : int, str or dict, default=0
+            A dict gives the coefficients of a contrast, as in ``{"a": 1, "b": -1}``.
         level : float, default=0.95
         plug_in : bool, default=False
             True takes the fitted parameters as known.
@@ -247,14 +252,15 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         return float(low), float(high)
 
     def posterior(
-        self, X: Any, feature: int | str = 0, *, sample_error_var: Any = None, plug_in: bool = False
+        self, X: Any, feature: Any = 0, *, sample_error_var: Any = None, plug_in: bool = False
     ) -> Distribution:
         """The distribution of one feature's true value in each row, given all of the row.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or Measurements
-        feature : int or str, default=0
+        feature : int, str or dict, default=0
+            A dict gives the coefficients of a contrast, as in ``{"a": 1, "b": -1}``.
         sample_error_var : float or array-like, default=None
         plug_in : bool, default=False
             True takes the fitted parameters as known. A fit without standard errors always does.
@@ -264,16 +270,31 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         distribution : Distribution
             Its methods give one number for each row. It also has ``false_sign_rate()``.
         """
-        measured = self._measured(X, sample_error_var, per_row=True)
-        column = read_feature(self, feature)[0]
+        given = self._new_rows(X, None, sample_error_var)
+        contrast = read_contrast(self, feature, bool(self._background))
         structure, prior = self._prior(plug_in)
-        model, params = _mixture(structure, prior, self._frame, self._background, measured)
-        means = prior["means"]
-        unobserved = np.resize(self._unobserved, means.shape)
-        each_block = partial(
-            feature_posteriors, model, params, unobserved, column, means[:, column]
+        sets = self._predictive(plug_in)
+        scales = (
+            self.error_scale_ if sets is None or sets.error_scales is None else sets.error_scales
         )
-        return Distribution(*row_pass(model, measured.rows, each_block))
+        scales = np.repeat(scales, len(prior["weights"]) // np.size(scales))
+        parts = []
+        for scale in np.unique(scales):
+            own = {key: prior[key][scales == scale] for key in ("weights", "means")}
+            spreads = structure.from_attribute(prior["covariances"], len(scales))
+            own["covariances"] = structure.to_attribute(spreads[scales == scale])
+            share = own["weights"].sum() / (prior["weights"].sum() or 1) or 1
+            own["weights"] = own["weights"] / share
+            measured = measured_rows(given, scale, per_row=True)
+            background = rescaled(self._record.background, 1 / scale)
+            model, params = _mixture(structure, prior | own, self._frame, background, measured)
+            unobserved = np.resize(self._unobserved, own["means"].shape)
+            each_block = partial(
+                feature_posteriors, model, params, unobserved, contrast, own["means"] @ contrast
+            )
+            weights, *terms = row_pass(model, measured.rows, each_block)
+            parts.append((share * weights, *terms))
+        return Distribution(*map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *parts))
 
     def denoise(
         self,
@@ -312,6 +333,14 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         each_block = partial(denoise, model, params, self._unobserved, return_cov, excess)
         with threads_for(model, self.n_jobs):
             means, *covariances = row_pass(model, measured.rows, each_block, by_backend=True)
+        if return_cov and sets and sets.error_scales is not None:
+            # True values scatter as they do under a typical scale, and about other means.
+            scale = np.sqrt(sets.weights @ sets.error_scales**2)
+            measured = measured_rows(self._new_rows(X, None, sample_error_var), scale, per_row=True)
+            model, params = self._model(measured)
+            each_block = partial(denoise, model, params, self._unobserved, True, excess)
+            others, spreads = row_pass(model, measured.rows, each_block)
+            covariances = [spreads + outer(others - means, others - means)]
         return (means, covariances[0]) if return_cov else means
 
     def condition(self, X: Any, *, sample_error_var: Any = None) -> Self:

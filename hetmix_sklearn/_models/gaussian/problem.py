@@ -24,6 +24,7 @@ from ..._estimator.record import Record
 from ..._inference.calibration import Calibration
 from ..._inference.fit import Fit
 from ..._inference.information import Louis
+from ..._inference.spreads import MOST_ROWS_READ
 from ..._typing import Array, Arrays
 from .accuracy import FIRST_NODES, finer_integrals
 from .background import Background
@@ -35,7 +36,7 @@ from .faults import are_interchangeable, find_hidden, find_loose_error_scale, fi
 from .inputs import MeasuredRows, measured_rows, read_parameters, read_weight_prior
 from .measured import measured_frame, standardise, typical_error
 from .observation import ObservationModel
-from .posterior import MOST_ROWS_READ, Predictive, predictive, with_lost_information
+from .posterior import Predictive, over_error_scales, predictive, with_lost_information
 from .selection import (
     Reach,
     refuse_many_limits,
@@ -301,14 +302,21 @@ class GaussianProblem(Problem):
 
     def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
         ratios = fit.table.unflatten(calibration.variance_ratios)
-        is_incomplete = self.components.observation.lifted or self.record.selected
+        errors = fit.table.unflatten(calibration.model_errors)
+        is_incomplete = self.measured.has_limits or self.measured.projected or self.record.selected
         if is_incomplete:
-            errors = fit.table.unflatten(calibration.model_errors)
             ratios = with_lost_information(self.components, sums.components, errors, ratios)
-        find = partial(predictive, fit.model, fit.params, sums, ratios)
-        if is_incomplete or self.rows.n_units > MOST_ROWS_READ:
-            return {"predictive": find(None)}
-        return {"predictive": self.rows.on_sample(find, MOST_ROWS_READ, ())}
+        block = None if is_incomplete or self.rows.n_units > MOST_ROWS_READ else self.rows.gather()
+
+        def given(other: Fit) -> Predictive:
+            own_sums = sums if other is fit else other.sums
+            return predictive(fit.model, other.params, own_sums, ratios, block)
+
+        # A scale is as good as known if it is as precise as the standard deviation of so many rows.
+        doubt = errors.get("error_scale", 0) * np.sqrt(2 * MOST_ROWS_READ)
+        if not self.holds_scale and doubt > fit.estimates.get("error_scale", 1):
+            return {"predictive": over_error_scales(fit, given)}
+        return {"predictive": given(fit)}
 
     def checked_name(self, number: int) -> str:
         return f"column {self.measured.named([number])}"
