@@ -29,6 +29,10 @@ _WIDENINGS = {
         "They are widened up to {:.1f} times, for the robust SE and its own uncertainty, because "
         "the rows scatter more than the model allows."
     ),
+    "mswd": (
+        "They are widened {:.1f} times, by the root of the MSWD and Student's t, because the rows "
+        "scatter more than the model allows."
+    ),
     "sampling": "They and the robust SE allow for the sampling weights.",
     "asked": "They follow the robust SE.",
 }
@@ -209,11 +213,11 @@ def summarise(
     )
 
 
-def _is_tested(estimator: Any, entry: Entry) -> bool:
-    """Whether an estimate of 0 would mean no effect: in a regression, or in a meta-analysis."""
-    if entry.key == "means" and not hasattr(estimator, "coef_"):
-        return estimator.heterogeneity_ is not None
-    return entry.key.endswith(("intercept", "coef"))
+def effects(estimator: Any, description: Description) -> list[str]:
+    """The keys of the estimates for which 0 means no effect: in a regression or a meta-analysis."""
+    keys = {entry.key for entry in description.entries}
+    is_pooled = not hasattr(estimator, "coef_") and estimator.heterogeneity_ is not None
+    return [k for k in keys if k.endswith(("intercept", "coef")) or (is_pooled and k == "means")]
 
 
 def _as_root(line: dict[str, Any]) -> dict[str, Any]:
@@ -236,7 +240,7 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
     )
     for side, name in enumerate(("low", "high")):
         columns[name] = {key: ends[..., side] for key, ends in intervals.ends.items()}
-    columns["p_value"] = description.p_values
+    columns["p_value"] = intervals.p_values
     given = {name: arrays for name, arrays in columns.items() if arrays}
     owners = []
     labels = []
@@ -244,9 +248,7 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
     for owner, entries in groupby(description.entries, attrgetter("owner")):
         for entry in entries:
             owners.append(owner)
-            line = {name: entry.of(arrays) for name, arrays in given.items()}
-            if not _is_tested(estimator, entry):
-                line.pop("p_value", None)
+            line = {name: entry.of(arrays) for name, arrays in given.items() if entry.key in arrays}
             label = re.sub(" variance$", " std", entry.label)
             labels.append(label)
             lines.append(line if label == entry.label else _as_root(line))

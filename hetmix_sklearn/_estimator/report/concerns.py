@@ -51,7 +51,6 @@ class Description(NamedTuple):
     reml: bool = False
     parameters: Any = None
     """The estimates that are to get intervals, as `confidence_intervals` takes them."""
-    p_values: Arrays | None = None
 
     @property
     def n_components(self) -> int:
@@ -88,6 +87,8 @@ class Intervals(NamedTuple):
     widening: Widening | None
     robust_errors: Arrays | None
     vanished: dict[int, float]
+    p_values: Arrays | None = None
+    """Those of 0, for the keys that were tested."""
 
 
 # A gap in log-likelihood that matters: a maximum this close to the best is less than 20 times less
