@@ -80,7 +80,7 @@ def restricted(X, means, packed, free):
 def test_several_features_have_the_maximum_and_curvature_of_the_naive_formula(free):
     X = bivariate()
     fixed = None if len(free) == 2 else [[5, np.nan]]
-    model = HeteroscedasticGaussianMixture(reml=True, fixed_means=fixed).fit(X)
+    model = HeteroscedasticGaussianMixture(reml=True, fixed_means=fixed, tol=1e-12).fit(X)
     here = np.r_[model.means_[0, free], model.covariances_[0][np.tril_indices(2)]]
 
     def heights(point):

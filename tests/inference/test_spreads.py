@@ -13,7 +13,6 @@ from hetmix_sklearn import (
     MinimumAgeModel,
     RegressionMixture,
 )
-from hetmix_sklearn._estimator.intervals import Request
 from hetmix_sklearn._inference.spreads import Studies, integrate
 
 ERRORS = np.r_[0.001, 0.002, np.linspace(0.5, 1.5, 8)]
@@ -129,11 +128,11 @@ def test_the_p_value_at_the_end_of_an_interval_is_one_less_its_level(name, with_
 def test_the_p_values_of_all_coefficients_are_those_of_each(name, with_rows):
     model, rows, _ = fits()[name]
     model.fit(*rows)
-    training = model._training(*rows) if with_rows else None
-    found = Request(model, training, 0.95, None, "auto").p_values_of_estimates(None)
+    table = model.summary(*rows * with_rows).table
+    found = dict(zip(table["parameter"], table["p_value"], strict=True))
     expected = model.p_value(lambda m: m.coef_, *rows * with_rows)
-    assert_allclose(found["coef"], expected, rtol=1e-3)
-    assert np.isnan(found["dispersion"]).all()
+    assert_allclose(found["coef[x0]"], expected, rtol=1e-3)
+    assert np.isnan(found.get("residual std", np.nan))
 
 
 def test_exact_rows_get_the_classical_joint_tests():

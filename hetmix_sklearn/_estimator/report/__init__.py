@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.core.table import SHARED, Entry
+from ..._engine.core.table import SHARED
 from ..._saving import SavedByName
 from ..._typing import Arrays
 from .concerns import Description, Intervals, concerns
