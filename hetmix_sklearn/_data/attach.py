@@ -49,6 +49,8 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
     bounds: Any
     projection: Any
     completeness: Any
+    covariates: Any
+    labels: Any
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check that a table or 2-D array has the columns; note their units and typical errors."""
@@ -139,13 +141,14 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
 
     def _used_columns(self, features: list[Feature]) -> list[Column]:
         of_features = [column for feature in features for column in feature.used_columns]
-        return of_features + [column for _, column in self._pairs().values()]
+        of_rows = [c for c in (*as_list(self.covariates), self.labels) if c is not None]
+        return of_features + of_rows + [column for _, column in self._pairs().values()]
 
     def _fields(
         self, table: Table, features: list[Feature], sides: Array, units: Units
     ) -> Incomplete:
         """Return the fields beyond values and errors, with the bounds in the given units."""
-        found = {}
+        found: dict[str, Any] = {}
         # Where limit_level has left no limit, the rows serve models that take none.
         if self.limit_level is None or is_dask(sides) or sides.any():
             found = {name: sides == side for name, side in SIDES.items() if getattr(self, name)}
@@ -158,6 +161,14 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             entries = [entry for feature in features for entry in feature.projection]
             flat = _entries(table, "projection", entries, units=[None] * len(entries))
             found["projection"] = flat.reshape(len(flat), len(features), -1)
+        if self.covariates is not None:
+            columns = [table[column] for column in as_list(self.covariates)]
+            codes = features[0].codes
+            found["covariates"] = np.stack([column.numbers(codes) for column in columns], axis=1)
+            found["covariate_names"] = feature_names([column.label for column in columns])
+            found["covariate_units"] = as_strings([column.unit for column in columns])
+        if self.labels is not None:
+            found["labels"] = table[self.labels].numbers(features[0].codes)
         return Incomplete(completeness=self.completeness, **found)
 
     @np.errstate(invalid="ignore")

@@ -120,6 +120,10 @@ NO_TYPICAL_ERROR = (
     "a limit without an error takes that of its column's detections in the fit, and there were "
     "none. Give it its error, or 0 to make it a hard limit"
 )
+_LABELS = (
+    "a label is the number of a row's component, from 0 on, or NaN where that is not known. For a "
+    "pandas column of names, pass column.map({'member': 0, 'field': 1}).astype(float)"
+)
 
 
 class Composed(NamedTuple):
@@ -139,8 +143,9 @@ class Composed(NamedTuple):
 class Incomplete(NamedTuple):
     """The fields of `Measurements` beyond values and errors, each None if it was not given.
 
-    The flags are (n, m), the two bounds (n or 1, m), and the projection (n or 1, m, d). Every
-    field before ``completeness`` is an array, and is indexed, chunked and loaded with the rows.
+    The flags are (n, m), the two bounds (n or 1, m), the projection (n or 1, m, d), the covariates
+    (n, p) and the labels (n,). Every field before ``completeness`` is an array, and is indexed,
+    chunked and loaded with the rows.
     """
 
     upper_limit: Any = None
@@ -148,7 +153,11 @@ class Incomplete(NamedTuple):
     low: Any = None
     high: Any = None
     projection: Any = None
+    covariates: Any = None
+    labels: Any = None
     completeness: Any = None
+    covariate_names: Any = None
+    covariate_units: Any = None
 
     @property
     def bounds(self) -> Any:
@@ -156,7 +165,7 @@ class Incomplete(NamedTuple):
 
     @property
     def arrays(self) -> tuple[Any, ...]:
-        return self[:-1]
+        return self[: self._fields.index("completeness")]
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -168,8 +177,8 @@ class Incomplete(NamedTuple):
         return [name for name in FIELDS if getattr(self, name) is not None]
 
     def map_arrays(self, function: Callable[[Array], Array]) -> "Incomplete":
-        arrays = (None if array is None else function(array) for array in self.arrays)
-        return Incomplete._make([*arrays, self.completeness])
+        arrays = [None if array is None else function(array) for array in self.arrays]
+        return Incomplete(*arrays, *self[len(arrays) :])
 
     def in_other_units(self, factors: Array) -> "Incomplete":
         """Convert to values that were multiplied by `factors` (m,). Negative ones swap sides."""
@@ -312,6 +321,26 @@ def _read_projection(projection: Any, name: str, values: Values) -> Array:
     return array
 
 
+def _read_covariates(covariates: Any, name: str, values: Values) -> Array:
+    array = as_numeric(values.aligned(covariates, name), name)
+    if array.ndim == 1:
+        array = array[:, None]
+    if array.shape[:-1] != (values.n,) or not array.size:
+        raise values.wrong_shape(name, array, f"For p covariates pass ({values.n}, p).")
+    return array
+
+
+def _read_labels(labels: Any, name: str, values: Values) -> Array:
+    labels = values.aligned(labels, name)
+    try:
+        array = as_numeric(labels, name)
+    except ValueError:
+        raise ValueError(f"{name} holds names or categories, but {_LABELS}.") from None
+    if array.shape not in ((values.n,), (values.n, 1)):
+        raise values.wrong_shape(name, array, f"Pass ({values.n},), with NaN where unknown.")
+    return array.reshape(-1)
+
+
 # The reader of each keyword of `Measurements`. It checks the shape, and leaves lazy arrays unread.
 FIELDS: dict[str, Callable[[Any, str, Values], Any]] = {
     "upper_limit": _read_flags,
@@ -319,6 +348,8 @@ FIELDS: dict[str, Callable[[Any, str, Values], Any]] = {
     "bounds": _read_bounds,
     "completeness": _read_completeness,
     "projection": _read_projection,
+    "covariates": _read_covariates,
+    "labels": _read_labels,
 }
 
 
@@ -374,6 +405,14 @@ def _check_fields(
     if fields.projection is not None:
         finite = np.isfinite(fields.projection).all(axis=2)
         refuse(~finite, "the projection of {value:g} holds NaN or inf.")
+    check_labels(fields.labels, first_row)
+
+
+def check_labels(labels: Any, first_row: int) -> None:
+    """Raise for a label (n,) that is neither NaN nor a whole number from -1 on."""
+    if labels is not None:
+        for row in np.flatnonzero((labels < -1) | (labels == np.inf) | (np.floor(labels) < labels)):
+            raise ValueError(f"labels is {labels[row]:g} in row {first_row + row}, but {_LABELS}.")
 
 
 def chances_of(completeness: Callable[[Array], Any], values: Array) -> Array:

@@ -46,6 +46,11 @@ class Measurements(Saved, SavedByName):
         the sample.
     projection : array-like of shape (n_samples or 1, n_features, d), default=None
         Matrices R. A row shows R x plus its error, for a true x of d features.
+    covariates : table or array-like of shape (n_samples, p) or (n_samples,), default=None
+        Exact, complete numbers on which the populations may depend, such as a radius. They are
+        conditioned on, and not modelled.
+    labels : array-like of shape (n_samples,), default=None
+        The number of a row's component where that is known, and NaN elsewhere. -1 is a background.
 
     Attributes
     ----------
@@ -54,8 +59,10 @@ class Measurements(Saved, SavedByName):
     error_var : array
         Shape (n_samples or 1, n_features or 1) for independent errors, and
         (n_samples or 1, n_features, n_features) for covariance matrices.
-    upper_limit, lower_limit, bounds, completeness, projection
+    upper_limit, lower_limit, bounds, completeness, projection, covariates, labels
         As given, with a first axis for the rows; or None.
+    covariate_names : ndarray of shape (p,) or None
+        The column names of `covariates`, if it had any and all were strings.
     feature_names : ndarray of shape (n_features,) or None
         The column names of `values`, if it had any and all were strings.
     index : pandas.Index or None
@@ -75,6 +82,8 @@ class Measurements(Saved, SavedByName):
     bounds: Any
     completeness: Any
     projection: Any
+    covariates: Any
+    labels: Any
 
     def __init__(
         self,
@@ -86,6 +95,8 @@ class Measurements(Saved, SavedByName):
         bounds: Any = None,
         completeness: Callable[[Array], Any] | None = None,
         projection: Any = None,
+        covariates: Any = None,
+        labels: Any = None,
     ) -> None:
         if error_var is None:
             raise ValueError("error_var is None. Pass the error variances, or 0 for exact values.")
@@ -104,8 +115,16 @@ class Measurements(Saved, SavedByName):
             bounds=bounds,
             completeness=completeness,
             projection=projection,
+            covariates=covariates,
+            labels=labels,
         )
         vars(self).update(fields)
+        self.covariate_names = None
+        self._covariate_units = None
+        if covariates is not None:
+            names = column_labels(covariates, "covariates") or [lone_label(covariates)]
+            self.covariate_names = feature_names(names)
+            self._covariate_units = as_strings(units_of(covariates, self.covariates.shape[1]))
 
     @classmethod
     @np.errstate(invalid="ignore")  # inf * 0, in the entries of a missing feature
@@ -123,7 +142,7 @@ class Measurements(Saved, SavedByName):
             a matrix per row (n_samples, n_features, n_features) or, for two features, a
             scalar or shape (n_samples,). None means independent errors.
         **fields
-            ``upper_limit``, ``lower_limit``, ``bounds``, ``completeness`` and ``projection``.
+            The keywords of `Measurements`, such as ``upper_limit`` or ``covariates``.
 
         Returns
         -------
@@ -190,12 +209,20 @@ def incomplete_of(X: Measurements) -> Incomplete:
     """Return the fields of `X` beyond its values and errors."""
     fields = {name: getattr(X, name) for name in FIELDS}
     low, high = fields.pop("bounds") or (None, None)
-    return Incomplete(low=low, high=high, **fields)
+    return Incomplete(
+        low=low,
+        high=high,
+        covariate_names=X.covariate_names,
+        covariate_units=X._covariate_units,
+        **fields,
+    )
 
 
 def labelled(values: Array, error_var: Array, fields: Incomplete, **labels: Any) -> Measurements:
     """Return `Measurements` of plain arrays, with the attributes that a table would have set."""
     result = Measurements(values, error_var, **fields.fields)
+    result.covariate_names = fields.covariate_names
+    result._covariate_units = fields.covariate_units
     vars(result).update(labels)
     return result
 

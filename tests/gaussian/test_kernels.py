@@ -55,7 +55,8 @@ def test_independent_features(d, gaps):
     X, means = rows_and_means(rng, d, gaps)
     variances, errors = rng.random((N_RUNS, K, d)), rng.random((N, d))
     block = read_block(X, errors, None, gaps)
-    terms = kernels.DiagonalTerms(means, variances, block.data.error_variances, block.data)
+    by_entry = map(kernels.by_entry, (means, variances))
+    terms = kernels.DiagonalTerms(*by_entry, block.data.error_variances, block.data)
     totals = (variances[:, :, None] + errors)[..., None] * np.eye(d)
     assert_sums(terms, X, means, totals, packed=False)
 

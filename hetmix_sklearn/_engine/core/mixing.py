@@ -6,22 +6,24 @@ no information. A background puts it to use, by having the log-weight 0.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._typing import Array, Arrays
-from .block import Block, add_records
+from .block import Block, add_records, map_arrays
 from .charts import Basis
 from .matrices import TINY, outer, padded
 from .protocol import CountSums, Derivatives, Sums
 from .table import SHARED, Attribute, Constraint, Role
 
 # Under separation the information vanishes. Steps are sized as if it were this share of a count.
-_LEAST_INFORMATION = 1e-2
+LEAST_INFORMATION = 1e-2
+UNLABELLED = np.iinfo(np.intp).min
+"""The entry of `Block.labels` for a row whose component is not known."""
 
 
 def weights_attributes(
@@ -35,16 +37,27 @@ def weights_attributes(
     return (weights, rest) if background else (weights,)
 
 
-def log_odds_attributes(n_components: int, columns: Array) -> tuple[Attribute, ...]:
-    """Describe `MixingWeights.log_odds`, which are 0 for the first component."""
-    later = np.arange(n_components) > 0
-    rows = later[:, None]
-    shape = n_components, len(columns)
-    odds = partial(Attribute, role=Role.LOG_ODDS)
-    return (
-        odds("weight_intercept", later.shape, "weight intercept", free=later, listed=later),
-        odds("weight_coef", shape, "weight coef[{}]", free=rows, listed=rows, features=columns),
-    )
+def log_odds_attributes(
+    n_components: int, columns: Array, terms: Sequence[str] = (), free: Any = None
+) -> tuple[Attribute, ...]:
+    """Describe `MixingWeights.log_odds`, by ``columns`` of X or else by ``terms`` with these names.
+
+    ``free`` marks the weights that are not fixed, followed by any background's. The log-odds of
+    the first of those are 0.
+    """
+    free = np.ones(n_components, dtype=bool) if free is None else free
+    later = free & (np.cumsum(free) > 1)
+    found = []
+    masks = [later[:n_components], *later[n_components:]]
+    for name, own in zip(["weight", "background"], masks, strict=False):
+        owner = None if own.ndim else SHARED
+        odds = partial(Attribute, role=Role.LOG_ODDS, owner=owner)
+        slopes = partial(odds, free=own[..., None], listed=own[..., None], features=columns)
+        found += [
+            odds(f"{name}_intercept", own.shape, f"{name} intercept", free=own, listed=own),
+            slopes(f"{name}_coef", (*own.shape, len(columns)), f"{name} coef[{{}}]", terms=terms),
+        ]
+    return tuple(found)
 
 
 def _information(shares: Array, design: Array, counts: Array) -> Array:
@@ -71,11 +84,39 @@ class WeightCovariates(NamedTuple):
     reference : pairs of arrays of shapes (width, n) and (n,)
         The units over which the weights are averaged, in blocks: their v, and their share of the
         total weight.
+    terms : sequence of str
+        The names of the covariates, if they are not in X.
     """
 
     to_user: Array
     columns: Array
     reference: Sequence[tuple[Array, Array]] = ()
+    terms: Sequence[str] = ()
+
+
+class Labels(NamedTuple):
+    """The components of rows that have `Block.labels`. Such a row's likelihood is α_k f_k alone.
+
+    Attributes
+    ----------
+    numbers : int array of shape (K,)
+        The label that stands for each component.
+    pinned : array of shape (K,)
+        The same, with NaN for those that no row names, and that may therefore swap places.
+    """
+
+    numbers: Array
+    pinned: Array
+
+    def rule_out(self, joint: Array, block: Block) -> None:
+        """Overwrite log α_k f_k (K, B, n), and then any background's, where labels deny it."""
+        numbers = np.r_[self.numbers, -1][: len(joint), None, None]
+        np.copyto(joint, -np.inf, where=(block.labels != UNLABELLED) & (block.labels != numbers))
+
+    def shown(self, drawn: Array, block: Block) -> Block:
+        """The block in which the rows with a label show the ``drawn`` components (R, n) instead."""
+        labels = np.r_[self.numbers, -1][drawn]
+        return replace(block, labels=np.where(block.labels == UNLABELLED, UNLABELLED, labels))
 
 
 @dataclass(frozen=True)
@@ -91,12 +132,14 @@ class MixingWeights:
     prior : float or array of shape (K,)
         Pseudo-counts for the components whose weights are free. They lie at the mean covariates.
     covariates : WeightCovariates, or None if v is the constant 1
+    labels : Labels, or None if no row has one
     """
 
     fixed: Array
     background: bool = False
     prior: Array | float = 0.0
     covariates: WeightCovariates | None = None
+    labels: Labels | None = None
 
     @cached_property
     def width(self) -> int:
@@ -142,7 +185,9 @@ class MixingWeights:
     def attributes(self) -> tuple[Attribute, ...]:
         k = len(self.fixed)
         if self.covariates:
-            odds = log_odds_attributes(k, self.covariates.columns)
+            odds = log_odds_attributes(
+                k, self.covariates.columns, self.covariates.terms, self._free
+            )
             return weights_attributes(k, False, self.background) + odds
         # The last free weight is what the others leave.
         estimated = self._free & (np.cumsum(self._free) < self._free.sum())
@@ -226,6 +271,16 @@ class MixingWeights:
         of_units = self._derivatives(self.shares_of(log_weights), self.design(block), weighted)
         return CountSums(seen, derivatives=of_units)
 
+    def less(self, own: CountSums, other: CountSums, selected: Array, block: Block) -> CountSums:
+        """Join the sums of the units and of their selection, with its memberships (K, B, n)."""
+        if not self.covariates:
+            return CountSums(own.seen, other.seen)
+        derivatives = map_arrays(np.subtract, own.derivatives, other.derivatives)
+        metric = _information(selected, self.design(block), block.weight)
+        metric = metric.reshape(derivatives.information.shape)
+        metric = metric if own.metric is None else metric + own.metric
+        return CountSums(own.seen, other.seen, derivatives=derivatives, metric=metric)
+
     def derivatives(self, params: Array, sums: Sums) -> Derivatives:
         """The derivatives over all blocks, and over the prior's units at the mean covariates."""
         own = sums.mixing
@@ -254,8 +309,10 @@ class MixingWeights:
 
     def _inverse_root(self, information: Array, sums: Sums) -> Array:
         """F with F F' about the inverse of the information. It moves no fixed weight."""
+        if sums.mixing.metric is not None:
+            information = information + sums.mixing.metric
         free = np.tile(np.isnan(self.fixed), self.width)
-        floor = _LEAST_INFORMATION * sums.counts.mean(axis=1)[:, None, None] * np.eye(len(free))
+        floor = LEAST_INFORMATION * sums.counts.mean(axis=1)[:, None, None] * np.eye(len(free))
         return Basis.of(information + floor).forward * free[:, None]
 
     def jacobian(self, params: Array, sums: Sums) -> Array:
@@ -283,11 +340,19 @@ class MixingWeights:
             _information(self._shares(params, design), design, share / design[0])[:, 0]
             for design, share in self._reference
         )
-        return self._left * total[..., : len(self.fixed)].reshape(*total.shape[:2], -1)
+        # A lone free weight cannot move, whatever rounding has left in its slopes.
+        left = self._left * (self._free.sum() > 1)
+        return left * total[..., : len(self.fixed)].reshape(*total.shape[:2], -1)
 
     def log_odds(self, params: Array) -> Arrays:
-        """The coefficients of the log-odds against the first component, if there are covariates."""
+        """The coefficients of the log-odds against the first free weight, with covariates."""
         if not self.covariates:
             return {}
-        coefficients = (params - params[..., :1, :]) @ self.covariates.to_user.T
-        return {"weight_intercept": coefficients[..., 0], "weight_coef": coefficients[..., 1:]}
+        free = np.isnan(self.fixed)[:, None]
+        coefficients = params @ self.covariates.to_user.T * free
+        first = coefficients[..., free.argmax(), :]
+        own = (coefficients - first[..., None, :]) * free
+        found = {"weight_intercept": own[..., 0], "weight_coef": own[..., 1:]}
+        if self.background:
+            found |= {"background_intercept": -first[..., 0], "background_coef": -first[..., 1:]}
+        return found

@@ -35,13 +35,15 @@ class CountSums(NamedTuple):
 
     Under a selection, ``selected`` are those that the model expects to have passed it. After a
     whole pass there are also the components' `Chances`. Counts do not suffice for weights that
-    depend on covariates, so those add up their `Derivatives`.
+    depend on covariates, so those add up their `Derivatives`. A selection cancels that
+    information, and then a ``metric`` of the same shape sizes the steps.
     """
 
     seen: Array
     selected: Array | None = None
     chances: Any = None
     derivatives: Any = None
+    metric: Any = None
 
 
 class LouisSums(NamedTuple):
@@ -261,6 +263,11 @@ class Components(ABC):
     def footprint(self) -> int:
         """The rough count of numbers that a row and component take in `Terms.sums`."""
         return self.layout.width
+
+    @property
+    def footprint_of_derivatives(self) -> int:
+        """The further numbers that they take in `Terms.derivatives`, if those are many."""
+        return 0
 
     @property
     def rough(self) -> "Components | None":

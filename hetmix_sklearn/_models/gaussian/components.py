@@ -39,7 +39,7 @@ from .starts import GaussianStarts
 from .structure import Parameters, Structure, gaussian_attributes
 
 # A feature that is missing throughout a component gets this share of a typical precision.
-_LEAST_PRECISION = 1e-8
+LEAST_PRECISION = 1e-8
 # Errors have no place among projected features, so this share of their scatter stands in.
 _PROJECTED_ERROR = 1e-4
 # Nothing holds back the spread of a component with no rows. It stops here, short of overflow.
@@ -111,7 +111,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
     def _origin_and_unit(self) -> tuple[Array, Array]:
         centre, scale, _ = self.frame
         unit = self.structure.packed(outer(scale, scale))
-        unit = np.r_[scale, unit, [1] * self.structure.fits_error_scale]
+        unit = np.r_[scale, unit, [1] * (self.layout.width - self.d - len(unit))]
         return np.pad(centre, (0, len(unit) - self.d)), unit
 
     def encode(self, values: Array) -> Array:
@@ -131,6 +131,11 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
     def free_means(self) -> Array:
         """The mask (K, d) of the means that are estimated."""
         return self._free.means
+
+    @property
+    def n_mean_slopes(self) -> int:
+        """The number of coefficients that each mean has beside its intercept."""
+        return 0
 
     @property
     def free_spreads(self) -> Array:
@@ -252,7 +257,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         counts = np.broadcast_to(sums.counts[..., None], sums.score.shape)
         counts = structure.vectors(counts)[..., :1]
         typical = 1 + structure.variances(self._spreads(params))
-        floor = structure.vectors(_LEAST_PRECISION / typical) * counts
+        floor = structure.vectors(LEAST_PRECISION / typical) * counts
         precision = self.blocks(sums.precision).copy()
         np.einsum("...aa->...a", precision)[...] = np.maximum(diagonal(precision), floor)
 
@@ -344,7 +349,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         if unit.size:
             variance = self._scale_variance(sums)
             unit = unit * np.sqrt(variance / (4 * scale**2 + np.sqrt(variance)))
-            jacobian[..., -1, -1:] = unit
+            jacobian[..., spread.stop, spread.stop] = unit[..., 0]
 
         def move(coordinates: Array) -> Array:
             of_means, of_spreads, of_scale = structure.split(coordinates[:, layout.index])
@@ -382,13 +387,14 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
     def spreads(self, params: Array, sums: GaussianSums) -> Spreads:
         structure = self.structure
         precision = self.blocks(sums.precision)
+        n_means = len(self.fixed) if structure.tied else 1
         return Spreads(
             true=np.broadcast_to(self._spread_blocks(params), precision.shape),
             precision=precision,
             squared_precision=structure.vectors(sums.squared_precision),
             locations=structure.vectors(structure.split(params).means)[..., None],
             estimated=self.free_spreads,
-            n_fitted=precision.shape[-1] + structure.tied * (len(self.fixed) - 1),
+            n_fitted=precision.shape[-1] - 1 + n_means * (1 + self.n_mean_slopes),
             shared=structure.tied,
         )
 
@@ -441,7 +447,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         errors = observation.variances(block.data)[:, 0] * structure.split(params).error_factor ** 2
         transforms, cdf = Simulator(structure, observation, params, rng).places(block)
         padding = (0, 0), (0, int(observation.background is not None))
-        n_locations = np.pad(self.free_means.T, padding)
+        n_locations = np.pad(self.free_means.T + self.n_mean_slopes, padding)
         found = Residuals(
             values, np.broadcast_to(errors, values.shape), transforms, cdf, n_locations
         )
@@ -467,7 +473,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         lengths = diagonal(self.blocks(sums.precision))
         squares = structure.vectors(sums.squared_precision) + np.finfo(float).tiny
         rows = (structure.pool(lengths) ** 2 / structure.pool(squares)).mean(axis=(2, 3))
-        locations = structure.pool(structure.vectors(self.free_means[None]))
+        locations = structure.pool(structure.vectors(self.free_means[None] + self.n_mean_slopes))
         locations = locations / (len(self.fixed) if structure.shared_means else 1)
         rows = np.where(self.free_spreads, rows, np.inf)
         return SpreadSample(rows, np.broadcast_to(locations.mean(axis=(2, 3)), rows.shape))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self, cast
 
@@ -12,11 +13,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..._data.checks import ROUNDING
+from ..._data.containers import as_numeric
 from ..._data.labels import input_names, read_feature
+from ..._data.measurements import Measurements
 from ..._data.meta_estimators import refuse_lost_keywords
 from ..._data.observations import read_observations
 from ..._data.shapes import in_feature_order
-from ..._engine.core.block import Frame
+from ..._engine.core.block import Block, Frame, map_arrays
 from ..._engine.core.matrices import is_singular, nullity, outer
 from ..._engine.core.mixing import MixingWeights, weights_attributes
 from ..._engine.core.mixture import Mixture
@@ -26,6 +29,7 @@ from ..._engine.execution.rows import Rows
 from ..._engine.execution.work import pass_cost, row_pass, threads_for
 from ..._estimator import settings
 from ..._estimator.base import BaseMixture
+from ..._estimator.mixing import labels_of
 from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Wording
@@ -34,6 +38,7 @@ from .background import Background
 from .background_edges import rescaled
 from .compiled.backend import with_backend
 from .components import GaussianComponents
+from .covariates import Covariates, Designs
 from .faults import ALL_WEIGHTS
 from .inputs import MeasuredRows, measured_rows, one_object
 from .measured import standardise
@@ -47,10 +52,12 @@ from .posterior import (
     predictive_structure,
     without_unlikely_gaps,
 )
-from .problem import GaussianProblem, GaussianRecord, gaussian_components
+from .problem import GaussianProblem, GaussianRecord, encoded, gaussian_components
 from .selection import Reach, with_selection
 from .structure import Structure, gaussian_attributes
+from .tracks import Tracks
 from .univariate import Distribution, Terms, flat_terms
+from .varying import slope_attributes
 
 # A simulated density rests on this many rows, each drawn 100 times. It bounds the curve's noise.
 _ROWS_SIMULATED = 4000
@@ -62,6 +69,8 @@ _KEPT_BY_CONDITION = (
     "n_parameters_",
     "n_samples_",
 )
+# The arrays with an entry for each component that only a model with covariates has.
+_OF_COVARIATES = ("mean_coef", "spread_coef", "weight_intercept", "weight_coef", "has_fixed_weight")
 _ERRORS = {"sample_error_var": True}
 _ERRORS_AND_WEIGHTS = _ERRORS | {"sample_weight": True}
 
@@ -148,19 +157,27 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
     ) -> float:
         """The weighted mean of `score_samples`."""
         given = self._new_rows(X, y, sample_error_var, sample_weight)
-        totals = self._selected_query(measured_rows(given, self.error_scale_)).totals()
+        totals = self._selected_query(self._rows_of(given)).totals()
         # A row with no value has the log-density 0, and counts too.
         weight = len(given.X.values) if given.weight is None else given.weight.sum(dtype=float)
         return totals.log_likelihood / float(weight)
 
     def sample(
-        self, n_samples: int = 1, *, sample_error_var: Any = None, random_state: Any = None
+        self,
+        n_samples: int = 1,
+        *,
+        given: Any = None,
+        sample_error_var: Any = None,
+        random_state: Any = None,
     ) -> tuple[Array, Array]:
         """Draw rows from the fitted mixture, in random order. They have passed no selection.
 
         Parameters
         ----------
         n_samples : int, default=1
+        given : Measurements, or a table of covariates, default=None
+            The rows whose covariates the draws have, which a model with covariates needs. If there
+            are ``n_samples`` of them, each is used once and in order; if not, at random.
         sample_error_var : float or array-like, default=None
             Errors to add to the true values. An infinite variance gives NaN.
         random_state : int, RandomState or Generator, default=None
@@ -179,21 +196,32 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         errors = in_feature_order(sample_error_var, "sample_error_var", self._names)
         template = read_observations(np.zeros((n_samples, d)), errors, self._record.units)
         measured = measured_rows(Arguments(template), self.error_scale_)
+        rng = self._rng(random_state)
+        block = measured.rows.gather()
+        if self._record.covariates:
+            rows = self._given(given).rows.gather()
+            if rows.n_rows != n_samples:
+                rows = rows.units(rng.integers(rows.n_rows, size=n_samples))
+            data = rows.data
+            block = block.with_data(mean_design=data.mean_design, spread_design=data.spread_design)
+            block = replace(block, weight_design=rows.weight_design)
         field = self._background and self._background._replace(strays=0.0)
         model, params = _mixture(
             self._structure,
             self._known_estimates(),
             Frame(np.zeros(d), np.ones(d)),
             field,
-            measured,
+            measured._replace(designs=self._designs),
         )
-        drawn, labels = model.simulate(params, measured.rows.gather(), 1, self._rng(random_state))
+        drawn, labels = model.simulate(params, block, 1, rng)
         labels = self._labels(labels[0])
         unobserved = self._unobserved[labels] & (labels[:, None] >= 0)
         known = drawn.data.present[:, 0].T & ~unobserved
         return np.where(known, drawn.data.values[:, 0].T, np.nan).copy(order="C"), labels
 
-    def marginal(self, feature: int | str = 0, *, plug_in: bool = True) -> Distribution:
+    def marginal(
+        self, feature: int | str = 0, *, given: Any = None, plug_in: bool = True
+    ) -> Distribution:
         """The distribution of one feature's true values.
 
         For the uncertainty of a number that follows from it, use it inside `interval`, as in
@@ -203,6 +231,9 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         Parameters
         ----------
         feature : int or str, default=0
+        given : Measurements, or a table of covariates, default=None
+            The rows over whose covariates to average, which a model with covariates needs. With
+            ``error_trend`` their errors count too. Their values play no part.
         plug_in : bool, default=True
             False averages over the uncertainty of the fit, as `prediction_interval` does.
 
@@ -219,14 +250,27 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             structure.from_attribute(prior["covariances"], len(weights))
         )
         unobserved = np.resize(self._unobserved[:, column], len(weights)) & (weights > 0)
-        terms = Terms(np.where(unobserved, np.nan, prior["means"][:, column]), variances[:, column])
+        terms = Terms(prior["means"][:, column], variances[:, column])
+        rest = prior.get("background_weight", 0)
+        if self._record.covariates:
+            weights, *moments = self._tracks(given, column, plug_in)
+            rest = weights[:, len(unobserved) :].sum()
+            weights = weights[:, : len(unobserved)].ravel()
+            terms = Terms(*map(np.ravel, moments))
+        unobserved = np.resize(unobserved, len(weights))
+        terms = terms._replace(means=np.where(unobserved, np.nan, terms.means))
         if background := self._background:
-            weights = np.r_[weights, prior["background_weight"]]
+            weights = np.r_[weights, rest]
             terms = terms.followed_by(flat_terms(*background.box[:, [column]]))
         return Distribution(weights / weights.sum(), *terms)
 
     def prediction_interval(
-        self, feature: int | str = 0, level: float = 0.95, *, plug_in: bool = False
+        self,
+        feature: int | str = 0,
+        level: float = 0.95,
+        *,
+        given: Any = None,
+        plug_in: bool = False,
     ) -> tuple[float, float]:
         """Where the true value of a new object lies, such as the effect in a new study.
 
@@ -234,6 +278,8 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         ----------
         feature : int or str, default=0
         level : float, default=0.95
+        given : Measurements, or a table of covariates, default=None
+            As in `marginal`. One row gives the interval at its covariates.
         plug_in : bool, default=False
             True takes the fitted parameters as known.
 
@@ -243,7 +289,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             NaN if the rows of some component never showed the feature.
         """
         settings.check_level(level)
-        low, high = self.marginal(feature, plug_in=plug_in).interval(level)
+        low, high = self.marginal(feature, given=given, plug_in=plug_in).interval(level)
         return float(low), float(high)
 
     def posterior(
@@ -339,7 +385,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         row = one_object(X, sample_error_var, d, self._names, record.units)
         given = Arguments(row.with_limit_var(record.limit_var))
         self._check_arguments(given, ["sample_error_var"])
-        measured = measured_rows(given, self.error_scale_, per_row=True)
+        measured = self._rows_of(given, per_row=True)
         raw = measured.rows.gather()
         if raw.data.missing is None:
             raise ValueError("X gives every feature. Mark those that are wanted with NaN.")
@@ -408,7 +454,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
                 "Under a selection, an interval of selected_weights_ needs the training rows."
             )
         # The shares of a few typical rows differ from those of all by a constant.
-        params = np.array([problem.model.from_estimates(m._estimates()) for m in (self, fitted)])
+        params = np.array([encoded(problem.model, m._estimates()) for m in (self, fitted)])
         varied, unvaried = problem.model.selected_shares(params)
         return fitted.selected_weights_ * (varied / unvaried)
 
@@ -430,6 +476,10 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         if (sets := self._predictive(plug_in)) is None:
             return self._structure, estimates
         structure = predictive_structure(self._structure)
+        for key in estimates.keys() & _OF_COVARIATES:
+            estimates[key] = np.concatenate([estimates[key]] * len(sets.weights))
+        if "weight_intercept" in estimates:
+            estimates["weight_intercept"] += np.log(sets.weights).repeat(len(self.weights_))
         return structure, estimates | {
             "weights": np.outer(sets.weights, estimates["weights"]).ravel(),
             "means": np.concatenate(sets.means),
@@ -444,8 +494,75 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         return self._arguments(X, y, errors | {"sample_weight": sample_weight})
 
     def _measured(self, X: Any, sample_error_var: Any, per_row: bool = False) -> MeasuredRows:
-        given = self._new_rows(X, None, sample_error_var)
-        return measured_rows(given, self.error_scale_, per_row=per_row)
+        return self._rows_of(self._new_rows(X, None, sample_error_var), per_row)
+
+    def _rows_of(self, given: Arguments, per_row: bool = False) -> MeasuredRows:
+        """New rows, with the designs of their covariates and with any labels."""
+        record = self._record
+        covariates = record.covariates
+        if covariates is None and given.X.incomplete.covariates is not None:
+            raise ValueError("These rows have covariates, but the model was fitted without any.")
+        measured = measured_rows(given, self.error_scale_, per_row=per_row, covariates=covariates)
+        labels = labels_of(given, measured.rows, len(self.weights_), bool(record.background))
+        return measured._replace(labels=labels).designed(covariates, self.n_features_in_)
+
+    def _given(self, given: Any) -> MeasuredRows:
+        """The argument ``given`` of a model with covariates."""
+        error_trend = cast(Covariates, self._record.covariates).error_trend
+        if isinstance(given, Measurements):
+            return self._measured(given, None)
+        if given is None or error_trend:
+            raise ValueError(
+                f"The populations depend on {'the errors' if error_trend else 'covariates'}, so "
+                "say for which rows: pass given=X, with Measurements such as the training rows."
+            )
+        blank = np.zeros((len(as_numeric(given, "given")), self.n_features_in_))
+        rows = read_observations(Measurements(blank, 0, covariates=given), None)
+        return self._rows_of(Arguments(rows))
+
+    def _tracks(self, given: Any, column: int, plug_in: bool) -> tuple[Array, Array, Array]:
+        """The weights, means and variances (n, K) of one true feature in each of the given rows.
+
+        A background's weight comes last. Unless ``plug_in``, they are those of `_prior`.
+        """
+        measured = self._given(given)
+        structure, prior = self._prior(plug_in)
+        d = self.n_features_in_
+        unit = Frame(np.zeros(d), np.ones(d))
+        model, params = _mixture(structure, prior, unit, self._background, measured)
+        components = cast(GaussianComponents, model.components)
+        own = model.split(params[None]).components
+        doubt = self._doubt_in_means(column) if self._predictive(plug_in) else None
+
+        def of_block(block: Block) -> tuple[Array, ...]:
+            tracks = Tracks(components.structure, own, block.data)
+            variances = tracks.variances[column]
+            if doubt is not None:
+                # The sets hold the doubt at the mean covariates, and this is what the slopes add.
+                at_rows = np.square(doubt.mT @ block.data.mean_design[:, 0]).sum(axis=1)
+                added = np.maximum(at_rows - np.square(doubt[:, 0]).sum(axis=1, keepdims=True), 0)
+                variances = variances + np.resize(added, (len(params), 1, block.n_rows))
+            found = model.expected_memberships(params[None], block), tracks.means[column], variances
+            return tuple(np.broadcast_to(a[:, 0].T, (block.n_rows, len(a))) for a in found)
+
+        weights, means, variances = row_pass(model, measured.rows, of_block)
+        return weights, means, variances
+
+    def _doubt_in_means(self, column: int) -> Array | None:
+        """F (K, 1 + r, .), with F F' the covariance of a mean's coefficients on their design."""
+        if not (design := self._designs.mean):
+            return None
+        calibration = cast(Any, self._record.calibration)
+        root = calibration.root * np.sqrt(calibration.variance_ratios)[:, None]
+        roots = self._table().unflatten(root)
+        to_design = np.linalg.inv(design.basis)[:, design.places[column]]
+        slopes = to_design @ roots["mean_coef"][:, column]
+        return np.concatenate([roots["means"][:, column, None], slopes], axis=1)
+
+    @property
+    def _designs(self) -> Designs:
+        covariates = self._record.covariates
+        return covariates.designs(self.n_features_in_) if covariates else Designs()
 
     @property
     def _names(self) -> Any:
@@ -500,7 +617,10 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
                 "means_ holds NaN. condition gives that for a feature that the object's component "
                 "never showed in the training rows, about which the model says nothing."
             )
-        return {key: np.asarray(value) for key, value in self._estimates().items()}
+        estimates = {key: np.asarray(value) for key, value in self._estimates().items()}
+        if "weight_coef" in estimates:
+            estimates["has_fixed_weight"] = self._record.has_fixed_weight
+        return estimates
 
     def _require_density(self, measured: MeasuredRows) -> None:
         """Raise if no row could show a component, whose mass would then be missing unnoticed."""
@@ -555,7 +675,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
 
     def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
         given = self._new_rows(X, y, **keywords)
-        measured = measured_rows(given, self.error_scale_)
+        measured = self._rows_of(given)
         rows, sampling = self._query_weights(measured.rows, given.weight)
         return self._selected_query(measured._replace(rows=rows))._replace(sampling=sampling)
 
@@ -574,6 +694,12 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             self._structure, k, free["means"], free["covariances"], free["error_scale"]
         )
         weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
+        designs = self._designs
+        own += slope_attributes(self._structure, designs, free)
+        if logit := designs.weight:
+            fixed = np.where(record.has_fixed_weight, self.weights_, np.nan)
+            mixing = MixingWeights(fixed, bool(record.background), covariates=logit.for_weights())
+            weights, *rest = mixing.attributes
         return Table((weights, *own, *rest))
 
     def _flat_components(self) -> dict[int, Array]:
@@ -593,6 +719,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             f"{record.model_type} covariance"
             + ", shared means" * record.shared_means
             + ", on a uniform background" * bool(record.background)
+            + ", at the mean covariates" * bool(record.covariates)
             + ", before the selection" * record.selected,
             "with known errors; the estimates describe the true values",
             lacking,
@@ -627,8 +754,13 @@ def _mixture(
     free = np.full((k, plain.layout(k).width), np.nan)
     components = gaussian_components(plain, frame, free, measured, background, selection)
     mixing = MixingWeights(np.full(k, np.nan), bool(background))
+    if logit := measured.designs.weight:
+        fixed = np.where(estimates["has_fixed_weight"], estimates["weights"], np.nan)
+        mixing = replace(mixing, fixed=fixed, covariates=logit.for_weights())
+    if labels := measured.labels:
+        mixing = replace(mixing, labels=map_arrays(partial(np.resize, new_shape=k), labels))
     model = (Mixture if selection is None else SelectedMixture)(mixing, components)
-    return model, model.from_estimates(estimates)
+    return model, encoded(model, estimates)
 
 
 # What plots may know of a Gaussian mixture.

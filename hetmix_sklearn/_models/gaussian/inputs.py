@@ -17,11 +17,14 @@ from ..._data.shapes import in_feature_order
 from ..._data.units import Units, factor, unit_of, units_of
 from ..._engine.core.block import Block, Frame
 from ..._engine.core.matrices import diagonal
+from ..._engine.core.mixing import Labels
 from ..._engine.execution.rows import Rows
+from ..._estimator.mixing import with_labels
 from ..._estimator.reader import Arguments, Chunk, refuse_codes_for_gaps
 from ..._estimator.report.phrases import listed
 from ..._estimator.settings import check_weights
 from ..._typing import Array
+from .covariates import Covariates, Designs
 from .measured import Outline, as_matrices, frame_of, read_block, with_fields
 from .structure import Structure
 
@@ -43,6 +46,16 @@ class MeasuredRows(NamedTuple):
     projected: bool
     completeness: Any
     outline: Any
+    designs: Designs = Designs()
+    labels: Labels | None = None
+
+    def designed(self, covariates: Covariates | None, n_features: int) -> "MeasuredRows":
+        """The rows with the designs of any fitted ``covariates``, with which they were read."""
+        if covariates is None:
+            return self
+        designs = covariates.designs(n_features)
+        rows = self.rows.apply(partial(covariates.designed, designs))
+        return self._replace(rows=rows, designs=designs)
 
     @property
     def is_selected(self) -> bool:
@@ -90,6 +103,7 @@ def measured_rows(
     per_row: bool = False,
     to_fit: bool = False,
     outlined: bool = False,
+    covariates: Covariates | None = None,
 ) -> MeasuredRows:
     """Check and read the rows. With ``per_row`` the blocks always carry their errors.
 
@@ -112,7 +126,9 @@ def measured_rows(
         matrix = as_matrices(errors[0], n_measured)[0]
         shared = (matrix + matrix.T) / 2 * error_scale**2
 
-    def read(chunk: Chunk) -> Block:
+    read_terms = covariates and covariates.reader(observations)
+
+    def read(chunk: Chunk, first_row: int) -> Block:
         fields = chunk.fields
         sides = fields.sides()
         own = None
@@ -120,8 +136,12 @@ def measured_rows(
             own = with_limit_errors(chunk.error_var, sides, limit_var)
             own = own if error_scale == 1 else own * np.float64(error_scale) ** 2
         block = read_block(chunk.values, own, chunk.weight, any_missing)
+        if read_terms:
+            stated = with_limit_errors(chunk.error_var, sides, limit_var)
+            block = block.with_data(covariates=read_terms(chunk, stated, first_row))
         if not fields.given:
             return block
+        block = with_labels(block, fields.labels)
         bounds = None
         if fields.low is not None:
             bounds = np.array(np.broadcast_arrays(fields.low, fields.high), float)
@@ -130,7 +150,7 @@ def measured_rows(
     first_exact_row = min(np.concatenate(exact_rows), default=None)
     if to_fit and first_exact_row is not None and len(given.error_var) > 1:
         refuse_codes_for_gaps(chunks, names)
-    rows = chunks.apply(read)
+    rows = chunks.apply_with_position(read)
     return MeasuredRows(
         rows=rows,
         shared_error=shared,

@@ -52,6 +52,8 @@ class GaussianSums(NamedTuple):
     squared_precision : Σ diag(P)²
     scale_score, scale_information
         If the error scale s is fitted, the gradient by s, and the expected information about s².
+    slopes
+        With covariates, their `SlopeSums`.
     """
 
     counts: Array
@@ -61,6 +63,7 @@ class GaussianSums(NamedTuple):
     squared_precision: Array
     scale_score: Any = None
     scale_information: Any = None
+    slopes: Any = None
 
 
 def by_entry(params: Array) -> Array:
@@ -72,7 +75,7 @@ def _residuals(means: Array, data: Measured) -> Array:
     return data.values[:, None] - by_entry(means)
 
 
-def _weighted_sums(entries: Array, weighted: Array) -> Array:
+def weighted_sums(entries: Array, weighted: Array) -> Array:
     """Σ_i weighted · entries, from (e, K, B, n or 1) to (B, K, e)."""
     if entries.shape[-1] == 1:
         return (entries[..., 0] * weighted.sum(axis=-1)).T
@@ -115,11 +118,14 @@ class GaussianTerms(Terms, Protocol):
 
 
 class DiagonalTerms:
-    """V and S both diagonal: every feature on its own. ``errors`` is (d, R, n) or (d, 1, 1)."""
+    """V and S both diagonal: every feature on its own.
+
+    The means and variances are (d, K, B, n or 1), and the ``errors`` (d, R, n) or (d, 1, 1).
+    """
 
     def __init__(self, means: Array, variances: Array, errors: Array, data: Measured) -> None:
-        residuals = _residuals(means, data)
-        total = by_entry(variances + SMALLEST_VARIANCE) + errors[:, None]
+        residuals = data.values[:, None] - means
+        total = variances + SMALLEST_VARIANCE + errors[:, None]
         self.precision = np.reciprocal(total)
         self.z = residuals * self.precision
         np.log(total, out=total)
@@ -140,10 +146,10 @@ class DiagonalTerms:
     def sums(self, weighted: Array) -> GaussianSums:
         return GaussianSums(
             count(weighted),
-            _weighted_sums(self.z, weighted),
-            _weighted_sums(np.square(self.z), weighted),
-            _weighted_sums(self.precision, weighted),
-            _weighted_sums(np.square(self.precision), weighted),
+            weighted_sums(self.z, weighted),
+            weighted_sums(np.square(self.z), weighted),
+            weighted_sums(self.precision, weighted),
+            weighted_sums(np.square(self.precision), weighted),
         )
 
     def derivatives(self, weighted: Array, sums: GaussianSums, scores: Array) -> Array:
@@ -247,10 +253,10 @@ def matrix_sums(z: Array, precision: Array, weighted: Array) -> GaussianSums:
         squares = pack(_products(scaled, z))
     return GaussianSums(
         count(weighted),
-        _weighted_sums(z, weighted),
+        weighted_sums(z, weighted),
         squares,
-        _weighted_sums(precision, weighted),
-        _weighted_sums(np.square(lengths, out=lengths), weighted),
+        weighted_sums(precision, weighted),
+        weighted_sums(np.square(lengths, out=lengths), weighted),
     )
 
 
@@ -279,10 +285,10 @@ class MatrixTerms(ABC):
         d = len(z)
         index = packed_index(d)
         scores[:d] = z
-        typical = _weighted_sums(precision, weighted)
+        typical = weighted_sums(precision, weighted)
         if self.working_basis is None:
             scaled = precision[index] * (z * weighted)[:, None]
-            squares = _weighted_sums(np.square(precision), weighted)[..., index]
+            squares = weighted_sums(np.square(precision), weighted)[..., index]
             information = _symmetric(
                 typical[..., index],
                 scaled.sum(axis=-1).transpose(3, 2, 0, 1),
@@ -296,7 +302,7 @@ class MatrixTerms(ABC):
             np.multiply(z[: row + 1], z[row], out=excess[starts[row] : starts[row + 1]])
         excess -= precision
         if precision.shape[-1] == 1:
-            mixed = outer(precision[..., 0].T, _weighted_sums(scores, weighted))
+            mixed = outer(precision[..., 0].T, weighted_sums(scores, weighted))
             squares = outer(precision[..., 0].T, typical)
         else:
             scaled = precision * weighted
@@ -401,8 +407,8 @@ class SharedTerms(MatrixTerms):
             count(weighted),
             (first[:, :, None] @ self.whiten)[:, :, 0].swapaxes(0, 1),
             pack(self.whiten.mT @ second @ self.whiten).swapaxes(0, 1),
-            _weighted_sums(self.precision, weighted),
-            _weighted_sums(np.square(lengths), weighted),
+            weighted_sums(self.precision, weighted),
+            weighted_sums(np.square(lengths), weighted),
         )
 
 

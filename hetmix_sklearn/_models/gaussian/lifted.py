@@ -211,10 +211,7 @@ class LiftedTerms(MatrixTerms):
     def _not_normal(
         self, part: Part, root: Array | None, z: Array, weighted: Array, n_spreads: int
     ) -> Array:
-        """What the part's higher cumulants add to the Hessian, (B, K, q, q).
-
-        Each score is L ζ + Q ζ⊗ζ in the part's own score ζ, and adds L κ₃ Q' + Q κ₃' L' + Q κ₄ Q'.
-        """
+        """The part's `_cumulant_terms`, for the means, the spreads and any error scale."""
         take = part.subset.take
         weighted = take(weighted)
         c = len(part.directions)
@@ -230,25 +227,66 @@ class LiftedTerms(MatrixTerms):
             errors = take(self.scale.errors)
             linear.append(2 * s * times(part.directions, take(self._by_errors[0]))[None])
             quadratic.append(s * sandwiched(part.directions, errors)[None, packed_index(c)])
-        slopes = _stacked(linear)
-        bends = _stacked(quadratic)
-        bends = bends.reshape(len(bends), c * c, *bends.shape[3:])
-
-        # If Q is the same for all rows, they are summed before it is applied.
-        third, fourth = (cumulant * weighted for cumulant in part.integral.higher())
-        rows = "n" if bends.shape[-1] > 1 else ""
-        pulled = np.einsum(f"qakbn,aekbn->qekb{rows}", slopes, third)
-        pulled = pulled.reshape(*pulled.shape[:4], -1)
-        fourth = fourth if rows else fourth.sum(axis=-1, keepdims=True)
-        pulled[len(z) :] += np.einsum("qf...,fe...->qe...", bends, fourth) / 2
-        half = np.zeros((*weighted.shape[1::-1], len(slopes), len(slopes)))
-        left, right = (np.moveaxis(a, (3, 2), (0, 1)) for a in (pulled, bends))
-        left, right = (a.reshape(*a.shape[:3], -1) for a in (left, right))
-        half[..., len(z) :] = left @ right.mT
-        return half + half.mT
+        return _cumulant_terms(part, stacked(linear), stacked(quadratic), weighted)
 
 
-def _stacked(arrays: list[Array]) -> Array:
+def _cumulant_terms(part: Part, slopes: Array, bends: Array, weighted: Array) -> Array:
+    """What a part's higher cumulants add to the Hessian, (B, K, q, q), over the part's rows.
+
+    Each score is L ζ + Q ζ⊗ζ in the part's own score ζ, and adds L κ₃ Q' + Q κ₃' L' + Q κ₄ Q'.
+    The ``slopes`` L are (q, c, ...). The ``bends`` Q (q', c, c, ...) are those of the last q'.
+    """
+    n_flat = len(slopes) - len(bends)
+    bends = bends.reshape(len(bends), -1, *bends.shape[3:])
+
+    # If Q is the same for all rows, they are summed before it is applied.
+    third, fourth = (cumulant * weighted for cumulant in part.integral.higher())
+    rows = "n" if bends.shape[-1] > 1 else ""
+    pulled = np.einsum(f"qakbn,aekbn->qekb{rows}", slopes, third)
+    pulled = pulled.reshape(*pulled.shape[:4], -1)
+    fourth = fourth if rows else fourth.sum(axis=-1, keepdims=True)
+    pulled[n_flat:] += np.einsum("qf...,fe...->qe...", bends, fourth) / 2
+    half = np.zeros((*weighted.shape[1::-1], len(slopes), len(slopes)))
+    half[..., n_flat:] = _paired(pulled, bends)
+    return half + half.mT
+
+
+def _paired(left: Array, right: Array) -> Array:
+    """Σ left · right' over the second axis and the rows, from (q, e, K, B, n) to (B, K, q, q')."""
+    return (left.transpose(1, 3, 2, 0, 4) @ right.transpose(1, 3, 2, 4, 0)).sum(axis=0)
+
+
+def derivatives_along(
+    shown: Shown, shifts: Array, changes: Array, weighted: Array
+) -> tuple[Array, Array]:
+    """The scores (q, K, B, n) and -Σ r H, for parameters that move each row's moments linearly.
+
+    The first move its mean by the ``shifts`` a (., m, K, B, n), and the others its covariance by
+    the ``changes`` E (., m, m, K, B, n). With t = a or E z, -H is t' P t - tr(P E P E)/2.
+    """
+    z = shown.z
+    precision = shown.precision[packed_index(len(z))]
+    moves = stacked([shifts, np.einsum("qab...,b...->qa...", changes, z)])
+    shares = np.einsum("ab...,qbc...->qac...", precision, changes)
+    of_spreads = slice(len(shifts), None)
+    scores = np.einsum("qa...,a...->q...", moves, z)
+    scores[of_spreads] = (scores[of_spreads] - np.trace(shares, axis1=1, axis2=2)) / 2
+
+    information = _paired(np.einsum("ab...,qb...->qa...", precision * weighted, moves), moves)
+    counts = weighted if shares.shape[-1] > 1 else weighted.sum(axis=-1, keepdims=True)
+    for a in range(len(z)):
+        squares = _paired(shares[:, a] * counts, shares[:, :, a])
+        information[..., of_spreads, of_spreads] -= squares / 2
+    for part in shown.parts:
+        take = part.subset.take
+        directions = part.directions
+        slopes = np.einsum("ca...,qa...->qc...", directions, take(moves))
+        bends = np.einsum("ca...,qab...,eb...->qce...", directions, take(changes), directions) / 2
+        information -= _cumulant_terms(part, slopes, bends, take(weighted))
+    return scores, information
+
+
+def stacked(arrays: list[Array]) -> Array:
     """Join arrays along the first axis, and broadcast them along the others."""
     shape = np.broadcast_shapes(*(array.shape[1:] for array in arrays))
     return np.concatenate([np.broadcast_to(array, (len(array), *shape)) for array in arrays])

@@ -33,6 +33,12 @@ class Measured(NamedTuple):
         Open where a value is missing.
     projection : array of shape (m, d + 1, 1, n), or None
         R, and a last column that is added to R x.
+    covariates : array of shape (T, 1, n), or None
+        The raw terms of `Covariates`, until they have been made into the designs.
+    mean_design : array of shape (1 + r, 1, n), or None
+        A constant, and then any terms in which the means are linear. A spread design needs it too.
+    spread_design : array of shape (r, 1, n), or None
+        The terms in which the logarithms of the standard deviations are linear.
     """
 
     values: Array
@@ -42,6 +48,14 @@ class Measured(NamedTuple):
     limit: Any = None
     bounds: Any = None
     projection: Any = None
+    covariates: Any = None
+    mean_design: Any = None
+    spread_design: Any = None
+
+    @property
+    def has_tracks(self) -> bool:
+        """Whether the rows differ in the moments of their true values."""
+        return self.mean_design is not None
 
     @property
     def present(self) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from ..._engine.core.block import Block, take_runs
 from ..._engine.core.charts import Basis
 from ..._engine.core.matrices import (
-    SMALLEST_VARIANCE,
     diagonal,
     lower,
     pack,
@@ -26,12 +25,12 @@ from .kernels import (
     PerRowTerms,
     SharedTerms,
     WideTerms,
-    by_entry,
     whitening,
 )
 from .lifted import ErrorScale, LiftedTerms, Part, Shown, Subset, sandwiched, show_rows, times
 from .measured import Measured
 from .structure import Structure
+from .tracks import Tracks, TrackTerms
 from .truncated import Sources, censored, over_box
 from .univariate import normal_cdf
 
@@ -121,19 +120,23 @@ class ObservationModel:
         self, structure: Structure, params: Array, data: Measured, features: Any = slice(None)
     ) -> Moments:
         """Those of some of the measured values, under parameters (B, K, q)."""
-        means, spreads, scale = structure.split(params)
-        floor = SMALLEST_VARIANCE * np.eye(structure.n_features)
-        mean, spread = by_entry(means), structure.matrices(spreads) + floor
-        errors, lift = self.errors(data), None
+        scale = structure.split(params).scale
+        tracks = Tracks(structure, params, data)
+        mean = tracks.means
+        errors = self.errors(data)
+        lift = None
         if not isinstance(features, slice):
             errors = errors[pack(packed_index(self.n_measured)[np.ix_(features, features)])]
             lift = np.eye(self.n_measured)[:, features, None, None, None]
         if data.projection is None:
-            mean, spread = mean[features], by_entry(pack(spread[..., features, :][..., features]))
+            mean = mean[features]
+            spread = np.ascontiguousarray(
+                tracks.covariances[features][:, features][lower(len(mean))]
+            )
         else:
             matrices = data.projection[features, :, None]
             mean = times(matrices[:, :-1], mean) + matrices[:, -1]
-            spread = sandwiched(matrices[:, :-1], spread.transpose(2, 3, 1, 0)[..., None])
+            spread = sandwiched(matrices[:, :-1], tracks.covariances)
             lift = matrices[:, :-1].swapaxes(0, 1)
         if not structure.fits_error_scale:
             return Moments(mean, spread, errors, lift, None)
@@ -153,6 +156,9 @@ class ObservationModel:
         if all((a[..., -1] == a[..., 0]).all() and (a == a[..., :1]).all() for a in (errors, ends)):
             errors, ends = errors[..., :1], ends[..., :1]
         total = (spread + errors[:, None])[packed_index(c)]
+        if data.has_tracks:
+            mean = np.broadcast_to(mean, (*mean.shape[:-1], block.n_rows))
+            total = np.broadcast_to(total, (c, *mean.shape))
         integral = (
             grid.integral(mean, total) if grid else over_box(ends[0] - mean, ends[1] - mean, total)
         )
@@ -162,7 +168,10 @@ class ObservationModel:
         )
         part = Part(Subset(), np.eye(c)[..., None, None, None], integral)
         shown = Shown(np.broadcast_to(integral.log_mass, z.shape[1:]).copy(), z, precision, [part])
-        return self._lifted(structure, shown, moments, working_basis)
+        terms = self._lifted(structure, shown, moments, working_basis)
+        if data.has_tracks:
+            return TrackTerms(Tracks(structure, params, data), terms, working_basis)
+        return terms
 
     def _lifted(
         self,
@@ -177,13 +186,30 @@ class ObservationModel:
     def terms(
         self, structure: Structure, params: Array, block: Block, working_basis: Callable[[], Basis]
     ) -> GaussianTerms:
-        data, shared, (means, spreads, _) = block.data, self.shared_error, structure.split(params)
-        if self.lifted:
+        data = block.data
+        tracks = Tracks(structure, params, data)
+        is_diagonal = self.is_diagonal(structure)
+        terms: Any
+        if is_diagonal and not self.lifted:
+            terms = DiagonalTerms(tracks.means, tracks.variances, self.variances(data), data)
+        elif self.lifted or data.has_tracks:
             moments = self.moments(structure, params, data)
-            shown = show_rows(*moments[:3], data, self.is_diagonal(structure))
-            return self._lifted(structure, shown, moments, working_basis)
-        if self.is_diagonal(structure):
-            return DiagonalTerms(means, structure.variances(spreads), self.variances(data), data)
+            shown = show_rows(*moments[:3], data, is_diagonal)
+            terms = self._lifted(structure, shown, moments, working_basis)
+        else:
+            return self._matrix_terms(structure, params, data, working_basis)
+        return TrackTerms(tracks, terms, working_basis) if data.has_tracks else terms
+
+    def _matrix_terms(
+        self,
+        structure: Structure,
+        params: Array,
+        data: Measured,
+        working_basis: Callable[[], Basis],
+    ) -> GaussianTerms:
+        """The terms of plain rows, where V + S is not diagonal."""
+        shared = self.shared_error
+        means, spreads, _ = structure.split(params)
         basis = working_basis if structure.is_matrix else None
         if shared is None:
             return PerRowTerms(means, structure.matrices(spreads), data, basis)
@@ -262,8 +288,12 @@ class Simulator(NamedTuple):
         fit = self.structure.split(self.params)
         true = self.rng.standard_normal((self.structure.n_features, *labels.shape))
         shared = self.observation.shared_error
+        tracks = Tracks(self.structure, self.params[None], data)
         for k, root in enumerate(square_root(self.structure.matrices(fit.spreads))):
-            true[:, labels == k] = fit.means[k, :, None] + root @ true[:, labels == k]
+            own = labels == k
+            take = Subset(own.nonzero()[-1][None]).take
+            scatter = root @ true[:, own] * take(tracks.stretch[:, k, 0])
+            true[:, own] = take(tracks.means[:, k, 0]) + scatter
         if data.projection is not None:
             true = times(data.projection[:, :-1], true) + data.projection[:, -1]
         noise = self.rng.standard_normal(true.shape) * fit.error_factor
@@ -328,8 +358,8 @@ class Simulator(NamedTuple):
         errors = self.observation.variances(data) * fit.error_factor**2
         if data.projection is None:
             # This spares the covariances between features, of which there may be very many.
-            spreads = self.structure.variances(fit.spreads)
-            return fit.means.T[..., None], spreads.T[..., None] + errors
+            tracks = Tracks(self.structure, self.params[None], data)
+            return tracks.means[:, :, 0], tracks.variances[:, :, 0] + errors
         moments = self.observation.moments(self.structure, self.params[None], data)
         spreads = moments.spread[diagonal(packed_index(len(errors)))]
         return moments.mean[:, :, 0], spreads[:, :, 0] + errors
@@ -340,6 +370,7 @@ class Simulator(NamedTuple):
         n = block.n_rows
         observation = self.observation
         background = observation.background
+        are_alike = observation.shared_error is not None and not data.has_tracks
         if observation.selection is None:
             means, totals = self._margins(data)
 
@@ -353,7 +384,7 @@ class Simulator(NamedTuple):
                 # The outermost rows may have set the box, and are no outliers for lying on it.
                 return np.vstack([below, np.broadcast_to((flat.clip(0, 1) * n + 1) / (n + 2), n)])
 
-        elif observation.shared_error is not None and (data.window == data.window[..., :1]).all():
+        elif are_alike and (data.window == data.window[..., :1]).all():
             tables = self._tabulated(block.units(slice(1)).data)
 
             def cdf(j: int, value: Array) -> Array:

@@ -18,6 +18,7 @@ from ..._engine.core.protocol import Sums
 from ..._engine.optimize.climb import Stopping
 from ..._engine.search.effort import fit_cost
 from ..._estimator import settings
+from ..._estimator.mixing import find_separated_weights, labels_of, reference_units
 from ..._estimator.problem import Findings, Problem
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
@@ -31,6 +32,7 @@ from .background_edges import FieldFit, first_background, rescaled
 from .compiled.backend import with_backend
 from .completeness import CompletenessGrid
 from .components import GaussianComponents
+from .covariates import Covariates
 from .faults import are_interchangeable, find_hidden, find_loose_error_scale, find_unobserved
 from .inputs import MeasuredRows, measured_rows, read_parameters, read_weight_prior
 from .measured import measured_frame, standardise, typical_error
@@ -44,6 +46,7 @@ from .selection import (
     with_selection,
 )
 from .structure import Structure
+from .varying import VaryingComponents, with_slopes
 
 # The median error that a regularization uses is that of at most this many rows.
 _ROWS_FOR_A_TYPICAL_ERROR = 20_000
@@ -70,9 +73,12 @@ class GaussianRecord(Record):
     unobserved : boolean array of shape (K, d), or None if there are none
         The features that each component's rows never showed.
     predictive : Predictive or None
+    covariates : Covariates or None
+    has_fixed_weight : boolean array of shape (K,)
     """
 
     nested = Record.nested | {"background": Background, "reach": Reach, "predictive": Predictive}
+    nested |= {"covariates": Covariates}
     for_warm_start = ("units", "background")
 
     shared_means: bool = False
@@ -85,6 +91,8 @@ class GaussianRecord(Record):
     selected: bool = False
     unobserved: Array | None = None
     predictive: Predictive | None = None
+    covariates: Covariates | None = None
+    has_fixed_weight: Any = False
 
 
 def gaussian_components(
@@ -115,7 +123,22 @@ def gaussian_components(
         background=background and background.in_frame(centre, scale),
     )
     refuse_many_limits(measured, observation.is_diagonal(structure))
-    return GaussianComponents(structure, frame, fixed_values, observation)
+    designs = measured.designs
+    if not (designs.mean or designs.spread):
+        return GaussianComponents(structure, frame, fixed_values, observation)
+    fixed_values = with_slopes(structure, designs, fixed_values)
+    return VaryingComponents(structure, frame, fixed_values, observation, designs=designs)
+
+
+def encoded(model: Mixture, estimates: Arrays) -> Array:
+    """The parameters (K, q) that the estimates of one fit stand for."""
+    params = model.from_estimates(estimates)
+    if covariates := model.mixing.covariates:
+        odds = np.c_[estimates["weight_intercept"], estimates["weight_coef"]]
+        if model.mixing.background:
+            odds = odds - np.r_[estimates["background_intercept"], estimates["background_coef"]]
+        model.split(params).mixing[:] = np.linalg.solve(covariates.to_user, odds.T).T
+    return params
 
 
 def _read_structure(estimator: Any, observations: Observations) -> Structure:
@@ -165,12 +188,14 @@ class GaussianProblem(Problem):
 
         fits_scale = structure.fits_error_scale
         self.error_scale = 1.0 if fits_scale else float(estimator.error_scale)
+        covariates = Covariates.asked_for(estimator, given.X)
         measured = measured_rows(
             given,
             self.error_scale,
             per_row=fits_scale,
             to_fit=True,
             outlined=has_background or fits_scale,
+            covariates=covariates,
         )
         raw = self.weighted(measured.rows, k)
         refuse_unseen_directions(measured)
@@ -181,7 +206,9 @@ class GaussianProblem(Problem):
         )
         chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
         raw = self.measured.rows if chanced.rows is raw else self.in_order(chanced.rows)
-        self.rows = raw.apply(partial(standardise, frame=frame))
+        covariates = covariates and covariates.fitted_to(raw)
+        measured = measured._replace(rows=raw).designed(covariates, d)
+        self.rows = measured.rows.apply(partial(standardise, frame=frame))
         self.n_samples = raw.total_weight
 
         self.holds_scale = fits_scale and are_interchangeable(structure, fixed_values, measured)
@@ -195,7 +222,11 @@ class GaussianProblem(Problem):
             structure, frame, fixed_values, measured, background, selection
         )
         self.components = components = self._regularized(components, estimator.regularization)
-        model = Mixture(MixingWeights(fixed_weights, has_background, prior), components)
+        labels = labels_of(given, raw, k, has_background, to_fit=True)
+        mixing = MixingWeights(fixed_weights, has_background, prior, labels=labels)
+        if logit := measured.designs.weight:
+            mixing = replace(mixing, covariates=logit.for_weights(reference_units(self.rows)))
+        model = Mixture(mixing, components)
         if selection is not None:
             model = selected_mixture(model, components, self.rows, measured, earlier.n_nodes)
         self.model = with_backend(model, estimator.backend, fit_cost(model, self.rows.n_units))
@@ -209,7 +240,11 @@ class GaussianProblem(Problem):
             reach=self.reach,
             n_nodes=earlier.n_nodes,
             selected=selection is not None,
+            covariates=covariates,
+            has_fixed_weight=np.isfinite(fixed_weights),
         )
+        if not estimator.error_trend:
+            self.trend_advice = " If the errors follow the true values, set error_trend=True."
 
     def _frame(self) -> Frame:
         """The checked frame of the rows. A spherical covariance needs one unit for all features."""
@@ -256,11 +291,21 @@ class GaussianProblem(Problem):
         better.rows = replace(better.rows, workers=self.rows.workers)
         return better
 
+    def restore(self, estimates: Arrays, record: GaussianRecord) -> Array:
+        for key, span in self.model.table.spans.items():
+            if key.endswith("_coef") and np.size(estimates.get(key, ())) != len(span):
+                raise ValueError(
+                    f"The last fit had other covariates in {key}_. Set the parameters back, or fit "
+                    "again with warm_start=False."
+                )
+        return encoded(self.model, estimates)
+
     def first_start(self, seed: int) -> Array | None:
         weights, values = self.initial
         components = self.components
         if np.isnan(np.c_[weights, values]).all():
             return None
+        values = np.c_[values, self.structure.slopes(components.fixed)]
         values = np.where(np.isnan(components.fixed), components.encode(values), components.fixed)
         if np.isnan(np.c_[weights, values]).any():
             weights, values = components.starts.completed(
@@ -295,6 +340,8 @@ class GaussianProblem(Problem):
             find_loose_error_scale(found, fit, self.components)
         else:
             found.attributes["error_scale_"] = self.error_scale
+        if self.model.mixing.covariates:
+            find_separated_weights(found, fit, "weight_covariates")
         if self.record.selected:
             find_hidden(found, fit, self.components, louis)
         return found
@@ -306,7 +353,8 @@ class GaussianProblem(Problem):
             errors = fit.table.unflatten(calibration.model_errors)
             ratios = with_lost_information(self.components, sums.components, errors, ratios)
         find = partial(predictive, fit.model, fit.params, sums, ratios)
-        if is_incomplete or self.rows.n_units > MOST_ROWS_READ:
+        is_stretched = "spread_coef" in fit.table.spans
+        if is_incomplete or is_stretched or self.rows.n_units > MOST_ROWS_READ:
             return {"predictive": find(None)}
         return {"predictive": self.rows.on_sample(find, MOST_ROWS_READ, ())}
 

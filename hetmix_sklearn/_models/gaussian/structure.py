@@ -60,11 +60,16 @@ class Structure:
         """Name the segments of parameters (..., q). Nothing else needs to know their places."""
         d = self.n_features
         end = d + self.width
-        return Parameters(params[..., :d], params[..., d:end], params[..., end:])
+        scale = params[..., end : end + self.fits_error_scale]
+        return Parameters(params[..., :d], params[..., d:end], scale)
+
+    def slopes(self, params: Array) -> Array:
+        """A view of the coefficients of any covariates, which follow the other parameters."""
+        return params[..., self.n_features + self.width + self.fits_error_scale :]
 
     def join(self, fixed: Array, means: Array, spreads: Array, scale: Array | float = 1.0) -> Array:
         """Parameters from means (B, K, d), packed spreads (B, K or 1, ...) and ``fixed``."""
-        params = np.empty((*means.shape[:2], fixed.shape[-1]))
+        params = np.zeros((*means.shape[:2], fixed.shape[-1]))
         own = self.split(params)
         own.means[:] = means[:, :1] if self.shared_means else means
         own.spreads[:] = spreads.reshape(*spreads.shape[:2], -1)

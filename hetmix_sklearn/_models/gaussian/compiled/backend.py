@@ -8,13 +8,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...._engine.core.block import Block
+from ...._engine.core.block import Block, arrays_in
 from ...._engine.core.matrices import SMALLEST_VARIANCE, diagonal, lower, pack, packed_index
 from ...._engine.core.mixture import LOWEST_LOG_MEMBERSHIP, Mixture, NumpyBackend, make_room
-from ...._engine.core.protocol import CountSums, LouisSums, Sums
+from ...._engine.core.protocol import CountSums, Derivatives, LouisSums, Sums
 from ...._typing import Array
 from ..components import GaussianComponents
 from ..kernels import GaussianSums, complete_information
+from ..tracks import SlopeSums
 from .form import Form, Task
 
 # Loading numba takes about half a second, and compiling a kernel for the first time a few.
@@ -50,6 +51,12 @@ def with_backend(model: Mixture, choice: str, work: float) -> Mixture:
     most = _MOST_IF_DIAGONAL if observation.is_diagonal(components.structure) else most
     if observation.lifted or observation.selection is not None or components.d > most:
         return model
+    mixing = model.mixing
+    if mixing.labels or (mixing.covariates and mixing.has_fixed):
+        return model
+    n_slopes = components.structure.slopes(components.fixed).shape[-1] + mixing.width - 1
+    if "spread_coef" in model.layout.columns or n_slopes > _MOST_IF_DIAGONAL:
+        return model
     backend = CompiledBackend(is_required=choice == "numba")
     return replace(model, backend=backend) if backend.is_compiled else model
 
@@ -74,11 +81,19 @@ class _Call:
         mixing, self.own = model.split(params)
         is_matrix = not observation.is_diagonal(components.structure)
         correlated = is_matrix and data.independent_errors is None
-        self.form = Form(components.d, correlated, is_matrix, Task.MEMBERSHIPS)
+        self.slopes = np.dstack([components.structure.slopes(self.own), mixing[..., 1:]])
+        self.terms = [design[1:] for design in arrays_in((data.mean_design, block.weight_design))]
+        n_terms = len(data.mean_design) - 1 if data.has_tracks else 0, model.mixing.width - 1
+        self.form = Form(components.d, correlated, is_matrix, Task.MEMBERSHIPS, *n_terms)
         self.errors: Any = data.correlated_errors
         if self.errors is None:
             self.errors = observation.errors(data) if correlated else observation.variances(data)
-        self.log_weights = model.mixing.log_weights(mixing, block)[..., 0].T
+        if model.mixing.covariates:
+            # The kernel normalises them, with the background's log-weight at 0.
+            self.log_weights = np.pad(mixing[..., 0], [(0, 0), (0, 1)])
+        else:
+            self.log_weights = model.mixing.log_weights(mixing, block)[..., 0].T
+        self.background_logit = 0.0 if model.mixing.background else -np.inf
         self.background = np.full((1, 1), -np.inf)
         if model.mixing.background:
             self.background = components.log_background(block) + self.log_weights[:, -1:]
@@ -100,14 +115,15 @@ class _Call:
         n = block.n_rows
         means, spreads, _ = structure.split(self.own)
         own = self.log_weights[:, :k, None], means, self.entries(structure.matrices(spreads))
-        numbers = np.ascontiguousarray(np.concatenate([*own, *extra], axis=-1))
-        per_row = np.empty((n_runs, 2, out.shape[-1]))
+        numbers = np.ascontiguousarray(np.concatenate([*own, self.slopes, *extra], axis=-1))
+        per_row = np.empty((n_runs, 4 if form.n_weight_terms else 2, out.shape[-1]))
         is_fitting = task in (Task.SUMS, Task.LOUIS)
-        n_sums = (1 + 2 * form.d + 2 * form.n_entries) * is_fitting
+        n_sums = sum(form.n_sums) * is_fitting
         sums = _aligned((n_runs, k, n_sums, form.n_lanes))
         sums[:] = 0
-        floor = np.array([LOWEST_LOG_MEMBERSHIP if is_fitting else -np.inf])
-        parts = block.weight[None], self.background[None], block.data.values, self.errors
+        floor = np.array([LOWEST_LOG_MEMBERSHIP if is_fitting else -np.inf, self.background_logit])
+        parts = [block.weight[None], self.background[None], block.data.values, self.errors]
+        parts += self.terms
         rows = self.room(sum(map(len, parts)))
         for b in range(n_runs):
             first = 0
@@ -119,7 +135,9 @@ class _Call:
             rows[:, n:] = rows[:, n - 1 : n]
             rows[0, n:] = 0
             kernel(form)(rows, numbers[b], floor, per_row[b], sums[b], out[b % len(out)])
-        return per_row[..., :n], sums.sum(axis=-1)
+        if form.n_weight_terms:
+            per_row[:, 0, :n] -= per_row[:, 2, :n]
+        return per_row[:, :2, :n], sums.sum(axis=-1)
 
     def room(self, *shape: int) -> Array:
         """An empty array with a last axis for the rows, and for the lanes that they leave spare."""
@@ -168,11 +186,14 @@ class CompiledBackend(NumpyBackend):
     def _call(self, model: Mixture, params: Array, block: Block, *tasks: Task) -> _Call | None:
         """The arguments for the kernels of these tasks, or None if the work falls to NumPy."""
         call = _Call(model, params, block)
+        if call.terms and Task.MEANS in tasks:
+            return None
         return call if self._loads(*(call.form._replace(task=task) for task in tasks)) else None
 
     def _has_information(self, model: Mixture) -> bool:
         structure = cast(GaussianComponents, model.components).structure
-        return structure.is_matrix or structure.n_features == 1
+        is_constant = not (model.mixing.covariates or "mean_coef" in model.layout.columns)
+        return is_constant and (structure.is_matrix or structure.n_features == 1)
 
     def sums(self, model: Mixture, params: Array, block: Block, information: bool) -> Sums:
         task = Task.LOUIS if information else Task.SUMS
@@ -193,11 +214,17 @@ class CompiledBackend(NumpyBackend):
             louis = _louis_sums(model, out, d)
         else:
             per_row, sums = call.run(task, call.room(1, 1, 0))
-        own = GaussianSums(sums[..., 0], *np.split(sums[..., 1:], [d, d + e, d + 2 * e], axis=-1))
+        ends = np.cumsum(call.form.n_sums[:-1])
+        counts, *plain, by_means, mean_metric, by_weights, weight_metric = np.split(sums, ends, -1)
+        own = GaussianSums(counts[..., 0], *plain)
+        if call.form.n_mean_terms:
+            slopes = by_means.reshape(n_runs, k, d, -1), mean_metric.reshape(n_runs, k, e, -1)
+            own = own._replace(slopes=SlopeSums(*slopes))
         per_row[:, 0] += block.constant
         totals = np.vecdot(per_row, block.weight[:, None])
         seen = np.c_[own.counts, totals[:, 1]] if model.mixing.background else own.counts
-        return Sums(totals[:, 0], own, CountSums(seen), louis)
+        of_weights = _weight_derivatives(by_weights, weight_metric) if by_weights.size else None
+        return Sums(totals[:, 0], own, CountSums(seen, derivatives=of_weights), louis)
 
     def weigh(self, model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:
         call = self._call(model, params[None], block, Task.MEMBERSHIPS)
@@ -238,6 +265,17 @@ class CompiledBackend(NumpyBackend):
             return super().block_size(model, information)
         pairs = _MOST_NUMBERS // (3 * model.layout.width) if information else _MOST_PAIRS
         return max(pairs, _FEWEST_ROWS * model.n_components)
+
+
+def _weight_derivatives(gradient: Array, metric: Array) -> Derivatives:
+    """Flatten a gradient (B, K, w), and Σ α_k v v' packed, which stands in for the information.
+
+    It leaves out the terms between components, and so errs towards short steps. Newton's method
+    and standard errors get the true information, from NumPy's pass.
+    """
+    n_runs, k, width = gradient.shape
+    blocks = np.einsum("bkuv,kl->bukvl", metric[..., packed_index(width)], np.eye(k))
+    return Derivatives(gradient.mT.reshape(n_runs, -1), blocks.reshape(n_runs, k * width, -1))
 
 
 def _louis_sums(model: Mixture, scores: Array, d: int) -> LouisSums:

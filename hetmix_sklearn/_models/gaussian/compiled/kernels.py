@@ -7,10 +7,10 @@ the factors of all components.
 Importing this module raises if numba cannot compile, or cannot use its cache.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from hashlib import sha256
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,10 @@ from .lanes import Lanes, Memory, log_product, vectorised
 
 # So many rows stay in the first cache between their two visits.
 _ROWS_IN_A_TILE = 64
-# What is kept for each row while its components are weighed.
-_PEAK, _TOTAL, _SHARE = range(3)
-# A row's entries: these two, then its values and their errors.
+# What is kept for each row while its components are weighed. Weights that differ between rows
+# are normalised in the same way, and keep the same three after these.
+_PEAK, _TOTAL, _SHARE, _OF_WEIGHTS = range(4)
+# A row's entries: these two, then its values, their errors, and any terms of the two designs.
 _WEIGHT, _BACKGROUND, _VALUES = range(3)
 
 
@@ -34,11 +35,19 @@ def _vector(memory: Memory, first: int, length: int) -> Array:
     return np.array([memory[first + a] for a in range(length)])
 
 
+def _designs(form: Form, row: Memory) -> tuple[Array, Array]:
+    """The terms of the means and those of the weights, each after a constant."""
+    first = _VALUES + form.d + len(form.entries(form.correlated)[0])
+    of_means = _vector(row, first, form.n_mean_terms)
+    of_weights = _vector(row, first + form.n_mean_terms, form.n_weight_terms)
+    return np.array([1, *of_means], dtype=object), np.array([1, *of_weights], dtype=object)
+
+
 class _Pair:
     """Rows under one component, with V + S = L D L'.
 
-    ``component`` holds the log-weight, μ and V, then whatever the task needs. With ``wider``,
-    V is taken from there.
+    ``component`` holds the log-weight, μ and V, then B and the slopes of the log-weight or else
+    whatever the task needs. With ``wider``, V is taken from there.
     """
 
     def __init__(self, form: Form, row: Memory, component: Memory, wider: bool = False) -> None:
@@ -50,6 +59,9 @@ class _Pair:
         self.pivots = []
         self.reciprocals = np.zeros(d, object)
         self.white = _vector(row, _VALUES, d) - _vector(component, 1, d)
+        if r := form.n_mean_terms:
+            slopes = _vector(component, 1 + d + form.n_entries, d * r).reshape(d, r)
+            self.white -= slopes @ _designs(form, row)[0][1:]
         scaled = np.zeros((d, d), dtype=object)  # L D
         for a in range(d):
             for b in range(a):
@@ -104,7 +116,13 @@ def _begin(form: Form, row: Memory, kept: Memory) -> None:
 
 @vectorised
 def _density(form: Form, row: Memory, component: Memory, joint: Memory, kept: Memory) -> None:
-    joint[0] = value = _Pair(form, row, component).log_density() + component[0]
+    log_weight = component[0]
+    if form.n_weight_terms:
+        first = 1 + form.d + form.n_entries + form.d * form.n_mean_terms
+        log_weight += _vector(component, first, form.n_weight_terms) @ _designs(form, row)[1][1:]
+        joint[1] = log_weight
+        kept[_OF_WEIGHTS + _PEAK] = log_weight.at_least(kept[_OF_WEIGHTS + _PEAK]) + TINY
+    joint[0] = value = _Pair(form, row, component).log_density() + log_weight
     # The addition keeps this from becoming a conditional store, which is slow.
     kept[_PEAK] = value.at_least(kept[_PEAK]) + TINY
 
@@ -136,6 +154,17 @@ def _add_sums(pair: _Pair, z: Array, precision: Array, weighted: Lanes, sums: Me
     factors += [(weighted, each * each) for each in precision.diagonal()]
     for place, (left, right) in enumerate(factors):
         sums[place] += left * right
+
+
+def _add_products(factors: Any, terms: Any, sums: Memory, places: Iterator[int]) -> None:
+    """Add each factor times each term to the sums in the next of the ``places``."""
+    for (factor, term), place in zip(product(factors, terms), places, strict=False):
+        sums[place] += factor * term
+
+
+def _products(design: Array) -> Array:
+    a, b = lower(len(design))
+    return design[a] * design[b]
 
 
 def _write_scores(z: Array, precision: Array, roots: tuple[Lanes, Lanes], out: Memory) -> None:
@@ -183,6 +212,16 @@ def _task(
         precision = pair.precision()
         weighted = membership * row[_WEIGHT]
         _add_sums(pair, z, precision, weighted, sums)
+        places = count(sum(form.n_sums[:5]))
+        of_means, of_weights = _designs(form, row)
+        if form.n_mean_terms:
+            _add_products(z * weighted, of_means, sums, places)
+            entries = precision[form.entries(form.is_matrix)]
+            _add_products(entries * weighted, _products(of_means), sums, places)
+        if form.n_weight_terms:
+            expected = joint[1] * kept[_OF_WEIGHTS + _SHARE] * row[_WEIGHT]
+            _add_products([weighted - expected], of_weights, sums, places)
+            _add_products([expected], _products(of_weights), sums, places)
         if task == Task.LOUIS:
             root = _vector(component, 1 + d + form.n_entries, d * d).reshape(d, d)
             roots = weighted.sqrt(), (weighted * membership).sqrt()
@@ -223,30 +262,38 @@ def _array(ndim: int, layout: Any, readonly: bool = True) -> Any:
 def kernel(form: Form) -> Callable[..., None]:
     """The compiled pass of one run over N rows, a multiple of `Form.n_lanes`.
 
-    It reads the rows (entries, N), the components (K, entries) and the lowest log-membership (1,).
-    It writes the log-likelihood and the background's membership (2, N), adds to the sums
-    (K, entries, `Form.n_lanes`), and leaves ``out`` (K or 1, entries, N) to the task.
+    It reads the rows (entries, N), the components (K, entries) and two numbers: the lowest
+    log-membership and the background's log-weight. It writes the log-likelihood, the background's
+    membership and, with covariates in the weights, the same for those (2 or 4, N). It adds to the
+    sums (K, entries, `Form.n_lanes`), and leaves ``out`` (K or 1, entries, N) to the task.
     """
     code = form.code
     n_lanes = form.n_lanes
+    varying = int(form.n_weight_terms > 0)
 
     def run(rows: Any, components: Any, lowest: Any, per_row: Any, sums: Any, out: Any) -> None:
         n = rows.shape[1]
         n_components = len(components)
-        joint = np.empty((n_components, _ROWS_IN_A_TILE // n_lanes, 1, n_lanes))
-        kept = np.empty((_ROWS_IN_A_TILE // n_lanes, 3, n_lanes))
+        joint = np.empty((n_components, _ROWS_IN_A_TILE // n_lanes, 1 + varying, n_lanes))
+        kept = np.empty((_ROWS_IN_A_TILE // n_lanes, _OF_WEIGHTS * (1 + varying), n_lanes))
         for first in range(0, n, _ROWS_IN_A_TILE):
             places = range(first, min(first + _ROWS_IN_A_TILE, n), n_lanes)
             for v, i in enumerate(places):
                 _begin(code, (rows[:, i:], kept[v]))
+                if varying:
+                    _begin(code, (lowest, kept[v, _OF_WEIGHTS:]))
             for k in range(n_components):
                 for v, i in enumerate(places):
                     _density(code, (rows[:, i:], components[k], joint[k, v], kept[v]))
             for k in range(n_components):
                 for v in range(len(places)):
                     _exponentiate(code, (joint[k, v], kept[v], lowest))
+                    if varying:
+                        _exponentiate(code, (joint[k, v, 1:], kept[v, _OF_WEIGHTS:], lowest))
             for v, i in enumerate(places):
                 _normalise(code, (rows[:, i:], kept[v], lowest, per_row[:, i:]))
+                if varying:
+                    _normalise(code, (lowest, kept[v, _OF_WEIGHTS:], lowest, per_row[2:, i:]))
             for k in range(n_components):
                 own = out[k % len(out)]
                 for v, i in enumerate(places):
