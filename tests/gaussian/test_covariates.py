@@ -168,6 +168,16 @@ def test_a_refusal_names_its_cause(fields, settings, message):
         mixture(**settings).fit(rows(**fields))
 
 
+def test_coefficients_that_the_rows_leave_open_are_named():
+    x = X.covariates[:, 0]
+    with pytest.warns(UserWarning, match="spread_coef_ is arbitrary"):
+        fit = mixture(1, spread_covariates=[0]).fit(Measurements(X.values[:, 0], 100, covariates=x))
+    assert np.isnan(fit.standard_errors_["spread_coef"]).all()
+    apart = Measurements(X.covariates[:, 1] + 20 * (x > 0), 0.1, covariates=x)
+    with pytest.warns(UserWarning, match="weight_covariates predict a component perfectly"):
+        mixture(weight_covariates=[0]).fit(apart)
+
+
 def test_new_rows_need_what_the_fit_had(model):
     with pytest.raises(ValueError, match="fitted with covariates"):
         model.predict(rows(None))

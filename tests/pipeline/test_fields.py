@@ -19,6 +19,8 @@ PARAMETERS = {
     "bounds": {"v": ("e", "end")},
     "completeness": np.tanh,
     "projection": [["end", 1]],
+    "covariates": ["end", "e"],
+    "labels": "flag",
 }
 
 

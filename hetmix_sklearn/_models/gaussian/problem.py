@@ -22,6 +22,7 @@ from ..._estimator.mixing import find_separated_weights, labels_of, reference_un
 from ..._estimator.problem import Findings, Problem
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
+from ..._estimator.report.phrases import components_named
 from ..._inference.calibration import Calibration
 from ..._inference.fit import Fit
 from ..._inference.information import Louis
@@ -340,6 +341,15 @@ class GaussianProblem(Problem):
             find_loose_error_scale(found, fit, self.components)
         else:
             found.attributes["error_scale_"] = self.error_scale
+        if "spread_coef" in fit.table.spans:
+            vanished = (fit.estimates["variances"] == 0)[..., None] & fit.table.free["spread_coef"]
+            if vanished.any():
+                found.undetermined["spread_coef"] = vanished
+                owners = components_named(vanished.any(axis=(1, 2)))
+                found.messages["no_spread"] = (
+                    f"The errors explain all the scatter of {owners} in some feature, so its "
+                    "spread_coef_ is arbitrary and has no standard error."
+                )
         if self.model.mixing.covariates:
             find_separated_weights(found, fit, "weight_covariates")
         if self.record.selected:
