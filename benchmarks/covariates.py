@@ -100,7 +100,7 @@ def _passes(d, k, n=50_000):
     return d, k, *ratios
 
 
-SETTINGS = ({}, {"flat": True}, {"d": 2, "width": 0.3})
+SETTINGS = ({}, {"d": 2}, {"flat": True})
 
 
 def run(n_samples):
