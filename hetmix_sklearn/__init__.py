@@ -49,8 +49,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
 
     Every method that takes rows takes the S_i as ``sample_error_var``, or inside a `Measurements`
     passed as X. They are **variances**: a scalar, (n,), (n, d), (1, d), (n, d, d) or (1, d, d).
-    0 is an exact value; ``inf``, or NaN in X, is a missing one. Limits, cuts and projections
-    travel in `Measurements`.
+    0 is an exact value; ``inf``, or NaN in X, is a missing one. Limits, cuts, projections,
+    covariates and known labels travel in `Measurements`.
 
     Parameters
     ----------
@@ -66,6 +66,15 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     shared_means : bool, default=False
         One mean for all components, which are then ordered by their spread. With two, the wider
         takes the outliers.
+    mean_covariates : list of str or int, default=None
+        Names or numbers among the rows' ``covariates``. Each component's means are linear in them.
+    spread_covariates : list of str or int, default=None
+        The logarithm of each standard deviation is linear in these. Correlations stay as they are.
+    weight_covariates : list of str or int, default=None
+        The log-odds of the components are linear in these.
+    error_trend : bool, default=False
+        For errors that grow or shrink with the true values. Each feature's mean and spread also
+        follow the logarithm of its own error, and the weights follow the row's mean of those.
     error_scale : float or "fit", default=1.0
         A factor on every error's standard deviation. Fitting it needs errors that differ.
     regularization : float, default=0.0
@@ -117,8 +126,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         faster, and blind to other solutions.
     backend : {"auto", "numpy", "numba"}, default="auto"
         Who computes the passes over the rows. "numba" needs the extra ``fast``; "auto" uses it if
-        it is installed and there is enough work to repay loading it. Limits, cuts, projections, a
-        fitted ``error_scale`` and more than 16 correlated features always go through NumPy.
+        it is installed and there is enough work to repay loading it. Limits, cuts, projections,
+        labels, a fitted ``error_scale``, spreads that follow covariates and more than 16
+        correlated features always go through NumPy.
     n_jobs : int, default=None
         Processes for the starts and the replicates, and processes or (with numba) threads for the
         rows of a large fit. Results do not depend on it.
@@ -131,9 +141,18 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     ----------
     weights_ : ndarray of shape (K,)
     means_ : ndarray of shape (K, d)
-        In ascending order of the first feature, unless ``*_init`` or ``fixed_*`` gave an order.
+        In ascending order of the first feature, unless ``*_init``, ``fixed_*`` or labels gave one.
     covariances_ : ndarray
         Of shape (K, d, d) if "full", (K, d) if "diag", (d, d) if "tied", (K,) if "spherical".
+    mean_coef_, spread_coef_ : ndarrays of shape (K, d, p)
+        Only with such covariates: a column for each as listed, and a last for ``error_trend``.
+        ``means_`` and ``covariances_`` then hold at the training rows' mean covariates.
+    weight_intercept_ : ndarray of shape (K,)
+    weight_coef_ : ndarray of shape (K, p)
+        Only with such covariates: the log-odds against the first component whose weight is free,
+        at the mean covariates, and their slopes. ``weights_`` is then the training rows' average.
+    background_intercept_, background_coef_ : float, and ndarray of shape (p,)
+        The same for a background.
     background_weight_ : float
         What ``weights_`` leave of 1.
     selected_weights_ : ndarray of shape (K,)
@@ -206,6 +225,10 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         covariance_type: str = "full",
         background: str | None = None,
         shared_means: bool = False,
+        mean_covariates: Column | Sequence[Column] | None = None,
+        spread_covariates: Column | Sequence[Column] | None = None,
+        weight_covariates: Column | Sequence[Column] | None = None,
+        error_trend: bool = False,
         error_scale: float | str = 1.0,
         regularization: float = 0.0,
         weight_prior: ArrayLike | None = None,
@@ -233,6 +256,10 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         self.covariance_type = covariance_type
         self.background = background
         self.shared_means = shared_means
+        self.mean_covariates = mean_covariates
+        self.spread_covariates = spread_covariates
+        self.weight_covariates = weight_covariates
+        self.error_trend = error_trend
         self.error_scale = error_scale
         self.regularization = regularization
         self.weight_prior = weight_prior
@@ -274,7 +301,7 @@ class RegressionMixture(BaseRegressionMixture):
     ``sample_error_var``
         For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
         ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
-        with no metadata routing, and which can hold upper and lower limits.
+        with no metadata routing, and which can hold limits and known ``labels``.
     ``sample_weight``
         Frequency weights are copies of the row, in its group if it has one. With sampling weights,
         a group weighs the mean of its rows.
@@ -627,6 +654,10 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         As in `Measurements`, of the `values` in their order.
     projection : list of lists, default=None
         For each of `values`, its coefficient on each true feature: a number or a column's name.
+    covariates : column or list of columns, default=None
+        Exact columns on which the populations may depend.
+    labels : column, default=None
+        The number of a row's component, and blank or a `missing` code where that is not known.
 
     Attributes
     ----------
@@ -660,6 +691,8 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         bounds: Mapping[Column, Any] | None = None,
         completeness: Callable[[Any], Any] | None = None,
         projection: Sequence[Sequence[str | float]] | None = None,
+        covariates: Column | Sequence[Column] | None = None,
+        labels: Column | None = None,
     ) -> None:
         self.values = values
         self.std = std
@@ -675,6 +708,8 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         self.bounds = bounds
         self.completeness = completeness
         self.projection = projection
+        self.covariates = covariates
+        self.labels = labels
 
 
 class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type: ignore[call-arg]

@@ -20,6 +20,7 @@ from ._memory_maps import detached
 FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
+_INCOMPLETE |= {"covariates": None, "labels": None}
 # The attributes that older formats may lack, by the name of the class or of a base class, with the
 # values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -41,8 +42,18 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "regularization": 0.0,
         "weight_prior": None,
         "backend": "auto",
+        "mean_covariates": None,
+        "spread_covariates": None,
+        "weight_covariates": None,
+        "error_trend": False,
     },
-    "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
+    "Measurements": {
+        "_units": None,
+        "_lone_labels": (None, None),
+        "covariate_names": None,
+        "_covariate_units": None,
+        **_INCOMPLETE,
+    },
     "PropagateErrors": {"_units": None, "_limit_var": 0.0},
 }
 

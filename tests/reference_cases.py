@@ -34,6 +34,10 @@ def reference(case):
     return next(file["cases"][case] for file in files if case in file["cases"])
 
 
+def real_job(case):
+    return json.loads(_path("real_jobs.json").read_text())["cases"][case]
+
+
 def quine():
     """Dummies, named as R names them, and the days absent."""
     rows = pd.read_csv(_path("quine.csv"))

@@ -191,7 +191,7 @@ def carry_measurements(
         cut |= np.isfinite(ends).any(axis=0)
     images, errors, jacobians = forward.carry(values, error_var, matrix, probed=cut | limited)
 
-    carried: dict[str, Any] = {}
+    carried: dict[str, Any] = {"low": None, "high": None}
     if sides is not None:
         _refuse_mixing(forward, jacobians, limited, "holds limits")
         sides = (np.sign(jacobians) @ (sides * limited)[..., None])[..., 0]
@@ -209,7 +209,7 @@ def carry_measurements(
         if matrix is None or _shifts(forward, matrix):
             raise _refusal(forward, "shifts or bends the values, which a projection cannot follow")
         carried["projection"] = matrix @ np.where(missing[..., None], 0, fields.projection)
-    return images, errors, Incomplete(**carried)
+    return images, errors, fields._replace(**carried)
 
 
 def _shifts(forward: Map, matrix: Array) -> Any:

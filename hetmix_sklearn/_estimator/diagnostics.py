@@ -135,6 +135,7 @@ def _message(problem: Problem, concern: str, symptoms: list[Symptom]) -> str:
             f"The errors of {names} {trend} with the values, but the model takes an error to say "
             "nothing about its value, so precise rows pull the estimates their way. Try a scale "
             f"on which the trend is gone{hint}, or check that the precise rows alone give the same."
+            + problem.trend_advice
         )
     if concern == "sharp_edge":
         piles = [_pile_message(problem, s) for s in symptoms if s.name.endswith("pile")]

@@ -46,7 +46,7 @@ def locations(model: Any, column: int) -> Arrays:
     found = {}
     estimates = model._to_draw()
     for attribute in model._table():
-        if attribute.role == Role.LOCATION and np.any(attribute.listed):
+        if attribute.role == Role.LOCATION and np.any(attribute.listed) and not attribute.terms:
             values = estimates[attribute.key]
             found[attribute.label] = values[..., column] if attribute.shape else values
     return found

@@ -75,6 +75,7 @@ class Problem:
     misfit_display = "; FitCheckDisplay shows how"
     edge_advice = "Refit with a wider cut, or flag the values that are limits."
     scale_advice = ""
+    trend_advice = ""
 
     def __init__(self, estimator: Any, given: Arguments, earlier: Any) -> None:
         settings.check_common(estimator)

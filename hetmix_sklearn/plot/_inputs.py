@@ -159,7 +159,9 @@ class MeasuredPoints(NamedTuple):
             raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
         scatter = np.nanmedian(variances)
         if is_true and hasattr(self.mixture, "marginal"):
-            scatter += np.nan_to_num(self.mixture.marginal(column).var())
+            takes_rows = isinstance(self.mixture, HeteroscedasticGaussianMixture)
+            given = {"given": self.X} if takes_rows else {}
+            scatter += np.nan_to_num(self.mixture.marginal(column, **given).var())
         return Feature(
             column=column,
             name=name,

@@ -73,6 +73,8 @@ class Block:
         How many times each row counts within its group.
     weight_design : array of shape (r, 1, n), or None
         The features that drive the mixing weights.
+    labels : int array of shape (1 or R, n), or None
+        The component that a row is known to be from: -1 for a background, else `UNLABELLED`.
     """
 
     data: Any
@@ -81,6 +83,7 @@ class Block:
     first_rows: Array | None = None
     row_weight: Array | None = None
     weight_design: Array | None = None
+    labels: Array | None = None
 
     @property
     def n_units(self) -> int:
@@ -101,16 +104,16 @@ class Block:
 
     @property
     def _per_row(self) -> tuple[Any, ...]:
-        return self.data, self.constant, self.row_weight, self.weight_design
+        return self.data, self.constant, self.row_weight, self.weight_design, self.labels
 
     def _map_rows(
         self, function: Callable[..., Array], weight: Array, first_rows: Any, *others: "Block"
     ) -> "Block":
         """The block of ``function`` of each array over the rows, with the given units."""
-        data, constant, row_weight, weight_design = map_arrays(
+        data, constant, row_weight, weight_design, labels = map_arrays(
             function, self._per_row, *(other._per_row for other in others)
         )
-        return Block(data, constant, weight, first_rows, row_weight, weight_design)
+        return Block(data, constant, weight, first_rows, row_weight, weight_design, labels)
 
     def _rows(self, rows: slice | Array, weight: Array, first_rows: Array | None = None) -> "Block":
         """The block of the chosen rows, with the given units."""
@@ -158,7 +161,8 @@ class Block:
         Starts drawn from the result depend neither on the order of the rows, nor on whether a
         row was repeated or weighted. Without ``merge``, equal units stay apart.
         """
-        keys = [key for array in arrays_in(self.data) for key in array.reshape(-1, self.n_rows)]
+        arrays = arrays_in((self.data, self.labels))
+        keys = [key for array in arrays for key in array.reshape(-1, self.n_rows)]
         if self.row_weight is None:
             ties = [] if merge else [self.weight[0], np.arange(self.n_rows)]
             rows, weight = _distinct([*keys, *ties], self.weight)

@@ -65,6 +65,7 @@ class NumpyBackend:
     def block_size(self, model: "Mixture", information: bool) -> int:
         """The number of pairs of a row and a component for one call, over all its runs."""
         numbers = max(model.components.footprint, model.layout.width * information)
+        numbers += model.components.footprint_of_derivatives * information
         in_cache = min(_MOST_PAIRS, _MOST_NUMBERS // numbers)
         return max(in_cache, min(_FEWEST_PAIRS, _LIMIT_OF_NUMBERS // numbers))
 
@@ -156,6 +157,8 @@ class Mixture:
     def patterns(self) -> Array:
         """Equal numbers (K,) for components that are constrained alike, and may swap labels."""
         fixed = np.c_[self.mixing.fixed, self.mixing.pseudo_counts, self.components.fixed]
+        if self.mixing.labels:
+            fixed = np.c_[fixed, self.mixing.labels.pinned]
         fixed = np.nan_to_num(fixed, nan=np.inf)
         return (fixed[:, None] == fixed).all(axis=-1).argmax(axis=1)
 
@@ -193,6 +196,8 @@ class Mixture:
             flat = cast(WithBackground, self.components).log_background(block, selected)
             joint = np.concatenate([joint, np.broadcast_to(flat, joint[:1].shape)])
         joint += log_weights
+        if self.mixing.labels and not selected:
+            self.mixing.labels.rule_out(joint, block)
         peak = joint.max(axis=0)
         joint -= peak
         np.maximum(joint, lowest, out=joint)
@@ -391,6 +396,8 @@ class Mixture:
         own = self.split(params).components
         chances = self.expected_memberships(params[None], block)
         labels = _labels(chances, rng.random((n_replicates, block.n_units)))
+        if self.mixing.labels:
+            block = self.mixing.labels.shown(labels, block)
         return self.components.simulate(own, labels, block, rng), labels
 
     def limits(self, block: Block) -> Any:

@@ -15,7 +15,7 @@ from .block import Block, map_arrays
 from .charts import Chart
 from .matrices import outer
 from .mixture import EStep, Mixture
-from .protocol import Chances, CountSums, Sums, Terms, WithSelection, count
+from .protocol import Chances, Sums, Terms, WithSelection, count
 
 # A component whose spread is free can run away from the window, leaving only its tail there. Once
 # its log-chance of being selected is below this, half the square of the shortfall is a penalty.
@@ -125,7 +125,7 @@ class SelectedMixture(Mixture):
         return Sums(
             sums.log_likelihood - other.log_likelihood,
             self.components.less(sums.components, other.components),
-            CountSums(sums.mixing.seen, other.mixing.seen),
+            self.mixing.less(sums.mixing, other.mixing, selection.memberships, block),
             map_arrays(np.subtract, sums.louis, other.louis),
         )
 

@@ -55,6 +55,8 @@ class Attribute:
         The entries that a summary shows.
     features : int array, or None for all
         The columns of X along the last axis.
+    terms : sequence of str
+        The names along the last axis, if they are not those of columns of X.
     root : str or None
         If given, users see only the square root, under this key.
     linear : bool
@@ -75,6 +77,7 @@ class Attribute:
     root: str | None = None
     linear: bool = True
     symmetric: bool = False
+    terms: Sequence[str] = ()
 
     @property
     def public_key(self) -> str:
@@ -183,7 +186,9 @@ class Table:
             owners = attribute.owners
             names = names if attribute.features is None else names[attribute.features]
             first_named = len(attribute.shape) - attribute.label.count("{}")
+            axes = [*[names] * (len(attribute.shape) - 1), attribute.terms or names]
             for position in map(tuple, np.argwhere(attribute.full(attribute.listed)).tolist()):
-                label = attribute.label.format(*(names[j] for j in position[first_named:]))
+                named = range(first_named, len(position))
+                label = attribute.label.format(*(axes[a][position[a]] for a in named))
                 found.append(Entry(int(owners[position]), label, attribute.public_key, position))
         return sorted(found, key=lambda entry: (entry.owner == SHARED, entry.owner))

@@ -30,10 +30,11 @@ from ..._engine.core.protocol import Sums
 from ..._typing import Array, Arrays
 from .background import Background
 from .components import GaussianComponents
-from .kernels import GaussianSums, GaussianTerms, by_entry
+from .kernels import GaussianSums, GaussianTerms
 from .lifted import given_the_rest, sandwiched, show_rows, times
 from .measured import Measured, standardise
 from .structure import Structure
+from .tracks import Tracks
 from .univariate import Terms
 
 # With more rows the likelihood has the shape that equal errors would give it.
@@ -279,8 +280,11 @@ def _spreads(components: GaussianComponents, params: Array) -> Array:
     return unpack(structure.split(params).spreads)
 
 
-def _centres(components: GaussianComponents, params: Array, score: Array) -> Array:
+def _centres(components: GaussianComponents, params: Array, score: Array, data: Measured) -> Array:
     """The posterior means μ + V z, (K, n, d), for the scores z (d, K, 1, n)."""
+    if data.has_tracks:
+        tracks = Tracks(components.structure, params[None], data)
+        return _entries_last(tracks.means + times(tracks.covariances, score))
     spreads = _spreads(components, params)
     score = _entries_last(score)
     shifts = spreads[:, None] * score if components.is_diagonal else score @ spreads
@@ -299,8 +303,11 @@ def component_posteriors(
     identity = np.eye(components.d)
     lifted = components.observation.lifted
     score, precision = components.evaluate(params[None], block).per_row()
-    centres = _centres(components, params, score)
+    centres = _centres(components, params, score, block.data)
     spreads = _spreads(components, params)[:, None]
+    if block.data.has_tracks:
+        stretch = _entries_last(Tracks(components.structure, params[None], block.data).stretch)
+        spreads = spreads * (stretch**2 if components.is_diagonal else outer(stretch, stretch))
     precision = _entries_last(precision)
     if components.is_diagonal:
         gain = spreads * precision
@@ -360,10 +367,10 @@ def _cut_posteriors(
     ends = (data.intervals().sum(axis=1, where=picks, keepdims=True) - centre) / std
 
     # The true value, from its covariances with the measured ones.
-    means, spreads, _ = structure.split(params[None])
-    prior = by_entry(structure.matrices(spreads)[..., feature])
+    tracks = Tracks(structure, params[None], data)
+    prior = tracks.stretched(structure.matrices(structure.split(params[None]).spreads))[feature]
     cross = (prior if lift is None else times(lift.swapaxes(0, 1), prior))[None]
-    true_mean = by_entry(means)[feature] + times(cross, score)
+    true_mean = tracks.means[feature] + times(cross, score)
     true_variance = np.maximum(prior[feature] - sandwiched(cross, precision[index]), 0)
     rho = times(cross, directions[0]) / std / np.sqrt(true_variance + SMALLEST_VARIANCE)
     cuts = np.concatenate([ends, rho.clip(-1, 1)])
@@ -423,6 +430,7 @@ def denoise(
         wider = replace(components, structure=predictive_structure(components.structure))
         means, spreads, _ = components.structure.split(own)
         wider_params = np.c_[means, spreads + excess / wider.structure.packed(outer(scale, scale))]
+        wider_params = np.c_[wider_params, components.structure.slopes(own)]
 
     compiled = None
     if model.backend.is_compiled:
@@ -434,7 +442,7 @@ def denoise(
         step: Any = model.e_step(params[None], block, -np.inf)
         memberships, known = _weigh(step.with_background[:, 0], unobserved, block.data)
         scale = scale * known
-        centres = _centres(components, own, step.terms.per_row()[0])
+        centres = _centres(components, own, step.terms.per_row()[0], block.data)
         if (background := components.observation.background) is not None:
             flat_centres, flat_spreads = _background_posterior(background, block.data)
             centres = np.concatenate([centres, flat_centres])

@@ -16,7 +16,7 @@ from scipy.linalg import qr
 
 from ..._data.fields import chances_of
 from ..._engine.core import partitions
-from ..._engine.core.block import Block
+from ..._engine.core.block import Block, arrays_in
 from ..._engine.core.matrices import diagonal, is_singular, lower, pack, packed_index
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.partitions import Points
@@ -300,6 +300,8 @@ def selected_mixture(
     # Z must be a function of a row's errors alone, for a few rows to stand for all.
     if outline.bounds_differ or outline.missing[1, outline.bounded].any() or observation.projected:
         return model
+    if any(measured.designs):
+        return model
     rough = replace(model, selection_cost=0)
     if observation.shared_error is not None:
         return rough  # which is then exact
@@ -347,6 +349,7 @@ def _typical_rows(hull: Array, n_typical: int, block: Block) -> Block:
         sizes = np.log(data.finite_variances + 0.05)
     if data.projection is not None:
         sizes = np.concatenate([sizes, data.projection[:, :-1].reshape(-1, 1, n)])
+    sizes = np.concatenate([sizes, *arrays_in((data.mean_design, data.spread_design))])
     points = Points(sizes, np.ones((1, 1, n)))
     once = np.array([True])
     free = np.full((min(n_typical, n) if sizes.any() else 1, len(sizes)), np.nan)

@@ -13,6 +13,7 @@ from ..._engine.core.mixing import log_odds_attributes, weights_attributes
 from ..._engine.core.table import Table
 from ..._engine.execution.work import row_pass
 from ..._estimator.base import BaseMixture
+from ..._estimator.mixing import labels_of
 from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Wording
@@ -203,7 +204,7 @@ class BaseRegressionMixture(BaseMixture[RegressionRecord]):
         frame = Frame(np.zeros(1), record.scale)
         components = RegressionComponents(len(self.weights_), self._family, design, frame)
         logit = Design.plain(p, drivers) if drivers.size else None
-        model = mixture_of(components, logit)
+        model = mixture_of(components, logit, labels=labels_of(given, raw, len(self.weights_)))
         rows = raw.apply(partial(standardise, components, logit))
         return Query(
             model, encode(model, logit, self._estimates(), drivers), rows, places, sampling

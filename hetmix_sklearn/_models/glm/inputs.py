@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..._data.containers import DUMMIES, columns_of, is_dask
-from ..._data.fields import NO_TYPICAL_ERROR, Incomplete, typical_variances, with_limit_errors
+from ..._data.fields import (
+    NO_TYPICAL_ERROR,
+    Incomplete,
+    check_labels,
+    typical_variances,
+    with_limit_errors,
+)
 from ..._data.labels import (
     align_rows,
     column_label,
@@ -21,6 +27,7 @@ from ..._data.observations import Observations, read_groups, read_observations, 
 from ..._data.units import as_strings, factor, ratio_factor, scaled, units_of
 from ..._engine.core.block import Block
 from ..._engine.execution.rows import Rows
+from ..._estimator.mixing import with_labels
 from ..._estimator.reader import Arguments, Chunk, refuse_codes_for_gaps
 from ..._estimator.record import Record
 from ..._estimator.settings import check_choice, check_weights, refuse_rows
@@ -66,8 +73,12 @@ def paired_arguments(
         _refuse_errors_of_features(*y._lone_labels, features)
         y = align_rows(y, "y", features.row_labels)
         fields = incomplete_of(y)
-        if refused := set(fields.given) - {"upper_limit", "lower_limit"}:
+        if refused := set(fields.given) - {"upper_limit", "lower_limit", "labels"}:
             raise ValueError(f"A regression's y can have limits, but no {min(refused)}.")
+        if fields.labels is not None:
+            features = features._replace(
+                incomplete=features.incomplete._replace(labels=fields.labels)
+            )
         (own,) = y._units or [None]
         errors = y.error_var.ravel()
         y = y.values[:, 0]
@@ -182,6 +193,7 @@ def check_responses(family: Family, names: Array | None, chunk: Chunk, first_row
             "inf in X: drop the row or fill it in."
         )
     check_weights(chunk.weight, first_row)
+    check_labels(chunk.fields.labels, first_row)
 
     def refuse(name: str, values: Array, good: Any, rule: str) -> None:
         refuse_rows(~(good & np.isfinite(values)), first_row, name, values, rule)
@@ -231,7 +243,7 @@ def read_response_block(family: Family, chunk: Chunk) -> Block:
             error_var=np.where(observed, row(chunk.y_error_var, 0), 0),
             limit=None if chunk.y_limit is None else (chunk.y_limit * observed).astype(np.int8),
         )
-    return Block(rows, row(None, 0), weight)
+    return with_labels(Block(rows, row(None, 0), weight), chunk.fields.labels)
 
 
 def regression_rows(
@@ -249,6 +261,8 @@ def regression_rows(
     rows = chunks.apply(partial(read_response_block, family))
     if (codes := given.groups) is None:
         return rows, None
+    if given.X.incomplete.labels is not None:
+        raise ValueError("labels cannot be combined with groups. Leave one of the two out.")
 
     order = np.argsort(codes, stable=True)
     block = rows.gather().units(order)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..._engine.core.mixing import MixingWeights, WeightCovariates
 from ..._engine.core.mixture import EStep, Mixture
 from ..._engine.execution.rows import Rows
 from ..._estimator import settings
+from ..._estimator.mixing import find_separated_weights, labels_of, reference_units
 from ..._estimator.problem import Findings, Problem
 from ..._estimator.reader import Arguments, read_columns
 from ..._estimator.record import Record
@@ -142,28 +142,6 @@ def find_separation(
         )
 
 
-def find_separated_weights(found: Findings, fit: Fit) -> None:
-    """Look for coefficients of the mixing weights with no finite best value."""
-    model = fit.model
-
-    def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
-        prior = np.exp(step.log_weights[:, 0])
-        change = model.split(direction).mixing @ model.mixing.design(block)
-        return change - (prior * change).sum(axis=0), prior * block.weight
-
-    # Adding one predictor to all components changes nothing, so the first is held.
-    columns = model.split(model.layout.index[1:]).mixing.ravel()
-    information = fit.sums.mixing.derivatives.information[0][np.ix_(columns, columns)]
-    masks = fit.table.unflatten(separated(fit, information, columns, predictors))
-    for key in ("weight_intercept", "weight_coef"):
-        found.undetermined[key] = masks[key]
-        if masks[key].any():
-            found.messages["weight_separation"] = (
-                "There is separation in the mixing weights: weight_features predict a "
-                "component perfectly, so weight_coef_ has no finite best value."
-            )
-
-
 @dataclass(frozen=True, kw_only=True)
 class RegressionRecord(Record):
     """The unit (1,) in which y was fitted, and the columns of X that drive the weights."""
@@ -178,12 +156,15 @@ def _terms(logit: Design) -> Array:
 
 
 def mixture_of(
-    components: RegressionComponents, logit: Design | None, reference: Sequence[Any] = ()
+    components: RegressionComponents,
+    logit: Design | None,
+    reference: Sequence[Any] = (),
+    labels: Any = None,
 ) -> Mixture:
     """The mixture with free weights, which depend on the design ``logit`` if there is one."""
     covariates = logit and WeightCovariates(logit.to_user[_terms(logit)], logit.own, reference)
     free = np.full(components.n_components, np.nan)
-    return Mixture(MixingWeights(free, covariates=covariates), components)
+    return Mixture(MixingWeights(free, covariates=covariates, labels=labels), components)
 
 
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
@@ -202,14 +183,6 @@ def encode(model: Mixture, logit: Design | None, estimates: Arrays, weight_colum
         odds[:, 1 + weight_columns] = estimates["weight_coef"]
         model.split(params).mixing[:] = logit.from_user(odds)
     return params
-
-
-def _reference_blocks(total_weight: float, chunk: Block) -> list[tuple[Array, Array]]:
-    """A chunk's `WeightCovariates.reference`, in blocks short enough to evaluate for many runs."""
-    design = MixingWeights.design(chunk)
-    shares = chunk.weight[0] / total_weight
-    slices = (slice(first, first + 4096) for first in range(0, chunk.n_units, 4096))
-    return [(design[:, units], shares[units]) for units in slices]
 
 
 def _response_frame(block: Block) -> Frame:
@@ -270,11 +243,8 @@ class RegressionProblem(Problem):
             build_design(raw, columns, True, drivers, drivers[:0]) if drivers.size else None
         )
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
-        reference = []
-        if self.logit:
-            chunks = self.rows.map(partial(_reference_blocks, self.rows.total_weight))
-            reference = list(chain(*chunks))
-        self.model = mixture_of(self.components, self.logit, reference)
+        reference = reference_units(self.rows) if self.logit else []
+        self.model = mixture_of(self.components, self.logit, reference, labels_of(given, raw, k))
         self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
 
     def restore(self, estimates: Arrays, record: RegressionRecord) -> Array:
@@ -327,7 +297,7 @@ class RegressionProblem(Problem):
         if self.can_separate:
             find_separation(found, fit, self.components, thin)
         if self.logit and self.model.n_components > 1:
-            find_separated_weights(found, fit)
+            find_separated_weights(found, fit, "weight_features")
         aliased = self.design.aliased | (self.logit.aliased if self.logit else False)
         if aliased.any():
             columns = [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
