@@ -20,6 +20,7 @@ from ._memory_maps import detached
 FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
+_INCOMPLETE |= {"covariates": None, "labels": None}
 _OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False}
 # The attributes that older formats may lack, by the name of the class or of a base class, with the
 # values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
@@ -43,10 +44,20 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "weight_prior": None,
         "backend": "auto",
         "reml": False,
+        "mean_covariates": None,
+        "spread_covariates": None,
+        "weight_covariates": None,
+        "error_trend": False,
     },
     "RegressionMixture": _OF_REGRESSIONS,
     "ErrorsInVariablesRegression": _OF_REGRESSIONS,
-    "Measurements": {"_units": None, "_lone_labels": (None, None), **_INCOMPLETE},
+    "Measurements": {
+        "_units": None,
+        "_lone_labels": (None, None),
+        "covariate_names": None,
+        "_covariate_units": None,
+        **_INCOMPLETE,
+    },
     "PropagateErrors": {"_units": None, "_limit_var": 0.0},
 }
 

@@ -38,10 +38,11 @@ from ..._inference.spreads import FLOOR, Linearised, Studies, integrate, lineari
 from ..._typing import Array, Arrays
 from .background import Background
 from .components import GaussianComponents
-from .kernels import GaussianSums, GaussianTerms, by_entry
+from .kernels import GaussianSums, GaussianTerms
 from .lifted import given_the_rest, sandwiched, show_rows, times
 from .measured import Measured, standardise
 from .structure import Structure
+from .tracks import Tracks
 from .univariate import Terms
 
 # This many quantiles stand for the posterior of a variance.
@@ -132,6 +133,7 @@ def _as_studies(components: GaussianComponents, fit: Fit, sums: Sums) -> Lineari
     structure = components.structure
     observation = components.observation
     is_whole = not observation.lifted and observation.selection is None
+    is_whole &= not structure.slopes(components.fixed).size
     is_exact = observation.shared_error is not None and not observation.shared_error.any()
     if is_exact or not is_whole or not (model.is_single or components.free_spreads.any()):
         return None
@@ -281,8 +283,11 @@ def _spreads(components: GaussianComponents, params: Array) -> Array:
     return unpack(structure.split(params).spreads)
 
 
-def _centres(components: GaussianComponents, params: Array, score: Array) -> Array:
+def _centres(components: GaussianComponents, params: Array, score: Array, data: Measured) -> Array:
     """The posterior means μ + V z, (K, n, d), for the scores z (d, K, 1, n)."""
+    if data.has_tracks:
+        tracks = Tracks(components.structure, params[None], data)
+        return _entries_last(tracks.means + times(tracks.covariances, score))
     spreads = _spreads(components, params)
     score = _entries_last(score)
     shifts = spreads[:, None] * score if components.is_diagonal else score @ spreads
@@ -301,8 +306,11 @@ def component_posteriors(
     identity = np.eye(components.d)
     lifted = components.observation.lifted
     score, precision = components.evaluate(params[None], block).per_row()
-    centres = _centres(components, params, score)
+    centres = _centres(components, params, score, block.data)
     spreads = _spreads(components, params)[:, None]
+    if block.data.has_tracks:
+        stretch = _entries_last(Tracks(components.structure, params[None], block.data).stretch)
+        spreads = spreads * (stretch**2 if components.is_diagonal else outer(stretch, stretch))
     if components.is_diagonal:
         left = _left_of_variances(components, spreads, precision, block.data.finite_variances)
         return centres, left[..., None] * identity
@@ -321,7 +329,7 @@ def _contrast_posteriors(
     components: GaussianComponents, params: Array, contrast: Array, block: Block
 ) -> Terms:
     """The posteriors (n, K) of a'x for a ``contrast`` a, as in `component_posteriors`."""
-    if not components.is_diagonal:
+    if not components.is_diagonal or block.data.has_tracks:
         centres, spreads = component_posteriors(components, params, block)
         return Terms((centres @ contrast).T, np.abs(contrast @ spreads @ contrast).T)
     used = np.flatnonzero(contrast)
@@ -387,10 +395,11 @@ def _cut_posteriors(
     ends = (data.intervals().sum(axis=1, where=picks, keepdims=True) - centre) / std
 
     # The true value, from its covariances with the measured ones.
-    means, spreads, _ = structure.split(params[None])
-    prior = by_entry(structure.matrices(spreads) @ contrast)
+    tracks = Tracks(structure, params[None], data)
+    spreads = structure.matrices(structure.split(params[None]).spreads)
+    prior = np.tensordot(contrast, tracks.stretched(spreads), 1)
     cross = (prior if lift is None else times(lift.swapaxes(0, 1), prior))[None]
-    true_mean = np.tensordot(contrast, by_entry(means), 1) + times(cross, score)
+    true_mean = np.tensordot(contrast, tracks.means, 1) + times(cross, score)
     true_variance = np.maximum(
         np.tensordot(contrast, prior, 1) - sandwiched(cross, precision[index]), 0
     )
@@ -452,6 +461,7 @@ def denoise(
         wider = replace(components, structure=predictive_structure(components.structure))
         means, spreads, _ = components.structure.split(own)
         wider_params = np.c_[means, spreads + excess / wider.structure.packed(outer(scale, scale))]
+        wider_params = np.c_[wider_params, components.structure.slopes(own)]
 
     compiled = None
     if model.backend.is_compiled:
@@ -463,7 +473,7 @@ def denoise(
         step: Any = model.e_step(params[None], block, -np.inf)
         memberships, known = _weigh(step.with_background[:, 0], unobserved, block.data)
         scale = scale * known
-        centres = _centres(components, own, step.terms.per_row()[0])
+        centres = _centres(components, own, step.terms.per_row()[0], block.data)
         if (background := components.observation.background) is not None:
             flat_centres, flat_spreads = _background_posterior(background, block.data)
             centres = np.concatenate([centres, flat_centres])

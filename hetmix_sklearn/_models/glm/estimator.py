@@ -1,6 +1,7 @@
 """The methods of `RegressionMixture`."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self, cast
 
@@ -16,6 +17,7 @@ from ..._engine.core.table import Table
 from ..._engine.execution.work import row_pass
 from ..._estimator.base import BaseMixture
 from ..._estimator.memory import remembered
+from ..._estimator.mixing import labels_of
 from ..._estimator.problem import Query
 from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Wording
@@ -202,6 +204,8 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
         raw, places = regression_rows(self._family, given, self._record.weight_columns)
         raw, sampling = self._query_weights(raw, given.weight)
         model, params, logit = self._model()
+        if labels := labels_of(given, raw, model.n_components):
+            model = replace(model, mixing=replace(model.mixing, labels=labels))
         rows = raw.apply(partial(standardise, cast(RegressionComponents, model.components), logit))
         return Query(model, params, rows, places, sampling)
 
