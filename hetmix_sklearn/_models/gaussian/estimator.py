@@ -44,16 +44,14 @@ from .faults import ALL_WEIGHTS
 from .inputs import MeasuredRows, measured_rows, one_object
 from .measured import standardise
 from .posterior import (
-    Predictive,
     component_posteriors,
     denoise,
     feature_posteriors,
-    fingerprint,
     hidden_components,
-    predictive_structure,
     read_contrast,
     without_unlikely_gaps,
 )
+from .predictive import Predictive, fingerprint, predictive_structure
 from .problem import GaussianProblem, GaussianRecord, encoded, gaussian_components
 from .published import published_attributes
 from .selection import Reach, with_selection

@@ -41,7 +41,7 @@ from .faults import are_interchangeable, find_hidden, find_loose_error_scale, fi
 from .inputs import MeasuredRows, measured_rows, read_parameters, read_weight_prior
 from .measured import measured_frame, standardise, typical_error
 from .observation import ObservationModel
-from .posterior import Predictive, over_error_scales, predictive, with_lost_information
+from .predictive import Predictive, over_error_scales, predictive, with_lost_information
 from .selection import (
     Reach,
     refuse_many_limits,
