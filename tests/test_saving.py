@@ -23,10 +23,12 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import hetmix_sklearn
 from hetmix_sklearn import (
     AttachErrors,
+    Denoiser,
     ErrorsInVariablesRegression,
     HeteroscedasticGaussianMixture,
     Measurements,
     MinimumAgeModel,
+    MixtureClassifier,
     PropagateErrors,
     select_n_components,
 )
@@ -152,6 +154,7 @@ def test_every_public_class_round_trips(round_trip, models, tmp_path):
     things = [X, choice, model.summary(), model.marginal(), model.interval(lambda m: m.weights_[0])]
     things += [line.fit(X, np.arange(len(X))), models[1][0], *models[2][0]]
     things += [MinimumAgeModel(known_spread=0.1).fit(X)]
+    things += [Denoiser().fit(X), MixtureClassifier().fit(X, values[:, 0] > np.median(values))]
     names = {type(thing).__name__ for thing in things}
     assert names == set(hetmix_sklearn.__all__) - {"select_n_components"}
     for thing in things:

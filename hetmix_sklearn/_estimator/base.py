@@ -226,10 +226,13 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         function : callable
             As in `interval`. If it returns several numbers, as ``lambda m: m.coef_`` does, they
             are tested jointly. That gives NaN if one of them has no standard error.
-        X, y, robust, **keywords
+        X, y : default=None
             As in `interval`.
         value : float or array-like, default=0.0
             One for all the numbers, or one for each.
+        robust : "auto" or bool, default="auto"
+        **keywords
+            As in `interval`.
 
         Returns
         -------

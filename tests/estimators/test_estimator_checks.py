@@ -3,6 +3,7 @@
 import inspect
 import re
 
+import numpy as np
 import pytest
 from simulated import fitted
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -17,26 +18,39 @@ from hetmix_sklearn import (
 ESTIMATORS = [HeteroscedasticGaussianMixture, RegressionMixture]
 
 
+class Rounding:
+    """The checks of a regressor give it fractions, which a model of counts refuses."""
+
+    def fit(self, X, y, sample_weight=None):
+        if y is not None and np.asarray(y).dtype.kind == "f":
+            y = np.round(np.asarray(y))
+        return super().fit(X, y, sample_weight=sample_weight)
+
+    def score(self, X, y, sample_weight=None):
+        return super().score(X, np.round(np.asarray(y)), sample_weight=sample_weight)
+
+
+class CountMixture(Rounding, RegressionMixture):
+    pass
+
+
+class CountLine(Rounding, ErrorsInVariablesRegression):
+    pass
+
+
 def inapplicable(estimator):
-    """The checks of a regressor that contradict the model."""
-    checks = {}
-    if getattr(estimator, "family", None) in ("poisson", "negative_binomial"):
-        names = "regressors_train", "regressor_data_not_an_array", "regressors_no_decision_function"
-        checks = {f"check_{name}": "it fits fractions as counts" for name in names}
-    if isinstance(estimator, RegressionMixture):
-        checks["check_regressors_no_decision_function"] = "predict_proba gives the memberships"
-    return checks
+    """The one check that contradicts a mixture of regressions."""
+    reason = {"check_regressors_no_decision_function": "predict_proba gives the memberships"}
+    return reason if isinstance(estimator, RegressionMixture) else {}
 
 
 # The checks fit noise and tiny tables, about which the estimators rightly warn.
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks(
     [estimator(k) for estimator in ESTIMATORS for k in (1, 2)]
-    + [ErrorsInVariablesRegression(family=family) for family in ("gaussian", "poisson")]
-    + [
-        RegressionMixture(2, family=family, n_init=4)
-        for family in ("poisson", "negative_binomial", "gamma")
-    ],
+    + [ErrorsInVariablesRegression(), CountLine(family="poisson")]
+    + [CountMixture(2, family=family, n_init=4) for family in ("poisson", "negative_binomial")]
+    + [RegressionMixture(2, family="gamma", n_init=4)],
     expected_failed_checks=inapplicable,
 )
 def test_scikit_learn_checks(estimator, check):

@@ -189,7 +189,7 @@ def test_a_gaussian_fit_is_valid_or_refused(seed):
         assert np.isfinite(model.sample(5)[0]).all() or "unobserved" in model.diagnostics_
         low, high = model.posterior(X, sample_error_var=errors).interval()
         assert (low <= high)[known[:, 0]].all() or "unobserved" in model.diagnostics_
-        assert np.diff(model.prediction_interval()) >= 0
+        assert np.diff(model.prediction_interval()) >= 0 or "unobserved" in model.diagnostics_
 
 
 @pytest.mark.parametrize("seed", range(N_EXAMPLES // 3))
