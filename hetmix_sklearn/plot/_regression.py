@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 
 from .. import ErrorsInVariablesRegression, Measurements, RegressionMixture
 from .._data.checks import find_missing, variances_of
+from .._data.containers import Columns
 from .._data.labels import read_feature
 from .._data.observations import Observations
 from .._estimator.inspection import describe
-from .._estimator.settings import check_integer, check_level
+from .._estimator.settings import check_choice, check_integer, check_level
 from .._models.glm.estimator import family_of
 from .._models.line.estimator import covariates_of
 from .._typing import Array, Arrays
@@ -54,7 +55,7 @@ class RegressionDisplay(Display):
     limits : ndarray of shape (n,)
         1 for an upper limit, -1 for a lower one, and else 0.
     labels : ndarray of shape (n,)
-        The most probable component of each row.
+        The most probable component of each row, and -1 for a background.
     grid : ndarray of shape (n_grid,)
     curves : ndarray of shape (K, n_grid)
     replicates : ndarray of shape (n_drawn, K, n_grid)
@@ -62,6 +63,8 @@ class RegressionDisplay(Display):
     band : ndarray of shape (2, n_grid) for one curve and else (2, K, n_grid), or None
         The Wald interval of each mean. NaN for a curve whose coefficients have no standard errors,
         and None if no curve's have.
+    prediction_band : ndarray of shape (2, n_grid), or None
+        Where the true y of a new object lies, under the whole mixture.
     level : float
     uncorrected : ndarray of shape (n_grid,), or None
     names : tuple of two str
@@ -81,6 +84,7 @@ class RegressionDisplay(Display):
     weights: Array
     names: AxisLabels
     band: Array | None = None
+    prediction_band: Array | None = None
     level: float = 0.95
     uncorrected: Array | None = None
 
@@ -99,6 +103,7 @@ class RegressionDisplay(Display):
         against: Any = None,
         max_replicates: int = 100,
         level: float = 0.95,
+        prediction_band: bool = False,
         ax: Axes | None = None,
     ) -> Self:
         """Draw the rows and the curves along one feature.
@@ -120,7 +125,9 @@ class RegressionDisplay(Display):
         max_replicates : int, default=100
             The most bootstrap replicates that are drawn, if the fit has any.
         level : float, default=0.95
-            Of the band.
+            Of the bands.
+        prediction_band : bool, default=False
+            Whether to draw the estimator's ``prediction_interval`` too. It needs a Gaussian y.
         ax : matplotlib.axes.Axes, default=None
 
         Returns
@@ -129,6 +136,7 @@ class RegressionDisplay(Display):
         """
         check_integer("max_replicates", max_replicates, 0)
         check_level(level)
+        check_choice("prediction_band", prediction_band, (True, False))
         mixture, X = fitted_mixture(estimator, X, RegressionMixture, ErrorsInVariablesRegression)
         family = family_of(mixture)
         keywords = dict(offset=offset, trials=trials)
@@ -143,6 +151,7 @@ class RegressionDisplay(Display):
             keywords.update(groups=groups, sample_error_var=sample_error_var)
             observations, rows = read_responses(mixture, X, y, **keywords)
             labels = mixture.predict_proba(X, y, **keywords).argmax(axis=1)
+            labels[labels == len(mixture.weights_)] = -1
             columns = np.arange(mixture.n_features_in_)
         along = _along(mixture, observations, columns, feature, against)
         y_name = _name_of(y, "y") if y is not None else read_feature(mixture, mixture.target)[1]
@@ -179,6 +188,7 @@ class RegressionDisplay(Display):
             weights=np.ones(1) if is_line else mixture.weights_,
             names=(along.name, shown.label),
             band=None if band is None else mean(band),
+            prediction_band=_predicted(mixture, along, columns, level) if prediction_band else None,
             level=level,
             uncorrected=None if described.uncorrected is None else means(described.uncorrected)[0],
         ).plot(ax)
@@ -198,6 +208,11 @@ class RegressionDisplay(Display):
                 lw=0.5,
                 zorder=0.5,
                 label="±1σ",
+            )
+        if self.prediction_band is not None:
+            name = f"{percent(self.level)} prediction band"
+            ax.fill_between(
+                self.grid, *self.prediction_band, color=GREY, alpha=0.2, lw=0, zorder=0, label=name
             )
         if self.uncorrected is not None:
             ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
@@ -293,6 +308,17 @@ def _band(model: Any, along: _Along, level: float) -> Array | None:
     if np.isnan(bands).all():
         return None
     return np.stack(bands, axis=1) if bands[1:] else np.array(bands[0])
+
+
+def _predicted(model: Any, along: _Along, columns: Array, level: float) -> Array:
+    """The prediction band (2, n_grid), at exact covariates and with no offset."""
+    X: Any = np.zeros((len(along.grid), model.n_features_in_))
+    X[:, columns] = along.design
+    if hasattr(model, "feature_names_in_"):
+        X = Columns(zip(model.feature_names_in_, X.T, strict=True))
+    if isinstance(model, ErrorsInVariablesRegression):
+        X = Measurements(X, 0)
+    return np.array(model.prediction_interval(X, level, offset=0))
 
 
 def _linear(k: int, rows: Array, model: Any) -> Array:

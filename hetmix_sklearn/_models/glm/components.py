@@ -10,13 +10,13 @@ from ..._engine.core.block import Block, Frame
 from ..._engine.core.charts import Basis, Chart
 from ..._engine.core.layout import Layout, Segment
 from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, TINY, is_degenerate, padded
-from ..._engine.core.protocol import Residuals, SpreadSample, WithLimits, count
+from ..._engine.core.protocol import Components, Residuals, SpreadSample, count
 from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
-from ..gaussian.truncated import censored, truncated_normal
+from ..gaussian.lifted import Shown, derivatives_along, show_rows
+from ..gaussian.measured import Measured
 from .design import SLIGHT, Design, gram, inverse_root, solve, weighted_sum
-from .families import beyond
 from .family import Family, Responses, Slopes
 from .held import Held
 from .starts import RegressionStarts
@@ -143,8 +143,34 @@ class RegressionTerms:
         return information
 
 
+class ShownTerms(RegressionTerms):
+    """The terms of a Gaussian y, from what the kernels of the Gaussian mixture make of each row."""
+
+    def __init__(self, shown: Shown, block: Block) -> None:
+        self.shown = shown
+        self.block = block
+        self.design = block.data.matrix
+        self.log_density = block.to_units(shown.log_density)
+
+    def per_row(self) -> tuple[Array, Array]:
+        return self.shown.z, self.shown.precision
+
+    @cached_property
+    def slopes(self) -> Slopes:
+        (z,), (precision,) = self.per_row()
+        return Slopes(z, precision, by_phi=(z * z - precision) / 2, precision=precision)
+
+    def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
+        shifts = self.design[:, None, None, None]
+        weighted = self.block.row_weights(weighted)
+        found, information = derivatives_along(self.shown, shifts, np.ones((1,) * 6), weighted)
+        # There φ comes last.
+        scores[:] = self.block.to_units(np.roll(found, 1, axis=0))
+        return np.roll(information, 1, axis=(-2, -1))
+
+
 @dataclass(frozen=True)
-class RegressionComponents(WithLimits):
+class RegressionComponents(Components):
     """A component's parameters are φ, if the family has one, then the design's coefficients.
 
     ``frame`` is that of y if the family has units, and otherwise the identity. Parameters that
@@ -215,7 +241,13 @@ class RegressionComponents(WithLimits):
         return np.concatenate([phi[..., None], coef], axis=-1) if self._n_dispersions else coef
 
     def evaluate(self, params: Array, block: Block) -> RegressionTerms:
-        return RegressionTerms(self.family, *self._split(params), block)
+        terms = RegressionTerms(self.family, *self._split(params), block)
+        rows = block.data
+        if rows.limit is None:
+            return terms
+        data = Measured(rows.y[None], limit=rows.limit[None])
+        shown = show_rows(terms.eta[None], terms.phi[None], rows.error_var[None], data, True)
+        return ShownTerms(shown, block)
 
     def gradient(self, sums: RegressionSums) -> Array:
         return self._join(sums.coef_score, sums.dispersion_score)
@@ -286,43 +318,20 @@ class RegressionComponents(WithLimits):
     def starts(self) -> RegressionStarts:
         return RegressionStarts(self.family, self.coef_layout, self.design.own_columns)
 
-    def _of_labels(self, params: Array, labels: Array, block: Block) -> tuple[Array, Array]:
-        """η and φ (R, n) of each row's component, from parameters (K, q) and labels of units."""
-        labels = block.to_rows(labels)
-        eta = np.take_along_axis(self.predictors(params, block), labels, axis=0)
-        return eta + block.data.offset, self._split(params)[1][labels] + SMALLEST_VARIANCE
-
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
         rows = block.data
-        y = self.family.draw(*self._of_labels(params, labels, block), rows, rng)
-        limit = None
-        if rows.limit is not None:
-            y, limit = censored(y, rows.y[0], rows.limit[0], rows.observed[0], rng)
-        return self._with_rows(block, rows._replace(y=y, limit=limit))
-
-    def limits(self, block: Block) -> Array | None:
-        return block.data.limit
-
-    def uncensor(
-        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
-    ) -> Block:
-        rows = block.data
-        eta, phi = self._of_labels(params, labels[None], block)
-        stds = np.sqrt(phi + rows.error_var)
-        low, high = beyond((rows.y - eta) / stds, rows.limit)[:, 0]
-        drawn = eta + stds * truncated_normal(low, high, rng.random(block.n_rows))
-        y = np.where(rows.limit, drawn, rows.y)
-        return self._with_rows(block, rows._replace(y=y, limit=None))
+        labels = block.to_rows(labels)
+        eta = np.take_along_axis(self.predictors(params, block), labels, axis=0) + rows.offset
+        phi = self._split(params)[1][labels] + SMALLEST_VARIANCE
+        return self._with_rows(block, rows._replace(y=self.family.draw(eta, phi, rows, rng)))
 
     def _with_rows(self, block: Block, rows: Responses) -> Block:
         """The block with these standardised rows, and the constant that belongs to them."""
         constant = self.family.constant(rows) - np.log(self.frame.scale)
         if rows.observed is not None:
             constant = constant * rows.observed
-        if rows.limit is not None:
-            constant = constant * (rows.limit == 0)
         return replace(block, data=rows, constant=constant)
 
     def standardise(self, block: Block) -> Block:

@@ -10,9 +10,11 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from ..._data.meta_estimators import refuse_lost_keywords
-from ..._engine.core.block import Block, Frame
+from ..._engine.core.block import Block, Frame, map_arrays
 from ..._engine.core.mixing import log_odds_attributes, weights_attributes
+from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
+from ..._engine.core.selected import SelectedMixture
 from ..._engine.core.table import Table
 from ..._engine.execution.work import row_pass
 from ..._estimator.base import BaseMixture
@@ -23,18 +25,39 @@ from ..._estimator.reader import Arguments
 from ..._estimator.report.concerns import Wording
 from ..._inference.fit import Fit
 from ..._inference.spreads import Linearised, Studies, linearised
-from ..._typing import Array
+from ..._typing import Array, Arrays
+from ..gaussian.estimator import BaseHeteroscedasticGaussianMixture
+from ..gaussian.faults import ALL_WEIGHTS
+from ..gaussian.posterior import feature_posteriors
+from ..gaussian.selection import Reach, with_selection
+from ..gaussian.univariate import Distribution, Terms
 from .components import RegressionComponents, RegressionTerms, regression_attributes
 from .design import Design
 from .families import FAMILIES
 from .family import Family
-from .inputs import exact_features, paired_arguments, read_family, regression_rows
-from .problem import RegressionProblem, RegressionRecord, encode, mixture_of, standardise
+from .held import free_axes
+from .inputs import (
+    exact_features,
+    paired_arguments,
+    read_family,
+    refuse_with_groups,
+    regression_rows,
+)
+from .observed import ObservedComponents
+from .problem import (
+    RegressionProblem,
+    RegressionRecord,
+    encode,
+    mixture_of,
+    standardise,
+    with_weight_design,
+)
+from .true_y import Doubt, TrueY, widened
 
 _PER_ROW = dict.fromkeys(["offset", "trials", "groups", "sample_error_var"], True)
 
 
-class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
+class BaseRegressionMixture(TrueY, RegressorMixin, BaseMixture[RegressionRecord]):
     """The methods of `hetmix_sklearn.RegressionMixture`."""
 
     _problem_type = RegressionProblem
@@ -49,6 +72,7 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
     __metadata_request__predict_proba: ClassVar = _PER_ROW | {"y": True}
 
     dispersion_: Array
+    selected_weights_ = BaseHeteroscedasticGaussianMixture.selected_weights_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -94,8 +118,11 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
         return self._fit(X, y, **keywords, sample_weight=sample_weight)
 
     def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
-        """The mean of y under the whole mixture, of shape (n,)."""
-        return np.vecdot(*self._means_and_weights(X, offset=offset, trials=trials))
+        """The mean of y under the whole mixture, but for any background, of shape (n,)."""
+        means, weights = self._means_and_weights(X, offset=offset, trials=trials)
+        if self._record.background:
+            weights = weights[:, :-1] / weights[:, :-1].sum(axis=1, keepdims=True)
+        return np.vecdot(means, weights)
 
     def predict_components(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The mean of y under each component, of shape (n, K)."""
@@ -111,7 +138,10 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
         groups: Any = None,
         sample_error_var: Any = None,
     ) -> Array:
-        """The probability of each component, of shape (n, K). Without y, the mixing weights."""
+        """The probability of each component, of shape (n, K). Without y, the mixing weights.
+
+        With a background, a last column holds its probability.
+        """
         if y is None:
             return self._means_and_weights(X)[1]
         query = self._query(X, y, **_keywords(offset, trials, groups, sample_error_var))
@@ -179,6 +209,7 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
         -------
         y : ndarray of shape (n,)
         labels : ndarray of shape (n,)
+            -1 for a background. No selection is applied.
         """
         keywords = _keywords(offset, trials, groups, sample_error_var)
         if sample_error_var is None:
@@ -189,6 +220,7 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
         y = drawn.data.y[0] * self._record.scale
         observed = block.data.observed
         y = y if observed is None else np.where(observed[0], y, np.nan)
+        labels = np.where(labels < len(self.weights_), labels, -1)
         return query.in_user_order(y), query.in_user_order(block.to_rows(labels[0]))
 
     def _read(
@@ -201,13 +233,45 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
 
     def _query(self, X: Any, y: Any = None, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)
-        raw, places = regression_rows(self._family, given, self._record.weight_columns)
+        return self._standardised(self._raw_query(given, bool(self._record.background)))
+
+    def _raw_query(self, given: Arguments, as_measured: bool) -> Query:
+        """Rows in the user's units, with the fitted model as it observes such rows."""
+        record = self._record
+        raw, places, measured = regression_rows(
+            self._family, given, record.weight_columns, as_measured=as_measured
+        )
         raw, sampling = self._query_weights(raw, given.weight)
-        model, params, logit = self._model()
-        if labels := labels_of(given, raw, model.n_components):
+        model, params, _ = self._model()
+        if record.background and given.groups is not None:
+            refuse_with_groups("background")
+        if labels := labels_of(given, raw, model.n_components, model.mixing.background):
             model = replace(model, mixing=replace(model.mixing, labels=labels))
-        rows = raw.apply(partial(standardise, cast(RegressionComponents, model.components), logit))
-        return Query(model, params, rows, places, sampling)
+        if measured:
+            reach = None
+            if measured.completeness is not None:
+                reach = record.reach.holding(measured) if record.reach else Reach.of(measured)
+            measured, selection = with_selection(measured._replace(rows=raw), reach)
+            raw = measured.rows
+            own = ObservedComponents.of(model.components, measured, record.background, selection)
+            model = (Mixture if selection is None else SelectedMixture)(model.mixing, own)
+        return Query(model, params, raw, places, sampling)
+
+    def _standardised(self, query: Query) -> Query:
+        components = cast(RegressionComponents, query.model.components)
+        rows = query.rows.apply(partial(standardise, components, self._model()[2]))
+        return query._replace(rows=rows)
+
+    def _true_y(self, X: Any, y: Any, keywords: Any, doubt: Doubt, new: bool) -> Distribution:
+        given = self._arguments(X, y, keywords if y is not None else {"offset": keywords["offset"]})
+        if y is None:
+            given = given._replace(y_error_var=np.full(len(given.X.values), np.inf))
+        # Given its measurement, a true value does not depend on the chance that it was selected.
+        given = given._replace(y_fields=given.y_fields._replace(completeness=None))
+        query = self._raw_query(given, as_measured=True)
+        each_block = partial(_true_values, query.model, query.params, self._model()[2], doubt)
+        fields = row_pass(query.model, query.rows, each_block)
+        return Distribution(*map_arrays(query.in_user_order, tuple(fields)))
 
     @remembered
     def _model(self) -> tuple[Any, Array, Design | None]:
@@ -219,12 +283,13 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
         frame = Frame(np.zeros(1), record.scale)
         components = RegressionComponents(len(self.weights_), self._family, design, frame)
         logit = Design.plain(p, drivers) if drivers.size else None
-        model = mixture_of(components, logit)
+        model = mixture_of(components, logit, bool(record.background))
         return model, encode(model, logit, self._estimates(), drivers), logit
 
     def _means_and_weights(self, X: Any, **keywords: Any) -> tuple[Array, ...]:
-        """The mean of y and the mixing weight (n, K) of each component."""
-        model, params, rows, *_ = self._query(X, **keywords)
+        """The mean of y and the mixing weight (n, K) of each component; then a background's."""
+        given = self._arguments(X, None, keywords)
+        model, params, rows, *_ = self._standardised(self._raw_query(given, as_measured=False))
         mixing, own = model.split(params)
         scale = self._record.scale
         components = cast(RegressionComponents, model.components)
@@ -233,7 +298,7 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
             eta = components.predictors(own, block) + block.data.offset
             means = components.family.mean(eta, block.data)
             weights = np.exp(model.mixing.log_weights(mixing[None], block))[:, 0]
-            return (scale * means).T, np.broadcast_to(weights, means.shape).T
+            return (scale * means).T, (weights * np.ones(block.n_rows)).T
 
         return row_pass(model, rows, evaluate)
 
@@ -247,13 +312,20 @@ class BaseRegressionMixture(RegressorMixin, BaseMixture[RegressionRecord]):
         free = record.free
         drivers = record.weight_columns
         own = regression_attributes(self._family, free, record.held)
-        log_odds = log_odds_attributes(k, drivers) if drivers.size else ()
-        return Table((*weights_attributes(k, free["weights"]), *own, *log_odds))
+        weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
+        if drivers.size:
+            rest += log_odds_attributes(k, drivers, free=np.ones(k + len(rest), dtype=bool))
+        return Table((weights, *own, *rest))
+
+    def _unbounded(self) -> Arrays:
+        return ALL_WEIGHTS
 
     def _wording(self) -> Wording:
         family = self._family
         return Wording(
-            f"{family.name} family",
+            f"{family.name} family"
+            + ", on a uniform background" * bool(self._record.background)
+            + ", before the selection" * self._record.selected,
             "with known errors in y; X is taken as exact",
             {str(family.dispersion_label): np.flatnonzero(self.dispersion_ == 0).tolist()},
             family.zero_dispersion,
@@ -265,26 +337,52 @@ def _keywords(*values: Any) -> dict[str, Any]:
     return dict(zip(_PER_ROW, values, strict=True))
 
 
+def _true_values(
+    model: Any, params: Array, logit: Design | None, doubt: Doubt, raw: Block
+) -> tuple[Array, ...]:
+    """The fields of the `Distribution` of each row's true y, with terms for each set in turn."""
+    components = model.components
+    scale = components.frame.scale
+    k = len(params)
+    terms = np.vstack([np.ones(raw.n_rows), raw.data.matrix])
+    raw = components.with_design(with_weight_design(logit, raw))
+    parts = []
+    for weight, dispersions, shifts, roots in zip(*doubt, strict=True):
+        moved = params.copy()
+        model.layout.view(moved, "dispersion")[:, 0] = dispersions / scale**2
+        model.layout.view(moved, "coef")[:] += components.design.from_user(shifts / scale)
+        memberships, *posteriors = feature_posteriors(
+            model, moved, np.zeros((k, 1), dtype=bool), np.ones(1), np.zeros(k), raw
+        )
+        doubts = np.square(roots.mT @ terms).sum(axis=1).T
+        found = widened(Terms(*posteriors), dispersions, doubts)
+        parts.append((weight * raw.to_rows(memberships.T).T, *found))
+    return map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *parts)
+
+
 @linearised.register
 def _as_studies(components: RegressionComponents, fit: Fit, sums: Sums) -> Linearised | None:
     """One direction for each component, if y has known errors and no coefficient is shared."""
     block = fit.rows.gather()
     rows = block.data
     k = components.n_components
-    if rows.error_var is None or rows.limit is not None or (k > 1 and components.layout.n_shared):
+    is_plain = not isinstance(components, ObservedComponents) or components.observation.is_plain
+    if rows.error_var is None or not is_plain or (k > 1 and components.layout.n_shared):
         return None
     step = fit.model.e_step(fit.params[None], block)
     slopes = cast(RegressionTerms, step.terms).slopes
-    free = np.isnan(components.fixed)
+    axes = free_axes(components.held, components.coef_layout.index)
     studies = Studies(
         variance=fit.model.split(fit.params).components[:, 0],
         weight=(block.row_weights(step.memberships * block.weight) * rows.observed)[:, 0],
         precision=slopes.eta_eta[:, 0],
         score=slopes.by_eta[:, 0],
-        design=rows.matrix.T * free[:, None, 1:],
+        design=rows.matrix.T @ axes,
     )
-    moves = np.eye(free.size).reshape(*free.shape, *free.shape) * free
-    return Linearised(studies, moves[:, 1:], moves[:, 0], exact=k == 1, shows_scatter=k == 1)
+    shape = components.fixed.shape
+    moves = np.eye(components.fixed.size).reshape(*shape, *shape)
+    of_coef = np.einsum("kab,kacq->kbcq", axes, moves[:, 1:])
+    return Linearised(studies, of_coef, moves[:, 0], exact=k == 1, shows_scatter=k == 1)
 
 
 # What plots may know of a regression.

@@ -7,7 +7,6 @@ from scipy.special import digamma, expit, gammaln, polygamma
 
 from ..._engine.core.matrices import TINY
 from ..._typing import Array
-from ..gaussian.truncated import LogIntegral, over_box
 from ..gaussian.univariate import normal_cdf
 from .convolved import convolved
 from .family import Family, PlottedResponses, Responses, Slopes, is_count
@@ -58,25 +57,13 @@ def _with_errors(phi: Array, rows: Responses) -> Array:
     return phi if rows.error_var is None else phi + rows.error_var
 
 
-def beyond(limits: Array, side: Array) -> Array:
-    """The ends (2, ...) of the ranges beyond the limits, for the sides of `Responses.limit`."""
-    return np.array([np.where(side < 0, limits, -np.inf), np.where(side > 0, limits, np.inf)])
-
-
-def _beyond_limits(eta: Array, total: Array, rows: Responses) -> tuple[Array, LogIntegral]:
-    """A mask of the pairs of a row and a component that have a limit, and their chances."""
-    gaps, total, side = np.broadcast_arrays(rows.y - eta, total, rows.limit)
-    limited = side != 0
-    low, high = beyond(gaps[None, limited], side[limited])
-    return limited, over_box(low, high, total[None, None, limited])
-
-
 class Gaussian(Family):
-    """y ~ N(η, φ + error_var), or is known to lie beyond a limit."""
+    """y ~ N(η, φ + error_var). Limits and all else are left to the Gaussian mixture's kernels."""
 
     name = "gaussian"
     dispersion_label = "residual variance"
     zero_dispersion = "The measurement errors explain all of that scatter."
+    if_misfit = "Try more components or features or, for outliers, background='uniform'."
     keywords = ("sample_error_var",)
     has_units = True
     positive_only = False
@@ -92,32 +79,17 @@ class Gaussian(Family):
 
     def log_density(self, eta: Array, phi: Array, rows: Responses) -> Array:
         total = _with_errors(phi, rows)
-        densities = -0.5 * (np.log(total) + np.square(rows.y - eta) / total)
-        if rows.limit is not None:
-            limited, integral = _beyond_limits(eta, total, rows)
-            densities[limited] = integral.log_mass
-        return densities
+        return -0.5 * (np.log(total) + np.square(rows.y - eta) / total)
 
     def slopes(self, eta: Array, phi: Array, rows: Responses) -> Slopes:
         precision = 1 / _with_errors(phi, rows)
         z = (rows.y - eta) * precision
-        if rows.limit is not None:
-            limited, integral = _beyond_limits(eta, 1 / precision, rows)
-            precision = np.broadcast_to(precision, z.shape).copy()
-            z[limited] = integral.score[0]
-            precision[limited] = integral.precision[0, 0]
-        eta_phi = z * precision
-        phi_phi = precision * (z * z - 0.5 * precision)
-        if rows.limit is not None:
-            third, fourth = (cumulant[0, 0] for cumulant in integral.higher())
-            eta_phi[limited] -= third / 2
-            phi_phi[limited] -= z[limited] * third + fourth / 4
         return Slopes(
             by_eta=z,
             eta_eta=precision,
             by_phi=0.5 * (z * z - precision),
-            eta_phi=eta_phi,
-            phi_phi=phi_phi,
+            eta_phi=z * precision,
+            phi_phi=precision * (z * z - 0.5 * precision),
             precision=precision,
         )
 

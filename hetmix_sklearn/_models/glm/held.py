@@ -100,3 +100,10 @@ class Held(NamedTuple):
             key: np.where(np.isnan(given), estimates[key], given)
             for key, given in self.values.items()
         }
+
+
+def free_axes(held: Held | None, index: Array) -> Array:
+    """Orthonormal axes (K, r, r) of the coefficients at ``index`` (K, r); 0 for what is held."""
+    across = held.across[index] if held else np.zeros((*index.shape, 0))
+    closed, axes = np.linalg.eigh(across @ across.mT)
+    return axes * (closed[:, None] < 0.5)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import column_or_1d
@@ -33,14 +33,22 @@ from ..._estimator.reader import Arguments, Chunk, refuse_codes_for_gaps
 from ..._estimator.record import Record
 from ..._estimator.settings import check_choice, check_weights, refuse_rows
 from ..._typing import Array
+from ..gaussian.inputs import MeasuredRows
 from .families import FAMILIES
 from .family import Family, Responses, is_count
+from .observed import measured_responses
 
 
 def read_family(name: Any) -> Family:
     """The family with this name, which is checked."""
     check_choice("family", name, FAMILIES)
     return FAMILIES[name]
+
+
+def require_gaussian(family: Family, what: str) -> None:
+    """Raise unless the family has what is named."""
+    if not family.has_units:
+        raise ValueError(f"{what} applies only to family='gaussian', not to {family.name!r}.")
 
 
 def with_y_errors(given: Arguments, limit_var: Any) -> Arguments:
@@ -74,8 +82,10 @@ def paired_arguments(
         _refuse_errors_of_features(*y._lone_labels, features)
         y = align_rows(y, "y", features.row_labels)
         fields = incomplete_of(y)
-        if refused := set(fields.given) - {"upper_limit", "lower_limit", "labels"}:
-            raise ValueError(f"A regression's y can have limits, but no {min(refused)}.")
+        for name in fields.given:
+            if name in ("projection", "covariates"):
+                raise ValueError(f"A regression's y can have no {name}. Put the covariates in X.")
+            require_gaussian(family, f"y with {name}")
         if fields.labels is not None:
             features = features._replace(
                 incomplete=features.incomplete._replace(labels=fields.labels)
@@ -120,12 +130,14 @@ def paired_arguments(
     elif offset is not None:
         offset = scaled(offset, ratio_factor("offset", offset_unit))
     groups = keywords.get("groups")
+    fields = fields.in_other_units(np.array([to_fitted]))
     arguments = Arguments(
         X=features,
         weight=weight,
         y=y,
         y_error_var=error_var,
-        y_limit=sides_of(fields.with_sides_turned(np.array([to_fitted < 0])), 0),
+        y_limit=sides_of(fields, 0),
+        y_fields=fields,
         offset=offset,
         trials=trials,
         groups=None if groups is None else read_groups(groups, features),
@@ -244,15 +256,30 @@ def read_response_block(family: Family, chunk: Chunk) -> Block:
             y=np.where(observed, rows.y, 0),
             observed=observed,
             error_var=np.where(observed, row(chunk.y_error_var, 0), 0),
-            limit=None if chunk.y_limit is None else (chunk.y_limit * observed).astype(np.int8),
         )
     return with_labels(Block(rows, row(None, 0), weight), chunk.fields.labels)
 
 
+class RegressionRows(NamedTuple):
+    """Checked blocks in the user's units.
+
+    ``places`` says where each row went, if they were sorted into groups. ``measured`` describes
+    blocks of `MeasuredResponses`, and is None for plain `Responses`.
+    """
+
+    rows: Rows
+    places: Array | None
+    measured: MeasuredRows | None
+
+
 def regression_rows(
-    family: Family, given: Arguments, weight_columns: Array, to_fit: bool = False
-) -> tuple[Rows, Array | None]:
-    """Checked blocks in the user's units, and where each row went if they were sorted into groups.
+    family: Family,
+    given: Arguments,
+    weight_columns: Array,
+    to_fit: bool = False,
+    as_measured: bool = False,
+) -> RegressionRows:
+    """Read the rows, ``as_measured`` if asked or if y has more than errors and labels.
 
     The ``weight_columns`` of X must be constant within a group.
     """
@@ -261,11 +288,16 @@ def regression_rows(
     chunks.map_with_position(partial(check_responses, family, names))
     if to_fit and given.y_error_var is not None:
         refuse_codes_for_gaps(chunks, None, in_y=True)
-    rows = chunks.apply(partial(read_response_block, family))
+    measured = None
+    if as_measured or set(given.y_fields.given) - {"labels"}:
+        measured = measured_responses(given)
+    rows = measured.rows if measured else chunks.apply(partial(read_response_block, family))
     if (codes := given.groups) is None:
-        return rows, None
+        return RegressionRows(rows, None, measured)
     if given.X.incomplete.labels is not None:
-        raise ValueError("labels cannot be combined with groups. Leave one of the two out.")
+        refuse_with_groups("labels")
+    for name in {"bounds", "completeness"}.intersection(given.y_fields.given):
+        refuse_with_groups(name)
 
     order = np.argsort(codes, stable=True)
     block = rows.gather().units(order)
@@ -280,4 +312,8 @@ def regression_rows(
             "but varies within a group. A group has one set of mixing weights, so use a value "
             "per group, such as the group's mean."
         )
-    return Rows.of_block(block), np.argsort(order)
+    return RegressionRows(Rows.of_block(block), np.argsort(order), measured)
+
+
+def refuse_with_groups(name: str) -> None:
+    raise ValueError(f"{name} cannot be combined with groups. Leave one of the two out.")

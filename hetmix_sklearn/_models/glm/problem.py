@@ -12,6 +12,7 @@ from ..._engine.core.block import Block, Frame
 from ..._engine.core.mixing import MixingWeights, WeightCovariates
 from ..._engine.core.mixture import EStep, Mixture
 from ..._engine.execution.rows import Rows
+from ..._engine.optimize.climb import Stopping
 from ..._estimator import settings
 from ..._estimator.mixing import find_separated_weights, labels_of, reference_units
 from ..._estimator.normal import from_residuals, restricted
@@ -22,10 +23,17 @@ from ..._estimator.report.phrases import components_named, listed
 from ..._inference.fit import Fit
 from ..._inference.information import Louis, separated
 from ..._typing import Array, Arrays
+from ..gaussian.accuracy import finer_integrals
+from ..gaussian.background import Background
+from ..gaussian.background_edges import FieldFit, first_background, root_of_edges
+from ..gaussian.covariates import Designs
+from ..gaussian.faults import find_hidden
+from ..gaussian.selection import Reach, selected_mixture, with_selection
 from .components import RegressionComponents, RegressionTerms
 from .design import FAR, Design
 from .held import Held
-from .inputs import read_family, regression_rows
+from .inputs import read_family, refuse_with_groups, regression_rows, require_gaussian
+from .observed import ObservedComponents
 
 # Slopes from differences cancel along a collinear direction to this share of their size.
 _CANCELLED = 1e-4
@@ -153,10 +161,19 @@ def find_separation(
 
 @dataclass(frozen=True, kw_only=True)
 class RegressionRecord(Record):
-    """The unit (1,) in which y was fitted, and the columns of X that drive the weights."""
+    """The unit (1,) in which y was fitted, and the columns of X that drive the weights.
+
+    The other fields are those of a `GaussianRecord` of y.
+    """
+
+    nested = Record.nested | {"background": Background, "reach": Reach}
+    for_warm_start = (*Record.for_warm_start, "background")
 
     scale: Any = None
     weight_columns: Any = None
+    background: Background | None = None
+    reach: Reach | None = None
+    selected: bool = False
 
 
 def _terms(logit: Design) -> Array:
@@ -167,20 +184,26 @@ def _terms(logit: Design) -> Array:
 def mixture_of(
     components: RegressionComponents,
     logit: Design | None,
+    background: bool,
     reference: Sequence[Any] = (),
     labels: Any = None,
 ) -> Mixture:
     """The mixture with free weights, which depend on the design ``logit`` if there is one."""
     covariates = logit and WeightCovariates(logit.to_user[_terms(logit)], logit.own, reference)
     free = np.full(components.n_components, np.nan)
-    return Mixture(MixingWeights(free, covariates=covariates, labels=labels), components)
+    return Mixture(
+        MixingWeights(free, background, covariates=covariates, labels=labels), components
+    )
+
+
+def with_weight_design(logit: Design | None, block: Block) -> Block:
+    """A block in the user's units, with the design of any weights."""
+    return replace(block, weight_design=logit.of(block.data.design)) if logit else block
 
 
 def standardise(components: RegressionComponents, logit: Design | None, block: Block) -> Block:
     """The block in the units of the fit, with the design of any weights."""
-    if logit:
-        block = replace(block, weight_design=logit.of(block.data.design))
-    return components.standardise(block)
+    return components.standardise(with_weight_design(logit, block))
 
 
 def encode(model: Mixture, logit: Design | None, estimates: Arrays, weight_columns: Array) -> Array:
@@ -190,6 +213,10 @@ def encode(model: Mixture, logit: Design | None, estimates: Arrays, weight_colum
         odds = np.zeros((len(params), len(logit.basis)))
         odds[:, 0] = estimates["weight_intercept"]
         odds[:, 1 + weight_columns] = estimates["weight_coef"]
+        if model.mixing.background:
+            odds[:, _terms(logit)] -= np.r_[
+                estimates["background_intercept"], estimates["background_coef"]
+            ]
         model.split(params).mixing[:] = logit.from_user(odds)
     return params
 
@@ -204,6 +231,7 @@ class RegressionProblem(Problem):
 
     def __init__(self, estimator: Any, given: Arguments, earlier: RegressionRecord) -> None:
         super().__init__(estimator, given, earlier)
+        self._arguments = estimator, given
         k = estimator.n_components
         p = self.n_features
         intercept = estimator.fit_intercept
@@ -213,6 +241,13 @@ class RegressionProblem(Problem):
             raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
         family = read_family(estimator.family)
         self.misfit_advice = family.if_misfit
+        settings.check_choice("background", estimator.background, ("uniform", None))
+        if has_background := estimator.background is not None:
+            require_gaussian(family, "background")
+            if given.groups is not None:
+                refuse_with_groups("background")
+        if family.has_units:
+            self.edge_advice = "State the cut, with y as Measurements that have bounds=."
         self.can_separate = family.is_discrete or given.y_limit is not None
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
         shared, drivers, unused = (
@@ -225,8 +260,11 @@ class RegressionProblem(Problem):
             )
         own = np.setdiff1d(np.arange(p), np.r_[shared, unused])
 
-        raw, _ = regression_rows(family, given, drivers, to_fit=True)
-        raw = self.in_order(self.weighted(raw, k))
+        raw, _, measured = regression_rows(
+            family, given, drivers, to_fit=True, as_measured=has_background
+        )
+        weighted = self.weighted(raw, k)
+        raw = self.in_order(weighted)
         self.n_samples = float(sum(raw.map(lambda block: row_weights(block).sum())))
 
         columns = feature_frame(raw)
@@ -243,19 +281,37 @@ class RegressionProblem(Problem):
             frame = Frame.join(raw.map(_response_frame))
             frame = frame._replace(centre=frame.centre * intercept)
             settings.check_scales(frame.scale, lambda _: "y")
-        self.components = self._with_held(
+        self.components: Any = self._with_held(
             RegressionComponents(k, family, self.design, frame), estimator
         )
+
+        self.reach = selection = None
+        if measured:
+            self.measured = measured._replace(rows=raw)
+            if measured.completeness is not None:
+                self.reach = earlier.reach or Reach.of(self.measured)
+            chanced, selection = with_selection(measured._replace(rows=weighted), self.reach)
+            raw = raw if chanced.rows is weighted else self.in_order(chanced.rows)
+            background = None
+            if has_background:
+                background = first_background(self.measured, earlier.background)
+            self.components = ObservedComponents.of(
+                self.components, measured, background, selection
+            )
+            self.remember(background=background, reach=self.reach, selected=selection is not None)
 
         self.logit = (
             build_design(raw, columns, True, drivers, drivers[:0]) if drivers.size else None
         )
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
         reference = reference_units(self.rows) if self.logit else []
-        self.model = mixture_of(self.components, self.logit, reference, labels_of(given, raw, k))
-        is_normal = family.has_units and not (
-            given.y_limit is not None and any(raw.map(lambda block: block.data.limit.any()))
-        )
+        labels = labels_of(given, raw, k, has_background, to_fit=True)
+        self.model = mixture_of(self.components, self.logit, has_background, reference, labels)
+        if selection is not None:
+            # The design tells it that a row's chance depends on more than its error.
+            designed = self.measured._replace(designs=Designs(cast(Any, self.design)))
+            self.model = selected_mixture(self.model, self.components, self.rows, designed, 0)
+        is_normal = self.components.observation.is_plain if measured else family.has_units
         self.model = restricted(self, is_normal)
         if is_normal and k == 1:
             self.deviations = from_residuals
@@ -280,6 +336,25 @@ class RegressionProblem(Problem):
                     "hold the same for it in every component."
                 )
         return replace(components, held=held)
+
+    def refined(self, params: Array, stop: Stopping) -> "RegressionProblem | None":
+        changes = finer_integrals(self, params)
+        if changes is None and (present := self.record.background):
+            is_open = np.isinf(self.measured.outline.hull)
+            if better := FieldFit(self.model, self.rows, params, stop, is_open).better():
+                better = better.from_frame(*self.components.frame[:2])
+                # The range keeps its last digit, by which the rows are known again.
+                changes = {"background": better._replace(reach=present.reach)}
+        if changes is None:
+            return None
+        problem = RegressionProblem(*self._arguments, replace(self.record, **changes))
+        problem.rows = replace(problem.rows, workers=self.rows.workers)
+        return problem
+
+    def fit_at(self, params: Array, stop: Stopping) -> Fit:
+        background = self.record.background
+        nuisance = root_of_edges if background and background.has_fitted_edges else None
+        return replace(super().fit_at(params, stop), nuisance=nuisance)
 
     def restore(self, estimates: Arrays, record: RegressionRecord) -> Array:
         return encode(self.model, self.logit, estimates, record.weight_columns)
@@ -310,7 +385,9 @@ class RegressionProblem(Problem):
     def n_parameters(self) -> int:
         """Collinear columns count once."""
         held = self.components.held
-        return self.model.layout.size - self.model.mixing.width - (held.n_fixed if held else 0)
+        mixing = self.model.mixing
+        redundant = 0 if mixing.background else mixing.width
+        return self.model.layout.size - redundant - (held.n_fixed if held else 0)
 
     def checked_name(self, number: int) -> str:
         return "y"
@@ -331,7 +408,15 @@ class RegressionProblem(Problem):
         thin = find_thin(found, fit, self.components, self.n_samples / self.rows.n_units)
         if self.can_separate:
             find_separation(found, fit, self.components, thin)
-        if self.logit and self.model.n_components > 1:
+        if self.record.selected:
+            found.attributes["selected_weights_"] = fit.shares
+            find_hidden(found, fit, self.components, louis)
+            # It marks a component that has run away by the Gaussian mixture's keys.
+            if (ran_away := found.undetermined.get("variances")) is not None:
+                for key in ("intercept", "coef", "dispersion"):
+                    mask = ran_away if key == "coef" else ran_away[:, 0]
+                    found.undetermined[key] = found.undetermined.get(key, False) | mask
+        if self.logit and not self.model.is_single:
             find_separated_weights(found, fit, "weight_features")
         aliased = self.design.aliased | (self.logit.aliased if self.logit else False)
         if aliased.any():

@@ -7,7 +7,7 @@ Random partitions alone are not enough: each cluster then sees the same cloud, a
 lines are missed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,6 +146,7 @@ class RegressionStarts(Starts):
     family: Family
     layout: Layout
     own_columns: Array
+    background: bool = False
 
     @property
     def n_components(self) -> int:
@@ -231,7 +232,16 @@ class RegressionStarts(Starts):
         1. Lines through a few random units, each taking the units nearest to it.
         2. k-means on all of `points`.
         3. A random partition.
+
+        A background takes the place of the sparsest line in a start with one more.
         """
+        if self.background:
+            layout = Layout(self.n_components + 1, self.layout.segments)
+            more = replace(self, layout=layout, background=False)
+            shares, params = more.fresh(block, numbers, rng)
+            densest = np.sort(np.argsort(params[..., 0] / shares**2)[:, :-1])
+            kept = np.arange(len(numbers))[:, None], densest
+            return shares[kept], params[kept]
         if self.n_components == 1:
             return np.ones((len(numbers), 1)), self._ladder(block, numbers)
         n_runs = len(numbers)

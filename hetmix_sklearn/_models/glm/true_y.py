@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammainc, gammaincinv, ndtr, roots_hermitenorm
 from sklearn.utils.validation import check_is_fitted
 
-from ..._engine.core.block import take_runs
+from ..._engine.core.block import map_arrays, take_runs
 from ..._engine.core.charts import ZERO_SHARE
 from ..._engine.core.matrices import TINY
 from ..._estimator import settings
@@ -14,6 +14,7 @@ from ..._inference.calibration import Calibration
 from ..._inference.spreads import MOST_ROWS_READ, Integral, Nodes
 from ..._typing import Array
 from ..gaussian.univariate import Distribution, Terms
+from .inputs import require_gaussian
 
 
 class Doubt(NamedTuple):
@@ -104,9 +105,10 @@ def widened(terms: Terms, spreads: Array, doubts: Array) -> Terms:
     ``doubts`` (n, K). A posterior follows its prior's mean by the share of the variance that it
     keeps. The row does not narrow that doubt, for it may be one of those that the fit has used.
     """
-    alone = Distribution(np.ones(1), *take_runs(terms, np.s_[:, : doubts.shape[1], None]))
+    own = np.s_[:, : doubts.shape[1]]
+    alone = Distribution(np.ones(1), *map_arrays(lambda field: field[own][:, :, None], terms))
     added = np.zeros(terms.variances.shape)
-    added[:, : doubts.shape[1]] = doubts * np.square((alone.var() / (spreads + TINY)).clip(0, 1))
+    added[own] = doubts * np.square((alone.var() / (spreads + TINY)).clip(0, 1))
     variances = terms.variances + added
     if terms.cuts is None:
         return terms._replace(variances=variances)
@@ -129,11 +131,7 @@ class TrueY:
         """Check a call of one of the methods, and return the doubt that it allows for."""
         check_is_fitted(self)
         settings.check_choice("plug_in", plug_in, (True, False))
-        if not self._family.has_units:
-            raise ValueError(
-                f"{method} needs family='gaussian', whose y has a true value behind it. With "
-                f"family={self._family.name!r}, use predict for the mean of y."
-            )
+        require_gaussian(self._family, method)
         return Doubt.of(self, plug_in)
 
     def denoise(self, X: Any, y: Any = None, **keywords: Any) -> Array:
