@@ -100,6 +100,17 @@ def test_the_doubt_in_a_line_reaches_rows_with_no_spread():
     assert (model.posterior(X, y, sample_error_var=100).std() > np.sqrt(100 / 400)).all()
 
 
+@pytest.mark.parametrize("k", [1, 2])
+def test_one_precise_row_does_not_rule_out_a_spread(k):
+    errors = np.where(np.arange(30) < k, 0.001, 1)
+    means = 20.0 * (np.arange(30) % k)
+    y = Measurements.from_std(np.random.default_rng(0).normal(means, errors * 0.8), errors)
+    model = RegressionMixture(k, n_init=4, random_state=0).fit(None, y)
+    assert not model.dispersion_.any()
+    expected = HeteroscedasticGaussianMixture(k, n_init=4, random_state=0).fit(y).posterior(y)
+    assert_allclose(model.posterior(None, y).std(), expected.std(), rtol=0.25)
+
+
 def test_refusals():
     X, y, variances = studies()
     counts = RegressionMixture(family="poisson").fit(X, y.round())

@@ -46,36 +46,51 @@ class Doubt(NamedTuple):
         if plug_in or calibration is None:
             nothing = np.zeros((1, *terms.shape))
             return cls(np.ones(1), fitted[None], nothing, nothing[..., None])
-        is_exact = calibration.integral and calibration.integral["exact"]
-        sets = _integrated if is_exact and not calibration.is_robust("auto") else _as_if_equal
-        found = sets(calibration, fitted, np.array(spans["dispersion"]), terms)
-        return found._replace(weights=found.weights / found.weights.sum())
+        # The integral holds a mixture's labels, which is the lesser fault if a few rows dominate.
+        integral = calibration.integral and Integral(**calibration.integral)
+        spreads = np.array(spans["dispersion"])
+        if integral and (integral.exact or np.any(calibration.dominated)):
+            found = _integrated(integral, spreads, terms)
+        else:
+            found = _as_if_equal(calibration, fitted, spreads, terms)
+        # Rows that scatter too much add what their sandwich has beyond the model's covariance.
+        excess = np.sqrt(np.maximum(calibration.followed_ratios("auto") - 1, 0))
+        more = np.nan_to_num(calibration.root[terms] * excess)
+        roots = np.concatenate([found.roots, [more] * len(found.roots)], axis=-1)
+        return found._replace(weights=found.weights / found.weights.sum(), roots=roots)
 
 
 def _likely(weights: Array) -> Array:
     return weights > ZERO_SHARE * weights.max()
 
 
-def _integrated(calibration: Any, fitted: Array, spreads: Array, terms: Array) -> Doubt:
-    """The nodes of one regression's integral over its spread, under the prior for predictions.
+def _integrated(integral: Integral, spreads: Array, terms: Array) -> Doubt:
+    """The nodes of the integral over each spread, under the prior for predictions.
 
-    That prior is flat in the logarithm of the total variance. The places of the dispersion and of
-    the coefficients among the flat estimates are ``spreads`` and ``terms``.
+    That prior is flat in the logarithm of the total variance. The places of the dispersions and of
+    the coefficients among the flat estimates are ``spreads`` (K,) and ``terms`` (K, 1 + p).
     """
-    integral = Integral(**calibration.integral)
+    own = np.arange(len(spreads))
     cells = np.arange(0.5, len(integral.weights))[:, None]
-    dispersions = Nodes(*integral[:3]).variances(cells) * integral.by_spread[0, spreads]
-    error = np.maximum(calibration.totals[spreads] - fitted, 0)
-    weights = (integral.weights * np.sqrt(dispersions / (dispersions + error)))[:, 0]
-    slopes = integral.by_location[0][:, terms[0]]
-    found = Doubt(weights, dispersions, integral.shifts @ slopes, slopes.T @ integral.roots)
-    return take_runs(found, _likely(weights))
+    variances = Nodes(*integral[:3]).variances(cells)
+    dispersions = variances * integral.by_spread[own, spreads]
+    below = np.cumsum(integral.weights * np.sqrt(variances * integral.precisions) + TINY, axis=0)
+    below /= below[-1]
+    # A set joins the nodes at which all components have the same share of their weight below.
+    ends = np.unique(below)
+    weights = np.diff(ends, prepend=0)
+    ends, weights = take_runs((ends, weights), _likely(weights))
+    nodes = (below < ends[:, None, None]).sum(axis=1), own
+    slopes = integral.by_location[own[:, None], :, terms]
+    shifts = np.vecdot(slopes, integral.shifts[nodes][:, :, None])
+    return Doubt(weights, dispersions[nodes], shifts, slopes @ integral.roots[nodes])
 
 
 def _as_if_equal(calibration: Calibration, fitted: Array, spreads: Array, terms: Array) -> Doubt:
     """The sets for rows of equal error that are as informative. For exact rows it is Student's t.
 
     The total variance is then a sum of squares over a χ², and at least the error's variance.
+    The dispersions are ``fitted`` (K,), and the other arguments are those of `_integrated`.
     """
     total = np.maximum(calibration.totals[spreads], fitted) + TINY
     rows = calibration.rows[spreads]
@@ -89,12 +104,11 @@ def _as_if_equal(calibration: Calibration, fitted: Array, spreads: Array, terms:
     scores, weights = take_runs((scores, weights), _likely(weights))
     possible = gammainc(shape, squares / np.maximum(1 - fitted / total, TINY**0.5))
     factors = squares / gammaincinv(shape, ndtr(scores)[:, None] * possible)
-    root = calibration.root * np.sqrt(np.maximum(calibration.followed_ratios("auto"), 1))
     return Doubt(
         weights=weights,
         dispersions=np.maximum(fitted + total * (factors - 1), 0),
         shifts=np.zeros((len(weights), *terms.shape)),
-        roots=np.sqrt(factors)[..., None, None] * np.nan_to_num(root[terms]),
+        roots=np.sqrt(factors)[..., None, None] * np.nan_to_num(calibration.root[terms]),
     )
 
 
