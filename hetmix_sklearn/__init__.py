@@ -317,7 +317,8 @@ class RegressionMixture(BaseRegressionMixture):
     ``sample_error_var``
         For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
         ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
-        with no metadata routing, and which can hold limits and known ``labels``.
+        with no metadata routing, and which can hold limits, ``bounds``, a ``completeness`` and
+        known ``labels``.
     ``sample_weight``
         Frequency weights are copies of the row, in its group if it has one. With sampling weights,
         a group weighs the mean of its rows.
@@ -335,6 +336,8 @@ class RegressionMixture(BaseRegressionMixture):
         Columns that also drive the mixing weights, by a multinomial logit.
     excluded_features : list of int or str, default=None
         Columns that stay out of the regressions, such as weight features with no other role.
+    background : {None, "uniform"}, default=None
+        For "gaussian": "uniform" adds a flat density of y, for rows that follow no regression.
     fixed_intercept : float or array-like of shape (K,), default=None
     fixed_coef : float or array-like of shape (K, p), default=None
         Values to hold fixed, with NaN for those that are free. A scalar holds for all.
@@ -369,6 +372,10 @@ class RegressionMixture(BaseRegressionMixture):
     weight_intercept_ : ndarray of shape (K,)
     weight_coef_ : ndarray of shape (K, n_weight_features)
         With weight features, in the order of X: the log-odds of each component against the first.
+    background_weight_ : float
+        With a background, its share. It and ``weights_`` add to 1.
+    selected_weights_ : ndarray of shape (K,)
+        The shares of the rows in hand. Under a selection, ``weights_`` are those before it.
 
     Notes
     -----
@@ -395,6 +402,7 @@ class RegressionMixture(BaseRegressionMixture):
         shared_features: Any = None,
         weight_features: Any = None,
         excluded_features: Any = None,
+        background: str | None = None,
         fixed_intercept: ArrayLike | None = None,
         fixed_coef: ArrayLike | None = None,
         reml: bool = False,
@@ -417,6 +425,7 @@ class RegressionMixture(BaseRegressionMixture):
         self.shared_features = shared_features
         self.weight_features = weight_features
         self.excluded_features = excluded_features
+        self.background = background
         self.fixed_intercept = fixed_intercept
         self.fixed_coef = fixed_coef
         self.reml = reml

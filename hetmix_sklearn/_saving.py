@@ -49,7 +49,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "weight_covariates": None,
         "error_trend": False,
     },
-    "RegressionMixture": _OF_REGRESSIONS,
+    "RegressionMixture": _OF_REGRESSIONS | {"background": None},
     "ErrorsInVariablesRegression": _OF_REGRESSIONS,
     "Measurements": {
         "_units": None,

@@ -219,6 +219,8 @@ class Integral(NamedTuple):
         The slopes of the estimates. Of the spreads, only variances have any.
     exact : bool
         Whether the integral alone makes the intervals of the locations.
+    precisions : array of shape (M, G)
+        One over the rows' typical total variance at each node.
     """
 
     knee: Array
@@ -231,6 +233,7 @@ class Integral(NamedTuple):
     by_location: Array
     by_spread: Array
     exact: bool
+    precisions: Array
 
     @classmethod
     def of(cls, rows: Linearised, by_location: Array, by_spread: Array) -> "Integral":
@@ -258,6 +261,7 @@ class Integral(NamedTuple):
             by_location=unit.mT @ by_location,
             by_spread=by_spread,
             exact=rows.exact,
+            precisions=np.exp(given.log_precision / (given.dof + FLOOR)).reshape(_N_NODES, -1),
         )
 
     def location_reach(self, slopes: Array, tails: Array) -> Array:

@@ -398,8 +398,8 @@ def test_other_refusals():
         Mixture(error_scale="fit").fit(VALUES)
     with pytest.raises(ValueError, match="missing values in column 0"):
         Mixture().fit(Measurements(np.where(FLAGS, np.nan, VALUES), 0.1, completeness=fades))
-    with pytest.raises(ValueError, match="can have limits, but no bounds"):
-        RegressionMixture().fit(VALUES, Measurements(VALUES[:, 0], 0.1, bounds=(-9, 9)))
+    with pytest.raises(ValueError, match="y can have no covariates"):
+        RegressionMixture().fit(VALUES, Measurements(VALUES[:, 0], 0.1, covariates=VALUES))
     with pytest.raises(ValueError, match="both an upper and a lower"):
         RegressionMixture().fit(
             None, Measurements(VALUES[:, 0], 0.1, upper_limit=FLAGS[:, 0], lower_limit=FLAGS[:, 0])

@@ -507,7 +507,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
                 "Under a selection, an interval of selected_weights_ needs the training rows."
             )
         # The shares of a few typical rows differ from those of all by a constant.
-        params = np.array([encoded(problem.model, m._estimates()) for m in (self, fitted)])
+        params = np.array([problem.restore(m._estimates(), self._record) for m in (self, fitted)])
         varied, unvaried = problem.model.selected_shares(params)
         return fitted.selected_weights_ * (varied / unvaried)
 

@@ -40,6 +40,7 @@ from ..gaussian.kernels import transform
 from ..glm.design import Design
 from ..glm.families import FAMILIES
 from ..glm.family import Family
+from ..glm.held import free_axes
 from ..glm.inputs import read_family
 from .components import LineComponents, with_free_weights
 from .parameters import Scales, line_attributes
@@ -382,12 +383,13 @@ def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised 
     design[: line.d] = true + line.origin[:, None, None, None]
     design[line.d :] = (line.to_response @ terms.design)[:, None, None]
     precision = np.broadcast_to(precision[-1], step.memberships.shape).ravel()
+    (axes,) = free_axes(components.held, np.arange(len(design))[None])
     studies = Studies(
         variance=parts.dispersion[0, 0],
         weight=(step.memberships * block.weight * block.data.measured.present[-1]).reshape(1, -1),
         precision=precision[None],
         score=z[-1].reshape(1, -1),
-        design=design.reshape(1, len(design), -1).mT,
+        design=design.reshape(1, len(design), -1).mT @ axes,
     )
     # Noisy covariates add to the slope's score, so this regression alone is not at its maximum.
     moved = studies.design @ studies.given(np.zeros(1)).shift[0]
@@ -395,7 +397,7 @@ def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised 
     free = np.isnan(components.fixed)
     moves = np.eye(free.shape[1], free.size).reshape(-1, *free.shape) * free
     columns = line.layout.columns
-    locations = moves[None, columns["slope"].start : columns["coef"].stop]
+    locations = np.tensordot(axes.T, moves[columns["slope"].start : columns["coef"].stop], 1)[None]
     return Linearised(studies, locations, moves[columns["dispersion"]], not line.d, True)
 
 

@@ -50,8 +50,9 @@ def line_arguments(
     column = target_column(target, family, features)
     if refused := set(features.incomplete.given) - {"upper_limit", "lower_limit"}:
         raise ValueError(f"ErrorsInVariablesRegression cannot take X with {min(refused)}.")
-    if isinstance(y, Measurements) and y.labels is not None:
-        raise ValueError("ErrorsInVariablesRegression cannot take y with labels.")
+    for name in ("labels", "bounds", "completeness"):
+        if isinstance(y, Measurements) and getattr(y, name) is not None:
+            raise ValueError(f"ErrorsInVariablesRegression cannot take y with {name}.")
     if column is None:
         return paired_arguments(family, features, y, keywords, fitted)
     if y is not None:
