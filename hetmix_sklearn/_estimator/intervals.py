@@ -1,7 +1,7 @@
 """A fitted estimator's intervals, by each method: for its estimates, and for functions of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -37,7 +37,72 @@ class Interval(NamedTuple):
     high: float
 
 
-class Request:
+@dataclass
+class Calibrated:
+    """Flat estimates (Q,), or those (R, Q) of a batch, with the intervals that need no rows."""
+
+    table: Table
+    estimates: Array
+    calibration: Calibration | None
+    robust: Any = "auto"
+    method: str = "wald"
+
+    def wald(self, wanted: Array, tail: Any) -> Array:
+        """The intervals (..., Q, 2). Only the ``wanted`` (Q,) are sure to be complete."""
+        return self._with_integral(self._wald(tail), wanted, tail)
+
+    def _wald(self, tail: Any) -> Array:
+        """The intervals (..., Q, 2) from the standard errors alone."""
+        calibration = self._calibrated
+        return self._moved(calibration.reach(tail, self.robust), calibration.totals)
+
+    def _moved(self, reach: Array, totals: Array) -> Array:
+        ends = wald_ends(self.estimates, np.array([-reach, reach]), self.table.constraints, totals)
+        return np.moveaxis(ends, 0, -1)
+
+    @property
+    def _calibrated(self) -> Calibration:
+        if self.calibration is None:
+            raise ValueError(
+                "This model was saved in format 1, which lacks what interval, p_value and "
+                "robust=True need without the rows. Pass the training rows, or fit it again."
+            )
+        return self.calibration
+
+    @cached_property
+    def _integral(self) -> Integral | None:
+        """The integral over the spreads. ``robust=True`` asks for the sandwich in its place."""
+        fields = self.calibration and self.robust is not True and self.calibration.integral
+        return Integral(**fields) if fields else None
+
+    @cached_property
+    def _settled(self) -> Array:
+        """The estimates (Q,) whose intervals are the integral's alone, with or without the rows."""
+        integral = self._integral
+        if integral is None or not integral.exact:
+            return np.zeros(self.estimates.shape, dtype=bool)
+        is_robust = self._calibrated.is_robust(self.robust)
+        return integral.by_location.any(axis=(-3, -2)) & np.logical_not(is_robust)
+
+    def _rise(self, integral: Integral, tails: Array) -> Array:
+        """How far (Q,) the integral raises each spread. A profile needs that only if dominated."""
+        needed = self.method != "profile" or self._calibrated.dominated
+        return integral.spread_reach(tails) * needed
+
+    def _with_integral(self, ends: Array, wanted: Array, tail: Any) -> Array:
+        """Extend intervals (Q, 2) to those of the integral, or replace those that it settles."""
+        if (integral := self._integral) is None:
+            return ends
+        tails = np.broadcast_to(tail, len(wanted))
+        reach = integral.location_reach(integral.by_location * wanted, tails)
+        reach[..., 1] += self._rise(integral, tails)
+        settled = self._settled & ~self._calibrated.unknown
+        ends = np.where(settled[..., None], self.estimates[..., None], ends)
+        spanned = _spanning(ends, self.estimates[..., None] + reach)
+        return np.where(np.isnan(ends) | (reach == 0), ends, spanned)
+
+
+class Request(Calibrated):
     """One call for intervals, with its arguments checked."""
 
     def __init__(
@@ -51,12 +116,10 @@ class Request:
         self.estimator = estimator
         self.level = level
         self.tail = (1 - level) / 2
-        self.method = method
-        self.robust = robust
-        self.table = estimator._table()
+        table = estimator._table()
         record = estimator._record
-        self.calibration: Calibration | None = record.calibration
-        self.estimates = self.table.unpublished(estimator._estimates())
+        estimates = table.unpublished(estimator._estimates())
+        super().__init__(table, estimates, record.calibration, robust, method)
         self.unbounded = self.table.mask(estimator._unbounded()) & record.unbounded
         self.louis: Louis | None = None
         self.problem: Any = None
@@ -89,34 +152,6 @@ class Request:
             self.louis = Louis(off_zero(without_fixed(fit, to_profile=True)))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
-    @property
-    def _calibrated(self) -> Calibration:
-        if self.calibration is None:
-            raise ValueError(
-                "This model was saved in format 1, which lacks what interval, p_value and "
-                "robust=True need without the rows. Pass the training rows, or fit it again."
-            )
-        return self.calibration
-
-    @cached_property
-    def _integral(self) -> Integral | None:
-        """The integral over the spreads. ``robust=True`` asks for the sandwich in its place."""
-        fields = self.calibration and self.robust is not True and self.calibration.integral
-        return Integral(**fields) if fields else None
-
-    @cached_property
-    def _settled(self) -> Array:
-        """The estimates (Q,) whose intervals are the integral's alone, with or without the rows."""
-        integral = self._integral
-        if integral is None or not integral.exact or self._calibrated.is_robust(self.robust):
-            return np.zeros(len(self.estimates), dtype=bool)
-        return np.asarray(integral.by_location.any(axis=(0, 1)))
-
-    def _rise(self, integral: Integral, tails: Array) -> Array:
-        """How far (Q,) the integral raises each spread. A profile needs that only if dominated."""
-        needed = self.method != "profile" or self._calibrated.dominated
-        return integral.spread_reach(tails) * needed
-
     def of_estimates(self, parameters: Any) -> Arrays:
         """Intervals keyed like ``standard_errors_``; NaN but for the chosen ``parameters``."""
         ends = self._ends(_chosen(self.table, parameters), self.tail)
@@ -126,7 +161,7 @@ class Request:
         """The intervals (Q, 2) of the flat estimates; NaN for those that are not ``wanted``."""
         ends = np.full((len(wanted), 2), np.nan)
         if self.method == "wald":
-            ends = self._with_integral(self._wald(tail), wanted, tail)
+            ends = self.wald(wanted, tail)
         elif self.method == "bootstrap":
             ends = self._bootstrap()
         elif self.louis:
@@ -140,18 +175,6 @@ class Request:
         ends[~wanted] = np.nan
         return ends
 
-    def _with_integral(self, ends: Array, wanted: Array, tail: Any) -> Array:
-        """Extend intervals (Q, 2) to those of the integral, or replace those that it settles."""
-        if (integral := self._integral) is None:
-            return ends
-        tails = np.broadcast_to(tail, len(ends))
-        reach = integral.location_reach(integral.by_location * wanted, tails)
-        reach[:, 1] += self._rise(integral, tails)
-        settled = self._settled & ~self._calibrated.unknown
-        ends = np.where(settled[:, None], self.estimates[:, None], ends)
-        spanned = _spanning(ends, self.estimates[:, None] + reach)
-        return np.where(np.isnan(ends) | (reach == 0), ends, spanned)
-
     def _wald(self, tail: Any) -> Array:
         """The Wald intervals (Q, 2)."""
         if self.calibration is None and self.robust is not True:
@@ -161,12 +184,8 @@ class Request:
             reach = -ndtri(tail) * self.table.column(
                 lambda a: 2 * estimates[a.root] * errors[a.root] if a.root else errors[a.key]
             )
-            totals = self.estimates
-        else:
-            calibration = self._calibrated
-            reach = calibration.reach(tail, self.robust)
-            totals = calibration.totals
-        return wald_ends(self.estimates, np.outer([-1, 1], reach), self.table.constraints, totals).T
+            return self._moved(reach, self.estimates)
+        return super()._wald(tail)
 
     def _bootstrap(self) -> Array:
         """The percentile intervals (Q, 2)."""
@@ -177,9 +196,7 @@ class Request:
         if self.calibration is not None:
             # Most replicates of a spread on its boundary stay there, however large it could be.
             on = self.calibration.boundary & ~np.isnan(ends[:, 0])
-            ends[on] = _spanning(ends, self._with_integral(self._wald(self.tail), on, self.tail))[
-                on
-            ]
+            ends[on] = _spanning(ends, self.wald(on, self.tail))[on]
         return ends
 
     def _on_estimates(self, function: Callable[[Any], Any]) -> Callable[[Array], Array]:

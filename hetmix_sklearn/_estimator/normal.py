@@ -1,6 +1,7 @@
 """The tools for rows that are normal about one mean or line: REML, and the heterogeneity."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from .._engine.core.matrices import SMALLEST_PIVOT
 from .._engine.core.mixture import Mixture
 from .._engine.core.restricted import RestrictedMixture, pseudo_root
 from .._engine.core.table import Role
-from .._engine.execution.work import sum_pass
 from .._engine.optimize.runs import ROUNDING
 from .._engine.search.effort import TOL
 from .._inference.fit import Fit
@@ -27,10 +27,9 @@ _STEP = np.cbrt(np.finfo(float).eps)
 _LEVEL_OF_EXCESS = 0.05
 
 
-def _locations(model: Mixture) -> Array:
+def _locations(model: Mixture, jacobian: Array) -> Array:
     """An orthonormal basis (P, p) of the changes of the flat parameters that move the locations."""
     table = model.table
-    jacobian = model.jacobian(np.ones(model.layout.index.shape))
     slopes = jacobian[(table.roles == Role.LOCATION) & jacobian.any(axis=1)]
     unit_slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
     return orth(unit_slopes.T, SMALLEST_PIVOT) if len(slopes) else slopes.T
@@ -49,7 +48,7 @@ def restricted(problem: Problem, is_normal: bool, slopes: str | None = None) -> 
             "reml=True needs rows that are normal about one mean or line: n_components=1, a "
             "Gaussian family, and no background, limits, bounds or completeness. Set reml=False."
         )
-    every = locations = _locations(model)
+    every = locations = _locations(model, model.jacobian(np.ones(model.layout.index.shape)))
     if slopes and (moves := every[model.layout.positions(slopes)]).size:
         # A slope that is fixed moves by rounding alone.
         locations = every @ null_space(np.where(abs(moves) > SMALLEST_PIVOT, moves, 0))
@@ -69,7 +68,7 @@ def penalty(fit: Fit, params: Array) -> Array:
     found = fit.model.penalty(params)
     if not isinstance(fit.model, RestrictedMixture):
         return found
-    plain = sum_pass(fit.model.plain, fit.rows, fit.params[None])
+    plain = replace(fit, model=fit.model.plain).sums
     return found + plain.log_likelihood - fit.sums.log_likelihood
 
 
@@ -113,7 +112,7 @@ def _squares(
     deviations: Callable[[Array, Block], Deviations], points: Array, with_spread: bool, block: Block
 ) -> _Squares:
     """The sums at the first of the points (1 + p, K, q). The others lie one step from it."""
-    distances, error_var, spread = np.stack([deviations(point, block) for point in points], axis=1)
+    distances, error_var, spread = np.swapaxes([deviations(point, block) for point in points], 0, 1)
     counts = block.row_weights(block.weight)[0]
     used = (counts > 0) & (error_var[0] < np.inf)
     counts = counts[used]
@@ -135,8 +134,8 @@ def _squares(
 def _heterogeneity(problem: Problem, fit: Fit, with_spread: bool) -> dict[str, float] | None:
     """The statistics of the weighted least-squares fit, which Gauss-Newton steps find."""
     model = fit.model
-    locations = _locations(model).T[:, model.split(model.layout.index).components]
-    offsets = _STEP * np.insert(locations, 0, 0, axis=0)
+    locations = _locations(model, fit.jacobian).T[:, model.split(model.layout.index).components]
+    offsets = _STEP * np.concatenate([np.zeros((1, *locations.shape[1:])), locations])
     deviations = partial(problem.deviations, model.components)
 
     def squares_at(params: Array) -> _Squares:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, digamma, ndtri, stdtrit
 
-from .._engine.core.block import Block, add_records, map_arrays, take_runs
+from .._engine.core.block import Block, add_records, map_arrays
 from .._engine.core.matrices import TINY
 from .._engine.core.mixture import Mixture
 from .._engine.core.restricted import RestrictedMixture
+from .._engine.core.selected import SelectedMixture
 from .._engine.core.table import SHARED, Constraint, Role
 from .._engine.execution.work import blocks
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS
@@ -57,30 +58,32 @@ def samples(louis: Louis, integrated: Array) -> Samples:
     """
     fit = louis.fit
     roles = fit.table.roles
-    sample = take_runs(fit.model.components.spread_sample(louis.sums.components), 0)
+    sample = fit.of_runs(fit.model.components.spread_sample(louis.sums.components))
     owner = fit.table.column(lambda attribute: attribute.owners)
-    m = sample.rows[owner]
-    p = sample.n_locations[owner]
+    m = sample.rows[..., owner]
+    p = sample.n_locations[..., owner]
     shared = owner == SHARED
     common = sample.shared
     if common is None:
         # The sample of a shared spread is already that of all the components.
         shared &= roles != Role.SPREAD
-        common = map_arrays(np.sum, sample)
-    m = np.where(shared, common.rows, m)
-    p = np.where(shared, common.n_locations, p)
+        common = map_arrays(partial(np.sum, axis=-1), sample)
+    m = np.where(shared, common.rows[..., None], m)
+    p = np.where(shared, common.n_locations[..., None], p)
 
-    counts = louis.sums.counts[0]
-    counts = np.where(owner == SHARED, counts.sum(), counts[owner])
+    counts = fit.of_runs(louis.sums.counts)
+    counts = np.where(owner == SHARED, counts.sum(axis=-1, keepdims=True), counts[..., owner])
     dominated = m < np.sqrt(counts)
     # In a mixture the integral holds the labels, so the discount stays unless it is extreme.
     undiscounted = integrated & (dominated | (fit.model.n_components == 1))
     m = np.where(undiscounted, np.maximum(m, counts), m)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        # Uncertain labels leave this share of the information.
-        kept = np.fmin(louis.labelled_errors / louis.standard_errors, 1) ** 2
-    m = np.minimum(m, MOST_ROWS) * kept
-    m[np.isin(roles, [Role.WEIGHT, Role.LOG_ODDS])] = MOST_ROWS
+    m = np.minimum(m, MOST_ROWS)
+    if isinstance(fit.model, SelectedMixture) or not fit.model.is_single:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            # Uncertain labels leave this share of the information.
+            m *= np.fmin(louis.labelled_errors / louis.standard_errors, 1) ** 2
+    is_weight = roles == Role.WEIGHT
+    m[..., is_weight | (roles == Role.LOG_ODDS)] = MOST_ROWS
     m = np.maximum(m, p + 1)
     if isinstance(fit.model, RestrictedMixture):
         # Each location that is integrated out takes one row with it, and needs no allowance.
@@ -88,14 +91,13 @@ def samples(louis: Louis, integrated: Array) -> Samples:
         m = m - gone
         p = p - gone
     for_location, for_variance = normal_factors(m, p)
-    factors = np.where(np.isin(roles, [Role.SPREAD, Role.SCALE]), for_variance, for_location)
+    factors = np.where((roles == Role.SPREAD) | (roles == Role.SCALE), for_variance, for_location)
 
     # A weight is a binomial share of n, whose statistic has mean 1 + (1/(α (1 - α)) - 1)/(6 n).
-    is_weight = roles == Role.WEIGHT
-    weights = fit.flat_estimates[is_weight]
-    n = fit.rows.total_weight
+    weights = fit.flat_estimates[..., is_weight]
+    n = fit.of_runs(louis.sums.mixing.seen).sum(axis=-1, keepdims=True)
     variances = np.maximum(weights * (1 - weights), 0.5 / n)
-    factors[is_weight] = 1 + (1 / variances - 1) / (6 * n)
+    factors[..., is_weight] = 1 + (1 / variances - 1) / (6 * n)
     return Samples(m, p, factors, dominated)
 
 
@@ -127,7 +129,7 @@ class Sandwich(NamedTuple):
     ratios: Array
     dof: Array
     leverage: Array
-    exceeds: bool
+    exceeds: Any
 
 
 class _Moments(NamedTuple):
@@ -143,28 +145,31 @@ def _moments(
 ) -> _Moments:
     def of_block(block: Block) -> _Moments:
         # A sampling weight scales the score of one unit, and a frequency counts equal ones.
-        weight = block.weight[0]
-        scores = whiten.T @ model.unit_scores(params, block) * (weight if sampling else weight > 0)
+        weight = block.weight.reshape(*params.shape[:-2], 1, -1)
+        scores = whiten.mT @ model.unit_scores(params, block) * (weight if sampling else weight > 0)
         counts = copies(weight, sampling)
-        fourth = np.zeros(len(directions))
-        is_free = directions.any(axis=1)
-        fourth[is_free] = np.square(np.square(directions[is_free] @ scores)) @ counts
-        return _Moments((scores * counts) @ scores.T, fourth)
+        fourth = np.zeros(directions.shape[:-1])
+        is_free = np.atleast_2d(directions.any(axis=-1)).any(axis=0)
+        influences = directions[..., is_free, :] @ scores
+        fourth[..., is_free] = np.vecdot(np.square(np.square(influences)), counts)
+        return _Moments((scores * counts) @ scores.mT, fourth)
 
     return add_records(map(of_block, blocks(model, chunk)))
 
 
-def _small_sample_factor(fit: Fit, n_parameters: int) -> tuple[float, float]:
-    """The factor G/(G - 1) · (n - 1)/(n - p) for G units of n rows, and G."""
+@np.errstate(all="ignore")
+def _small_sample_factor(fit: Fit, n_parameters: Array) -> tuple[Array, Array]:
+    """The factor G/(G - 1) · (n - 1)/(n - p) for G units of n rows, and G; each (..., 1)."""
     sampling = fit.sampling
 
-    def sizes(block: Block) -> list[float]:
-        return [copies(w, sampling).sum() for w in (block.weight, block.row_weights(block.weight))]
+    def sizes(block: Block) -> list[Array]:
+        weights = block.weight, block.row_weights(block.weight)
+        return [copies(weight, sampling).sum(axis=-1) for weight in weights]
 
-    n_units, n_rows = np.sum(fit.rows.map(sizes), axis=0)
-    if n_units <= 1 or n_rows <= n_parameters:
-        return np.nan, np.inf
-    return n_units / (n_units - 1) * (n_rows - 1) / (n_rows - n_parameters), n_units
+    n_units, n_rows = np.sum(fit.rows.map(sizes), axis=0).reshape(2, *fit.batch, 1)
+    enough = (n_units > 1) & (n_rows > n_parameters)
+    factor = n_units / (n_units - 1) * (n_rows - 1) / (n_rows - n_parameters)
+    return np.where(enough, factor, np.nan), np.where(enough, n_units, np.inf)
 
 
 def sandwich(louis: Louis, tested: Array) -> Sandwich:
@@ -177,14 +182,14 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
     fit = louis.fit
     root = louis.root
     whiten = louis.whitening
-    factor, n_units = _small_sample_factor(fit, root.shape[1])
-    lengths = np.linalg.norm(root, axis=1, keepdims=True)
+    factor, n_units = _small_sample_factor(fit, whiten.any(axis=-2).sum(-1, keepdims=True))
+    lengths = np.linalg.norm(root, axis=-1, keepdims=True)
     directions = root / np.where(lengths > 0, lengths, 1)
     of_chunk = partial(_moments, fit.model, fit.params, whiten, directions, fit.sampling)
 
     # Louis' own sums most often hold J, so many rows of a right model need no further pass.
     moments = None
-    scatter = None if fit.sampling else fit.model.score_scatter(fit.params, louis.sums)
+    scatter = None if fit.sampling or fit.batch else fit.model.score_scatter(fit.params, louis.sums)
     if scatter is None:
         moments = add_records(fit.rows.map(of_chunk))
         scatter = moments.scatter
@@ -192,25 +197,26 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
         scatter = whiten.T @ scatter @ whiten
     values, vectors = np.linalg.eigh(np.nan_to_num(scatter))
     values = np.maximum(values, 0)
-    variances = np.square(directions @ vectors) @ values
+    variances = np.vecdot(np.square(directions @ vectors), values[..., None, :])
     notable = tested & (factor * variances > _NOTABLE)
     if moments is None and notable.any():
         moments = add_records(fit.rows.map(of_chunk))
 
     # A sum of u² has the relative variance Σ u⁴/(Σ u²)² - 1/G, which is 2/dof for a χ².
-    normal = np.full(len(root), 2 / (np.clip(n_units, 2, MOST_ROWS) - 1))
+    normal = np.full(variances.shape, 2 / (np.clip(n_units, 2, MOST_ROWS) - 1))
     noise = normal
     if moments is not None:
         with np.errstate(all="ignore"):
             noise = np.fmax(noise, np.minimum(moments.fourth / variances**2 - 1 / n_units, 2))
-    evidence = np.log(variances[notable]) / np.sqrt(noise[notable])
-    exceeds = (evidence > -ndtri(_FALSE_ALARM_RATE / max(tested.sum(), 1))).any()
+    evidence = np.log(np.where(notable, variances, 1)) / np.sqrt(noise)
+    n_tests = np.maximum(tested.sum(axis=-1, keepdims=True), 1)
+    exceeds = (evidence > -ndtri(_FALSE_ALARM_RATE / n_tests)).any(axis=-1, keepdims=True)
     return Sandwich(
         root=root @ vectors,
         ratios=factor * values,
         dof=2 / noise,
         leverage=noise - normal,
-        exceeds=bool(exceeds),
+        exceeds=fit.number(exceeds),
     )
 
 
@@ -231,25 +237,43 @@ def _of_spreads(louis: Louis) -> dict[str, Any]:
     rows = _read_rows(louis)
     if rows is None:
         return {}
-    own = fit.jacobian[:, fit.model.split(fit.model.layout.index).components]
-    by_location = np.tensordot(rows.location_moves, own, ((2, 3), (1, 2)))
-    by_spread = np.tensordot(rows.spread_moves, own, ((1, 2), (1, 2)))
+    own = fit.jacobian[..., fit.model.split(fit.model.layout.index).components]
+    own = own.reshape(*own.shape[:-2], -1).mT
+    location_moves, spread_moves = (
+        moves.reshape(*moves.shape[:-2], -1) for moves in (rows.location_moves, rows.spread_moves)
+    )
+    by_location = location_moves @ own[..., None, :, :]
+    by_spread = spread_moves @ own
     studies = rows.studies
+
+    def total(array: Any) -> Array:
+        return array.reshape(*fit.batch, -1).sum(axis=-1, keepdims=True)
+
     if by_spread.any():
-        used = by_spread.any(axis=1) & (studies.weight.sum(axis=-1).ravel() > NEGLIGIBLE_ROWS)
-        by_spread *= used[:, None] & (fit.table.constraints == Constraint.POSITIVE)
-        return {
-            "integral": Integral.of(rows, by_location * used[:, None, None], by_spread)._asdict()
-        }
-    dof = studies.weight.sum() - studies.design.any(axis=-2).sum()
-    if not rows.shows_scatter or dof < 1:
+        counts = studies.weight.sum(axis=-1).reshape(*fit.batch, -1, 1)
+        used = by_spread.any(axis=-1, keepdims=True) & (counts > NEGLIGIBLE_ROWS)
+        by_spread *= used & (fit.table.constraints == Constraint.POSITIVE)
+        return {"integral": Integral.of(rows, by_location * used[..., None], by_spread)._asdict()}
+    dof = total(studies.weight) - total(studies.design.any(axis=-2))
+    if not rows.shows_scatter or (dof < 1).all():
         return {}
-    squares = np.vdot(studies.weight, studies.score**2 / (studies.precision + TINY))
+    squares = total(studies.weight * studies.score**2 / (studies.precision + TINY)) * (dof >= 1)
+    dof = np.maximum(dof, 1)
+    moved = by_location.any(axis=(-3, -2))
+    is_excess = (total(moved) > 0) & (chdtrc(dof, squares) < _FALSE_ALARM_RATE)
     return {
-        "mswd": np.where(by_location.any(axis=(0, 1)), squares / dof, 0),
-        "mswd_dof": float(dof),
-        "exceeds": bool(by_location.any() and chdtrc(dof, squares) < _FALSE_ALARM_RATE),
+        "mswd": moved * squares / dof,
+        "mswd_dof": fit.number(dof),
+        "exceeds": fit.number(is_excess),
     }
+
+
+def _student(dof: Array, tail: Any) -> Array:
+    """Student's upper quantiles. They are slow, and a batch has few distinct degrees of freedom."""
+    if dof.ndim == 1:
+        return -stdtrit(dof, tail)
+    distinct, places = np.unique_inverse(dof.astype(np.float32))
+    return -stdtrit(distinct.astype(float), tail)[places]
 
 
 Robust = bool | str
@@ -282,7 +306,8 @@ class Calibration(NamedTuple):
     least_factor
         A Wald interval is at least so many times the normal one, where a model knows better.
 
-    Methods take the ``tail`` that an interval leaves on each side: one number, or (Q,).
+    Methods take the ``tail`` that an interval leaves on each side: one number, or (Q,). For a
+    batch of fits, arrays have its leading axis, and ``exceeds`` and ``mswd_dof`` are (R, 1).
     """
 
     rows: Array
@@ -292,7 +317,7 @@ class Calibration(NamedTuple):
     ratios: Array
     dof: Array
     leverage: Array
-    exceeds: bool
+    exceeds: Any
     totals: Array
     boundary: Array
     unknown: Array
@@ -301,14 +326,14 @@ class Calibration(NamedTuple):
     dominated: Any = False
     integral: dict[str, Any] | None = None
     mswd: Any = 0.0
-    mswd_dof: float = 0.0
+    mswd_dof: Any = 0.0
     least_factor: Any = 0.0
 
     @classmethod
     def of(cls, louis: Louis, undetermined: Array) -> "Calibration":
         """Calibrate a fit. ``undetermined`` (Q,) marks estimates that can have no error."""
         fit = louis.fit
-        totals = fit.params[None].copy()
+        totals = fit.runs.copy()
         own = fit.model.split(totals).components
         own[:] = fit.model.components.with_typical_errors(own, louis.sums.components)
         regular = ~np.isnan(louis.standard_errors) & ~undetermined
@@ -316,12 +341,12 @@ class Calibration(NamedTuple):
         of_spreads = _of_spreads(louis)
         integrated = np.array(False)
         if integral := of_spreads.get("integral"):
-            integrated = integral["by_location"].any(axis=(0, 1))
-            integrated |= integral["by_spread"].any(axis=0)
+            integrated = integral["by_location"].any(axis=(-3, -2))
+            integrated |= integral["by_spread"].any(axis=-2)
         found = cls(
             **samples(louis, integrated)._asdict(),
             **sandwich(louis, regular & fit.table.mask(fit.table.free))._asdict() | of_spreads,
-            totals=fit.estimates_at(totals)[0],
+            totals=fit.of_runs(fit.estimates_at(totals)),
             boundary=boundary,
             unknown=~regular & ~boundary,
             sampling=fit.sampling,
@@ -340,29 +365,30 @@ class Calibration(NamedTuple):
     @property
     def model_errors(self) -> Array:
         """Louis' errors. On a boundary, that of a variance of as many rows stands in."""
-        errors = np.linalg.norm(self.root, axis=1)
+        errors = np.linalg.norm(self.root, axis=-1)
         return np.maximum(errors, self.boundary * np.abs(self.totals) * np.sqrt(2 / self.rows))
 
     @property
     def robust_errors(self) -> Array:
         """The sandwich's standard errors, NaN where there is none."""
-        errors = np.linalg.norm(self.root * np.sqrt(self.ratios), axis=1)
-        errors = np.where(self.root.any(axis=1), errors, 0)
+        errors = np.linalg.norm(self.root * np.sqrt(self.ratios)[..., None, :], axis=-1)
+        errors = np.where(self.root.any(axis=-1), errors, 0)
         return np.where(self.boundary | self.unknown, np.nan, errors)
 
-    def is_robust(self, robust: Robust) -> bool:
+    def is_robust(self, robust: Robust) -> Any:
         """Whether intervals follow the sandwich."""
         return self.sampling or (self.exceeds if robust == "auto" else bool(robust))
 
-    def follows_mswd(self, robust: Robust) -> bool:
+    def follows_mswd(self, robust: Robust) -> Any:
         """Whether intervals are widened by the MSWD, in the place of the sandwich."""
-        return bool(self.mswd_dof) and self.exceeds and robust == "auto" and not self.sampling
+        return robust == "auto" and not self.sampling and self.exceeds & (self.mswd_dof > 0)
 
     def errors(self, robust: Robust) -> Array:
         """The standard errors that intervals follow."""
-        if self.follows_mswd(robust):
-            return self.model_errors * np.sqrt(np.maximum(self.mswd, 1))
-        return self.robust_errors if self.is_robust(robust) else self.model_errors
+        errors = self.model_errors
+        by_mswd = errors * np.sqrt(np.maximum(self.mswd, 1))
+        errors = np.where(self.is_robust(robust), self.robust_errors, errors)
+        return np.where(self.follows_mswd(robust), by_mswd, errors)
 
     def followed_ratios(self, robust: Robust) -> Array | float:
         """The sandwich's ``ratios`` if intervals follow it, and else 1."""
@@ -371,9 +397,9 @@ class Calibration(NamedTuple):
 
     def dof_of(self, robust: Robust) -> Array:
         """The degrees of freedom of those errors."""
-        if self.follows_mswd(robust):
-            return np.where(self.mswd > 0, self.mswd_dof, self._residual_dof)
-        return np.minimum(self.dof if self.is_robust(robust) else np.inf, self._residual_dof)
+        by_mswd = np.where(self.mswd > 0, self.mswd_dof, self._residual_dof)
+        dof = np.minimum(np.where(self.is_robust(robust), self.dof, np.inf), self._residual_dof)
+        return np.where(self.follows_mswd(robust), by_mswd, dof)
 
     @property
     def _residual_dof(self) -> Array:
@@ -381,21 +407,21 @@ class Calibration(NamedTuple):
 
     def _quantiles(self, tail: Any) -> Array:
         """Student's quantiles, for errors that were estimated by maximum likelihood."""
-        student = -stdtrit(self._residual_dof, tail) * np.sqrt(self.rows / self._residual_dof)
+        student = _student(self._residual_dof, tail) * np.sqrt(self.rows / self._residual_dof)
         # Many coefficients bias a dispersion, which only its Bartlett factor allows for.
         return np.maximum(student, -ndtri(tail) * np.sqrt(self.bartlett))
 
     @np.errstate(invalid="ignore")
     def stretch(self, tail: Any, robust: Robust) -> Array:
         """The factor on the length of each interval. Only ``robust=True`` can shorten one."""
-        if not self.is_robust(robust):
-            return np.ones(len(self.rows))
-        quantiles = -stdtrit(self.dof_of(robust), tail)
+        if not np.any(self.is_robust(robust)):
+            return np.ones(self.rows.shape)
+        quantiles = _student(self.dof_of(robust), tail)
         # Units that dominate a variance also draw the fit to them, which hides their scatter.
-        quantiles *= np.sqrt(1 + 2 * self.leverage * (not self.follows_mswd(robust)))
+        quantiles *= np.sqrt(1 + 2 * self.leverage * (1 - self.follows_mswd(robust)))
         factors = quantiles * self.errors(robust) / (self._quantiles(tail) * self.model_errors)
         least = 1 if robust in ("auto", False) else 0
-        return np.where(factors > least, factors, 1)
+        return np.where(self.is_robust(robust) & (factors > least), factors, 1)
 
     def cut_offs(self, tail: Any, robust: Robust) -> Array:
         """The deviance at the ends of each profile interval.

@@ -87,6 +87,8 @@ def informative(values: Array, error_var: Array) -> Array:
     if not present.any():
         return present
     (scatter,) = Frame.of(values[None, present], error_var[None, present]).scale
+    if error_var[present].max() <= (_HUGE_ERROR * scatter) ** 2:
+        return present
     # The most precise rows always count, so that errors that are all too large are noticed.
     return error_var <= _HUGE_ERROR**2 * (scatter**2 + np.quantile(error_var[present], 0.05))
 
@@ -122,7 +124,7 @@ def _rows_to_check(
 
 def _chances(tail: Array, skewness: Array) -> Array:
     """P(Z > tail) for a gamma variable Z with mean 0, variance 1 and this skewness."""
-    shape = 4 / np.clip(np.square(skewness), 1e-4, None)
+    shape = 4 / np.maximum(np.square(skewness), 1e-4)
     position = np.maximum(shape + np.where(skewness < 0, -tail, tail) * np.sqrt(shape), 0)
     return np.where(skewness < 0, gammainc(shape, position), gammaincc(shape, position))
 
@@ -138,7 +140,7 @@ def _shape(rows: _Sample) -> float:
         (squares * (squares - 6) + 3) / 24**0.5,
     ]
     length = np.linalg.norm(w)
-    z = np.tensordot(terms, rows.shares) / length
+    z = np.einsum("akn,kn->a", terms, rows.shares) / length
     skewness = np.sqrt([8, 0, 216]) * np.vdot(w, w * w) / length**3
     # The short tail is taken as normal, for a gamma's ends too soon. That makes six tests.
     return 6 * np.where(z > 0, _chances(z, skewness), ndtr(z)).min()
@@ -190,7 +192,7 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
     third = (squares * factors).sum(axis=(1, 2))
     # With equal errors, nothing is left for the second test.
     testable = second > ROUNDING * second[0]
-    z = np.where(testable, np.tensordot(factors, rows.memberships * excess), 0)
+    z = np.where(testable, np.einsum("akn,kn->a", factors, rows.memberships * excess), 0)
     z = z / np.sqrt(2 * second + 1e-300)
     skewness = 8**0.5 * third / (second**1.5 + 1e-300)
     # Rows that scatter too much on the whole are no sign of errors that are too large. Factors of
@@ -206,8 +208,9 @@ def _trend(rows: _Sample) -> tuple[float, float]:
     if len(counts) == 1:
         return 1, 0
     ranks = (counts.cumsum() - counts / 2)[codes]
-    ranks -= np.average(ranks, weights=rows.weight)
-    places = rows.places - np.average(rows.places, weights=rows.weight)
+    shares = rows.weight / rows.weight.sum()
+    ranks -= ranks @ shares
+    places = rows.places - rows.places @ shares
     terms = rows.weight * ranks * places
     # Each of the two variances is too small in some cases: the model's, and the observed one.
     variance = max(np.square(rows.weight * ranks).sum() / 12, terms @ terms)
@@ -335,7 +338,8 @@ def _symptoms(
             score=own.score,
             precision=own.precision,
         )
-        rows = map_arrays(partial(np.compress, seen, axis=-1), rows)
+        if not seen.all():
+            rows = map_arrays(partial(np.compress, seen, axis=-1), rows)
         cdf = residuals.cdf and partial(_cdf_of_rows, residuals.cdf, j, seen)
         representative = seen.all() or not _gaps_depend_on_others(seen, places)
         for name, chance, value in _tests(rows, own.n_locations, cdf, representative):

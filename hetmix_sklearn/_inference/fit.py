@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._engine.core.block import Block
+from .._engine.core.block import Block, Record, take_runs
 from .._engine.core.matrices import diagonal
 from .._engine.core.mixture import Mixture
 from .._engine.core.partitions import one_hot
@@ -35,6 +36,9 @@ class Fit:
     With ``sampling``, the weights of the rows are sampling weights on their effective scale.
     ``nuisance`` is for parameters that were fitted outside the model. From the fit's `Louis` it
     gives a root (Q, E) of what they add to the covariance of the estimates.
+
+    Parameters (R, K, q) are a batch: one fit for each replicate of the rows. The estimates and
+    their uncertainty then have that leading axis too.
     """
 
     model: Mixture
@@ -52,13 +56,35 @@ class Fit:
     def objective(self) -> Objective:
         return Objective(self.model, self.rows)
 
+    @property
+    def batch(self) -> tuple[int, ...]:
+        """The leading axes of the results: (R,), or none for a single fit."""
+        return self.params.shape[:-2]
+
+    @property
+    def runs(self) -> Array:
+        """The parameters (R or 1, K, q), as the engine takes them."""
+        return self.params if self.batch else self.params[None]
+
+    def of_runs(self, record: Record) -> Record:
+        """A result for the `runs`, without their axis if this is a single fit."""
+        return record if self.batch else take_runs(record, 0)
+
+    def number(self, column: Array) -> Any:
+        """One value (..., 1) for each fit, as a plain number if this is a single one."""
+        return column if self.batch else column.item()
+
+    def pass_sums(self, information: bool) -> Sums:
+        """Make a pass at the `runs`, each on its own replicate."""
+        return sum_pass(self.model, self.rows, self.runs, np.arange(len(self.runs)), information)
+
     @cached_property
     def sums(self) -> Sums:
-        return sum_pass(self.model, self.rows, self.params[None])
+        return self.pass_sums(information=False)
 
     @cached_property
     def estimates(self) -> Arrays:
-        return {name: value[0] for name, value in self.model.estimates(self.params[None]).items()}
+        return {key: self.of_runs(each) for key, each in self.model.estimates(self.runs).items()}
 
     @property
     def shares(self) -> Array:
@@ -70,7 +96,7 @@ class Fit:
     @cached_property
     def flat_estimates(self) -> Array:
         """All the Q estimates in one array, in the order of the table."""
-        return self.table.column(lambda attribute: self.estimates[attribute.key])
+        return self.of_runs(self.estimates_at(self.runs))
 
     def estimates_at(self, params: Array) -> Array:
         """The flat estimates (B, Q) of other parameters (B, K, q)."""

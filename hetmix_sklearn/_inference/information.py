@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from .._engine.core.block import Block, take_runs
+from .._engine.core.block import Block
 from .._engine.core.charts import Chart
 from .._engine.core.mixture import EStep
 from .._engine.core.protocol import Sums
 from .._engine.core.table import Role
-from .._engine.execution.work import sum_pass, total_pass
+from .._engine.execution.work import total_pass
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS, spectrum
 from .._typing import Array
 from .fit import Fit
@@ -29,7 +29,9 @@ def empty_components(fit: Fit, counts: Array) -> Array:
 def _regular_root(curvatures: Array, loadings: Array) -> Array:
     """Scale the loadings (m, P) on the eigenvectors of an information, and drop singular ones."""
     regular = curvatures > _SINGULAR
-    return loadings[:, regular] / np.sqrt(curvatures[regular])
+    # In a batch, a direction that only some fits lack stays, as a column of zeros.
+    kept = np.atleast_2d(regular).any(axis=0)
+    return (loadings / np.sqrt(np.where(regular, curvatures, np.inf))[..., None, :])[..., kept]
 
 
 @dataclass(frozen=True)
@@ -37,36 +39,37 @@ class Louis:
     """The information at a fit, and what follows for each of the Q flat estimates.
 
     It is inverted in the model's chart. There a spread on its boundary has curvature of its own,
-    so the other parameters get the errors of the model that holds it there.
+    so the other parameters get the errors of the model that holds it there. For a batch of fits,
+    the roots, errors and masks have its leading axis.
     """
 
     fit: Fit
 
     @cached_property
     def sums(self) -> Sums:
-        return sum_pass(self.fit.model, self.fit.rows, self.fit.params[None], information=True)
+        return self.fit.pass_sums(information=True)
 
     @cached_property
     @np.errstate(all="ignore")
     def observed_information(self) -> Array:
         """The information (1, P, P), in working coordinates."""
-        return self.fit.model.information(self.fit.params[None], self.sums)
+        return self.fit.model.information(self.fit.runs, self.sums)
 
     @cached_property
     def chart(self) -> Chart:
         model = self.fit.model
-        params = self.fit.params[None]
+        params = self.fit.runs
         return model.chart(params, self.sums, model.gradient(params, self.sums))
 
     @cached_property
     def spectrum(self) -> tuple[Array, Array]:
         """Eigenvalues (P,) and eigenvectors (P, P) of the information, in the chart."""
-        return take_runs(spectrum(self.chart, self.observed_information), 0)
+        return self.fit.of_runs(spectrum(self.chart, self.observed_information))
 
     @cached_property
     def axes(self) -> Array:
         """The eigenvectors (P, P) as changes of the flat parameters."""
-        return self.chart.jacobian[0] @ self.spectrum[1]
+        return self.fit.of_runs(self.chart.jacobian) @ self.spectrum[1]
 
     @cached_property
     def root(self) -> Array:
@@ -79,7 +82,8 @@ class Louis:
 
     def _in_working(self, changes: Array) -> Array:
         """Convert changes (P, m) of the parameters to working coordinates."""
-        return changes if self.chart.to_working is None else self.chart.to_working[0] @ changes
+        to_working = self.fit.of_runs(self.chart.to_working)
+        return changes if to_working is None else to_working @ changes
 
     @property
     def whitening(self) -> Array:
@@ -96,19 +100,21 @@ class Louis:
 
     def _involving(self, parameters: Array) -> Array:
         """The estimates, weights aside, that depend on any of the marked parameters (K, q)."""
-        slopes = self.fit.jacobian[:, self.fit.model.layout.index[parameters]]
-        return slopes.any(axis=1) & (self.fit.table.roles != Role.WEIGHT)
+        marked = self.fit.model.layout.fold(parameters.T).T[..., None, :]
+        return np.logical_and(self.fit.jacobian, marked).any(axis=-1) & (
+            self.fit.table.roles != Role.WEIGHT
+        )
 
     @cached_property
-    def _lost(self) -> Array:
+    def lost(self) -> Array:
         """Estimates of a collapsed or empty component, (Q,)."""
         model = self.fit.model
-        empty = empty_components(self.fit, self.sums.counts[0])
-        components = empty | model.components.collapsed(self.sums.components)[0]
-        lost = self._involving(components[:, None] & ~model.layout.shared)
+        empty = empty_components(self.fit, self.fit.of_runs(self.sums.counts))
+        components = empty | self.fit.of_runs(model.components.collapsed(self.sums.components))
+        lost = self._involving(components[..., None] & ~model.layout.shared)
         weights = model.table.spans.get("weights", range(0))
         free = np.isnan(model.mixing.fixed)
-        lost[weights] = empty & free
+        lost[..., weights] = empty & free
         if model.mixing.background and empty_components(self.fit, self.sums.mixing.seen[0])[-1]:
             lost[model.table.spans["background_weight"]] = True
             lost[weights] |= free & (free.sum() == 1)
@@ -117,20 +123,21 @@ class Louis:
     @cached_property
     def on_boundary(self) -> Array:
         """Estimates (Q,) of a spread that is 0 in some direction, in a component that is sound."""
-        return self._involving(self.chart.boundary[0]) & ~self._lost
+        return self._involving(self.fit.of_runs(self.chart.boundary)) & ~self.lost
 
     @cached_property
     def unidentified(self) -> Array:
         """Estimates (Q,) of sound components, off the boundary, that the rows do not determine."""
         squares = np.square(self.fit.jacobian @ self.axes)
-        singular = squares @ ~(self.spectrum[0] > _SINGULAR) > _SINGULAR * squares.sum(axis=1)
-        return singular & ~self.on_boundary & ~self._lost
+        is_flat = ~(self.spectrum[0][..., None, :] > _SINGULAR)
+        singular = np.vecdot(squares, is_flat) > _SINGULAR * squares.sum(axis=-1)
+        return singular & ~self.on_boundary & ~self.lost
 
     @cached_property
     def standard_errors(self) -> Array:
         """The standard errors (Q,), NaN where there is none."""
-        lacking = self.unidentified | self.on_boundary | self._lost
-        return np.where(lacking, np.nan, np.linalg.norm(self.root, axis=1))
+        lacking = self.unidentified | self.on_boundary | self.lost
+        return np.where(lacking, np.nan, np.linalg.norm(self.root, axis=-1))
 
     def information(self, chosen: Array) -> Array:
         """The information about the chosen estimates, which must be a full set of parameters."""
@@ -143,10 +150,10 @@ class Louis:
     @property
     def labelled_errors(self) -> Array:
         """The standard errors (Q,) that the components' estimates would have with known labels."""
-        information = self.fit.model.labelled_information(self.fit.params[None], self.sums)
-        curvatures, directions = take_runs(spectrum(self.chart, information), 0)
-        loadings = self.fit.jacobian @ (self.chart.jacobian[0] @ directions)
-        return np.linalg.norm(_regular_root(curvatures, loadings), axis=1)
+        information = self.fit.model.labelled_information(self.fit.runs, self.sums)
+        curvatures, directions = self.fit.of_runs(spectrum(self.chart, information))
+        loadings = self.fit.jacobian @ (self.fit.of_runs(self.chart.jacobian) @ directions)
+        return np.linalg.norm(_regular_root(curvatures, loadings), axis=-1)
 
 
 Predictors = Callable[[EStep, Block, Array], tuple[Array, Array]]

@@ -9,24 +9,23 @@ Leading axes (...) are a batch: of the directions in which a model spreads, or o
 """
 
 from collections.abc import Callable
-from functools import singledispatch
+from functools import reduce, singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from .._engine.core.block import take_runs
 from .._engine.core.charts import ZERO_SHARE
-from .._engine.core.matrices import TINY, eigh
+from .._engine.core.matrices import TINY, eigh, outer
 from .._engine.core.protocol import Sums
-from .._engine.optimize.roots import rising_roots
+from .._engine.optimize.roots import HALF_THE_DIGITS, rising_roots
 from .._typing import Array
 from .fit import Fit
 
 # With more rows, the likelihood of a spread has the shape that equal errors would give it.
 MOST_ROWS_READ = 300
 # So many nodes give the quantiles of Student's t to three digits, even for one degree of freedom.
-_N_NODES = 64
+_N_NODES = 48
 _EPSILON = np.finfo(float).eps
 # This keeps divisors above 0 for a component with no rows. Its cube does not underflow.
 FLOOR = np.cbrt(TINY)
@@ -54,6 +53,13 @@ class Given(NamedTuple):
     root: Array
 
 
+def _with_ones(values: Array) -> Array:
+    """Values (...) as pairs (..., 2) with 1, so that a product of matrices gives 1 + a b."""
+    pairs = np.ones((*values.shape, 2))
+    pairs[..., 0] = values
+    return pairs
+
+
 class Studies(NamedTuple):
     """The fitted variance (...), each row's weight, p and z (..., n), and its design (..., n, r).
 
@@ -68,27 +74,46 @@ class Studies(NamedTuple):
 
     def given(self, change: Array) -> Given:
         """Refit the locations for changes of the variance, which may have more leading axes."""
-        widened = np.maximum(1 + change[..., None] * self.precision, _EPSILON)
-        precision = self.precision / widened
-        score = self.score / widened * self.weight
-        free = self.design.mT.any(axis=-1, keepdims=True)
-        information = self.design.mT * (precision * self.weight)[..., None, :] @ self.design
-        values, vectors = eigh(information)
+        *batch, n = self.weight.shape
+        r = self.design.shape[-1]
+        leading = change.shape[: change.ndim - len(batch)]
+        # With the L changes next to the rows, a sum over the rows is one product of matrices.
+        changes = np.moveaxis(change.reshape(-1, *change.shape[len(leading) :]), 0, -1)
+        weight = self.weight[..., None]
+        score = self.score[..., None]
+        scaled = self.design * np.sqrt(self.precision)[..., None]
+        products = outer(scaled, scaled).reshape(*batch, n, -1)
+        terms = weight * np.concatenate([products, self.design * score, score**2], axis=-1)
+
+        widened = _with_ones(changes) @ _with_ones(self.precision).mT
+        np.maximum(widened, _EPSILON, out=widened)
+        log_widened = np.log(widened)
+        shrink = np.reciprocal(widened, out=widened)
+        sums = shrink @ terms
+        values, vectors = eigh(sums[..., : r * r].reshape(*batch, -1, r, r))
         values = np.maximum(values, _EPSILON * values[..., -1:] + FLOOR)
-        root = vectors * free / np.sqrt(values)[..., None, :]
-        whitened = self.design @ root
-        pull = score[..., None, :] @ whitened
+        free = np.expand_dims(self.design.any(axis=-2), -2)
+        root = vectors * free[..., None] / np.sqrt(values)[..., None, :]
+        pull = np.einsum("...a,...ab->...b", sums[..., r * r : -1], root)
         # The eigenvalues that fixed locations leave come first.
-        logs = np.log(values) * np.sort(free, axis=-2)[..., 0]
-        gain = change * np.vecdot(score, self.score) - np.vecdot(np.log(widened), self.weight)
-        left = self.weight * np.maximum(1 - precision * np.vecdot(whitened, whitened), ZERO_SHARE)
-        return Given(
-            gain=gain + (pull[..., 0, :] ** 2 - logs).sum(axis=-1),
-            dof=left.sum(axis=-1),
-            log_precision=np.vecdot(left, np.log(precision + TINY)),
-            shift=np.vecdot(root, pull),
+        logs = np.log(values) * np.sort(free)
+        gain = changes * sums[..., -1] - (log_widened @ weight)[..., 0] + (pull**2 - logs).sum(-1)
+
+        whitened = (root.mT.reshape(*batch, -1, r) @ scaled.mT).reshape(*batch, -1, r, n)
+        left = reduce(np.add, np.moveaxis(np.square(whitened, out=whitened), -2, 0))
+        left *= shrink
+        np.maximum(np.subtract(1, left, out=left), ZERO_SHARE, out=left)
+        log_precision = left @ (weight * np.log(self.precision + TINY)[..., None])
+        log_widened *= left
+        found = Given(
+            gain=gain,
+            dof=(left @ weight)[..., 0],
+            log_precision=(log_precision - log_widened @ weight)[..., 0],
+            shift=np.einsum("...ab,...b->...a", root, pull),
             root=root,
         )
+        changes_first = (np.moveaxis(array, len(batch), 0) for array in found)
+        return Given._make(array.reshape(leading + array.shape[1:]) for array in changes_first)
 
 
 class Nodes(NamedTuple):
@@ -134,7 +159,13 @@ def integrate(
     finest = (studies.precision / share_of_error * (studies.weight > 0)).max(axis=-1)
     knee = (pool(finest[None])[0] + FLOOR) ** -0.5
     depth = -np.log(_EPSILON)
-    nodes = Nodes(knee, 0 * knee, 0 * knee + 2 * depth / _N_NODES)
+    # Beyond the widest row, the posterior falls as τ to the power of the degrees of freedom.
+    total = 1 / (studies.precision + FLOOR)
+    squares = (total + np.square(studies.score * total)) * (studies.weight > 0)
+    widest = np.sqrt(pool(squares.max(axis=-1)[None])[0])
+    dof = pool(studies.weight.sum(axis=-1)[None] - studies.design.shape[-1])[0]
+    end = np.arcsinh(widest / knee) + depth / np.maximum(trust * dof - lost, 1)
+    nodes = Nodes(knee, 0 * knee, np.minimum(end, 2 * depth) / _N_NODES)
     cells = np.arange(0.5, _N_NODES).reshape(-1, *[1] * knee.ndim)
     while True:
         variances = nodes.variances(cells)
@@ -169,12 +200,15 @@ def mixture_quantiles(weights: Array, means: Array, stds: Array, tails: Array) -
         below = weights[:, rows] * ndtr((np.sinh(points) - means[:, rows]) / stds[:, rows])
         return ndtri(below.sum(axis=0).clip(0, 1)) - scores[rows]
 
-    found = rising_roots(excess, np.arcsinh(scores), own.min(axis=0), own.max(axis=0))
+    # The search ends with one more secant step, which takes the error to half the digits.
+    tolerance = HALF_THE_DIGITS ** (2 / 3)
+    start = (weights * own).sum(axis=0)
+    found = rising_roots(excess, start, own.min(axis=0), own.max(axis=0), tolerance)
     return centre + unit * np.sinh(found)
 
 
 class Linearised(NamedTuple):
-    """A fit as `Studies`, in G directions that may take several axes.
+    """A fit as `Studies`, in G directions that may take several axes, after those of a batch.
 
     Attributes
     ----------
@@ -207,6 +241,8 @@ def linearised(components: Any, fit: Fit, sums: Sums) -> Linearised | None:
 class Integral(NamedTuple):
     """What a fit keeps of the integrals along its G directions, for Q estimates.
 
+    For a batch of fits, its axis comes before that of the directions.
+
     Attributes
     ----------
     knee, start, width, weights
@@ -237,15 +273,21 @@ class Integral(NamedTuple):
         """Integrate the rows, and flatten the axes of their directions."""
         studies = rows.studies
         shape = studies.weight.shape[:-1]
-        nodes, given = integrate(studies, rows.pool)
-        n_directions, r, _ = by_location.shape
-        weights = np.broadcast_to(nodes.weights, (_N_NODES, *shape)).reshape(_N_NODES, -1)
-        roots = given.root.reshape(_N_NODES, n_directions, r, r)
-        unit = roots[weights.argmax(axis=0), np.arange(n_directions)]
+        *directions, r, _ = by_location.shape
+        first_pooled = len(directions)
+
+        def pool(array: Array) -> Array:
+            pooled = rows.pool(array.reshape(-1, *array.shape[first_pooled:]))
+            return pooled.reshape(array.shape[:first_pooled] + pooled.shape[1:])
+
+        nodes, given = integrate(studies, pool)
+        weights = np.broadcast_to(nodes.weights, (_N_NODES, *shape)).reshape(-1, *directions)
+        roots = given.root.reshape(*weights.shape, r, r)
+        unit = roots[weights.argmax(axis=0), *np.indices(directions)]
         # The columns of a root are orthogonal.
         inverse = unit.mT / (np.vecdot(unit.mT, unit.mT)[..., None] + TINY)
         knee, start, width, variances = (
-            np.broadcast_to(each, shape).ravel() for each in (*nodes[:3], studies.variance)
+            np.full(shape, each).reshape(directions) for each in (*nodes[:3], studies.variance)
         )
         return cls(
             knee=knee,
@@ -253,8 +295,8 @@ class Integral(NamedTuple):
             width=width,
             weights=weights.copy(),
             variances=variances,
-            shifts=np.vecdot(inverse, given.shift.reshape(_N_NODES, n_directions, 1, r)),
-            roots=inverse @ roots,
+            shifts=np.einsum("...ab,...b->...a", inverse, given.shift.reshape(*weights.shape, r)),
+            roots=np.einsum("...ab,...bc->...ac", inverse, roots),
             by_location=unit.mT @ by_location,
             by_spread=by_spread,
             exact=rows.exact,
@@ -265,24 +307,25 @@ class Integral(NamedTuple):
 
         The reaches along several directions add in quadrature, about the sum of their centres.
         """
-        direction, quantity = np.nonzero(slopes.any(axis=1))
-        slope = slopes[direction, :, quantity]
+        *direction, quantity = np.nonzero(slopes.any(axis=-2))
+        at_nodes: Any = slice(None), *direction
+        slope = slopes.mT[*direction, quantity]
         size = np.abs(slope).max(axis=1, keepdims=True)
-        weights = self.weights[:, direction]
-        means = np.vecdot(self.shifts[:, direction], slope / size)
-        stds = np.linalg.norm(((slope / size)[:, None] @ self.roots[:, direction])[:, :, 0], axis=2)
-        centres = np.zeros((len(slopes), len(tails), 1))
-        centres[direction, quantity] = (weights * means).sum(axis=0)[:, None] * size
-        reach = np.zeros((len(slopes), len(tails), 2))
+        weights = self.weights[at_nodes]
+        means = np.einsum("mea,ea->me", self.shifts[at_nodes], slope / size)
+        loadings = np.einsum("meab,ea->meb", self.roots[at_nodes], slope / size)
+        stds = np.linalg.norm(loadings, axis=2)
+        centres = np.zeros((*slopes.shape[:-2], len(tails), 1))
+        centres[*direction, quantity] = (weights * means).sum(axis=0)[:, None] * size
+        reach = np.zeros((*centres.shape[:-1], 2))
         ends = [s * mixture_quantiles(weights, s * means, stds, tails[quantity]) for s in (1, -1)]
-        reach[direction, quantity] = np.transpose(ends) * size
+        reach[*direction, quantity] = np.transpose(ends) * size
         reach -= centres
-        return centres.sum(axis=0) + np.sign(reach.sum(axis=0)) * np.hypot.reduce(reach, axis=0)
+        return centres.sum(axis=-3) + np.sign(reach.sum(axis=-3)) * np.hypot.reduce(reach, axis=-3)
 
     def spread_reach(self, tails: Array) -> Array:
         """How far (Q,) above each variance its interval ends, for tails (Q,); 0 for the others."""
-        direction, estimate = np.nonzero(self.by_spread)
-        nodes = Nodes(*take_runs(self[:3], direction), self.weights[:, direction])
-        (highest,) = nodes.quantiles(-ndtri(tails[None, None, estimate]))
-        reach = (highest - self.variances[direction]) * self.by_spread[direction, estimate]
-        return np.bincount(estimate, reach, len(tails)).clip(0)
+        distinct, places = np.unique_inverse(tails)
+        scores = -ndtri(distinct).reshape(-1, *[1] * self.weights.ndim)
+        rises = Nodes(*self[:4]).quantiles(scores) - self.variances
+        return (np.moveaxis(rises[places], 0, -1) * self.by_spread).sum(axis=-2).clip(0)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import cached_property
+from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple
 
@@ -86,7 +87,7 @@ class Attribute:
         return self.full(np.indices(self.shape)[0] if self.owner is None else self.owner)
 
     def full(self, values: ArrayLike) -> Array:
-        return np.broadcast_to(values, self.shape)
+        return np.full(self.shape, values)
 
 
 class Entry(NamedTuple):
@@ -116,7 +117,7 @@ class Table:
     @cached_property
     def spans(self) -> dict[str, range]:
         """The place of each attribute among the Q."""
-        ends = np.cumsum([prod(attribute.shape) for attribute in self])
+        ends = accumulate(prod(attribute.shape) for attribute in self)
         return {a.key: range(end - prod(a.shape), end) for a, end in zip(self, ends, strict=True)}
 
     def column(self, of: Callable[[Attribute], ArrayLike]) -> Array:
@@ -140,7 +141,7 @@ class Table:
     @property
     def free(self) -> Arrays:
         """The masks of the attributes that users see as they are."""
-        return {a.key: np.array(a.full(a.free), dtype=bool) for a in self if not a.root}
+        return {a.key: np.full(a.shape, a.free, dtype=bool) for a in self if not a.root}
 
     def mask(self, masks: Arrays) -> Array:
         """Masks by key as one (Q,). An attribute that is left out gets False."""
@@ -160,10 +161,13 @@ class Table:
         return {a.public_key: (root if a.root else np.array)(arrays[a.key])[()] for a in self}
 
     def published_errors(self, errors: Array, estimates: Array) -> Arrays:
-        """Flat standard errors under the keys that users see. For √v, that is error/(2 √v)."""
+        """Flat standard errors under the keys that users see. For √v, that is error/(2 √v).
+
+        The axis of a batch (R, Q) comes last.
+        """
         is_square = self.column(lambda attribute: attribute.root is not None) & (estimates > 0)
         divisors = np.where(is_square, 2 * np.sqrt(abs(estimates)), 1)
-        return self.published(self.unflatten(errors / divisors), root=np.array)
+        return self.published(self.unflatten((errors / divisors).T), root=np.array)
 
     def unpublished(self, arrays: Arrays) -> Array:
         """Estimates under the keys that users see, after any leading axes, as (..., Q)."""
