@@ -1,6 +1,6 @@
 """Default 95% intervals of a mean or a slope, and their tests, for few rows with uneven errors.
 
-It uses only public names, so the first table also runs on release 0.2.0.
+It uses only public names, so the second table also runs on release 0.2.0.
 """
 
 import warnings
@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 from joblib import Parallel, delayed
 
+import hetmix_sklearn
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements, RegressionMixture
 
 from .report import table
@@ -29,20 +30,42 @@ def designs():
         yield f"{n}, of which {n_precise} precise", errors, target
 
 
-def outcome(errors, target, spread, seed):
-    """The intervals with and without the rows. The truth is 0."""
-    warnings.simplefilter("ignore")
+def samples(errors, target, spread, seed, n_samples=1):
+    """The model, the rows of all samples, and the key of the estimate, whose truth is 0."""
     spread = spread * np.median(errors[errors > 0.001])
+    arms = np.tile(np.arange(len(errors)) % 2, n_samples)[:, None]
+    errors = np.tile(errors, n_samples)
     values = np.random.default_rng(seed).normal(0, np.hypot(spread, errors))
-    rows = [Measurements.from_std(values, errors)]
-    model = HeteroscedasticGaussianMixture(random_state=0)
-    key = "means"
+    measured = Measurements.from_std(values, errors)
     if target == "slope":
-        rows.insert(0, np.arange(len(errors))[:, None] % 2)
-        model = RegressionMixture(random_state=0)
-        key = "coef"
+        return RegressionMixture(random_state=0), [arms, measured], "coef"
+    return HeteroscedasticGaussianMixture(random_state=0), [measured], "means"
+
+
+def outcome(errors, target, spread, seed):
+    """The intervals with and without the rows."""
+    warnings.simplefilter("ignore")
+    model, rows, key = samples(errors, target, spread, seed)
     model.fit(*rows)
     return [model.confidence_intervals(*r, parameters=[key])[key].ravel() for r in (rows, ())]
+
+
+def _cells(n_samples):
+    for number, (name, errors, target) in enumerate(designs()):
+        by = np.arange(n_samples).repeat(len(errors))
+        shares = []
+        for j, spread in enumerate(SPREADS):
+            model, rows, key = samples(errors, target, spread, (number, j), n_samples)
+            found = hetmix_sklearn.fit_each(model, *rows, by=by)
+            low, high = found.intervals[key].reshape(-1, 2).T
+            shares.append(f"{np.mean((low <= 0) & (high >= 0)):.3f}")
+        yield name, target, *shares
+
+
+def cells(n_samples=1000):
+    """Every cell without the rows, from `fit_each`."""
+    header = ["Errors", "Of a", *(f"Spread {spread}" for spread in SPREADS)]
+    table(f"Coverage without the rows, {n_samples} samples", header, _cells(n_samples))
 
 
 def _lines(n_samples):
@@ -85,6 +108,8 @@ def _null_lines(n_samples):
 
 
 def run(n_samples=1000):
+    if hasattr(hetmix_sklearn, "fit_each"):
+        cells(n_samples)
     title = f"Worst coverage over spreads of {SPREADS} errors (length at 0), {n_samples} samples"
     table(title, ["Errors", "Of a", "With the rows", "Without"], _lines(n_samples))
     header = ["Model", "Rows", "Widened", "One number rejected", "Three rejected"]

@@ -50,6 +50,8 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
     """The most starts that n_init="auto" stands for."""
     _is_screened = False
     """Whether it is a candidate's short fit, of which only the criteria are read."""
+    _is_pooled = False
+    """Whether its rows are many data sets, one after the other, and so must keep their order."""
 
     warm_start: bool
     weight_type: str
@@ -291,6 +293,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         earlier = self._record.carried_over() if self._is_warm() else self._record_type()
         return self._problem_type(self, self._read(X, y, keywords, earlier), earlier)
 
+    @one_blas_thread()
     def _fit(self, X: Any, y: Any, **keywords: Any) -> Self:
         refuse_lost_keywords(self, keywords, y)
         problem = self._problem(X, y, **keywords)
@@ -303,7 +306,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
             shared_out(problem.model, problem.rows, self.n_jobs) as problem.rows,
         ):
             attributes = fitted_attributes(self, problem, start)
-        diagnostics.warn(attributes["diagnostics_"], stacklevel=3)
+        diagnostics.warn(attributes["diagnostics_"], stacklevel=4)
         # One assignment, after all that can fail or be interrupted.
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = kept | attributes
@@ -326,7 +329,8 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
 
     def _arguments(self, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:
         """New rows in the fit's units, with its columns and with those ``keywords`` that it had."""
-        check_is_fitted(self)
+        if not hasattr(self, "_state"):
+            check_is_fitted(self)
         given = self._read(X, y, keywords, self._record)
         self._check_arguments(given, keywords)
         return given

@@ -17,6 +17,7 @@ from .._engine.search.effort import (
     within_noise,
 )
 from .._engine.search.schedule import Search, distinct_maxima
+from .._engine.search.single import searched
 from .._inference.calibration import Calibration
 from .._inference.checks import symptoms
 from .._inference.fit import Fit, align, relabel
@@ -62,8 +63,10 @@ def n_starts(estimator: Any) -> int:
     return estimator._n_starts if estimator.n_init == "auto" else estimator.n_init
 
 
-def _sorted(problem: Problem, params: Array) -> Array:
+def in_published_order(problem: Problem, params: Array) -> Array:
     """Fits (B, K, q) with the components that may swap labels in ascending order."""
+    if problem.model.n_components == 1:
+        return params
     patterns = problem.model.patterns
     key = problem.sort_key(params)
     order = np.empty(key.shape, dtype=np.intp)
@@ -81,7 +84,7 @@ def maxima_from(
     stop = search_stop(estimator, problem)
     thrifty = estimator.n_init == "auto" or estimator._is_screened
     search = Search(model, stop, seed=(seed, 0), n_jobs=estimator.n_jobs, thrifty=thrifty)
-    runs = search.run(rows, np.empty(0) if given is None else given[None], n_others)
+    runs = searched(search, rows, np.empty(0) if given is None else given[None], n_others)
     if (runs.status == Status.FAILED).all():
         raise ValueError(
             "The likelihood is not finite at any start. The values, their errors or the initial "
@@ -97,14 +100,15 @@ def maxima_from(
     shown[best] = True
     runs = runs.take(shown)
     leaders, members = np.zeros((2, 1), dtype=np.intp)
-    if len(runs.params) > 1:
+    members = members.repeat(len(runs.params))
+    if (runs.params != runs.params[0]).any():
         by_height = runs._replace(merit=runs.log_likelihood)
         leaders, members = distinct_maxima(
             model, rows.sample(5000, (seed,)), by_height, search.slack
         )
     maxima = runs.take(leaders)
     if not problem.user_order or given is None:
-        maxima = maxima._replace(params=_sorted(problem, maxima.params))
+        maxima = maxima._replace(params=in_published_order(problem, maxima.params))
     elif n_others:
         maxima = maxima._replace(params=align(model, rows, given, maxima.params)[0])
     return Solution(problem, maxima, np.bincount(members))

@@ -65,6 +65,10 @@ class Problem:
     deviations : callable or None
         If the rows have a ``heterogeneity_``: from the components, their parameters (K, q) and a
         block, to its `Deviations`.
+    batched : tuple of str
+        The fields of the blocks' data that may differ between replicates, if nothing else in the
+        model belongs to these rows alone. `fit_each` takes rows with any other field one set at
+        a time.
     """
 
     model: Mixture
@@ -73,6 +77,7 @@ class Problem:
     user_order = False
     tolerated: tuple[str, ...] = ()
     deviations: Any = None
+    batched: tuple[str, ...] = ()
     misfit_advice = (
         "Try more components, another scale such as the logarithm, or look for outliers."
     )
@@ -86,6 +91,7 @@ class Problem:
         settings.check_choice("reml", reml, (True, False))
         self.n_features = given.X.n_true
         self.feature_names = given.X.true_names
+        self._is_pooled = estimator._is_pooled
         self._weighting = estimator.weight_type, given.weight is not None, earlier.weighted
         self.record = type(earlier)(
             units=given.X.units,
@@ -123,8 +129,8 @@ class Problem:
         return raw
 
     def in_order(self, raw: Rows) -> Rows:
-        """Rows that are in memory as `Block.canonical` has them."""
-        if not raw.in_memory:
+        """Rows that are in memory as `Block.canonical` has them, unless sets were pooled."""
+        if self._is_pooled or not raw.in_memory:
             return raw
         return raw.apply(lambda block: block.canonical(merge=not self.record.sampling))
 
@@ -167,6 +173,10 @@ class Problem:
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         """The faults that are particular to the model."""
         return Findings()
+
+    def suspect(self, fit: Fit) -> Array | bool:
+        """A mask (R,) of those in a batch of fits in which `examine` might find a fault."""
+        return False
 
     def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
         """The fields of the record with which predictions allow for the uncertainty of the fit."""

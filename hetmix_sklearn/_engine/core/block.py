@@ -7,6 +7,7 @@ these functions, and never needs their names.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,7 +21,10 @@ def map_arrays(function: Callable[..., Any], record: Record, *others: Record) ->
     """The record of ``function(array, *the others' arrays)``. A field that is None stays so."""
     if not isinstance(record, tuple):
         return record if record is None else function(record, *others)
-    mapped = [map_arrays(function, *fields) for fields in zip(record, *others, strict=True)]
+    mapped = [
+        None if fields[0] is None else map_arrays(function, *fields)
+        for fields in zip(record, *others, strict=True)
+    ]
     return tuple.__new__(type(record), mapped)
 
 
@@ -40,7 +44,7 @@ def add_records(records: Iterable[Record]) -> Record:
 
 def take_runs(record: Record, runs: Array | slice | int) -> Record:
     """The record with each array indexed along its first axis."""
-    return map_arrays(lambda array: array[runs], record)
+    return map_arrays(itemgetter(runs), record)
 
 
 def join_runs(records: Sequence[Record]) -> Record:
@@ -50,7 +54,7 @@ def join_runs(records: Sequence[Record]) -> Record:
 
 def all_finite(record: Any) -> Array:
     """A mask (B,) of the runs that have only finite numbers."""
-    return np.isfinite(sum(a.reshape(len(a), -1).sum(axis=1) for a in arrays_in(record)))
+    return np.isfinite(np.concatenate([a.reshape(len(a), -1) for a in arrays_in(record)], 1).sum(1))
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,15 @@ class Block:
 
         return self._map_rows(choose, choose(self.weight), self.first_rows)
 
+    def as_replicates(self, sizes: Array) -> "Block":
+        """Ungrouped rows as R replicates of one length. The first ``sizes`` (R,) have weight."""
+
+        def split(array: Array) -> Array:
+            return array.reshape(*array.shape[:-2], len(sizes), -1)
+
+        weight = split(self.weight)
+        return self._map_rows(split, weight * (np.arange(weight.shape[1]) < sizes[:, None]), None)
+
     def canonical(self, merge: bool = True) -> "Block":
         """The same data as distinct, sorted rows of positive weight; groups keep their order.
 
@@ -222,10 +235,10 @@ _ROWS_LOOKED_AT = 1024
 
 
 def _quantile(values: Array, share: float) -> Array:
-    """An order statistic along the last axis, ignoring NaN; NaN where nothing is left."""
+    """An order statistic (d,) of values (d, n), ignoring NaN; NaN where nothing is left."""
     ordered = np.sort(values, axis=-1)
-    place = ((~np.isnan(ordered)).sum(axis=-1, keepdims=True) - 1) * share
-    return np.take_along_axis(ordered, np.maximum(place, 0).astype(int), axis=-1)[..., 0]
+    place = ((~np.isnan(ordered)).sum(axis=-1) - 1) * share
+    return ordered[np.arange(len(ordered)), np.maximum(place, 0).astype(int)]
 
 
 class Frame(NamedTuple):

@@ -38,21 +38,21 @@ class Layout:
     @cached_property
     def shared(self) -> Array:
         """A mask (q,) of the shared parameters."""
-        return np.repeat([s.shared for s in self.segments], [s.width for s in self.segments])
+        return np.array([s.shared for s in self.segments for _ in range(s.width)], dtype=bool)
 
     @cached_property
     def width(self) -> int:
-        return len(self.shared)
+        return sum(segment.width for segment in self.segments)
 
     @cached_property
     def n_shared(self) -> int:
-        return int(self.shared.sum())
+        return sum(segment.width for segment in self.segments if segment.shared)
 
     @property
     def n_own(self) -> int:
         return self.width - self.n_shared
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.n_own * self.n_components + self.n_shared
 

@@ -12,7 +12,7 @@ from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objec
 from ..._memory_maps import detached, sendable
 from ..._typing import Array
 from ..core.block import Block
-from .threads import one_blas_thread, threaded_map
+from .threads import is_holding_blas, one_blas_thread, threaded_map
 
 T = TypeVar("T")
 
@@ -122,8 +122,8 @@ class Rows:
 
     def map_with_position(self, function: Callable[[Any, int], T]) -> list[T]:
         """``function(chunk, first_row)`` for each chunk, in order. Only the results travel."""
-        if self.n_units == 1 and not self.on_dask:
-            # One row is done sooner than it takes to arrange for threads or workers.
+        if len(self.chunks) == 1 and not self.on_dask and (self.n_units == 1 or is_holding_blas()):
+            # Few rows are done sooner than it takes to arrange for threads or workers.
             return [_through((*self.steps, function), self.chunks[0], 0)]
         task = partial(_run, (*self.steps, wrap_non_picklable_objects(function)))
         if self.on_dask:

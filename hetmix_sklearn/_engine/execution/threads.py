@@ -55,10 +55,15 @@ def _limit_for_the_process() -> Iterator[None]:
                     _clear_controlling_thread(True)
 
 
+def is_holding_blas() -> bool:
+    """Whether this thread is inside `one_blas_thread`."""
+    return getattr(_this_thread, "is_holding", False)
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Hold BLAS to one thread. MKL and OpenMP may keep a count for each thread that calls them."""
-    if getattr(_this_thread, "is_holding", False):
+    if is_holding_blas():
         yield
         return
     with _limit_for_the_process(), _limit(_blas()):
