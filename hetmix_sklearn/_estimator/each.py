@@ -196,7 +196,9 @@ def _together(estimator: Any, problem: Problem, sets: Sets, level: float) -> lis
     runs = searched(search, Rows.of_block(block), np.empty(0), n_starts(estimator))
     best = runs.take(runs.best(n_sets, search.slack))
     params = in_published_order(problem, best.params)
-    is_regular = (best.status == Status.CONVERGED) & (block.weight.sum(axis=1) > model.n_components)
+    is_regular = (best.status == Status.CONVERGED) & (
+        block.weight.sum(axis=1) >= model.n_components
+    )
     is_regular &= best.log_likelihood - best.merit <= NOTABLE_GAP
     regular = np.flatnonzero(is_regular)
     found = []

@@ -182,7 +182,7 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
     fit = louis.fit
     root = louis.root
     whiten = louis.whitening
-    factor, n_units = _small_sample_factor(fit, whiten.any(axis=-2).sum(-1, keepdims=True))
+    factor, n_units = _small_sample_factor(fit, louis.rank)
     lengths = np.linalg.norm(root, axis=-1, keepdims=True)
     directions = root / np.where(lengths > 0, lengths, 1)
     of_chunk = partial(_moments, fit.model, fit.params, whiten, directions, fit.sampling)

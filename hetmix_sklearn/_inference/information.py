@@ -76,6 +76,11 @@ class Louis:
         """R (Q, r), with R R' the covariance of the estimates."""
         return _regular_root(self.spectrum[0], self.fit.jacobian @ self.axes)
 
+    @property
+    def rank(self) -> Array:
+        """The number (1,) of directions that are determined."""
+        return (self.spectrum[0] > _SINGULAR).sum(axis=-1, keepdims=True)
+
     def root_along(self, gradients: Array) -> Array:
         """The root (m, P) for functions with these gradients (m, P); huge where undetermined."""
         return gradients @ self.axes / np.sqrt(np.maximum(self.spectrum[0], _SINGULAR**2))
