@@ -13,6 +13,7 @@ from ._data.attach import BaseAttachErrors, Pairs
 from ._data.attached_columns import Column
 from ._data.measurements import Measurements
 from ._data.propagate import BasePropagateErrors
+from ._estimator.each import fit_each
 from ._estimator.intervals import Interval
 from ._estimator.n_components import Selection, select_n_components
 from ._estimator.report import Summary
@@ -40,6 +41,7 @@ __all__ = [
     "RegressionMixture",
     "Selection",
     "Summary",
+    "fit_each",
     "select_n_components",
 ]
 

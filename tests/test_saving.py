@@ -153,7 +153,7 @@ def test_every_public_class_round_trips(round_trip, models, tmp_path):
     things += [line.fit(X, np.arange(len(X))), models[1][0], *models[2][0]]
     things += [MinimumAgeModel(known_spread=0.1).fit(X)]
     names = {type(thing).__name__ for thing in things}
-    assert names == set(hetmix_sklearn.__all__) - {"select_n_components"}
+    assert names == set(hetmix_sklearn.__all__) - {"fit_each", "select_n_components"}
     for thing in things:
         loaded = round_trip(thing, tmp_path / type(thing).__name__)
         assert type(loaded) is type(thing)

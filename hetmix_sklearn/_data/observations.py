@@ -107,29 +107,35 @@ def read_row_vector(data: Any, name: str, rows: Observations) -> Any:
 
 def read_groups(groups: Any, rows: Observations) -> Array:
     """Return codes 0, 1, ... of shape (n,) for labels of any hashable type, in sorted order."""
-    groups = align_rows(groups, "groups", rows.row_labels)
-    if (columns := columns_of(groups, "groups")) and len(columns) == 1:
+    return read_labels(groups, "groups", rows)[1]
+
+
+def read_labels(groups: Any, name: str, rows: Observations) -> tuple[Array, Array]:
+    """Return the distinct labels in sorted order, and the place (n,) of each row's among them."""
+    groups = align_rows(groups, name, rows.row_labels)
+    if (columns := columns_of(groups, name)) and len(columns) == 1:
         (groups,) = columns.values()
     if isinstance(groups, list | tuple) and not any(isinstance(label, list) for label in groups):
         # np.asarray would unpack tuples, and merge 1 with "1".
         groups = np.fromiter(groups, dtype=object)
-    labels = _one_per_row(entries_of(groups), "groups", len(rows.values))
+    labels = _one_per_row(entries_of(groups), name, len(rows.values))
 
     are_objects = labels.dtype == object
     missing = np.array([is_missing(label) for label in labels]) if are_objects else labels != labels
     if missing.any():
         raise ValueError(
-            f"groups has no label in row {np.argmax(missing)}. Give a row that belongs to no "
+            f"{name} has no label in row {np.argmax(missing)}. Give a row that belongs to no "
             "group a label of its own."
         )
     if not are_objects:
-        return np.unique(labels, return_inverse=True)[1]
+        return np.unique(labels, return_inverse=True)
     try:
         distinct = sorted(set(labels))
     except TypeError:  # labels of mixed types have no order of their own
         distinct = sorted(set(labels), key=repr)
     codes = {label: code for code, label in enumerate(distinct)}
-    return np.array([codes[label] for label in labels], dtype=np.intp)
+    places = np.array([codes[label] for label in labels], dtype=np.intp)
+    return np.fromiter(distinct, dtype=object), places
 
 
 def _one_per_row(array: Array, name: str, n: int) -> Array:

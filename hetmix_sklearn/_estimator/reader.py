@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.checks import refuse_placeholders
 from .._data.containers import is_dask
-from .._data.fields import Incomplete, without_limits
+from .._data.fields import Incomplete, typical_variances, with_limit_errors, without_limits
 from .._data.observations import (
     Observations,
     read_observations,
@@ -87,7 +87,7 @@ class Arguments(NamedTuple):
             *(getattr(self, name) for name in _BESIDE_X),
             *self.X.incomplete.arrays,
         )
-        arrays = [self.X.values, *(np.asarray(a) if np.shape(a)[:1] == (1,) else a for a in others)]
+        arrays = [self.X.values, *(a if a is None or len(a) > 1 else np.asarray(a) for a in others)]
         rows = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
         return replace(rows, steps=(*rows.steps, _as_chunk))
 
@@ -105,6 +105,21 @@ def read_measurements(X: Any, y: Any, keywords: dict[str, Any], fitted: Record) 
     weight = read_row_vector(keywords.get("sample_weight"), "sample_weight", observations)
     observations = observations.with_limit_var(fitted.limit_var, weight)
     return Arguments(observations, weight, limit_var=observations.limit_var)
+
+
+def with_y_errors(given: Arguments, limit_var: Any) -> Arguments:
+    """The arguments with ``limit_var`` for each limit of y whose error is blank.
+
+    If that is None, it is the typical variance of these rows.
+    """
+    if given.y is None or given.y_error_var is None:
+        return given._replace(limit_var=0.0 if limit_var is None else limit_var)
+    errors = given.y_error_var[:, None]
+    sides = None if given.y_limit is None else given.y_limit[:, None]
+    if limit_var is None:
+        limit_var = float(typical_variances(given.y[:, None], errors, sides, given.weight)[0])
+    errors = with_limit_errors(errors, sides, limit_var)
+    return given._replace(y_error_var=errors[:, 0], limit_var=limit_var)
 
 
 def refuse_codes_for_gaps(chunks: Rows, names: Array | None, in_y: bool = False) -> None:

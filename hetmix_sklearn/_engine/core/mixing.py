@@ -116,6 +116,11 @@ class MixingWeights:
         return not self._free.all()
 
     @cached_property
+    def _is_alone(self) -> bool:
+        """Whether there is one free weight and no other, which is then 1."""
+        return len(self._free) == 1 and not self.has_fixed
+
+    @cached_property
     def _left(self) -> float:
         """The sum of the free weights, if there are any."""
         return 1 - np.nansum(self.fixed) * self._free.any()
@@ -158,6 +163,8 @@ class MixingWeights:
 
     def _log_shares(self, params: Array, design: Array) -> Array:
         """The logarithm (K, B, n) of each share in what is left; -∞ for a fixed weight."""
+        if self._is_alone:
+            return np.zeros((1, len(params), design.shape[1]))
         logits = params.swapaxes(0, 1) @ design
         if self.background:
             logits = np.concatenate([logits, np.zeros_like(logits[:1])])
@@ -228,6 +235,10 @@ class MixingWeights:
 
     def derivatives(self, params: Array, sums: Sums) -> Derivatives:
         """The derivatives over all blocks, and over the prior's units at the mean covariates."""
+        if self._is_alone:
+            return Derivatives(
+                np.zeros(params[:, 0].shape), np.zeros((len(params), self.width, self.width))
+            )
         own = sums.mixing
         if self.covariates and not self.pseudo_counts.any():
             return own.derivatives

@@ -288,18 +288,19 @@ class Mixture:
         return scores, step.terms.derivatives(weighted, sums, scores[width:])
 
     def unit_scores(self, params: Array, block: Block) -> Array:
-        """Each unit's whole gradient (P, n_units) at one point (K, q), in working coordinates."""
-        return self.step_scores(self.e_step(params[None], block), block)
+        """Each unit's whole gradient (..., P, n_units) at (..., K, q), in working coordinates."""
+        step = self.e_step(params.reshape(-1, *params.shape[-2:]), block)
+        return self.step_scores(step, block).reshape(*params.shape[:-2], self.layout.size, -1)
 
     def step_scores(self, step: EStep, block: Block) -> Array:
-        """Each unit's whole gradient (P, n_units), from the E-step of one run."""
+        """Each unit's whole gradient (B, P, n_units), from an E-step."""
         weighted = step.memberships * block.weight
         scores = self._scores(step, block, weighted, step.terms.sums(weighted))[0]
         scores *= step.memberships
         scores[: self.mixing.width] = self.mixing.unit_scores(
             step.log_weights, block, step.with_background
         )
-        return self.layout.fold(scores)[:, 0]
+        return self.layout.fold(scores).swapaxes(0, 1)
 
     def score_scatter(self, params: Array, sums: Sums) -> Array | None:
         """Σ g g' (P, P) of the `unit_scores`, if Louis' sums give it: with constant weights."""
@@ -440,16 +441,21 @@ class Mixture:
         return self._by_key(np.pad(slopes, [(0, 0), (0, 0), (0, padding)]))
 
     def _other_slopes(self, params: Array) -> Arrays:
-        """Derivatives (P, ...) of the other attributes at one point (K, q), by a complex step."""
+        """Derivatives (B P, ...) of the other attributes at B points, by a complex step."""
         steps = 1j * IMAGINARY_STEP * np.eye(self.layout.size)[:, self.layout.index]
-        moved = self._other_estimates(params + steps)
+        moved = self._other_estimates(
+            (params[..., None, :, :] + steps).reshape(-1, *steps.shape[1:])
+        )
         return {key: values.imag / IMAGINARY_STEP for key, values in moved.items()}
 
     def jacobian(self, params: Array) -> Array:
-        """Derivatives (Q, P) of the flat estimates by the flat parameters, at one point (K, q)."""
-        slopes = {key: each[0].T for key, each in self._weight_slopes(params[None]).items()}
-        slopes |= self._other_slopes(params)
-        return np.ascontiguousarray(self.table.flatten(slopes).T)
+        """Derivatives (..., Q, P) of the flat estimates by the flat parameters, at (..., K, q)."""
+        of_weights = self._weight_slopes(params.reshape(-1, *params.shape[-2:]))
+        slopes = {
+            key: a.swapaxes(1, -1).reshape(-1, *a.shape[1:-1]) for key, a in of_weights.items()
+        }
+        flat = self.table.flatten(slopes | self._other_slopes(params))
+        return np.ascontiguousarray(flat.reshape(*params.shape[:-2], self.layout.size, -1).mT)
 
     def tangent(self, key: str, params: Array) -> tuple[Array, Array]:
         """The m entries (B, m) of one attribute, and their derivatives (B, m, P)."""

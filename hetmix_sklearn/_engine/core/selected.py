@@ -147,7 +147,7 @@ class SelectedMixture(Mixture):
 
     def unit_scores(self, params: Array, block: Block) -> Array:
         def of_selection(units: Block) -> Array:
-            return self.step_scores(self._selection(params[None], units), units)
+            return self.step_scores(self._selection(params[None], units), units)[0]
 
         return super().unit_scores(params, block) - self._per_unit(of_selection, block)
 

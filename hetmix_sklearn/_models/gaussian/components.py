@@ -440,8 +440,13 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         values = block.data.values[:, 0]
         errors = observation.variances(block.data)[:, 0] * structure.split(params).error_factor ** 2
         transforms, cdf = Simulator(structure, observation, params, rng).places(block)
-        padding = (0, 0), (0, int(observation.background is not None))
-        n_locations = np.pad(self.free_means.T, padding)
+
+        def with_background(array: Array, value: float) -> Array:
+            if observation.background is None:
+                return array
+            return np.insert(array, array.shape[1], value, axis=1)
+
+        n_locations = with_background(self.free_means.T, 0)
         found = Residuals(
             values, np.broadcast_to(errors, values.shape), transforms, cdf, n_locations
         )
@@ -452,8 +457,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
             precision = precision[diagonal(packed_index(self.d))]
         score, precision = np.broadcast_arrays(score[:, :, 0], precision[:, :, 0])
         return found._replace(
-            score=np.pad(score, [*padding, (0, 0)]),
-            precision=np.pad(precision, [*padding, (0, 0)], constant_values=_UNTOUCHED),
+            score=with_background(score, 0), precision=with_background(precision, _UNTOUCHED)
         )
 
     def with_typical_errors(self, params: Array, sums: GaussianSums) -> Array:

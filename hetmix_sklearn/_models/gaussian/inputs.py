@@ -170,7 +170,9 @@ def _read(name: str, value: Any, shape: tuple[int, ...], fixed: bool) -> Array:
 
 def read_weight_prior(value: Any, n_components: int) -> Array:
     """The pseudo-counts (K,) of the components."""
-    counts = _read("weight_prior", 0 if value is None else value, (n_components,), fixed=True)
+    if value is None:
+        return np.zeros(n_components)
+    counts = _read("weight_prior", value, (n_components,), fixed=True)
     _refuse(~(counts >= 0), "weight_prior", counts, "be a pseudo-count, and not negative")
     return counts
 

@@ -46,6 +46,7 @@ from .univariate import Terms
 
 # This many quantiles stand for the posterior of a variance.
 _N_QUANTILES = 9
+_SCORES, _WEIGHTS = hermegauss(_N_QUANTILES)
 # The quantiles are merged if the variance is known this well.
 _NEGLIGIBLE = 0.02
 # Rows that scatter too much count as fewer, but not as fewer than this: the tails would run wild.
@@ -92,12 +93,14 @@ def _directions(
 ) -> tuple[Studies, Array]:
     """The rows as studies (K, G, s) along the principal axes, and those axes (K, G, s, s).
 
-    Without a block, their sums stand in.
+    Without a block, their sums stand in. With one, a batch of fits (R, K, q) adds a leading axis.
     """
     components = cast(GaussianComponents, model.components)
     structure = components.structure
-    own = model.split(params[None]).components
-    fitted, axes = take_runs(components.principal_axes(own, sums.components), 0)
+    runs = params.reshape(-1, *params.shape[-2:])
+    at = slice(None) if params.ndim == runs.ndim else 0
+    own = model.split(runs).components
+    fitted, axes = take_runs(components.principal_axes(own, sums.components), at)
     free = structure.vectors(components.free_means).max(axis=-1, keepdims=True)
     free = free & (not structure.shared_means)
     if block is None:
@@ -110,14 +113,15 @@ def _directions(
         weight = rows / 2 * np.ones(precision.shape)
         score = np.sqrt(precision) * [-1, 1]
     else:
-        step = model.e_step(params[None], block)
+        step = model.e_step(runs, block)
         score, precision = cast(GaussianTerms, step.terms).per_row()
-        score = structure.vectors(score[:, :, 0].T)[..., None, :] @ axes
-        precision = diagonal(axes.mT @ components.blocks(precision[:, :, 0].T) @ axes)
+        score = structure.vectors(score[:, :, at].T)[..., None, :] @ axes
+        precision = diagonal(axes.mT @ components.blocks(precision[:, :, at].T) @ axes)
         precision, score = (
             np.moveaxis(a, 0, -1) for a in np.broadcast_arrays(precision, score[..., 0, :])
         )
-        weight = (step.memberships * block.weight)[:, None] * (precision > 0)
+        weight = (step.memberships * block.weight).swapaxes(0, 1)[at, :, None, None]
+        weight = weight * (precision > 0)
     design = (free[..., None] * np.ones(weight.shape))[..., None]
     return Studies(fitted, weight, precision, score, design), axes
 
@@ -136,16 +140,19 @@ def _as_studies(components: GaussianComponents, fit: Fit, sums: Sums) -> Lineari
     if is_exact or not is_whole or not (model.is_single or components.free_spreads.any()):
         return None
     studies, axes = _directions(model, fit.params, sums, fit.rows.gather())
-    shape = studies.weight.shape[:-1]
-    units = np.eye(studies.weight[..., 0].size).reshape(-1, *shape)
-    moves = np.zeros((2, len(units), *components.fixed.shape))
+    shape = studies.weight.shape[-4:-1]
+    units = np.eye(int(np.prod(shape))).reshape(-1, *shape)
+    axes, free = (np.expand_dims(a, len(fit.batch)) for a in (axes, studies.design[..., 0, 0]))
+    moves = np.zeros((2, *fit.batch, len(units), *components.fixed.shape))
     means = structure.split(moves[0]).means
-    means[:] = (axes @ (units * studies.design[..., 0, 0])[..., None]).reshape(means.shape)
+    means[:] = (axes @ (units * free)[..., None]).reshape(means.shape)
     spreads = structure.split(moves[1]).spreads
     shares = units / structure.pool(np.ones((1, *shape)))
     spreads[:] = _packed(shares, axes).reshape(*spreads.shape, -1).sum(axis=-1)
     exact = model.is_single and not structure.is_matrix
-    return Linearised(studies, moves[0, :, None], moves[1], exact, model.is_single, structure.pool)
+    return Linearised(
+        studies, moves[0, ..., None, :, :], moves[1], exact, model.is_single, structure.pool
+    )
 
 
 def _packed(variances: Array, axes: Array) -> Array:
@@ -183,8 +190,7 @@ def predictive(
     own = model.split(params).components
     rows, axes = _directions(model, params, sums, block)
     fitted = rows.variance
-    scores, weights = hermegauss(_N_QUANTILES)
-    weights = weights / weights.sum()
+    weights = _WEIGHTS / _WEIGHTS.sum()
     of_means, of_spreads = (
         structure.vectors(ratios[key]).mean(-1, keepdims=True) for key in ("means", "variances")
     )
@@ -195,7 +201,7 @@ def predictive(
     trust = np.maximum(1 / of_spreads[: len(fitted), : fitted.shape[1]], least)
     # Each of the other directions costs one row.
     nodes, _ = integrate(rows, structure.pool, trust, order=2, lost=fitted.shape[-1] - 1)
-    quantiles = nodes.quantiles(scores[:, None, None, None, None])
+    quantiles = nodes.quantiles(_SCORES[:, None, None, None, None])
     # A component with no rows says nothing about itself, and has no weight either.
     used = rows.weight.sum(axis=-1) > NEGLIGIBLE_ROWS
     changes = np.where(used & components.free_spreads[:, None, None], quantiles - fitted, 0)

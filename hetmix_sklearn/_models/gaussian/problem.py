@@ -213,6 +213,8 @@ class GaussianProblem(Problem):
         self.model = restricted(self, is_normal)
         if is_normal and model.is_single and d == 1 and not (measured.projected or fits_scale):
             self.deviations = from_residuals
+        if selection is None and not (has_background or fits_scale or estimator.regularization):
+            self.batched = "values", "independent_errors", "correlated_errors", "missing", "limit"
         self.remember(
             model_type=structure.name,
             shared_means=structure.shared_means,
@@ -317,6 +319,14 @@ class GaussianProblem(Problem):
         if self.record.selected:
             find_hidden(found, fit, self.components, louis)
         return found
+
+    def suspect(self, fit: Fit) -> Array | bool:
+        """Flag the fits with a component whose rows mostly hide a feature."""
+        block = fit.rows.gather()
+        if (hidden := block.data.hidden) is None:
+            return False
+        weighted = fit.model.e_step(fit.runs, block).memberships * block.weight
+        return (np.vecdot(weighted[:, None], hidden - 0.5) > 0).any(axis=(0, 1))
 
     def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
         ratios = fit.table.unflatten(calibration.variance_ratios)

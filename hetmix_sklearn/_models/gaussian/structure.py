@@ -101,7 +101,7 @@ class Structure:
         """The diagonals (..., d) of packed spreads."""
         if self.is_matrix:
             return packed[..., diagonal(packed_index(self.n_features))]
-        return np.broadcast_to(packed, (*packed.shape[:-1], self.n_features))
+        return packed.repeat(self.n_features // self.width, axis=-1)
 
     def matrices(self, packed: Array) -> Array:
         """Unpack spreads (..., e) to (..., d, d)."""

@@ -15,7 +15,7 @@ from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
 from ..gaussian.truncated import censored, truncated_normal
-from .design import SLIGHT, Design, gram, inverse_root, solve, weighted_sum
+from .design import SLIGHT, Design, gram, inverse_root, on_design, solve, weighted_sum
 from .families import beyond
 from .family import Family, Responses, Slopes
 from .held import Held
@@ -99,7 +99,7 @@ class RegressionTerms:
         self.family = family
         self.block = block
         self.design = block.data.matrix
-        self.eta = coef.swapaxes(0, 1) @ self.design + block.data.offset
+        self.eta = on_design(self.design, coef) + block.data.offset
         self.phi = phi.T[..., None] + SMALLEST_VARIANCE
         log_density = family.log_density(self.eta, self.phi, block.data)
         if block.data.observed is not None:
@@ -131,8 +131,8 @@ class RegressionTerms:
     def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
         weighted = self.block.row_weights(weighted)
         slopes = self.slopes
-        first = len(scores) - len(self.design)
-        scores[first:] = self.block.to_units(self.design[:, None, None] * slopes.by_eta)
+        first = len(scores) - len(self.block.data.design)
+        scores[first:] = self.block.to_units(self.block.data.design[:, None] * slopes.by_eta)
         information = np.empty((*sums.rows.shape, len(scores), len(scores)))
         information[..., first:, first:] = sums.coef_information
         if slopes.by_phi is not None:

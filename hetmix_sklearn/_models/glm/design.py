@@ -143,14 +143,20 @@ class Design(NamedTuple):
         return (self.basis[1:].T @ centred + self.basis[0][:, None])[:, None]
 
 
+def on_design(design: Array, coef: Array) -> Array:
+    """x_i'β, from (r, n) or (B, r, n), and (B, K, r), to (K, B, n)."""
+    return np.ascontiguousarray((coef @ design).swapaxes(0, 1))
+
+
 def weighted_sum(design: Array, weights: Array) -> Array:
-    """Σ_i weights x_i, from (r, n) and (K, B, n) to (B, K, r)."""
-    return (weights @ design.T).swapaxes(0, 1)
+    """Σ_i weights x_i, from (r, n) or (B, r, n), and (K, B, n) to (B, K, r)."""
+    return weights.swapaxes(0, 1) @ design.mT
 
 
 def gram(design: Array, weights: Array) -> Array:
-    """Σ_i weights x_i x_i', from (r, n) and (K, B, n) to (B, K, r, r)."""
-    return (weights.swapaxes(0, 1)[:, :, None] * design) @ design.T
+    """Σ_i weights x_i x_i', from (r, n) or (B, r, n), and (K, B, n) to (B, K, r, r)."""
+    design = design[..., None, :, :]
+    return (weights.swapaxes(0, 1)[:, :, None] * design) @ design.mT
 
 
 def inverse_root(layout: Layout, information: Array, floor: Array) -> Array:

@@ -269,18 +269,25 @@ def _as_studies(components: RegressionComponents, fit: Fit, sums: Sums) -> Linea
     k = components.n_components
     if rows.error_var is None or rows.limit is not None or (k > 1 and components.layout.n_shared):
         return None
-    step = fit.model.e_step(fit.params[None], block)
+    step = fit.model.e_step(fit.runs, block)
     slopes = cast(RegressionTerms, step.terms).slopes
-    free = np.isnan(components.fixed)
+    # Each component's coefficients move along the axes that no constraint closes.
+    index = components.coef_layout.index
+    across = components.held.across[index] if components.held else np.zeros((*index.shape, 1))
+    closed, axes = np.linalg.eigh(across @ across.mT)
+    axes *= closed[:, None] < 1 / 2
+    weight = block.row_weights(step.memberships * block.weight) * rows.observed
     studies = Studies(
-        variance=fit.model.split(fit.params).components[:, 0],
-        weight=(block.row_weights(step.memberships * block.weight) * rows.observed)[:, 0],
-        precision=slopes.eta_eta[:, 0],
-        score=slopes.by_eta[:, 0],
-        design=rows.matrix.T * free[:, None, 1:],
+        variance=fit.model.split(fit.params).components[..., 0],
+        weight=fit.of_runs(weight.swapaxes(0, 1)),
+        precision=fit.of_runs(slopes.eta_eta.swapaxes(0, 1)),
+        score=fit.of_runs(slopes.by_eta.swapaxes(0, 1)),
+        design=rows.matrix.mT[..., None, :, :] @ axes,
     )
-    moves = np.eye(free.size).reshape(*free.shape, *free.shape) * free
-    return Linearised(studies, moves[:, 1:], moves[:, 0], exact=k == 1, shows_scatter=k == 1)
+    shape = components.fixed.shape
+    moves = np.eye(components.fixed.size).reshape(*shape, *shape)
+    locations = np.einsum("gab,gakq->gbkq", axes, moves[:, 1:])
+    return Linearised(studies, locations, moves[:, 0], exact=k == 1, shows_scatter=k == 1)
 
 
 # What plots may know of a regression.

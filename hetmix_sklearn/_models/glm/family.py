@@ -36,8 +36,8 @@ class Responses(NamedTuple):
 
     @property
     def matrix(self) -> Array:
-        """The design as (p, n). All replicates share it."""
-        return self.design[:, 0]
+        """The design as (p, n), or as (R, p, n) if the replicates do not share it."""
+        return self.design[:, 0] if self.design.shape[1] == 1 else self.design.swapaxes(0, 1)
 
 
 class Slopes(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from ..._data.containers import DUMMIES, columns_of, is_dask
-from ..._data.fields import NO_TYPICAL_ERROR, Incomplete, typical_variances, with_limit_errors
+from ..._data.fields import NO_TYPICAL_ERROR, Incomplete
 from ..._data.labels import (
     align_rows,
     column_label,
@@ -22,7 +22,7 @@ from ..._data.observations import Observations, read_groups, read_observations, 
 from ..._data.units import as_strings, factor, ratio_factor, scaled, units_of
 from ..._engine.core.block import Block
 from ..._engine.execution.rows import Rows
-from ..._estimator.reader import Arguments, Chunk, refuse_codes_for_gaps
+from ..._estimator.reader import Arguments, Chunk, refuse_codes_for_gaps, with_y_errors
 from ..._estimator.record import Record
 from ..._estimator.settings import check_choice, check_weights, refuse_rows
 from ..._typing import Array
@@ -34,21 +34,6 @@ def read_family(name: Any) -> Family:
     """The family with this name, which is checked."""
     check_choice("family", name, FAMILIES)
     return FAMILIES[name]
-
-
-def with_y_errors(given: Arguments, limit_var: Any) -> Arguments:
-    """The arguments with ``limit_var`` for each limit of y whose error is blank.
-
-    If that is None, it is the typical variance of these rows.
-    """
-    if given.y is None or given.y_error_var is None:
-        return given._replace(limit_var=0.0 if limit_var is None else limit_var)
-    errors = given.y_error_var[:, None]
-    sides = None if given.y_limit is None else given.y_limit[:, None]
-    if limit_var is None:
-        limit_var = float(typical_variances(given.y[:, None], errors, sides, given.weight)[0])
-    errors = with_limit_errors(errors, sides, limit_var)
-    return given._replace(y_error_var=errors[:, 0], limit_var=limit_var)
 
 
 def paired_arguments(

@@ -13,6 +13,7 @@ from ..._engine.core.block import Block, Frame
 from ..._engine.core.mixing import MixingWeights, WeightCovariates
 from ..._engine.core.mixture import EStep, Mixture
 from ..._engine.execution.rows import Rows
+from ..._engine.optimize.climb import NEGLIGIBLE_ROWS
 from ..._estimator import settings
 from ..._estimator.normal import from_residuals, restricted
 from ..._estimator.problem import Findings, Problem
@@ -289,6 +290,8 @@ class RegressionProblem(Problem):
         self.model = restricted(self, is_normal)
         if is_normal and k == 1:
             self.deviations = from_residuals
+        if k == 1:
+            self.batched = "y", "design", "offset", "trials", "observed", "error_var", "limit"
         self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
         self.remember(held=self.components.terms[1])
 
@@ -355,6 +358,15 @@ class RegressionProblem(Problem):
             "coefficients, or when y repeats. Use fewer components or features, or give y its "
             "errors with sample_error_var."
         )
+
+    def suspect(self, fit: Fit) -> Array | bool:
+        """Flag the fits in which some row's predictor has next to no data behind it."""
+        if not self.can_separate:
+            return False
+        design = fit.rows.gather().data.matrix
+        information = fit.sums.components.coef_information[:, 0]
+        variances = (design * np.linalg.solve(information, design)).sum(axis=-2)
+        return ~(abs(variances).max(axis=-1) < 1 / NEGLIGIBLE_ROWS)
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         found = Findings()

@@ -20,7 +20,16 @@ from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, TINY
 from ..._engine.core.partitions import Points
 from ..._engine.core.protocol import Starts
 from ..._typing import Array
-from .design import FAR, NEGLIGIBLE_SHARE, RANK_TOLERANCE, SLIGHT, gram, solve, weighted_sum
+from .design import (
+    FAR,
+    NEGLIGIBLE_SHARE,
+    RANK_TOLERANCE,
+    SLIGHT,
+    gram,
+    on_design,
+    solve,
+    weighted_sum,
+)
 from .family import Family
 
 
@@ -121,7 +130,10 @@ _STRESSES = np.array([[0, 1, 4, 1, 0, 0, 0, 0], [0, 0, 0, 1, 4, 16, 16, 16]]).T
 def _ordinary(block: Block) -> Array:
     """A mask (n,) of the rows that are not far. The design's columns have a mean square of 1."""
     design = block.data.matrix
-    return np.einsum("an,an->n", design, design) < max(FAR**2, block.n_rows) * len(design)
+    return (
+        np.einsum("...an,...an->...n", design, design)
+        < max(FAR**2, block.n_rows) * design.shape[-2]
+    )
 
 
 def _crowding(columns: Array) -> Array:
@@ -165,7 +177,7 @@ class RegressionStarts(Starts):
         ridge = SMALLEST_PIVOT * total / block.n_units
         gradient = weighted_sum(design, weights * response)
         coef = solve(self.layout, gram(design, weights), ridge, gradient)
-        residuals = response - coef.swapaxes(0, 1) @ design
+        residuals = response - on_design(design, coef)
         return _Lines(coef, residuals, np.vecdot(residuals**2, weights).T / total)
 
     def from_memberships(self, block: Block, memberships: Array) -> Array:
@@ -182,7 +194,7 @@ class RegressionStarts(Starts):
         @np.errstate(all="ignore")
         def log_likelihood(params: Array) -> Array:
             by_component = params.swapaxes(0, 1)
-            eta = by_component[..., 1:] @ block.data.matrix + block.data.offset
+            eta = on_design(block.data.matrix, params[..., 1:]) + block.data.offset
             phi = by_component[..., :1] + SMALLEST_VARIANCE
             densities = self.family.log_density(eta, phi, block.data)
             return np.vecdot(densities, block.row_weights(memberships * block.weight)).T

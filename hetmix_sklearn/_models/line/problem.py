@@ -14,6 +14,7 @@ from ..._engine.core.block import Block, Frame, add_records
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
 from ..._engine.search.schedule import Search
+from ..._engine.search.single import searched
 from ..._estimator import settings
 from ..._estimator.normal import restricted
 from ..._estimator.problem import Findings, Problem
@@ -154,7 +155,7 @@ def _plain_fit(components: LineComponents, rows: Rows) -> Parts:
     held = components.held and components.held._replace(values={})
     model = with_free_weights(RegressionComponents(1, components.family, design, frame, held))
     search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
-    runs = search.run(rows.apply(partial(_uncorrected_rows, components)), np.empty(0), n_starts=1)
+    runs = searched(search, rows.apply(partial(_uncorrected_rows, components)), np.empty(0), 1)
     found = np.nan_to_num(model.split(runs.params[0, 0]).components)
     phi, slope, coef = np.split(found, [line.n_dispersions, line.n_dispersions + line.d])
     phi = np.where(components.fits_dispersion, phi.clip(1e-3), components.fixed_dispersion)

@@ -12,7 +12,13 @@ from ..._data.measurements import Measurements
 from ..._data.observations import Observations, read_observations
 from ..._engine.core.block import Block
 from ..._engine.execution.rows import Rows
-from ..._estimator.reader import Arguments, Chunk, read_columns, refuse_codes_for_gaps
+from ..._estimator.reader import (
+    Arguments,
+    Chunk,
+    read_columns,
+    refuse_codes_for_gaps,
+    with_y_errors,
+)
 from ..._estimator.record import Record
 from ..._typing import Array
 from ..gaussian.measured import read_block, with_fields
@@ -23,7 +29,6 @@ from ..glm.inputs import (
     read_response_block,
     refuse_codes,
     sides_of,
-    with_y_errors,
 )
 from .parameters import Paired, Roles
 
