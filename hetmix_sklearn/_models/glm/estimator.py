@@ -369,15 +369,16 @@ def _as_studies(components: RegressionComponents, fit: Fit, sums: Sums) -> Linea
     is_plain = not isinstance(components, ObservedComponents) or components.observation.is_plain
     if rows.error_var is None or not is_plain or (k > 1 and components.layout.n_shared):
         return None
-    step = fit.model.e_step(fit.params[None], block)
+    step = fit.model.e_step(fit.runs, block)
     slopes = cast(RegressionTerms, step.terms).slopes
     axes = free_axes(components.held, components.coef_layout.index)
+    weight = block.row_weights(step.memberships * block.weight) * rows.observed
     studies = Studies(
-        variance=fit.model.split(fit.params).components[:, 0],
-        weight=(block.row_weights(step.memberships * block.weight) * rows.observed)[:, 0],
-        precision=slopes.eta_eta[:, 0],
-        score=slopes.by_eta[:, 0],
-        design=rows.matrix.T @ axes,
+        variance=fit.model.split(fit.params).components[..., 0],
+        weight=fit.of_runs(weight.swapaxes(0, 1)),
+        precision=fit.of_runs(slopes.eta_eta.swapaxes(0, 1)),
+        score=fit.of_runs(slopes.by_eta.swapaxes(0, 1)),
+        design=rows.matrix.mT[..., None, :, :] @ axes,
     )
     shape = components.fixed.shape
     moves = np.eye(components.fixed.size).reshape(*shape, *shape)
