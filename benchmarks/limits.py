@@ -33,7 +33,7 @@ def _factor():
         whole = seconds(lambda m=model, X=X, y=y: m.fit(X, y), 1)
         with patch("hetmix_sklearn._engine.search.schedule.MOST_COMPONENTS", 0):
             starts = seconds(lambda m=model, X=X, y=y: m.fit(X, y), 1)
-        with patch.object(Search, "_moves", lambda *_: []):
+        with patch.object(Search, "_moves", lambda *_, **__: []):
             fresh = seconds(lambda m=model, X=X, y=y: m.fit(X, y), 1)
         yield n_levels, duration(whole), f"{whole / starts:.1f}×", f"{whole / fresh:.1f}×"
 

@@ -88,7 +88,7 @@ def _candidate(template: Any, n_components: int, effort: _Effort) -> Any:
     if effort < _Effort.FULL:
         mixture._is_screened = True
         mixture.set_params(
-            n_init=MANY_STARTS if effort == _Effort.MOVES else CANDIDATES_KEPT,
+            n_init=2 * MANY_STARTS if effort == _Effort.MOVES else CANDIDATES_KEPT,
             max_iter=TRIAL_STEPS,
             tol=ROUGH_TOL,
             compute_standard_errors=False,
@@ -110,21 +110,25 @@ def _row(X: Any, y: Any, keywords: Any, mixture: Any) -> dict[str, Any]:
     }
 
 
-def _deserved(table: Arrays, criterion: str, shortfall: float) -> Array:
+def _deserved(table: Arrays, criterion: str, efforts: Array, shortfalls: Array) -> Array:
     """The effort that each candidate deserves, as the table stands.
 
-    A longer search may find what chance gives to one component, and as much again as the largest
-    ``shortfall`` of a screening so far. A candidate that this would put near the best could win.
-    So could one that collapsed, of which nothing is known. The neighbours of the best get the
-    moves, which find a population that fresh starts miss.
+    A longer search may find as much as it has ever added to one of the same effort, which are the
+    ``shortfalls``; and before the moves, also what chance gives to one component. A candidate that
+    this would put near the best goes a step further. So does one that collapsed, of which nothing
+    is known. The neighbours of the best get the moves, which find a population that fresh starts
+    miss.
     """
     values = np.where(table["collapsed"], np.inf, table[criterion])
-    by_chance = table["n_parameters"] / table["n_components"]
+    by_chance = table["n_parameters"] / table["n_components"] * (efforts == _Effort.STARTS)
     # Another maximum may have any entropy, so only the BIC bounds the ICL.
     bounds = table["aic" if criterion == "aic" else "bic"]
-    could_win = bounds - 2 * (by_chance + shortfall + NOTABLE_GAP) < values.min()
-    is_neighbour = abs(np.arange(len(values)) - values.argmin()) == 1
-    return np.select([could_win | table["collapsed"], is_neighbour], [_Effort.FULL, _Effort.MOVES])
+    could_win = bounds - 2 * (by_chance + shortfalls[efforts] + NOTABLE_GAP) < values.min()
+    distances = abs(np.arange(len(values)) - values.argmin())
+    return np.select(
+        [distances == 0, could_win | table["collapsed"], distances == 1],
+        [_Effort.FULL, np.minimum(efforts + 1, _Effort.FULL), _Effort.MOVES],
+    )
 
 
 def _compared(
@@ -136,23 +140,28 @@ def _compared(
     y: Any,
     keywords: dict[str, Any],
 ) -> Arrays:
-    """The table of fitted mixtures. Each that deserves more effort is replaced, the best first."""
+    """The table of fitted mixtures. Each that deserves more effort is replaced, the best first.
+
+    Full fits come last, when the fewest candidates can still win.
+    """
     row = partial(_row, X, y, keywords)
     rows = list(map(row, mixtures))
-    shortfall = 0.0
+    shortfalls = np.zeros(len(_Effort))
     while True:
         table = {name: np.array([each[name] for each in rows]) for name in rows[0]}
         if not table["screened"].any():
             return table
-        deserved = _deserved(table, criterion, shortfall)
+        deserved = _deserved(table, criterion, efforts, shortfalls)
         if not (due := np.flatnonzero(efforts < deserved)).size:
             return table
-        i = due[table[criterion][due].argmin()]
+        i = due[np.lexsort([table[criterion][due], deserved[due]])[0]]
+        before = efforts[i]
         efforts[i] = deserved[i]
         mixtures[i] = _candidate(template, mixtures[i].n_components, efforts[i])
         rows[i] = row(mixtures[i].fit(X, y, **keywords))
         if not rows[i]["collapsed"]:
-            shortfall = max(shortfall, rows[i]["log_likelihood"] - table["log_likelihood"][i])
+            gain = rows[i]["log_likelihood"] - table["log_likelihood"][i]
+            shortfalls[before] = max(shortfalls[before], gain)
 
 
 def select_n_components(

@@ -20,7 +20,7 @@ from hetmix_sklearn import (
 )
 from hetmix_sklearn._engine.execution import progress
 from hetmix_sklearn._engine.optimize import weights
-from hetmix_sklearn._engine.search import effort
+from hetmix_sklearn._engine.search import effort, schedule
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -115,7 +115,7 @@ def test_a_costly_regression_still_joins_the_levels_of_a_factor(seed, monkeypatc
         RegressionMixture(2, random_state=0), {"X": np.c_[x, np.eye(30)[levels, 1:]], "y": y}
     )
     expected = case.fit_quietly()
-    monkeypatch.setattr(effort, "_NANOSECONDS_IN_A_TRIAL_STEP", 0)
+    monkeypatch.setattr(schedule, "is_large", lambda *_: True)
     assert case.fit_quietly().log_likelihood_ == expected.log_likelihood_
 
 

@@ -17,6 +17,10 @@ from hetmix_sklearn import (
     RegressionMixture,
 )
 from hetmix_sklearn._engine.core.mixture import Mixture
+from hetmix_sklearn._engine.optimize.climb import Stopping, climb
+from hetmix_sklearn._engine.optimize.runs import Objective
+from hetmix_sklearn._engine.search.schedule import fresh_starts
+from hetmix_sklearn._engine.search.split_merge import SplitMerge
 
 
 def mixture(k, X, variances, seed=0):
@@ -153,7 +157,59 @@ def test_only_promising_runs_go_on_after_their_trial(rows_summed):
     full = case.fit_quietly(n_init=32)
     assert of_default < 0.7 * (sum(rows_summed) - of_default)
     assert default.converged_
-    assert default.log_likelihood_ > full.log_likelihood_ - 2
+    # The fourth component traces noise, of which a default fit may leave 0.0025 for each row.
+    assert default.log_likelihood_ > full.log_likelihood_ - 0.0025 * 3000
+
+
+def test_a_component_to_spare_ends_the_search_among_many_rows_but_not_among_few():
+    many, few = (three_populations(5, n).fit_quietly() for n in (3000, 100))
+    assert many.local_maxima_["count"].sum() <= 8 < few.local_maxima_["count"].sum()
+
+
+def test_a_component_to_spare_still_goes_to_a_population_that_the_starts_missed():
+    """The poor fit has two components on the first population, and one on the other two."""
+    case = three_populations(3, 2000)
+    problem = case.estimator._problem(**case.data)
+    poor = case.fit_quietly(n_init=1, max_iter=2, means_init=[[-0.5, 0], [0.5, 0], [3, 3.5]])
+    fits = [problem.restore(m._estimates(), m._record)[None] for m in (poor, case.fit())]
+    move = SplitMerge(problem.model, problem.rows.gather(), 8, 0.01, thrifty=True)
+    rng = np.random.default_rng(0)
+    from_poor, from_best = (move.propose(fit, np.arange(1), rng) for fit in fits)
+    assert len(from_poor) > 0
+    assert len(from_best) == 0
+
+
+def test_starts_and_moves_take_a_subsample_of_a_few_thousand_rows(rows_summed):
+    case = three_populations(3, 5000)
+    default = case.fit()
+    assert sum(rows_summed) < 40 * 5000
+    assert default.log_likelihood_ == pytest.approx(case.fit(n_init=8).log_likelihood_, abs=1e-6)
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "diag"])
+@pytest.mark.parametrize("n_features", [2, 8])
+def test_a_rough_search_ends_at_an_exact_maximum(covariance_type, n_features):
+    X = np.random.default_rng(0).standard_t(5, (300, n_features))
+    case = mixture(3, X, 0)
+    model = case.fit_quietly(covariance_type=covariance_type)
+    found = model.log_likelihood_
+    model.set_params(warm_start=True, tol=1e-10).fit(X)
+    assert model.log_likelihood_ - found < 1e-6
+
+
+def test_only_the_runs_that_are_too_slow_for_the_record_are_given_up():
+    case = three_populations(4, 300)
+    problem = case.estimator._problem(**case.data)
+    rng = np.random.default_rng(0)
+    replicates = np.zeros(16, dtype=int)
+    starts = fresh_starts(problem.model, problem.rows.gather(), np.arange(16), replicates, rng)
+    objective = Objective(problem.model, problem.rows)
+    free = climb(objective, starts, Stopping(1e-6, 1000))
+    raced = climb(objective, starts, Stopping(1e-6, 1000, record=free.record - 2))
+    assert raced.record == pytest.approx(free.record, abs=1e-6)
+    hopeless = climb(objective, starts, Stopping(1e-6, 1000, record=free.record + 100))
+    assert not hopeless.proper.any()
+    assert hopeless.n_iter.sum() < 0.6 * free.n_iter.sum()
 
 
 @pytest.mark.slow

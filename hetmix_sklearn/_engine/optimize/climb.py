@@ -35,13 +35,14 @@ class Stopping(NamedTuple):
     """Stop within ``tol`` of the maximum log-likelihood, or after ``max_iter`` passes.
 
     With ``noise``, runs take EM steps alone, and also stop once a ``window`` of those gains less
-    than that.
+    than that. Runs that are too slow to reach the height ``record`` are given up.
     """
 
     tol: float
     max_iter: int
     noise: float = 0.0
     window: int = 0
+    record: float = -np.inf
 
     @property
     def slack(self) -> float:
@@ -126,7 +127,7 @@ class _Climb:
 
 def climb_by_em(objective: Objective, starts: Array, stop: Stopping) -> Runs:
     """M-steps and leaps alone."""
-    ascent = Ascent(objective, starts)
+    ascent = Ascent(objective, starts, record=stop.record)
     climb = _Climb(ascent, stop.tol)
     heights = deque([ascent.here.height.copy()], stop.window)
     while (runs := np.flatnonzero(ascent.unfinished(stop.max_iter))).size:
@@ -205,7 +206,7 @@ def climb_by_newton(objective: Objective, starts: Array, stop: Stopping) -> Runs
 
     That last step squares the error, and needs no further derivatives.
     """
-    ascent = Ascent(objective, starts, derivatives=True)
+    ascent = Ascent(objective, starts, derivatives=True, record=stop.record)
     radius = _FIRST_RADIUS * np.sqrt(ascent.here.sums.counts.sum(axis=1))
     last = ascent.params.copy()
     arrived = np.zeros(len(radius), dtype=bool)
@@ -321,7 +322,7 @@ def _ascend(objective: Objective, starts: Array, stop: Stopping, near: bool) -> 
     if near and em_passes(model, rows) <= PLAIN_STEPS:
         return climb_by_newton(objective, starts, stop)
     n_passes = int(min(em_passes(model, rows), stop.max_iter))
-    runs = climb_by_em(objective, starts, Stopping(stop.tol, n_passes))
+    runs = climb_by_em(objective, starts, stop._replace(max_iter=n_passes))
     # EM also comes to rest on saddles, such as two equal components. Where curvature is cheap,
     # it has the last word.
     cheap = n_passes <= _CHEAP_PASSES or newton_cost(model, rows.n_units) < NANOSECONDS_OF_OVERHEAD

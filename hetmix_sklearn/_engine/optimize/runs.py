@@ -126,6 +126,11 @@ class Runs(NamedTuple):
     def proper(self) -> Array:
         return self.status <= Status.UNFINISHED
 
+    @property
+    def record(self) -> float:
+        """The highest merit of a proper run."""
+        return self.merit.max(where=self.proper, initial=-np.inf)
+
     def best(self, n_replicates: int, slack: float) -> Array:
         """The winner of each replicate, where run b belongs to replicate b mod ``n_replicates``.
 
@@ -165,15 +170,32 @@ class Runs(NamedTuple):
         return self.take(np.r_[:n_replicates, np.sort(others, axis=0).ravel() + n_replicates])
 
 
-class Ascent:
-    """Runs under way: each at its highest point so far, ``params``, with the objective ``here``."""
+# The pace of a run is what it gained in so many steps, of which one is a leap. It is given so many
+# times that to reach the record.
+_RECENT_STEPS = 4
+_PATIENCE = 5
 
-    def __init__(self, objective: Objective, starts: Array, derivatives: bool = False) -> None:
+
+class Ascent:
+    """Runs under way: each at its highest point so far, ``params``, with the objective ``here``.
+
+    A run fails once its recent gains are too small for it to reach the ``record``.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        starts: Array,
+        derivatives: bool = False,
+        record: float = -np.inf,
+    ) -> None:
         self.objective = objective
         self.params = starts.copy()
         self.here = objective.at(starts, derivatives)
         self.status = np.where(np.isfinite(self.here.height), Status.UNFINISHED, Status.FAILED)
         self.n_iter = np.zeros(len(starts), dtype=int)
+        self.record = record
+        self.gains = np.full((len(starts), _RECENT_STEPS), np.inf)
 
     def offer(
         self, runs: Array, trial: Array, derivatives: bool = False, give: Array | float = 0.0
@@ -188,7 +210,10 @@ class Ascent:
             old[moved] = new[accepted]
 
         map_arrays(put, (trial, there), (self.params, self.here))
+        self.gains[runs, self.n_iter[runs] % _RECENT_STEPS] = np.where(accepted, gain, 0)
         self.n_iter[runs] += 1
+        hopes = self.here.height[runs] + _PATIENCE * self.gains[runs].sum(axis=1)
+        self.status[runs[hopes < self.record]] = Status.FAILED
         self._mark_collapsed(runs)
         return gain
 

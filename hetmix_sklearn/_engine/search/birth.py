@@ -286,15 +286,21 @@ class Birth:
         # A regression's points are random views of its rows, in which it has no density.
         if n_views > 1 or size < _FEWEST_ROWS:
             return fit[:0]
-        if any(self._needs_all(fit, block) for block in self.searched):
+        if any(needs_all(self.model, fit, block) for block in self.searched):
             return fit[:0]
         seed = (int(rng.integers(2**32)),)
         return self.rows.on_sample(partial(_starts, self.model, fit, seed), size, seed)
 
-    @np.errstate(all="ignore")
-    def _needs_all(self, fit: Array, block: Block) -> bool:
-        cheapest = _deaths(self.model, fit, block, weighed(self.model, fit, block))[0]
-        return bool(cheapest.price > _PLAIN_TO_SEE * block.weight.mean())
+
+@np.errstate(all="ignore")
+def least_price(model: Mixture, fit: Array, block: Block) -> float:
+    """The most that a fit (1, K, q) would lose with one component fewer."""
+    return _deaths(model, fit, block, weighed(model, fit, block))[0].price
+
+
+def needs_all(model: Mixture, fit: Array, sample: Block) -> bool:
+    """Whether a population that could replace a component of the fit would show in the sample."""
+    return bool(least_price(model, fit, sample) > _PLAIN_TO_SEE * sample.weight.mean())
 
 
 @np.errstate(all="ignore")

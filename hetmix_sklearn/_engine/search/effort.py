@@ -58,9 +58,24 @@ def sample_size(model: Mixture) -> int:
     return max(5000, min(10 * model.layout.size, 20_000), 50 * model.n_components)
 
 
+def first_size(model: Mixture) -> int:
+    """The units on which a thrifty search tries its fresh starts."""
+    return min(max(FEWEST_ROWS_TRIED, 30 * model.layout.size), sample_size(model))
+
+
 def chance_gain(model: Mixture) -> int:
     """How far chance and overfitting can move a log-likelihood: about a unit for each parameter."""
     return 10 + model.layout.size
+
+
+def gain_of_no_population(model: Mixture, rows: Rows) -> float:
+    """A gain too small to be a population's: half the price that BIC sets on a component."""
+    return model.layout.n_own * np.log(rows.total_weight / rows.one_row) / 4 * rows.one_row
+
+
+def gain_of_noise(model: Mixture, rows: Rows) -> float:
+    """A gain that is no population's, and too small for other rows to show."""
+    return min(gain_of_no_population(model, rows), _NOISE_OF_A_ROW * rows.total_weight)
 
 
 def within_reach(model: Mixture, rows: Rows) -> float:

@@ -17,20 +17,21 @@ from ..core.mixture import Mixture
 from ..core.protocol import Level
 from ..execution import progress
 from ..execution.rows import Rows
-from ..execution.work import batches, dispatch, run_cost, worth_workers
-from ..optimize.climb import Stopping, climb
+from ..execution.work import batches, dispatch, newton_cost, pass_cost, run_cost, worth_workers
+from ..optimize.climb import NANOSECONDS_OF_OVERHEAD, Stopping, climb, climb_by_newton, em_passes
 from ..optimize.runs import Objective, Runs, Status
 from ..optimize.weights import is_concave, is_grid
-from .birth import Birth
+from .birth import Birth, least_price, needs_all
 from .effort import (
     CANDIDATES_KEPT,
     FEW_COMPONENTS,
-    FEWEST_ROWS_TRIED,
     GROWTH_OF_SAMPLES,
     MANY_STARTS,
     MOST_ROUNDS,
     ROUGH_TOL,
     chance_gain,
+    first_size,
+    gain_of_noise,
     is_large,
     n_finalists,
     sample_size,
@@ -110,8 +111,7 @@ def _agree(runs: Runs, gap: float) -> bool:
     If r starts have reached the best maximum so far, a higher one that is as easy to reach has been
     missed with a chance of about 2^-r. Those that are harder to reach are left to the moves.
     """
-    merits = runs.merit[runs.proper]
-    return bool((merits > merits.max(initial=-np.inf) - gap).sum() >= _AGREEING_STARTS)
+    return bool((runs.merit[runs.proper] > runs.record - gap).sum() >= _AGREEING_STARTS)
 
 
 def _levels(model: Mixture, block: Block) -> Sequence[Level]:
@@ -136,7 +136,7 @@ class Search:
     go on for as long as they gain, and then displace the lowest runs. Several replicates are
     allowed only for rows that need no subsample. A ``thrifty`` search makes fewer starts if the
     first ones agree, finishes only the promising ones, and spends less where the rows or the
-    components are many.
+    components are many. A rough search lets its runs stop within ``leeway`` of their maxima.
     """
 
     model: Mixture
@@ -145,10 +145,25 @@ class Search:
     n_replicates: int = 1
     n_jobs: int | None = 1
     thrifty: bool = False
+    leeway: float = 0.0
 
     @property
     def slack(self) -> float:
-        return self.stop.slack
+        return max(self.stop.slack, self.leeway)
+
+    def _roughly(self, rows: Rows) -> "Search":
+        """The search whose runs come only near enough to their maxima to be ranked."""
+        return replace(self, leeway=ROUGH_TOL * rows.one_row)
+
+    def _against(self, record: float, rows: Rows) -> "Search":
+        """The search that, if it is rough, gives up the runs that cannot rival the record."""
+        if not self.leeway or self.n_replicates > 1:
+            return self
+        return replace(self, stop=self.stop._replace(record=record - _INSIGNIFICANT * rows.one_row))
+
+    def _stop(self, n_steps: int) -> Stopping:
+        """The stop of a climb of at most so many steps."""
+        return self.stop._replace(tol=max(self.stop.tol, self.leeway), max_iter=n_steps)
 
     def run(self, rows: Rows, given: Array, n_starts: int, near: bool = False) -> Runs:
         """Runs from the ``given`` starts (G, K, q), which come first, and ``n_starts`` others."""
@@ -166,7 +181,7 @@ class Search:
         if not n_starts:
             return found[0]
         if (rough := self.model.rough) is not None:
-            runs = replace(self, model=rough).run(rows, given[:0], n_starts)
+            runs = replace(self._roughly(rows), model=rough).run(rows, given[:0], n_starts)
             return join_runs([*found, self._refine(runs, rows)])
         large = self.thrifty and is_large(self.model, rows.n_units)
         # Only exchanges can join the components rightly across the levels of a factor.
@@ -192,18 +207,23 @@ class Search:
         self, rows: Rows, starts: Callable[[range], Array], n_starts: int, replicates: Array
     ) -> Runs:
         """Runs from the ``starts`` of each batch, up to the end of their trial."""
-        task = partial(self._climb_batch, rows, starts, replicates, self._first_steps(rows), False)
-        return self._in_batches(task, rows, n_starts)
+        n_steps = self._first_steps(rows)
+        task = partial(self._climb_batch, rows, starts, replicates, n_steps, False)
+        cost = run_cost(self.model, rows.n_units)
+        if self.thrifty and n_steps <= em_passes(self.model, rows):
+            cost = n_steps * pass_cost(self.model, rows.n_units)
+        return self._in_batches(task, rows, n_starts, cost)
 
     def _finished(self, rows: Rows, runs: Runs, record: float = -np.inf) -> Runs:
         """The runs that ended within their trial, and the others at their maxima.
 
         In a race those are the highest few, if within reach of the highest and of the ``record``.
         """
-        n_steps = self.stop.max_iter - trial_steps(self.model, rows)
+        n_tried = trial_steps(self.model, rows)
+        n_steps = self.stop.max_iter - n_tried
         if n_steps <= 0:
             return runs
-        kept = runs.status != Status.UNFINISHED
+        kept = (runs.status != Status.UNFINISHED) | (runs.n_iter > n_tried)
         ranked = runs.ranking(1)[:, 0]
         going = ranked[~kept[ranked]]
         if self._is_raced(rows):
@@ -212,15 +232,16 @@ class Search:
         if going.size:
             starts = partial(_chosen, runs.params[going, None])
             task = partial(self._climb_batch, rows, starts, np.arange(1), n_steps, True)
-            finished = self._in_batches(task, rows, len(going))
+            finished = self._in_batches(task, rows, len(going), run_cost(self.model, rows.n_units))
             finished.n_iter[:] += runs.n_iter[going]
             runs.put(going, finished)
             kept[going] = True
         return runs.take(kept)
 
-    def _in_batches(self, task: Callable[[range], Runs], rows: Rows, n_starts: int) -> Runs:
-        """The task's runs for all the starts, from several workers if that pays."""
-        cost = run_cost(self.model, rows.n_units)
+    def _in_batches(
+        self, task: Callable[[range], Runs], rows: Rows, n_starts: int, cost: float
+    ) -> Runs:
+        """The task's runs, each of that cost, from several workers if that pays."""
         n_jobs = worth_workers(self.n_jobs, 2 * cost * n_starts) if rows.in_memory else 1
         work = batches(n_starts, cost) if self.n_replicates == 1 else [range(n_starts)]
         return join_runs(dispatch(task, work, n_jobs))
@@ -236,7 +257,7 @@ class Search:
     ) -> Runs:
         """Runs of at most ``n_steps`` from a batch of starts."""
         objective = Objective(self.model, rows, np.tile(replicates, len(batch)))
-        return climb(objective, starts(batch), self.stop._replace(max_iter=n_steps), near)
+        return climb(objective, starts(batch), self._stop(n_steps), near)
 
     def _refine(self, runs: Runs, rows: Rows) -> Runs:
         """From the maxima of the rough model to those of the model itself."""
@@ -246,8 +267,8 @@ class Search:
 
     def _from(self, starts: Array, rows: Rows, near: bool) -> Runs:
         """Runs to their maxima, from starts that take turns among the replicates."""
-        replicates = np.arange(len(starts)) % self.n_replicates
-        return climb(Objective(self.model, rows, replicates), starts, self.stop, near)
+        objective = Objective(self.model, rows, np.arange(len(starts)) % self.n_replicates)
+        return climb(objective, starts, self._stop(self.stop.max_iter), near)
 
     def _n_moves(self, n_starts: int) -> int:
         """How many of the starts are splits and mergers."""
@@ -256,36 +277,89 @@ class Search:
     def _explore(self, block: Block, found: list[Runs], n_starts: int, is_whole: bool) -> Runs:
         """The runs ``found`` already, fresh ones, and moves from the best.
 
-        A thrifty search makes its fresh starts a few at a time, until they agree, and then as many
-        splits and mergers.
+        A thrifty search is rough until its end. It tries its fresh starts on a subsample, and its
+        moves too if every component is plainly needed there.
         """
         rows = Rows.of_block(block)
         n_moves = self._n_moves(n_starts)
         numbers = range(n_starts - n_moves)
-        size = MANY_STARTS if self.thrifty else len(numbers)
-        tried = []
-        for first in numbers[::size]:
-            tried.append(self._fresh(block, numbers[first : first + size]))
-            if _agree(join_runs(tried), ROUGH_TOL * rows.one_row):
-                break
-        runs = join_runs(tried)
-        n_moves = min(n_moves, len(runs.params))
-        if self._is_raced(rows):
-            runs = self._after(runs, rows, is_whole)._finished(rows, runs)
+        search = self
+        sample = block
+        if self.thrifty and len(numbers) >= MANY_STARTS and not self.model.is_single:
+            if block.n_units > 2 * first_size(self.model):
+                sample = rows.sample(first_size(self.model), self.seed)
+            search, runs, n_made = self._roughly(rows)._settled(block, sample, numbers, is_whole)
+            n_moves = min(n_moves, n_made)
+        else:
+            runs = self._fresh(block, numbers)
+            runs = self._finished(rows, runs) if self._is_raced(rows) else runs
         runs = join_runs([*found, runs])
-        moves = self._moves(rows, block, n_moves, thorough=n_moves > 0)
-        search = self._after(runs, rows, is_whole)
+        if sample is not block:
+            best = runs.take(runs.best(1, search.slack))
+            may_serve = search.thrifty and best.proper[0]
+            sample = sample if may_serve and needs_all(self.model, best.params, sample) else block
+        moves = search._moves(rows, sample, n_moves, thorough=n_moves > 0)
+        moves += self._births(Rows.of_block(sample), n_starts)
         n_kept = n_starts + sum(len(given.params) for given in found) // self.n_replicates
-        return search._improve(rows, runs, moves + self._births(rows, n_starts), n_kept)
+        runs = search._improve(rows, runs, moves, n_kept)
+        return self._polished(block, runs, search.slack) if search.slack > self.slack else runs
 
-    def _after(self, runs: Runs, rows: Rows, is_whole: bool) -> "Search":
-        """The search that is to follow these runs: a thorough one if their heights lie far apart.
+    def _settled(
+        self, block: Block, sample: Block, numbers: range, is_whole: bool
+    ) -> tuple["Search", Runs, int]:
+        """The search that is to follow, runs from fresh starts, and the number of those.
 
-        Among such maxima, the run that ends highest often looks poor in its trial. On a subsample,
-        being thorough would not repay its cost.
+        Starts are tried on the ``sample`` a few at a time, and finished on the block.
+        They stop once they agree, or once the best has a component to spare: its rivals then
+        differ in which noise they trace. If neither happens and their heights lie far apart, the
+        run that ends highest often looks poor in its trial, and the search turns thorough. That is
+        of no use if the block is not the whole, or if no run may go on after its trial.
         """
-        is_rugged = not _agree(runs, _INSIGNIFICANT * rows.one_row)
-        return replace(self, thrifty=False) if is_whole and is_rugged else self
+        rows = Rows.of_block(block)
+        record = -np.inf
+        tried = []
+        found = []
+        for first in numbers[::MANY_STARTS]:
+            some = numbers[first : first + MANY_STARTS]
+            if sample is block:
+                search = self._against(record, rows)
+                tried.append(search._fresh(block, some))
+                found.append(search._finished(rows, tried[-1], record))
+            else:
+                found.append(self._promote(self._fresh(sample, some), sample, rows))
+            runs = join_runs(found)
+            record = runs.record
+            if _agree(runs, self.slack) or self._has_a_spare(block, runs):
+                return self, runs, some.stop
+        is_brief = self.stop.max_iter <= trial_steps(self.model, rows)
+        if _agree(runs, _INSIGNIFICANT * rows.one_row) or not is_whole or is_brief:
+            return self, runs, len(numbers)
+        # Runs that were tried on a sample have missed whatever only all the rows show.
+        trials = join_runs(tried or [runs, self._fresh(block, numbers)])
+        thorough = replace(self, thrifty=False)
+        return thorough, thorough._finished(rows, trials), len(numbers)
+
+    def _has_a_spare(self, block: Block, runs: Runs) -> bool:
+        """Whether the best run owes no more than noise to one of its components."""
+        best = runs.take(runs.best(1, self.slack))
+        noise = gain_of_noise(self.model, Rows.of_block(block))
+        return best.proper[0] and least_price(self.model, best.params, block) < noise
+
+    def _polished(self, block: Block, runs: Runs, slack: float) -> Runs:
+        """Rough runs, with one set of parameters for each maximum, and exact ones for the best."""
+        converged = np.flatnonzero(runs.status == Status.CONVERGED)
+        if not converged.size:
+            return runs
+        leaders, members = distinct_maxima(self.model, block, runs.take(converged), slack)
+        leaders = converged[leaders]
+        best = leaders[: n_finalists(self.model, block.n_units)]
+        is_cheap = newton_cost(self.model, block.n_units) < NANOSECONDS_OF_OVERHEAD
+        ascend = climb_by_newton if is_cheap else partial(climb, near=True)
+        exact = ascend(Objective(self.model, Rows.of_block(block)), runs.params[best], self.stop)
+        exact.n_iter[:] += runs.n_iter[best]
+        runs.put(best, exact)
+        runs.put(converged, runs.take(leaders[members]))
+        return runs
 
     def _fresh(self, block: Block, numbers: range) -> Runs:
         """The trial of the fresh starts with these numbers, on each replicate."""
@@ -303,7 +377,7 @@ class Search:
     def _moves(self, rows: Rows, block: Block, n_splits: int, thorough: bool) -> list[Move]:
         """The moves for the rows, of which the block is all or a sample."""
         split = SplitMerge(
-            self.model, block, n_splits, self.slack, thrifty=self.thrifty and not thorough
+            self.model, block, n_splits, self.slack, thrifty=self.thrifty, late=not thorough
         )
         moves: list[Move] = [split] if n_splits else []
         if n_splits and self.model.n_components in _COMPONENTS_FOR_LUCK:
@@ -337,9 +411,10 @@ class Search:
                 continue
             starts = starts.reshape(-1, len(replicates), *starts.shape[1:])
             in_batch = partial(_chosen, starts)
-            found = self._tried(rows, in_batch, len(starts), replicates)
+            search = self._against(best.record, rows)
+            found = search._tried(rows, in_batch, len(starts), replicates)
             if self._is_raced(rows):
-                found = self._finished(rows, found, best.merit[0])
+                found = search._finished(rows, found, best.record)
             if not len(found.params):
                 continue
             runs = join_runs([runs, found.spread_over(replicates, n)])
@@ -355,10 +430,7 @@ class Search:
         """
         size = sample_size(self.model)
         n_late = self._n_moves(n_starts) // 4
-        first = (
-            min(max(FEWEST_ROWS_TRIED, 30 * self.model.layout.size), size) if self.thrifty else size
-        )
-        block = rows.sample(first, self.seed)
+        block = rows.sample(first_size(self.model) if self.thrifty else size, self.seed)
         runs = self._explore(block, [], n_starts, is_whole=False)
         progress.begin("More rows")
         needed = None
@@ -385,7 +457,7 @@ class Search:
 
         Each is repeated as often as it was found. They are told apart on the ``probe``.
         """
-        leaders, members = distinct_maxima(self.model, probe, runs, self.slack)
+        leaders, members = distinct_maxima(self.model, probe, runs, self._roughly(rows).slack)
         leaders = leaders[runs.proper[leaders] == runs.proper[leaders[0]]]
         margin = chance_gain(self.model) * rows.total_weight / rows.n_units
         close = runs.log_likelihood[leaders] >= runs.log_likelihood[leaders[0]] - margin

@@ -24,7 +24,7 @@ from ..core.slivers import allowance
 from ..execution.rows import Rows
 from ..execution.work import row_pass
 from ..optimize.stochastic import restore_fixed
-from .effort import FEW_COMPONENTS, within_reach
+from .effort import FEW_COMPONENTS, gain_of_no_population, gain_of_noise, within_reach
 
 # The steps of a fit in which the rest of the mixture is held.
 LOCAL_STEPS = 4
@@ -213,7 +213,11 @@ class SplitMerge:
     """Proposes the ``n_starts`` moves of highest expected gain on the block, or random ones.
 
     Random ones serve where components are nested: a move then shifts them all, and its local fits
-    say little. A ``thrifty`` move, which is for a single fit, leaves out the hopeless ones.
+    say little.
+
+    A ``thrifty`` move is for a single fit. It leaves out the hopeless changes if no split reveals
+    a population, or if it is ``late``, which is after a search of a sample. It proposes nothing if
+    it could only trade one patch of noise for another.
     """
 
     model: Mixture
@@ -222,6 +226,7 @@ class SplitMerge:
     slack: float
     at_random: bool = False
     thrifty: bool = False
+    late: bool = False
 
     def propose(self, fits: Array, replicates: Array, rng: np.random.Generator) -> Array:
         neighbours, pairs = self._trials(fits, self.block.for_runs(replicates), rng)
@@ -298,13 +303,25 @@ class SplitMerge:
         )
         if self.at_random:
             changes = [changes[i] for i in rng.permutation(len(changes))]
+        n_starts = self.n_starts
         if self.thrifty:
-            least = -within_reach(self.model, Rows.of_block(self.block))
-            changes = [change for change in changes if change.expected_gain > least]
+            changes = self._worthwhile(changes, pairs.gains)
+            n_starts = min(len(changes), n_starts)
         starts = [self._changed(fit, neighbours, pairs, change) for change in changes]
         # Every replicate needs the same number, so too few are repeated.
-        n_starts = min(len(starts), self.n_starts) if self.thrifty else self.n_starts
         return np.resize(starts, (n_starts, *fit.shape))
+
+    def _worthwhile(self, changes: list[_Change], gains: Array) -> list[_Change]:
+        """The changes that could matter, given the ``gains`` (trials, K) of the local fits."""
+        rows = Rows.of_block(self.block)
+        most_gained = gains[_Trial.RETREAT :].max()
+        least_lost = -gains[_Trial.MERGER].max()
+        if max(most_gained, least_lost) < gain_of_noise(self.model, rows):
+            return []
+        if self.late or most_gained < gain_of_no_population(self.model, rows):
+            least = -within_reach(self.model, rows)
+            return [change for change in changes if change.expected_gain > least]
+        return changes
 
     def _changed(self, fit: Array, neighbours: Array, pairs: Pairs, change: _Change) -> Array:
         """The fit (K, q) after one change."""
