@@ -188,6 +188,7 @@ def test_starts_and_moves_take_a_subsample_of_a_few_thousand_rows(rows_summed):
 
 @pytest.mark.parametrize("covariance_type", ["full", "diag"])
 @pytest.mark.parametrize("n_features", [2, 8])
+@pytest.mark.filterwarnings("ignore:.*is a sliver")
 def test_a_rough_search_ends_at_an_exact_maximum(covariance_type, n_features):
     X = np.random.default_rng(0).standard_t(5, (300, n_features))
     case = mixture(3, X, 0)

@@ -138,9 +138,11 @@ def cut(
 ) -> Array:
     """For each component and run, a mask (K, B, n_units) of some of its units.
 
-    ``recipes`` (B,) count through the kinds of `Cut`, again and again.
+    ``recipes`` (B,) count through the kinds of `Cut`, again and again. The first cut around the
+    worst unit takes the fewest: from those a distant population of any size can grow.
     """
     n_runs, n_units = misfits.shape
+    is_random = (recipes != Cut.WORST)[:, None]
     recipes = recipes % len(Cut)
     trust = points.trust.mean(axis=0)
     ranks = np.argsort(np.argsort(misfits, stable=True)) + 1
@@ -155,16 +157,17 @@ def cut(
         apart = distances(points, seed)
         half = apart < distances(points, 2 * middles[:, k] - seed)
         apart /= np.maximum(trust, 1e-12) ** 2
-        near = _nearest_share(apart, held * (weight > 0), len(seed) + 2, rng)
+        smallness = np.where(is_random, rng.random((n_runs, 1)), 1)
+        near = _nearest_share(apart, held * (weight > 0), len(seed) + 2, smallness)
         inside[k] = np.where(recipes[:, None] == Cut.HALF, half, near)
     return inside
 
 
-def _nearest_share(apart: Array, held: Array, fewest: int, rng: np.random.Generator) -> Array:
-    """The nearest units (B, n_units): from ``fewest`` to half of those held, log-uniformly."""
+def _nearest_share(apart: Array, held: Array, fewest: int, smallness: Array) -> Array:
+    """The nearest units (B, n): half of those held at a ``smallness`` of 0, ``fewest`` at 1."""
     order = np.argsort(apart, axis=1)
     counts = np.take_along_axis(held, order, axis=1).cumsum(axis=1)
     most = counts[:, -1:] / 2
-    wanted = most * np.minimum(fewest / most, 1) ** rng.random(most.shape)
+    wanted = most * np.minimum(fewest / most, 1) ** smallness
     last = np.take_along_axis(order, (counts < wanted).sum(axis=1, keepdims=True), axis=1)
     return apart <= np.take_along_axis(apart, last, axis=1)
