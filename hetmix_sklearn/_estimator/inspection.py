@@ -1,15 +1,19 @@
 """What plots may know of a fitted estimator beyond its public attributes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import DensityMixin
 
 from .._engine.core.block import Block, join_runs, map_arrays
 from .._engine.core.table import Role
 from .._engine.execution.rows import Rows
 from .._engine.execution.work import blocks
+from .._engine.optimize.roots import HALF_THE_DIGITS
 from .._typing import Array, Arrays
+from .intervals import Request
 from .reader import Arguments
 from .report.concerns import Description
 
@@ -21,6 +25,45 @@ def describe(model: Any) -> Description:
 def with_derived(model: Any, arrays: Arrays) -> Arrays:
     """Add the estimates that follow from arrays keyed like the attributes, such as "stds"."""
     return model._with_derived(arrays)
+
+
+def bootstrap_band(model: Any, curve: Callable[[Any], Array], level: float) -> Array:
+    """Pointwise percentiles (2, m) of a function (m,) of the model, over its replicates."""
+    request = Request(model, None, level, "bootstrap", False)
+    replicates = request.table.unpublished(model.bootstrap_samples_)
+    curves = list(map(request._on_estimates(curve), replicates))
+    return np.quantile(curves, [request.tail, 1 - request.tail], axis=0)
+
+
+def louis_band(model: Any, curve: Callable[[Any], Array], level: float) -> Array | None:
+    """The pointwise interval (2, m) of a function (m,) of the model, by the delta method.
+
+    None if it depends on a parameter that has no standard error.
+    """
+    request = Request(model, None, level, "wald", False)
+    table = request.table
+    here = request.estimates
+    free = table.mask(table.free)
+    # Shared estimates repeat a parameter, and the last weight is what the others leave.
+    follows = ~free & table.column(lambda a: model.standard_errors_[a.public_key] != 0)
+    steps = np.eye(len(here))[free] + follows * np.isclose(here, here[free, None], 1e-12, 0)
+    is_weight = table.roles == Role.WEIGHT
+    steps[np.ix_(is_weight[free], is_weight & follows)] = -1
+
+    errors = np.sqrt(model.parameter_covariance_.diagonal())
+    steps *= np.sqrt(HALF_THE_DIGITS) * np.where(np.isnan(errors), here[free], errors)[:, None]
+    at = request._on_estimates(curve)
+    above, below = np.clip([here + steps, here - steps], *table.ranges.T)
+    changes = np.array([at(up) - at(down) for up, down in zip(above, below, strict=True)])
+    values = at(here)
+    changes = changes.reshape(len(steps), len(values))
+    matters = changes.any(axis=1)
+    covariance = model.parameter_covariance_[np.ix_(matters, matters)]
+    if np.isnan(covariance).any():
+        return None
+    slopes = changes[matters].T / (2 * np.sqrt(HALF_THE_DIGITS) * errors[matters])
+    reach = -ndtri(request.tail) * np.sqrt(np.vecdot(slopes, slopes @ covariance).clip(0))
+    return np.array([values - reach, values + reach])
 
 
 def generator(model: Any, random_state: Any) -> np.random.Generator:

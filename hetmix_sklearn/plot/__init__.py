@@ -20,6 +20,7 @@ from ._radial import RadialDisplay
 from ._regression import RegressionDisplay
 from ._rows import DenoiseDisplay, ErrorDisplay
 from ._stability import BootstrapDisplay, SelectionDisplay
+from ._track import TrackDisplay
 
 __all__ = [
     "BootstrapDisplay",
@@ -33,4 +34,5 @@ __all__ = [
     "RadialDisplay",
     "RegressionDisplay",
     "SelectionDisplay",
+    "TrackDisplay",
 ]

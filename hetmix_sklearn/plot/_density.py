@@ -5,34 +5,33 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import ndtri
-from scipy.stats import norm
 
 from .. import HeteroscedasticGaussianMixture
 from .._data.labels import read_feature
-from .._estimator.inspection import with_derived
+from .._engine.core.block import map_arrays
+from .._estimator.inspection import bootstrap_band, louis_band
 from .._estimator.settings import check_level
-from .._models.gaussian.estimator import background_ends, simulated_values, true_stds
+from .._models.gaussian.described import (
+    background_ends,
+    has_covariates,
+    simulated_values,
+    true_moments,
+)
 from .._models.gaussian.univariate import Distribution
-from .._typing import Array, Arrays
+from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import MeasuredPoints, fitted_mixture, read_measured, row_weights
 from ._marks import GREY, component_keys, ink, key, line, percent
 from ._scales import bulk
 
-# Rows are pooled by their errors into at most this many groups, which bounds the cost of a curve.
-_MOST_DISTINCT_ERRORS = 500
-
-
-def normal_densities(means: Array, stds: Array, grid: Array) -> Array:
-    """The densities (K, n_grid) of K normal distributions. A point mass has none, and gives 0."""
-    return norm.pdf(grid, means[:, None], np.where(stds > 0, stds, np.inf)[:, None])
+# A curve averages over at most this many errors or sets of covariates, which bounds its cost.
+_MOST_DISTINCT_ROWS = 1000
 
 
 def broadened_density(true: Distribution, grid: Array, errors: Array, weights: Array) -> Array:
     """The density (n_grid,) of measured values: the average over the rows' errors (n,)."""
     total = np.zeros(len(grid))
-    for group in np.array_split(np.argsort(errors), min(len(errors), _MOST_DISTINCT_ERRORS)):
+    for group in np.array_split(np.argsort(errors), min(len(errors), _MOST_DISTINCT_ROWS)):
         variances = true.variances + np.average(errors[group] ** 2, weights=weights[group])
         measured = replace(true, variances=variances)
         if true.cuts is not None:
@@ -41,62 +40,6 @@ def broadened_density(true: Distribution, grid: Array, errors: Array, weights: A
             measured.cuts[:, -1] *= np.sqrt(true.variances / np.where(variances, variances, 1))
         total += weights[group].sum() * measured.pdf(grid)
     return total / weights.sum()
-
-
-def bootstrap_band(samples: Arrays, column: int, grid: Array, flat: Array, level: float) -> Array:
-    """Pointwise percentiles (2, n_grid) of the replicates' densities.
-
-    ``flat`` is the density of the background, without its weight.
-    """
-    fields = samples["weights"], samples["means"][..., column], samples["stds"][..., column] ** 2
-    curves = [Distribution(*replicate).pdf(grid) for replicate in zip(*fields, strict=True)]
-    background = np.outer(samples.get("background_weight", 0), flat)
-    return np.quantile(curves + background, [0.5 - level / 2, 0.5 + level / 2], axis=0)
-
-
-def louis_band(mixture: Any, column: int, grid: Array, flat: Array, level: float) -> Array | None:
-    """f ± z sqrt(g' C g), (2, n_grid), for the gradient g of f and the parameters' covariance C.
-
-    None if f depends on a parameter that has no standard error.
-    """
-    means = mixture.means_[:, column]
-    stds = true_stds(mixture, column)
-    unweighted = normal_densities(means, stds, grid)
-    densities = mixture.weights_[:, None] * unweighted
-    # An infinite variance in place of 0 zeroes the derivatives of a point mass.
-    variances = np.where(stds > 0, stds**2, np.inf)[:, None]
-    slope = (grid - means[:, None]) / variances
-    steps = _unit_steps(mixture)
-    gradient = (
-        steps["weights"] @ (unweighted - flat)
-        + steps["means"][..., column] @ (densities * slope)
-        + steps["stds"][..., column] ** 2 @ (densities * (slope**2 - 1 / variances) / 2)
-    )
-    matters = gradient.any(axis=1)
-    gradient = gradient[matters].T
-    covariance = mixture.parameter_covariance_[matters][:, matters]
-    if np.isnan(covariance).any():
-        return None
-    reach = ndtri((1 + level) / 2) * np.sqrt(np.vecdot(gradient, gradient @ covariance).clip(0))
-    density = densities.sum(axis=0) + mixture.background_weight_ * flat
-    return np.maximum([density - reach, density + reach], 0)
-
-
-def _unit_steps(mixture: Any) -> Arrays:
-    """The change (P, ...) of each estimate with each of the P ``parameter_names_``."""
-    names = mixture.parameter_names_
-    errors = mixture.standard_errors_
-    steps = {key: np.zeros((len(names), *np.shape(errors[key]))) for key in errors}
-    for row, name in enumerate(names):
-        key, _, position = name.removesuffix("]").partition("[")
-        if position:
-            steps[key][row, *map(int, position.split(","))] = 1
-    if mixture.shared_means:
-        steps["means"][:] = steps["means"][:, :1]
-    # The one weight that is neither fixed nor a parameter is what the others leave.
-    last = (errors["weights"] != 0) & ~steps["weights"].any(axis=0)
-    steps["weights"] -= np.outer(steps["weights"].sum(axis=1), last)
-    return with_derived(mixture, steps)
 
 
 # A peak this many times higher than the data leaves the axes, or it would flatten all else.
@@ -112,6 +55,9 @@ class DensityDisplay(Display):
     ``components`` or ``band``. A component whose rows never showed the feature is NaN, and is not
     drawn. The density of the true values is then unknown, and has no curve either.
 
+    With covariates, all curves are averages over those of the rows. A component with no variance
+    about its track is then a point mass for each row, and those are drawn as ticks.
+
     Attributes
     ----------
     grid : ndarray of shape (n_grid,)
@@ -121,7 +67,7 @@ class DensityDisplay(Display):
         That of the background, which adds to the sum; 0 without one.
     weights : ndarray of shape (K,)
     point_masses : dict
-        The position of each component that has no variance.
+        The position of each component that has no variance; an array if it has a track.
     band : ndarray of shape (2, n_grid), or None
         A pointwise interval for the sum: bootstrap percentiles if the fit has replicates, else the
         delta method on the Louis covariance. None if a standard error that it needs is missing.
@@ -140,7 +86,7 @@ class DensityDisplay(Display):
     components: Array
     background: Array
     weights: Array
-    point_masses: dict[int, float]
+    point_masses: dict[int, Any]
     band: Array | None
     band_label: str
     broadened: Array | None
@@ -167,6 +113,7 @@ class DensityDisplay(Display):
         estimator : HeteroscedasticGaussianMixture, or a Pipeline that ends in one
         X : array-like of shape (n, d), or Measurements, default=None
             Rows that lack the feature are left out. Without X, only the true density is drawn.
+            A model with covariates needs X.
         sample_error_var : float or array-like, default=None
         sample_weight : array-like of shape (n,), default=None
         feature : int or str, default=0
@@ -214,7 +161,9 @@ class DensityDisplay(Display):
         several = len(self.weights) > 1 or self.background.any()
         upright = ax.get_xaxis_transform()
         for k, curve in enumerate(self.components):
-            if (x := self.point_masses.get(k)) is not None:
+            if np.ndim(x := self.point_masses.get(k)):
+                ax.plot(x, 0 * x + 0.02, "^", transform=upright, color=line(k)["color"], ms=3)
+            elif x is not None:
                 ax.plot([x, x], [0, 0.95], transform=upright, **line(k))
                 ax.plot(x, 0.95, "^", transform=upright, color=ink(), ms=5)
             elif several:
@@ -239,10 +188,23 @@ def density_of(
 ) -> DensityDisplay:
     """The display, not yet drawn. The histogram covers ``span``, or else the bulk of the rows."""
     column, name = read_feature(mixture, feature)
-    marginal = mixture.marginal(column)
-    n_components = len(mixture.weights_)
-    means = marginal.means[:n_components]
-    stds = true_stds(mixture, column)
+    given = None
+    if rows is not None:
+        measured = rows.feature(column)
+        weights = row_weights(mixture, sample_weight, rows.observations) * measured.observed
+        given = None if rows.given is None else rows.given[_typical(weights)]
+    elif has_covariates(mixture):
+        raise ValueError(
+            "The populations depend on covariates, so their density needs rows: pass X."
+        )
+    marginal = mixture.marginal(column, given=given)
+    k = len(mixture.weights_)
+    means, variances = map(np.ravel, true_moments(mixture, given, [column]))
+    stds = np.sqrt(variances)
+    # The terms are the components for each row in turn, and then those of any background.
+    owners = np.full(len(marginal.weights), -1)
+    n_terms = k if given is None else k * len(given)
+    owners[:n_terms] = np.arange(n_terms) % k
     # A component that never showed the feature has a mean of NaN, and no share in its histogram.
     known = ~np.isnan(marginal.means)
     if not known.any():
@@ -253,8 +215,6 @@ def density_of(
     if rows is None:
         grid = _grid(means, stds, 0, background_ends(mixture, column))
     else:
-        measured = rows.feature(column)
-        weights = row_weights(mixture, sample_weight, rows.observations) * measured.observed
         used = weights > 0
         shown = used & measured.informative & (measured.limits == 0)
         if not shown.any():
@@ -270,36 +230,51 @@ def density_of(
         histogram = counts / np.diff(edges) / weights.sum(), edges
         typical = np.quantile(errors, 0.5, weights=weights[used], method="inverted_cdf")
         grid = _grid(means, stds, typical, edges)
-        if rows.observations.incomplete.given:
+        if rows.observations.incomplete.given or given is not None:
             drawn, labels = simulated_values(
                 mixture, rows.X, rows.sample_error_var, weights, column
             )
-            broadened = _simulated_density(drawn[known[labels]], grid)
+            broadened = _simulated_density(drawn[np.r_[known[:k], True][labels]], grid)
         else:
             broadened = broadened_density(true, grid, errors, weights[used]) / true.weights.sum()
 
-    is_background = np.arange(len(known)) >= n_components
-    background = replace(true, weights=true.weights * is_background).pdf(grid)
-    flat = background / (mixture.background_weight_ or 1)
+    def terms(owner: int) -> Distribution:
+        own = owners == owner
+        return Distribution(*map_arrays(lambda a: a[own], tuple(vars(marginal).values())))
+
+    def density(model: Any) -> Array:
+        return model.marginal(column, given=given).pdf(grid)
+
     band = None
     has_replicates = len(getattr(mixture, "bootstrap_labels_", ())) > 1
     if known.all() and has_replicates:
-        band = bootstrap_band(mixture.bootstrap_samples_, column, grid, flat, level)
+        band = bootstrap_band(mixture, density, level)
     elif known.all() and hasattr(mixture, "parameter_covariance_"):
-        band = louis_band(mixture, column, grid, flat, level)
-    points = np.flatnonzero((stds == 0) & ~np.isnan(means)).tolist()
+        band = louis_band(mixture, density, level)
+    components = list(map(terms, range(k)))
     return DensityDisplay(
         grid=grid,
-        components=mixture.weights_[:, None] * normal_densities(means, stds, grid),
-        background=background,
+        components=np.array([each.pdf(grid) for each in components]),
+        background=terms(-1).pdf(grid),
         weights=mixture.weights_,
-        point_masses={k: float(means[k]) for k in points},
-        band=band,
+        point_masses={
+            j: np.unique(each.means).squeeze()[()]
+            for j, each in enumerate(components)
+            if known[j] and not each.variances.any()
+        },
+        band=None if band is None else band.clip(0),
         band_label=f"{percent(level)} band ({'bootstrap' if has_replicates else 'Louis'})",
         broadened=broadened,
         histogram=histogram,
         name=name,
     )
+
+
+def _typical(weights: Array) -> Array:
+    """The numbers of some rows that stand for all, each as often as its weight says."""
+    used = weights[weights > 0]
+    m = _MOST_DISTINCT_ROWS if np.ptp(used) else min(len(used), _MOST_DISTINCT_ROWS)
+    return np.searchsorted(weights.cumsum(), (np.arange(m) + 0.5) / m * weights.sum())
 
 
 def _simulated_density(drawn: Array, grid: Array) -> Array:

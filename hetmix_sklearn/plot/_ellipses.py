@@ -14,7 +14,7 @@ from scipy.stats import chi
 
 from .._data.labels import read_feature
 from .._estimator.settings import check_integer, check_level
-from .._models.gaussian.estimator import covariance_matrices, shown_means, true_stds
+from .._models.gaussian.described import true_moments
 from .._typing import Array
 from ._density import DensityDisplay, density_of
 from ._display import AxisLabels, Display, Entries, entries_of
@@ -41,6 +41,9 @@ class EllipseDisplay(Display):
     only one of the two features is a tick on that feature's axis. Far tails are left outside the
     axes, and the legend counts their rows.
 
+    With covariates, an ellipse has the mean and the covariance of its component over the covariates
+    of all the rows. It then holds only about ``level`` of it, and does not follow a curved track.
+
     Attributes
     ----------
     values : ndarray of shape (n, 2)
@@ -59,6 +62,8 @@ class EllipseDisplay(Display):
     weights : ndarray of shape (K,)
     level : float
     names : tuple of two str
+    is_averaged : bool
+        Whether the ellipses are over the covariates of the rows.
     ax_ : matplotlib.axes.Axes
     figure_ : matplotlib.figure.Figure
     """
@@ -73,6 +78,7 @@ class EllipseDisplay(Display):
     weights: Array
     level: float
     names: AxisLabels
+    is_averaged: bool = False
 
     @classmethod
     def from_estimator(
@@ -120,7 +126,9 @@ class EllipseDisplay(Display):
         for k, outline in enumerate(self.ellipses):
             ax.plot(*outline.T, **line(k))
         component_keys(ax, self.weights)
-        key(ax, f"{percent(self.level)} of true values", color=ink(), ms=9, marker="o", mfc="none")
+        label = f"{percent(self.level)} of true values"
+        label = f"about {label},\nover all covariates" if self.is_averaged else label
+        key(ax, label, color=ink(), ms=9, marker="o", mfc="none")
         # Only a component with no outline gets a mark: on any other it would hide the rows.
         if (points := ~np.ptp(self.ellipses, axis=1).any(axis=1)).any():
             ax.plot(*self.means[points].T, "+", color=ink(), mew=0.8, label="no true spread")
@@ -183,28 +191,27 @@ def ellipses_of(
     drawn = np.flatnonzero(x.informative & y.informative & errors.any(axis=1))
     drawn = drawn[spread_out(len(drawn), max_errors)]
     columns = [x.column, y.column]
-    matrices = _radius(level) ** 2 * covariance_matrices(mixture)
-    means = shown_means(mixture)[:, columns]
+    means, matrices = true_moments(mixture, rows.given, columns)
+    matrices = _radius(level) ** 2 * matrices
     return EllipseDisplay(
         values=values,
         limits=rows.limits[:, columns],
         labels=labels,
         error_ellipses=_outlines(values[drawn], errors[drawn], covariances[drawn]),
-        ellipses=_outlines(
-            means, np.sqrt(matrices[:, columns, columns]), matrices[:, x.column, y.column]
-        ),
+        ellipses=_outlines(means, np.sqrt(matrices[:, [0, 1], [0, 1]]), matrices[:, 0, 1]),
         means=means,
-        ranges=np.array([axis_range(mixture, feature, level) for feature in pair]),
+        ranges=np.array([axis_range(rows, feature, level) for feature in pair]),
         weights=mixture.weights_,
         level=level,
         names=(x.name, y.name),
+        is_averaged=rows.given is not None,
     )
 
 
-def axis_range(mixture: Any, feature: Feature, level: float) -> Array:
+def axis_range(rows: MeasuredPoints, feature: Feature, level: float) -> Array:
     """The ends (2,) of an axis that holds the bulk of the rows, and all but vast ellipses."""
-    means = shown_means(mixture)[:, feature.column]
-    stds = true_stds(mixture, feature.column)
+    means, variances = map(np.ravel, true_moments(rows.mixture, rows.given, [feature.column]))
+    stds = np.sqrt(variances)
     ends = bulk(feature.values[feature.informative], means, stds)
     tips = means + np.outer([-1, 1], _radius(level) * stds)
     return with_margins(np.r_[ends, tips[abs(tips - ends.mean()) < 0.65 * np.ptp(ends)]])
@@ -306,7 +313,7 @@ class CornerDisplay(Display):
                 "them with features."
             )
         given = {} if ranges is None else _read_ranges(mixture, ranges)
-        spans = np.array([given.get(f.column, axis_range(mixture, f, level)) for f in shown])
+        spans = np.array([given.get(f.column, axis_range(rows, f, level)) for f in shown])
         labels = rows.labels()
         pairs = {}
         for column, row in combinations(range(len(shown)), 2):

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from .._estimator.report.phrases import q_phrase, written
 from .._estimator.settings import check_choice, check_level
-from .._models.gaussian.estimator import shown_means, true_stds
+from .._models.gaussian.described import shown_means, true_stds, true_tracks
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import (
@@ -45,6 +45,8 @@ class ForestDisplay(Display):
     One population, or several with ``shared_means=True``, has one diamond. Otherwise each component
     has its own. With several components, a study has the marker of its most probable one.
 
+    With covariates, a diamond holds at their means, and the prediction is over those of all rows.
+
     All numbers here, and the coordinates of ``ax_``, are on the scale of the fit. A transform
     changes only what is written.
 
@@ -63,6 +65,8 @@ class ForestDisplay(Display):
         The most probable component of each row.
     shrunken : ndarray of shape (n, 3), or None
         The mean and the interval of each row's ``posterior``.
+    fitted : ndarray of shape (n,), or None
+        With covariates, the mean of each row's most probable component at its own.
     pooled : ndarray of shape (1, 3) or (K, 3)
         Each mean, and its confidence interval.
     prediction : ndarray of shape (2,)
@@ -95,6 +99,7 @@ class ForestDisplay(Display):
     span: Array
     scale: Scale
     heterogeneity: str = ""
+    fitted: Array | None = None
 
     @classmethod
     def from_estimator(
@@ -170,7 +175,11 @@ class ForestDisplay(Display):
             )
         names = read_row_labels(row_labels, X, rows.observations)
         studies = _studies(measured, level)
-        shares = _shares(rows, measured, row_weights(mixture, sample_weight, rows.observations))
+        given = rows.given
+        labels = rows.labels()
+        means, variances = true_tracks(mixture, given, column)
+        weights = row_weights(mixture, sample_weight, rows.observations)
+        shares = _shares(rows, measured.errors[:, None] ** 2 + variances, weights)
         n_means = 1 if mixture.shared_means else len(mixture.weights_)
         intervals = mixture.confidence_intervals(
             rows.X,
@@ -182,7 +191,7 @@ class ForestDisplay(Display):
         )
         pooled = np.c_[shown_means(mixture)[:, column], intervals["means"][:, column]][:n_means]
         pooled[np.isnan(pooled[:, 0])] = np.nan
-        prediction = np.array(mixture.prediction_interval(column, level))
+        prediction = np.array(mixture.prediction_interval(column, level, given=given))
         # As a float, a reference of None is NaN, which takes no room.
         shown = [studies[measured.informative], pooled, prediction, np.array(reference, float)]
         posteriors = None
@@ -190,11 +199,16 @@ class ForestDisplay(Display):
             posterior = mixture.posterior(rows.X, column, sample_error_var=sample_error_var)
             posteriors = np.c_[posterior.mean(), *posterior.interval(level)]
             shown.append(posteriors)
+        fitted = None
+        if given is not None:
+            fitted = np.where(labels < 0, np.nan, means[np.arange(len(labels)), labels])
+            shown.append(fitted[measured.informative])
         return cls(
             row_labels=names,
             studies=studies,
             shares=shares,
-            labels=rows.labels(),
+            labels=labels,
+            fitted=fitted,
             shrunken=posteriors,
             pooled=pooled,
             prediction=prediction,
@@ -234,6 +248,8 @@ class ForestDisplay(Display):
         means = ["pooled"]
         if len(self.pooled) > 1:
             means = [component_label(k, weight) for k, weight in enumerate(self.weights)]
+        if self.fitted is not None:
+            means = [f"{name} at mean covariates" for name in means]
 
         write = partial(_write_column, ax, heights)
         write([*self.row_labels, *means, "prediction"], ax, -1)
@@ -275,6 +291,8 @@ class ForestDisplay(Display):
             mew=0,
             ms=5,
         )
+        if self.fitted is not None:
+            ax.plot(self.fitted, heights, "x", color="C3", ms=4, label="fitted at its covariates")
         if self.shrunken is not None:
             heights += 0.42
             self._intervals(ax, heights, self.shrunken[:, 1:], color=GREY, lw=0.8)
@@ -345,7 +363,10 @@ def _heterogeneity(mixture: Any) -> str:
     if not (found := mixture.heterogeneity_) or found["dof"] <= 0:
         return ""
     (std,) = true_stds(mixture, 0)
-    return f"τ = {std:.3g}, I² = {found['I2']:.1%}\n{q_phrase(found)}"
+    return (
+        "residual " * hasattr(mixture, "mean_coef_")
+        + f"τ = {std:.3g}, I² = {found['I2']:.1%}\n{q_phrase(found)}"
+    )
 
 
 def _studies(measured: Feature, level: float) -> Array:
@@ -357,11 +378,9 @@ def _studies(measured: Feature, level: float) -> Array:
     return studies
 
 
-def _shares(rows: MeasuredPoints, measured: Feature, weights: Array) -> Array:
-    """Each row's share (n,) of the precision of all."""
-    mixture = rows.mixture
-    memberships = mixture.predict_proba(rows.X, sample_error_var=rows.sample_error_var)
-    totals = np.add.outer(measured.errors**2, true_stds(mixture, measured.column) ** 2)
+def _shares(rows: MeasuredPoints, totals: Array, weights: Array) -> Array:
+    """Each row's share (n,) of the precision of all, from its total variances (n, K)."""
+    memberships = rows.mixture.predict_proba(rows.X, sample_error_var=rows.sample_error_var)
     # An exact value in a component without spread outweighs all others, but stays finite.
     totals = np.maximum(totals, 1e-12 * (np.nanmax(totals) or 1))
     precisions = weights * np.nansum(memberships[:, : totals.shape[1]] / totals, axis=1)

@@ -18,6 +18,7 @@ from .._estimator.base import BaseMixture
 from .._estimator.inspection import arguments_for, is_model_of_values, weights_for
 from .._estimator.settings import check_weights
 from .._inference.checks import informative
+from .._models.gaussian.described import has_covariates
 from .._models.glm.family import Responses
 from .._typing import Array
 
@@ -144,6 +145,18 @@ class MeasuredPoints(NamedTuple):
     limits: Array
     error_var: Array
     observations: Observations
+
+    @property
+    def given(self) -> Any:
+        """The rows as the argument ``given`` of a model with covariates; None for any other."""
+        if not (
+            isinstance(self.mixture, HeteroscedasticGaussianMixture)
+            and has_covariates(self.mixture)
+        ):
+            return None
+        if self.sample_error_var is None:
+            return self.X
+        return Measurements(self.X, self.sample_error_var)
 
     def labels(self) -> Array:
         """The most probable component (n,) of each row; 0 if the estimator cannot predict one."""

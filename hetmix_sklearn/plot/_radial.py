@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
 from .._estimator.inspection import locations
+from .._models.gaussian.described import true_moments
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import read_measured, read_position
@@ -29,7 +30,8 @@ class RadialDisplay(Display):
     A value z with the error σ is the point (1 / σ, (z - centre) / σ). Precise rows lie to the
     right, every row has the same error bar, and the ray from the origin through a row meets the arc
     at its value. If all rows share the true value ``centre``, about 95% lie in the band of ±2.
-    Each estimate of a place, such as a component's mean or a minimum age, has a ray.
+    Each estimate of a place, such as a component's mean or a minimum age, has a ray. With
+    covariates, that is a component's mean over the covariates of all the rows.
 
     Attributes
     ----------
@@ -51,6 +53,8 @@ class RadialDisplay(Display):
         The values at the ends of the arc, on the scale of the fit.
     scale : named tuple
         The ``name``, ``transform`` and ``given_ticks`` of the arc.
+    is_averaged : bool
+        Whether the rays are over the covariates of the rows.
     ax_ : matplotlib.axes.Axes
     figure_ : matplotlib.figure.Figure
     """
@@ -66,6 +70,7 @@ class RadialDisplay(Display):
     ray_names: list[str]
     span: Array
     scale: Scale
+    is_averaged: bool = False
 
     @classmethod
     def from_estimator(
@@ -119,6 +124,8 @@ class RadialDisplay(Display):
         errors = measured.errors[shown]
         rays = locations(rows.mixture, measured.column)
         means = np.hstack(list(rays.values()))
+        if (given := rows.given) is not None:
+            means = true_moments(rows.mixture, given, [measured.column])[0].ravel()
         weights = getattr(rows.mixture, "weights_", None)
         if centre is None:
             centre = np.ma.average(np.ma.masked_invalid(means), weights=weights)
@@ -137,6 +144,7 @@ class RadialDisplay(Display):
             ray_names=list(rays),
             span=scale.span(np.r_[bulk(measured.values[measured.informative], means), band]),
             scale=scale,
+            is_averaged=given is not None,
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
@@ -166,6 +174,8 @@ class RadialDisplay(Display):
         else:
             notes = np.where(np.isnan(self.means), "never measured", means)
             component_keys(ax, self.weights, notes=[f": {note}" for note in notes])
+        if self.is_averaged:
+            key(ax, "rays: means over all covariates")
         edge = np.linspace(-2, 2, 21)
         reach = np.sqrt(radius**2 - (stretch * edge) ** 2)
         label = f"±2σ about {centre}"

@@ -26,11 +26,14 @@ def displays():
     settings = {"n_init": 2, "random_state": 0, "n_bootstrap": 4, "bootstrap_n_init": 0}
     model = HeteroscedasticGaussianMixture(3, **settings).fit(X)
     line = RegressionMixture().fit(table[[NAME]], values[:, 1], sample_error_var=0.1)
+    along = Measurements(table, X.error_var, covariates=rng.normal(size=90))
+    tracked = HeteroscedasticGaussianMixture(3, weight_covariates=0, n_init=2, random_state=0)
     arguments = dict.fromkeys(plot.__all__, ((model, X), {})) | {
         "BootstrapDisplay": ((model,), {}),
         "ForestDisplay": ((model, X[:6]), {"method": "wald", "row_labels": [NAME] * 6}),
         "RegressionDisplay": ((line, table[[NAME]], values[:, 1]), {"sample_error_var": 0.1}),
         "SelectionDisplay": ((HeteroscedasticGaussianMixture(), X), {"n_components": [1]}),
+        "TrackDisplay": ((tracked.fit(along), along), {}),
     }
     plt.switch_backend("agg")
     return {

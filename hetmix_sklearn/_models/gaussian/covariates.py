@@ -203,13 +203,13 @@ class Covariates(NamedTuple):
         total_weight = rows.total_weight
 
         def triangle(block: Block) -> Array:
-            scaled_terms = centred._terms(block) * np.sqrt(block.weight / total_weight)
+            scaled_terms = centred.terms(block) * np.sqrt(block.weight / total_weight)
             return _triangle(scaled_terms.T)
 
         square = np.zeros((len(centre) + 1,) * 2)  # for there may be fewer rows than terms
         return centred._replace(factor=_triangle(np.vstack([*rows.map(triangle), square])))
 
-    def _terms(self, block: Block) -> Array:
+    def terms(self, block: Block) -> Array:
         """All terms (T, n). A value without an error of its own counts as having a typical one."""
         p = len(self.units)
         raw = block.data.covariates[:, 0]
@@ -241,11 +241,14 @@ class Covariates(NamedTuple):
             )
         return np.linalg.inv(triangle)
 
+    def named(self, columns: Any) -> list[str]:
+        """The names of some covariates, and then that of any error trend."""
+        names = [f"c{j}" if self.names is None else self.names[j] for j in columns]
+        return names + ["log error"] * self.error_trend
+
     def _design(self, parameter: str, listed: Array, n_rows: int) -> Design | None:
         """The design for coefficients of so many rows. With several, each has its own trend."""
-        names = [f"c{j}" if self.names is None else self.names[j] for j in listed]
-        names += ["log error"] * self.error_trend
-        if not names:
+        if not (names := self.named(listed)):
             return None
         p = len(self.units)
         terms = listed
@@ -269,7 +272,7 @@ class Covariates(NamedTuple):
 
     def designed(self, designs: Designs, block: Block) -> Block:
         """The block with its designs in the place of its raw terms."""
-        terms = self._terms(block)
+        terms = self.terms(block)
         mean, spread, weight = designs
         constant = np.ones((1, 1, block.n_rows))
         block = block.with_data(

@@ -2,9 +2,9 @@
 
 Along each principal direction f of a component, V + δ f f' changes the likelihood of a row as if
 it had one value, with the precision p = f'Pf and the residual f'z/p. So each direction is a small
-meta-analysis, whose mean and spread are integrated out. For predictions the prior is flat in the
-logarithm of the total variance (Jeffreys'), which for exact rows gives Student's prediction
-interval. A few quantiles of that posterior then stand for all of it.
+meta-regression, whose R coefficients and spread are integrated out. For predictions the prior is
+flat in the logarithm of the total variance (Jeffreys'), which for exact rows gives Student's
+prediction interval. A few quantiles of that posterior then stand for all of it.
 """
 
 from collections.abc import Callable
@@ -14,12 +14,15 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from ..._engine.core.block import Block, take_runs
+from ..._engine.core.block import Block, map_arrays, take_runs
 from ..._engine.core.charts import ZERO_SHARE
 from ..._engine.core.matrices import (
     diagonal,
     eigh,
+    outer,
     pack,
+    packed_index,
+    square_root,
 )
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
@@ -29,9 +32,11 @@ from ..._inference.information import Louis
 from ..._inference.profile import off_zero, profile_points
 from ..._inference.spreads import FLOOR, Linearised, Studies, integrate, linearised
 from ..._typing import Array, Arrays
-from .components import GaussianComponents
+from .components import LEAST_PRECISION, GaussianComponents
 from .kernels import GaussianSums, GaussianTerms
 from .structure import Structure
+from .tracks import mean_coefficients
+from .varying import VaryingComponents
 
 # This many quantiles stand for the posterior of a variance.
 _N_QUANTILES = 9
@@ -42,7 +47,9 @@ _FEWEST_TRUSTED = 20
 
 
 class Predictive(NamedTuple):
-    """M weighted sets of parameters, in the user's units. The doubt in a mean is added to its V.
+    """M weighted sets of parameters, in the user's units.
+
+    The doubt in a mean is added to its V. With covariates it differs by row, and is kept apart.
 
     Attributes
     ----------
@@ -56,6 +63,9 @@ class Predictive(NamedTuple):
         The `fingerprint` of the estimates that all this belongs to.
     error_scales : array of shape (M,), or None
         The error scale of each set, if that is uncertain too.
+    mean_coef : array of shape (M, K, d, p), or None
+    doubts, excess_doubt : arrays of shapes (M, K, R, R, e) and (K, R, R, e), or None
+        The `Structure.doubt` that goes with the ``spreads``, and with the ``excess``.
     """
 
     weights: Array
@@ -64,16 +74,35 @@ class Predictive(NamedTuple):
     excess: Array
     fitted: Array
     error_scales: Any = None
+    mean_coef: Any = None
+    doubts: Any = None
+    excess_doubt: Any = None
 
 
 def fingerprint(estimates: Arrays) -> Array:
-    """The means and covariances in one array, to tell whether a user has changed them."""
-    return np.r_[np.ravel(estimates["means"]), np.ravel(estimates["covariances"])]
+    """The moments and their coefficients in one array, to tell whether a user has changed them."""
+    keys = ("means", "covariances", "mean_coef", "spread_coef")
+    return np.concatenate([estimates.get(key, []) for key in keys], axis=None)
 
 
 def predictive_structure(structure: Structure) -> Structure:
     """An untied structure, for the doubt in the means differs by component and by feature."""
     return Structure("full" if structure.is_matrix else "diag", structure.n_features)
+
+
+def with_doubt(structure: Structure, doubt: Array | None, scale: Array) -> Structure:
+    """The structure with any doubt in the user's units, for a frame of this scale (d,)."""
+    if doubt is None:
+        return structure
+    return replace(structure, doubt=doubt / structure.packed(outer(scale, scale)))
+
+
+def _mean_metric(components: GaussianComponents, sums: GaussianSums) -> Array:
+    """Σ P ⊗ u u' for the design u of the means, as blocks (R, R, K, G, s, s)."""
+    if sums.slopes is None:
+        return components.blocks(sums.precision[None])
+    by_means, metric, *_ = sums.slopes
+    return components.blocks(np.moveaxis(metric[0], -1, 0)[packed_index(by_means.shape[-1])])
 
 
 def _directions(
@@ -87,17 +116,26 @@ def _directions(
     structure = components.structure
     own = model.split(params[None]).components
     fitted, axes = take_runs(components.principal_axes(own, sums.components), 0)
-    free = structure.vectors(components.free_means).max(axis=-1, keepdims=True)
-    free = free & (not structure.shared_means)
+    metric = _mean_metric(components, sums.components)
+    n_terms = len(metric)
+    free = mean_coefficients(structure, np.isnan(components.fixed), n_terms)
+    free = free.reshape(len(free), -1, 1, axes.shape[-1], n_terms) & (not structure.shared_means)
     if block is None:
-        # Two rows of equal error, one spread to either side, with as much information as all.
+        # Pairs of rows of equal error, one spread to either side, with as much information as all.
         total = components.blocks(sums.components.precision)[0]
         squares = structure.vectors(sums.components.squared_precision)[0]
         rows = diagonal(total) ** 2 / (squares + FLOOR)
         rows = rows.mean(axis=-1, keepdims=True)[..., None] + FLOOR
-        precision = diagonal(axes.mT @ total @ axes)[..., None] / rows * [1, 1]
-        weight = rows / 2 * np.ones(precision.shape)
-        score = np.sqrt(precision) * [-1, 1]
+        along = diagonal(axes.mT @ total @ axes)[..., None]
+        sides = np.repeat([-1, 1], n_terms)
+        precision = along / rows * sides**2
+        weight = rows / len(sides) * np.ones(precision.shape)
+        score = np.sqrt(precision) * sides
+        gram = np.moveaxis(diagonal(axes.mT @ metric @ axes), [0, 1], [-2, -1])
+        # A term that only one feature has, its error trend, is not confounded with another's.
+        common = free.all(axis=-2)
+        gram = gram * (outer(common, common) | np.eye(n_terms, dtype=bool))
+        design = np.tile(square_root(n_terms * gram / (along[..., None] + FLOOR)).mT, (2, 1))
     else:
         step = model.e_step(params[None], block)
         score, precision = cast(GaussianTerms, step.terms).per_row()
@@ -107,7 +145,8 @@ def _directions(
             np.moveaxis(a, 0, -1) for a in np.broadcast_arrays(precision, score[..., 0, :])
         )
         weight = (step.memberships * block.weight)[:, None] * (precision > 0)
-    design = (free[..., None] * np.ones(weight.shape))[..., None]
+        design = block.data.mean_design[:, 0].T if block.data.has_tracks else 1
+    design = design * free.any(axis=-2, keepdims=True) * np.ones((*weight.shape, 1))
     return Studies(fitted, weight, precision, score, design), axes
 
 
@@ -115,27 +154,31 @@ def _directions(
 def _as_studies(components: GaussianComponents, fit: Fit, sums: Sums) -> Linearised | None:
     """The principal directions of each component, unless values are hidden or selected.
 
-    Rows without errors need no nodes: their integral is Student's t.
+    Rows without errors need no nodes: their integral is Student's t. A spread that follows
+    covariates is more than the one number that the integral has.
     """
     model = fit.model
     structure = components.structure
     observation = components.observation
     is_whole = not observation.lifted and observation.selection is None
-    is_whole &= not structure.slopes(components.fixed).size
+    is_whole &= "spread_coef" not in fit.table.spans
     is_exact = observation.shared_error is not None and not observation.shared_error.any()
     if is_exact or not is_whole or not (model.is_single or components.free_spreads.any()):
         return None
     studies, axes = _directions(model, fit.params, sums, fit.rows.gather())
     shape = studies.weight.shape[:-1]
     units = np.eye(studies.weight[..., 0].size).reshape(-1, *shape)
-    moves = np.zeros((2, len(units), *components.fixed.shape))
-    means = structure.split(moves[0]).means
-    means[:] = (axes @ (units * studies.design[..., 0, 0])[..., None]).reshape(means.shape)
-    spreads = structure.split(moves[1]).spreads
+    width = components.layout.width
+    columns = mean_coefficients(structure, np.arange(width), studies.design.shape[-1])
+    along = (axes @ units[..., None]).reshape(len(units), len(fit.params), -1)
+    free = studies.design.any(axis=-2).reshape(len(units), -1)
+    of_locations = np.einsum("gka,arq,gr->grkq", along, np.eye(width)[columns], free, optimize=True)
+    of_spreads = np.zeros((len(units), *components.fixed.shape))
+    spreads = structure.split(of_spreads).spreads
     shares = units / structure.pool(np.ones((1, *shape)))
     spreads[:] = _packed(shares, axes).reshape(*spreads.shape, -1).sum(axis=-1)
     exact = model.is_single and not structure.is_matrix
-    return Linearised(studies, moves[0, :, None], moves[1], exact, model.is_single, structure.pool)
+    return Linearised(studies, of_locations, of_spreads, exact, model.is_single, structure.pool)
 
 
 def _packed(variances: Array, axes: Array) -> Array:
@@ -152,8 +195,9 @@ def with_lost_information(
     That is what a selection, limits or an error scale cost. ``errors`` are the standard errors.
     """
     scale = components.frame.scale
-    precision = diagonal(components.blocks(sums.precision)).reshape(-1, len(scale))
-    means = np.square(errors["means"] / scale) * precision
+    metric = diagonal(_mean_metric(components, sums))
+    from_sums = np.linalg.pinv(np.moveaxis(metric, [0, 1], [-2, -1]))[..., 0, 0]
+    means = np.square(errors["means"] / scale) / (from_sums.reshape(-1, len(scale)) + FLOOR)
     variances = np.square(errors["variances"] / scale**2) * sums.squared_precision[0] / 2
     return {
         "means": ratios["means"] * np.fmax(means, 1),
@@ -190,35 +234,55 @@ def predictive(
     used = rows.weight.sum(axis=-1) > NEGLIGIBLE_ROWS
     changes = np.where(used & components.free_spreads[:, None, None], quantiles - fitted, 0)
     changed = rows.given(changes)
-    shifts = np.where(used, changed.shift[..., 0], 0)
-    doubts = np.where(used, changed.root[..., 0, 0] ** 2, 0) * of_means
+    shifts = np.where(used[..., None], changed.shift, 0)
+    # Coefficients that a component's rows leave open must not drown the others in rounding.
+    sizes = np.vecdot(changed.root.mT, changed.root.mT)[..., None, :]
+    root = changed.root / np.sqrt(np.fmax(LEAST_PRECISION * sizes / (sizes[..., -1:] + FLOOR), 1))
+    doubts = np.where(used[..., None, None], root @ root.mT, 0) * of_means[..., None, None]
 
     # The top two quantiles have almost no weight, but with few rows they would outweigh the others.
-    excess = changes + doubts + shifts**2
-    excess = np.tensordot(weights, np.minimum(excess, excess[-3]), 1).clip(0)
+    capped = np.minimum(np.arange(_N_QUANTILES), _N_QUANTILES - 3)
+    excess = np.tensordot(weights, changes[capped], 1).clip(0)
+    about_fit = np.tensordot(weights, (doubts + outer(shifts, shifts))[capped], 1)
     if (np.abs(changes[_N_QUANTILES // 2 + 1]) <= _NEGLIGIBLE * fitted).all():
-        changes, shifts, doubts = np.average([changes, shifts, doubts], 1, weights, keepdims=True)
+        changes, shifts, doubts = (
+            np.average(each, 0, weights, keepdims=True) for each in (changes, shifts, doubts)
+        )
         weights = np.ones(1)
 
     scale = structure.vectors(components.frame.scale)[..., None]
-    user_axes = scale * axes
-    free_axes = user_axes * structure.vectors(components.free_means)[..., None]
-    estimates = components.estimates(own)
-    held = ~components.free_spreads[:, None]
-    shifts = (free_axes @ shifts[..., None]).reshape(-1, *estimates["means"].shape)
-    as_fitted = structure.from_attribute(estimates["covariances"], len(own))
-    spreads = np.where(held, as_fitted, _packed(fitted + changes, user_axes))
-    of_shared_mean: Array | float = 0
+    axes = scale * axes
+    n_terms = shifts.shape[-1]
+    free = mean_coefficients(structure, np.isnan(components.fixed), n_terms)
+    shifts = (axes @ shifts).reshape(-1, *free.shape) * free
+    doubts = np.moveaxis(np.r_[doubts, about_fit[None]], [-2, -1], [1, 2])
+    doubts = np.moveaxis(_packed(doubts, axes), 3, 1)
+    doubts *= predictive_structure(structure).packed(np.einsum("kar,kbt->krtab", free, free))
     if structure.shared_means:
-        root = scale * components.shared_mean_root(own[None], sums.components)
-        of_shared_mean = _packed(of_means[0], root).ravel()
-    excess_axes = np.where(held[..., None, None], free_axes, user_axes)
-    return Predictive(
+        root = components.shared_mean_root(own[None], sums.components)
+        root = root.reshape(*scale.shape[:2], n_terms, -1) * scale[..., None]
+        shared = np.einsum("garj,gbtj,g->rtgab", root, root, of_means[0, :, 0])
+        doubts += pack(shared).reshape(n_terms, n_terms, -1)
+
+    estimates = components.estimates(own)
+    as_fitted = structure.from_attribute(estimates["covariances"], len(own))
+    sets = Predictive(
         weights=weights,
-        means=estimates["means"] + shifts,
-        spreads=spreads + _packed(doubts, free_axes) + of_shared_mean,
-        excess=_packed(excess, excess_axes) + of_shared_mean,
+        means=estimates["means"] + shifts[..., 0],
+        spreads=np.where(
+            components.free_spreads[:, None], _packed(fitted + changes, axes), as_fitted
+        ),
+        excess=_packed(excess, axes),
         fitted=fingerprint(estimates),
+    )
+    if not isinstance(components, VaryingComponents):
+        at_mean = doubts[:, :, 0, 0]
+        return sets._replace(spreads=sets.spreads + at_mean[:-1], excess=sets.excess + at_mean[-1])
+    design = components.designs.mean
+    return sets._replace(
+        mean_coef=design and estimates["mean_coef"] + design.to_user(shifts[..., 1:]),
+        doubts=doubts[:-1],
+        excess_doubt=doubts[-1],
     )
 
 
@@ -245,11 +309,12 @@ def over_error_scales(fit: Fit, given: Callable[[Fit], Predictive]) -> Predictiv
     excess = structure.blocks(wider - as_fitted)
     values, axes = eigh(excess)
     scales = fit.model.estimates(middles[kept])["error_scale"]
-    return Predictive(
-        weights=np.concatenate([s * each.weights for s, each in zip(shares, sets, strict=True)]),
-        means=np.concatenate([each.means for each in sets]),
-        spreads=np.concatenate([each.spreads for each in sets]),
+    joined = map_arrays(lambda *parts: np.concatenate(parts), *sets)
+    sizes = [len(each.weights) for each in sets]
+    return joined._replace(
+        weights=joined.weights * shares.repeat(sizes),
         excess=_packed(values.clip(0), axes),
         fitted=fingerprint(fit.estimates),
-        error_scales=np.repeat(scales, [len(each.weights) for each in sets]),
+        error_scales=scales.repeat(sizes),
+        excess_doubt=sets[shares.argmax()].excess_doubt,
     )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.core.charts import Basis
-from ..._engine.core.matrices import SMALLEST_VARIANCE, lower, packed_index
+from ..._engine.core.matrices import SMALLEST_VARIANCE, lower, outer, packed_index
 from ..._engine.core.mixing import LEAST_INFORMATION
 from ..._engine.core.partitions import Points
 from ..._typing import Array
@@ -61,6 +61,13 @@ def regression(points: Points, weighted: Array, design: Array) -> Array:
     return np.linalg.solve(gram, moments[..., None])[..., 0].transpose(2, 1, 0, 3)
 
 
+def mean_coefficients(structure: Structure, params: Array, n_terms: int) -> Array:
+    """μ and B side by side (..., d, n_terms), from parameters (..., q)."""
+    means = structure.split(params).means
+    slopes = structure.slopes(params)[..., : means.shape[-1] * (n_terms - 1)]
+    return np.concatenate([means[..., None], slopes.reshape(*means.shape, n_terms - 1)], axis=-1)
+
+
 @dataclass
 class Tracks:
     """The moments of the rows' true values under parameters (B, K, q), as (..., K, B, n or 1).
@@ -73,25 +80,18 @@ class Tracks:
     data: Measured
 
     @property
-    def _n_mean_slopes(self) -> int:
-        return self.structure.n_features * (len(self.data.mean_design) - 1)
-
-    @property
     def means(self) -> Array:
         """μ + B u, (d, ...)."""
-        means = self.structure.split(self.params).means
-        if not self.data.has_tracks:
-            return by_entry(means)
-        slopes = self.structure.slopes(self.params)[..., : self._n_mean_slopes]
-        slopes = slopes.reshape(*means.shape, len(self.data.mean_design) - 1)
-        return _linear(np.concatenate([means[..., None], slopes], axis=-1), self.data.mean_design)
+        if (design := self.data.mean_design) is None:
+            return by_entry(self.structure.split(self.params).means)
+        return _linear(mean_coefficients(self.structure, self.params, len(design)), design)
 
     @property
     def spread_slopes(self) -> Array:
         """Γ, (B, K, d or 1, r)."""
-        slopes = self.structure.slopes(self.params)[..., self._n_mean_slopes :]
-        r = len(self.data.spread_design)
-        return slopes.reshape(*slopes.shape[:2], slopes.shape[2] // r, r)
+        n_mean_slopes = self.structure.n_features * (len(self.data.mean_design) - 1)
+        slopes = self.structure.slopes(self.params)[..., n_mean_slopes:]
+        return slopes.reshape(*slopes.shape[:2], -1, len(self.data.spread_design))
 
     @cached_property
     def stretch(self) -> Array:
@@ -101,11 +101,22 @@ class Tracks:
             stretch = np.exp(_linear(self.spread_slopes, self.data.spread_design))
         return np.broadcast_to(stretch, (self.structure.n_features, *stretch.shape[-3:]))
 
+    def _with_doubt(self, own: Array, unpack: Callable[[Array], Array]) -> Array:
+        """The variances or the matrices of the rows, with any `Structure.doubt` added."""
+        if (doubt := self.structure.doubt) is None:
+            return own
+        design = self.data.mean_design[:, 0].T
+        products = outer(design, design).reshape(len(design), -1)
+        added = unpack(products @ doubt.reshape(len(doubt), 1, -1, doubt.shape[-1]))
+        return own + np.moveaxis(added, [0, 1, 2], [-3, -2, -1])
+
     @property
     def variances(self) -> Array:
-        """The diagonal of D V D, (d, ...)."""
+        """The diagonal of `spreads`, (d, ...)."""
         variances = by_entry(self.structure.variances(self.structure.split(self.params).spreads))
-        return variances if self.data.spread_design is None else variances * self.stretch**2
+        if self.data.spread_design is not None:
+            variances = variances * self.stretch**2
+        return self._with_doubt(variances, self.structure.variances)
 
     def stretched(self, matrices: Array) -> Array:
         """D M D (..., d, d, K, B, n or 1), for matrices M (B, K, ..., d, d)."""
@@ -114,12 +125,17 @@ class Tracks:
             return turned
         return turned * (self.stretch[:, None] * self.stretch)
 
+    @property
+    def spreads(self) -> Array:
+        """D V D, (d, d, ...)."""
+        matrices = self.structure.matrices(self.structure.split(self.params).spreads)
+        return self._with_doubt(self.stretched(matrices), self.structure.matrices)
+
     @cached_property
     def covariances(self) -> Array:
-        """D V D (d, d, ...), with the floor that keeps the density of an exact row finite."""
-        spreads = self.structure.matrices(self.structure.split(self.params).spreads)
+        """`spreads`, with the floor that keeps the density of an exact row finite."""
         floor = SMALLEST_VARIANCE * np.eye(self.structure.n_features)
-        return self.stretched(spreads) + floor[..., None, None, None]
+        return self.spreads + floor[..., None, None, None]
 
 
 class SlopeSums(NamedTuple):

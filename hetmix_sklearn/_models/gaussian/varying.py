@@ -185,6 +185,10 @@ class VaryingComponents(GaussianComponents):
         matrices = np.where(outer(free, free), matrices, identity)
         return columns, Basis.along_axes(matrices).forward * outer(free, free)
 
+    def shared_mean_root(self, params: Array, sums: GaussianSums) -> Array:
+        """The same for μ and B together, with their entries in the order of `mean_coefficients`."""
+        return self._roots(params, sums)[0][1][0, 0]
+
     def _keeping_slopes(self, moved: Array, params: Array) -> Array:
         self.structure.slopes(moved)[:] = self.structure.slopes(params)
         return moved
