@@ -174,7 +174,8 @@ class TrackDisplay(Display):
         if np.isfinite(self.band).any():
             ax.fill([], [], color=GREY, alpha=0.4, lw=0, label=f"{percent(self.level)} band")
         # The rows set the limits, for a track can run wild where its component has none.
-        ranges = [with_margins(self.x), with_margins(bulk(self.y, np.median(self.tracks, axis=1)))]
+        heights = np.r_[self.y, self.y[drawn] - reach, self.y[drawn] + reach]
+        ranges = [with_margins(self.x), with_margins(bulk(heights, np.median(self.tracks, axis=1)))]
         ax.set(xlim=ranges[0], ylim=ranges[1])
         count_outside(ax, beyond(np.c_[self.x, self.y], np.array(ranges)))
         return self.names

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from ..._typing import Array, Arrays
 from .block import Block, add_records, map_arrays
 from .charts import Basis
-from .matrices import TINY, outer, padded
+from .matrices import TINY, lower, outer, packed_index, padded
 from .protocol import CountSums, Derivatives, Sums
 from .table import SHARED, Attribute, Constraint, Role
 
@@ -60,16 +60,35 @@ def log_odds_attributes(
     return tuple(found)
 
 
+def packed_products(left: Array, right: Array) -> Array:
+    """The products left[b] · right[a] of rows with b ≤ a, as a packed lower triangle."""
+    products = np.empty((len(left) * (len(left) + 1) // 2, *left.shape[1:]))
+    for a, row in enumerate(right):
+        np.multiply(left[: a + 1], row, out=products[a * (a + 1) // 2 :][: a + 1])
+    return products
+
+
 def _information(shares: Array, design: Array, counts: Array) -> Array:
     """Σ_i c_i v_i v_i' ⊗ (diag s_i - s_i s_i'), (B, width, K, width, K).
 
     The shares s are (K, B, n), the design v is (width, n), and the counts c are (B, n) or (n,).
+    The shares sum to 1, so each row of diag s - s s' sums to 0 and only pairs need adding up.
     """
-    scores = design[:, None] * shares.swapaxes(0, 1)[:, None]
-    weighted = scores * counts[..., None, None, :]
-    own = (weighted @ design.T)[..., None] * np.eye(len(shares))[:, None]
-    flat = len(scores), -1, design.shape[1]
-    return own - (weighted.reshape(flat) @ scores.reshape(flat).mT).reshape(own.shape)
+    k, n_runs, _ = shares.shape
+    if design.size == 1:
+        pairs = outer(shares[..., 0].T * counts, shares[..., 0].T)[:, None, None]
+    else:
+        terms = design[:, None] * counts
+        terms = packed_products(terms, design).transpose(1, 0, 2)
+        sums = terms @ packed_products(shares[:-1], shares[1:]).transpose(1, 2, 0)
+        pairs = np.zeros((n_runs, len(design), len(design), k, k))
+        later, earlier = lower(k - 1)
+        pairs[..., later + 1, earlier] = sums[:, packed_index(len(design))]
+        pairs = pairs + pairs.mT
+    own = np.einsum("...aa->...a", pairs)
+    own[:] = 0
+    own[:] = -pairs.sum(axis=-1)
+    return -pairs.swapaxes(2, 3)
 
 
 class WeightCovariates(NamedTuple):
@@ -211,14 +230,16 @@ class MixingWeights:
             if not self._free.any():
                 return logits
         logits -= logits.max(axis=0)
-        return logits - np.log(np.exp(logits).sum(axis=0))
+        logits -= np.log(np.exp(logits).sum(axis=0))
+        return logits
 
     def _shares(self, params: Array, design: Array) -> Array:
         return np.exp(self._log_shares(params, design))
 
     def shares_of(self, log_weights: Array) -> Array:
         """Each share (K, B, n) in what is left, from `log_weights`; 0 for a fixed weight."""
-        return np.exp(log_weights) * (self._free / self._left)[:, None, None]
+        weights = np.exp(log_weights)
+        return weights * (self._free / self._left)[:, None, None] if self.has_fixed else weights
 
     def log_weights(self, params: Array, block: Block) -> Array:
         """log α_k, (K, B, n_units or 1), with one more row for a background."""
@@ -237,7 +258,8 @@ class MixingWeights:
 
     def _excess(self, shares: Array, counts: Array) -> tuple[Array, Array]:
         """How far counts (K, B, n) exceed their shares of the free total, and that total (B, n)."""
-        counts = counts * self._free[:, None, None]
+        if self.has_fixed:
+            counts = counts * self._free[:, None, None]
         total = counts.sum(axis=0)
         return (counts - total * shares)[: len(self.fixed)], total
 
@@ -260,7 +282,7 @@ class MixingWeights:
     def _derivatives(self, shares: Array, design: Array, counts: Array) -> Derivatives:
         excess, total = self._excess(shares, counts)
         gradient = (excess @ design.T).transpose(1, 2, 0).reshape(len(total), -1)
-        information = _information(shares[: len(excess)], design, total)
+        information = _information(shares, design, total)[:, :, : len(excess), :, : len(excess)]
         return Derivatives(gradient, information.reshape(*gradient.shape, -1))
 
     def sums(self, log_weights: Array, block: Block, weighted: Array, counts: Array) -> CountSums:
@@ -276,7 +298,8 @@ class MixingWeights:
         if not self.covariates:
             return CountSums(own.seen, other.seen)
         derivatives = map_arrays(np.subtract, own.derivatives, other.derivatives)
-        metric = _information(selected, self.design(block), block.weight)
+        shares = np.r_[selected, 1 - selected.sum(axis=0, keepdims=True)]
+        metric = _information(shares, self.design(block), block.weight)[:, :, :-1, :, :-1]
         metric = metric.reshape(derivatives.information.shape)
         metric = metric if own.metric is None else metric + own.metric
         return CountSums(own.seen, other.seen, derivatives=derivatives, metric=metric)
@@ -331,7 +354,9 @@ class MixingWeights:
     def weights(self, params: Array) -> Array:
         """The weights (B, K), averaged over the units, with one more column for a background."""
         mean = sum(self._shares(params, design) @ share for design, share in self._reference)
-        return np.where(self._free, self._left * np.transpose(mean), self.all_fixed)
+        # The units' shares sum to 1 only but for rounding, which must not lift a weight above 1.
+        mean = mean / np.maximum(np.sum(mean, axis=0), TINY)
+        return np.where(self._free, self._left * mean.T, self.all_fixed)
 
     def weight_jacobian(self, params: Array) -> Array:
         """Derivatives of `weights` by the flat parameters, (B, K, width K)."""

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.core.charts import Basis
-from ..._engine.core.matrices import SMALLEST_VARIANCE, lower, outer, packed_index
-from ..._engine.core.mixing import LEAST_INFORMATION
+from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, lower, outer, packed_index
+from ..._engine.core.mixing import LEAST_INFORMATION, packed_products
 from ..._engine.core.partitions import Points
 from ..._typing import Array
 from .kernels import DiagonalTerms, GaussianSums, by_entry, weighted_sums
@@ -33,13 +33,12 @@ def _linear(coefficients: Array, design: Array) -> Array:
 def _by_design(entries: Array, design: Array) -> Array:
     """Σ_i entries · design', from (..., K, B, n) and (r, 1, n) to (B, K, ..., r)."""
     sums = entries.reshape(-1, entries.shape[-1]) @ design[:, 0].T
-    return np.moveaxis(sums.reshape(*entries.shape[:-1], -1), [-2, -3], [0, 1])
+    return sums.reshape(*entries.shape[:-1], -1).transpose(-2, -3, *range(entries.ndim - 3), -1)
 
 
 def _by_products(entries: Array, design: Array) -> Array:
     """`_by_design` for the packed products of the design's terms."""
-    products = np.concatenate([design[: a + 1] * term for a, term in enumerate(design)])
-    return _by_design(entries, products)
+    return _by_design(entries, packed_products(design, design))
 
 
 def _each_term(directions: Array, design: Array) -> Array:
@@ -98,7 +97,9 @@ class Tracks:
         """The diagonal of D, (d, ...)."""
         stretch = np.ones((*self.params.shape[1::-1], 1))
         if self.data.spread_design is not None:
-            stretch = np.exp(_linear(self.spread_slopes, self.data.spread_design))
+            logs = _linear(self.spread_slopes, self.data.spread_design)
+            # A wild trial step must leave the sums finite.
+            stretch = np.exp(np.minimum(logs, -np.log(SMALLEST_PIVOT), out=logs))
         return np.broadcast_to(stretch, (self.structure.n_features, *stretch.shape[-3:]))
 
     def _with_doubt(self, own: Array, unpack: Callable[[Array], Array]) -> Array:
