@@ -70,6 +70,25 @@ def _trend(n_samples, error_trend):
     return error_trend, f"{mean:.2f}", f"{std:.2f}", *biases.round(2), f"{concern:.0%}"
 
 
+def _few_studies(n_samples, n, d):
+    """How often intervals hold a slope, a study's true value, and that of a new study."""
+    covered = []
+    for seed in range(n_samples):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(n + 1, 1))
+        true = x + rng.multivariate_normal(np.zeros(d), 0.25 * (np.eye(d) + 1) / 2, n + 1)
+        std = rng.uniform(0.2, 1, (n, d))
+        X = Measurements.from_std(rng.normal(true[:n], std), std, covariates=x[:n])
+        model = HeteroscedasticGaussianMixture(mean_covariates=[0], random_state=0).fit(X)
+        found = (
+            (1, *model.confidence_intervals()["mean_coef"][0, :, 0].T),
+            (true[:n, 0], *model.posterior(X).interval(0.95)),
+            (true[n, 0], *model.prediction_interval(given=x[n:])),
+        )
+        covered.append([np.mean((low < value) & (value < high)) for value, low, high in found])
+    return n, d, *np.mean(covered, axis=0).round(3)
+
+
 def _one_pass(X, k, backend, **settings):
     estimator = HeteroscedasticGaussianMixture(k, backend=backend, **settings)
     problem = estimator.set_params(means_init=X.values[:k])._problem(X)
@@ -121,6 +140,11 @@ def run(n_samples):
             "Concern",
         ],
         (_trend(n_samples, error_trend) for error_trend in (False, True)),
+    )
+    table(
+        "Coverage of 95% intervals in a meta-regression of few studies",
+        ["Studies", "Features", "Slope", "Posterior", "Prediction"],
+        (_few_studies(5 * n_samples, n, d) for n, d in ((6, 2), (12, 2), (10, 3))),
     )
     table(
         "A curved stream of 5% of the rows",

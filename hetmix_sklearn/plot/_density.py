@@ -161,7 +161,8 @@ class DensityDisplay(Display):
         several = len(self.weights) > 1 or self.background.any()
         upright = ax.get_xaxis_transform()
         for k, curve in enumerate(self.components):
-            if np.ndim(x := self.point_masses.get(k)):
+            x: Any = self.point_masses.get(k)
+            if np.ndim(x):
                 ax.plot(x, 0 * x + 0.02, "^", transform=upright, color=line(k)["color"], ms=3)
             elif x is not None:
                 ax.plot([x, x], [0, 0.95], transform=upright, **line(k))

@@ -130,6 +130,9 @@ def test_lazy_rows_give_the_same_fit(kind, small_chunks, tmp_path):
     assert_allclose(model.log_likelihood_, wanted.sum())
     assert_allclose(model.score_samples(Measurements(**arrays)), wanted)
     assert model.means_[0, 0] > 4 > 1 > model.means_[1, 0]
+    lazy = Measurements(**arrays)
+    assert_allclose(model.posterior(lazy).var(), model.posterior(whole).var())
+    assert_allclose(model.prediction_interval(given=lazy), model.prediction_interval(given=whole))
 
 
 def test_a_saved_model_answers_as_before(model):

@@ -135,10 +135,16 @@ def test_predictions_are_the_integral_over_the_line_and_the_spread():
 
     wanted = [optimize.brentq(lambda v, p=p: below(v) - p, -50, 50) for p in (0.025, 0.975)]
     assert_allclose(model.prediction_interval(given=[new[1:]]), wanted, atol=0.003 * np.ptp(wanted))
-    weights *= stats.norm.pdf(12, means, (variances + 4) ** 0.5)
-    centres = means + variances / (variances + 4) * (12 - means)
-    posterior = model.posterior(Measurements([12], 4, covariates=[new[1:]]))
-    assert_allclose(posterior.mean(), np.average(centres, weights=weights), rtol=0.003)
+
+    # The true value of a study that the fit has used.
+    kept = std[0] ** 2 * precision[:, 0]
+    centres = y[0] + kept * (coef @ design[0] - y[0])
+    spreads = tau**2 * kept + kept**2 * (design[0] @ covariance @ design[0])
+    mean = np.average(centres, weights=weights)
+    variance = np.average(spreads + (centres - mean) ** 2, weights=weights)
+    posterior = model.posterior(Measurements.from_std(y[:1], std[:1], covariates=x[:1]))
+    assert_allclose(posterior.mean(), mean, atol=0.03 * variance**0.5)
+    assert_allclose(posterior.var(), variance, rtol=0.03)
 
 
 @pytest.mark.parametrize("shared_means", [False, True])

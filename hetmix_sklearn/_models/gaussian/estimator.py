@@ -309,6 +309,7 @@ class BaseHeteroscedasticGaussianMixture(DescribedMixture):
             each_block = partial(
                 feature_posteriors, model, params, unobserved, contrast, own["means"] @ contrast
             )
+            each_block = partial(each_block, doubt=own.get("doubt"))
             weights, *terms = row_pass(model, measured.rows, each_block)
             parts.append((share * weights, *terms))
         return Distribution(*map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *parts))

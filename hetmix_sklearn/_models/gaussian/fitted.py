@@ -41,7 +41,7 @@ from .measured import standardise
 from .posterior import (
     hidden_components,
 )
-from .predictive import Predictive, fingerprint, predictive_structure, with_doubt
+from .predictive import Predictive, doubt_in_means, fingerprint, predictive_structure
 from .problem import GaussianProblem, GaussianRecord, encoded, gaussian_components
 from .selection import Reach, with_selection
 from .structure import Structure, gaussian_attributes
@@ -163,10 +163,14 @@ class FittedMixture(DensityMixin, BaseMixture[GaussianRecord]):
 
         def of_block(block: Block) -> tuple[Array, ...]:
             tracks = Tracks(components.structure, own, block.data)
+            spreads = tracks.spreads
+            if "doubt" in prior:
+                doubts = doubt_in_means(structure, prior["doubt"], block)
+                spreads = spreads + doubts.transpose(2, 3, 0, 1)[:, :, :, None]
             found = (
                 model.expected_memberships(params[None], block),
                 np.tensordot(contrasts, tracks.means, 1),
-                np.einsum("xa,yb,ab...->xy...", contrasts, contrasts, tracks.spreads),
+                np.einsum("xa,yb,ab...->xy...", contrasts, contrasts, spreads),
             )
             by_row = (each.T[:, 0] for each in found)
             return tuple(np.broadcast_to(a, (block.n_rows, *a.shape[1:])) for a in by_row)
@@ -339,7 +343,6 @@ def mixture_with(
     """The mixture with these estimates, for rows like these, and its parameters (K, q)."""
     k = len(estimates["weights"])
     plain = Structure(structure.name, structure.n_features)
-    plain = with_doubt(plain, estimates.get("doubt"), frame.scale)
     free = np.full((k, plain.layout(k).width), np.nan)
     components = gaussian_components(plain, frame, free, measured, background, None)
     mixing = MixingWeights(np.full(k, np.nan), bool(background))

@@ -35,7 +35,7 @@ from ..._typing import Array, Arrays
 from .components import LEAST_PRECISION, GaussianComponents
 from .kernels import GaussianSums, GaussianTerms
 from .structure import Structure
-from .tracks import mean_coefficients
+from .tracks import Tracks, mean_coefficients
 from .varying import VaryingComponents
 
 # This many quantiles stand for the posterior of a variance.
@@ -65,7 +65,8 @@ class Predictive(NamedTuple):
         The error scale of each set, if that is uncertain too.
     mean_coef : array of shape (M, K, d, p), or None
     doubts, excess_doubt : arrays of shapes (M, K, R, R, e) and (K, R, R, e), or None
-        The `Structure.doubt` that goes with the ``spreads``, and with the ``excess``.
+        The covariances of the R coefficients of the means, packed like a spread: in each set, and
+        about the fitted ones.
     """
 
     weights: Array
@@ -90,11 +91,31 @@ def predictive_structure(structure: Structure) -> Structure:
     return Structure("full" if structure.is_matrix else "diag", structure.n_features)
 
 
-def with_doubt(structure: Structure, doubt: Array | None, scale: Array) -> Structure:
-    """The structure with any doubt in the user's units, for a frame of this scale (d,)."""
-    if doubt is None:
-        return structure
-    return replace(structure, doubt=doubt / structure.packed(outer(scale, scale)))
+def doubt_in_means(structure: Structure, doubt: Array, block: Block) -> Array:
+    """The covariances W (K, n, d, d) of the rows' means, from that of the coefficients."""
+    design = block.data.mean_design[:, 0].T
+    products = outer(design, design).reshape(len(design), -1)
+    return structure.matrices(products @ doubt.reshape(len(doubt), -1, doubt.shape[-1]))
+
+
+def doubt_in_true_values(
+    components: GaussianComponents, params: Array, doubt: Array, block: Block
+) -> Array:
+    """What the doubt in the means adds to posteriors, (I - V P) W (I - V P)', in the frame's units.
+
+    The row does not narrow that doubt, for it may be one of those that the fit has used.
+    """
+    structure = components.structure
+    scale = components.frame.scale
+    identity = np.eye(components.d)
+    precision = components.evaluate(params[None], block).per_row()[1][:, :, 0].transpose(1, 2, 0)
+    if components.is_diagonal:
+        precision = precision[..., None] * identity
+    else:
+        precision = precision[..., packed_index(components.d)]
+    spreads = Tracks(structure, params[None], block.data).spreads[:, :, :, 0].transpose(2, 3, 0, 1)
+    kept = identity - spreads @ precision
+    return kept @ (doubt_in_means(structure, doubt, block) / outer(scale, scale)) @ kept.mT
 
 
 def _mean_metric(components: GaussianComponents, sums: GaussianSums) -> Array:
@@ -133,7 +154,7 @@ def _directions(
         score = np.sqrt(precision) * sides
         gram = np.moveaxis(diagonal(axes.mT @ metric @ axes), [0, 1], [-2, -1])
         # A term that only one feature has, its error trend, is not confounded with another's.
-        common = free.all(axis=-2)
+        common: Any = free.all(axis=-2)
         gram = gram * (outer(common, common) | np.eye(n_terms, dtype=bool))
         design = np.tile(square_root(n_terms * gram / (along[..., None] + FLOOR)).mT, (2, 1))
     else:
@@ -145,7 +166,7 @@ def _directions(
             np.moveaxis(a, 0, -1) for a in np.broadcast_arrays(precision, score[..., 0, :])
         )
         weight = (step.memberships * block.weight)[:, None] * (precision > 0)
-        design = block.data.mean_design[:, 0].T if block.data.has_tracks else 1
+        design = block.data.mean_design[:, 0].T if block.data.has_tracks else np.ones(1)
     design = design * free.any(axis=-2, keepdims=True) * np.ones((*weight.shape, 1))
     return Studies(fitted, weight, precision, score, design), axes
 

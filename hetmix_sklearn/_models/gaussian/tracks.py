@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.core.charts import Basis
-from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, lower, outer, packed_index
+from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, lower, packed_index
 from ..._engine.core.mixing import LEAST_INFORMATION, packed_products
 from ..._engine.core.partitions import Points
 from ..._typing import Array
@@ -102,22 +102,11 @@ class Tracks:
             stretch = np.exp(np.minimum(logs, -np.log(SMALLEST_PIVOT), out=logs))
         return np.broadcast_to(stretch, (self.structure.n_features, *stretch.shape[-3:]))
 
-    def _with_doubt(self, own: Array, unpack: Callable[[Array], Array]) -> Array:
-        """The variances or the matrices of the rows, with any `Structure.doubt` added."""
-        if (doubt := self.structure.doubt) is None:
-            return own
-        design = self.data.mean_design[:, 0].T
-        products = outer(design, design).reshape(len(design), -1)
-        added = unpack(products @ doubt.reshape(len(doubt), 1, -1, doubt.shape[-1]))
-        return own + np.moveaxis(added, [0, 1, 2], [-3, -2, -1])
-
     @property
     def variances(self) -> Array:
         """The diagonal of `spreads`, (d, ...)."""
         variances = by_entry(self.structure.variances(self.structure.split(self.params).spreads))
-        if self.data.spread_design is not None:
-            variances = variances * self.stretch**2
-        return self._with_doubt(variances, self.structure.variances)
+        return variances if self.data.spread_design is None else variances * self.stretch**2
 
     def stretched(self, matrices: Array) -> Array:
         """D M D (..., d, d, K, B, n or 1), for matrices M (B, K, ..., d, d)."""
@@ -129,8 +118,7 @@ class Tracks:
     @property
     def spreads(self) -> Array:
         """D V D, (d, d, ...)."""
-        matrices = self.structure.matrices(self.structure.split(self.params).spreads)
-        return self._with_doubt(self.stretched(matrices), self.structure.matrices)
+        return self.stretched(self.structure.matrices(self.structure.split(self.params).spreads))
 
     @cached_property
     def covariances(self) -> Array:
