@@ -23,7 +23,7 @@ from .background import Background
 from .components import GaussianComponents
 from .lifted import given_the_rest, sandwiched, show_rows, times
 from .measured import Measured, standardise
-from .predictive import predictive_structure
+from .predictive import Predictive, doubt_in_true_values, predictive_structure
 from .tracks import Tracks
 from .univariate import Terms
 
@@ -156,8 +156,7 @@ def _cut_posteriors(
 
     # The true value, from its covariances with the measured ones.
     tracks = Tracks(structure, params[None], data)
-    spreads = structure.matrices(structure.split(params[None]).spreads)
-    prior = np.tensordot(contrast, tracks.stretched(spreads), 1)
+    prior = np.tensordot(contrast, tracks.spreads, 1)
     cross = (prior if lift is None else times(lift.swapaxes(0, 1), prior))[None]
     true_mean = np.tensordot(contrast, tracks.means, 1) + times(cross, score)
     true_variance = np.maximum(
@@ -166,6 +165,14 @@ def _cut_posteriors(
     rho = times(cross, directions[0]) / std / np.sqrt(true_variance + SMALLEST_VARIANCE)
     cuts = np.concatenate([ends, rho.clip(-1, 1)])
     return Terms(true_mean[0, :, 0].T, true_variance[0, :, 0].T, cuts[:, :, 0].T)
+
+
+def _widened(terms: Terms, added: Array) -> Terms:
+    """The terms with an independent normal error of these variances, which no limit cuts."""
+    variances = terms.variances + added
+    if terms.cuts is not None:
+        terms.cuts[..., 2] *= np.sqrt(terms.variances / (variances + SMALLEST_VARIANCE))
+    return terms._replace(variances=variances)
 
 
 def without_unlikely_gaps(memberships: Array, unobserved: Array) -> Array:
@@ -206,25 +213,27 @@ def denoise(
     params: Array,
     unobserved: Array,
     covariances: bool,
-    excess: Array | None,
+    sets: Predictive | None,
     raw: Block,
 ) -> tuple[Array, ...]:
     """Posterior means (n, d) and, if asked, covariances (n, d, d), all in the user's units.
 
-    The covariances are about those means, for true values with spreads wider by the ``excess``.
+    The covariances are about those means, for true values with the excess of any ``sets``.
     """
     components = wider = cast(GaussianComponents, model.components)
     own = wider_params = model.split(params).components
     centre, scale, _ = components.frame
     block = standardise(raw, components.frame)
-    if excess is not None:
+    doubt = sets.excess_doubt if sets and covariances else None
+    if sets is not None:
         wider = replace(components, structure=predictive_structure(components.structure))
         means, spreads, _ = components.structure.split(own)
-        wider_params = np.c_[means, spreads + excess / wider.structure.packed(outer(scale, scale))]
+        excess = sets.excess / wider.structure.packed(outer(scale, scale))
+        wider_params = np.c_[means, spreads + excess]
         wider_params = np.c_[wider_params, components.structure.slopes(own)]
 
     compiled = None
-    if model.backend.is_compiled:
+    if model.backend.is_compiled and doubt is None:
         wanted = _spreads(wider, wider_params) if covariances else None
         compiled = cast(Any, model.backend).true_values(model, params, block, wanted)
     if compiled is not None:
@@ -240,6 +249,8 @@ def denoise(
         mean = np.einsum("kn,kna->na", memberships, centres)
         if covariances:
             centres[: len(own)], spreads = component_posteriors(wider, wider_params, block)
+            if doubt is not None:
+                spreads = spreads + doubt_in_true_values(wider, wider_params, doubt, block)
             if background is not None:
                 spreads = np.concatenate([spreads, flat_spreads])
             spreads += outer(centres - mean, centres - mean)
@@ -258,6 +269,7 @@ def feature_posteriors(
     contrast: Array,
     prior_means: Array,
     raw: Block,
+    doubt: Array | None = None,
 ) -> tuple[Any, ...]:
     """The fields of the `Distribution` of a contrast (d,) of true values, in the user's units.
 
@@ -277,6 +289,9 @@ def feature_posteriors(
         terms = _contrast_posteriors(components, own, in_frame, block)
     else:
         terms = _cut_posteriors(components, own, in_frame, data)
+    if doubt is not None:
+        added = in_frame @ doubt_in_true_values(components, own, doubt, block) @ in_frame
+        terms = _widened(terms, abs(added).T)
     origins = components.structure.split(own).means @ in_frame
     if (background := components.observation.background) is not None:
         (feature,) = used
