@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.core.charts import Basis
-from ..._engine.core.matrices import SMALLEST_VARIANCE, lower, packed_index
-from ..._engine.core.mixing import LEAST_INFORMATION
+from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE, lower, packed_index
+from ..._engine.core.mixing import LEAST_INFORMATION, packed_products
 from ..._engine.core.partitions import Points
 from ..._typing import Array
 from .kernels import DiagonalTerms, GaussianSums, by_entry, weighted_sums
@@ -33,13 +33,12 @@ def _linear(coefficients: Array, design: Array) -> Array:
 def _by_design(entries: Array, design: Array) -> Array:
     """Σ_i entries · design', from (..., K, B, n) and (r, 1, n) to (B, K, ..., r)."""
     sums = entries.reshape(-1, entries.shape[-1]) @ design[:, 0].T
-    return np.moveaxis(sums.reshape(*entries.shape[:-1], -1), [-2, -3], [0, 1])
+    return sums.reshape(*entries.shape[:-1], -1).transpose(-2, -3, *range(entries.ndim - 3), -1)
 
 
 def _by_products(entries: Array, design: Array) -> Array:
     """`_by_design` for the packed products of the design's terms."""
-    products = np.concatenate([design[: a + 1] * term for a, term in enumerate(design)])
-    return _by_design(entries, products)
+    return _by_design(entries, packed_products(design, design))
 
 
 def _each_term(directions: Array, design: Array) -> Array:
@@ -61,6 +60,13 @@ def regression(points: Points, weighted: Array, design: Array) -> Array:
     return np.linalg.solve(gram, moments[..., None])[..., 0].transpose(2, 1, 0, 3)
 
 
+def mean_coefficients(structure: Structure, params: Array, n_terms: int) -> Array:
+    """μ and B side by side (..., d, n_terms), from parameters (..., q)."""
+    means = structure.split(params).means
+    slopes = structure.slopes(params)[..., : means.shape[-1] * (n_terms - 1)]
+    return np.concatenate([means[..., None], slopes.reshape(*means.shape, n_terms - 1)], axis=-1)
+
+
 @dataclass
 class Tracks:
     """The moments of the rows' true values under parameters (B, K, q), as (..., K, B, n or 1).
@@ -73,37 +79,32 @@ class Tracks:
     data: Measured
 
     @property
-    def _n_mean_slopes(self) -> int:
-        return self.structure.n_features * (len(self.data.mean_design) - 1)
-
-    @property
     def means(self) -> Array:
         """μ + B u, (d, ...)."""
-        means = self.structure.split(self.params).means
-        if not self.data.has_tracks:
-            return by_entry(means)
-        slopes = self.structure.slopes(self.params)[..., : self._n_mean_slopes]
-        slopes = slopes.reshape(*means.shape, len(self.data.mean_design) - 1)
-        return _linear(np.concatenate([means[..., None], slopes], axis=-1), self.data.mean_design)
+        if (design := self.data.mean_design) is None:
+            return by_entry(self.structure.split(self.params).means)
+        return _linear(mean_coefficients(self.structure, self.params, len(design)), design)
 
     @property
     def spread_slopes(self) -> Array:
         """Γ, (B, K, d or 1, r)."""
-        slopes = self.structure.slopes(self.params)[..., self._n_mean_slopes :]
-        r = len(self.data.spread_design)
-        return slopes.reshape(*slopes.shape[:2], slopes.shape[2] // r, r)
+        n_mean_slopes = self.structure.n_features * (len(self.data.mean_design) - 1)
+        slopes = self.structure.slopes(self.params)[..., n_mean_slopes:]
+        return slopes.reshape(*slopes.shape[:2], -1, len(self.data.spread_design))
 
     @cached_property
     def stretch(self) -> Array:
         """The diagonal of D, (d, ...)."""
         stretch = np.ones((*self.params.shape[1::-1], 1))
         if self.data.spread_design is not None:
-            stretch = np.exp(_linear(self.spread_slopes, self.data.spread_design))
+            logs = _linear(self.spread_slopes, self.data.spread_design)
+            # A wild trial step must leave the sums finite.
+            stretch = np.exp(np.minimum(logs, -np.log(SMALLEST_PIVOT), out=logs))
         return np.broadcast_to(stretch, (self.structure.n_features, *stretch.shape[-3:]))
 
     @property
     def variances(self) -> Array:
-        """The diagonal of D V D, (d, ...)."""
+        """The diagonal of `spreads`, (d, ...)."""
         variances = by_entry(self.structure.variances(self.structure.split(self.params).spreads))
         return variances if self.data.spread_design is None else variances * self.stretch**2
 
@@ -114,12 +115,16 @@ class Tracks:
             return turned
         return turned * (self.stretch[:, None] * self.stretch)
 
+    @property
+    def spreads(self) -> Array:
+        """D V D, (d, d, ...)."""
+        return self.stretched(self.structure.matrices(self.structure.split(self.params).spreads))
+
     @cached_property
     def covariances(self) -> Array:
-        """D V D (d, d, ...), with the floor that keeps the density of an exact row finite."""
-        spreads = self.structure.matrices(self.structure.split(self.params).spreads)
+        """`spreads`, with the floor that keeps the density of an exact row finite."""
         floor = SMALLEST_VARIANCE * np.eye(self.structure.n_features)
-        return self.stretched(spreads) + floor[..., None, None, None]
+        return self.spreads + floor[..., None, None, None]
 
 
 class SlopeSums(NamedTuple):
