@@ -7,9 +7,10 @@ import numpy as np
 
 from .._engine.execution import progress
 from .._engine.execution.threads import one_blas_thread
-from .._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping, climb, climb_by_newton
+from .._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping, climb, climb_by_em, climb_by_newton
 from .._engine.optimize.runs import Objective, Runs, Status
 from .._engine.search.effort import (
+    CANDIDATES_KEPT,
     MAX_ITER,
     MOST_ROUNDS,
     TOL,
@@ -32,6 +33,8 @@ from .problem import Problem
 
 # Where an EM step would gain less than one row, so many Newton steps most often reach the maximum.
 _MOST_FINISHING_STEPS = 25
+# A collapsed fit has no maximum to stop at.
+_MOST_STEPS_PAST_A_COLLAPSE = 200
 
 
 class Solution(NamedTuple):
@@ -91,6 +94,11 @@ def maxima_from(
             "parameters span more orders of magnitude than float64 can square; rescale or remove "
             "the extreme ones."
         )
+    if not runs.proper.any():
+        # A constant, exact column collapses every start at once. The others can still be fitted.
+        starts = runs.params[runs.status == Status.COLLAPSED][:CANDIDATES_KEPT]
+        brief = stop._replace(max_iter=min(stop.max_iter, _MOST_STEPS_PAST_A_COLLAPSE))
+        runs = climb_by_em(Objective(model, rows), starts, brief, cautious=False)
     best = runs.best(1, search.slack)
     # Left out are runs that collapsed or stopped short, unless one is the winner, and slivers that
     # it clearly beat or that are higher.

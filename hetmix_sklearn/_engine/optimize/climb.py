@@ -125,9 +125,9 @@ class _Climb:
         self.ascent.settle(runs[self.step[runs] < _SHORTEST_STEP])
 
 
-def climb_by_em(objective: Objective, starts: Array, stop: Stopping) -> Runs:
-    """M-steps and leaps alone."""
-    ascent = Ascent(objective, starts, record=stop.record)
+def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: bool = True) -> Runs:
+    """M-steps and leaps alone. Unless ``cautious``, they go on past a collapse."""
+    ascent = Ascent(objective, starts, record=stop.record, cautious=cautious)
     climb = _Climb(ascent, stop.tol)
     heights = deque([ascent.here.height.copy()], stop.window)
     while (runs := np.flatnonzero(ascent.unfinished(stop.max_iter))).size:

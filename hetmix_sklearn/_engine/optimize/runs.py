@@ -179,7 +179,8 @@ _PATIENCE = 5
 class Ascent:
     """Runs under way: each at its highest point so far, ``params``, with the objective ``here``.
 
-    A run fails once its recent gains are too small for it to reach the ``record``.
+    A run fails once its recent gains are too small for it to reach the ``record``. A
+    ``cautious`` one ends when a component collapses.
     """
 
     def __init__(
@@ -188,7 +189,9 @@ class Ascent:
         starts: Array,
         derivatives: bool = False,
         record: float = -np.inf,
+        cautious: bool = True,
     ) -> None:
+        self.cautious = cautious
         self.objective = objective
         self.params = starts.copy()
         self.here = objective.at(starts, derivatives)
@@ -214,7 +217,8 @@ class Ascent:
         self.n_iter[runs] += 1
         hopes = self.here.height[runs] + _PATIENCE * self.gains[runs].sum(axis=1)
         self.status[runs[hopes < self.record]] = Status.FAILED
-        self._mark_collapsed(runs)
+        if self.cautious:
+            self._mark_collapsed(runs)
         return gain
 
     def rounding(self, runs: Array) -> Array:
