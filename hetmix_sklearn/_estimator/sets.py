@@ -26,6 +26,7 @@ def rows_of(given: Arguments, rows: Array | slice) -> Arguments:
     fields = X.incomplete.map_arrays(take)
     return given._replace(
         X=X._replace(values=take(X.values), error_var=take(X.error_var), incomplete=fields),
+        y_fields=given.y_fields.map_arrays(take),
         **{name: take(getattr(given, name)) for name in _PER_ROW},
     )
 
@@ -73,7 +74,7 @@ class Sets(NamedTuple):
             is_exact = errors == 0
             is_mixed = is_exact.any(axis=1) & ~is_exact.all(axis=1)
             kinds += [level, place, is_exact[:, 0], is_mixed * (1 + self.numbers)]
-        for field in arrays_in((*given.X.incomplete.arrays, given.y_limit)):
+        for field in arrays_in((*given.X.incomplete.arrays, *given.y_fields.arrays)):
             if len(field) == len(given.X.values):
                 kinds.append(field.reshape(shape).any(axis=1))
         return np.nan_to_num(kinds, nan=np.inf)

@@ -97,10 +97,10 @@ BATCHED = [
     ("two", Gaussian(2, covariance_type="tied")),
     ("slopes", RegressionMixture()),
     ("slopes", RegressionMixture(reml=True, fixed_coef=[0.1, np.nan])),
-    ("y limits", RegressionMixture()),
     ("counts", RegressionMixture(family="poisson")),
 ]
 LOOPED = [
+    ("y limits", RegressionMixture()),
     ("weights", Gaussian()),
     ("blank limits", Gaussian()),
     ("plain", Gaussian(regularization=1)),
