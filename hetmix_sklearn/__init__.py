@@ -54,7 +54,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     Every method that takes rows takes the S_i as ``sample_error_var``, or inside a `Measurements`
     passed as X. They are **variances**: a scalar, (n,), (n, d), (1, d), (n, d, d) or (1, d, d).
     0 is an exact value; ``inf``, or NaN in X, is a missing one. Limits, cuts, projections,
-    covariates and known labels travel in `Measurements`.
+    error laws, covariates and known labels travel in `Measurements`.
 
     Parameters
     ----------
@@ -81,6 +81,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         follow the logarithm of its own error, and the weights follow the row's mean of those.
     error_scale : float or "fit", default=1.0
         A factor on every error's standard deviation. Fitting it needs errors that differ.
+    error_tails : float, "fit" or None, default=None
+        Degrees of freedom ν ≥ 1 that make the errors Student's, with the stated ones as their
+        scale. The features of a row are wild together. 4 is a usual choice against outliers.
     regularization : float, default=0.0
         c in (c/2) Σ_k [log|V_k| - log|V_k + S̄|], which is added to the log-likelihood; S̄ is the
         median error. It keeps covariances from becoming singular, and has no units. Use about 4
@@ -90,7 +93,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         first component. Under a selection they count among the selected rows.
     reml : bool, default=False
         Estimate the spread by restricted likelihood, which allows for the fitted means. It needs
-        one component, and no background, limits or selection. Standard errors, profiles and the
+        one component, and normal errors, and no background, limits or selection. Standard errors,
+        profiles and the
         bootstrap follow it. ``log_likelihood_`` and the criteria stay those of the ordinary
         likelihood, at these estimates.
     tol : float or "auto", default="auto"
@@ -168,6 +172,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         Each component's share of the rows. With ``bounds`` or ``completeness`` the attributes above
         describe the population before that selection, and this the part that passed it.
     error_scale_ : float
+    error_tails_ : float or None
+        A fitted one stops at 10,000, which stands for normal errors.
     log_likelihood_ : float
         The total over the training rows, without ``regularization`` or ``weight_prior``.
     sliver_gain_ : float
@@ -177,7 +183,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         For one component and one feature with known errors: Cochran's ``"Q"`` about the weighted
         mean, its ``"dof"`` and ``"p_value"``, their ratio ``"mswd"``, and ``"I2"``, the share of a
         typical row's variance that is true spread. None with limits, a selection, a background, a
-        projection, a fitted ``error_scale``, sampling weights or an error of 0.
+        projection, an error law, a fitted ``error_scale``, sampling weights or an error of 0.
     converged_ : bool
     n_iter_ : int
     n_parameters_ : int
@@ -198,7 +204,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
         (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
         or not identified. With sampling weights they are the robust ones. Also
-        ``"background_weight"`` and ``"error_scale"``, if those are fitted.
+        ``"background_weight"``, ``"error_scale"`` and ``"error_tails"``, if those are fitted.
     robust_standard_errors_ : dict of arrays
         The same from the sandwich, which holds when the rows scatter otherwise than the model says.
     information_matrix_ : ndarray of shape (n_parameters, n_parameters)
@@ -244,6 +250,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         weight_covariates: Column | Sequence[Column] | None = None,
         error_trend: bool = False,
         error_scale: float | str = 1.0,
+        error_tails: float | str | None = None,
         regularization: float = 0.0,
         weight_prior: ArrayLike | None = None,
         reml: bool = False,
@@ -276,6 +283,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         self.weight_covariates = weight_covariates
         self.error_trend = error_trend
         self.error_scale = error_scale
+        self.error_tails = error_tails
         self.regularization = regularization
         self.weight_prior = weight_prior
         self.reml = reml
@@ -724,7 +732,7 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
     std : column, list of columns or dict, default=None
         The standard deviation of each feature's error, in the order of `values` or keyed by them.
         None in place of a column marks an exact feature. A pair of columns holds the errors below
-        and above, of either sign, and stands for their mean size. Give either `std` or `var`.
+        and above, of either sign, which are fitted as asymmetric. Give either `std` or `var`.
     var : column, list of columns or dict, default=None
         Like `std`, for columns that hold variances.
     correlation : dict, default=None
@@ -743,7 +751,8 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         Maps some of `values` to a column. One of booleans, or of "<", ">" and blanks, flags the
         values that are limits; signs may serve both sides. A numeric one holds the limit where the
         value is missing, and is blank elsewhere. A limit's blank error is the median one of the
-        detections in `fit`, and an error of 0 makes it a hard limit.
+        detections in `fit`, and an error of 0 makes it a hard limit. A row with numbers in both
+        columns lies between them.
     limit_level : float, list or dict, default=None
         The level, such as 0.95, of limits that are one-sided confidence limits, for all features
         or for each. The measurement that each was computed from is recovered with its error, and
@@ -759,6 +768,15 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         Exact columns on which the populations may depend.
     labels : column, default=None
         The number of a row's component, and blank or a `missing` code where that is not known.
+    dof : column or float, default=None
+        The degrees of freedom with which each row's variances were estimated. An integer is a
+        column's position only if all `values` are.
+    log : float, list or dict, default=None
+        The base of the logarithm in which a feature is modelled, for all or for each. Its values
+        and errors stay linear.
+    exposure, trials : dict, default=None
+        Maps those of `values` that are Poisson, or binomial, counts to a number or a column's name.
+        Their `std` is None.
 
     Attributes
     ----------
@@ -794,6 +812,10 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         projection: Sequence[Sequence[str | float]] | None = None,
         covariates: Column | Sequence[Column] | None = None,
         labels: Column | None = None,
+        dof: Column | float | None = None,
+        log: Any = None,
+        exposure: Mapping[Column, str | float] | None = None,
+        trials: Mapping[Column, str | float] | None = None,
     ) -> None:
         self.values = values
         self.std = std
@@ -811,6 +833,10 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         self.projection = projection
         self.covariates = covariates
         self.labels = labels
+        self.dof = dof
+        self.log = log
+        self.exposure = exposure
+        self.trials = trials
 
 
 class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -824,6 +850,8 @@ class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type:
     output mixes its missing and its observed features, as PCA does. Limits and bounds follow their
     feature, which must not be mixed with others; a decreasing transform swaps their sides. A
     completeness needs an ``inverse_transform``, and a projection a linear one without a shift.
+    Asymmetric errors follow by their two ends. A feature with ``log`` can only be rescaled, and
+    counts can only be passed on.
 
     Parameters
     ----------

@@ -21,6 +21,7 @@ FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
 _INCOMPLETE |= {"covariates": None, "labels": None}
+_INCOMPLETE |= dict.fromkeys(["dof", "log", "exposure", "trials"])
 _OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False}
 # The attributes that older formats may lack, by the name of the class or of a base class, with the
 # values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
@@ -32,6 +33,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "relative": False,
         "limit_level": None,
         "_limit_var": 0.0,
+        "_averages_pairs": True,
         "_units": None,
         **_INCOMPLETE,
     },
@@ -40,6 +42,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "background": None,
         "shared_means": False,
         "error_scale": 1.0,
+        "error_tails": None,
         "regularization": 0.0,
         "weight_prior": None,
         "backend": "auto",
@@ -54,6 +57,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "Measurements": {
         "_units": None,
         "_lone_labels": (None, None),
+        "asymmetry": None,
+        "between": None,
         "covariate_names": None,
         "_covariate_units": None,
         **_INCOMPLETE,
@@ -182,6 +187,7 @@ def _from_format_2(state: dict[str, Any]) -> None:
     for name, message in remembered.get("checks", {}).items():
         remembered["checks"][name] = message.replace("2σ", "2-sigma")
     if "selected_weights_" in state:
+        state["error_tails_"] = None
         reach = remembered.get("reach")
         remembered |= {"n_nodes": 0, "reach": reach and reach | {"level": None}}
     if (counted := remembered.pop("counted", None)) is not None:

@@ -1,6 +1,7 @@
 """The pipeline step that turns a table's columns into `Measurements`."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -51,9 +52,13 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
     completeness: Any
     covariates: Any
     labels: Any
+    dof: Any
+    # True in a step that was fitted by a release which took two errors for their mean.
+    _averages_pairs = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check that a table or 2-D array has the columns; note their units and typical errors."""
+        self._averages_pairs = False
         table = Table(X)
         features = features_of(self)
         for column in self._used_columns(features):
@@ -65,7 +70,7 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         self._limit_var = np.full(len(features), np.nan)
         for j, feature in enumerate(features):
             if feature.limits:
-                values, variances, sides, _ = _side_by_side([feature.read(table, self._units[j])])
+                values, variances, sides, *_ = _side_by_side([feature.read(table, self._units[j])])
                 (self._limit_var[j],) = typical_variances(values, variances, sides)
         return self
 
@@ -88,6 +93,16 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         )
         errors = self._matrices(table, reading, units) if self._pairs() else reading.variances
         fields = self._fields(table, features, reading.sides, fitted_units)
+        # A law that no row turns out to have is left out, for the models that take none.
+        is_lazy = is_dask(reading.values)
+        has_pairs = any(len(f.errors) == 2 and not f.averages_pairs for f in features)
+        if has_pairs and (is_lazy or reading.asymmetry.any()):
+            fields = fields._replace(asymmetry=reading.asymmetry)
+        has_both = any(len(feature.limits) == 2 for feature in features)
+        if has_both and (is_lazy or not np.isnan(reading.least).all()):
+            most = np.where(np.isnan(reading.least), np.nan, reading.values)
+            ends = Incomplete(least=reading.least, most=most).in_other_units(factors)
+            fields = fields._replace(least=ends.least, most=ends.most)
         return labelled(
             scaled(reading.values, factors),
             scaled_errors(errors, factors),
@@ -139,9 +154,17 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
                 pairs[features[0], features[1]] = argument, column
         return pairs
 
+    @property
+    def _dof_column(self) -> Any:
+        """The column that ``dof`` selects, or None if it is a number."""
+        is_position = all(isinstance(each, Integral) for each in [self.dof, *as_list(self.values)])
+        return self.dof if is_position or isinstance(self.dof, str) else None
+
     def _used_columns(self, features: list[Feature]) -> list[Column]:
         of_features = [column for feature in features for column in feature.used_columns]
-        of_rows = [c for c in (*as_list(self.covariates), self.labels) if c is not None]
+        of_rows = [
+            c for c in (*as_list(self.covariates), self.labels, self._dof_column) if c is not None
+        ]
         return of_features + of_rows + [column for _, column in self._pairs().values()]
 
     def _fields(
@@ -169,13 +192,21 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             found["covariate_units"] = as_strings([column.unit for column in columns])
         if self.labels is not None:
             found["labels"] = table[self.labels].numbers(features[0].codes)
+        found["dof"] = self.dof if self._dof_column is None else table[self.dof].numbers()
+        for name in "log", "exposure", "trials":
+            entries = [getattr(feature, name) for feature in features]
+            if any(entry is not None for entry in entries):
+                numbers = [np.nan if entry is None else entry for entry in entries]
+                sizes = _entries(table, name, numbers, units=[""] * len(entries))
+                # A blank would turn a count into a value with a normal error. A fit refuses -1.
+                found[name] = np.where(np.isnan(sizes) & np.not_equal(entries, None), -1, sizes)
         return Incomplete(completeness=self.completeness, **found)
 
     @np.errstate(invalid="ignore")
     def _matrices(self, table: Table, reading: Reading, units: Units) -> Array:
         """Return the covariance matrices, (n, d, d). A limit's blank covariances are 0."""
         d = len(units)
-        values, variances, _, limited = (part.T for part in reading)
+        values, variances, _, limited, *_ = (part.T for part in reading)
         stds = np.sqrt(abs(variances))
         missing = find_missing(values, variances)
         zeros = np.zeros_like(values[0])

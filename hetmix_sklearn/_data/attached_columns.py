@@ -78,13 +78,16 @@ class Reading(NamedTuple):
     """The numbers of one feature (n,), or of all (n, d). A limit stands in its value's place.
 
     ``sides`` is 1 for an upper limit, -1 for a lower one and 0 for a value. ``came_as_limit`` also
-    flags the values that a ``limit_level`` has recovered.
+    flags the values that a ``limit_level`` has recovered. ``least`` is the lower of two limits, and
+    ``asymmetry`` as in `Measurements`.
     """
 
     values: Array
     variances: Array
     sides: Array
     came_as_limit: Array
+    least: Array
+    asymmetry: Array
 
 
 class Feature(NamedTuple):
@@ -103,8 +106,12 @@ class Feature(NamedTuple):
     limit_level: float | None
     bounds: Any
     projection: list[Any]
+    log: float | None
+    exposure: Any
+    trials: Any
     power: int
     codes: Array
+    averages_pairs: bool
 
     @property
     def limits(self) -> dict[str, Column]:
@@ -113,16 +120,19 @@ class Feature(NamedTuple):
 
     @property
     def used_columns(self) -> list[Column]:
-        named = [entry for entry in (*self.bounds, *self.projection) if isinstance(entry, str)]
+        entries = (*self.bounds, *self.projection, self.exposure, self.trials)
+        named = [entry for entry in entries if isinstance(entry, str)]
         return [self.column, *self.errors, *self.limits.values(), *named]
 
     @np.errstate(invalid="ignore", over="ignore")  # in the errors of missing values
     def read(self, table: Table, unit: Any) -> Reading:
         """Read the values, NaN where missing, and their variances, NaN for a limit's blank."""
-        values, sides = self._values_and_sides(table, unit)
+        values, sides, least = self._values_and_sides(table, unit)
         limited = sides != 0
         lacks_error = np.zeros_like(limited)
-        error = np.zeros_like(values)
+        is_count = self.exposure is not None or self.trials is not None
+        error = np.zeros_like(values) + is_count
+        parts = []
         for name in self.errors:
             column = table[name]
             if self.power == 1 and column.label == table[self.column].label:
@@ -148,17 +158,27 @@ class Feature(NamedTuple):
                 part = np.where(np.isinf(share), share, share * abs(values))
             else:
                 part = part * abs(column.factor(factor, *[unit] * self.power))
-            error = error + part / self.n_sigma
+            parts.append(part / self.n_sigma)
+            error = error + parts[-1]
+        asymmetry = np.zeros_like(values)
+        if len(parts) == 2 and not self.averages_pairs:
+            asymmetry = np.where(limited, 0, np.nan_to_num((parts[1] - parts[0]) / error))
+            # Nearer the peak than n_sigma, the same curve is less lopsided.
+            narrower = np.sqrt(1 - asymmetry**2 * (1 - 1 / self.n_sigma**2))
+            asymmetry = asymmetry / narrower / self.n_sigma
+            error = error * narrower
         # Keeping the sign lets the fit refuse a negative error in a lazy array.
         variances = error * abs(error) if self.power == 1 else error
-        return Reading(np.where(lacks_error, np.nan, values), variances, sides, limited)
+        values = np.where(lacks_error, np.nan, values)
+        return Reading(values, variances, sides, limited, least, asymmetry)
 
-    def _values_and_sides(self, table: Table, unit: Any) -> tuple[Array, Array]:
+    def _values_and_sides(self, table: Table, unit: Any) -> tuple[Array, Array, Array]:
         """Read limits: booleans or signs flag values, and numbers fill in for missing ones."""
         values = table[self.column].numbers(self.codes)
         lacking = np.isnan(values)
         marks = dict.fromkeys(SIDES, np.zeros_like(lacking))
         titles = {}
+        numbers = dict.fromkeys(SIDES, values * np.nan)
         for argument, name in self.limits.items():
             column = table[name]
             titles[argument] = column.title
@@ -169,12 +189,15 @@ class Feature(NamedTuple):
                 limits = column.numbers(self.codes)
                 flags = ~np.isnan(limits)
                 self._refuse_numbers_beside_values(argument, column.entries, flags & ~lacking)
-                values = np.where(flags, limits * column.factor(rising_factor, unit), values)
+                numbers[argument] = limits * column.factor(rising_factor, unit)
+                values = np.where(flags & np.isnan(values), numbers[argument], values)
             marks[argument] = flags
+        least = np.where(np.isnan(numbers["upper_limit"]), np.nan, numbers["lower_limit"])
         fields = Incomplete(**as_flags(marks, **titles))
+        fields = fields._replace(lower_limit=fields.lower_limit & ~(least <= values))
         both = fields.upper_limit & fields.lower_limit
         table[self.column].require(~both, "one side, but is both an upper and a lower limit", "it")
-        return values, fields.sides()
+        return values, fields.sides(), least
 
     def _refuse_numbers_beside_values(self, argument: str, entries: Any, beside: Array) -> None:
         """Raise for flags such as -1 and 0, which as limits would be ignored without a word."""
@@ -197,15 +220,16 @@ class Feature(NamedTuple):
     @np.errstate(invalid="ignore", divide="ignore")
     def read_completed(self, table: Table, unit: Any, typical: float) -> Reading:
         """Read, give limits without an error the ``typical`` variance, and undo a limit_level."""
-        values, variances, sides, limited = self.read(table, unit)
+        reading = self.read(table, unit)
+        values, variances, sides, limited, least, _ = reading
         blank = limited & np.isnan(variances)
         variances = np.where(blank, typical, variances)
         if self.limit_level is None:
-            return Reading(values, variances, sides, limited)
+            return reading._replace(variances=variances)
         require = table[self.column].require
         require(~(blank & np.isnan(typical)), f"an error: {NO_TYPICAL_ERROR}", "limit_level")
         # The limit is w ± z s, for the measurement w and its error s. A hard limit shows no w.
-        recovered = limited & (variances > 0) & (variances < np.inf)
+        recovered = limited & (variances > 0) & (variances < np.inf) & np.isnan(least)
         margin = np.where(recovered, sides * ndtri(self.limit_level) * np.sqrt(variances), 0)
         ratio: Any = 1
         if self.relative:
@@ -213,7 +237,9 @@ class Feature(NamedTuple):
             ratio = np.where(recovered & ~blank, values / (values + margin), 1)
             expected = "a smaller relative error to follow from a measurement"
             require((ratio > 0) & (ratio < np.inf), expected, "a limit")
-        return Reading(values - margin * ratio, variances * ratio**2, sides * ~recovered, limited)
+        return reading._replace(
+            values=values - margin * ratio, variances=variances * ratio**2, sides=sides * ~recovered
+        )
 
 
 def features_of(step: Any) -> list[Feature]:
@@ -233,6 +259,10 @@ def features_of(step: Any) -> list[Feature]:
         "limit_level": _for_each(step, "limit_level"),
         "bounds": _for_each(step, "bounds", example="(0, None)", default=(None, None)),
         "projection": _projection(step, values),
+        "log": _for_each(step, "log"),
+        "exposure": _for_each(step, "exposure", example="'hours'"),
+        "trials": _for_each(step, "trials", example="'total'"),
+        "averages_pairs": [step._averages_pairs] * len(values),
     }
     power = 1 if step.var is None else 2
     features = [
@@ -252,6 +282,9 @@ def features_of(step: Any) -> list[Feature]:
 
 def _values_and_errors(step: Any) -> tuple[list[Column], list[list[Column]]]:
     """Return the value columns, and the error columns of each."""
+    counts = [*as_list(step.exposure), *as_list(step.trials)]
+    if step.std is None and step.var is None and all(v in counts for v in as_list(step.values)):
+        return as_list(step.values), [[]] * len(as_list(step.values))
     if (step.std is None) == (step.var is None):
         raise ValueError(
             "Give either std (standard deviations) or var (variances), as in "
@@ -332,6 +365,8 @@ def _check_settings(feature: Feature, step: Any) -> None:
             "limit_level must hold one-sided levels between 0.5 and 1, such as 0.95, or "
             f"scipy.stats.norm.cdf(3) for 3-sigma limits; got {step.limit_level!r}."
         )
+    if feature.errors and (feature.exposure is not None or feature.trials is not None):
+        raise ValueError(f"{feature.column!r} holds counts, so give None as its std or var.")
     if len(as_list(feature.bounds)) != 2:
         raise ValueError(f"Each of bounds must be a pair (low, high), got {step.bounds!r}.")
 

@@ -8,6 +8,7 @@ import numpy as np
 from .._typing import Array
 from .checks import BLOCK_VALUES, ROUNDING, variances_of
 from .fields import OPEN_ENDS, Composed, Incomplete
+from .laws import curved, laws_of
 
 MISSING_REMEDY = (
     "Drop the incomplete rows, or use a transformer that treats each feature on its own, such "
@@ -270,7 +271,80 @@ def carry_measurements(
         if matrix is None or _shifts(forward, matrix):
             raise _refusal(forward, "shifts or bends the values, which a projection cannot follow")
         carried["projection"] = matrix @ np.where(missing[..., None], 0, fields.projection)
+    if laws_of(fields._replace(dof=None)):
+        errors = _carry_laws(
+            forward, values, error_var, fields, (images, errors, jacobians), carried
+        )
     return images, errors, fields._replace(**carried)
+
+
+@np.errstate(all="ignore")
+def _carry_laws(
+    forward: Map,
+    values: Array,
+    error_var: Array,
+    fields: Incomplete,
+    transformed: tuple[Array, Array, Array],
+    carried: dict[str, Any],
+) -> Array:
+    """Add the laws to the ``carried`` fields, and return the errors. Raises if one cannot follow.
+
+    The ends of an interval or of asymmetric errors are transformed as values are.
+    """
+    images, errors, jacobians = transformed
+    present = ~np.isnan(values)
+    binned = present & (fields.least is not None and fields.least > -np.inf)
+    marked = np.any(curved(fields) | binned, axis=0)
+    _refuse_mixing(forward, jacobians, marked, f"has {' or '.join(laws_of(fields))}")
+    follows = jacobians.any(axis=0) & marked
+
+    def moved(field: Array, blank: Any = np.nan) -> Array:
+        """A field of the inputs as one of the outputs."""
+        return np.where(follows.any(axis=1), field[:, follows.argmax(axis=1)], blank)
+
+    def ends(shifted: Array, own: Array, name: str) -> Array:
+        """The images of the `shifted` values, which stand in where they are `own`."""
+        found = forward.function(np.where(own, shifted, np.where(present, values, forward.center)))
+        for row, _ in np.argwhere(moved(own, False) & ~np.isfinite(found)):
+            raise ValueError(
+                f"{forward.transformer!r} has no value at one end of {name} in row {row}. For a "
+                "logarithm, leave this step out and pass log=10 to AttachErrors or Measurements."
+            )
+        return found
+
+    slopes = np.einsum("nkj,kj->nk", jacobians, follows)
+    for name in "log", "exposure", "trials":
+        if (field := getattr(fields, name)) is not None:
+            carried[name] = moved(field)
+            factors = abs(slopes) if name == "log" else 1
+            kept = np.isclose(images, factors * moved(values), ROUNDING, 0, equal_nan=True)
+            if (~kept & np.isfinite(carried[name])).any():
+                raise _refusal(
+                    forward, f"changes a column with {name}, which its law cannot follow"
+                )
+    if fields.between:
+        both = np.sort([ends(fields.least, binned, "between"), images], axis=0)
+        carried["least"], carried["most"] = np.where(moved(binned, False), both, np.nan)
+    if fields.asymmetry is not None:
+        own = present & (abs(fields.asymmetry) > 0) & (variances_of(error_var) > 0)
+        own &= fields.sides() is None or fields.sides() == 0
+        stds = np.sqrt(variances_of(error_var))
+        shifts = (stds * (fields.asymmetry + side) for side in (-1, 1))
+        low, high = np.sort(
+            [ends(values + s, own, "the asymmetric errors") for s in shifts], axis=0
+        )
+        own = moved(own, False)
+        if (own & ~((low <= images) & (images <= high)) & (abs(moved(fields.asymmetry)) < 1)).any():
+            raise _refusal(forward, "turns round within an asymmetric error")
+        carried["asymmetry"] = np.where(own, (high + low - 2 * images) / (high - low), 0).clip(
+            -1, 1
+        )
+        variances = np.square(high - low) / 4
+        if errors.ndim == 3:
+            own = own[:, None] & np.eye(own.shape[1], dtype=bool)
+            variances = variances[:, None]
+        errors = np.where(own, variances, errors)
+    return errors
 
 
 def _shifts(forward: Map, matrix: Array) -> Any:

@@ -1,6 +1,6 @@
 """The fields of `Measurements` beyond values and errors: how each is read, split and checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from .._typing import Array
 from .checks import check_observations, find_missing, variances_of
-from .containers import as_numeric, as_text, columns_of, entries_of, is_dask, is_missing
-from .labels import column_label, column_labels, column_order, row_index
+from .containers import Columns, as_numeric, as_text, columns_of, entries_of, is_dask, is_missing
+from .labels import column_label, column_labels, column_order, lone_label, row_index
+from .laws import check_laws
 from .shapes import Values
 from .units import rising_factor, scaled, units_of
 
@@ -147,8 +148,9 @@ class Incomplete(NamedTuple):
     """The fields of `Measurements` beyond values and errors, each None if it was not given.
 
     The flags are (n, m), the two bounds (n or 1, m), the projection (n or 1, m, d), the covariates
-    (n, p) and the labels (n,). Every field before ``completeness`` is an array, and is indexed,
-    chunked and loaded with the rows.
+    (n, p), the labels and ``dof`` (n,), and the other laws (n or 1, m), with NaN where one does not
+    apply. ``least`` and ``most`` are the ends of ``between``. Every field before ``completeness``
+    is an array, and is indexed, chunked and loaded with the rows.
     """
 
     upper_limit: Any = None
@@ -158,6 +160,13 @@ class Incomplete(NamedTuple):
     projection: Any = None
     covariates: Any = None
     labels: Any = None
+    dof: Any = None
+    log: Any = None
+    least: Any = None
+    most: Any = None
+    asymmetry: Any = None
+    exposure: Any = None
+    trials: Any = None
     completeness: Any = None
     covariate_names: Any = None
     covariate_units: Any = None
@@ -165,6 +174,30 @@ class Incomplete(NamedTuple):
     @property
     def bounds(self) -> Any:
         return None if self.low is None else (self.low, self.high)
+
+    @property
+    def between(self) -> Any:
+        return None if self.least is None else (self.least, self.most)
+
+    def as_limits(self, values: Array) -> tuple[Array, "Incomplete"]:
+        """The rows with each measurement between two limits as an upper limit at the higher.
+
+        Elsewhere ``least`` is then -inf. One end alone is a plain limit, and equal ends a value.
+        """
+        if self.least is None:
+            return values, self
+        low, high = (np.broadcast_to(end, values.shape) for end in self.between)
+        has_low = low > -np.inf
+        has_high = high < np.inf
+        applies = has_low | has_high
+        values = np.where(has_high, high, np.where(has_low, low, values))
+        is_range = has_low & has_high & (low != high)
+        return values, self._replace(
+            upper_limit=np.where(applies, has_high & (low != high), self.upper_limit == 1),
+            lower_limit=np.where(applies, ~has_high, self.lower_limit == 1),
+            least=np.where(is_range, low, -np.inf),
+            most=np.where(is_range, high, np.inf),
+        )
 
     @property
     def arrays(self) -> tuple[Any, ...]:
@@ -194,6 +227,11 @@ class Incomplete(NamedTuple):
                 low=np.where(turned, self.high, self.low) * factors,
                 high=np.where(turned, self.low, self.high) * factors,
             )
+        if self.between:
+            changed = changed._replace(
+                least=np.where(turned, self.most, self.least) * factors,
+                most=np.where(turned, self.least, self.most) * factors,
+            )
         if self.projection is not None:
             changed = changed._replace(projection=self.projection * factors[:, None])
         if self.completeness is not None:
@@ -202,7 +240,9 @@ class Incomplete(NamedTuple):
         return changed
 
     def with_sides_turned(self, turned: Array) -> "Incomplete":
-        """Exchange upper and lower limits in the columns that are `turned` (m,)."""
+        """Exchange upper and lower limits, and errors, in the columns that are `turned` (m,)."""
+        if turned.any() and self.asymmetry is not None:
+            self = self._replace(asymmetry=np.where(turned, -self.asymmetry, self.asymmetry))
         if not turned.any() or self.sides() is None:
             return self
         upper = False if self.upper_limit is None else self.upper_limit
@@ -269,8 +309,8 @@ def _check_flags(flags: Any, name: str, first_row: int) -> None:
 def _read_bounds(bounds: Any, name: str, values: Values) -> tuple[Array, ...]:
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise ValueError(
-            "bounds must be a pair (low, high), each a number or one for each feature, as in "
-            f"bounds=([0, -np.inf], [10, np.inf]); got {type(bounds).__name__}."
+            f"{name} must be a pair (low, high), each a number or one for each feature, as in "
+            f"{name}=([0, -np.inf], [10, np.inf]); got {type(bounds).__name__}."
         )
     return tuple(
         _read_bound(bound, f"{name}[{side}]", values, OPEN_ENDS[side])
@@ -298,6 +338,23 @@ def _read_bound(bound: Any, name: str, values: Values, open_end: float) -> Array
         raise values.wrong_shape(name, bound, remedy)
     factors = [rising_factor(name, *pair) for pair in zip(units_of(bound, m), units, strict=True)]
     return scaled(np.broadcast_to(array, (len(array), m)), factors)
+
+
+def _read_per_value(numbers: Any, name: str, values: Values) -> Array:
+    """Read pure numbers that broadcast against the values, with NaN for None."""
+    if isinstance(numbers, Mapping) and not isinstance(numbers, Columns):
+        labels = column_labels(values.source) or [lone_label(values.source), *range(1, values.m)]
+        if unknown := numbers.keys() - {*labels, *range(values.m)}:
+            raise ValueError(f"{name} has the key {unknown.pop()!r}, which is none of {labels}.")
+        numbers = [numbers.get(label, numbers.get(j)) for j, label in enumerate(labels)]
+    return _read_bound(numbers, name, values._replace(units=[""] * values.m), np.nan)
+
+
+def _read_dof(dof: Any, name: str, values: Values) -> Array:
+    array = as_numeric(values.aligned(dof, name), name)
+    if array.shape not in ((), (values.n,), (values.n, 1)):
+        raise values.wrong_shape(name, array, f"Pass a number, or ({values.n},) for one per row.")
+    return array.reshape(-1)
 
 
 def _read_completeness(completeness: Any, name: str, values: Values) -> Any:
@@ -353,6 +410,12 @@ FIELDS: dict[str, Callable[[Any, str, Values], Any]] = {
     "projection": _read_projection,
     "covariates": _read_covariates,
     "labels": _read_labels,
+    "dof": _read_dof,
+    "log": _read_per_value,
+    "between": _read_bounds,
+    "asymmetry": _read_per_value,
+    "exposure": _read_per_value,
+    "trials": _read_per_value,
 }
 
 
@@ -409,6 +472,7 @@ def _check_fields(
         finite = np.isfinite(fields.projection).all(axis=2)
         refuse(~finite, "the projection of {value:g} holds NaN or inf.")
     check_labels(fields.labels, first_row)
+    check_laws(values, error_var, fields, refuse)
 
 
 def check_labels(labels: Any, first_row: int) -> None:

@@ -51,6 +51,18 @@ class Measurements(Saved, SavedByName):
         conditioned on, and not modelled.
     labels : array-like of shape (n_samples,), default=None
         The number of a row's component where that is known, and NaN elsewhere. -1 is a background.
+    dof : float or array-like of shape (n_samples,), default=None
+        The degrees of freedom with which each row's variances were estimated, such as n - 1 for a
+        mean of n observations. ``inf`` is a known variance.
+    log : float, list or dict, default=None
+        The base, such as 10, of the logarithm in which all features or each are modelled, with None
+        for a linear one. Values and errors stay linear, and a value may be 0 or below.
+    between : (low, high), default=None
+        The measurement lies between these, each shaped like the values and NaN where that does not
+        apply. Where it does, the value is ignored, and the error counts as that of a limit.
+    asymmetry, exposure, trials : array-like, default=None
+        What `from_std` and `from_counts` set, with NaN where it does not apply. The first is
+        (above - below)/(above + below), for errors whose mean is the root of `error_var`.
 
     Attributes
     ----------
@@ -59,7 +71,7 @@ class Measurements(Saved, SavedByName):
     error_var : array
         Shape (n_samples or 1, n_features or 1) for independent errors, and
         (n_samples or 1, n_features, n_features) for covariance matrices.
-    upper_limit, lower_limit, bounds, completeness, projection, covariates, labels
+    upper_limit, lower_limit, bounds, completeness, projection, covariates, labels, dof, log, ...
         As given, with a first axis for the rows; or None.
     covariate_names : ndarray of shape (p,) or None
         The column names of `covariates`, if it had any and all were strings.
@@ -84,6 +96,12 @@ class Measurements(Saved, SavedByName):
     projection: Any
     covariates: Any
     labels: Any
+    dof: Any
+    log: Any
+    between: Any
+    asymmetry: Any
+    exposure: Any
+    trials: Any
 
     def __init__(
         self,
@@ -97,6 +115,12 @@ class Measurements(Saved, SavedByName):
         projection: Any = None,
         covariates: Any = None,
         labels: Any = None,
+        dof: Any = None,
+        log: Any = None,
+        between: Any = None,
+        asymmetry: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
     ) -> None:
         if error_var is None:
             raise ValueError("error_var is None. Pass the error variances, or 0 for exact values.")
@@ -117,6 +141,12 @@ class Measurements(Saved, SavedByName):
             projection=projection,
             covariates=covariates,
             labels=labels,
+            dof=dof,
+            log=log,
+            between=between,
+            asymmetry=asymmetry,
+            exposure=exposure,
+            trials=trials,
         )
         vars(self).update(fields)
         self.covariate_names = None
@@ -128,7 +158,9 @@ class Measurements(Saved, SavedByName):
 
     @classmethod
     @np.errstate(invalid="ignore")  # inf * 0, in the entries of a missing feature
-    def from_std(cls, values: Any, std: Any, correlation: Any = None, **fields: Any) -> Self:
+    def from_std(
+        cls, values: Any, std: Any, correlation: Any = None, *, std_above: Any = None, **fields: Any
+    ) -> Self:
         """Build measurements from standard deviations and, optionally, correlations.
 
         Parameters
@@ -141,6 +173,8 @@ class Measurements(Saved, SavedByName):
             Correlations between the errors of a row: one matrix (n_features, n_features),
             a matrix per row (n_samples, n_features, n_features) or, for two features, a
             scalar or shape (n_samples,). None means independent errors.
+        std_above : float or array-like shaped like `std`, default=None
+            The errors above the values, if they are asymmetric. `std` then holds those below.
         **fields
             The keywords of `Measurements`, such as ``upper_limit`` or ``covariates``.
 
@@ -158,6 +192,12 @@ class Measurements(Saved, SavedByName):
                 f"std has shape {std.shape}, but must hold one number per value. Pass "
                 "covariance matrices as Measurements(values, error_var)."
             )
+        if std_above is not None:
+            above = read_errors(std_above, "std_above", described, power=1)
+            least = np.minimum(std, above)
+            asymmetry = (above - std) / (above + std)
+            measurements.asymmetry = np.broadcast_to(asymmetry, (len(asymmetry), described.m))
+            std = np.where(least < 0, least, (std + above) / 2)
         # Keeping the sign lets the fit refuse a placeholder such as -99 beside a value, and
         # ignore it beside a missing one, without reading a lazy array here.
         if correlation is None:
@@ -165,6 +205,41 @@ class Measurements(Saved, SavedByName):
         else:
             matrices = _read_correlation(correlation, described)
             measurements.error_var = std[:, :, None] * abs(std)[:, None, :] * matrices
+        return measurements
+
+    @classmethod
+    def from_counts(
+        cls, counts: Any, *, exposure: Any = None, trials: Any = None, **fields: Any
+    ) -> Self:
+        """Build measurements from counts: Poisson ones, or binomial ones if there are `trials`.
+
+        The model is then in the natural logarithm of the rate, or in the log-odds.
+
+        Parameters
+        ----------
+        counts : array-like of shape (n_samples, n_features) or (n_samples,)
+            Whole numbers from 0 on, with NaN where one is missing.
+        exposure : float or array-like, default=None
+            The time, area or population by which the rate is multiplied. None is 1.
+        trials : float or array-like, default=None
+            The numbers of trials, among which the counts are the successes.
+        **fields
+            The keywords of `Measurements`, such as ``covariates``.
+
+        Returns
+        -------
+        Measurements
+            Its values are the counts. Its ``error_var`` is 1, and plays no part.
+        """
+        if exposure is not None and trials is not None:
+            raise ValueError("Give exposure for Poisson counts, or trials for binomial ones.")
+        if exposure is None and trials is None:
+            exposure = 1
+        measurements = cls(counts, 1.0, exposure=exposure, trials=trials, **fields)
+        # A blank would turn its count into a value with a normal error, and a fit refuses -1.
+        name = "exposure" if trials is None else "trials"
+        sizes = getattr(measurements, name)
+        setattr(measurements, name, np.where(np.isnan(sizes), -1, sizes))
         return measurements
 
     def _described(self, source: Any) -> Values:
@@ -209,9 +284,12 @@ def incomplete_of(X: Measurements) -> Incomplete:
     """Return the fields of `X` beyond its values and errors."""
     fields = {name: getattr(X, name) for name in FIELDS}
     low, high = fields.pop("bounds") or (None, None)
+    least, most = fields.pop("between") or (None, None)
     return Incomplete(
         low=low,
         high=high,
+        least=least,
+        most=most,
         covariate_names=X.covariate_names,
         covariate_units=X._covariate_units,
         **fields,

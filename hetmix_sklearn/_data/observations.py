@@ -49,9 +49,8 @@ class Observations(NamedTuple):
 
     def in_memory(self) -> tuple[Array, Array, Incomplete]:
         """Return the checked values, errors and other fields, as NumPy arrays."""
-        fields = self.incomplete.map_arrays(np.asarray)
+        values, fields = self.incomplete.map_arrays(np.asarray).as_limits(np.asarray(self.values))
         errors = np.asarray(np.zeros((1, 1)) if self.error_var is None else self.error_var)
-        values = np.asarray(self.values)
         errors = checked_errors(values, errors, fields, self.limit_var, self.feature_names)
         return values, errors, fields
 

@@ -95,7 +95,8 @@ class Arguments(NamedTuple):
 def _as_chunk(arrays: tuple[Any, ...], first_row: int) -> Chunk:
     values, error_var, *others = arrays
     n_beside = len(_BESIDE_X)
-    return Chunk(values, error_var, Incomplete(*others[n_beside:]), *others[:n_beside])
+    values, fields = Incomplete(*others[n_beside:]).as_limits(values)
+    return Chunk(values, error_var, fields, *others[:n_beside])
 
 
 def read_measurements(X: Any, y: Any, keywords: dict[str, Any], fitted: Record) -> Arguments:

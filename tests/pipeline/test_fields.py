@@ -21,11 +21,21 @@ PARAMETERS = {
     "projection": [["end", 1]],
     "covariates": ["end", "e"],
     "labels": "flag",
+    "dof": "end",
+    "log": 10,
+}
+# The other laws need more than one parameter.
+STEPS = {
+    "between": AttachErrors("gap", std="e", lower_limit={"gap": "v"}, upper_limit={"gap": "end"}),
+    "asymmetry": AttachErrors("v", std=("e", "v")),
+    "exposure": AttachErrors("v", exposure={"v": "end"}),
+    "trials": AttachErrors("v", trials={"v": "end"}),
 }
 
 
 def attached(name, table=TABLE):
-    return AttachErrors("v", std="e", **{name: PARAMETERS[name]}).fit_transform(table)
+    step = STEPS.get(name) or AttachErrors("v", std="e", **{name: PARAMETERS[name]})
+    return step.fit_transform(table.assign(gap=np.nan))
 
 
 def contents(X, name):

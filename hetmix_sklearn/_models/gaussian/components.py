@@ -1,6 +1,6 @@
 """Components w_i ~ N(μ_k, V_k + S_i) with S_i known (Thamerus 1996), in any number of features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -148,7 +148,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         means, spreads, scale = self._free
         spreads = structure.to_attribute(spreads).astype(bool)
         spreads = np.tril(spreads) if structure.is_matrix else spreads
-        return gaussian_attributes(structure, len(means), means, spreads, scale.any())
+        return gaussian_attributes(structure, len(means), means, spreads, scale[:, :1].any())
 
     @property
     def cost(self) -> float:
@@ -157,6 +157,16 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
     @property
     def footprint(self) -> int:
         return self.observation.footprint(self.structure)
+
+    @property
+    def rough(self) -> "GaussianComponents | None":
+        if not self.observation.has_rough:
+            return None
+        # The few nodes of rough tails would not give a true slope by ν, so it is held.
+        held = self.fixed_values.copy()
+        self.structure.split(held).scale[:, self.structure.fits_error_scale :] = 1
+        observation = replace(self.observation, has_rough=False, is_rough=True)
+        return replace(self, fixed_values=held, observation=observation)
 
     def evaluate(self, params: Array, block: Block) -> GaussianTerms:
         basis = partial(self.working_basis, params)
@@ -212,7 +222,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
 
     def gradient(self, sums: GaussianSums) -> Array:
         by_spreads = self._by_spreads(self.blocks(sums.score_products - sums.precision))
-        scale = [] if sums.scale_score is None else [sums.scale_score[..., None]]
+        scale = [] if sums.scale_score is None else [sums.scale_score]
         return np.concatenate([sums.score, by_spreads, *scale], axis=-1)
 
     def _spread_blocks(self, params: Array) -> Array:
@@ -307,16 +317,16 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         spreads = np.where(runaway, before, spreads)
         means, _, scale = structure.split(params)
         means = means + (step * shift).reshape(means.shape)
-        if structure.fits_error_scale:
+        if structure.n_scales:
             # Half a scoring step in s², because the spreads move to explain the same scatter.
-            slope = sums.scale_score.sum(axis=1)[:, None, None] / (2 * scale)
+            slope = sums.scale_score.sum(axis=1, keepdims=True) / (2 * scale)
             change = step[..., 0, 0] * slope * self._scale_variance(sums) / 2
             scale = np.sqrt(np.maximum(scale**2 + change, scale**2 / 4 + SMALLEST_PIVOT**2))
         return structure.join(self.fixed, means, pack(spreads), scale)
 
     def _scale_variance(self, sums: GaussianSums) -> Array:
-        """The variance of s² (B, 1, 1), were all else known."""
-        return 1 / (sums.scale_information.sum(axis=1)[:, None, None] + SMALLEST_PIVOT)
+        """The variance of each s² (B, 1, .), were all else known."""
+        return 1 / (sums.scale_information.sum(axis=1, keepdims=True) + SMALLEST_PIVOT)
 
     def project(self, params: Array, sums: GaussianSums) -> Array:
         basis = self._metrics(np.abs(params), sums).for_spreads
@@ -349,7 +359,8 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         if unit.size:
             variance = self._scale_variance(sums)
             unit = unit * np.sqrt(variance / (4 * scale**2 + np.sqrt(variance)))
-            jacobian[..., spread.stop, spread.stop] = unit[..., 0]
+            own = spread.stop + np.arange(structure.n_scales)
+            jacobian[..., own, own] = unit
 
         def move(coordinates: Array) -> Array:
             of_means, of_spreads, of_scale = structure.split(coordinates[:, layout.index])
@@ -408,7 +419,11 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         return Simulator(self.structure, self.observation, params, rng).observe(labels, block)
 
     def limits(self, block: Block) -> Array | None:
-        return None if block.data.limit is None else block.data.limit[:, 0]
+        data = block.data
+        if data.dof is None and data.curves is None:
+            return None if data.limit is None else data.limit[:, 0]
+        drawn = data.curved | ((data.dof is not None) & (data.finite_variances > 0))
+        return (drawn if data.limit is None else drawn | (data.limit != 0))[:, 0]
 
     def uncensor(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
@@ -419,16 +434,21 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         origin, unit = self._origin_and_unit
         values = np.where(np.isnan(self.fixed_values), origin + unit * params, self.fixed_values)
         means, spread, scale = self.structure.split(values)
-        return {
+        found = {
             "means": means,
             "covariances": self.structure.to_attribute(spread),
             "variances": self.structure.variances(spread),
-        } | ({"error_scale": scale[..., 0, 0]} if self.structure.fits_error_scale else {})
+        }
+        if self.structure.fits_error_scale:
+            found["error_scale"] = scale[..., 0, 0]
+        if self.structure.fits_tails:
+            found["error_tails"] = self.structure.dof(values)[..., 0]
+        return found
 
     def from_estimates(self, estimates: Arrays) -> Array:
         means = np.asarray(estimates["means"])
         spreads = self.structure.from_attribute(np.asarray(estimates["covariances"]), len(means))
-        scale = estimates.get("error_scale", 1)
+        scale = self.structure.scales(estimates)
         values = self.structure.join(self.fixed_values, means[None], spreads[None], scale)
         return self.encode(values[0])
 
@@ -444,7 +464,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         structure = self.structure
         observation = self.observation
         values = block.data.values[:, 0]
-        errors = observation.variances(block.data)[:, 0] * structure.split(params).error_factor ** 2
+        errors = observation.variances(block.data)[:, 0] * structure.error_factor(params) ** 2
         transforms, cdf = Simulator(structure, observation, params, rng).places(block)
         padding = (0, 0), (0, int(observation.background is not None))
         n_locations = np.pad(self.free_means.T + self.n_mean_slopes, padding)

@@ -17,7 +17,6 @@ from ..._typing import Array
 from .components import GaussianComponents
 from .inputs import MeasuredRows
 from .kernels import whitening
-from .lifted import LiftedTerms
 from .structure import Structure
 
 # A number whose logarithm has a standard error above this is not determined.
@@ -72,6 +71,12 @@ def _mark(found: Findings, components: GaussianComponents, means: Any, variances
         found.undetermined[key] = found.undetermined.get(key, False) | mask
 
 
+def _precisions(terms: Any) -> Array:
+    """The diagonal of P, (d, K, B, n)."""
+    z, precision = terms.per_row()
+    return precision if len(precision) == len(z) else precision[diagonal(packed_index(len(z)))]
+
+
 def find_unobserved(
     found: Findings, fit: Fit, components: GaussianComponents, measured: MeasuredRows
 ) -> None:
@@ -85,16 +90,15 @@ def find_unobserved(
         step = model.e_step(params, block)
         data = block.data
         weighted = step.memberships[:, 0] * block.weight
-        hidden = data.hidden[:, 0].T
-        limited = hidden & (data.limit is not None and data.limit[:, 0].T != 0)
+        limited = np.broadcast_to(data.limit is not None and data.limit != 0, data.values.shape)
+        hidden = (limited | ~data.present)[:, 0].T
+        limited = limited[:, 0].T
         sums = weighted @ np.stack([~hidden, hidden, limited, limited])
         if limited.any():
-            own = diagonal(packed_index(components.d))
-            moments = components.observation.moments(
-                structure, model.split(params).components, data
-            )
-            variances = moments.spread[own] + moments.errors[own, None]
-            worth = cast(LiftedTerms, step.terms).shown.precision[own] * variances
+            own = model.split(params).components
+            spreads = components.observation.margins(structure, own, data)[1]
+            errors = data.finite_variances[:, None] * structure.error_factor(own[0]) ** 2
+            worth = _precisions(step.terms) * (spreads + errors)
             sums[-1] = np.vecdot(worth[:, :, 0].clip(0, 1) * limited.T[:, None], weighted).T
         return sums
 
@@ -131,7 +135,7 @@ def find_loose_error_scale(found: Findings, fit: Fit, components: GaussianCompon
 
     def products(block: Block) -> Array:
         step = model.e_step(params, block)
-        precision = cast(LiftedTerms, step.terms).shown.precision[variances]
+        precision = _precisions(step.terms)
         share = precision * observation.errors(block.data)[variances, None]
         pairs = np.array([share**2, share * precision, precision**2])
         return np.vecdot(pairs, step.memberships * block.weight)[..., 0].mT

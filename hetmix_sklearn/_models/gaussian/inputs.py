@@ -9,8 +9,9 @@ import numpy as np
 
 from ..._data.checks import ROUNDING, covariance_fault, variances_of
 from ..._data.containers import Columns, as_numeric
-from ..._data.fields import checked_errors, with_limit_errors
+from ..._data.fields import Incomplete, checked_errors, with_limit_errors
 from ..._data.labels import column_label
+from ..._data.laws import curved, laws_of, refuse_with
 from ..._data.measurements import Measurements
 from ..._data.observations import Observations, read_observations
 from ..._data.shapes import in_feature_order
@@ -25,8 +26,10 @@ from ..._estimator.report.phrases import listed
 from ..._estimator.settings import check_weights
 from ..._typing import Array
 from .covariates import Covariates, Designs
+from .curves import with_curves
 from .measured import Outline, as_matrices, frame_of, read_block, with_fields
 from .structure import Structure
+from .tails import VariancePrior
 
 
 class MeasuredRows(NamedTuple):
@@ -48,6 +51,29 @@ class MeasuredRows(NamedTuple):
     outline: Any
     designs: Designs = Designs()
     labels: Labels | None = None
+    laws: tuple[str, ...] = ()
+    """The names of the laws that the rows have, other than limits."""
+
+    @property
+    def tailed(self) -> bool:
+        return bool({"dof", "error_tails"} & set(self.laws))
+
+    @property
+    def curved(self) -> bool:
+        return bool(set(self.laws) - {"dof", "error_tails"})
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether each value is there with a normal error, or else missing."""
+        return not (self.has_limits or self.laws)
+
+    def pooled(self, prior: VariancePrior | None) -> "MeasuredRows":
+        """The rows with any estimated variances drawn towards the prior."""
+        return (
+            self._replace(rows=self.rows.apply(prior.pooled))
+            if prior and "dof" in self.laws
+            else self
+        )
 
     def designed(self, covariates: Covariates | None, n_features: int) -> "MeasuredRows":
         """The rows with the designs of any fitted ``covariates``, with which they were read."""
@@ -77,8 +103,8 @@ class MeasuredRows(NamedTuple):
 def _scan(names: Array | None, limit_var: Any, chunk: Chunk, first_row: int) -> tuple[Any, ...]:
     """Check a chunk, and say what it holds.
 
-    That is whether it has a gap, and a limit; the error of all its rows, or None if they differ;
-    and the number of its first exact row, in an array that is empty if there is none.
+    That is whether it has a gap, a limit, and a curve; the error of all its rows, or None if they
+    differ; and the number of its first exact row, in an array that is empty if there is none.
     """
     values = chunk.values
     sides = chunk.fields.sides()
@@ -91,6 +117,7 @@ def _scan(names: Array | None, limit_var: Any, chunk: Chunk, first_row: int) -> 
     return (
         np.isnan(values.min()) or np.isinf(error_var).any(),
         sides is not None and sides.any(),
+        np.any(curved(chunk.fields)),
         first if same else None,
         first_row + np.flatnonzero(exact)[:1] // exact.shape[1],
     )
@@ -104,10 +131,12 @@ def measured_rows(
     to_fit: bool = False,
     outlined: bool = False,
     covariates: Covariates | None = None,
+    tails: float | None = None,
 ) -> MeasuredRows:
     """Check and read the rows. With ``per_row`` the blocks always carry their errors.
 
     Rows that are ``to_fit`` are also searched for placeholders, which a few new rows cannot show.
+    With ``tails``, the errors are Student's with so many degrees of freedom.
     """
     observations = given.X
     names = observations.feature_names
@@ -116,12 +145,17 @@ def measured_rows(
     n_measured = observations.values.shape[1]
     chunks = given.chunks()
     scans = chunks.map_with_position(partial(_scan, names, limit_var))
-    gaps, limits, errors, exact_rows = zip(*scans, strict=True)
+    gaps, limits, curves, errors, exact_rows = zip(*scans, strict=True)
     any_missing = any(gaps)
     has_limits = any(limits)
     projected = incomplete.projection is not None
+    has_curves = any(curves)
+    laws = laws_of(incomplete if has_curves else Incomplete(dof=incomplete.dof), between=False)
+    if tails is not None and observations.error_var is not None:
+        laws.append("error_tails")
+    _refuse_pairs(laws, incomplete)
     shared = None
-    is_plain = not (per_row or any_missing or has_limits or projected)
+    is_plain = not (per_row or laws or any_missing or has_limits or projected)
     if is_plain and all(each is not None and (each == errors[0]).all() for each in errors):
         matrix = as_matrices(errors[0], n_measured)[0]
         shared = (matrix + matrix.T) / 2 * error_scale**2
@@ -139,13 +173,22 @@ def measured_rows(
         if read_terms:
             stated = with_limit_errors(chunk.error_var, sides, limit_var)
             block = block.with_data(covariates=read_terms(chunk, stated, first_row))
+        if (dof := fields.dof if tails is None else tails) is not None and laws:
+            block = block.with_data(
+                dof=np.full(
+                    block.weight.shape, np.nan_to_num(dof, nan=np.inf, posinf=np.inf), float
+                )
+            )
         if not fields.given:
             return block
         block = with_labels(block, fields.labels)
         bounds = None
         if fields.low is not None:
             bounds = np.array(np.broadcast_arrays(fields.low, fields.high), float)
-        return with_fields(block, sides if has_limits else None, bounds, fields.projection)
+        block = with_fields(block, sides if has_limits else None, bounds, fields.projection)
+        if has_limits and fields.least is not None:
+            block = block.with_data(floor=np.array(fields.least.T[:, None], dtype=float))
+        return with_curves(block, fields) if has_curves else block
 
     first_exact_row = min(np.concatenate(exact_rows), default=None)
     if to_fit and first_exact_row is not None and len(given.error_var) > 1:
@@ -163,7 +206,21 @@ def measured_rows(
         projected=projected,
         completeness=incomplete.completeness,
         outline=Outline.join(rows.map(Outline.of)) if outlined or incomplete.given else None,
+        laws=tuple(laws),
     )
+
+
+def _refuse_pairs(laws: list[str], fields: Incomplete) -> None:
+    """Raise for laws that cannot be combined with each other, or with a selection."""
+    if len(laws) > 1 and {"dof", "error_tails"} & set(laws):
+        raise ValueError(
+            f"{listed(laws)} cannot be combined, for dof and error_tails each replace a normal "
+            "error by Student's. Keep the one that matters most."
+        )
+    if laws and fields.completeness is not None:
+        refuse_with(laws, "completeness")
+    if "error_tails" in laws and fields.bounds:
+        refuse_with(laws, "bounds")
 
 
 def _refuse(bad: Array, name: str, array: Array, rule: str) -> None:
@@ -259,7 +316,7 @@ def read_parameters(
     return weights, structure.layout(k).join(
         mean=means,
         spread=structure.from_attribute(covariances, k),
-        error_scale=np.full((k, int(structure.fits_error_scale)), np.nan),
+        error_scale=np.full((k, structure.n_scales), np.nan),
     )
 
 
@@ -305,7 +362,8 @@ def one_object(
             f"condition takes one object, but X has {len(observations.values)} rows. "
             "denoise gives the mean and covariance of the missing features for many."
         )
-    if refused := {"upper_limit", "lower_limit", "projection"} & set(observations.incomplete.given):
+    refused = {"upper_limit", "lower_limit", "projection"} & set(observations.incomplete.given)
+    if refused := refused | set(laws_of(observations.incomplete)):
         raise ValueError(
             f"condition cannot take {min(refused)}. For such a row, denoise and posterior give the "
             "true values of all features."

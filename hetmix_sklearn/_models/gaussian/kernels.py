@@ -51,7 +51,7 @@ class GaussianSums(NamedTuple):
     precision : Σ P
     squared_precision : Σ diag(P)²
     scale_score, scale_information
-        If the error scale s is fitted, the gradient by s, and the expected information about s².
+        For each fitted `Parameters.scale` s, the gradient by s and the information about s².
     slopes
         With covariates, their `SlopeSums`.
     """
@@ -159,12 +159,18 @@ class DiagonalTerms:
         excess -= self.precision
         scaled = self.precision * weighted
         by_variance = np.vecdot(scaled, excess) + 0.5 * (scaled * self.precision).sum(axis=-1)
+        between, own = self.not_normal(weighted)
         information = np.zeros((*weighted.shape[1::-1], 2 * d, 2 * d))
         a = np.arange(d)
         information[..., a, a] = scaled.sum(axis=-1).T
-        information[..., a + d, a] = information[..., a, a + d] = np.vecdot(scaled, self.z).T
-        information[..., a + d, a + d] = by_variance.T
+        between = np.vecdot(scaled, self.z) - between
+        information[..., a + d, a] = information[..., a, a + d] = between.T
+        information[..., a + d, a + d] = (by_variance - own).T
         return _pool_variances(information, excess, scores[d:])
+
+    def not_normal(self, weighted: Array) -> Any:
+        """What higher cumulants add to the Hessian (d, K, B): by μ and V, and twice by V."""
+        return 0, 0
 
 
 @cache

@@ -3,7 +3,7 @@
 A row shows w ~ N(R μ, R V R' + s² S), where R is its projection and s the error scale. If z and P
 are its score and precision there, then R'z and R'P R take the place of those of a plain row.
 
-It is the density of the other values, times the chance of the limits given those.
+It is the density of the other values, times the chance of the limits and curves given those.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.core.block import map_arrays
 from ..._engine.core.charts import Basis
 from ..._engine.core.matrices import SMALLEST_PIVOT, diagonal, lower, pack, packed_index
 from ..._typing import Array
+from .curves import hidden_curves, together
 from .kernels import GaussianSums, MatrixTerms, in_basis, invert, matrix_sums
-from .measured import OPEN, Measured
+from .measured import OPEN, Curves, Measured
 from .truncated import RULES, LogIntegral, over_box
 
 
@@ -151,8 +151,8 @@ class LiftedTerms(MatrixTerms):
             return sums
         _, shares, excess = self._by_errors
         return sums._replace(
-            scale_score=row_sums(excess, weighted) * self.scale.factor,
-            scale_information=row_sums(_trace_of_square(shares), weighted) / 2,
+            scale_score=(row_sums(excess, weighted) * self.scale.factor)[..., None],
+            scale_information=row_sums(_trace_of_square(shares)[None], weighted) / 2,
         )
 
     @cached_property
@@ -292,8 +292,8 @@ def stacked(arrays: list[Array]) -> Array:
     return np.concatenate([np.broadcast_to(array, (len(array), *shape)) for array in arrays])
 
 
-# The most limits in a row of dependent values: each adds a dimension to its integral.
-MOST_LIMITS = max(RULES)
+# The most limits and curves in a row of dependent values, whose cost grows as their fourth power.
+MOST_LIMITS = 8
 
 
 def _groups(limited: Array, independent: bool) -> Iterator[tuple[Subset, Array, Array]]:
@@ -317,11 +317,12 @@ def _groups(limited: Array, independent: bool) -> Iterator[tuple[Subset, Array, 
 def show_rows(
     mean: Array, spread: Array, errors: Array, data: Measured, independent: bool
 ) -> Shown:
-    """The log-density, score and precision of rows with any gaps and limits.
+    """The log-density, score and precision of rows with any gaps, limits and curves.
 
     The means are (m, K, B, n or 1), the packed spreads like them, and the errors (e, B or 1, n).
     If the values are ``independent``, each limit is integrated on its own.
     """
+    assert data.dof is None, "`TailTerms` must come first"
     m = len(mean)
     hidden = data.hidden
     index = packed_index(m)
@@ -332,21 +333,42 @@ def show_rows(
     z = data.values[:, None] - mean
     precision = spread + masked[:, None]
     shown = Shown(-0.5 * invert(precision, z, hidden), z, precision)
-    if data.limit is None:
+    if data.limit is None and data.curves is None:
         return shown
 
+    curves = hidden_curves(data)
+    errors = normal_errors(errors, data)
+    special = curves.kind != 0
+    # Limits alone have an exact integral, if they are few enough.
+    in_box = ~data.curved.any(axis=0) & (independent or special.sum(axis=0) <= max(RULES))
+    added = []
     parts = []
-    for subset, features, belong in _groups(data.limit != 0, independent):
-        take = subset.take
-        picks = (features[:, None] == np.arange(m)[:, None, None])[:, :, None] * 1.0
-        total = (take(spread) + take(errors)[:, None])[index]
-        directions, centre, covariance = given_the_rest(
-            picks, take(mean), total, take(z), take(precision)
-        )
-        ends = np.take_along_axis(map_arrays(take, data).intervals(), features[None], axis=1)
-        low, high = np.where(belong, ends, OPEN)[:, :, None]
-        parts.append(Part(subset, directions, over_box(low - centre, high - centre, covariance)))
-    return with_parts(shown, parts)
+    for is_box, chosen in (True, special & in_box), (False, special & ~in_box):
+        for subset, features, belong in _groups(chosen, independent):
+            take = subset.take
+            picks = (features[:, None] == np.arange(m)[:, None, None])[:, :, None] * 1.0
+            total = (take(spread) + take(errors)[:, None])[index]
+            directions, centre, covariance = given_the_rest(
+                picks, take(mean), total, take(z), take(precision)
+            )
+            own = Curves._make(np.take_along_axis(take(a), features, 0)[:, None] for a in curves)
+            if is_box:
+                low, high = np.where(belong, [own.first, own.second], OPEN[..., None])
+                whole = over_box(low - centre, high - centre, covariance)
+                parts.append(Part(subset, directions, whole))
+            else:
+                whole, each = together(own._replace(kind=own.kind * belong), centre, covariance)
+                across = directions.swapaxes(0, 1)
+                parts += [Part(subset, times(across, along)[None], one) for along, one in each]
+            added.append(Part(subset, directions, whole))
+    return with_parts(shown, added)._replace(parts=parts)
+
+
+def normal_errors(errors: Array, data: Measured) -> Array:
+    """Packed errors without those that only stand in for curves, which read the true values."""
+    if data.curves is None:
+        return errors
+    return np.where(data.curved[lower(len(data.values))[0]], 0, errors)
 
 
 def given_the_rest(
@@ -362,6 +384,27 @@ def given_the_rest(
     for j, least in enumerate(SMALLEST_PIVOT * (picks * cross).sum(axis=1)):
         covariance[j, j] = np.maximum(covariance[j, j], least)
     return directions, times(picks, mean) + times(cross, z), covariance
+
+
+def behind(
+    picks: Array, moments: Sequence[Array], data: Measured, independent: bool
+) -> tuple[Shown, Array, Array, Array, Curves]:
+    """The rows without the one hidden value that the mask ``picks`` (m, 1, n) takes from each.
+
+    Then come `given_the_rest` for that value, and its curve (1, n). ``moments`` are the first three
+    arguments of `show_rows`.
+    """
+    mean, spread, errors = moments
+    own = hidden_curves(data)
+    others = data._replace(missing=picks & (own.kind != 0) | ~data.present)
+    if data.limit is not None:
+        others = others._replace(limit=data.limit * ~picks)
+    if data.curves is not None:
+        others = others._replace(curves=data.curves._replace(kind=data.curves.kind * ~picks))
+    shown = show_rows(mean, spread, errors, others, independent)
+    total = (spread + normal_errors(errors, data)[:, None])[packed_index(len(mean))]
+    found = given_the_rest(picks[None, :, None], mean, total, shown.z, shown.precision)
+    return shown, *found, Curves._make(field.sum(axis=0, where=picks) for field in own)
 
 
 def with_parts(shown: Shown, parts: list[Part]) -> Shown:

@@ -15,6 +15,20 @@ from ..._typing import Array
 OPEN = np.reshape([-np.inf, np.inf], (2, 1, 1, 1))
 
 
+class Curves(NamedTuple):
+    """For each value (m, R, n), its likelihood as a function of the true value x.
+
+    ``kind`` is the number of one of the `LAWS`, or 0 for a normal error. The law is made of the
+    ``first`` and the ``second`` number, and its variable is u = unit (x - centre).
+    """
+
+    kind: Array
+    centre: Array
+    unit: Array
+    first: Array
+    second: Array
+
+
 class Measured(NamedTuple):
     """A block's rows of m measured values. They carry no errors if all rows share one.
 
@@ -39,6 +53,12 @@ class Measured(NamedTuple):
         A constant, and then any terms in which the means are linear. A spread design needs it too.
     spread_design : array of shape (r, 1, n), or None
         The terms in which the logarithms of the standard deviations are linear.
+    floor : array of shape (m, R, n), or None
+        For a value between two limits, which counts as an upper one, the lower end; else -inf.
+    curves : Curves or None
+        Where one applies, the value and its error are only a normal approximation to it.
+    dof : array of shape (1, n), or None
+        The errors are Student's, with these degrees of freedom. `TailTerms` integrate that out.
     """
 
     values: Array
@@ -51,6 +71,9 @@ class Measured(NamedTuple):
     covariates: Any = None
     mean_design: Any = None
     spread_design: Any = None
+    floor: Any = None
+    curves: Any = None
+    dof: Any = None
 
     @property
     def has_tracks(self) -> bool:
@@ -64,10 +87,16 @@ class Measured(NamedTuple):
 
     @property
     def hidden(self) -> Array | None:
-        """The mask of gaps and limits, if there are any."""
-        if self.limit is None:
+        """The mask of gaps, limits and curves, if there are any."""
+        if self.limit is None and self.curves is None:
             return self.missing
-        return self.limit != 0 if self.missing is None else (self.limit != 0) | self.missing
+        hidden = self.curved if self.limit is None else self.curved | (self.limit != 0)
+        return hidden if self.missing is None else hidden | self.missing
+
+    @property
+    def curved(self) -> Array:
+        """The mask of the values that have a curve."""
+        return np.zeros((1, 1, 1), dtype=bool) if self.curves is None else self.curves.kind != 0
 
     @property
     def window(self) -> Array:
@@ -79,6 +108,7 @@ class Measured(NamedTuple):
         """The ends (2, m, R, n) between which each value behind a limit lies; open elsewhere."""
         low, high = OPEN if self.bounds is None else self.bounds
         low = np.where(self.limit < 0, np.maximum(self.values, low), low)
+        low = low if self.floor is None else np.maximum(self.floor, low)
         high = np.where(self.limit > 0, np.minimum(self.values, high), high)
         return np.where(self.limit == 0, OPEN, [low, high])
 
@@ -98,6 +128,23 @@ class Measured(NamedTuple):
     def finite_variances(self) -> Array:
         """The error variances (m, 1, n), with 0 for a gap."""
         return np.nan_to_num(self.error_variances, posinf=0)
+
+    def with_errors_times(self, factors: Array) -> "Measured":
+        """The rows with each one's covariance matrix multiplied by a factor (R, n)."""
+        if self.correlated_errors is None:
+            return self._replace(independent_errors=self.error_variances * factors)
+        return self._replace(correlated_errors=self.correlated_errors * factors)
+
+    def with_variances(self, variances: Array) -> "Measured":
+        """The rows with other error variances (m, 1, n), and the same correlations."""
+        if self.correlated_errors is None:
+            return self._replace(independent_errors=variances)
+        own = self.finite_variances
+        ratios = np.sqrt(np.divide(variances, own, out=np.ones(own.shape), where=own > 0))
+        a, b = lower(len(own))
+        errors = self.correlated_errors * ratios[a] * ratios[b]
+        errors[a == b] = variances
+        return self._replace(correlated_errors=errors)
 
     def packed_errors(self) -> Array:
         """The packed error covariances (m (m + 1)/2, 1, n), with 0 for a gap."""
@@ -258,6 +305,11 @@ def standardise(block: Block, frame: Frame) -> Block:
         data = data._replace(correlated_errors=data.correlated_errors / (scale[a] * scale[b]))
     if data.bounds is not None:
         data = data._replace(bounds=(data.bounds - centre) / scale)
+    if data.floor is not None:
+        data = data._replace(floor=(data.floor - centre) / scale)
+    if curves := data.curves:
+        curves = curves._replace(centre=(curves.centre - centre) / scale, unit=curves.unit * scale)
+        data = data._replace(curves=curves)
     per_feature = -np.log(frame.scale * np.sqrt(2 * np.pi))
     hidden = data.hidden
     constant = per_feature.sum() if hidden is None else np.einsum("a,arn->rn", per_feature, ~hidden)
@@ -291,7 +343,7 @@ class Outline(NamedTuple):
     missing, limit
         The flags of gaps, and the sides of limits.
     n_limits
-        The number of limits in a row.
+        The number of limits and curves in a row.
     """
 
     values: Array
@@ -325,7 +377,9 @@ class Outline(NamedTuple):
             errors=extremes(errors, whole),
             missing=extremes(1.0 - data.present, weighs),
             limit=extremes(limit, weighs),
-            n_limits=extremes(abs(limit).sum(axis=0, keepdims=True), weighs),
+            n_limits=extremes(
+                ((limit != 0) | data.curved).sum(axis=0, keepdims=True) * 1.0, weighs
+            ),
         )
 
     @classmethod

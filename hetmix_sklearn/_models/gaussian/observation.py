@@ -1,15 +1,16 @@
 """How rows show the true values: the kernel for their likelihood, and new draws of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.core.block import Block, take_runs
+from ..._engine.core.block import Block, map_arrays, take_runs
 from ..._engine.core.charts import Basis
 from ..._engine.core.matrices import (
+    SMALLEST_VARIANCE,
     diagonal,
     lower,
     pack,
@@ -18,6 +19,7 @@ from ..._engine.core.matrices import (
 )
 from ..._typing import Array
 from .completeness import CompletenessGrid
+from .curves import CurveTerms, posterior_pieces, redrawn
 from .kernels import (
     WIDE,
     DiagonalTerms,
@@ -27,9 +29,22 @@ from .kernels import (
     WideTerms,
     whitening,
 )
-from .lifted import ErrorScale, LiftedTerms, Part, Shown, Subset, sandwiched, show_rows, times
+from .laws import KINDS, LogarithmBetween
+from .lifted import (
+    ErrorScale,
+    LiftedTerms,
+    Part,
+    Shown,
+    Subset,
+    behind,
+    sandwiched,
+    show_rows,
+    times,
+)
 from .measured import Measured
+from .quadrature import draw_pieces
 from .structure import Structure
+from .tails import EXACT, ROUGH, Scales, TailTerms
 from .tracks import Tracks, TrackTerms
 from .truncated import Sources, censored, over_box
 from .univariate import normal_cdf
@@ -75,11 +90,16 @@ class ObservationModel:
     some_exact : bool
         Whether any error variance is 0.
     lifted : bool
-        Whether there are limits or projections, which need `LiftedTerms`, as a fitted s does.
+        Whether rows are other than normal: there are limits, laws, projections or a fitted s.
     projected : bool
     selection : int array, CompletenessGrid or None
         The features that have bounds, or else the completeness with any bounds folded into it.
     background : Background or None
+    curved, tailed : bool
+        Whether rows have `Measured.curves`, and `Measured.dof`.
+    has_rough, is_rough : bool
+        Whether a search should take short cuts, and whether this model does. It then takes curves
+        for normal, limits for independent given the other values, and few nodes for tails.
     """
 
     n_measured: int
@@ -90,6 +110,10 @@ class ObservationModel:
     projected: bool = False
     selection: Any = None
     background: Any = None
+    curved: bool = False
+    tailed: bool = False
+    has_rough: bool = False
+    is_rough: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -140,8 +164,32 @@ class ObservationModel:
             lift = matrices[:, :-1].swapaxes(0, 1)
         if not structure.fits_error_scale:
             return Moments(mean, spread, errors, lift, None)
-        unscaled = ErrorScale(scale[:, 0], errors[packed_index(len(mean)), None])
-        return Moments(mean, spread, errors * scale[:, 0] ** 2, lift, unscaled)
+        unscaled = ErrorScale(scale[:, 0, :1], errors[packed_index(len(mean)), None])
+        return Moments(mean, spread, errors * unscaled.factor**2, lift, unscaled)
+
+    def margins(self, structure: Structure, params: Array, data: Measured) -> tuple[Array, Array]:
+        """The mean and the variance (m, K, B, n or 1) of each value, without its error."""
+        if data.projection is None:
+            # This spares the covariances between features, of which there may be very many.
+            tracks = Tracks(structure, params, data)
+            return tracks.means, tracks.variances
+        moments = self.moments(structure, params, data)
+        return moments.mean, moments.spread[diagonal(packed_index(self.n_measured))]
+
+    def scales(
+        self, structure: Structure, params: Array, data: Measured, n_nodes: int = 0
+    ) -> Scales:
+        """The nodes for Student's errors: those that an exact fit needs, or else so many."""
+        dof = structure.dof(params)[:, :1] if structure.fits_tails else data.dof
+        # Rough nodes must not move with the parameters, or the likelihood would jump.
+        means = self.margins(structure, params[:1] * 0 if self.is_rough else params, data)[0]
+        errors = np.where(data.error_variances > 0, data.error_variances, np.inf)
+        squares = (np.square(data.values[:, None] - means) / errors[:, None]).sum(axis=0)
+        squares = np.fmax.reduce(squares, axis=(0, 1), initial=0)
+        if structure.fits_error_scale and not self.is_rough:
+            squares = squares / np.square(structure.split(params).scale[:, 0, :1])
+        depth = ROUGH if self.is_rough else EXACT / 2 if n_nodes else EXACT
+        return Scales.of(dof, squares, self.n_measured, depth, n_nodes)
 
     def selected(
         self, structure: Structure, params: Array, block: Block, working_basis: Callable[[], Basis]
@@ -184,17 +232,37 @@ class ObservationModel:
         return LiftedTerms(shown, moments.lift, moments.scale, basis, self.is_diagonal(structure))
 
     def terms(
-        self, structure: Structure, params: Array, block: Block, working_basis: Callable[[], Basis]
+        self, structure: Structure, params: Array, block: Block, working_basis: Any
     ) -> GaussianTerms:
-        data = block.data
+        data = block.data._replace(curves=None) if self.is_rough and self.curved else block.data
+        if data.dof is None:
+            return self._given_scales(structure, params, data, working_basis)
+        scales = self.scales(structure, params, data)
+        inner = self._given_scales(structure, params, scales.repeated(data), working_basis)
+        if not structure.fits_tails:
+            return TailTerms(inner, scales)
+        column = structure.n_features + structure.width + structure.fits_error_scale
+        return TailTerms(inner, scales, params[:, :1, column], column)
+
+    def _given_scales(
+        self,
+        structure: Structure,
+        params: Array,
+        data: Measured,
+        working_basis: Callable[[], Basis],
+    ) -> GaussianTerms:
+        """The terms of rows whose errors are not Student's."""
         tracks = Tracks(structure, params, data)
         is_diagonal = self.is_diagonal(structure)
+        has_hidden = data.limit is not None or data.curves is not None
+        is_general = data.projection is not None or structure.fits_error_scale
         terms: Any
-        if is_diagonal and not self.lifted:
-            terms = DiagonalTerms(tracks.means, tracks.variances, self.variances(data), data)
-        elif self.lifted or data.has_tracks:
+        if is_diagonal and not (is_general or (has_hidden and data.has_tracks)):
+            kernel = CurveTerms if has_hidden else DiagonalTerms
+            terms = kernel(tracks.means, tracks.variances, self.variances(data), data)
+        elif has_hidden or is_general or data.has_tracks:
             moments = self.moments(structure, params, data)
-            shown = show_rows(*moments[:3], data, is_diagonal)
+            shown = show_rows(*moments[:3], data, is_diagonal or self.is_rough)
             terms = self._lifted(structure, shown, moments, working_basis)
         else:
             return self._matrix_terms(structure, params, data, working_basis)
@@ -216,10 +284,25 @@ class ObservationModel:
         kernel = WideTerms if self.n_measured > WIDE else SharedTerms
         return kernel(means, whitening(structure.matrices(spreads) + shared), data, basis)
 
+    @property
+    def _n_nodes(self) -> int:
+        """About how many times a row is evaluated, for the integrals of its laws."""
+        depth = ROUGH if self.is_rough else EXACT
+        return 2 * depth if self.tailed or (self.curved and not self.is_rough) else 1
+
+    def _is_general(self, structure: Structure) -> bool:
+        """Whether the rows may need `LiftedTerms`."""
+        return self.lifted and (structure.fits_error_scale or not self.is_diagonal(structure))
+
     def cost(self, structure: Structure) -> float:
+        return self._n_nodes * self._cost_of_a_node(structure)
+
+    def _cost_of_a_node(self, structure: Structure) -> float:
         m = max(self.n_measured, structure.n_features)
-        if self.lifted:
+        if self._is_general(structure):
             return 30 + 6 * m**2 + m**3
+        if self.lifted:
+            return 30 + 7 * m
         if not (structure.is_matrix or self.correlated):
             return 4 + 4 * m
         if self.shared_error is not None or m == 1:
@@ -235,7 +318,9 @@ class ObservationModel:
     def footprint(self, structure: Structure) -> int:
         m = max(self.n_measured, structure.n_features)
         per_row_matrices = self.shared_error is None and not self.is_diagonal(structure)
-        return m * (m + 3) // 2 if per_row_matrices or self.lifted else m
+        numbers = m * (m + 3) // 2 if per_row_matrices or self._is_general(structure) else m
+        # Blocks are sized for many small arrays, and the repeats of rows make each of them large.
+        return numbers * self._n_nodes**2 // 2 if self.tailed else numbers
 
 
 # With a selection, a row's place in a component is its rank among so many simulated rows.
@@ -296,7 +381,11 @@ class Simulator(NamedTuple):
             true[:, own] = take(tracks.means[:, k, 0]) + scatter
         if data.projection is not None:
             true = times(data.projection[:, :-1], true) + data.projection[:, -1]
-        noise = self.rng.standard_normal(true.shape) * fit.error_factor
+        noise = self.rng.standard_normal(true.shape) * self.structure.error_factor(self.params)
+        if data.dof is not None:
+            dof = self.structure.dof(self.params)[0] if self.structure.fits_tails else data.dof
+            half = np.minimum(dof / 2, 1 / SMALLEST_VARIANCE)
+            noise /= np.sqrt(self.rng.gamma(half, 1 / half, labels.shape))
         if shared is not None:
             values = true + np.tensordot(square_root(shared), noise, axes=1)
         elif data.correlated_errors is not None:
@@ -313,15 +402,94 @@ class Simulator(NamedTuple):
         data: Measured = block.data
         draw = self.unselected if self.observation.selection is None else self._selected
         present = data.present
-        values = np.where(present, draw(labels, data), 0)
+        if data.curves is None:
+            values = draw(labels, data)
+        else:
+            if (data.curves.kind == KINDS[LogarithmBetween]).any():
+                raise ValueError(
+                    "Rows cannot be simulated where log= meets limits that have errors. Use "
+                    "bootstrap='nonparametric', and choose the components by BIC."
+                )
+            values = draw(labels, data.with_variances(data.error_variances * ~data.curved))
+            curves = redrawn(data.curves, values, self.rng)
+            values = np.where(data.curved, curves.centre, values)
+            block = block.with_data(curves=curves)
+        values = np.where(present, values, 0)
         if data.limit is None:
             return block.with_data(values=values)
-        features = zip(values, data.values[:, 0], data.limit[:, 0], present[:, 0], strict=True)
-        shown, sides = zip(*(censored(*feature, self.rng) for feature in features), strict=True)
-        return block.with_data(values=np.array(shown), limit=np.array(sides))
+
+        binned = present & (data.floor is not None and data.floor > -np.inf)
+        limit = (data.limit * ~binned)[:, 0]
+        features = zip(values, data.values[:, 0], limit, (present & ~binned)[:, 0], strict=True)
+        found = zip(*(censored(*feature, self.rng) for feature in features), strict=True)
+        shown, sides = map(np.array, found)
+        if data.floor is not None:
+            # A value between two limits is rounded to a grid that has those among its lines.
+            width = np.where(binned, data.values - data.floor, 1)
+            high = data.values + width * np.ceil((values - data.values) / width)
+            shown = np.where(binned, high, shown)
+            sides = sides + binned
+            block = block.with_data(floor=np.where(binned, high - width, -np.inf))
+        if data.curves is not None:
+            block = block.with_data(curves=curves._replace(kind=curves.kind * (sides == 0)))
+        return block.with_data(values=shown, limit=sides)
+
+    def _with_drawn_scales(self, labels: Array, block: Block) -> Block:
+        """The block with normal errors S/λ, for a λ drawn from each row's posterior."""
+        arguments = self.structure, self.params[None]
+        scales = self.observation.scales(*arguments, block.data)
+        terms: Any = self.observation.terms(*arguments, block, None)
+        nodes = np.arange(scales.counts.sum())
+        passed = terms.shares[scales.repeat(labels), 0, nodes].cumsum()
+        chosen = passed.searchsorted(np.arange(len(labels)) + self.rng.random(len(labels)))
+        data = block.data.with_errors_times(np.exp(-scales.logs.take(chosen, -1, mode="clip")))
+        return replace(block, data=data._replace(dof=None))
+
+    def _with_drawn_values(self, labels: Array, block: Block) -> Block:
+        """The block with a true value drawn behind each curve in turn, and then blurred.
+
+        That blur is the same for all rows, and gives a component without spread a density.
+        """
+        data = block.data
+        curved = data.curved
+        arguments = self.structure, self.params[None]
+        is_diagonal = self.observation.is_diagonal(self.structure)
+        stand_ins = data.error_variances
+        for j in np.flatnonzero(curved.any(axis=(1, 2))):
+            picks = curved & (np.arange(len(curved)) == j)[:, None, None]
+            if is_diagonal:
+                mean, variance = (a[j] for a in self.observation.margins(*arguments, data))
+            else:
+                moments = self.observation.moments(*arguments, data)
+                _, _, (mean,), ((variance,),), _ = behind(picks, moments[:3], data, False)
+            rows = np.flatnonzero(curved[j, 0])
+            shape = len(self.params), 1, block.n_rows
+            mean, variance = (
+                np.broadcast_to(a, shape)[labels[rows], 0, rows] for a in (mean, variance)
+            )
+            found = posterior_pieces(take_runs(data.curves, (j, 0, rows)), mean, variance)
+            data = map_arrays(np.copy, data).with_variances(
+                np.where(picks, 0, data.error_variances)
+            )
+            data.values[picks] = mean + np.sqrt(variance) * draw_pieces(found, self.rng)
+            data.curves.kind[picks] = 0
+            if data.limit is not None:
+                data.limit[picks] = 0
+        blur = np.where(curved, stand_ins, np.inf).min(axis=-1, keepdims=True)
+        values = data.values + np.sqrt(np.where(curved, blur, 0)) * self.rng.normal(
+            size=curved.shape
+        )
+        data = data.with_variances(np.where(curved, blur, data.error_variances))
+        return replace(block, data=data._replace(values=values, curves=None))
 
     def uncensor(self, labels: Array, block: Block) -> Block:
-        """The block with a value drawn behind each limit, given the labels (n,) and the values."""
+        """The block as normal rows, by drawing what it hides given the labels (n,) and values."""
+        if block.data.dof is not None:
+            block = self._with_drawn_scales(labels, block)
+        if block.data.curves is not None:
+            block = self._with_drawn_values(labels, block)
+        if not np.any(block.data.limit):
+            return block.with_data(limit=None)
         rows = np.flatnonzero(block.data.limit[:, 0].any(axis=0))
         data = block.units(rows).data
         ends = data.intervals()
@@ -352,18 +520,6 @@ class Simulator(NamedTuple):
             tables.append(np.array([np.take_along_axis(points, order, axis=1), below]))
         return tables
 
-    def _margins(self, data: Measured) -> tuple[Array, Array]:
-        """The mean and the variance (m, K, n or 1) of each measured value."""
-        fit = self.structure.split(self.params)
-        errors = self.observation.variances(data) * fit.error_factor**2
-        if data.projection is None:
-            # This spares the covariances between features, of which there may be very many.
-            tracks = Tracks(self.structure, self.params[None], data)
-            return tracks.means[:, :, 0], tracks.variances[:, :, 0] + errors
-        moments = self.observation.moments(self.structure, self.params[None], data)
-        spreads = moments.spread[diagonal(packed_index(len(errors)))]
-        return moments.mean[:, :, 0], spreads[:, :, 0] + errors
-
     def places(self, block: Block) -> tuple[Array, Callable[[int, Array], Array]]:
         """`Residuals.transforms` and `Residuals.cdf`, for rows without limits."""
         data = block.data
@@ -372,7 +528,10 @@ class Simulator(NamedTuple):
         background = observation.background
         are_alike = observation.shared_error is not None and not data.has_tracks
         if observation.selection is None:
-            means, totals = self._margins(data)
+            margins = observation.margins(self.structure, self.params[None], data)
+            means, totals = (each[:, :, 0] for each in margins)
+            factor = self.structure.error_factor(self.params)
+            totals = totals + observation.variances(data) * factor**2
 
             def cdf(j: int, value: Array) -> Array:
                 below = normal_cdf(value - means[j], totals[j])

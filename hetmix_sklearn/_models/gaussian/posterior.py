@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..._data.labels import read_feature
-from ..._engine.core.block import Block
+from ..._engine.core.block import Block, map_arrays
 from ..._engine.core.matrices import (
     SMALLEST_VARIANCE,
     diagonal,
@@ -21,14 +21,17 @@ from ..._engine.core.mixture import Mixture
 from ..._typing import Array
 from .background import Background
 from .components import GaussianComponents
-from .lifted import given_the_rest, sandwiched, show_rows, times
-from .measured import Measured, standardise
+from .curves import LIMIT, posterior_pieces
+from .lifted import behind, sandwiched, times
+from .measured import OPEN, Measured, standardise
 from .predictive import predictive_structure
 from .tracks import Tracks
 from .univariate import Terms
 
 # A row takes no gaps over from a component that is this much less likely than its own.
 _UNLIKELY = 0.01
+# So many normal errors stand for Student's in a posterior, whose chances they give to about 0.001.
+_N_SCALES = 20
 
 
 def _entries_last(entries: Array) -> Array:
@@ -130,29 +133,28 @@ def _background_posterior(background: Background, data: Measured) -> tuple[Array
 
 def _cut_posteriors(
     components: GaussianComponents, params: Array, contrast: Array, data: Measured
-) -> Terms:
-    """The posteriors (n, K) of a contrast, each a normal distribution that one limit cuts.
+) -> tuple[Terms, Array]:
+    """The posteriors (n, G K) of a contrast, and their shares in their components.
 
-    It is the first limit within the contrast, or else of all. Others act through two moments.
+    One hidden value is taken exactly: a limit cuts a normal distribution, and a curve makes G
+    pieces of it. It is the first within the contrast, or else of all. Others act through two
+    moments.
     """
     observation = components.observation
     structure = components.structure
-    limited = data.limit != 0
-    features = np.indices(limited.shape)[0]
+    special = data.hidden & data.present
     is_own = 0 if observation.projected else contrast[:, None, None] != 0
-    picks = features == (limited * (1 + is_own)).argmax(axis=0)
-    others = data._replace(missing=picks & limited | ~data.present, limit=data.limit * ~picks)
+    picks = np.indices(special.shape)[0] == (special * (1 + is_own)).argmax(axis=0)
 
-    # The value behind that limit, given the rest of its row.
-    mean, spread, errors, lift, _ = observation.moments(structure, params[None], data)
-    _, score, precision, _ = show_rows(mean, spread, errors, others, components.is_diagonal)
-    index = packed_index(len(limited))
-    total = (spread + errors[:, None])[index]
-    directions, centre, variance = given_the_rest(
-        picks[None, :, None], mean, total, score, precision
+    # That value, given the rest of its row.
+    *moments, lift, _ = observation.moments(structure, params[None], data)
+    shown, directions, centre, variance, curve = behind(
+        picks, moments, data, components.is_diagonal
     )
+    _, score, precision, _ = shown
+    index = packed_index(len(special))
     std = np.sqrt(variance[0, 0])
-    ends = (data.intervals().sum(axis=1, where=picks, keepdims=True) - centre) / std
+    ends = np.where(curve.kind == LIMIT, np.array([curve.first, curve.second])[:, None], OPEN)
 
     # The true value, from its covariances with the measured ones.
     tracks = Tracks(structure, params[None], data)
@@ -164,8 +166,16 @@ def _cut_posteriors(
         np.tensordot(contrast, prior, 1) - sandwiched(cross, precision[index]), 0
     )
     rho = times(cross, directions[0]) / std / np.sqrt(true_variance + SMALLEST_VARIANCE)
-    cuts = np.concatenate([ends, rho.clip(-1, 1)])
-    return Terms(true_mean[0, :, 0].T, true_variance[0, :, 0].T, cuts[:, :, 0].T)
+    rho = rho.clip(-1, 1)
+    pieces = np.reshape([1, 0, 1], (3, 1, 1, 1, 1))
+    if data.curves is not None:
+        pieces = posterior_pieces(curve, centre[0], variance[0, 0])
+    shares, shifts, variances = pieces
+    means = true_mean + np.sqrt(true_variance) * rho * shifts
+    variances = true_variance * (1 + rho**2 * (variances - 1))
+    found = np.broadcast_arrays(shares, means, variances, *(ends - centre) / std, rho)
+    shares, means, variances, *cuts = (each.reshape(-1, each.shape[-1]).T for each in found)
+    return Terms(means, variances, None if data.limit is None else np.stack(cuts, -1)), shares
 
 
 def without_unlikely_gaps(memberships: Array, unobserved: Array) -> Array:
@@ -223,6 +233,10 @@ def denoise(
         wider_params = np.c_[means, spreads + excess / wider.structure.packed(outer(scale, scale))]
         wider_params = np.c_[wider_params, components.structure.slopes(own)]
 
+    if covariances and components.observation.tailed:
+        # The factor that a row's errors share makes its true values depend on each other.
+        wider = replace(wider, observation=replace(wider.observation, correlated=True))
+
     compiled = None
     if model.backend.is_compiled:
         wanted = _spreads(wider, wider_params) if covariances else None
@@ -268,16 +282,30 @@ def feature_posteriors(
     block = standardise(raw, components.frame)
     data = block.data
     own = model.split(params).components
+    if data.dof is not None:
+        scales = components.observation.scales(components.structure, own[None], data, _N_SCALES)
+        repeats = raw.units(scales.repeat(np.arange(raw.n_rows)))
+        repeats = replace(repeats, data=scales.repeated(raw.data))
+        step = model.e_step(params[None], standardise(repeats, components.frame))
+        weights, *rest = feature_posteriors(
+            model, params, unobserved, contrast, prior_means, repeats
+        )
+        found = weights * scales.weigh(step.log_likelihood)[1].T, *rest
+        return map_arrays(lambda a: a.reshape(raw.n_rows, -1, *a.shape[2:]), found)
     memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
     memberships, known = _weigh(memberships, unobserved, data)
     used = np.flatnonzero(contrast)
     unit = np.abs(contrast * scale).max()
     in_frame = contrast * scale / unit
-    if data.limit is None:
+    origins = components.structure.split(own).means @ in_frame
+    if data.limit is None and data.curves is None:
         terms = _contrast_posteriors(components, own, in_frame, block)
     else:
-        terms = _cut_posteriors(components, own, in_frame, data)
-    origins = components.structure.split(own).means @ in_frame
+        terms, shares = _cut_posteriors(components, own, in_frame, data)
+    if data.curves is not None:
+        memberships = np.resize(memberships, shares.T.shape) * shares.T
+        origins = np.resize(origins, len(memberships))
+        prior_means = np.resize(prior_means, len(memberships))
     if (background := components.observation.background) is not None:
         (feature,) = used
         flat = background.true_values(data, data.error_variances)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.checks import ROUNDING
+from ..._data.laws import refuse_with
 from ..._data.observations import Observations
 from ..._engine.core.block import Frame
 from ..._engine.core.charts import Regularization
@@ -50,6 +51,8 @@ from .selection import (
     with_selection,
 )
 from .structure import Structure
+from .tails import VariancePrior
+from .truncated import RULES
 from .varying import VaryingComponents, with_slopes
 
 # The median error that a regularization uses is that of at most this many rows.
@@ -62,7 +65,7 @@ class GaussianRecord(Record):
 
     Attributes
     ----------
-    shared_means, fits_error_scale : bool
+    shared_means, fits_error_scale, fits_tails : bool
         With the ``model_type``, its `Structure`.
     centre, scale : arrays of shape (d,)
         The frame of the fit.
@@ -79,10 +82,12 @@ class GaussianRecord(Record):
     predictive : Predictive or None
     covariates : Covariates or None
     has_fixed_weight : boolean array of shape (K,)
+    variance_prior : VariancePrior or None
+        What the training rows showed about estimated variances.
     """
 
     nested = Record.nested | {"background": Background, "reach": Reach, "predictive": Predictive}
-    nested |= {"covariates": Covariates}
+    nested |= {"covariates": Covariates, "variance_prior": VariancePrior}
     for_warm_start = ("units", "background")
 
     shared_means: bool = False
@@ -97,6 +102,8 @@ class GaussianRecord(Record):
     predictive: Predictive | None = None
     covariates: Covariates | None = None
     has_fixed_weight: Any = False
+    fits_tails: bool = False
+    variance_prior: VariancePrior | None = None
 
 
 def gaussian_components(
@@ -113,6 +120,10 @@ def gaussian_components(
             "background cannot be combined with a projection: the rows give it no range in the "
             "true features. Use one more component, with a wide fixed covariance."
         )
+    if measured.laws and background:
+        refuse_with(measured.laws, "background='uniform'")
+    if measured.curved and structure.fits_error_scale:
+        refuse_with(measured.laws, "error_scale='fit'")
     centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
     if isinstance(selection, CompletenessGrid):
         selection = selection.within(Frame(centre, scale))
@@ -121,11 +132,16 @@ def gaussian_components(
         None if measured.shared_error is None else measured.shared_error / outer(scale, scale),
         measured.correlated,
         some_exact=measured.first_exact_row is not None,
-        lifted=measured.has_limits or measured.projected or structure.fits_error_scale,
+        lifted=not measured.is_normal or measured.projected or structure.fits_error_scale,
         projected=measured.projected,
         selection=selection,
         background=background and background.in_frame(centre, scale),
+        curved=measured.curved,
+        tailed=measured.tailed,
     )
+    has_many = measured.has_limits and measured.outline.n_limits.max() >= max(RULES)
+    if measured.laws or (has_many and not observation.is_diagonal(structure)):
+        observation = replace(observation, has_rough=True)
     refuse_many_limits(measured, observation.is_diagonal(structure))
     designs = measured.designs
     if not (designs.mean or designs.spread):
@@ -157,13 +173,24 @@ def _read_structure(estimator: Any, observations: Observations) -> Structure:
         raise ValueError(f"error_scale must be 'fit' or a positive number, got {scale!r}.")
     if scale != 1 and observations.error_var is None:
         raise ValueError(f"error_scale={scale!r} needs errors to scale. Pass sample_error_var.")
+    tails = estimator.error_tails
+    fits_tails = isinstance(tails, str) and tails == "fit"
+    if not (tails is None or fits_tails or (isinstance(tails, Real) and float(tails) >= 1)):
+        raise ValueError(
+            f"error_tails must be None, 'fit' or a number of at least 1, got {tails!r}."
+        )
+    if tails is not None and observations.error_var is None:
+        raise ValueError(f"error_tails={tails!r} needs errors. Pass sample_error_var.")
+    fields = observations.incomplete
+    if (scale != 1 or estimator.error_trend) and {"exposure", "trials"} & set(fields.given):
+        raise ValueError("Counts have no stated errors for error_scale or error_trend to use.")
     shared_means = bool(estimator.shared_means)
     if shared_means and name == "tied" and estimator.n_components > 1:
         raise ValueError(
             "shared_means cannot be combined with covariance_type='tied': all components would be "
             "the same."
         )
-    return Structure(name, observations.n_true, shared_means, fits_scale)
+    return Structure(name, observations.n_true, shared_means, fits_scale, fits_tails)
 
 
 class GaussianProblem(Problem):
@@ -205,8 +232,12 @@ class GaussianProblem(Problem):
             to_fit=True,
             outlined=has_background or fits_scale,
             covariates=covariates,
+            tails=np.inf if structure.fits_tails else estimator.error_tails,
         )
+        self.error_tails = estimator.error_tails
         raw = self.weighted(measured.rows, k if np.isnan(fixed_values).any() else 1)
+        variance_prior = VariancePrior.of(raw) if "dof" in measured.laws else None
+        raw = measured._replace(rows=raw).pooled(variance_prior).rows
         refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self.in_order(raw))
         frame = self._frame()
@@ -222,7 +253,7 @@ class GaussianProblem(Problem):
 
         self.holds_scale = fits_scale and are_interchangeable(structure, fixed_values, measured)
         if self.holds_scale:
-            structure.split(fixed_values).scale[:] = 1
+            structure.split(fixed_values).scale[:, 0] = 1
         background = None
         if has_background:
             earlier_background = rescaled(earlier.background, 1 / self.error_scale)
@@ -241,7 +272,7 @@ class GaussianProblem(Problem):
         if not is_concave(model):
             settings.check_size(d, k, n_parameters, advice)
         self.model = with_backend(model, estimator.backend, fit_cost(model, self.rows.n_units))
-        is_normal = selection is None and not measured.has_limits
+        is_normal = selection is None and measured.is_normal
         self.model = restricted(self, is_normal)
         if is_normal and model.is_single and d == 1 and not (measured.projected or fits_scale):
             self.deviations = from_residuals
@@ -249,6 +280,8 @@ class GaussianProblem(Problem):
             model_type=structure.name,
             shared_means=structure.shared_means,
             fits_error_scale=fits_scale,
+            fits_tails=structure.fits_tails,
+            variance_prior=variance_prior,
             centre=frame.centre,
             scale=frame.scale,
             background=rescaled(background, self.error_scale),
@@ -360,6 +393,8 @@ class GaussianProblem(Problem):
             find_loose_error_scale(found, fit, self.components)
         else:
             found.attributes["error_scale_"] = self.error_scale
+        if not self.structure.fits_tails:
+            found.attributes["error_tails_"] = self.error_tails and float(self.error_tails)
         if "spread_coef" in fit.table.spans:
             vanished = (fit.estimates["variances"] == 0)[..., None] & fit.table.free["spread_coef"]
             if vanished.any():
@@ -378,7 +413,9 @@ class GaussianProblem(Problem):
     def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
         ratios = fit.table.unflatten(calibration.variance_ratios)
         errors = fit.table.unflatten(calibration.model_errors)
-        is_incomplete = self.measured.has_limits or self.measured.projected or self.record.selected
+        is_incomplete = (
+            not self.measured.is_normal or self.measured.projected or self.record.selected
+        )
         if is_incomplete:
             ratios = with_lost_information(self.components, sums.components, errors, ratios)
         by_sums = is_incomplete or "spread_coef" in fit.table.spans

@@ -7,22 +7,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._engine.core.layout import Layout, Segment
-from ..._engine.core.matrices import diagonal, pack, packed_index
+from ..._engine.core.matrices import SMALLEST_PIVOT, diagonal, pack, packed_index
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
-from ..._typing import Array
+from ..._typing import Array, Arrays
+
+# Fitted tails stop at so many degrees of freedom, where no sample tells them from normal ones.
+_MOST_DOF = 1e4
 
 
 class Parameters(NamedTuple):
-    """Views of the means (..., d), packed spreads (..., e) and error scale (..., 1 or 0)."""
+    """Views of the means (..., d), packed spreads (..., e), and what is fitted of the errors.
+
+    That ``scale`` (..., 0 to 2) holds a factor on them, and then the τ of `Structure.dof`.
+    """
 
     means: Array
     spreads: Array
     scale: Array
-
-    @property
-    def error_factor(self) -> float:
-        """The factor on the errors in one fit (K, q): its scale, or 1 if it has none."""
-        return self.scale[0].prod()
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,25 @@ class Structure:
     n_features: int
     shared_means: bool = False
     fits_error_scale: bool = False
+    fits_tails: bool = False
+
+    @property
+    def n_scales(self) -> int:
+        return self.fits_error_scale + self.fits_tails
+
+    def error_factor(self, params: Array) -> float:
+        """The factor on the errors in one fit (K, q): its scale, or 1 if it has none."""
+        return self.split(params).scale[0, : self.fits_error_scale].prod()
+
+    def dof(self, params: Array) -> Array:
+        """The fitted ν (..., K), about 4/τ². So normal errors are an ordinary point, τ = 0."""
+        return 1 / (self.split(params).scale[..., -1] ** 2 / 4 + 1 / _MOST_DOF)
+
+    def scales(self, estimates: Arrays) -> Array:
+        """The `Parameters.scale` that the estimates of one fit stand for."""
+        excess = 1 / estimates.get("error_tails", 1) - 1 / _MOST_DOF
+        both = np.array([estimates.get("error_scale", 1), 2 * np.sqrt(max(excess, SMALLEST_PIVOT))])
+        return both[[self.fits_error_scale, self.fits_tails]]
 
     @property
     def is_matrix(self) -> bool:
@@ -53,19 +73,19 @@ class Structure:
     def layout(self, n_components: int) -> Layout:
         """A component's mean, its packed covariance, and the error scale if that is fitted."""
         mean = Segment("mean", self.n_features, self.shared_means)
-        scale = Segment("error_scale", int(self.fits_error_scale), shared=True)
+        scale = Segment("error_scale", self.n_scales, shared=True)
         return Layout(n_components, (mean, Segment("spread", self.width, self.tied), scale))
 
     def split(self, params: Array) -> Parameters:
         """Name the segments of parameters (..., q). Nothing else needs to know their places."""
         d = self.n_features
         end = d + self.width
-        scale = params[..., end : end + self.fits_error_scale]
+        scale = params[..., end : end + self.n_scales]
         return Parameters(params[..., :d], params[..., d:end], scale)
 
     def slopes(self, params: Array) -> Array:
         """A view of the coefficients of any covariates, which follow the other parameters."""
-        return params[..., self.n_features + self.width + self.fits_error_scale :]
+        return params[..., self.n_features + self.width + self.n_scales :]
 
     def join(self, fixed: Array, means: Array, spreads: Array, scale: Array | float = 1.0) -> Array:
         """Parameters from means (B, K, d), packed spreads (B, K or 1, ...) and ``fixed``."""
@@ -193,4 +213,5 @@ def gaussian_attributes(
             symmetric=structure.is_matrix,
         ),
         *[scale] * structure.fits_error_scale,
+        *[replace(scale, key="error_tails", label="error tails", free=True)] * structure.fits_tails,
     )

@@ -183,11 +183,11 @@ def _by_quadrature(ends: Array, correlation: Array) -> Array:
 
 Index = tuple[int, ...]
 # Below this log-chance, 140 standard deviations out, the fourth cumulant is lost in rounding.
-_REMOTE = -(_ROUNDING**-0.25)
+REMOTE = -(_ROUNDING**-0.25)
 
 
 class LogIntegral:
-    """log F, with its derivatives from the ``moment``, ∂F/F, of each index.
+    """log F, with its derivatives from the ``moment``, ∂F/F, of each index, or as ``cumulants``.
 
     Attributes
     ----------
@@ -200,14 +200,21 @@ class LogIntegral:
         Where the higher derivatives are taken as 0.
     """
 
-    def __init__(self, log_mass: Array, c: int, moment: Callable[[Index], Array]) -> None:
+    def __init__(
+        self, log_mass: Array, c: int, moment: Any, cumulants: dict[Any, Array] | None = None
+    ) -> None:
         self.log_mass = log_mass
         self.remote = np.zeros(log_mass.shape, dtype=bool)
         self._c = c
         self._moment = moment
-        self._cumulants: dict[Index, Array] = {}
+        self._cumulants: dict[Index, Array] = cumulants or {}
         self.score = self._tensor(1)
         self.precision = -self._tensor(2)
+
+    @classmethod
+    def of(cls, found: Array) -> "LogIntegral":
+        """An integral over one value, from its logarithm and four derivatives (5, ...)."""
+        return cls(found[0], 1, None, {(0,) * n: found[n] for n in range(1, 5)})
 
     def _cumulant(self, index: Index) -> Array:
         """The moment, less a cumulant times a moment for each way to split the index in two."""
@@ -240,7 +247,7 @@ def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
     """The chance of a box whose ends (c, ...) are counted from the mean."""
     box = _Box(np.array([low, high]), covariance)
     integral = LogIntegral(box.log_mass, len(low), box.moment)
-    integral.remote = remote = box.log_mass < _REMOTE
+    integral.remote = remote = box.log_mass < REMOTE
     if remote.any():
         # It is then as if the nearest value inside had been measured.
         nearest = np.clip(0, low, high)
@@ -304,7 +311,7 @@ class _Faces:
 
     def _inside(self, index: Index) -> Array:
         found = self.inner.moment(tuple(map(self.others.index, index)))
-        return np.where(self.inner.log_mass < 2 * _REMOTE, 0, found)
+        return np.where(self.inner.log_mass < 2 * REMOTE, 0, found)
 
     def _by_edge(self, index: Index) -> Array:
         i = self.i

@@ -12,6 +12,7 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from ..._engine.core.block import map_arrays, take_runs
 from ..._typing import Array
+from ..gaussian.quadrature import derivatives_from
 from ..gaussian.truncated import LogIntegral
 from .family import Family, Responses
 
@@ -185,25 +186,14 @@ def convolved(
     slope, curvature = family.eta_slopes(pairs.mean, pairs.phi, pairs.rows)
     raised = np.maximum(pairs.variance, _LEAST_VARIANCE / (1 + curvature + slope * slope))
     found = _integrate(family, _with_peaks(family, pairs._replace(variance=raised)))
-    logs, shift, *moments = found.reshape(-1, *mean.shape)
+    found = found.reshape(-1, *mean.shape)
     raised = raised.reshape(mean.shape)
-
-    # The first four derivatives of the log-integral by the mean, at the raised variance.
-    central = [np.zeros(mean.shape), *(moments[n] / raised ** (n + 2) for n in range(3))]
-    first = shift / raised
-    second = central[1] - 1 / raised
-    third = central[2]
-    fourth = central[3] - 3 * central[1] ** 2
-    # The heat equation carries them back to the variance that was asked for.
-    back = (variance - raised) / 2
-    integral = LogIntegral(logs - np.log(2 * np.pi * raised) / 2, 1, lambda i: central[len(i) - 1])
-    integral.log_mass += back * (second + first**2)
-    integral.score[0] = first + back * (third + 2 * first * second)
-    integral.precision[0, 0] = -second - back * (fourth + 2 * second**2 + 2 * first * third)
+    found[0] -= np.log(2 * np.pi * raised) / 2
+    integral = LogIntegral.of(derivatives_from(found[:5], raised, variance))
     if not family.has_dispersion:
         return integral, None
-    slope, by_mean, twice, by_itself, precision = moments[3:]
+    slope, by_mean, twice, by_itself, precision = found[5:]
     by_mean /= raised
     twice /= raised**2
-    slope += back * (twice + 2 * first * by_mean)
+    slope += (variance - raised) / 2 * (twice + 2 * found[1] / raised * by_mean)
     return integral, ByDispersion(slope, by_mean, twice, by_itself, 1 / (variance + 1 / precision))
