@@ -195,11 +195,12 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         found["dof"] = self.dof if self._dof_column is None else table[self.dof].numbers()
         for name in "log", "exposure", "trials":
             entries = [getattr(feature, name) for feature in features]
-            if any(entry is not None for entry in entries):
+            is_given = np.array([entry is not None for entry in entries])
+            if is_given.any():
                 numbers = [np.nan if entry is None else entry for entry in entries]
                 sizes = _entries(table, name, numbers, units=[""] * len(entries))
                 # A blank would turn a count into a value with a normal error. A fit refuses -1.
-                found[name] = np.where(np.isnan(sizes) & np.not_equal(entries, None), -1, sizes)
+                found[name] = np.where(np.isnan(sizes) & is_given, -1, sizes)
         return Incomplete(completeness=self.completeness, **found)
 
     @np.errstate(invalid="ignore")

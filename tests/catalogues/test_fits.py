@@ -105,13 +105,13 @@ def test_a_window_ten_spreads_into_a_tail():
 
 def test_many_limits_in_a_row_need_independent_features():
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(200, 7))
+    values = rng.normal(size=(200, 11))
     X = Measurements(np.maximum(values, 0), 0.1, upper_limit=values < 0)
-    with pytest.raises(ValueError, match=r"7 limits, and at most 4.*'diag'"):
+    with pytest.raises(ValueError, match=r"limits.* at most 8.*'diag'"):
         Mixture().fit(X)
     alone = [
         Mixture().fit(Measurements(X.values[:, j], 0.1, upper_limit=values[:, j] < 0))
-        for j in range(7)
+        for j in range(11)
     ]
     together = Mixture(covariance_type="diag").fit(X)
     assert_allclose(together.log_likelihood_, sum(model.log_likelihood_ for model in alone))

@@ -38,11 +38,15 @@ BOTH_SIDES = [("a_em", "a_ep"), "b_err"]
     ("parameters", "stds"),
     [
         ({}, [[2, 4], [4, 10]]),
-        ({"n_sigma": 2}, [[1, 2], [2, 5]]),
+        # Barlow's curve that has fallen by 2 at -1 and 3 has fallen by 1/2 at 1/4 ± √13/4.
+        ({"n_sigma": 2}, [[13**0.5 / 4, 2], [13**0.5 / 2, 5]]),
         ({"n_sigma": [1, 4]}, [[2, 1], [4, 2.5]]),
         ({"relative": True}, [[20, 200], [80, 2000]]),
         ({"relative": [False, "percent"]}, [[2, 2], [4, 20]]),
-        ({"relative": {"a": "percent"}, "n_sigma": {"a": 2}}, [[0.1, 4], [0.4, 10]]),
+        (
+            {"relative": {"a": "percent"}, "n_sigma": {"a": 2}},
+            [[13**0.5 / 40, 4], [13**0.5 / 10, 10]],
+        ),
     ],
 )
 def test_conventions_become_standard_deviations(parameters, stds):
@@ -59,13 +63,13 @@ def test_one_feature_takes_its_pair_in_any_form(std):
 def test_covariances_and_correlations_stand_side_by_side_and_are_saved():
     step = AttachErrors(
         ["a", "b", "c"],
-        std=[*BOTH_SIDES, "c_err"],
+        std=[("a_em", "a_ep"), "b_err", "c_err"],
         n_sigma=2,
         missing=[-99],
         covariance={("b", "a"): "cov"},
         correlation={("a", "c"): "rho"},
     )
-    table = TABLE.assign(c=0, c_err=6, rho=0.5)
+    table = TABLE.assign(a_em=-2.0, a_ep=2.0, c=0, c_err=6, rho=0.5)
     restored = skops.io.loads(skops.io.dumps(step.fit(table)), trusted=[AttachErrors])
     for each in (step, restored):
         assert_allclose(each.transform(table).error_var[0], [[1, 1, 1.5], [1, 4, 0], [1.5, 0, 9]])
@@ -263,9 +267,11 @@ def test_the_breast_cancer_table_is_read_as_it_is():
 )
 def test_dwarf_galaxies_go_from_the_file_to_a_fit(read_csv):
     features, rows = ["M_V", "metallicity_spectroscopic"], reference_cases.table("dwarf_galaxies")
-    stds = np.column_stack([(rows[f"{f}_em"] + rows[f"{f}_ep"]) / 2 for f in features])
-    values = np.where(np.isnan(stds), nan, np.column_stack([rows[f] for f in features]))
-    expected = mixture().fit(values, sample_error_var=stds**2)
+    values, below, above = (
+        np.column_stack([rows[f + end] for f in features]) for end in ("", "_em", "_ep")
+    )
+    values[np.isnan(below)] = nan
+    expected = mixture().fit(Measurements.from_std(values, below, std_above=above))
 
     # One galaxy has a metallicity but no error for it.
     step = AttachErrors(features, std=[(f"{f}_em", f"{f}_ep") for f in features], missing=[nan])

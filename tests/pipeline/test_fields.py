@@ -27,7 +27,7 @@ PARAMETERS = {
 # The other laws need more than one parameter.
 STEPS = {
     "between": AttachErrors("gap", std="e", lower_limit={"gap": "v"}, upper_limit={"gap": "end"}),
-    "asymmetry": AttachErrors("v", std=("e", "v")),
+    "asymmetry": AttachErrors("v", std=("e", "end")),
     "exposure": AttachErrors("v", exposure={"v": "end"}),
     "trials": AttachErrors("v", trials={"v": "end"}),
 }

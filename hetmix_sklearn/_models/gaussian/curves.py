@@ -190,7 +190,9 @@ def together(
             before[:, j, own] = now[:, own]
             mean = means[j, own]
             variance = std[own] ** 2
-            alone = one_by_one(take_runs(curves, (j, own)), centre[j, own] + mean, variance)
+            alone = one_by_one(
+                Curves._make(field[j, own] for field in curves), centre[j, own] + mean, variance
+            )
             precision = -alone[2] / np.maximum(1 + alone[2] * variance, SMALLEST_PIVOT)
             # Sites that widen the normal must leave it a normal, even all together.
             precision = np.maximum(precision, -1 / ((c - 0.5) * covariance[j, j, own]))

@@ -214,8 +214,8 @@ def _refuse_pairs(laws: list[str], fields: Incomplete) -> None:
     """Raise for laws that cannot be combined with each other, or with a selection."""
     if len(laws) > 1 and {"dof", "error_tails"} & set(laws):
         raise ValueError(
-            f"{listed(laws)} cannot be combined, for dof and error_tails each replace a normal "
-            "error by Student's. Keep the one that matters most."
+            f"{' and '.join(laws)} cannot be combined: Student's errors take the place of normal "
+            "ones only. Keep the one that matters most."
         )
     if laws and fields.completeness is not None:
         refuse_with(laws, "completeness")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -411,7 +412,7 @@ class Simulator(NamedTuple):
                     "bootstrap='nonparametric', and choose the components by BIC."
                 )
             values = draw(labels, data.with_variances(data.error_variances * ~data.curved))
-            curves = redrawn(data.curves, values, self.rng)
+            curves: Any = redrawn(data.curves, values, self.rng)
             values = np.where(data.curved, curves.centre, values)
             block = block.with_data(curves=curves)
         values = np.where(present, values, 0)
@@ -467,7 +468,7 @@ class Simulator(NamedTuple):
             mean, variance = (
                 np.broadcast_to(a, shape)[labels[rows], 0, rows] for a in (mean, variance)
             )
-            found = posterior_pieces(take_runs(data.curves, (j, 0, rows)), mean, variance)
+            found = posterior_pieces(map_arrays(itemgetter(picks), data.curves), mean, variance)
             data = map_arrays(np.copy, data).with_variances(
                 np.where(picks, 0, data.error_variances)
             )
