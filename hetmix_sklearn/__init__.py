@@ -174,6 +174,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     error_scale_ : float
     error_tails_ : float or None
         A fitted one stops at 10,000, which stands for normal errors.
+    tail_weight_ : float
+        Only with ``error_tails="fit"``: 1/√ν, or 0 for normal errors. This has the interval.
     log_likelihood_ : float
         The total over the training rows, without ``regularization`` or ``weight_prior``.
     sliver_gain_ : float
@@ -204,7 +206,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
         (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
         or not identified. With sampling weights they are the robust ones. Also
-        ``"background_weight"``, ``"error_scale"`` and ``"error_tails"``, if those are fitted.
+        ``"background_weight"``, ``"error_scale"`` and ``"tail_weight"``, if those are fitted.
     robust_standard_errors_ : dict of arrays
         The same from the sandwich, which holds when the rows scatter otherwise than the model says.
     information_matrix_ : ndarray of shape (n_parameters, n_parameters)

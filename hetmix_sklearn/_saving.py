@@ -187,7 +187,6 @@ def _from_format_2(state: dict[str, Any]) -> None:
     for name, message in remembered.get("checks", {}).items():
         remembered["checks"][name] = message.replace("2σ", "2-sigma")
     if "selected_weights_" in state:
-        state["error_tails_"] = None
         reach = remembered.get("reach")
         remembered |= {"n_nodes": 0, "reach": reach and reach | {"level": None}}
     if (counted := remembered.pop("counted", None)) is not None:

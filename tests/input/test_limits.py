@@ -162,6 +162,8 @@ def test_a_model_of_format_2_still_takes_a_blank_error_for_0(route):
         state = pickle.loads(pickle.dumps(step.__getstate__())) | {"_format": 2}
         state.pop("_limit_var", None)
         state.get("_state", {}).pop("limit_var", None)
+        if calibration := state.get("_state", {}).get("calibration"):
+            calibration["dominance"] = calibration.pop("least_factor")
         step.__setstate__(state)
     assert model.score(*arguments(table, "blank")) == model.score(*arguments(table, "zero"))
 

@@ -191,3 +191,13 @@ def test_two_correlated_curves_are_near_their_double_integral():
     exact = np.log(np.vecdot(first @ prior, second) * (grid[1] - grid[0]) ** 2)
     found = model.score_samples(Measurements.from_std(values, 0.5, std_above=1))
     assert_allclose(found, exact, atol=0.01)
+
+
+def test_normal_errors_leave_moderate_tails_open():
+    rng = np.random.default_rng(4)
+    std = rng.uniform(0.3, 1, 200)
+    X = Measurements.from_std(rng.uniform(-1.5, 1.5, 200) * np.hypot(std, 0.5), std)
+    model = Mixture(error_tails="fit").fit(X)
+    low, high = model.confidence_intervals(X, parameters=["tail_weight"])["tail_weight"]
+    assert model.error_tails_ > 1000
+    assert low < 1e-3 and 0.1 < high < 0.7

@@ -442,7 +442,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         if self.structure.fits_error_scale:
             found["error_scale"] = scale[..., 0, 0]
         if self.structure.fits_tails:
-            found["error_tails"] = self.structure.dof(values)[..., 0]
+            found["tail_weight"] = self.structure.tail_weight(values)[..., 0]
         return found
 
     def from_estimates(self, estimates: Arrays) -> Array:

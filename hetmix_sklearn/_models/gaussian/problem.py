@@ -82,6 +82,8 @@ class GaussianRecord(Record):
     predictive : Predictive or None
     covariates : Covariates or None
     has_fixed_weight : boolean array of shape (K,)
+    error_tails : float or None
+        As given, unless it was fitted.
     variance_prior : VariancePrior or None
         What the training rows showed about estimated variances.
     """
@@ -103,6 +105,7 @@ class GaussianRecord(Record):
     covariates: Covariates | None = None
     has_fixed_weight: Any = False
     fits_tails: bool = False
+    error_tails: float | None = None
     variance_prior: VariancePrior | None = None
 
 
@@ -224,6 +227,9 @@ class GaussianProblem(Problem):
 
         fits_scale = structure.fits_error_scale
         self.error_scale = 1.0 if fits_scale else float(estimator.error_scale)
+        tails = estimator.error_tails and float(
+            np.inf if structure.fits_tails else estimator.error_tails
+        )
         covariates = Covariates.asked_for(estimator, given.X)
         measured = measured_rows(
             given,
@@ -232,9 +238,8 @@ class GaussianProblem(Problem):
             to_fit=True,
             outlined=has_background or fits_scale,
             covariates=covariates,
-            tails=np.inf if structure.fits_tails else estimator.error_tails,
+            tails=tails,
         )
-        self.error_tails = estimator.error_tails
         raw = self.weighted(measured.rows, k if np.isnan(fixed_values).any() else 1)
         variance_prior = VariancePrior.of(raw) if "dof" in measured.laws else None
         raw = measured._replace(rows=raw).pooled(variance_prior).rows
@@ -281,6 +286,7 @@ class GaussianProblem(Problem):
             shared_means=structure.shared_means,
             fits_error_scale=fits_scale,
             fits_tails=structure.fits_tails,
+            error_tails=tails,
             variance_prior=variance_prior,
             centre=frame.centre,
             scale=frame.scale,
@@ -393,8 +399,6 @@ class GaussianProblem(Problem):
             find_loose_error_scale(found, fit, self.components)
         else:
             found.attributes["error_scale_"] = self.error_scale
-        if not self.structure.fits_tails:
-            found.attributes["error_tails_"] = self.error_tails and float(self.error_tails)
         if "spread_coef" in fit.table.spans:
             vanished = (fit.estimates["variances"] == 0)[..., None] & fit.table.free["spread_coef"]
             if vanished.any():

@@ -1,18 +1,23 @@
 """The four covariance types: how their parameters are stored, and the attributes that show them."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._engine.core.layout import Layout, Segment
-from ..._engine.core.matrices import SMALLEST_PIVOT, diagonal, pack, packed_index
+from ..._engine.core.matrices import diagonal, pack, packed_index
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
 
 # Fitted tails stop at so many degrees of freedom, where no sample tells them from normal ones.
 _MOST_DOF = 1e4
+
+
+def dof_of(tail_weight: Any) -> Any:
+    """ν, which is about the inverse square of the weight of the tails."""
+    return 1 / (tail_weight**2 + 1 / _MOST_DOF)
 
 
 class Parameters(NamedTuple):
@@ -48,15 +53,20 @@ class Structure:
         """The factor on the errors in one fit (K, q): its scale, or 1 if it has none."""
         return self.split(params).scale[0, : self.fits_error_scale].prod()
 
+    def tail_weight(self, params: Array) -> Array:
+        """τ/2 (..., K). So normal errors are an ordinary point, τ = 0, and a start is ν = 4."""
+        return self.split(params).scale[..., -1] / 2
+
     def dof(self, params: Array) -> Array:
-        """The fitted ν (..., K), about 4/τ². So normal errors are an ordinary point, τ = 0."""
-        return 1 / (self.split(params).scale[..., -1] ** 2 / 4 + 1 / _MOST_DOF)
+        """The fitted ν (..., K)."""
+        return dof_of(self.tail_weight(params))
 
     def scales(self, estimates: Arrays) -> Array:
         """The `Parameters.scale` that the estimates of one fit stand for."""
-        excess = 1 / estimates.get("error_tails", 1) - 1 / _MOST_DOF
-        both = np.array([estimates.get("error_scale", 1), 2 * np.sqrt(max(excess, SMALLEST_PIVOT))])
-        return both[[self.fits_error_scale, self.fits_tails]]
+        root = 2 * estimates.get("tail_weight", 0)
+        return np.array([estimates.get("error_scale", 1), root])[
+            [self.fits_error_scale, self.fits_tails]
+        ]
 
     @property
     def is_matrix(self) -> bool:
@@ -213,5 +223,5 @@ def gaussian_attributes(
             symmetric=structure.is_matrix,
         ),
         *[scale] * structure.fits_error_scale,
-        *[replace(scale, key="error_tails", label="error tails", free=True)] * structure.fits_tails,
+        *[replace(scale, key="tail_weight", label="tail weight", free=True)] * structure.fits_tails,
     )
