@@ -315,12 +315,18 @@ def _groups(limited: Array, independent: bool) -> Iterator[tuple[Subset, Array, 
 
 
 def show_rows(
-    mean: Array, spread: Array, errors: Array, data: Measured, independent: bool
+    mean: Array,
+    spread: Array,
+    errors: Array,
+    data: Measured,
+    independent: bool,
+    rough: bool = False,
 ) -> Shown:
     """The log-density, score and precision of rows with any gaps, limits and curves.
 
     The means are (m, K, B, n or 1), the packed spreads like them, and the errors (e, B or 1, n).
-    If the values are ``independent``, each limit is integrated on its own.
+    If the values are ``independent``, each limit is integrated on its own. If ``rough``, only
+    the closed forms for up to two limits are exact.
     """
     assert data.dof is None, "`TailTerms` must come first"
     m = len(mean)
@@ -340,7 +346,9 @@ def show_rows(
     errors = normal_errors(errors, data)
     special = curves.kind != 0
     # Limits alone have an exact integral, if they are few enough.
-    in_box = ~data.curved.any(axis=0) & (independent or special.sum(axis=0) <= max(RULES))
+    in_box = ~data.curved.any(axis=0) & (
+        independent or special.sum(axis=0) <= (min if rough else max)(RULES)
+    )
     added = []
     parts = []
     for is_box, chosen in (True, special & in_box), (False, special & ~in_box):

@@ -100,7 +100,7 @@ class ObservationModel:
         Whether rows have `Measured.curves`, and `Measured.dof`.
     has_rough, is_rough : bool
         Whether a search should take short cuts, and whether this model does. It then takes curves
-        for normal, limits for independent given the other values, and few nodes for tails.
+        for normal, approximates more than two limits, and has few nodes for tails.
     """
 
     n_measured: int
@@ -263,7 +263,7 @@ class ObservationModel:
             terms = kernel(tracks.means, tracks.variances, self.variances(data), data)
         elif has_hidden or is_general or data.has_tracks:
             moments = self.moments(structure, params, data)
-            shown = show_rows(*moments[:3], data, is_diagonal or self.is_rough)
+            shown = show_rows(*moments[:3], data, is_diagonal, self.is_rough)
             terms = self._lifted(structure, shown, moments, working_basis)
         else:
             return self._matrix_terms(structure, params, data, working_basis)
