@@ -21,7 +21,7 @@ SPEED += ("selection", "line_speed")
 SIMULATIONS = ("thamerus", "gruen_leisch", "calibration", "coverage", "concerns")
 SIMULATIONS += ("populations", "search", "catalogues", "published_limits", "background")
 SIMULATIONS += ("errors_in_variables", "small_populations", "minimum_age", "few_rows")
-SIMULATIONS += ("covariates",)
+SIMULATIONS += ("covariates", "laws")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(

@@ -52,9 +52,12 @@ def dwarfs():
     )
     # The reference takes the limits as hard ones.
     rows = rows.fillna({"vlos_sigma_em": 0, "vlos_sigma_ep": 0})
+    # It also takes each pair of errors for one normal error.
+    for name in "M_V", "vlos_sigma":
+        rows[f"{name}_error"] = (rows[f"{name}_em"] + rows[f"{name}_ep"]) / 2
     attach = AttachErrors(
         ["M_V", "vlos_sigma"],
-        std=[("M_V_em", "M_V_ep"), ("vlos_sigma_em", "vlos_sigma_ep")],
+        std=["M_V_error", "vlos_sigma_error"],
         upper_limit={"vlos_sigma": "vlos_sigma_ul"},
     )
     logarithm = FunctionTransformer(

@@ -47,7 +47,8 @@ def restricted(problem: Problem, is_normal: bool, slopes: str | None = None) -> 
     if not (is_normal and model.is_single):
         raise ValueError(
             "reml=True needs rows that are normal about one mean or line: n_components=1, a "
-            "Gaussian family, and no background, limits, bounds or completeness. Set reml=False."
+            "Gaussian family, and no background, limits, bounds, completeness or error law. Set "
+            "reml=False."
         )
     every = locations = _locations(model)
     if slopes and (moves := every[model.layout.positions(slopes)]).size:

@@ -55,7 +55,7 @@ from .predictive import Predictive, fingerprint, predictive_structure
 from .problem import GaussianProblem, GaussianRecord, encoded, gaussian_components
 from .published import published_attributes
 from .selection import Reach, with_selection
-from .structure import Structure, gaussian_attributes
+from .structure import Structure, dof_of, gaussian_attributes
 from .tracks import Tracks
 from .univariate import Distribution, Terms, flat_terms
 from .varying import slope_attributes
@@ -92,6 +92,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
     means_: Array
     covariances_: Array
     error_scale_: float
+    tail_weight_: float
     _varied_from: tuple[Any, Any]
 
     def __sklearn_tags__(self) -> Tags:
@@ -222,7 +223,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         d = self.n_features_in_
         errors = in_feature_order(sample_error_var, "sample_error_var", self._names)
         template = read_observations(np.zeros((n_samples, d)), errors, self._record.units)
-        measured = measured_rows(Arguments(template), self.error_scale_)
+        measured = measured_rows(Arguments(template), self.error_scale_, tails=self.error_tails_)
         rng = self._rng(random_state)
         block = measured.rows.gather()
         if self._record.covariates:
@@ -465,6 +466,7 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
             limit_var=np.broadcast_to(given.X.limit_var, d)[wanted],
             weighted=record.weighted,
             sampling=record.sampling,
+            error_tails=self.error_tails_,
             free={"covariances": np.zeros(structure.shape(k), dtype=bool)},
             at_maximum=record.at_maximum,
             centre=centre,
@@ -494,6 +496,13 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         if self._names is not None:
             conditional.feature_names_in_ = self._names[wanted]
         return conditional
+
+    @property
+    def error_tails_(self) -> float | None:
+        """The degrees of freedom of the errors, or None if they are normal."""
+        check_is_fitted(self)
+        record = self._record
+        return float(dof_of(self.tail_weight_)) if record.fits_tails else record.error_tails
 
     @cached_property
     def selected_weights_(self) -> Array:
@@ -556,7 +565,9 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
         covariates = record.covariates
         if covariates is None and given.X.incomplete.covariates is not None:
             raise ValueError("These rows have covariates, but the model was fitted without any.")
-        measured = measured_rows(given, scale, per_row=per_row, covariates=covariates)
+        measured = measured_rows(
+            given, scale, per_row=per_row, covariates=covariates, tails=self.error_tails_
+        ).pooled(record.variance_prior)
         labels = labels_of(given, measured.rows, len(self.weights_), bool(record.background))
         return measured._replace(labels=labels).designed(covariates, self.n_features_in_)
 
@@ -628,7 +639,11 @@ class BaseHeteroscedasticGaussianMixture(DensityMixin, BaseMixture[GaussianRecor
     def _structure(self) -> Structure:
         record = self._record
         return Structure(
-            record.model_type, self.n_features_in_, record.shared_means, record.fits_error_scale
+            record.model_type,
+            self.n_features_in_,
+            record.shared_means,
+            record.fits_error_scale,
+            record.fits_tails,
         )
 
     @property

@@ -182,11 +182,12 @@ class Reach(NamedTuple):
 
 def refuse_many_limits(measured: MeasuredRows, independent: bool) -> None:
     """Raise if a row has more limits than can be integrated."""
-    if independent or not measured.has_limits:
+    if independent or not (measured.has_limits or measured.curved):
         return
     if (most := measured.outline.n_limits.max()) > MOST_LIMITS:
         raise ValueError(
-            f"A row has {most:.0f} limits, and at most {MOST_LIMITS} can be integrated together. "
+            f"A row has {most:.0f} limits, counts or values with log or asymmetric errors, and at "
+            f"most {MOST_LIMITS} can be integrated together. "
             "With covariance_type='diag' or 'spherical' and uncorrelated errors, any number can."
         )
 
