@@ -61,6 +61,7 @@ def conditioned(mixture: Any, X: Any, sample_error_var: Any) -> Any:
         limit_var=np.broadcast_to(given.X.limit_var, d)[wanted],
         weighted=record.weighted,
         sampling=record.sampling,
+        error_tails=mixture.error_tails_,
         free={"covariances": np.zeros(structure.shape(k), dtype=bool)},
         at_maximum=record.at_maximum,
         centre=centre,
