@@ -84,6 +84,60 @@ def _row(family, exposure, n, n_samples):
     )
 
 
+FAULTS = ("a cut in y", "limits in both", "outliers")
+
+
+def simulate_population(fault, n, rng):
+    """A skewed x with a slope of 1, and errors on both axes, and one of the `FAULTS`."""
+    size = 4 * n
+    true = EXPOSURES["skewed"](size, rng)
+    stds = rng.uniform(0.2, 0.4, (size, 2))
+    values = rng.normal(np.c_[true, rng.normal(true, 0.5)], stds)
+    fields = {}
+    if fault == "a cut in y":
+        median = -0.11
+        kept = values[:, 1] > median
+        values = values[kept]
+        stds = stds[kept]
+        fields["bounds"] = [-np.inf, median], np.inf
+    elif fault == "limits in both":
+        thirtieth_percentiles = [-0.62, -0.66]
+        fields["upper_limit"] = values[:n] < thirtieth_percentiles
+        values = np.maximum(values, thirtieth_percentiles)
+    else:
+        off = rng.random(size) < 0.1
+        values[off] = rng.normal(rng.uniform([-3, -6], [5, 8], (off.sum(), 2)), stds[off])
+    return Measurements.from_std(values[:n], stds[:n], **fields)
+
+
+def _one_population(fault, n, seed):
+    """The slope, its standard error and its profile interval; then the slope with no remedy."""
+    data = simulate_population(fault, n, np.random.default_rng(seed))
+    background = "uniform" if fault == "outliers" else None
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        model = ErrorsInVariablesRegression(target=1, background=background, random_state=0)
+        ends = model.fit(data).confidence_intervals(data, parameters=["coef"])["coef"][0]
+        plain = ErrorsInVariablesRegression(1, target=1, n_init=1, compute_standard_errors=False)
+        plain.fit(Measurements(data.values, data.error_var))
+    return model.coef_[0], model.standard_errors_["coef"][0], *ends, plain.coef_[0]
+
+
+def _population_row(samples):
+    slopes, errors, low, high, plain = np.transpose(samples)
+    bias = (slopes.mean() - 1) / np.nanmedian(errors)
+    return f"{bias:.2f}", f"{((low <= 1) & (high >= 1)).mean():.3f}", f"{np.median(plain):.2f}"
+
+
+def run_populations(n_samples):
+    def row(fault, n):
+        fits = (delayed(_one_population)(fault, n, seed) for seed in range(n_samples))
+        return fault, n, *_population_row(Parallel(-1)(fits))
+
+    header = ["Rows have", "Rows", "Bias / SE", "Coverage", "Slope if ignored"]
+    rows = (row(*setting) for setting in product(FAULTS, (100, 1000)))
+    table(f"A slope of 1, {n_samples} samples", header, rows)
+
+
 def run(n_samples):
     header = ["Family", "Exposure", "Rows", "Slope", "Ours", "Uncorrected"]
     header += ["Regression calibration", "Our bias / SE", "Unbounded", "Mean K"]

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from hetmix_sklearn import ErrorsInVariablesRegression, Measurements
 
 KEYS = ("weights", "means", "covariances", "intercept", "coef", "dispersion", "means_coef")
+KEYS += ("spread_coef",)
 
 
 def parameters(model):
@@ -78,10 +79,14 @@ def given_covariates(model, data, params):
     shift = (
         (exact - exact.mean(axis=0)) @ params["means_coef"].T if "means_coef" in params else 0 * w
     )
+    stretch = np.ones(w.shape)
+    if "spread_coef" in params:
+        stretch = np.exp((exact - exact.mean(axis=0)) @ params["spread_coef"].T)
     found = []
     for weight, mean, spread in zip(
         params["weights"], params["means"], params["covariances"], strict=True
     ):
+        spread = spread * stretch[:, None] * stretch[..., None]
         centres = mean + np.nan_to_num(shift)
         total = np.where(
             seen[:, :, None] & seen[:, None],
@@ -100,7 +105,7 @@ def given_covariates(model, data, params):
             + centres @ slope
             + exact @ params["coef"][~is_noisy]
         )
-        variance = slope @ spread @ slope + errors[:, own, own] - np.vecdot(cross, pulled[..., 1])
+        variance = spread @ slope @ slope + errors[:, own, own] - np.vecdot(cross, pulled[..., 1])
         found.append(
             [
                 np.log(weight) - (constant + np.vecdot(gaps, pulled[..., 0])) / 2,
@@ -138,7 +143,7 @@ def moved(model, steps):
     for name, step in zip(model.parameter_names_, steps, strict=True):
         key, index = naive.locate(name)
         params[key][index] += step
-        if key == "weights":
+        if key == "weights" and not model.background:
             params[key][-1] -= step
         if key == "covariances":
             params[key][index[0], index[2], index[1]] = params[key][index]

@@ -83,7 +83,7 @@ def test_workers_share_the_chunks(name, request):
 
 
 def test_components_are_chosen_on_a_sample_and_fitted_on_all(monkeypatch):
-    monkeypatch.setattr(line_choice, "_MOST_ROWS_TO_CHOOSE", 200)
+    monkeypatch.setattr(line_choice, "MOST_ROWS_TO_CHOOSE", 200)
     model = LINES["gaussian"].fit(n_components="auto")
     assert_allclose(model.log_likelihood_, fitted("gaussian")[0].log_likelihood_)
 

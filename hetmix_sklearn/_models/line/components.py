@@ -7,38 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.core.block import Block
-from ..._engine.core.charts import Basis, Chart
+from ..._engine.core.block import Block, Frame
+from ..._engine.core.charts import Chart
 from ..._engine.core.layout import Layout, Segment
 from ..._engine.core.matrices import (
     SMALLEST_VARIANCE,
     TINY,
     congruence,
     is_degenerate,
-    pack,
     packed_index,
 )
-from ..._engine.core.mixing import MixingWeights
+from ..._engine.core.mixing import LEAST_INFORMATION, MixingWeights
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.partitions import LADDER, Points
-from ..._engine.core.protocol import Components, Residuals, SpreadSample, Starts
+from ..._engine.core.protocol import (
+    Components,
+    Residuals,
+    SpreadSample,
+    Starts,
+    WithBackground,
+    WithLimits,
+    WithSelection,
+)
 from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import Attribute
 from ..._estimator.normal import Deviations
 from ..._typing import Array, Arrays
 from ..gaussian.components import GaussianComponents
+from ..gaussian.lifted import Part, Subset, given_the_rest, stacked, with_parts
 from ..gaussian.measured import Measured
-from ..gaussian.observation import ObservationModel, Simulator
+from ..gaussian.observation import Moments, ObservationModel, Simulator
 from ..gaussian.starts import GaussianStarts
-from ..gaussian.structure import Structure
-from ..gaussian.truncated import censored
+from ..gaussian.structure import Parameters, Structure
 from ..gaussian.univariate import normal_cdf
 from ..glm.components import dispersion_chart
+from ..glm.convolved import convolved
 from ..glm.design import SLIGHT, inverse_root
-from ..glm.family import Family, Responses
+from ..glm.family import Family
 from ..glm.held import Held
-from .parameters import Line, Paired, Parts, Scales, line_attributes
-from .terms import Joint, LineSums, LineTerms, sheared
+from .outliers import resistant_fit
+from .parameters import Line, Parts, Scales, line_attributes
+from .terms import LineSums, LineTerms
 
 # Errors flatten a slope, so starts make the uncorrected one so many times steeper.
 _STEEPER = np.array([1, 1.5, 1, 2.5])
@@ -52,13 +61,14 @@ _RUNGS = np.array([0, 3, 3, 0, 0, 2, 0, 3])
 
 @dataclass(frozen=True)
 class LineStarts(Starts):
-    """Starts around ``plain``: the uncorrected regression, and Γ by least squares."""
+    """Starts around ``plain``: the uncorrected regression, and B by least squares."""
 
     line: Line
     latent: GaussianStarts | None
     plain: Parts
     fits_dispersion: bool
     held: Callable[[Array], Array]
+    background: bool
 
     @property
     def n_components(self) -> int:
@@ -66,9 +76,9 @@ class LineStarts(Starts):
 
     def _covariates(self, block: Block) -> Block:
         """The block of w, less what the exact covariates explain of it."""
-        data, response = block.data
-        values = data.values[:-1] - np.tensordot(self.plain.mean_coef.T, response.design[1:], 1)
-        return replace(block, data=Measured(values * ~data.missing[:-1], data.error_variances[:-1]))
+        data = block.data
+        values = data.values[:-1] - np.tensordot(self.plain.mean_coef.T, data.mean_design[1:], 1)
+        return replace(block, data=Measured(values * data.present[:-1], data.error_variances[:-1]))
 
     def _whole(self, latent: Array, shared: Parts) -> Array:
         """All parameters, from those of the true covariates and the shared ones."""
@@ -82,14 +92,23 @@ class LineStarts(Starts):
         It is the scatter about that line, over the root of the effective number of rows.
         """
         plain = self.plain
-        data, response = block.data
-        fitted = np.tensordot(plain.slope, data.values[:-1] + self.line.origin[:, None, None], 1)
-        fitted = fitted + np.tensordot(plain.coef @ self.line.to_response, response.design, 1)
+        data = block.data
         variances = data.error_variances.sum(axis=0) + plain.dispersion.sum() + SMALLEST_VARIANCE
         shares = block.weight / variances
         total = shares.sum(axis=-1) + SMALLEST_VARIANCE
-        squares = np.vecdot(shares, np.square(data.values[-1] - fitted)) / total
+        squares = np.vecdot(shares, np.square(self.line.distances(plain, data))) / total
         return np.sqrt(squares * np.vecdot(shares, 1 / variances)) / total
+
+    def _past_outliers(self, block: Block, rng: np.random.Generator) -> Array:
+        """φ, β and γ of a line that follows most of the whole rows of one replicate."""
+        data = block.data
+        usable = block.weight[0] > 0
+        if data.hidden is not None:
+            usable &= ~data.hidden[:, 0].any(axis=0)
+        rows = usable == usable.max()
+        design = self.line.regressors(data.values[:-1], data.mean_design)[:, 0, rows].T
+        change, squares = resistant_fit(design, self.line.distances(self.plain, data)[0, rows], rng)
+        return np.r_[np.median(squares), np.r_[self.plain.slope, self.plain.coef] + change]
 
     def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points:
         if self.latent is None:
@@ -109,30 +128,33 @@ class LineStarts(Starts):
             weights = np.ones((len(numbers), 1))
             latent = np.empty((*weights.shape, 0))
         else:
-            recipes = _RUNGS[numbers] if single else numbers
+            recipes = _RUNGS.take(numbers, mode="wrap") if single else numbers
             weights, latent = self.latent.fresh(self._covariates(block), recipes, rng)
-        numbers = numbers[:, None, None]
-        steeper = _STEEPER.take(numbers, mode="wrap")
-        turns = _TURNS.take(numbers, mode="wrap") * self._slope_error(block)[:, None, None]
-        shared = plain._replace(slope=plain.slope * steeper + np.copysign(1, plain.slope) * turns)
+        pick = partial(np.take, indices=numbers[:, None, None], mode="wrap")
+        turns = pick(_TURNS) * self._slope_error(block)[:, None, None]
+        shared = plain._replace(
+            slope=plain.slope * pick(_STEEPER) + np.copysign(1, plain.slope) * turns
+        )
         if single and self.fits_dispersion:
-            shared = shared._replace(dispersion=plain.dispersion * LADDER[numbers].clip(1e-2))
-        return weights, self._whole(latent, shared)
+            shared = shared._replace(dispersion=plain.dispersion * pick(LADDER).clip(1e-2))
+        params = self._whole(latent, shared)
+        columns = self.line.columns_of("dispersion", "slope", "coef")
+        for run in np.flatnonzero((numbers % len(_STEEPER) > 0) & self.background):
+            params[run][:, columns] = self._past_outliers(block.for_runs(np.array([run])), rng)
+        return weights, self.held(params)
 
 
-# A row's place in the distribution of a y that is not Gaussian is its rank among so many draws.
+# A row's place in a distribution that is not normal is its rank among so many draws.
 _N_RANKED = 24
+# Rows that have no other fields keep their likelihood when β'w is taken off y.
+_SHEARABLE = {"values", "independent_errors", "correlated_errors", "missing", "limit"}
+_SHEARABLE |= {"mean_design", "response"}
 
 
-def with_free_weights(components: Components) -> Mixture:
+def with_free_weights(components: Components, background: bool = False) -> Mixture:
     """The mixture of these components in which every weight is estimated."""
-    return Mixture(MixingWeights(np.full(components.layout.n_components, np.nan)), components)
-
-
-def _with_errors_of_each_row(n_features: int) -> tuple[Structure, ObservationModel]:
-    """The form of Gaussian components with full covariances, in blocks that carry their errors."""
-    observation = ObservationModel(n_features, None, correlated=True, some_exact=False)
-    return Structure("full", n_features), observation
+    free = np.full(components.layout.n_components, np.nan)
+    return Mixture(MixingWeights(free, background), components)
 
 
 def _shared_chart(params: Array, jacobian: Array) -> Chart:
@@ -140,19 +162,34 @@ def _shared_chart(params: Array, jacobian: Array) -> Chart:
     return Chart.linear(params, jacobian, np.arange(params.shape[-1])[None])
 
 
-def _with_last(array: Array, last: Array) -> Array:
+def _with_last(array: Array, last: Any) -> Array:
     """An array (m, R or 1, n) with another last entry, which may have more replicates."""
-    return np.stack(np.broadcast_arrays(*array[:-1], last))
+    return np.stack(np.broadcast_arrays(*array[:-1], last, array[-1])[:-1])
+
+
+def _can_shear(data: Measured) -> bool:
+    """Whether the rows show all of w, and have no fields that belong to y alone but its limits."""
+    if data.hidden is not None and data.hidden[:-1].any():
+        return False
+    return {name for name, field in data._asdict().items() if field is not None} <= _SHEARABLE
+
+
+def without_y(data: Measured) -> Measured:
+    """The rows as if y were missing."""
+    limit = None if data.limit is None else _with_last(data.limit, 0)
+    return data._replace(missing=~_with_last(data.present, False), limit=limit)
 
 
 @dataclass(frozen=True)
-class LineComponents(Components):
+class LineComponents(WithBackground, WithSelection, WithLimits):
     """Components with the parameters of `Line`.
 
     Attributes
     ----------
     to_response : array of shape (t, r)
         See `Line`.
+    observation : ObservationModel
+        How rows show the noisy covariates and y.
     fixed_dispersion : float
         In the frame's units; NaN if it is free.
     held : Held or None
@@ -161,16 +198,20 @@ class LineComponents(Components):
         See `LineStarts`.
     linearised : bool
         Whether y is replaced by a normal value on the scale of η, which needs no quadrature.
+    orthogonal : bool
+        Whether the orthogonal scatter is among the estimates.
     """
 
     n_components: int
     family: Family
     scales: Scales
     to_response: Array
+    observation: ObservationModel
     fixed_dispersion: float = np.nan
     held: Held | None = None
     plain: Any = None
     linearised: bool = False
+    orthogonal: bool = False
 
     @property
     def _is_normal(self) -> bool:
@@ -184,6 +225,7 @@ class LineComponents(Components):
             self.n_components,
             origin=centre / scale * (not self.scales.intercept),
             to_response=self.to_response,
+            to_spread=self.scales.to_spread,
             n_dispersions=int(self.family.has_dispersion),
             adds_dispersion=self._is_normal,
         )
@@ -193,9 +235,27 @@ class LineComponents(Components):
         """The true covariates as a Gaussian mixture, for its steps, charts and starts."""
         if not self.line.d:
             return None
-        structure, observation = _with_errors_of_each_row(self.line.d)
+        observation = ObservationModel(self.line.d, None, correlated=True, some_exact=False)
         free = self.fixed[:, ~self.layout.shared]
-        return GaussianComponents(structure, self.scales.x, free, observation)
+        return GaussianComponents(Structure("full", self.line.d), self.scales.x, free, observation)
+
+    @cached_property
+    def joint(self) -> GaussianComponents:
+        """The Gaussian model of (x, ε), whose parameters `Line.placement` gives."""
+        structure = Structure("full", self.line.d + 1)
+        free = np.full((1, structure.layout(1).width), np.nan)
+        return GaussianComponents(structure, self.frame, free, self.observation)
+
+    @property
+    def frame(self) -> Frame:
+        return self.scales.frame
+
+    measured_frame = frame
+
+    @property
+    def free_spreads(self) -> Array:
+        """The mask (K,) of the components that could run away from a selection."""
+        return np.full(self.n_components, self.line.d > 0 or self.fits_dispersion)
 
     @property
     def layout(self) -> Layout:
@@ -220,6 +280,10 @@ class LineComponents(Components):
             "coef": True ^ held.get("coef", False),
             "dispersion": self.fits_dispersion,
         }
+        if self.orthogonal:
+            free["orthogonal_scatter"] = False
+        if (follows := self.scales.follows).any():
+            free["spread_coef"] = follows
         return line_attributes(self.family, roles, self.n_components, free, held)
 
     @property
@@ -231,13 +295,20 @@ class LineComponents(Components):
         return self.layout.width + (self.line.d + 2) ** 2
 
     @property
+    def footprint_of_derivatives(self) -> int:
+        return self.layout.width * (self.line.d + 1) ** 2
+
+    @property
     def rough(self) -> "LineComponents | None":
         return None if self._is_normal else replace(self, linearised=True)
 
     @property
     def starts(self) -> LineStarts:
         latent = self.latent.starts if self.latent else None
-        return LineStarts(self.line, latent, self.plain, self.fits_dispersion, self.with_fixed)
+        background = self.observation.background is not None
+        return LineStarts(
+            self.line, latent, self.plain, self.fits_dispersion, self.with_fixed, background
+        )
 
     def with_fixed(self, params: Array) -> Array:
         """The nearest parameters that have any fixed dispersion and coefficients."""
@@ -255,41 +326,89 @@ class LineComponents(Components):
     def from_estimates(self, estimates: Arrays) -> Array:
         return self.with_fixed(self.line.join(self.scales.parts(estimates)))
 
-    def _working_basis(self, line: Line, params: Array) -> Basis:
-        """The basis in which C plus a typical error is the identity."""
-        typical = self.scales.error_variances + SMALLEST_VARIANCE
-        total = line.joint(params)[1] + np.diag(typical)
-        through_shear = np.sum(line.shear**2 * typical[:-1], axis=-1)
-        total[..., -1, -1] += through_shear + (not self.family.has_units)
-        return Basis.along_axes(total)
-
-    def _with_linearised_y(self, data: Measured, response: Responses) -> Measured:
-        y, precision = self.family.linearised(response)
-        return Measured(
-            _with_last(data.values, y - response.offset),
+    def _with_linearised_y(self, data: Measured) -> Measured:
+        y, precision = self.family.linearised(data.response)
+        return data._replace(
+            values=_with_last(data.values, y - data.response.offset),
+            independent_errors=None,
             correlated_errors=_with_last(
                 data.packed_errors(), self.family.is_discrete / precision**2
             ),
-            missing=~_with_last(data.present, np.ones(y.shape, dtype=bool)),
+            missing=~_with_last(data.present, True),
         )
 
+    def _as_joint(self, params: Array, block: Block) -> tuple[Array, Block]:
+        """Parameters (B, K, q) and a block, as `joint` takes them."""
+        data = self.line.projected(params, block.data)
+        return params @ self.line.placement, replace(block, data=data)
+
+    def _sheared(self, params: Array, data: Measured) -> Measured:
+        """The rows of each run with β'w taken off y, which then need no projection.
+
+        Where they lie very close to the line, their covariance would otherwise lose its digits.
+        """
+        matrices = self.line.shear(params, -1)
+        values = matrices @ data.values.swapaxes(0, 1)
+        errors = congruence(matrices) @ data.packed_errors().swapaxes(0, 1)
+        return self.line.with_spread_design(data)._replace(
+            values=values.swapaxes(0, 1),
+            independent_errors=None,
+            correlated_errors=errors.swapaxes(0, 1),
+        )
+
+    def moments(self, params: Array, data: Measured) -> Moments:
+        """Those of the noisy covariates and η."""
+        return self.joint.moments(params @ self.line.placement, self.line.projected(params, data))
+
+    def split(self, params: Array) -> Parameters:
+        """The `Parameters` of one fit (K, q), with the means of the noisy covariates and η."""
+        own = self.joint.split(params @ self.line.placement)
+        return own._replace(means=own.means @ self.line.shear(params[None], 1)[0].T)
+
+    def given_covariates(self, params: Array, block: Block) -> tuple[Any, Array, Array, Array]:
+        """The terms of rows without y; and `Part.directions`, the mean and the variance of η."""
+        found: Any = self.joint.evaluate(*self._as_joint(params, block))
+        mean, spread, *_ = self.moments(params, block.data)
+        last = np.eye(len(mean))[-1:, :, None, None, None]
+        _, z, precision, *_ = found.shown
+        directions, mean, variance = given_the_rest(
+            last, mean, spread[packed_index(len(z))], z, precision
+        )
+        return found, directions, mean[0], variance[0, 0]
+
     def evaluate(self, params: Array, block: Block) -> LineTerms:
-        data, response = block.data
+        data = block.data
         line = self.line
-        if self.linearised:
-            data = self._with_linearised_y(data, response)
-        elif self.family.has_units and not data.missing[:-1].any():
-            line = replace(line, shear=self.layout.view(params[:, :1], "slope"))
-            data = sheared(data, line.shear[:, 0])
-        family = None if self._is_normal else self.family
-        basis = partial(self._working_basis, line, params)
-        return LineTerms(line, family, params, Paired(data, response), basis)
+        if self._is_normal:
+            data = self._with_linearised_y(data) if self.linearised else data
+            data = self._sheared(params, data) if _can_shear(data) else line.projected(params, data)
+            found: Any = self.joint.evaluate(params @ line.placement, replace(block, data=data))
+            return LineTerms(line, self.joint, found)
+
+        # η is hidden, as a value behind a limit is, and weighted by the density of y.
+        found, directions, mean, variance = self.given_covariates(params, block)
+        phi = line.parts(params).dispersion.sum(axis=-1).T[..., None] + SMALLEST_VARIANCE
+        eta = mean + data.response.offset
+        integral, by_phi = convolved(self.family, eta, variance, phi, data.response)
+        found.inner.shown = with_parts(found.shown, [Part(Subset(), directions, integral)])
+        return LineTerms(line, self.joint, found, by_phi)
+
+    def selection(self, params: Array, block: Block) -> LineTerms:
+        found = self.joint.selection(*self._as_joint(params, block))
+        return LineTerms(self.line, self.joint, found)
+
+    def less(self, sums: LineSums, other: LineSums) -> LineSums:
+        latent = self.joint.less(sums.latent, other.latent)
+        return sums._replace(latent=latent, gradient=sums.gradient - other.gradient)
+
+    def log_background(self, block: Block, selected: bool = False) -> Array:
+        return self.joint.log_background(block, selected)
 
     def gradient(self, sums: LineSums) -> Array:
         return sums.gradient
 
     def _split(self, params: Array) -> tuple[Array, Array, Array]:
-        """The parameters (B, K, ·) of `latent`, φ, and β, γ and Γ. Shared ones are the first's."""
+        """The parameters (B, K, ·) of `latent`, φ, and the others. Shared ones are the first's."""
         params = np.where(self.layout.shared, params[:, :1], params)
         phi = self.layout.columns["dispersion"]
         return params[..., : phi.start], params[..., phi], params[..., phi.stop :]
@@ -298,14 +417,19 @@ class LineComponents(Components):
         return self.with_fixed(np.concatenate([latent, phi, coef], axis=-1))
 
     def _coef_root(self, pooled: LineSums) -> Array:
-        """F (B, ·, ·) with F F' about the covariance of β, γ and Γ, were all else known."""
+        """F (B, ·, ·) with F F' about the covariance of β, γ, B and Γ, were all else known."""
         width = self.layout.n_shared - self.line.n_dispersions
         n = pooled.coef_information.shape[-1]
         information = np.zeros((*pooled.counts.shape, width, width))
         information[..., :n, :n] = pooled.coef_information
-        if self.latent:
-            of_x = pooled.latent.precision[..., packed_index(self.line.d)]
-            information[..., n:, n:] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
+        of_x = pooled.latent.precision[..., packed_index(self.line.d)]
+        end = width - self.line.d * len(self.line.to_spread)
+        information[..., n:end, n:end] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
+        if end < width:
+            metric = pooled.spread_metric[:, :, :-1, :-1, packed_index(len(self.line.to_spread))]
+            # The information vanishes with the spread, and steps must not grow as it does.
+            floor = LEAST_INFORMATION * pooled.counts[..., None, None] * np.eye(width - end)
+            information[..., end:, end:] = metric.swapaxes(3, 4).reshape(floor.shape) + floor
         typical = pooled.counts if self.family.is_discrete else pooled.precision
         root = inverse_root(Layout(1, (Segment("coef", width),)), information, SLIGHT * typical)
         return self.held.narrowed(root) if self.held else root
@@ -366,67 +490,85 @@ class LineComponents(Components):
         n_locations = np.full(len(rows), sums.coef_information.shape[-1] - n_fixed)
         return own._replace(shared=SpreadSample(rows, n_locations))
 
+    def _simulator(
+        self, params: Array, block: Block, rng: np.random.Generator
+    ) -> tuple[Simulator, Block]:
+        """What draws from one fit (K, q), and the block as it takes that."""
+        own, block = self._as_joint(params[None], block)
+        block = block.with_data(projection=block.data.projection.repeat(block.n_rows, axis=-1))
+        return Simulator(self.joint.structure, self.observation, own[0], rng), block
+
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator
     ) -> Block:
-        data, response = block.data
-        means, covariances = self.line.joint(params)
-        centred = np.c_[np.zeros(covariances.shape[:-1]), pack(covariances)]
-        simulator = Simulator(*_with_errors_of_each_row(len(data.values)), centred, rng)
-        centres = (means.mT @ response.matrix).swapaxes(0, 1)
-        values = simulator.unselected(labels, data) + centres[:, labels, np.arange(block.n_rows)]
-        limit = None
-        if data.limit is not None:
-            limit = np.zeros(values.shape, dtype=np.int8)
-            values[-1], limit[-1] = censored(
-                values[-1], data.values[-1, 0], data.limit[-1, 0], data.present[-1, 0], rng
-            )
-        constant = block.constant
-        if not self.family.has_units:
-            constant = constant - self.family.constant(response)
-            response = response._replace(y=self._draw(values[-1], params, response, rng))
-            constant = constant + self.family.constant(response)
-        data = data._replace(values=np.where(data.missing, 0, values), limit=limit)
-        return replace(block, data=Paired(data, response), constant=constant)
+        simulator, shown = self._simulator(params, block, rng)
+        if self.family.has_units:
+            return simulator.observe(labels, shown).with_data(projection=None, spread_design=None)
+        values = simulator.unselected(labels, shown.data)
+        before = block.data.response
+        phi = np.full(labels.shape, self.line.parts(params[0]).dispersion.sum() + SMALLEST_VARIANCE)
+        response = before._replace(y=self.family.draw(values[-1] + before.offset, phi, before, rng))
+        constant = block.constant - self.family.constant(before) + self.family.constant(response)
+        values = values * block.data.present
+        return replace(block, constant=constant).with_data(values=values, response=response)
 
-    def _draw(
-        self, eta: Array, params: Array, response: Responses, rng: np.random.Generator
-    ) -> Array:
-        """Draw a y that is not Gaussian for each η, which lacks the offset."""
-        phi = np.full(eta.shape, self.line.parts(params[0]).dispersion.sum() + SMALLEST_VARIANCE)
-        return self.family.draw(eta + response.offset, phi, response, rng)
+    def limits(self, block: Block) -> Array | None:
+        """The sides of the limits, and last whether a row's distance from the line has any."""
+        limits = self.joint.limits(block)
+        return None if limits is None else np.vstack([limits, limits.any(axis=0)])
+
+    def uncensor(
+        self, params: Array, labels: Array, block: Block, rng: np.random.Generator
+    ) -> Block:
+        simulator, shown = self._simulator(params, block, rng)
+        return simulator.uncensor(labels, shown).with_data(projection=None, spread_design=None)
 
     def deviations(self, params: Array, block: Block) -> Deviations:
         """York's residuals of a Gaussian y, whose variances hold the errors of x too."""
-        data, response = block.data
-        line = self.line
-        parts = line.parts(params[0])
-        contrast = np.r_[-parts.slope, 1]
-        expected = parts.coef @ line.to_response @ response.matrix + parts.slope @ line.origin
-        error_var = congruence(contrast[None])[0] @ data.packed_errors()[:, 0]
+        data = block.data
+        parts = self.line.parts(params[0])
+        error_var = congruence(np.r_[-parts.slope, 1][None])[0] @ data.packed_errors()[:, 0]
         return Deviations(
-            distances=contrast @ data.values[:, 0] - expected,
-            error_var=np.where(data.missing[:, 0].any(axis=0), np.inf, error_var),
+            distances=self.line.distances(parts, data)[0],
+            error_var=np.where(data.present[:, 0].all(axis=0), error_var, np.inf),
             spread=np.full(block.n_rows, parts.dispersion),
         )
 
+    def _ranks(self, params: Array, block: Block, rng: np.random.Generator) -> Array:
+        """The places (K, n) of a Gaussian y's distances, or of another y, among simulated ones."""
+
+        def quantity(data: Measured) -> Array:
+            if self.family.has_units:
+                return self.line.distances(self.line.parts(params[0]), data)
+            return data.response.y
+
+        shape = len(params) + (self.observation.background is not None), _N_RANKED, block.n_rows
+        labels = np.concatenate(np.indices(shape)[0])
+        drawn = quantity(self.simulate(params, labels, block, rng).data).reshape(shape)
+        own = quantity(block.data)
+        ties = (drawn == own).sum(axis=1) + 1
+        return ((drawn < own).sum(axis=1) + rng.random(block.n_rows) * ties) / (_N_RANKED + 1)
+
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
-        """Place each value in its own distribution. A y that is not Gaussian is ranked."""
-        data, response = block.data
-        joint = Joint.of(self.line, params[None], block.data)
-        totals = np.einsum("aakbn->akn", joint.total)
-        transforms = normal_cdf(data.values - joint.mean[:, :, 0], totals)
-        values = data.values[:, 0].copy()
-        error_var = data.error_variances[:, 0].copy()
-        jitter = rng.random(block.n_rows)
+        """Place each noisy covariate and y in its own distribution.
+
+        For a Gaussian y and noisy covariates, a last quantity is the distance of `deviations`.
+        """
+        data = block.data
+        simulator, shown = self._simulator(params, block, rng)
+        transforms = simulator.places(shown)[0]
+        values = data.values[:, 0]
+        error_var = data.error_variances[:, 0]
         if not self.family.has_units:
-            shape = len(params), _N_RANKED, block.n_rows
-            eta = rng.normal(joint.mean[-1], np.sqrt(joint.spread[-1]), shape)
-            drawn = self._draw(eta, params, response, rng)
-            ties = (drawn == response.y).sum(axis=1) + 1
-            transforms[-1] = ((drawn < response.y).sum(axis=1) + jitter * ties) / (_N_RANKED + 1)
-            values[-1] = response.y[0]
-            error_var[-1] = 0
-        elif data.limit is not None:
-            error_var[-1] = np.inf
+            values = _with_last(values, data.response.y[0])
+            error_var = _with_last(error_var, 0)
+            transforms = _with_last(transforms, self._ranks(params, block, rng))
+        elif self.line.d:
+            distances, errors, spread = self.deviations(params, block)
+            places = normal_cdf(distances, errors + spread)[None]
+            if self.observation.selection is not None or self.observation.background:
+                places = self._ranks(params, block, rng)
+            values = np.vstack([values, distances])
+            error_var = np.vstack([error_var, errors])
+            transforms = stacked([transforms, places[None]])
         return Residuals(values, error_var, transforms, None, np.ones(transforms.shape[:2]))

@@ -4,26 +4,32 @@ They are added while the BIC falls. But large errors hide a shape from the BIC l
 biasing a slope, so the first component that the BIC refuses is kept if it moves one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
+from scipy.stats import chi2
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from ..._data.labels import check_columns
 from ..._data.measurements import Measurements
 from ..._data.observations import read_observations
 from ..._engine.core.block import Block, Frame
-from ..._engine.core.matrices import SMALLEST_VARIANCE, diagonal
+from ..._engine.core.matrices import SMALLEST_VARIANCE, TINY, diagonal
 from ..._engine.core.mixing import weights_attributes
+from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
+from ..._engine.core.selected import SelectedMixture
 from ..._engine.core.table import SHARED, Table
 from ..._engine.execution.rows import Rows
 from ..._engine.execution.work import row_pass, total_pass
-from ..._engine.optimize.runs import Runs, Status
+from ..._engine.optimize.climb import Stopping, climb
+from ..._engine.optimize.runs import Objective, Runs, Status
+from ..._engine.search.effort import ROUGH_TOL, STEPS_FROM_NEAR
 from ..._estimator import diagnostics, settings
 from ..._estimator.base import BaseMixture
 from ..._estimator.fitting import Solution, solved, stopping
@@ -36,19 +42,25 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
-from ..gaussian.kernels import transform
+from ..gaussian.observation import ObservationModel
+from ..gaussian.selection import Reach, with_selection
 from ..glm.design import Design
 from ..glm.families import FAMILIES
 from ..glm.family import Family
 from ..glm.inputs import read_family
-from .components import LineComponents, with_free_weights
-from .parameters import Scales, line_attributes
-from .problem import LineProblem, LineRecord, without_spread
+from .components import LineComponents, with_free_weights, without_y
+from .parameters import ORTHOGONAL, Scales, line_attributes, squared_orthogonal_scatter
+from .problem import (
+    LEVEL,
+    MOST_ROWS_TO_CHOOSE,
+    LineProblem,
+    LineRecord,
+    observation_of,
+    without_spread,
+)
 from .rows import line_arguments, line_rows
-from .terms import Joint, LineTerms, Predictor
+from .terms import LineTerms
 
-# A sample of so many rows chooses the number of components, which bounds the time that takes.
-_MOST_ROWS_TO_CHOOSE = 20_000
 # A bias of so many standard errors takes less than 0.005 from the coverage of a 95% interval.
 _NEGLIGIBLE_SHIFT = 0.2
 # Akaike's price of one parameter. A component that gains less cannot repay the noise of its shift.
@@ -97,6 +109,8 @@ class Candidate:
         hide, which is below 1 and below S/V. The square of a shift, in standard errors, is at most
         about the sum of those shares if it is a bias, and their mean if it is noise.
         """
+        if self.problem.has_other_rows:
+            return False  # for the shape then says which rows are missing, or do not belong
         fit = self.louis.fit
         line = self.problem.components.line
         (spread,) = line.parts(fit.model.split(fit.params).components).spread
@@ -104,13 +118,28 @@ class Candidate:
         precisions = axes**2 @ (1 / np.maximum(variances, SMALLEST_VARIANCE))
 
         def hidden(block: Block) -> float:
-            errors = block.data.measured.error_variances[:-1, 0]
+            data = block.data
+            errors = np.where(data.hidden, np.inf, data.error_variances)[:-1, 0]
             return np.minimum(precisions[:, None] * errors, 1).sum(axis=0) @ block.weight[0]
 
         share = sum(fit.rows.map(hidden)) / fit.rows.total_weight
         if self.problem.shape_can_bias:
             share *= self.problem.n_samples
-        return share < _NEGLIGIBLE_SHIFT**2 and not symptoms(fit, (seed, 3))
+        if share >= _NEGLIGIBLE_SHIFT**2:
+            return False
+        # No shape of x changes the distances from the line.
+        return all(symptom.feature > line.d for symptom in symptoms(fit, (seed, 3)))
+
+    def wants_spreads(self, follows: Array) -> bool:
+        """Whether a likelihood-ratio test says that the spreads of x follow these covariates."""
+        problem = self.problem
+        larger = problem.with_components(problem.model.n_components, problem.rows, follows)
+        n_added = larger.n_parameters - problem.n_parameters
+        start = np.pad(self.maxima.params[:1], [(0, 0), (0, 0), (0, n_added)])
+        stop = Stopping(ROUGH_TOL * problem.rows.one_row, STEPS_FROM_NEAR)
+        run = climb(Objective(larger.model, larger.rows), start, stop, near=True)
+        gain = run.log_likelihood[0] - self.maxima.log_likelihood[0]
+        return run.proper[0] and 2 * gain > chi2.isf(LEVEL, n_added)
 
     def is_corrected_by(self, larger: "Candidate") -> bool:
         """Whether the ``larger`` model moves a slope, and has no fault that this one lacks."""
@@ -138,21 +167,22 @@ def _solved_short_of_infinity(estimator: Any, problem: LineProblem, seed: int) -
     return solution
 
 
-def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
-    """The fit to keep. Of many rows, a sample makes the choice."""
+def _fitted(estimator: Any, problem: LineProblem, seed: int) -> Candidate:
+    return Candidate(estimator, *_solved_short_of_infinity(estimator, problem, seed))
 
-    def fitted(n_components: int, rows: Rows) -> Candidate:
-        other = problem.with_components(n_components, rows)
-        _, maxima, counts = _solved_short_of_infinity(estimator, other, seed)
-        return Candidate(estimator, other, maxima, counts)
 
-    rows = problem.rows
-    if rows.n_units > _MOST_ROWS_TO_CHOOSE:
-        rows = Rows.of_block(rows.sample(_MOST_ROWS_TO_CHOOSE, (seed,)))
-    kept = fitted(1, rows)
+def _best_size(estimator: Any, problem: LineProblem, rows: Rows, seed: int) -> Candidate:
+    """The fit of these rows with the number of components that was given, or else the best."""
+
+    def fitted(n_components: int) -> Candidate:
+        return _fitted(estimator, problem.with_components(n_components, rows), seed)
+
+    if not problem.is_auto:
+        return fitted(problem.model.n_components)
+    kept = fitted(1)
     most = 1 if kept.maxima.proper[0] and kept.is_enough(seed) else problem.most_components
     for n_components in range(2, most + 1):
-        larger = fitted(n_components, rows)
+        larger = fitted(n_components)
         if not larger.maxima.proper[0]:
             break
         if larger.bic >= kept.bic:
@@ -160,8 +190,23 @@ def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
                 kept = larger
             break
         kept = larger
+    return kept
+
+
+def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
+    """The fit to keep. Of many rows, a sample makes the choice."""
+    rows = problem.rows
+    if rows.n_units > MOST_ROWS_TO_CHOOSE:
+        rows = Rows.of_block(rows.sample(MOST_ROWS_TO_CHOOSE, (seed,)))
+    kept = _best_size(estimator, problem, rows, seed)
+    every = np.ones_like(problem.scales.follows)
+    is_open = problem.tests_spreads and not problem.scales.follows.any()
+    if is_open and kept.maxima.proper[0] and kept.wants_spreads(every):
+        problem = problem.with_components(problem.model.n_components, problem.rows, every)
+        kept = _best_size(estimator, problem, rows, seed)
     if rows is not problem.rows:
-        kept = fitted(kept.problem.model.n_components, problem.rows)
+        whole = problem.with_components(kept.problem.model.n_components, problem.rows)
+        kept = _fitted(estimator, whole, seed)
     return Solution(kept.problem, kept.maxima, kept.counts)
 
 
@@ -179,6 +224,7 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
 
     family: str
     target: Any
+    background: str | None
     dispersion_: float
     covariances_: Array
     uncorrected_coef_: Array
@@ -197,6 +243,10 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
         if not (hasattr(self, "_state") and self._family.has_units):
             raise AttributeError("scatter_ is that of a fit with a Gaussian y.")
         return np.sqrt(self.dispersion_)
+
+    @property
+    def orthogonal_scatter_(self) -> float:
+        return self.scatter_ / np.hypot.reduce(self.coef_, initial=1)
 
     def fit(
         self,
@@ -229,19 +279,33 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
         """The mean of y given each row's measured covariates and their errors, of shape (n,).
 
         Imprecise covariates are drawn in towards their populations. For the relation itself, give
-        errors of 0. A ``target`` column must be there, and is not used.
+        errors of 0. A ``target`` column must be there, and is not used. The mean is that of a row
+        on the line, before any selection.
         """
         query = self._query(X, None, offset=offset, trials=trials, with_y=False)
         family = self._family
         y = self._scales.y
+        components = cast(LineComponents, query.model.components)
+        own = query.model.split(query.params[None]).components
+        weights = np.maximum(self.weights_, TINY)
 
         def means(block: Block) -> tuple[Array]:
-            log_joint, eta = _given_covariates(query, block)
+            found, _, eta, variance = components.given_covariates(own, block)
+            log_joint = found.log_density + np.log(weights)[:, None, None]
             rows = block.data.response
-            each = family.mean_over(y.centre + y.scale * eta.mean + rows.offset, eta.variance, rows)
+            each = family.mean_over(y.centre + y.scale * eta + rows.offset, variance, rows)
             return ((softmax(log_joint, axis=0) * each).sum(axis=0)[0],)
 
         return row_pass(query.model, query.rows, means)[0]
+
+    @available_if(lambda self: self.background is not None)
+    def predict_proba(self, X: Any, y: Any = None, *, offset: Any = None) -> Array:
+        """The probability (n, K + 1) of each component of the true covariates, given all of a row.
+
+        The last column is the background's: the chance that the row is off the line.
+        """
+        query = self._scored(X, y, offset=offset)
+        return query.per_row(lambda _, memberships: memberships)
 
     def score(
         self,
@@ -252,17 +316,27 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
         trials: Any = None,
         sample_weight: Any = None,
     ) -> float:
-        """The weighted mean of log p(y | measured covariates), over the rows with a y; not R²."""
+        """The weighted mean of log p(y | measured covariates), over the rows with a y; not R².
+
+        For rows with bounds or a completeness, it is that of the covariates and y together.
+        """
         query = self._scored(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
-        constants = -np.log(self._scales.x.scale * np.sqrt(2 * np.pi))
+        model = query.model
+        if isinstance(model, SelectedMixture):
+            total, _, weight = query.totals()
+            return total / weight
+        params = query.params[None]
+        own = model.split(params).components
+        constants = -np.log(self._scales.frame.scale * np.sqrt(2 * np.pi))
         y_is_measured = self._family.has_units
 
         def totals(block: Block) -> list[float]:
-            missing = block.data.measured.missing[:, 0]
-            log_joint, _ = _given_covariates(query, block)
-            of_covariates = logsumexp(log_joint, axis=0) + constants @ ~missing[:-1]
-            of_both = query.model.e_step(query.params[None], block, -np.inf).log_likelihood
-            weight = block.weight * ~(missing[-1] & y_is_measured)
+            alone = replace(block, data=without_y(block.data))
+            found = cast(LineComponents, model.components).given_covariates(own, alone)[0]
+            of_covariates = model.weigh(params, alone, found, -np.inf).log_likelihood
+            of_covariates += np.tensordot(constants, ~cast(Array, alone.data.hidden), 1)
+            of_both = model.e_step(params, block, -np.inf).log_likelihood
+            weight = block.weight * (block.data.present[-1] | (not y_is_measured))
             return [np.vdot(of_both - of_covariates, weight), weight.sum()]
 
         total, weight = total_pass(query.model, query.rows, totals)
@@ -285,7 +359,8 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
         return line_arguments(family, X, y, roles.target, keywords, fitted)
 
     def _solved(self, problem: LineProblem, seed: int) -> Solution:
-        return (chosen if problem.is_auto else _solved_short_of_infinity)(self, problem, seed)
+        has_choice = problem.is_auto or problem.tests_spreads
+        return (chosen if has_choice else _solved_short_of_infinity)(self, problem, seed)
 
     def _query(self, X: Any, y: Any = None, with_y: bool = True, **keywords: Any) -> Query:
         given = self._arguments(X, y, keywords)
@@ -293,18 +368,33 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
             given = given._replace(y=None, y_error_var=None, y_limit=None)
         family = self._family
         scales = self._scales
-        raw, _ = line_rows(family, given, scales.roles.target, scales.roles)
-        raw, sampling = self._query_weights(raw, given.weight)
-        rows = raw.apply(partial(scales.standardise, family))
-        return Query(*self._model(), rows, sampling=sampling)
+        record = self._record
+        measured, _ = line_rows(family, given, scales.roles.target, scales.roles, outlined=False)
+        raw, sampling = self._query_weights(measured.rows, given.weight)
+        measured = measured._replace(rows=raw)
+        selection = None
+        if with_y:
+            reach = None
+            if measured.completeness is not None:
+                reach = record.reach.holding(measured) if record.reach else Reach.of(measured)
+            measured, selection = with_selection(measured, reach)
+        model, params = self._model()
+        observation = observation_of(measured, scales.frame, record.background, selection)
+        components = replace(model.components, observation=observation)
+        model = (Mixture if selection is None else SelectedMixture)(model.mixing, components)
+        rows = measured.rows.apply(partial(scales.standardise, family))
+        return Query(model, params, rows, sampling=sampling)
 
     @remembered
     def _model(self) -> tuple[Any, Array]:
-        """The fitted mixture and its parameters."""
+        """The fitted mixture and its parameters. It has no `ObservationModel` yet."""
         scales = self._scales
+        blank = cast(ObservationModel, None)
         # The basis of a plain design is the identity, and so serves as `Line.to_response`.
-        components = LineComponents(len(self.weights_), self._family, scales, scales.design.basis)
-        model = with_free_weights(components)
+        components = LineComponents(
+            len(self.weights_), self._family, scales, scales.design.basis, blank
+        )
+        model = with_free_weights(components, bool(self._record.background))
         return model, model.from_estimates(self._estimates())
 
     @property
@@ -318,30 +408,36 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
         n_exact = len(record.exact_centre)
         design = Design.plain(n_exact, np.arange(n_exact))._replace(centre=record.exact_centre)
         frame = Frame(record.centre, record.scale, error=0 * record.scale)
-        return Scales(record.roles, frame, design, design)
+        return Scales(
+            record.roles, frame, design, design, np.full(n_exact, "spread_coef" in record.free)
+        )
 
     def _table(self) -> Table:
         k = len(self.weights_)
-        free = self._record.free
-        own = line_attributes(self._family, self._record.roles, k, free, self._record.held)
-        return Table((*weights_attributes(k, free["weights"]), *own))
+        record = self._record
+        free = record.free | ({"orthogonal_scatter": np.array(False)} if record.orthogonal else {})
+        own = line_attributes(self._family, record.roles, k, free, record.held)
+        weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
+        return Table((weights, *own, *rest))
 
     def _with_derived(self, arrays: Arrays) -> Arrays:
         derived = {"stds": np.sqrt(diagonal(np.asarray(arrays["covariances"])))}
         if self._family.has_units:
             derived["scatter"] = np.sqrt(arrays["dispersion"])
+            derived["orthogonal_scatter"] = np.sqrt(squared_orthogonal_scatter(arrays))
         return {key: np.asarray(value) for key, value in (arrays | derived).items()}
 
     def _unbounded(self) -> Arrays:
         free = self._record.free
-        return {key: free[key] for key in ("intercept", "coef")}
+        across = free["dispersion"] | (self.dispersion_ > 0)
+        return {key: free[key] for key in ("intercept", "coef")} | {ORTHOGONAL: across}
 
     def _wording(self) -> Wording:
         family = self._family
         free = self._record.free["dispersion"]
         label = "intrinsic scatter" if family.has_units else str(family.dispersion_label)
         return Wording(
-            f"{family.name} family",
+            f"{family.name} family" + ", on a uniform background" * bool(self._record.background),
             "with known errors",
             {label: [SHARED] * bool(free and self.dispersion_ == 0)},
             family.zero_dispersion or "The measurement errors explain all of that scatter.",
@@ -370,21 +466,19 @@ def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised 
     A row is one study for each component, weighted by its membership.
     """
     block = fit.rows.gather()
-    if not components.family.has_units or np.any(block.data.measured.limit):
+    is_selected = components.observation.selection is not None
+    if not components.family.has_units or is_selected or np.any(block.data.limit):
         return None
     step = fit.model.e_step(fit.params[None], block)
     terms = cast(LineTerms, step.terms)
     line = terms.line
-    parts = line.parts(terms.params)
-    _, z, precision, _ = terms.shown
-    true = terms.joint.mean[:-1] + transform(parts.spread, transform(line.lift(parts), z))
-    design = np.empty((line.d + len(line.to_response), *step.memberships.shape))
-    design[: line.d] = true + line.origin[:, None, None, None]
-    design[line.d :] = (line.to_response @ terms.design)[:, None, None]
+    parts = line.parts(fit.model.split(fit.params[None]).components)
+    z, precision = terms.found.per_row()
+    design = terms.regressors
     precision = np.broadcast_to(precision[-1], step.memberships.shape).ravel()
     studies = Studies(
         variance=parts.dispersion[0, 0],
-        weight=(step.memberships * block.weight * block.data.measured.present[-1]).reshape(1, -1),
+        weight=(step.memberships * block.weight * block.data.present[-1]).reshape(1, -1),
         precision=precision[None],
         score=z[-1].reshape(1, -1),
         design=design.reshape(1, len(design), -1).mT,
@@ -402,12 +496,3 @@ def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised 
 def covariates_of(line: Any) -> Array:
     """The columns of X that have an entry in ``coef_``, for plots."""
     return line._record.roles.covariates
-
-
-def _given_covariates(query: Query, block: Block) -> tuple[Array, Predictor]:
-    """Find log α f(w) of each component (K, 1, n), without the constant, and η given w."""
-    model = query.model
-    mixing, own = model.split(query.params[None])
-    line = cast(LineComponents, model.components).line
-    eta = Joint.of(line, own, block.data).predictor()
-    return eta.shown.log_density + model.mixing.log_weights(mixing, block), eta

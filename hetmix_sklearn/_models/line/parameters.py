@@ -1,8 +1,8 @@
-"""The parameters of the line, the joint normal that they imply, and the user's units.
+"""The parameters of the line, the Gaussian model that they imply, and the user's units.
 
 With u the design of the exact covariates, whose first column is 1, a component has
-    x ~ N(μ + Γ u[1:], V),   η = β'(x + origin) + γ' T u,   w = x + error.
-So (w, η) has the mean Θ'u and a covariance C, of which only the design differs between rows.
+    x ~ N(μ + B u[1:], D V D),   D = diag exp(Γ U u),   ε ~ N(β'origin + γ' T u, φ).
+That is the Gaussian model of (x, ε), which a row shows through the projection to (x, β'x + ε).
 """
 
 from dataclasses import dataclass, replace
@@ -10,24 +10,27 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 
 from ..._engine.core.block import Block, Frame, take_runs
 from ..._engine.core.charts import Basis
 from ..._engine.core.layout import Layout, Segment
-from ..._engine.core.matrices import diagonal, outer, pack, packed_index
+from ..._engine.core.matrices import TINY, diagonal, outer, pack, packed_index
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
+from ..gaussian.lifted import stacked
 from ..gaussian.measured import Measured, standardise
 from ..gaussian.structure import Structure, gaussian_attributes
-from ..glm.design import Design
-from ..glm.family import Family, Responses
+from ..glm.design import RANK_TOLERANCE, Design
+from ..glm.family import Family
 
 # `Line.squeezed` leaves this share of the standard deviation of x, so that the slope stays finite.
 _SQUEEZE = 1e-3
+ORTHOGONAL = "squared_orthogonal_scatter"
 
 
 class Parts(NamedTuple):
-    """Parameters by name: μ (d,), V (d, d), φ (1 or 0,), β (d,), γ (t,) and Γ' (r - 1, d)."""
+    """Parameters: μ (d,), V (d, d), φ (1 or 0,), β (d,), γ (t,), B' (r - 1, d) and Γ (d s,)."""
 
     mean: Array
     spread: Array
@@ -35,6 +38,7 @@ class Parts(NamedTuple):
     slope: Array
     coef: Array
     mean_coef: Array
+    spread_coef: Any = 0.0
 
     @property
     def centres(self) -> Array:
@@ -44,7 +48,7 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    """The map from the parameters to the distribution of (w, η), all in the frame's units.
+    """The map from the parameters to the Gaussian model of (x, ε), all in the frame's units.
 
     Attributes
     ----------
@@ -52,21 +56,20 @@ class Line:
         Where 0 is left without an intercept, which otherwise takes it up.
     to_response : array of shape (t, r)
         T, from the design to that of the response.
+    to_spread : array of shape (s, r)
+        U, from the design to that of the spreads.
     n_dispersions : int
         1 if the family has a dispersion φ, and else 0.
     adds_dispersion : bool
-        Whether φ is a variance that adds to that of η. Otherwise it is the last joint parameter.
-    shear : array of shape (B, 1, d), or 0
-        A slope times w that is taken off η and y. Where the rows lie very close to the line, w and
-        y are so correlated that their covariance would otherwise lose its digits.
+        Whether φ is the variance of ε. Otherwise that is 0, and φ is the family's own.
     """
 
     n_components: int
     origin: Array
     to_response: Array
+    to_spread: Array
     n_dispersions: int
     adds_dispersion: bool
-    shear: Any = 0.0
 
     @property
     def d(self) -> int:
@@ -84,6 +87,7 @@ class Line:
             Segment("slope", d, shared=True),
             Segment("coef", t, shared=True),
             Segment("mean_coef", (r - 1) * d, shared=True),
+            Segment("spread_coef", d * len(self.to_spread), shared=True),
         )
         return Layout(self.n_components, segments)
 
@@ -108,43 +112,61 @@ class Line:
             params[..., columns] = part
         return params
 
-    def lift(self, parts: Parts) -> Array:
-        """The matrix [I β] (..., d, d + 1), with which (w, η) follows x."""
-        identity = np.broadcast_to(np.eye(self.d), parts.spread.shape)
-        return np.concatenate([identity, (parts.slope - self.shear)[..., None]], axis=-1)
+    @cached_property
+    def placement(self) -> Array:
+        """The matrix (q, .) from the parameters to those of the Gaussian model."""
+        q = self.layout.width
+        parts = self.parts(np.eye(q))
+        of_y = parts.coef @ self.to_response
+        columns = [
+            parts.mean,
+            of_y[:, 0] + parts.slope @ self.origin,
+            pack(parts.spread),
+            np.zeros((q, self.d)),
+            parts.dispersion.sum(axis=1) * self.adds_dispersion,
+            *parts.mean_coef.transpose(2, 0, 1),
+            of_y[:, 1:],
+            parts.spread_coef,
+            np.zeros((q, len(self.to_spread))),
+        ]
+        return np.column_stack(columns)
 
-    def joint(self, params: Array) -> tuple[Array, Array]:
-        """The coefficients Θ (..., r, d + 1) of the mean, and the covariance C of (w, η)."""
-        parts = self.parts(params)
-        lift = self.lift(parts)
-        means = parts.centres @ lift
-        means[..., -1] += parts.coef @ self.to_response
-        means[..., 0, -1] += parts.slope @ self.origin
-        covariance = lift.mT @ parts.spread @ lift
-        if self.adds_dispersion:
-            covariance[..., -1, -1] += parts.dispersion.sum(axis=-1)
-        return means, covariance
+    def columns_of(self, *names: str) -> Array:
+        """The places of some segments among the q, in this order."""
+        return np.r_[*(self.layout.columns[name] for name in names)]
 
-    def pull_back(
-        self, params: Array, by_means: Array, by_covariance: Array, by_phi: Array | float
-    ) -> Array:
-        """A gradient by the parameters, from those by Θ, by C's every entry, and by φ (..., 1)."""
-        parts = self.parts(params)
-        lift = self.lift(parts)
-        by_eta = by_means[..., -1]
-        by_centres = by_means @ lift.mT
-        pulled = lift @ by_covariance
-        through_mean = (by_eta[..., None] * parts.centres).sum(axis=-2)
-        through_spread = 2 * (parts.spread @ pulled[..., -1:])[..., 0]
-        gradient = Parts(
-            mean=by_centres[..., 0, :],
-            spread=pulled @ lift.mT * (2 - np.eye(self.d)),
-            dispersion=by_covariance[..., -1, -1:] * self.adds_dispersion + by_phi,
-            slope=through_mean + by_eta[..., :1] * self.origin + through_spread,
-            coef=by_eta @ self.to_response.T,
-            mean_coef=by_centres[..., 1:, :],
-        )
-        return self.join(gradient)
+    @cached_property
+    def movers(self) -> Array:
+        """A 1 (q, .) for the parameter behind each move of the mean, and then of the covariance."""
+        of_mean = "mean", "coef", "mean_coef", "slope"
+        of_covariance = "spread", "dispersion", "spread_coef", "slope"
+        return np.eye(self.layout.width)[:, self.columns_of(*of_mean, *of_covariance)]
+
+    def with_spread_design(self, data: Measured) -> Measured:
+        if not len(self.to_spread):
+            return data
+        return data._replace(spread_design=np.tensordot(self.to_spread, data.mean_design, 1))
+
+    def shear(self, params: Array, sign: int) -> Array:
+        """The matrices (B, m, m) that add ``sign`` times β'x to the last value."""
+        matrices = np.tile(np.eye(self.d + 1), (len(params), 1, 1))
+        matrices[:, -1, :-1] = sign * self.layout.view(params[:, 0], "slope")
+        return matrices
+
+    def projected(self, params: Array, data: Measured) -> Measured:
+        """The rows as the Gaussian model reads them, with a projection for each run (B, K, q)."""
+        projection = np.zeros((self.d + 1, self.d + 2, len(params), 1))
+        projection[:, :-1, :, 0] = self.shear(params, 1).transpose(1, 2, 0)
+        return self.with_spread_design(data)._replace(projection=projection)
+
+    def regressors(self, x: Array, design: Array) -> Array:
+        """What β and γ multiply (d + t, ...), from values (d, ...) and the design (r, ...)."""
+        return stacked([(x.T + self.origin).T, np.tensordot(self.to_response, design, 1)])
+
+    def distances(self, parts: Parts, data: Measured) -> Array:
+        """How far (R, n) each measured y lies above the line of one fit, at the measured x."""
+        regressors = self.regressors(data.values[:-1], data.mean_design)
+        return data.values[-1] - np.tensordot(np.r_[parts.slope, parts.coef], regressors, 1)
 
     def squeezed(self, params: Array, weights: Array, precision: Array) -> tuple[Array, int]:
         """One fit (K, q) with the spread of x taken out along its weakest direction, and η kept.
@@ -153,6 +175,7 @@ class Line:
         the covariate that has the greatest part in that direction.
         """
         parts = self.parts(params)
+        weights = weights / weights.sum()
         centre = weights @ parts.mean
         gaps = parts.mean - centre
         total = np.tensordot(weights, parts.spread + outer(gaps, gaps), 1)
@@ -168,16 +191,6 @@ class Line:
             coef=parts.coef - shift @ np.linalg.pinv(self.to_response),
         )
         return self.join(parts), int(np.diag(projection).argmax())
-
-
-class Paired(NamedTuple):
-    """A block's rows: the noisy covariates and then y, and the response with the exact covariates.
-
-    In ``measured`` y is less its offset, or missing if it is not Gaussian.
-    """
-
-    measured: Measured
-    response: Responses
 
 
 class Roles(NamedTuple):
@@ -205,7 +218,7 @@ class Roles(NamedTuple):
 def line_attributes(
     family: Family, roles: Roles, n_components: int, free: Arrays, held: Arrays
 ) -> tuple[Attribute, ...]:
-    """Describe the estimates. ``free`` also has a mask of the dispersion."""
+    """Describe the estimates. ``free`` also has a mask of the dispersion, and names any others."""
     d = len(roles.noisy)
     covariates = roles.covariates
     intercept = free["intercept"] | held.get("intercept", False)
@@ -225,6 +238,9 @@ def line_attributes(
     ]
     if family.has_units:
         found.append(spread("squared_scatter", (), "scatter", free=False, root="scatter"))
+    if "orthogonal_scatter" in free:
+        across = spread(ORTHOGONAL, (), "", free=False, root="orthogonal_scatter")
+        found.append(replace(across, listed=False, linear=False))
     latent = gaussian_attributes(
         Structure("full", d),
         n_components,
@@ -235,16 +251,28 @@ def line_attributes(
     found += [replace(attribute, features=roles.noisy) for attribute in latent]
     if d and roles.exact.size:
         found.append(location("means_coef", (d, roles.exact.size), "", listed=False))
+    if (follows := free.get("spread_coef")) is not None:
+        slopes = location("spread_coef", (d, roles.exact.size), "", free=follows, listed=False)
+        found.append(replace(slopes, role=Role.SPREAD))
     return tuple(found)
 
 
+def squared_orthogonal_scatter(estimates: Arrays) -> Array:
+    """The intrinsic variance at right angles to the line."""
+    return estimates["dispersion"] / (1 + np.square(estimates["coef"]).sum(axis=-1))
+
+
 class Scales(NamedTuple):
-    """The frame of the noisy covariates and then y, and the exact ones' designs for x and y."""
+    """The frame of the noisy covariates and then y, and the exact ones' designs for x and y.
+
+    ``follows`` marks the exact covariates on which the spreads of x depend.
+    """
 
     roles: Roles
     frame: Frame
     design: Design
     response_design: Design
+    follows: Array
 
     @property
     def x(self) -> Frame:
@@ -261,17 +289,31 @@ class Scales(NamedTuple):
         return self.response_design.intercept
 
     @property
+    def to_spread(self) -> Array:
+        """`Line.to_spread`: an orthonormal basis of the columns that the spreads follow."""
+        columns = self.design.own_columns[self.follows]
+        return orth(columns.T, RANK_TOLERANCE).T if len(columns) else columns
+
+    @property
+    def _spreads_to_user(self) -> Array:
+        """The matrix (p - d, s) from Γ to the coefficients of the exact covariates."""
+        # Collinear columns share an effect.
+        used = self.follows | self.design.aliased[1:]
+        return self.design.basis[1:] @ self.to_spread.T * used[:, None]
+
+    @property
     def error_variances(self) -> Array:
         """Smallish error variances (d + 1,), in the frame's units."""
         return np.square(self.frame.error / self.frame.scale)
 
     def standardise(self, family: Family, block: Block) -> Block:
         """The block in the frame's units, with a constant that keeps the density in the user's."""
-        measured, response = block.data
-        block = standardise(replace(block, data=measured), self.frame)
+        response = block.data.response
+        block = standardise(block, self.frame)
         constant = block.constant + (0 if family.has_units else family.constant(response))
-        response = response._replace(design=self.design.of(response.design))
-        return replace(block, data=Paired(block.data, response), constant=constant)
+        return replace(block, constant=constant).with_data(
+            mean_design=self.design.of(response.design), response=response._replace(design=None)
+        )
 
     def coefficients(self, slope: Array, coef: Array) -> Arrays:
         """The intercept and ``coef_`` from β and γ."""
@@ -292,7 +334,7 @@ class Scales(NamedTuple):
         covariances = parts.spread * outer(unit, unit)
         # The product of no dispersions is 1, as a family without one has it.
         dispersion = parts.dispersion[..., 0, :].prod(axis=-1) * self.y.scale**2
-        return self.coefficients(parts.slope[..., 0, :], parts.coef[..., 0, :]) | {
+        found = self.coefficients(parts.slope[..., 0, :], parts.coef[..., 0, :]) | {
             "dispersion": dispersion,
             "squared_scatter": dispersion,
             "means": centre + unit * (basis[0] @ parts.centres),
@@ -300,6 +342,10 @@ class Scales(NamedTuple):
             "variances": diagonal(covariances),
             "means_coef": (basis[1:, 1:] @ parts.mean_coef[..., 0, :, :] * unit).mT,
         }
+        if self.follows.any():
+            slopes = parts.spread_coef[..., 0, :].reshape(*dispersion.shape, len(unit), -1)
+            found["spread_coef"] = slopes @ self._spreads_to_user.T
+        return found | {ORTHOGONAL: squared_orthogonal_scatter(found)}
 
     def parts(self, estimates: Arrays) -> Parts:
         """The inverse of `estimates`, for one fit."""
@@ -314,6 +360,10 @@ class Scales(NamedTuple):
         means_coef = estimates.get("means_coef", np.zeros(unit.shape + of_exact.shape))
         means_coef = means_coef / unit[:, None]
         shared = design.from_user(np.c_[-means_coef @ design.centre, means_coef]).T
+        spread_coef = estimates.get("spread_coef", 0 * means_coef)
+        # Columns of length 1 keep the inverse free of the user's units.
+        lengths = np.linalg.norm(design.basis[1:], axis=1) + TINY
+        from_user = np.linalg.pinv(self._spreads_to_user / lengths[:, None]) / lengths
         return Parts(
             mean=(estimates["means"] - centre) / unit / design.basis[0, 0] + shared[0],
             spread=estimates["covariances"] / outer(unit, unit),
@@ -321,4 +371,5 @@ class Scales(NamedTuple):
             slope=of_noisy * unit / y.scale,
             coef=self.response_design.from_user(others[None]),
             mean_coef=shared[1:],
+            spread_coef=(spread_coef @ from_user.T).ravel(),
         )

@@ -4,26 +4,37 @@ import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.stats import chi2
 
 from ..._data.units import factor, unit_of
 from ..._engine.core.block import Block, Frame, add_records
+from ..._engine.core.matrices import SMALLEST_VARIANCE
+from ..._engine.core.selected import LEAST_LOG_CHANCE
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
 from ..._engine.search.schedule import Search
 from ..._estimator import settings
 from ..._estimator.normal import restricted
-from ..._estimator.problem import Findings, Problem
-from ..._estimator.reader import Arguments
+from ..._estimator.problem import Findings
+from ..._estimator.reader import Arguments, read_columns
 from ..._estimator.record import Record
-from ..._estimator.report.phrases import listed
+from ..._estimator.report.phrases import counted, listed
 from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._typing import Array, Arrays
-from ..gaussian.measured import frame_of
+from ..gaussian.accuracy import FIRST_NODES
+from ..gaussian.background import Background
+from ..gaussian.background_edges import first_background
+from ..gaussian.covariates import Designs
+from ..gaussian.inputs import MeasuredRows
+from ..gaussian.observation import ObservationModel
+from ..gaussian.problem import gaussian_components
+from ..gaussian.refined import RefinedProblem
+from ..gaussian.selection import Reach, selected_mixture
+from ..gaussian.structure import Structure
 from ..glm.components import RegressionComponents
 from ..glm.design import SLIGHT, Design
 from ..glm.family import Family, Responses
@@ -31,11 +42,14 @@ from ..glm.held import Held
 from ..glm.inputs import read_family
 from ..glm.problem import build_design, cancels, collinear, feature_frame
 from .components import LineComponents, with_free_weights
-from .parameters import Parts, Roles, Scales
-from .rows import line_rows, target_column
+from .outliers import sway
+from .parameters import ORTHOGONAL, Parts, Roles, Scales
+from .rows import line_rows, refuse_unless_gaussian, target_column
 
-# The slope counts as determined once a spread of 0 in x is rejected at this level.
-_LEVEL_OF_SPREAD = 0.01
+# The level at which a fit rejects a spread of 0 in x, equal spreads, or that it has no outliers.
+LEVEL = 0.01
+# A sample of so many rows chooses the model and is searched for outliers, which bounds the time.
+MOST_ROWS_TO_CHOOSE = 20_000
 # A standard error above this, on the scale of η, means that a coefficient has no finite best value.
 _SEPARATED = 30
 
@@ -53,7 +67,7 @@ def without_spread(fit: Fit, components: LineComponents) -> int | None:
     if not fit.table.free["coef"][components.scales.roles.is_noisy][weakest]:
         return None
     deviance = 2 * (fit.sums.log_likelihood - fit.objective.at(params[None]).height)[0]
-    is_rejected = deviance > chi2.isf(_LEVEL_OF_SPREAD, line.d + 2 * line.n_components - 1)
+    is_rejected = deviance > chi2.isf(LEVEL, line.d + 2 * line.n_components - 1)
     return None if is_rejected else weakest
 
 
@@ -77,35 +91,58 @@ MOST_AUTO_COMPONENTS = 6
 
 @dataclass(frozen=True, kw_only=True)
 class LineRecord(Record):
-    """The roles of the columns, the frame of the noisy ones and y, and the exact ones' centre."""
+    """What a line remembers, in the user's units.
 
-    nested = Record.nested | {"roles": Roles}
+    Attributes
+    ----------
+    roles : Roles
+    centre, scale : arrays of shape (d + 1,)
+        The frame of the noisy covariates and y.
+    exact_centre : array
+        The centre of the exact covariates.
+    x_limit_var
+        What ``limit_var`` is for y, for the columns of X.
+    background, reach, n_nodes
+        As in `GaussianRecord`.
+    orthogonal : bool
+        Whether the orthogonal scatter is among the estimates.
+    """
+
+    nested = Record.nested | {"roles": Roles, "background": Background, "reach": Reach}
+    for_warm_start = (*Record.for_warm_start, "background")
 
     roles: Any = None
     centre: Any = None
     scale: Any = None
     exact_centre: Any = None
+    x_limit_var: Any = None
+    background: Background | None = None
+    reach: Reach | None = None
+    n_nodes: int = FIRST_NODES
+    orthogonal: bool = False
+
+
+def observation_of(
+    measured: MeasuredRows, frame: Frame, background: Background | None, selection: Any
+) -> ObservationModel:
+    """How rows like these show the noisy covariates and y, as `gaussian_components` has it."""
+    structure = Structure("full", measured.n_measured)
+    components = gaussian_components(structure, frame, np.empty(0), measured, background, selection)
+    return replace(components.observation, lifted=True)
 
 
 def _of_response(block: Block) -> Block:
     return replace(block, data=block.data.response)
 
 
-def _measured_frame(block: Block) -> Frame:
-    return frame_of(replace(block, data=block.data.measured), np.zeros(0))
-
-
-def _has_limits(block: Block) -> bool:
-    return (block.data.measured.limit * block.weight).any()
-
-
 def _mean_coef(rows: Rows) -> Array:
-    """Estimate Γ' by least squares, in which imprecise values count for less."""
+    """Estimate B' by least squares, in which imprecise values count for less."""
 
     def sums(block: Block) -> tuple[Array, Array]:
-        data, response = block.data
-        weighted = block.weight / (1 + data.error_variances[:-1]) * response.matrix
-        return weighted @ response.matrix.T, weighted @ data.values[:-1].mT
+        data = block.data
+        design = data.mean_design[:, 0]
+        weighted = block.weight / (1 + data.error_variances[:-1]) * design
+        return weighted @ design.T, weighted @ data.values[:-1].mT
 
     gram, moments = add_records(rows.map(sums))
     return (np.linalg.pinv(gram, hermitian=True) @ moments)[:, 1:, 0].T
@@ -127,14 +164,13 @@ def _to_response(responses: Rows, design: Design, response_design: Design) -> Ar
 
 def _uncorrected_rows(components: LineComponents, block: Block) -> Block:
     """The block of the regression that takes w for x."""
-    data, response = block.data
-    line = components.line
-    noisy = data.values[:-1] + line.origin[:, None, None]
-    design = np.concatenate([noisy, np.tensordot(line.to_response, response.design, 1)])
-    # A row with a gap gives only the least information, in case no row is whole.
-    weight = block.weight * np.where(data.missing[:-1].any(axis=0), SLIGHT, 1)
+    data = block.data
+    design = components.line.regressors(data.values[:-1], data.mean_design)
+    # A row with a gap or a limit in X gives only the least information, in case no row is whole.
+    lacking = data.hidden is not None and data.hidden[:-1].any(axis=0)
+    weight = block.weight * np.where(lacking, SLIGHT, 1)
     if not components.family.has_units:
-        return Block(response._replace(design=design), block.constant, weight)
+        return Block(data.response._replace(design=design), block.constant, weight)
     observed = data.present[-1]
     error_var = data.finite_variances[-1]
     limit = None if data.limit is None else data.limit[-1]
@@ -174,23 +210,27 @@ def _read_scatter(scatter: Any, y_unit: str | None, family: Family) -> float:
     return float(scatter)
 
 
-class LineProblem(Problem):
+class LineProblem(RefinedProblem):
     """The checked parameters and rows of one call of `fit`."""
 
     misfit_display = ""
     misfit_advice = "Try more components for the covariates, another family, or another scale."
+    tolerated = ("few_rows",)
+    components: LineComponents
 
     def __init__(self, estimator: Any, given: Arguments, earlier: LineRecord) -> None:
         super().__init__(estimator, given, earlier)
+        self._arguments = estimator, given
+        # What a fit has chosen stays, for a warm start and for its profiles.
+        is_new = not (earlier.model_type or estimator._is_warm())
         k = estimator.n_components
         self.is_auto = isinstance(k, str) and k == "auto"
         if self.is_auto:
-            # A number that a fit has chosen stays, for a warm start and for its profiles.
-            is_new = not (earlier.model_type or estimator._is_warm())
             k = 1 if is_new else len(estimator.weights_)
             self.is_auto = is_new and not self.record.reml
         settings.check_integer("n_components", k, 1)
         settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
+        settings.check_choice("background", estimator.background, ("uniform", None))
         if given.y is None:
             raise ValueError(
                 "ErrorsInVariablesRegression requires y to be passed, but the target y is None. "
@@ -199,7 +239,9 @@ class LineProblem(Problem):
         self.family = family = read_family(estimator.family)
         scatter = _read_scatter(estimator.scatter, given.y_unit, family)
         target = target_column(estimator.target, family, given.X)
-        raw, self.roles = line_rows(family, given, target, None)
+        if has_background := estimator.background is not None:
+            refuse_unless_gaussian(family, "background='uniform'")
+        measured, self.roles = line_rows(family, given, target, None, has_background)
         d = len(self.roles.noisy)
         if not d:
             k = 1
@@ -207,18 +249,30 @@ class LineProblem(Problem):
         settings.check_size(
             self.n_features, k, k * (d + 1) * (d + 2) // 2 + (d + 1) * self.n_features
         )
-        raw = self.in_order(self.weighted(raw, k))
-        self.n_samples = raw.total_weight
-        self.has_limits = given.y_limit is not None and any(raw.map(_has_limits))
-
+        raw = self.weighted(measured.rows, k)
+        self.measured = measured._replace(rows=self.in_order(raw))
         intercept = bool(estimator.fit_intercept)
-        frame = self._frame(raw, intercept)
+        frame = self._frame(intercept)
+        raw, selection = self._with_selection(raw, earlier)
+        self.n_samples = raw.total_weight
+        background = first_background(self.measured, earlier.background) if has_background else None
+        observation = observation_of(measured, frame, background, selection)
+
         responses = raw.apply(_of_response)
         design, response_design = self._designs(responses, intercept)
         to_response = _to_response(responses, design, response_design)
         if d + len(to_response) == 0:
             raise ValueError("There is no coefficient to fit: fit_intercept is False, and X is 0.")
-        self.scales = scales = Scales(self.roles, frame, design, response_design)
+        asked = estimator.spread_covariates
+        self.tests_spreads = isinstance(asked, str) and asked == "auto"
+        if self.tests_spreads:
+            follows = np.full(
+                self.roles.exact.size, not is_new and hasattr(estimator, "spread_coef_")
+            )
+            self.tests_spreads = is_new and d > 0 and design.basis.shape[1] > 1
+        else:
+            follows = self._read_spread_covariates(asked, given, design)
+        self.scales = scales = Scales(self.roles, frame, design, response_design, follows)
         self.rows = raw.apply(partial(scales.standardise, family))
         fixed_dispersion = (scatter / frame.scale[-1]) ** 2
         held = Held.read(
@@ -228,12 +282,26 @@ class LineProblem(Problem):
             self.aliased(),
             None if self.feature_names is None else self.feature_names[self.roles.covariates],
         )
-        components = LineComponents(k, family, scales, to_response, fixed_dispersion, held)
+        # A model that was saved in format 2 keeps the estimates that it had.
+        orthogonal = family.has_units and (earlier.orthogonal or not earlier.model_type)
+        components = LineComponents(
+            k,
+            family,
+            scales,
+            to_response,
+            observation,
+            fixed_dispersion,
+            held,
+            orthogonal=orthogonal,
+        )
         self.components = replace(components, plain=_plain_fit(components, self.rows))
-        self.model = with_free_weights(self.components)
-        self.model = restricted(self, not self.shape_can_bias, slopes="slope")
         if not self.shape_can_bias and (given.y_error_var is not None or not np.isnan(scatter)):
             self.deviations = LineComponents.deviations
+        if family.has_units:
+            self.misfit_advice = (
+                "For outliers, set background='uniform'; for a cut, give bounds= in Measurements. "
+                "Else try more components for the covariates, or another scale."
+            )
         self.remember(
             held=held.masks if held else {},
             model_type=family.name,
@@ -241,11 +309,40 @@ class LineProblem(Problem):
             centre=frame.centre,
             scale=frame.scale,
             exact_centre=design.centre,
+            x_limit_var=given.X.limit_var,
+            background=background,
+            reach=self.reach,
+            n_nodes=earlier.n_nodes,
+            orthogonal=orthogonal,
         )
+        self._build_model()
 
-    def _frame(self, raw: Rows, intercept: bool) -> Frame:
+    def _read_spread_covariates(self, asked: Any, given: Arguments, design: Design) -> Array:
+        """The mask of the exact covariates that the parameter lists."""
+        columns = read_columns("spread_covariates", asked, given.X)
+        varying = self.roles.exact[design.own_columns.any(axis=1)]
+        for column in np.setdiff1d(columns, varying if self.roles.noisy.size else []):
+            raise ValueError(
+                f"spread_covariates holds column {self.feature(column)}. It must list exact "
+                "columns of X that vary, and X needs a column with errors."
+            )
+        return np.isin(self.roles.exact, columns)
+
+    def _build_model(self) -> None:
+        components = self.components
+        self.model = with_free_weights(components, bool(self.record.background))
+        if components.observation.selection is not None:
+            # Exact covariates change a row's chance of being selected.
+            designs = Designs(self.scales.design if self.roles.exact.size else None)
+            measured = self.measured._replace(designs=designs)
+            self.model = selected_mixture(
+                self.model, components, self.rows, measured, self.record.n_nodes
+            )
+        self.model = restricted(self, not self.shape_can_bias, slopes="slope")
+
+    def _frame(self, intercept: bool) -> Frame:
         """The frame of the noisy covariates and y. Only a Gaussian y is shifted and scaled."""
-        frame = np.array(Frame.join(raw.map(_measured_frame)))
+        frame = np.array(self.measured.frame())
         if not self.family.has_units:
             frame[:, -1] = [0, 1, 0]  # the centre, the scale and the error
         centre, scale, error = frame
@@ -272,17 +369,33 @@ class LineProblem(Problem):
         return min(MOST_AUTO_COMPONENTS, self.rows.n_units // (2 * len(self.roles.noisy) + 4))
 
     @property
-    def shape_can_bias(self) -> bool:
-        """A linear fit without limits needs only the mean and covariance of x to be right."""
-        return self.has_limits or not self.family.has_units
+    def has_other_rows(self) -> bool:
+        """Whether a selection or a background sets the rows apart from the line's population."""
+        observation = self.components.observation
+        return observation.selection is not None or observation.background is not None
 
-    def with_components(self, n_components: int, rows: Rows) -> "LineProblem":
-        """The same regression with so many components, on all of its rows or a sample."""
+    @property
+    def shape_can_bias(self) -> bool:
+        """A plain linear fit needs only the mean and covariance of x to be right."""
+        return self.measured.has_limits or self.has_other_rows or not self.family.has_units
+
+    def with_components(self, n_components: int, rows: Rows, follows: Any = None) -> Self:
+        """The same regression with so many components, on all of its rows or a sample.
+
+        ``follows`` is as in `Scales`, or None to keep it.
+        """
         other = copy.copy(self)
+        if follows is not None:
+            other.scales = self.scales._replace(follows=follows)
+        other.components = replace(self.components, n_components=n_components, scales=other.scales)
+        other._build_model()
         other.rows = rows
-        other.components = replace(self.components, n_components=n_components)
-        other.model = with_free_weights(other.components)
         return other
+
+    def _again(self, record: LineRecord) -> Self:
+        # With a model_type, the choices would be those of an estimator that has been fitted.
+        other = super()._again(replace(record, model_type=""))
+        return other.with_components(self.model.n_components, other.rows, self.scales.follows)
 
     def sort_key(self, params: Array) -> Array:
         return self.model.layout.view(params, "mean")[..., :1].sum(axis=-1)
@@ -290,7 +403,8 @@ class LineProblem(Problem):
     def aliased(self) -> Arrays:
         of_y = self.scales.response_design.aliased
         coef = self.roles.joined(np.zeros_like(self.roles.noisy, dtype=bool), of_y[1:])
-        return {"intercept": of_y[0], "coef": coef, "means_coef": self.scales.design.aliased[1:]}
+        of_x = dict.fromkeys(["means_coef", "spread_coef"], self.scales.design.aliased[1:])
+        return {"intercept": of_y[0], "coef": coef, ORTHOGONAL: coef.any()} | of_x
 
     def is_estimable(self, slopes: Arrays) -> bool:
         along = np.r_[slopes["intercept"], slopes["coef"][~self.roles.is_noisy]]
@@ -305,7 +419,9 @@ class LineProblem(Problem):
 
     def checked_name(self, number: int) -> str:
         noisy = self.roles.noisy
-        return f"column {self.feature(noisy[number])} of X" if number < len(noisy) else "y"
+        if number < len(noisy):
+            return f"column {self.feature(noisy[number])} of X"
+        return "y" if number == len(noisy) else "y about the line"
 
     def explain_collapse(self) -> str:
         return (
@@ -327,8 +443,9 @@ class LineProblem(Problem):
                 "their intervals unbounded. Check that the errors are variances."
             )
             found.undetermined.update({key: fit.table.free[key] for key in plain})
+            found.undetermined[ORTHOGONAL] = np.array(self.components.fixed_dispersion != 0)
             found.record["unbounded"] = True
-        elif (self.family.is_discrete or self.has_limits) and louis is not None:
+        elif (self.family.is_discrete or self.measured.has_limits) and louis is not None:
             found.undetermined.update(separated_coefficients(louis))
             if terms := self._terms(found.undetermined):
                 found.messages["separation"] = (
@@ -336,7 +453,39 @@ class LineProblem(Problem):
                     "perfectly, so these have no finite best value, and no standard error. Their "
                     "profile intervals give any limit that there is."
                 )
+        chances = fit.sums.mixing.chances
+        if chances and (chances.logs < LEAST_LOG_CHANCE).all():
+            found.messages["window"] = (
+                "The selection hides nearly all of the fitted population, so the estimates may "
+                "hold only as a shape inside it. Check bounds and completeness, or widen them."
+            )
+        if self.family.has_units and not (self.record.background or found.messages):
+            found.messages |= self._few_rows(fit)
         return found
+
+    def _few_rows(self, fit: Fit) -> dict[str, str]:
+        """A concern if a few outliers put a slope outside the interval that the others give it."""
+        rng = np.random.default_rng(0)
+        line = self.components.line
+        block = fit.model.uncensor(fit.params, fit.rows.sample(MOST_ROWS_TO_CHOOSE, (0,)), rng)
+        own = fit.model.split(fit.params).components
+        distances, error_var, spread = self.components.deviations(own, block)
+        used = (block.weight[0] > 0) & (error_var < np.inf)
+        stds = np.sqrt(error_var + spread + SMALLEST_VARIANCE)[used]
+        design = line.regressors(block.data.values[:-1], block.data.mean_design)[:, 0, used]
+        if (found := sway((design / stds).T, distances[used] / stds, LEVEL, rng)) is None:
+            return {}
+        moves = np.vstack([found.change, found.margin.T])
+        change, *margin = self.scales.coefficients(*np.hsplit(moves, [line.d]))["coef"]
+        swayed = (abs(change) > np.hypot.reduce(margin)) & fit.table.free["coef"]
+        terms = self._terms({"intercept": np.array(False), "coef": swayed})
+        message = (
+            f"A few rows decide the slope of {listed(terms)}: it moves by about "
+            f"{listed(f'{each:+.2g}' for each in change[swayed])} without "
+            f"{counted(found.n_rows, 'row')} far off the line of the others. To allow for "
+            "outliers, refit with background='uniform'; predict_proba(X, y) then shows them."
+        )
+        return {"few_rows": message} if terms else {}
 
     def _terms(self, masks: Arrays) -> list[str]:
         columns = [f"column {self.feature(j)}" for j in self.roles.covariates[masks["coef"]]]

@@ -1,21 +1,22 @@
 """The rows of an `ErrorsInVariablesRegression`, checked and read."""
 
+import copy
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._data.checks import find_missing, refuse_dependent_covariates, variances_of
-from ..._data.fields import checked_errors, with_limit_errors
-from ..._data.labels import column_label
-from ..._data.measurements import Measurements
+from ..._data.fields import SIDES, Incomplete, chances_of, checked_errors
+from ..._data.labels import align_rows, column_label
+from ..._data.measurements import Measurements, incomplete_of
 from ..._data.observations import Observations, read_observations
 from ..._engine.core.block import Block
-from ..._engine.execution.rows import Rows
-from ..._estimator.reader import Arguments, Chunk, read_columns, refuse_codes_for_gaps
+from ..._estimator.reader import Arguments, Chunk, read_columns
 from ..._estimator.record import Record
 from ..._typing import Array
-from ..gaussian.measured import read_block, with_fields
+from ..gaussian.inputs import MeasuredRows, measured_rows
 from ..glm.family import Family
 from ..glm.inputs import (
     check_responses,
@@ -25,7 +26,10 @@ from ..glm.inputs import (
     sides_of,
     with_y_errors,
 )
-from .parameters import Paired, Roles
+from .parameters import Roles
+
+# What a field holds for a value to which it does not apply, where that is not NaN.
+_BLANKS = dict.fromkeys(SIDES, False) | {"low": -np.inf, "high": np.inf}
 
 
 def target_column(target: Any, family: Family, features: Observations) -> int | None:
@@ -39,43 +43,74 @@ def target_column(target: Any, family: Family, features: Observations) -> int | 
     return int(read_columns("target", target, features)[0])
 
 
+def refuse_unless_gaussian(family: Family, what: str) -> None:
+    if not family.has_units:
+        raise ValueError(f"Only family='gaussian' can take {what}, not {family.name!r}.")
+
+
+def _check_fields(family: Family, name: str, fields: Incomplete) -> None:
+    """Raise for a field of X or y that a line cannot use."""
+    for field in fields.given:
+        if field in ("projection", "covariates", "labels"):
+            raise ValueError(f"ErrorsInVariablesRegression cannot take {name} with {field}.")
+        if field not in SIDES:
+            refuse_unless_gaussian(family, f"{name} with {field}")
+
+
 def line_arguments(
-    family: Family, X: Any, y: Any, target: Any, keywords: dict[str, Any], fitted: Record
+    family: Family, X: Any, y: Any, target: Any, keywords: dict[str, Any], fitted: Any
 ) -> Arguments:
     """The arguments, with y taken from X if it is there."""
-    # Only y can have limits, and its errors are read apart from those of X.
-    features = read_observations(X, None, fitted.units).with_limit_var(0.0)
+    features = read_observations(X, None, fitted.units)
     if not isinstance(X, Measurements):
         refuse_codes(X, features)
-    column = target_column(target, family, features)
-    if refused := set(features.incomplete.given) - {"upper_limit", "lower_limit"}:
-        raise ValueError(f"ErrorsInVariablesRegression cannot take X with {min(refused)}.")
-    if isinstance(y, Measurements) and y.labels is not None:
-        raise ValueError("ErrorsInVariablesRegression cannot take y with labels.")
-    if column is None:
-        return paired_arguments(family, features, y, keywords, fitted)
+    _check_fields(family, "X", features.incomplete)
+    if (column := target_column(target, family, features)) is not None:
+        given = _with_target(family, features, y, column, keywords, fitted)
+    elif isinstance(y, Measurements) and (own := incomplete_of(y)).given:
+        _check_fields(family, "y", own)
+        bare = copy.copy(y)
+        vars(bare).update(dict.fromkeys(own.given - SIDES.keys()))
+        given = paired_arguments(family, features, bare, keywords, fitted)
+        paired = read_observations(align_rows(y, "y", features.row_labels), None, [fitted.y_unit])
+        given = given._replace(y_fields=paired.incomplete)
+    else:
+        given = paired_arguments(family, features, y, keywords, fitted)
+    return given._replace(X=features.with_limit_var(fitted.x_limit_var, given.weight))
+
+
+def _with_target(
+    family: Family, features: Observations, y: Any, column: int, keywords: Any, fitted: Record
+) -> Arguments:
+    """The arguments, if y is this column of X."""
     if y is not None:
-        raise ValueError(f"y is the column target={target!r} of X, so leave the argument y out.")
+        raise ValueError("y is the target column of X, so leave the argument y out.")
     y = features.values[:, column]
     in_its_unit = Record(y_unit=features.units[column])
     given = paired_arguments(family, features, None, keywords, in_its_unit)
     # One column of variances may serve for all.
     variances = variances_of(given.error_var)
     variances = variances[:, column % variances.shape[1]]
+    of_y = features.incomplete.map_arrays(lambda array: array[:, [column]])
     given = given._replace(
         y=y,
         y_error_var=np.where(np.isnan(y), np.inf, variances),
         y_limit=sides_of(features.incomplete, column),
+        y_fields=of_y._replace(completeness=None),
     )
     return with_y_errors(given, fitted.limit_var)
 
 
-def _scan(names: Array | None, to_fit: Array | None, chunk: Chunk, first_row: int) -> Array:
-    """Check X, and say for each column whether it has an error, a gap and a limit.
+def _scan(
+    names: Any, limit_var: Any, completeness: Any, to_fit: Any, chunk: Chunk, first_row: int
+) -> Array:
+    """Check X, and say for each column whether it has an error, a gap, a limit, and selects rows.
 
     ``to_fit`` holds the numbers of the covariates, or is None for new rows.
     """
-    errors = checked_errors(chunk.values, chunk.error_var, chunk.fields, 0.0, names, first_row)
+    errors = checked_errors(
+        chunk.values, chunk.error_var, chunk.fields, limit_var, names, first_row
+    )
     missing = find_missing(chunk.values, errors)
     if to_fit is not None and len(to_fit) > 1:
         ignored = missing if errors.ndim == 2 else missing[:, :, None] | missing[:, None]
@@ -84,7 +119,13 @@ def _scan(names: Array | None, to_fit: Array | None, chunk: Chunk, first_row: in
     sides = chunk.fields.sides()
     noisy = (variances_of(errors) > 0) & ~missing
     limited = (sides is not None and sides != 0) & ~missing
-    return np.any([noisy, missing, limited], axis=1)
+    selects = np.zeros(missing.shape, dtype=bool)
+    if to_fit is not None and completeness:
+        values = np.nan_to_num(chunk.values)
+        chances = chances_of(completeness, values)
+        for j, own in enumerate(np.eye(values.shape[1], dtype=bool)):
+            selects[:, j] = chances_of(completeness, np.where(own, values[::-1], values)) != chances
+    return np.any([noisy, missing, limited, selects], axis=1)
 
 
 def _with_exact_values(roles: Roles, chunk: Chunk) -> Chunk:
@@ -94,8 +135,7 @@ def _with_exact_values(roles: Roles, chunk: Chunk) -> Chunk:
 
 def _joint_errors(roles: Roles, chunk: Chunk) -> Array:
     """The variances (n, d + 1) or covariances of the noisy covariates and, last, of y."""
-    errors = with_limit_errors(chunk.error_var, chunk.fields.sides(), 0.0)
-    errors = np.broadcast_to(errors, chunk.values.shape + errors.shape[2:])
+    errors = np.broadcast_to(chunk.error_var, chunk.values.shape + chunk.error_var.shape[2:])
     # Any column holds the place of y's, unless that is in X.
     columns = np.r_[roles.noisy, roles.target or 0]
     of_y = 0 if chunk.y_error_var is None else chunk.y_error_var
@@ -110,32 +150,100 @@ def _joint_errors(roles: Roles, chunk: Chunk) -> Array:
     return errors
 
 
-def _read(family: Family, roles: Roles, chunk: Chunk) -> Block:
-    """Checked rows as a block of `Paired` data, in the user's units."""
-    block = read_response_block(family, _with_exact_values(roles, chunk))
-    response = block.data
-    y = (response.y - response.offset)[0] if family.has_units and chunk.y is not None else np.nan
-    values = np.c_[chunk.values[:, roles.noisy], np.broadcast_to(y, len(chunk.values))]
-    measured = read_block(values, _joint_errors(roles, chunk), chunk.weight, any_missing=True)
-    if chunk.y_limit is not None:
-        sides = np.pad(chunk.y_limit[:, None], [(0, 0), (len(roles.noisy), 0)])
-        measured = with_fields(measured, sides, None, None)
+class _Completeness(NamedTuple):
+    """The chances of the noisy covariates and y, from functions of X and of y, or None.
+
+    ``row`` holds values for the other columns of X, on which they do not depend.
+    """
+
+    of_x: Any
+    of_y: Any
+    roles: Roles
+    row: Array
+
+    def __call__(self, values: Array) -> Array:
+        X = np.tile(self.row, (len(values), 1))
+        X[:, self.roles.noisy] = values[:, :-1]
+        if self.roles.target is not None:
+            X[:, self.roles.target] = values[:, -1]
+        pairs = (self.of_x, X), (self.of_y, values[:, -1:])
+        return np.prod([chances_of(*pair) for pair in pairs if pair[0]], axis=0)
+
+
+def _joint_fields(given: Arguments, roles: Roles) -> Incomplete:
+    """The fields of the noisy covariates and, last, of y less its offset."""
+    of_x = given.X.incomplete
+    of_y = given.y_fields
+    if given.offset is not None and of_y.bounds:
+        offset = given.offset[:, None]
+        of_y = of_y._replace(low=of_y.low - offset, high=of_y.high - offset)
+
+    def joined(name: str, x: Any, y: Any) -> Any:
+        if x is None and y is None:
+            return None
+        blank = np.full((1, len(roles.noisy) + 1), _BLANKS.get(name, np.nan))
+        parts = blank[:, 1:] if x is None else x[:, roles.noisy], blank[:, :1] if y is None else y
+        n = max(map(len, parts))
+        return np.concatenate([np.broadcast_to(a, (n, a.shape[1])) for a in parts], axis=1)
+
+    fields = Incomplete(*map(joined, Incomplete._fields, of_x.arrays, of_y.arrays))
+    if not (of_x.completeness or of_y.completeness):
+        return fields
+    if given.offset is not None and (of_y.completeness or roles.target is not None):
+        raise ValueError(
+            "offset cannot be combined with a completeness of y. Give it as an exact column of X, "
+            "with a 1 in fixed_coef."
+        )
+    row = np.asarray(given.X.values[0], dtype=float)
+    chances = _Completeness(of_x.completeness, of_y.completeness, roles, row)
+    return fields._replace(completeness=chances)
+
+
+def _joint_chunk(family: Family, roles: Roles, chunk: Chunk, first_row: int) -> Chunk:
+    """The chunk with the noisy covariates and y for values, and the exact ones for covariates.
+
+    Among the values y is less its offset, or missing if it is not Gaussian.
+    """
+    y = np.full(len(chunk.values), np.nan)
+    if family.has_units and chunk.y is not None:
+        y[:] = chunk.y
+        y -= 0 if chunk.offset is None else chunk.offset
+    return chunk._replace(
+        values=np.c_[chunk.values[:, roles.noisy], y],
+        error_var=_joint_errors(roles, chunk),
+        fields=chunk.fields._replace(covariates=chunk.values[:, roles.exact]),
+    )
+
+
+def _with_response(family: Family, block: Block, chunk: Chunk) -> Block:
+    """The block of a `_joint_chunk`, with the `Responses` of its exact covariates."""
+    plain = chunk._replace(values=chunk.fields.covariates, y_error_var=None)
+    if family.has_units:
+        plain = plain._replace(y=None)
+    own = read_response_block(family, plain)
     # A row with no value at all loses its weight, but a y that is not Gaussian is never missing.
-    weight = measured.weight if family.has_units else block.weight
-    response = response._replace(observed=None, error_var=None, limit=None)
-    return Block(Paired(measured.data, response), block.constant, weight)
+    weight = block.weight if family.has_units else own.weight
+    return replace(block, weight=weight).with_data(response=own.data)
 
 
 def line_rows(
-    family: Family, given: Arguments, target: int | None, fitted: Roles | None
-) -> tuple[Rows, Roles]:
-    """Blocks in the user's units, and the roles of the columns: as ``fitted``, or by the errors."""
-    names = given.X.feature_names
+    family: Family, given: Arguments, target: int | None, fitted: Roles | None, outlined: bool
+) -> tuple[MeasuredRows, Roles]:
+    """The noisy covariates and y as measured rows, and the roles of the columns.
+
+    Unless those are ``fitted``, a column is noisy if it has errors or limits, or if a completeness
+    reads it.
+    """
+    X = given.X
+    names = X.feature_names
     chunks = given.chunks()
-    covariates = np.flatnonzero(np.arange(given.X.values.shape[1]) != target)
-    scan = partial(_scan, names, None if fitted else covariates)
-    noisy, gaps, limited = np.any(chunks.map_with_position(scan), axis=0)
-    roles = fitted or Roles(covariates[noisy[covariates]], covariates[~noisy[covariates]], target)
+    covariates = np.flatnonzero(np.arange(X.values.shape[1]) != target)
+    scan = partial(
+        _scan, names, X.limit_var, X.incomplete.completeness, None if fitted else covariates
+    )
+    noisy, gaps, limited, selects = np.any(chunks.map_with_position(scan), axis=0)
+    is_modelled = (noisy | limited | selects)[covariates]
+    roles = fitted or Roles(covariates[is_modelled], covariates[~is_modelled], target)
 
     def refuse(bad: Array, columns: Array, fault: str) -> None:
         for j in columns[bad[columns]][:1]:
@@ -144,7 +252,9 @@ def line_rows(
     def check(chunk: Chunk, first_row: int) -> None:
         check_responses(family, None, _with_exact_values(roles, chunk), first_row)
 
-    refuse(limited, covariates, "has limits, which only y can have")
+    if limited.any():
+        refuse_unless_gaussian(family, "X with limits")
+    refuse(limited, roles.exact, "has limits, but was exact in the fit. Fit again with its limits")
     refuse(noisy, roles.exact, "has errors, but was exact in the fit. Fit again with its errors")
     refuse(
         gaps,
@@ -152,6 +262,21 @@ def line_rows(
         "is exact, and so cannot have NaN or inf: drop those rows, or fill them in",
     )
     chunks.map_with_position(check)
-    if not fitted and len(given.error_var) > 1:
-        refuse_codes_for_gaps(chunks, names)
-    return chunks.apply(partial(_read, family, roles)), roles
+
+    labels = np.arange(X.values.shape[1]) if names is None else names
+    joint = X._replace(incomplete=_joint_fields(given, roles))
+    chunks = given._replace(X=joint).chunks()
+    joint = joint._replace(
+        values=np.empty((0, len(roles.noisy) + 1)),
+        feature_names=np.array([*labels[roles.noisy].tolist(), "y"], dtype=object),
+        limit_var=np.r_[np.broadcast_to(X.limit_var, len(labels))[roles.noisy], given.limit_var],
+    )
+    measured = measured_rows(
+        given._replace(X=joint),
+        per_row=True,
+        to_fit=not fitted,
+        outlined=outlined,
+        chunks=replace(chunks, steps=(*chunks.steps, partial(_joint_chunk, family, roles))),
+        finish=partial(_with_response, family),
+    )
+    return measured, roles

@@ -1,46 +1,27 @@
-"""The likelihood of w and y together.
+"""The terms of a line, from those of the Gaussian model of x and ε.
 
-A Gaussian y is one more measured value. Any other is a hidden value η, weighted by the density of
-y, and so is treated as a value behind a limit is. Derivatives are taken by the joint mean and
-covariance, and carried back to the parameters.
+All parameters but β are that model's own. β is in its projection, so a change of β_j acts as if ε
+took up that share of x_j.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._engine.core.block import map_arrays
 from ..._engine.core.charts import Basis
-from ..._engine.core.matrices import SMALLEST_VARIANCE, congruence, pack, packed_index
-from ..._engine.core.mixture import IMAGINARY_STEP
+from ..._engine.core.matrices import packed_index
 from ..._engine.core.protocol import count
 from ..._typing import Array
-from ..gaussian.kernels import by_entry, in_basis, matrix_sums, transform
-from ..gaussian.lifted import (
-    LiftedTerms,
-    Part,
-    Shown,
-    Subset,
-    given_the_rest,
-    row_sums,
-    show_rows,
-    with_parts,
-)
-from ..gaussian.measured import Measured
+from ..gaussian.components import GaussianComponents
+from ..gaussian.kernels import GaussianSums
+from ..gaussian.lifted import Shown, derivatives_along, row_sums, stacked, times
+from ..gaussian.tracks import Tracks
 from ..glm.components import dispersion_basis
-from ..glm.convolved import ByDispersion, convolved
-from ..glm.family import Family
-from .parameters import Line, Paired
-
-
-def sheared(data: Measured, slopes: Array) -> Measured:
-    """The rows of each run, with y less its slopes (B, d) times w; see `Line.shear`."""
-    matrices = np.tile(np.eye(len(data.values)), (len(slopes), 1, 1))
-    matrices[:, -1, :-1] = -slopes
-    values = matrices @ data.values.swapaxes(0, 1)
-    errors = congruence(matrices) @ data.packed_errors().swapaxes(0, 1)
-    return Measured(values.swapaxes(0, 1), None, errors.swapaxes(0, 1), data.missing, data.limit)
+from ..glm.convolved import ByDispersion
+from .parameters import Line
 
 
 class LineSums(NamedTuple):
@@ -48,21 +29,24 @@ class LineSums(NamedTuple):
 
     Attributes
     ----------
-    latent : GaussianSums or None
-        The sums of the true covariates, if any are noisy.
+    latent : GaussianSums
+        The sums of the true covariates.
     gradient
     coef_information
         Roughly the information about β and γ.
     precision, squared_precision
         Σ P and Σ P² of the response given w.
+    spread_metric
+        As in `SlopeSums`.
     """
 
     counts: Array
-    latent: Any
+    latent: GaussianSums
     gradient: Array
     coef_information: Array
     precision: Array
     squared_precision: Array
+    spread_metric: Any
 
     def pooled(self) -> "LineSums":
         """The sums (B, 1, ...) over all components, for the parameters that they share."""
@@ -73,159 +57,132 @@ class LineSums(NamedTuple):
         return dispersion_basis(self.precision, self.squared_precision, self.counts)
 
 
-class Predictor(NamedTuple):
-    """What w alone shows, and the `Part.directions`, mean and variance (K, B, n) of η given w."""
-
-    shown: Shown
-    directions: Array
-    mean: Array
-    variance: Array
+def _products(left: Array, right: Array) -> Array:
+    """The products of matrices (., m, m, ...), one of which may have a first axis of 1."""
+    return np.einsum("qab...,qbc...->qac...", left, right)
 
 
-class Joint(NamedTuple):
-    """The distribution of (w, η) in some rows, as `show_rows` takes it."""
+@dataclass
+class LineTerms:
+    """The `Terms` of a line, from the `TrackTerms` that its ``joint`` components ``found``.
 
-    mean: Array
-    spread: Array
-    errors: Array
-    data: Measured
+    ``by_phi`` is for a dispersion that is no variance. It goes with the last part of those terms.
+    """
 
-    @classmethod
-    def of(cls, line: Line, params: Array, rows: Paired) -> "Joint":
-        means, covariance = line.joint(params)
-        mean = means.transpose(3, 1, 0, 2) @ rows.response.matrix
-        spread = by_entry(pack(covariance + SMALLEST_VARIANCE * np.eye(len(mean))))
-        return cls(mean, spread, rows.measured.packed_errors(), rows.measured)
+    line: Line
+    joint: GaussianComponents
+    found: Any
+    by_phi: ByDispersion | None = None
+
+    def __post_init__(self) -> None:
+        self.log_density = self.found.log_density
+
+    @cached_property
+    def _means(self) -> Array:
+        """The means (d, K, B, n) of x."""
+        return self.found.tracks.means[:-1]
+
+    @cached_property
+    def true_values(self) -> Array:
+        """The expected x (d, K, B, n), given the row."""
+        return self._means + times(self.found.tracks.covariances[:-1], self.found.per_row()[0])
 
     @property
-    def total(self) -> Array:
-        """The covariance (m, m, K, B, n) with the errors."""
-        return (self.spread + self.errors[:, None])[packed_index(len(self.mean))]
-
-    def predictor(self) -> Predictor:
-        missing = np.array(self.data.missing)
-        missing[-1] = True
-        without_y = self.data._replace(missing=missing, limit=None)
-        shown = show_rows(self.mean, self.spread, self.errors, without_y, independent=False)
-        last = np.eye(len(missing))[-1:, :, None, None, None]
-        directions, mean, variance = given_the_rest(
-            last, self.mean, self.total, shown.z, shown.precision
-        )
-        return Predictor(shown, directions, mean[0], variance[0, 0])
-
-
-class LineTerms:
-    """The `Terms` of `Paired` rows. ``family`` is None where y is among the measured values."""
-
-    def __init__(
-        self,
-        line: Line,
-        family: Family | None,
-        params: Array,
-        rows: Paired,
-        working_basis: Callable[[], Basis],
-    ) -> None:
-        self.line = line
-        self.params = params
-        self.design = rows.response.matrix
-        self.working_basis = working_basis
-        self.joint = Joint.of(line, params, rows)
-        self.by_phi: ByDispersion | None = None
-        if family is None:
-            self.shown = show_rows(*self.joint, independent=False)
-        else:
-            shown, directions, mean, variance = self.joint.predictor()
-            phi = line.parts(params).dispersion.sum(axis=-1).T[..., None] + SMALLEST_VARIANCE
-            eta = mean + rows.response.offset
-            integral, self.by_phi = convolved(family, eta, variance, phi, rows.response)
-            self.shown = with_parts(shown, [Part(Subset(), directions, integral)])
-        self.log_density = self.shown.log_density
-
-    def _gradient(self, params: Array, weighted: Array) -> Array:
-        """The gradient by the joint parameters, pulled back at ``params``."""
-        _, z, precision, _ = self.shown
-        scaled = (z * weighted).swapaxes(0, 2)
-        expected = row_sums(precision, weighted)[..., packed_index(len(z))]
-        excess = scaled @ z.swapaxes(0, 2).mT - expected
-        by_phi = count(weighted * self.by_phi.slope)[..., None] if self.by_phi else 0
-        return self.line.pull_back(params, (scaled @ self.design.T).mT, excess / 2, by_phi)
+    def regressors(self) -> Array:
+        """What β and γ multiply (., K, B, n), with the expected x."""
+        return self.line.regressors(self.true_values, self.found.tracks.data.mean_design[:, None])
 
     def sums(self, weighted: Array) -> LineSums:
         line = self.line
-        _, z, precision, _ = self.shown
-        parts = line.parts(self.params)
-        lift = line.lift(parts)
-        score = transform(lift, z)
-        latent = None
-        if line.d:
-            latent = matrix_sums(score, transform(congruence(lift), precision), weighted)
-
-        # The design of η, with the expected true covariates in the place of the noisy ones.
-        true = self.joint.mean[:-1] + transform(parts.spread, score)
-        design = np.empty((*weighted.shape[1::-1], line.d + len(line.to_response), z.shape[-1]))
-        design[:, :, : line.d] = true.swapaxes(0, 2) + line.origin[:, None]
-        design[:, :, line.d :] = line.to_response @ self.design
-        of_y = (precision[-1:] * weighted).swapaxes(0, 2)
-        of_phi = self.by_phi.precision if self.by_phi else precision[-1]
+        z, precision = self.found.per_row()
+        # Each run has its own projection, so the rows are lifted before they are summed.
+        lifted = replace(self.found.inner, shown=Shown(self.log_density, z, precision), lift=None)
+        sums = replace(self.found, inner=lifted).sums(weighted)
+        slopes = [sums.slopes.by_means[..., 1:], sums.slopes.by_spreads]
+        flat = (each.reshape(*sums.counts.shape, -1) for each in slopes if each is not None)
+        gradient = np.concatenate([self.joint.gradient(sums), *flat], axis=-1) @ line.placement.T
+        of_y = precision[-len(z) :]
+        by_slope = z[-1] * self.true_values - times(self.found.tracks.covariances[:-1], of_y)
+        line.layout.view(gradient, "slope")[:] += row_sums(by_slope, weighted)
+        of_phi = of_y[-1]
+        if self.by_phi:
+            of_phi = self.by_phi.precision
+            line.layout.view(gradient, "dispersion")[..., 0] = count(weighted * self.by_phi.slope)
+        regressors = self.regressors.swapaxes(0, 2)
         return LineSums(
-            counts=count(weighted),
-            latent=latent,
-            gradient=self._gradient(self.params, weighted),
-            coef_information=design * of_y @ design.mT,
+            counts=sums.counts,
+            latent=GaussianSums(
+                counts=sums.counts,
+                score=sums.score[..., :-1],
+                score_products=sums.score_products[..., : -len(z)],
+                precision=sums.precision[..., : -len(z)],
+                squared_precision=sums.squared_precision[..., :-1],
+            ),
+            gradient=gradient,
+            coef_information=regressors * (of_y[-1:] * weighted).swapaxes(0, 2) @ regressors.mT,
             precision=count(weighted * of_phi),
             squared_precision=count(weighted * of_phi**2),
+            spread_metric=sums.slopes.spread_metric,
         )
 
-    def _by_means(self, by_mean: Array) -> Array:
-        """Derivatives (r m, K, B, n) by Θ, from those (m, K, B, n) by each row's mean."""
-        return (self.design[:, None, None, None] * by_mean).reshape(-1, *by_mean.shape[1:])
+    def _directions(self) -> tuple[Array, Array, Array]:
+        """How the parameters move the mean and the covariance C of (x, ε), as `Line.movers` has it.
 
-    def _joint_derivatives(
-        self, weighted: Array, sums: LineSums, basis: Basis
-    ) -> tuple[Array, Array]:
-        """The scores and -Σ r H by Θ, packed C and any φ, in the working basis."""
-        terms = LiftedTerms(self.shown, None, None, lambda: basis, diagonal=False)
-        z, precision = in_basis(basis.inverse, *terms.full)
-        m = len(z)
+        The last result holds the matrices N of Γ and β, each of which changes C by N C + C N'.
+        """
+        line = self.line
+        tracks = self.found.tracks
+        structure = tracks.structure
+        identity = np.eye(line.d + 1)[..., None, None, None]
+        linear = line.placement[line.columns_of("mean", "coef", "mean_coef"), None]
+        shifts = Tracks(structure, linear, tracks.data).means.transpose(2, 0, 1, 3)[:, :, None]
+        of_slope = (self._means.T + line.origin).T[:, None] * identity[-1]
 
-        # Each column of the design weights the derivatives by a constant mean. Those give the
-        # information between Θ and C; that among the entries of Θ needs each pair of columns.
-        own = np.empty((m + len(precision), *weighted.shape))
-        blocks = [terms.derivatives(weighted * column, sums.latent, own) for column in self.design]
-        between = np.concatenate([block[..., :m, m:] for block in blocks], axis=-2)
-        r = len(self.design)
-        pairs = (self.design[:, None] * self.design).reshape(r * r, -1)
-        among = (precision * weighted @ pairs.T)[packed_index(m)]
-        among = among.reshape(*among.shape[:-1], r, r)
-        among = np.einsum("ijkbst->bksitj", among).reshape(*between.shape[:-1], -1)
-        information = np.block([[among, between], [between.mT, blocks[0][..., m:, m:]]])
-        scores = [self._by_means(z), own[m:]]
+        generators = identity[-1, :, None] * identity[:-1, None]
+        if (design := tracks.data.spread_design) is not None:
+            stretches = (identity[:-1, :, None] * identity)[:, None] * design[:, None, None, None]
+            generators = stacked([*stretches, generators])
+        half = _products(generators, tracks.covariances[None])
+        spreads = structure.split(line.placement[line.columns_of("spread", "dispersion")]).spreads
+        changes = tracks.stretched(structure.matrices(spreads)[None, None])
+        changes = stacked([changes, half + half.swapaxes(1, 2)])
+        return stacked([shifts, of_slope]), changes, generators
 
-        if self.by_phi:
-            slope, by_mean, twice_by_mean, by_itself, _ = self.by_phi
-            scores.append(slope[None])
-            along = transform(basis.inverse, self.shown.parts[0].directions[0])
-            pull = 2 * by_mean * z + twice_by_mean * along
-            by_spread = terms.by_spread(along, pull, len(precision))
-            mixed = np.concatenate([self._by_means(along) * by_mean, by_spread, [by_itself]])
-            information = np.pad(information, [(0, 0), (0, 0), (0, 1), (0, 1)])
-            information[..., -1, :] = information[..., -1] = -row_sums(mixed, weighted)
-        return np.concatenate(scores), information
+    def _bends(self, shifts: Array, changes: Array, generators: Array, weighted: Array) -> Array:
+        """What the Hessian (B, K, ., .) owes to the moments not being linear in β and Γ."""
+        d = self.line.d
+        z, precision = self.found.per_row()
+        excess = (z[:, None] * z - precision[packed_index(len(z))]) * weighted
+        if changes.shape[-1] == 1:
+            excess = excess.sum(axis=-1, keepdims=True)
+        n = len(shifts)
+        size = n + len(changes)
+        bends = np.zeros((*weighted.shape[1::-1], size, size))
+        pulls = _products(excess[None], generators)
+        bends[..., size - len(pulls) :, n:] = np.einsum("gackbn,qcakbn->bkgq", pulls, changes)
+        bends[..., size - d :, :n] = row_sums(shifts[:, :-1], z[-1] * weighted).mT
+        # Γ acts before β does, so only the later of two parameters bends the earlier.
+        return np.tril(bends) + np.tril(bends, -1).mT
 
     def derivatives(self, weighted: Array, sums: LineSums, scores: Array) -> Array:
-        basis = self.working_basis()
-        joint_scores, information = self._joint_derivatives(weighted, sums, basis)
-
-        # The map to the joint parameters is a polynomial, so an imaginary step differentiates it.
-        moved = self.params + 1j * IMAGINARY_STEP * np.eye(len(scores))[:, None, None]
-        means, covariance = self.line.joint(moved)
-        columns = [
-            (means.imag @ basis.forward).reshape(*moved.shape[:3], -1),
-            pack(basis.forward.mT @ covariance.imag @ basis.forward),
-        ]
+        shown = self.found.shown
+        shifts, changes, generators = self._directions()
+        bends = self._bends(shifts, changes, generators, weighted)
+        if (lift := self.found.inner.lift) is not None:
+            shifts = np.einsum("ax...,qa...->qx...", lift, shifts)
+            changes = _products(_products(lift.swapaxes(0, 1)[None], changes), lift[None])
+        own, information = derivatives_along(shown, shifts, changes, weighted)
+        information -= bends
         if self.by_phi:
-            columns.append(self.line.parts(moved.imag).dispersion)
-        slopes = np.moveaxis(np.concatenate(columns, axis=-1), 0, -2) / IMAGINARY_STEP
-        bends = self._gradient(moved, weighted).imag / IMAGINARY_STEP
-        scores[:] = transform(slopes, joint_scores)
-        return slopes @ information @ slopes.mT - np.moveaxis(bends, 0, -1)
+            slope, by_mean, twice_by_mean, by_itself, _ = self.by_phi
+            (along,) = shown.parts[-1].directions
+            pull = by_mean * shown.z + twice_by_mean * along / 2
+            by_spreads = np.einsum("a...,qab...,b...->q...", along, changes, pull)
+            mixed = np.concatenate([times(shifts, along) * by_mean, by_spreads])
+            phi = len(shifts) + len(changes) - len(generators) - 1
+            own[phi] = slope
+            mixed[phi] = by_itself
+            information[..., phi, :] = information[..., phi] = -row_sums(mixed, weighted)
+        movers = self.line.movers
+        scores[:] = np.tensordot(movers, own, 1)
+        return movers @ information @ movers.T
