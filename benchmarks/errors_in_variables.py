@@ -128,7 +128,7 @@ def _population_row(samples):
     return f"{bias:.2f}", f"{((low <= 1) & (high >= 1)).mean():.3f}", f"{np.median(plain):.2f}"
 
 
-def run_populations(n_samples):
+def _populations(n_samples):
     def row(fault, n):
         fits = (delayed(_one_population)(fault, n, seed) for seed in range(n_samples))
         return fault, n, *_population_row(Parallel(-1)(fits))
@@ -147,3 +147,4 @@ def run(n_samples):
         header,
         (_row(*s, n_samples) for s in settings),
     )
+    _populations(n_samples)

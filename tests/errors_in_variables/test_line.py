@@ -360,7 +360,12 @@ NOISY, Y = Measurements(FRAME[["a", "b"]], [[0.01, 0]]), FRAME["y"]
         ({"family": "gamma"}, Measurements(FRAME, 1, upper_limit=FRAME > 1), Y**2, "X with limits"),
         ({"family": "gamma"}, Measurements(FRAME, 1, bounds=(-9, 9)), Y**2, "X with bounds"),
         ({"family": "gamma"}, NOISY, Measurements(Y**2, 0, bounds=(0, 99)), "y with bounds"),
-        ({"family": "gamma", "background": "uniform"}, NOISY, Y**2, "can take background"),
+        (
+            {"family": "gamma", "background": "uniform"},
+            NOISY,
+            Y**2,
+            "background='uniform' applies only",
+        ),
         ({"background": "flat"}, NOISY, Y, "background must be"),
         ({"spread_covariates": ["a"]}, NOISY, Y, "holds column 'a'. It must list exact"),
         ({}, Measurements(FRAME, 1, covariates=Y), Y, "cannot take X with covariates"),

@@ -337,10 +337,18 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
             missing=~_with_last(data.present, True),
         )
 
-    def _as_joint(self, params: Array, block: Block) -> tuple[Array, Block]:
+    def _projected(self, params: Array, block: Block) -> tuple[Array, Block]:
         """Parameters (B, K, q) and a block, as `joint` takes them."""
         data = self.line.projected(params, block.data)
         return params @ self.line.placement, replace(block, data=data)
+
+    def as_joint(self, params: Array, block: Block) -> tuple[Array, Block]:
+        """`_projected` for one fit (K, q), with a projection in every row."""
+        own, block = self._projected(params[None], block)
+        return own[0], block.with_data(projection=block.data.projection.repeat(block.n_rows, -1))
+
+    def terms(self, found: Any, by_phi: Any = None) -> LineTerms:
+        return LineTerms(self.line, self.joint, found, by_phi)
 
     def _sheared(self, params: Array, data: Measured) -> Measured:
         """The rows of each run with β'w taken off y, which then need no projection.
@@ -367,7 +375,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
 
     def given_covariates(self, params: Array, block: Block) -> tuple[Any, Array, Array, Array]:
         """The terms of rows without y; and `Part.directions`, the mean and the variance of η."""
-        found: Any = self.joint.evaluate(*self._as_joint(params, block))
+        found: Any = self.joint.evaluate(*self._projected(params, block))
         mean, spread, *_ = self.moments(params, block.data)
         last = np.eye(len(mean))[-1:, :, None, None, None]
         _, z, precision, *_ = found.shown
@@ -383,7 +391,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
             data = self._with_linearised_y(data) if self.linearised else data
             data = self._sheared(params, data) if _can_shear(data) else line.projected(params, data)
             found: Any = self.joint.evaluate(params @ line.placement, replace(block, data=data))
-            return LineTerms(line, self.joint, found)
+            return self.terms(found)
 
         # η is hidden, as a value behind a limit is, and weighted by the density of y.
         found, directions, mean, variance = self.given_covariates(params, block)
@@ -391,11 +399,10 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         eta = mean + data.response.offset
         integral, by_phi = convolved(self.family, eta, variance, phi, data.response)
         found.inner.shown = with_parts(found.shown, [Part(Subset(), directions, integral)])
-        return LineTerms(line, self.joint, found, by_phi)
+        return self.terms(found, by_phi)
 
     def selection(self, params: Array, block: Block) -> LineTerms:
-        found = self.joint.selection(*self._as_joint(params, block))
-        return LineTerms(self.line, self.joint, found)
+        return self.terms(self.joint.selection(*self._projected(params, block)))
 
     def less(self, sums: LineSums, other: LineSums) -> LineSums:
         latent = self.joint.less(sums.latent, other.latent)
@@ -494,9 +501,8 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         self, params: Array, block: Block, rng: np.random.Generator
     ) -> tuple[Simulator, Block]:
         """What draws from one fit (K, q), and the block as it takes that."""
-        own, block = self._as_joint(params[None], block)
-        block = block.with_data(projection=block.data.projection.repeat(block.n_rows, axis=-1))
-        return Simulator(self.joint.structure, self.observation, own[0], rng), block
+        own, block = self.as_joint(params, block)
+        return Simulator(self.joint.structure, self.observation, own, rng), block
 
     def simulate(
         self, params: Array, labels: Array, block: Block, rng: np.random.Generator

@@ -44,12 +44,15 @@ from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
 from ..gaussian.observation import ObservationModel
 from ..gaussian.selection import Reach, with_selection
+from ..gaussian.univariate import Distribution
 from ..glm.design import Design
 from ..glm.families import FAMILIES
 from ..glm.family import Family
 from ..glm.inputs import read_family
+from ..glm.true_y import Doubt, TrueY
 from .components import LineComponents, with_free_weights, without_y
 from .parameters import ORTHOGONAL, Scales, line_attributes, squared_orthogonal_scatter
+from .posterior import true_y
 from .problem import (
     LEVEL,
     MOST_ROWS_TO_CHOOSE,
@@ -168,7 +171,8 @@ def _solved_short_of_infinity(estimator: Any, problem: LineProblem, seed: int) -
 
 
 def _fitted(estimator: Any, problem: LineProblem, seed: int) -> Candidate:
-    return Candidate(estimator, *_solved_short_of_infinity(estimator, problem, seed))
+    _, maxima, counts = _solved_short_of_infinity(estimator, problem, seed)
+    return Candidate(estimator, problem, maxima, counts)
 
 
 def _best_size(estimator: Any, problem: LineProblem, rows: Rows, seed: int) -> Candidate:
@@ -210,7 +214,7 @@ def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
     return Solution(kept.problem, kept.maxima, kept.counts)
 
 
-class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
+class BaseErrorsInVariablesRegression(TrueY, RegressorMixin, BaseMixture[LineRecord]):
     """The methods of `hetmix_sklearn.ErrorsInVariablesRegression`."""
 
     _problem_type = LineProblem
@@ -344,6 +348,20 @@ class BaseErrorsInVariablesRegression(RegressorMixin, BaseMixture[LineRecord]):
             raise ValueError("Every row has a sample_weight of zero or no y.")
         return float(total / weight)
 
+    def _true_y(self, X: Any, y: Any, keywords: Any, doubt: Doubt, new: bool) -> Distribution:
+        model, _, rows, *_ = self._query(X, y, with_y=not new, **keywords)
+        fitted = self._estimates()
+
+        def encoded(dispersion: Array, shift: Array) -> Array:
+            moved = {
+                "intercept": fitted["intercept"] + shift[0],
+                "coef": fitted["coef"] + shift[1:],
+            }
+            return model.from_estimates(fitted | moved | {"dispersion": dispersion})
+
+        sets = np.array(list(map(encoded, doubt.dispersions, doubt.shifts[:, 0])))
+        return Distribution(*row_pass(model, rows, partial(true_y, model, sets, doubt, new)))
+
     def _read(self, X: Any, y: Any, keywords: dict[str, Any], fitted: LineRecord) -> Arguments:
         family = read_family(fitted.model_type or self.family)
         roles = fitted.roles
@@ -473,7 +491,7 @@ def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised 
     terms = cast(LineTerms, step.terms)
     line = terms.line
     parts = line.parts(fit.model.split(fit.params[None]).components)
-    z, precision = terms.found.per_row()
+    z, precision = terms.per_row
     design = terms.regressors
     precision = np.broadcast_to(precision[-1], step.memberships.shape).ravel()
     studies = Studies(

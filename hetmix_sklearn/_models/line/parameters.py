@@ -18,7 +18,6 @@ from ..._engine.core.layout import Layout, Segment
 from ..._engine.core.matrices import TINY, diagonal, outer, pack, packed_index
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
-from ..gaussian.lifted import stacked
 from ..gaussian.measured import Measured, standardise
 from ..gaussian.structure import Structure, gaussian_attributes
 from ..glm.design import RANK_TOLERANCE, Design
@@ -160,8 +159,11 @@ class Line:
         return self.with_spread_design(data)._replace(projection=projection)
 
     def regressors(self, x: Array, design: Array) -> Array:
-        """What β and γ multiply (d + t, ...), from values (d, ...) and the design (r, ...)."""
-        return stacked([(x.T + self.origin).T, np.tensordot(self.to_response, design, 1)])
+        """What β and γ multiply (d + t, ..., n), from values (d, ..., n) and the design."""
+        found = np.empty((self.d + len(self.to_response), *x.shape[1:]))
+        np.add(x.T, self.origin, out=found[: self.d].T)
+        found[self.d :].swapaxes(0, -2)[:] = self.to_response @ design[:, 0]
+        return found
 
     def distances(self, parts: Parts, data: Measured) -> Array:
         """How far (R, n) each measured y lies above the line of one fit, at the measured x."""

@@ -39,12 +39,12 @@ from ..glm.components import RegressionComponents
 from ..glm.design import SLIGHT, Design
 from ..glm.family import Family, Responses
 from ..glm.held import Held
-from ..glm.inputs import read_family
+from ..glm.inputs import read_family, require_gaussian
 from ..glm.problem import build_design, cancels, collinear, feature_frame
 from .components import LineComponents, with_free_weights
 from .outliers import sway
 from .parameters import ORTHOGONAL, Parts, Roles, Scales
-from .rows import line_rows, refuse_unless_gaussian, target_column
+from .rows import line_rows, target_column
 
 # The level at which a fit rejects a spread of 0 in x, equal spreads, or that it has no outliers.
 LEVEL = 0.01
@@ -240,7 +240,7 @@ class LineProblem(RefinedProblem):
         scatter = _read_scatter(estimator.scatter, given.y_unit, family)
         target = target_column(estimator.target, family, given.X)
         if has_background := estimator.background is not None:
-            refuse_unless_gaussian(family, "background='uniform'")
+            require_gaussian(family, "background='uniform'")
         measured, self.roles = line_rows(family, given, target, None, has_background)
         d = len(self.roles.noisy)
         if not d:
@@ -329,11 +329,11 @@ class LineProblem(RefinedProblem):
         return np.isin(self.roles.exact, columns)
 
     def _build_model(self) -> None:
-        components = self.components
+        components: Any = self.components
         self.model = with_free_weights(components, bool(self.record.background))
         if components.observation.selection is not None:
             # Exact covariates change a row's chance of being selected.
-            designs = Designs(self.scales.design if self.roles.exact.size else None)
+            designs = Designs(components.scales.design if self.roles.exact.size else None)
             measured = self.measured._replace(designs=designs)
             self.model = selected_mixture(
                 self.model, components, self.rows, measured, self.record.n_nodes

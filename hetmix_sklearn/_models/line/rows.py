@@ -23,6 +23,7 @@ from ..glm.inputs import (
     paired_arguments,
     read_response_block,
     refuse_codes,
+    require_gaussian,
     sides_of,
     with_y_errors,
 )
@@ -43,18 +44,13 @@ def target_column(target: Any, family: Family, features: Observations) -> int | 
     return int(read_columns("target", target, features)[0])
 
 
-def refuse_unless_gaussian(family: Family, what: str) -> None:
-    if not family.has_units:
-        raise ValueError(f"Only family='gaussian' can take {what}, not {family.name!r}.")
-
-
 def _check_fields(family: Family, name: str, fields: Incomplete) -> None:
     """Raise for a field of X or y that a line cannot use."""
     for field in fields.given:
         if field in ("projection", "covariates", "labels"):
             raise ValueError(f"ErrorsInVariablesRegression cannot take {name} with {field}.")
         if field not in SIDES:
-            refuse_unless_gaussian(family, f"{name} with {field}")
+            require_gaussian(family, f"{name} with {field}")
 
 
 def line_arguments(
@@ -253,7 +249,7 @@ def line_rows(
         check_responses(family, None, _with_exact_values(roles, chunk), first_row)
 
     if limited.any():
-        refuse_unless_gaussian(family, "X with limits")
+        require_gaussian(family, "X with limits")
     refuse(limited, roles.exact, "has limits, but was exact in the fit. Fit again with its limits")
     refuse(noisy, roles.exact, "has errors, but was exact in the fit. Fit again with its errors")
     refuse(

@@ -16,7 +16,7 @@ from ..._engine.core.matrices import packed_index
 from ..._engine.core.protocol import count
 from ..._typing import Array
 from ..gaussian.components import GaussianComponents
-from ..gaussian.kernels import GaussianSums
+from ..gaussian.kernels import GaussianSums, in_basis, matrix_sums
 from ..gaussian.lifted import Shown, derivatives_along, row_sums, stacked, times
 from ..gaussian.tracks import Tracks
 from ..glm.components import dispersion_basis
@@ -37,7 +37,7 @@ class LineSums(NamedTuple):
     precision, squared_precision
         Σ P and Σ P² of the response given w.
     spread_metric
-        As in `SlopeSums`.
+        As in `SlopeSums`, or None.
     """
 
     counts: Array
@@ -78,6 +78,13 @@ class LineTerms:
         self.log_density = self.found.log_density
 
     @cached_property
+    def per_row(self) -> tuple[Array, Array]:
+        """z and packed P among (x, ε). Each run has one projection for all rows."""
+        lift = self.found.inner.lift
+        matrices = None if lift is None else lift[..., 0].transpose(3, 2, 0, 1)
+        return in_basis(matrices, self.found.shown.z, self.found.shown.precision)
+
+    @cached_property
     def _means(self) -> Array:
         """The means (d, K, B, n) of x."""
         return self.found.tracks.means[:-1]
@@ -85,21 +92,27 @@ class LineTerms:
     @cached_property
     def true_values(self) -> Array:
         """The expected x (d, K, B, n), given the row."""
-        return self._means + times(self.found.tracks.covariances[:-1], self.found.per_row()[0])
+        return self._means + times(self.found.tracks.covariances[:-1], self.per_row[0])
 
     @property
     def regressors(self) -> Array:
         """What β and γ multiply (., K, B, n), with the expected x."""
-        return self.line.regressors(self.true_values, self.found.tracks.data.mean_design[:, None])
+        return self.line.regressors(self.true_values, self.found.tracks.data.mean_design)
 
     def sums(self, weighted: Array) -> LineSums:
         line = self.line
-        z, precision = self.found.per_row()
-        # Each run has its own projection, so the rows are lifted before they are summed.
-        lifted = replace(self.found.inner, shown=Shown(self.log_density, z, precision), lift=None)
-        sums = replace(self.found, inner=lifted).sums(weighted)
-        slopes = [sums.slopes.by_means[..., 1:], sums.slopes.by_spreads]
-        flat = (each.reshape(*sums.counts.shape, -1) for each in slopes if each is not None)
+        z, precision = self.per_row
+        data = self.found.tracks.data
+        slopes = [row_sums(z[:, None] * data.mean_design[1:, None], weighted)]
+        if data.spread_design is None:
+            sums = matrix_sums(z, precision, weighted)
+        else:
+            inner = replace(
+                self.found.inner, shown=Shown(self.log_density, z, precision), lift=None
+            )
+            sums = replace(self.found, inner=inner).sums(weighted)
+            slopes.append(sums.slopes.by_spreads)
+        flat = (each.reshape(*sums.counts.shape, -1) for each in slopes)
         gradient = np.concatenate([self.joint.gradient(sums), *flat], axis=-1) @ line.placement.T
         of_y = precision[-len(z) :]
         by_slope = z[-1] * self.true_values - times(self.found.tracks.covariances[:-1], of_y)
@@ -122,7 +135,7 @@ class LineTerms:
             coef_information=regressors * (of_y[-1:] * weighted).swapaxes(0, 2) @ regressors.mT,
             precision=count(weighted * of_phi),
             squared_precision=count(weighted * of_phi**2),
-            spread_metric=sums.slopes.spread_metric,
+            spread_metric=sums.slopes and sums.slopes.spread_metric,
         )
 
     def _directions(self) -> tuple[Array, Array, Array]:
@@ -151,7 +164,7 @@ class LineTerms:
     def _bends(self, shifts: Array, changes: Array, generators: Array, weighted: Array) -> Array:
         """What the Hessian (B, K, ., .) owes to the moments not being linear in β and Γ."""
         d = self.line.d
-        z, precision = self.found.per_row()
+        z, precision = self.per_row
         excess = (z[:, None] * z - precision[packed_index(len(z))]) * weighted
         if changes.shape[-1] == 1:
             excess = excess.sum(axis=-1, keepdims=True)
