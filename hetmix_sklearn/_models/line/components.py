@@ -405,7 +405,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         return self.terms(self.joint.selection(*self._projected(params, block)))
 
     def less(self, sums: LineSums, other: LineSums) -> LineSums:
-        latent = self.joint.less(sums.latent, other.latent)
+        latent = self.latent and self.latent.less(sums.latent, other.latent)
         return sums._replace(latent=latent, gradient=sums.gradient - other.gradient)
 
     def log_background(self, block: Block, selected: bool = False) -> Array:
@@ -429,9 +429,10 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         n = pooled.coef_information.shape[-1]
         information = np.zeros((*pooled.counts.shape, width, width))
         information[..., :n, :n] = pooled.coef_information
-        of_x = pooled.latent.precision[..., packed_index(self.line.d)]
         end = width - self.line.d * len(self.line.to_spread)
-        information[..., n:end, n:end] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
+        if self.latent:
+            of_x = pooled.latent.precision[..., packed_index(self.line.d)]
+            information[..., n:end, n:end] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
         if end < width:
             metric = pooled.spread_metric[:, :, :-1, :-1, packed_index(len(self.line.to_spread))]
             # The information vanishes with the spread, and steps must not grow as it does.

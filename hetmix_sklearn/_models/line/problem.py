@@ -22,6 +22,7 @@ from ..._estimator.problem import Findings
 from ..._estimator.reader import Arguments, read_columns
 from ..._estimator.record import Record
 from ..._estimator.report.phrases import counted, listed
+from ..._inference.checks import informative
 from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._typing import Array, Arrays
@@ -470,7 +471,7 @@ class LineProblem(RefinedProblem):
         block = fit.model.uncensor(fit.params, fit.rows.sample(MOST_ROWS_TO_CHOOSE, (0,)), rng)
         own = fit.model.split(fit.params).components
         distances, error_var, spread = self.components.deviations(own, block)
-        used = (block.weight[0] > 0) & (error_var < np.inf)
+        used = (block.weight[0] > 0) & informative(distances, error_var)
         stds = np.sqrt(error_var + spread + SMALLEST_VARIANCE)[used]
         design = line.regressors(block.data.values[:-1], block.data.mean_design)[:, 0, used]
         if (found := sway((design / stds).T, distances[used] / stds, LEVEL, rng)) is None:

@@ -29,8 +29,8 @@ class LineSums(NamedTuple):
 
     Attributes
     ----------
-    latent : GaussianSums
-        The sums of the true covariates.
+    latent : GaussianSums or None
+        The sums of the true covariates, if any are noisy.
     gradient
     coef_information
         Roughly the information about β and γ.
@@ -41,7 +41,7 @@ class LineSums(NamedTuple):
     """
 
     counts: Array
-    latent: GaussianSums
+    latent: Any
     gradient: Array
     coef_information: Array
     precision: Array
@@ -122,15 +122,16 @@ class LineTerms:
             of_phi = self.by_phi.precision
             line.layout.view(gradient, "dispersion")[..., 0] = count(weighted * self.by_phi.slope)
         regressors = self.regressors.swapaxes(0, 2)
+        latent = GaussianSums(
+            counts=sums.counts,
+            score=sums.score[..., :-1],
+            score_products=sums.score_products[..., : -len(z)],
+            precision=sums.precision[..., : -len(z)],
+            squared_precision=sums.squared_precision[..., :-1],
+        )
         return LineSums(
             counts=sums.counts,
-            latent=GaussianSums(
-                counts=sums.counts,
-                score=sums.score[..., :-1],
-                score_products=sums.score_products[..., : -len(z)],
-                precision=sums.precision[..., : -len(z)],
-                squared_precision=sums.squared_precision[..., :-1],
-            ),
+            latent=latent if line.d else None,
             gradient=gradient,
             coef_information=regressors * (of_y[-1:] * weighted).swapaxes(0, 2) @ regressors.mT,
             precision=count(weighted * of_phi),
