@@ -137,7 +137,7 @@ def fitted(traits):
 def test_the_likelihood_its_maximum_and_its_curvature(traits):
     model, rows, X, y = fitted(traits)
     height = log_likelihood(traits, rows, naive.parameters(model))
-    # A completeness is read from a table, which gives each row's chance to about four digits.
+    # A completeness is tabulated near the rows, which gives each chance to about four digits.
     is_tabulated = "completeness" in traits
     assert_allclose(model.log_likelihood_, height, atol=len(X) * (2e-4 if is_tabulated else 1e-6))
     assert_allclose(model.aic(X, y), 2 * model.n_parameters_ - 2 * model.log_likelihood_)
@@ -148,7 +148,7 @@ def test_the_likelihood_its_maximum_and_its_curvature(traits):
     for direction in np.random.default_rng(0).normal(size=(4, len(root))):
         move = step * root @ direction / np.linalg.norm(direction)
         up, down = (log_likelihood(traits, rows, naive.moved(model, m)) for m in (move, -move))
-        assert abs(up - down) / (2 * step) < 5e-3
+        assert abs(up - down) / (2 * step) < (2e-2 if is_tabulated else 5e-3)
         assert_allclose((2 * height - up - down) / step**2, 1, rtol=1e-2 if is_tabulated else 2e-3)
 
 
