@@ -443,7 +443,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
 
     X is `Measurements`, which may have gaps and correlated errors. A column whose errors are all 0
     is an exact covariate, such as a dummy: it needs no model, and the means of the true ones may
-    depend on it. A Gaussian y may be `Measurements` too, with limits.
+    depend on it. A Gaussian y may be `Measurements` too, and then both may have limits, bounds and
+    a completeness.
 
     Parameters
     ----------
@@ -457,12 +458,18 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         For "gaussian", a fixed standard deviation of the true y about the line. 0 is York's line.
     target : int or str, default=None
         The column of X that holds y, for errors of y that are correlated with those of X.
+    background : {"uniform"}, default=None
+        For "gaussian", outliers that are uniform in y and the noisy covariates. The last column of
+        `predict_proba` is each row's chance of being one.
+    spread_covariates : "auto", list of str or int, or None, default="auto"
+        The exact columns of X in which the logarithm of each true covariate's standard deviation
+        is linear. "auto" takes them all if a test at the 1% level asks for it, and else none.
     fixed_intercept : float, default=None
     fixed_coef : float or array-like shaped like ``coef_``, default=None
         Values to hold fixed, with NaN for those that are free.
     reml : bool, default=False
-        The restricted likelihood of X and y together, for a Gaussian y without limits. The true
-        covariates then have one component.
+        The restricted likelihood of X and y together, for a Gaussian y without limits, cuts or a
+        background. The true covariates then have one component.
     tol : float or "auto", default="auto"
     max_iter : int or "auto", default="auto"
     n_init : int or "auto", default="auto"
@@ -486,6 +493,10 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         As in `RegressionMixture`.
     scatter_ : float
         For "gaussian", the root of that: the intrinsic scatter.
+    orthogonal_scatter_ : float
+        That scatter at right angles to the line, in the units in which X and y were given.
+    background_weight_ : float
+        If there is a background, its share of the population.
     uncorrected_coef_ : ndarray of shape (p,)
     uncorrected_intercept_ : float
         Those of the regression that takes X as exact, on the rows without gaps.
@@ -496,11 +507,13 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         The mixture of the d noisy covariates' true values, at the average of the exact ones.
     means_coef_ : ndarray of shape (d, p - d)
         If there are both kinds, how the means of the true values change with the exact covariates.
+    spread_coef_ : ndarray of shape (d, p - d)
+        If their spreads change too, the slopes of the logarithms of their standard deviations.
     log_likelihood_ : float
         That of the noisy covariates and y together.
     heterogeneity_ : dict or None
-        For a Gaussian y with errors and no limits, the statistics of York's line, whatever the
-        fitted scatter and the number of components. Rows with gaps are left out.
+        For a Gaussian y with errors, and no limits, cuts or background, the statistics of York's
+        line, whatever the fitted scatter and the number of components. Rows with gaps are left out.
 
     Notes
     -----
@@ -527,6 +540,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         fit_intercept: bool = True,
         scatter: float | None = None,
         target: int | str | None = None,
+        background: str | None = None,
+        spread_covariates: Any = "auto",
         fixed_intercept: ArrayLike | None = None,
         fixed_coef: ArrayLike | None = None,
         reml: bool = False,
@@ -548,6 +563,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         self.fit_intercept = fit_intercept
         self.scatter = scatter
         self.target = target
+        self.background = background
+        self.spread_covariates = spread_covariates
         self.fixed_intercept = fixed_intercept
         self.fixed_coef = fixed_coef
         self.reml = reml

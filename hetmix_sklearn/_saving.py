@@ -50,7 +50,11 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "error_trend": False,
     },
     "RegressionMixture": _OF_REGRESSIONS,
-    "ErrorsInVariablesRegression": _OF_REGRESSIONS,
+    "ErrorsInVariablesRegression": {
+        "background": None,
+        "spread_covariates": None,
+        **_OF_REGRESSIONS,
+    },
     "Measurements": {
         "_units": None,
         "_lone_labels": (None, None),
@@ -176,7 +180,7 @@ def _from_format_2(state: dict[str, Any]) -> None:
         return
     state["heterogeneity_"] = None
     remembered = state["_state"]
-    remembered |= {"limit_var": 0.0, "weighted": True}
+    remembered |= {"limit_var": 0.0, "x_limit_var": 0.0, "weighted": True}
     if calibration := remembered.get("calibration"):
         calibration["least_factor"] = calibration.pop("dominance")
     for name, message in remembered.get("checks", {}).items():

@@ -55,6 +55,8 @@ class Arguments(NamedTuple):
         Codes from 0 on.
     limit_var
         The variances that the blank errors of limits have been given, or are to be.
+    y_fields
+        All the fields of y, each (n or 1, 1). A line joins them to those of X.
     """
 
     X: Observations
@@ -67,6 +69,7 @@ class Arguments(NamedTuple):
     groups: Any = None
     y_unit: str | None = None
     limit_var: Any = None
+    y_fields: Incomplete = Incomplete()
 
     @property
     def error_var(self) -> Array:

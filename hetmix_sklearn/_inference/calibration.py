@@ -233,6 +233,7 @@ def _of_spreads(louis: Louis) -> dict[str, Any]:
         return {}
     own = fit.jacobian[:, fit.model.split(fit.model.layout.index).components]
     by_location = np.tensordot(rows.location_moves, own, ((2, 3), (1, 2)))
+    by_location *= fit.table.constraints == Constraint.NONE  # A spread may depend on a slope.
     by_spread = np.tensordot(rows.spread_moves, own, ((1, 2), (1, 2)))
     studies = rows.studies
     if by_spread.any():

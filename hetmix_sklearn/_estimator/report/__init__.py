@@ -67,8 +67,9 @@ class Summary(SavedByName):
     concerns : dict of str
         A message for each concern, by name: those of ``diagnostics_``, then ``"sharp_edge"``,
         ``"excess_scatter"``, ``"errors_follow_values"``, ``"errors_too_large"``, ``"misfit"``,
-        ``"approximate"``, ``"one_row"``, ``"boundary"``, ``"rival"``, ``"single_start"``,
-        ``"unstable"``, ``"solutions"`` and ``"disagreement"``. Empty when none was found.
+        ``"approximate"``, ``"few_rows"``, ``"one_row"``, ``"boundary"``, ``"rival"``,
+        ``"single_start"``, ``"unstable"``, ``"solutions"`` and ``"disagreement"``. Empty when none
+        was found.
     widening : str or None
         If the intervals follow the sandwich, a sentence that says so, and why.
     """

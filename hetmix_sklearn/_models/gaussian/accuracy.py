@@ -122,7 +122,7 @@ def _moments(problem: Any, params: Array, block: Block) -> tuple[Array, Array]:
     """The means (K, m) and covariances (K, m, m) of the values in the row with median errors."""
     components = problem.components
     own = problem.model.split(params).components
-    moments = components.observation.moments(components.structure, own, block.data)
+    moments = components.moments(own, block.data)
     means, covariances = moments.by_row(block.n_rows)
     row = np.linalg.trace(covariances[0]).argsort()[block.n_rows // 2]
     return means[:, row], covariances[:, row]

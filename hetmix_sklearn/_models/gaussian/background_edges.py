@@ -273,7 +273,7 @@ class FieldFit(NamedTuple):
         """The maximum over the edges and the strays of the profile likelihood, and its height."""
         components = self.model.components
         present = self._present
-        means, _, scale = components.structure.split(self.model.split(self.params).components)
+        means, _, scale = components.split(self.model.split(self.params).components)
         if scale.size:
             present = present._replace(error_scale=float(scale[0, 0]))
         blurred = present.blurred

@@ -33,8 +33,8 @@ from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import Attribute
 from ..._typing import Array, Arrays
 from .kernels import GaussianSums, GaussianTerms
-from .measured import measured_frame
-from .observation import ObservationModel, Simulator
+from .measured import Measured, measured_frame
+from .observation import Moments, ObservationModel, Simulator
 from .starts import GaussianStarts
 from .structure import Parameters, Structure, gaussian_attributes
 
@@ -165,6 +165,12 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
     def selection(self, params: Array, block: Block) -> GaussianTerms:
         basis = partial(self.working_basis, params)
         return self.observation.selected(self.structure, params, block, basis)
+
+    def moments(self, params: Array, data: Measured) -> Moments:
+        return self.observation.moments(self.structure, params, data)
+
+    def split(self, params: Array) -> Parameters:
+        return self.structure.split(params)
 
     def less(self, sums: GaussianSums, other: GaussianSums) -> GaussianSums:
         return sums._replace(

@@ -1,6 +1,6 @@
 """The rows and the given parameters of a Gaussian mixture, checked and read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -104,17 +104,20 @@ def measured_rows(
     to_fit: bool = False,
     outlined: bool = False,
     covariates: Covariates | None = None,
+    chunks: Rows | None = None,
+    finish: Callable[[Block, Chunk], Block] = lambda block, _: block,
 ) -> MeasuredRows:
     """Check and read the rows. With ``per_row`` the blocks always carry their errors.
 
     Rows that are ``to_fit`` are also searched for placeholders, which a few new rows cannot show.
+    A model that has more than X makes its own ``chunks``, and may ``finish`` each block.
     """
     observations = given.X
     names = observations.feature_names
     limit_var = observations.limit_var
     incomplete = observations.incomplete
     n_measured = observations.values.shape[1]
-    chunks = given.chunks()
+    chunks = chunks or given.chunks()
     scans = chunks.map_with_position(partial(_scan, names, limit_var))
     gaps, limits, errors, exact_rows = zip(*scans, strict=True)
     any_missing = any(gaps)
@@ -150,7 +153,7 @@ def measured_rows(
     first_exact_row = min(np.concatenate(exact_rows), default=None)
     if to_fit and first_exact_row is not None and len(given.error_var) > 1:
         refuse_codes_for_gaps(chunks, names)
-    rows = chunks.apply_with_position(read)
+    rows = chunks.apply_with_position(lambda chunk, first: finish(read(chunk, first), chunk))
     return MeasuredRows(
         rows=rows,
         shared_error=shared,

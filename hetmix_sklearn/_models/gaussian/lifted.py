@@ -237,7 +237,7 @@ def _cumulant_terms(part: Part, slopes: Array, bends: Array, weighted: Array) ->
     The ``slopes`` L are (q, c, ...). The ``bends`` Q (q', c, c, ...) are those of the last q'.
     """
     n_flat = len(slopes) - len(bends)
-    bends = bends.reshape(len(bends), -1, *bends.shape[3:])
+    bends = bends.reshape(len(bends), slopes.shape[1] ** 2, *bends.shape[3:])
 
     # If Q is the same for all rows, they are summed before it is applied.
     third, fourth = (cumulant * weighted for cumulant in part.integral.higher())

@@ -39,6 +39,8 @@ class Measured(NamedTuple):
         A constant, and then any terms in which the means are linear. A spread design needs it too.
     spread_design : array of shape (r, 1, n), or None
         The terms in which the logarithms of the standard deviations are linear.
+    response : Responses or None
+        What a line keeps of its y beside the values.
     """
 
     values: Array
@@ -51,6 +53,7 @@ class Measured(NamedTuple):
     covariates: Any = None
     mean_design: Any = None
     spread_design: Any = None
+    response: Any = None
 
     @property
     def has_tracks(self) -> bool:

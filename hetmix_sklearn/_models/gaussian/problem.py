@@ -15,13 +15,12 @@ from ..._engine.core.matrices import diagonal, outer
 from ..._engine.core.mixing import MixingWeights
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
-from ..._engine.optimize.climb import Stopping
 from ..._engine.optimize.weights import is_concave
 from ..._engine.search.effort import fit_cost
 from ..._estimator import settings
 from ..._estimator.mixing import find_separated_weights, labels_of, reference_units
 from ..._estimator.normal import from_residuals, restricted
-from ..._estimator.problem import Findings, Problem
+from ..._estimator.problem import Findings
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
 from ..._estimator.report.phrases import components_named
@@ -30,9 +29,9 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._inference.spreads import MOST_ROWS_READ
 from ..._typing import Array, Arrays
-from .accuracy import FIRST_NODES, finer_integrals
+from .accuracy import FIRST_NODES
 from .background import Background
-from .background_edges import FieldFit, first_background, rescaled, root_of_edges
+from .background_edges import first_background, rescaled
 from .compiled.backend import with_backend
 from .completeness import CompletenessGrid
 from .components import GaussianComponents
@@ -42,12 +41,12 @@ from .inputs import MeasuredRows, measured_rows, read_parameters, read_weight_pr
 from .measured import measured_frame, standardise, typical_error
 from .observation import ObservationModel
 from .predictive import Predictive, over_error_scales, predictive, with_lost_information
+from .refined import RefinedProblem
 from .selection import (
     Reach,
     refuse_many_limits,
     refuse_unseen_directions,
     selected_mixture,
-    with_selection,
 )
 from .structure import Structure
 from .varying import VaryingComponents, with_slopes
@@ -166,7 +165,7 @@ def _read_structure(estimator: Any, observations: Observations) -> Structure:
     return Structure(name, observations.n_true, shared_means, fits_scale)
 
 
-class GaussianProblem(Problem):
+class GaussianProblem(RefinedProblem):
     """The checked parameters and rows of one call of `fit`."""
 
     edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
@@ -210,11 +209,7 @@ class GaussianProblem(Problem):
         refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self.in_order(raw))
         frame = self._frame()
-        self.reach = (
-            None if measured.completeness is None else earlier.reach or Reach.of(self.measured)
-        )
-        chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
-        raw = self.measured.rows if chanced.rows is raw else self.in_order(chanced.rows)
+        raw, selection = self._with_selection(raw, earlier)
         covariates = covariates and covariates.fitted_to(raw)
         measured = measured._replace(rows=raw).designed(covariates, d)
         self.rows = measured.rows.apply(partial(standardise, frame=frame))
@@ -285,31 +280,6 @@ class GaussianProblem(Problem):
         blocks = error[None] if self.structure.is_matrix else diagonal(error)[:, None, None]
         strengths = float(strength) * components.free_spreads[:, None, None]
         return replace(components, regularization=Regularization(strengths, blocks))
-
-    def _better_background(self, params: Array, stop: Stopping) -> dict[str, Any] | None:
-        """The change of the record that gives the background better edges, if there are any."""
-        if not self.record.background:
-            return None
-        is_open = np.isinf(self.measured.outline.hull)
-        if (background := FieldFit(self.model, self.rows, params, stop, is_open).better()) is None:
-            return None
-        # The range keeps its last digit, by which the rows are known again.
-        reach = self.record.background.reach
-        in_user_units = background.from_frame(*self.components.frame[:2])._replace(reach=reach)
-        return {"background": rescaled(in_user_units, self.error_scale)}
-
-    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
-        changes = finer_integrals(self, params) or self._better_background(params, stop)
-        if changes is None:
-            return None
-        better = GaussianProblem(*self._arguments, replace(self.record, **changes))
-        better.rows = replace(better.rows, workers=self.rows.workers)
-        return better
-
-    def fit_at(self, params: Array, stop: Stopping) -> Fit:
-        background = self.components.observation.background
-        nuisance = root_of_edges if background and background.has_fitted_edges else None
-        return replace(super().fit_at(params, stop), nuisance=nuisance)
 
     def restore(self, estimates: Arrays, record: GaussianRecord) -> Array:
         for key, span in self.model.table.spans.items():

@@ -43,6 +43,12 @@ def read_family(name: Any) -> Family:
     return FAMILIES[name]
 
 
+def require_gaussian(family: Family, what: str) -> None:
+    """Raise unless the family has what is named."""
+    if not family.has_units:
+        raise ValueError(f"{what} applies only to family='gaussian', not to {family.name!r}.")
+
+
 def with_y_errors(given: Arguments, limit_var: Any) -> Arguments:
     """The arguments with ``limit_var`` for each limit of y whose error is blank.
 
