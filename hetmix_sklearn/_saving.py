@@ -22,7 +22,7 @@ FORMAT = 3
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
 _INCOMPLETE |= {"covariates": None, "labels": None}
 _INCOMPLETE |= dict.fromkeys(["dof", "log", "exposure", "trials"])
-_OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False}
+_OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False, "background": None}
 # The attributes that older formats may lack, by the name of the class or of a base class, with the
 # values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -52,8 +52,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "weight_covariates": None,
         "error_trend": False,
     },
-    "RegressionMixture": _OF_REGRESSIONS | {"background": None},
-    "ErrorsInVariablesRegression": _OF_REGRESSIONS,
+    "RegressionMixture": _OF_REGRESSIONS,
+    "ErrorsInVariablesRegression": _OF_REGRESSIONS | {"spread_covariates": None},
     "Measurements": {
         "_units": None,
         "_lone_labels": (None, None),
@@ -181,7 +181,7 @@ def _from_format_2(state: dict[str, Any]) -> None:
         return
     state["heterogeneity_"] = None
     remembered = state["_state"]
-    remembered |= {"limit_var": 0.0, "weighted": True}
+    remembered |= {"limit_var": 0.0, "x_limit_var": 0.0, "weighted": True}
     if calibration := remembered.get("calibration"):
         calibration["least_factor"] = calibration.pop("dominance")
     for name, message in remembered.get("checks", {}).items():

@@ -243,6 +243,7 @@ def _of_spreads(louis: Louis) -> dict[str, Any]:
         moves.reshape(*moves.shape[:-2], -1) for moves in (rows.location_moves, rows.spread_moves)
     )
     by_location = location_moves @ own[..., None, :, :]
+    by_location *= fit.table.constraints == Constraint.NONE  # A spread may depend on a slope.
     by_spread = spread_moves @ own
     studies = rows.studies
 

@@ -59,6 +59,8 @@ class Measured(NamedTuple):
         Where one applies, the value and its error are only a normal approximation to it.
     dof : array of shape (1, n), or None
         The errors are Student's, with these degrees of freedom. `TailTerms` integrate that out.
+    response : Responses or None
+        What a line keeps of its y beside the values.
     """
 
     values: Array
@@ -74,6 +76,7 @@ class Measured(NamedTuple):
     floor: Any = None
     curves: Any = None
     dof: Any = None
+    response: Any = None
 
     @property
     def has_tracks(self) -> bool:
