@@ -256,7 +256,8 @@ class ObservationModel:
         tracks = Tracks(structure, params, data)
         is_diagonal = self.is_diagonal(structure)
         has_hidden = data.limit is not None or data.curves is not None
-        is_general = data.projection is not None or structure.fits_error_scale
+        is_general = structure.fits_error_scale or data.projection is not None
+        is_general |= data.response is not None  # A line adds to `LiftedTerms`.
         terms: Any
         if is_diagonal and not (is_general or (has_hidden and data.has_tracks)):
             kernel = CurveTerms if has_hidden else DiagonalTerms

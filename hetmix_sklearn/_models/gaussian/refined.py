@@ -65,6 +65,6 @@ class RefinedProblem(Problem):
         return better
 
     def fit_at(self, params: Array, stop: Stopping) -> Fit:
-        background = self.components.observation.background
+        background = self.record.background
         nuisance = root_of_edges if background and background.has_fitted_edges else None
         return replace(super().fit_at(params, stop), nuisance=nuisance)

@@ -18,7 +18,7 @@ from ..gaussian.background import Background
 from ..gaussian.components import GaussianComponents
 from ..gaussian.inputs import MeasuredRows, measured_rows
 from ..gaussian.measured import Measured, standardise
-from ..gaussian.observation import ObservationModel
+from ..gaussian.observation import Moments, ObservationModel
 from ..gaussian.problem import gaussian_components
 from ..gaussian.structure import Parameters, Structure
 from .components import RegressionComponents, RegressionSums, ShownTerms
@@ -166,6 +166,12 @@ class ObservedComponents(RegressionComponents, WithBackground, WithSelection, Wi
     def selection(self, params: Array, block: Block) -> ShownTerms:
         terms: Any = self._shared.selection(self._allowed(params), block)
         return ShownTerms(terms.shown, block)
+
+    def moments(self, params: Array, data: Measured) -> Moments:
+        return self._shared.moments(params, data)
+
+    def split(self, params: Array) -> Parameters:
+        return self._shared.split(params)
 
     def less(self, sums: RegressionSums, other: RegressionSums) -> RegressionSums:
         return sums._replace(

@@ -12,23 +12,23 @@ from ..._engine.core.block import Block, Frame
 from ..._engine.core.mixing import MixingWeights, WeightCovariates
 from ..._engine.core.mixture import EStep, Mixture
 from ..._engine.execution.rows import Rows
-from ..._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping
+from ..._engine.optimize.climb import NEGLIGIBLE_ROWS
 from ..._estimator import settings
 from ..._estimator.mixing import find_separated_weights, labels_of, reference_units
 from ..._estimator.normal import from_residuals, restricted
-from ..._estimator.problem import Findings, Problem
+from ..._estimator.problem import Findings
 from ..._estimator.reader import Arguments, read_columns
 from ..._estimator.record import Record
 from ..._estimator.report.phrases import components_named, listed
 from ..._inference.fit import Fit
 from ..._inference.information import Louis, separated
 from ..._typing import Array, Arrays
-from ..gaussian.accuracy import finer_integrals
 from ..gaussian.background import Background
-from ..gaussian.background_edges import FieldFit, first_background, root_of_edges
+from ..gaussian.background_edges import first_background
 from ..gaussian.covariates import Designs
 from ..gaussian.faults import find_hidden
-from ..gaussian.selection import Reach, selected_mixture, with_selection
+from ..gaussian.refined import RefinedProblem
+from ..gaussian.selection import Reach, selected_mixture
 from .components import RegressionComponents, RegressionTerms
 from .design import FAR, Design
 from .held import Held
@@ -226,7 +226,7 @@ def _response_frame(block: Block) -> Frame:
     return _frame(block, block.data.y - block.data.offset, block.data.error_var)
 
 
-class RegressionProblem(Problem):
+class RegressionProblem(RefinedProblem):
     """The checked parameters and rows of one call of `fit`."""
 
     def __init__(self, estimator: Any, given: Arguments, earlier: RegressionRecord) -> None:
@@ -288,10 +288,7 @@ class RegressionProblem(Problem):
         self.reach = selection = None
         if measured:
             self.measured = measured._replace(rows=raw)
-            if measured.completeness is not None:
-                self.reach = earlier.reach or Reach.of(self.measured)
-            chanced, selection = with_selection(measured._replace(rows=weighted), self.reach)
-            raw = raw if chanced.rows is weighted else self.in_order(chanced.rows)
+            raw, selection = self._with_selection(weighted, earlier)
             background = None
             if has_background:
                 background = first_background(self.measured, earlier.background)
@@ -338,25 +335,6 @@ class RegressionProblem(Problem):
                     "hold the same for it in every component."
                 )
         return replace(components, held=held)
-
-    def refined(self, params: Array, stop: Stopping) -> "RegressionProblem | None":
-        changes = finer_integrals(self, params)
-        if changes is None and (present := self.record.background):
-            is_open = np.isinf(self.measured.outline.hull)
-            if better := FieldFit(self.model, self.rows, params, stop, is_open).better():
-                better = better.from_frame(*self.components.frame[:2])
-                # The range keeps its last digit, by which the rows are known again.
-                changes = {"background": better._replace(reach=present.reach)}
-        if changes is None:
-            return None
-        problem = RegressionProblem(*self._arguments, replace(self.record, **changes))
-        problem.rows = replace(problem.rows, workers=self.rows.workers)
-        return problem
-
-    def fit_at(self, params: Array, stop: Stopping) -> Fit:
-        background = self.record.background
-        nuisance = root_of_edges if background and background.has_fitted_edges else None
-        return replace(super().fit_at(params, stop), nuisance=nuisance)
 
     def restore(self, estimates: Arrays, record: RegressionRecord) -> Array:
         return encode(self.model, self.logit, estimates, record.weight_columns)
