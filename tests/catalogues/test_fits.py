@@ -488,6 +488,7 @@ def test_a_level_that_is_wholly_censored_is_separated():
         RegressionMixture().fit(X, Measurements(np.maximum(y, -5), 0, upper_limit=y < -5))
 
 
+@pytest.mark.slow
 def test_a_selected_share_has_its_interval_beside_a_component_that_ran_away():
     rng = np.random.default_rng(0)
     values = np.r_[rng.exponential(1, 700), rng.normal(2, 0.1, 300)]

@@ -50,6 +50,7 @@ def limits(true, rng):
 
 
 @pytest.mark.parametrize(("family", "observe"), [("poisson", counts), ("gaussian", limits)])
+@pytest.mark.slow
 def test_a_shape_that_the_bic_misses_does_not_steepen_the_slope(family, observe):
     slopes = []
     for seed in range(8):

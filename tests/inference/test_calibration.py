@@ -26,6 +26,7 @@ def added_variance(model):
     return model.marginal(plug_in=False).var() - model.marginal().var()
 
 
+@pytest.mark.slow
 def test_a_mean_that_rests_on_a_few_heavy_rows_is_covered():
     """Coverage is 0.91; 0.88 without the leverage, and 0.89 without the degrees of freedom."""
     ends = [reweighted_sample(seed, 60).confidence_intervals()["means"] for seed in range(400)]
@@ -110,6 +111,7 @@ def cut_sample(seed, n):
 
 
 @pytest.mark.filterwarnings("ignore:The selection hides")
+@pytest.mark.slow
 def test_prediction_intervals_allow_for_what_a_cut_hides():
     ends = [cut_sample(seed, 60).prediction_interval() for seed in range(100)]
     assert np.diff(stats.norm.cdf(ends)).mean() > 0.92

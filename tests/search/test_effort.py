@@ -62,6 +62,7 @@ def test_a_density_is_as_good_as_long_em_in_few_passes(large, rows_summed):
     assert model.score(**held_out) > reference / 20_000 - 0.002
 
 
+@pytest.mark.slow
 def test_early_steps_on_batches_give_a_better_density_than_plain_em(large):
     """A given start gets plain steps alone, and stops by the same rule."""
     held_out, gains = helix(20_000, 99).data, []

@@ -41,6 +41,7 @@ def test_one_component_finds_a_cluster_in_a_large_field():
     assert shortfall(X, None, centre, [0.04], background="uniform") < 0.01
 
 
+@pytest.mark.slow
 def test_a_cluster_inside_a_broad_population_is_found():
     truth = [30_000, 20_000, 25], [[0, 0], [5, 1], [1, 1]], [1, 1, 0.006]
     X = Measurements.from_std(*drawn(np.random.default_rng(0), *truth, (0.002, 0.01)))
