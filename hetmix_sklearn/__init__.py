@@ -329,8 +329,9 @@ class RegressionMixture(BaseRegressionMixture):
     ``sample_error_var``
         For "gaussian": the known variance of y, which makes a mixture of meta-regressions.
         ``inf`` marks a y as missing. In its place y can be `Measurements`, which a search splits
-        with no metadata routing, and which can hold limits, ``bounds``, a ``completeness`` and
-        known ``labels``.
+        with no metadata routing, and which can hold limits, error laws, ``bounds``, a
+        ``completeness`` and known ``labels``. With ``log`` or counts, the regression, its offset
+        and all its results are in the logarithm or the log-odds.
     ``sample_weight``
         Frequency weights are copies of the row, in its group if it has one. With sampling weights,
         a group weighs the mean of its rows.
@@ -350,11 +351,14 @@ class RegressionMixture(BaseRegressionMixture):
         Columns that stay out of the regressions, such as weight features with no other role.
     background : {None, "uniform"}, default=None
         For "gaussian": "uniform" adds a flat density of y, for rows that follow no regression.
+    error_tails : float, "fit" or None, default=None
+        As for `HeteroscedasticGaussianMixture`, for the known errors of y.
     fixed_intercept : float or array-like of shape (K,), default=None
     fixed_coef : float or array-like of shape (K, p), default=None
         Values to hold fixed, with NaN for those that are free. A scalar holds for all.
     reml : bool, default=False
-        As for `HeteroscedasticGaussianMixture`, with one "gaussian" component and no limits.
+        As for `HeteroscedasticGaussianMixture`, with one "gaussian" component, and no limits or
+        error law.
     tol : float or "auto", default="auto"
     max_iter : int or "auto", default="auto"
     n_init : int or "auto", default="auto"
@@ -388,6 +392,8 @@ class RegressionMixture(BaseRegressionMixture):
         With a background, its share. It and ``weights_`` add to 1.
     selected_weights_ : ndarray of shape (K,)
         The shares of the rows in hand. Under a selection, ``weights_`` are those before it.
+    error_tails_, tail_weight_
+        As for `HeteroscedasticGaussianMixture`.
 
     Notes
     -----
@@ -415,6 +421,7 @@ class RegressionMixture(BaseRegressionMixture):
         weight_features: Any = None,
         excluded_features: Any = None,
         background: str | None = None,
+        error_tails: float | str | None = None,
         fixed_intercept: ArrayLike | None = None,
         fixed_coef: ArrayLike | None = None,
         reml: bool = False,
@@ -438,6 +445,7 @@ class RegressionMixture(BaseRegressionMixture):
         self.weight_features = weight_features
         self.excluded_features = excluded_features
         self.background = background
+        self.error_tails = error_tails
         self.fixed_intercept = fixed_intercept
         self.fixed_coef = fixed_coef
         self.reml = reml
@@ -464,8 +472,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
 
     X is `Measurements`, which may have gaps and correlated errors. A column whose errors are all 0
     is an exact covariate, such as a dummy: it needs no model, and the means of the true ones may
-    depend on it. A Gaussian y may be `Measurements` too, and then both may have limits, bounds and
-    a completeness.
+    depend on it. A Gaussian y may be `Measurements` too, and then both may have limits, error laws,
+    bounds and a completeness. Of those, the other families take only ``dof`` in X.
 
     Parameters
     ----------
@@ -485,12 +493,14 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
     spread_covariates : "auto", list of str or int, or None, default="auto"
         The exact columns of X in which the logarithm of each true covariate's standard deviation
         is linear. "auto" takes them all if a test at the 1% level asks for it, and else none.
+    error_tails : float, "fit" or None, default=None
+        As for `HeteroscedasticGaussianMixture`. The errors of X and y in a row are wild together.
     fixed_intercept : float, default=None
     fixed_coef : float or array-like shaped like ``coef_``, default=None
         Values to hold fixed, with NaN for those that are free.
     reml : bool, default=False
-        The restricted likelihood of X and y together, for a Gaussian y without limits, cuts or a
-        background. The true covariates then have one component.
+        The restricted likelihood of X and y together, for a Gaussian y without limits, error laws,
+        cuts or a background. The true covariates then have one component.
     tol : float or "auto", default="auto"
     max_iter : int or "auto", default="auto"
     n_init : int or "auto", default="auto"
@@ -518,6 +528,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         That scatter at right angles to the line, in the units in which X and y were given.
     background_weight_ : float
         If there is a background, its share of the population.
+    error_tails_, tail_weight_
+        As for `HeteroscedasticGaussianMixture`.
     uncorrected_coef_ : ndarray of shape (p,)
     uncorrected_intercept_ : float
         Those of the regression that takes X as exact, on the rows without gaps.
@@ -533,8 +545,9 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
     log_likelihood_ : float
         That of the noisy covariates and y together.
     heterogeneity_ : dict or None
-        For a Gaussian y with errors, and no limits, cuts or background, the statistics of York's
-        line, whatever the fitted scatter and the number of components. Rows with gaps are left out.
+        For a Gaussian y with errors, and no limits, error laws, cuts or background, the statistics
+        of York's line, whatever the fitted scatter and the number of components. Rows with gaps are
+        left out.
 
     Notes
     -----
@@ -563,6 +576,7 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         target: int | str | None = None,
         background: str | None = None,
         spread_covariates: Any = "auto",
+        error_tails: float | str | None = None,
         fixed_intercept: ArrayLike | None = None,
         fixed_coef: ArrayLike | None = None,
         reml: bool = False,
@@ -586,6 +600,7 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         self.target = target
         self.background = background
         self.spread_covariates = spread_covariates
+        self.error_tails = error_tails
         self.fixed_intercept = fixed_intercept
         self.fixed_coef = fixed_coef
         self.reml = reml

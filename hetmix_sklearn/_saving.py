@@ -23,6 +23,7 @@ _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completene
 _INCOMPLETE |= {"covariates": None, "labels": None}
 _INCOMPLETE |= dict.fromkeys(["dof", "log", "exposure", "trials"])
 _OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False, "background": None}
+_OF_REGRESSIONS |= {"error_tails": None}
 # The attributes that older formats may lack, by the name of the class or of a base class, with the
 # values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
 _DEFAULTS: dict[str, dict[str, Any]] = {

@@ -183,8 +183,9 @@ class Incomplete(NamedTuple):
         """The rows with each measurement between two limits as an upper limit at the higher.
 
         Elsewhere ``least`` is then -inf. One end alone is a plain limit, and equal ends a value.
+        Without ``most``, the rows are taken to be in that form already.
         """
-        if self.least is None:
+        if self.most is None:
             return values, self
         low, high = (np.broadcast_to(end, values.shape) for end in self.between)
         has_low = low > -np.inf

@@ -50,7 +50,25 @@ _THINNEST_IF_UNEVEN = 1e-7
 # A point mass with fewer rows than this has not collapsed: no exact row touches it.
 _UNTOUCHED = 1e-50
 # An error scale counts as 0 below this share of its standard error.
-_NO_SCALE = 1e-2
+NO_SCALE = 1e-2
+
+
+def _scale_variance(sums: GaussianSums) -> Array:
+    """The variance (B, 1, .) of the square of each `Parameters.scale`, were all else known."""
+    return 1 / (sums.scale_information.sum(axis=1, keepdims=True) + SMALLEST_PIVOT)
+
+
+def scale_step(scale: Array, sums: GaussianSums, step: Array) -> Array:
+    """Take half a scoring step in s², because the spreads move to explain the same scatter."""
+    slope = sums.scale_score.sum(axis=1, keepdims=True) / (2 * scale)
+    change = step[:, None, None] * slope * _scale_variance(sums) / 2
+    return np.sqrt(np.maximum(scale**2 + change, scale**2 / 4 + SMALLEST_PIVOT**2))
+
+
+def scale_unit(scale: Array, sums: GaussianSums) -> Array:
+    """About the standard error of each s, also at 0."""
+    variance = _scale_variance(sums)
+    return np.sqrt(variance / (4 * scale**2 + np.sqrt(variance)))
 
 
 class _Metrics(NamedTuple):
@@ -160,12 +178,11 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
 
     @property
     def rough(self) -> "GaussianComponents | None":
-        if not self.observation.has_rough:
+        if (observation := self.observation.rough) is None:
             return None
         # The few nodes of rough tails would not give a true slope by ν, so it is held.
         held = self.fixed_values.copy()
         self.structure.split(held).scale[:, self.structure.fits_error_scale :] = 1
-        observation = replace(self.observation, has_rough=False, is_rough=True)
         return replace(self, fixed_values=held, observation=observation)
 
     def evaluate(self, params: Array, block: Block) -> GaussianTerms:
@@ -324,15 +341,8 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         means, _, scale = structure.split(params)
         means = means + (step * shift).reshape(means.shape)
         if structure.n_scales:
-            # Half a scoring step in s², because the spreads move to explain the same scatter.
-            slope = sums.scale_score.sum(axis=1, keepdims=True) / (2 * scale)
-            change = step[..., 0, 0] * slope * self._scale_variance(sums) / 2
-            scale = np.sqrt(np.maximum(scale**2 + change, scale**2 / 4 + SMALLEST_PIVOT**2))
+            scale = scale_step(scale, sums, step.ravel())
         return structure.join(self.fixed, means, pack(spreads), scale)
-
-    def _scale_variance(self, sums: GaussianSums) -> Array:
-        """The variance of each s² (B, 1, .), were all else known."""
-        return 1 / (sums.scale_information.sum(axis=1, keepdims=True) + SMALLEST_PIVOT)
 
     def project(self, params: Array, sums: GaussianSums) -> Array:
         basis = self._metrics(np.abs(params), sums).for_spreads
@@ -363,8 +373,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         means, _, scale = structure.split(params)
         unit = self._free.scale
         if unit.size:
-            variance = self._scale_variance(sums)
-            unit = unit * np.sqrt(variance / (4 * scale**2 + np.sqrt(variance)))
+            unit = unit * scale_unit(scale, sums)
             own = spread.stop + np.arange(structure.n_scales)
             jacobian[..., own, own] = unit
 
@@ -380,7 +389,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         boundary = np.zeros(params.shape, dtype=bool)
         on_edge = structure.split(boundary)
         on_edge.spreads[:] = inner.boundary.reshape(*spreads.shape[:2], -1) & free[:, 0]
-        on_edge.scale[:] = scale < _NO_SCALE * unit
+        on_edge.scale[:] = scale < NO_SCALE * unit
         to_working = None
         if structure.is_matrix:
             whiten = self.working_basis(params).forward.mT
@@ -428,7 +437,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         data = block.data
         if data.dof is None and data.curves is None:
             return None if data.limit is None else data.limit[:, 0]
-        drawn = data.curved | ((data.dof is not None) & (data.finite_variances > 0))
+        drawn = data.curved | (data.tailed & (data.finite_variances > 0))
         return (drawn if data.limit is None else drawn | (data.limit != 0))[:, 0]
 
     def uncensor(

@@ -36,6 +36,7 @@ from .compiled.backend import with_backend
 from .components import GaussianComponents
 from .covariates import Covariates, Designs
 from .faults import ALL_WEIGHTS
+from .fitted_tails import ErrorTails
 from .inputs import MeasuredRows, measured_rows
 from .measured import standardise
 from .posterior import (
@@ -44,7 +45,7 @@ from .posterior import (
 from .predictive import Predictive, doubt_in_means, fingerprint, predictive_structure
 from .problem import GaussianProblem, GaussianRecord, encoded, gaussian_components
 from .selection import Reach, with_selection
-from .structure import Structure, dof_of, gaussian_attributes
+from .structure import Structure, gaussian_attributes
 from .tracks import Tracks
 from .varying import slope_attributes
 
@@ -52,7 +53,7 @@ from .varying import slope_attributes
 OF_COVARIATES = ("mean_coef", "spread_coef", "weight_intercept", "weight_coef", "has_fixed_weight")
 
 
-class FittedMixture(DensityMixin, BaseMixture[GaussianRecord]):
+class FittedMixture(ErrorTails, DensityMixin, BaseMixture[GaussianRecord]):
     """Reads new rows as the fit did, and rebuilds its model from the public attributes."""
 
     _problem_type = GaussianProblem
@@ -63,15 +64,7 @@ class FittedMixture(DensityMixin, BaseMixture[GaussianRecord]):
     means_: Array
     covariances_: Array
     error_scale_: float
-    tail_weight_: float
     _varied_from: tuple[Any, Any]
-
-    @property
-    def error_tails_(self) -> float | None:
-        """The degrees of freedom of the errors, or None if they are normal."""
-        check_is_fitted(self)
-        record = self._record
-        return float(dof_of(self.tail_weight_)) if record.fits_tails else record.error_tails
 
     @cached_property
     def selected_weights_(self) -> Array:

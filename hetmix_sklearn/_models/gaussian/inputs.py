@@ -154,7 +154,7 @@ def measured_rows(
     projected = incomplete.projection is not None
     has_curves = any(curves)
     laws = laws_of(incomplete if has_curves else Incomplete(dof=incomplete.dof), between=False)
-    if tails is not None and observations.error_var is not None:
+    if tails is not None and given.keywords["sample_error_var"]:
         laws.append("error_tails")
     _refuse_pairs(laws, incomplete)
     shared = None

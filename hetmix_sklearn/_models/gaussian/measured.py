@@ -59,6 +59,8 @@ class Measured(NamedTuple):
         Where one applies, the value and its error are only a normal approximation to it.
     dof : array of shape (1, n), or None
         The errors are Student's, with these degrees of freedom. `TailTerms` integrate that out.
+    known : boolean array of shape (m, 1, n), or None
+        The errors that stay normal in spite of ``dof``. They do not correlate with the others.
     response : Responses or None
         What a line keeps of its y beside the values.
     """
@@ -76,6 +78,7 @@ class Measured(NamedTuple):
     floor: Any = None
     curves: Any = None
     dof: Any = None
+    known: Any = None
     response: Any = None
 
     @property
@@ -100,6 +103,11 @@ class Measured(NamedTuple):
     def curved(self) -> Array:
         """The mask of the values that have a curve."""
         return np.zeros((1, 1, 1), dtype=bool) if self.curves is None else self.curves.kind != 0
+
+    @property
+    def tailed(self) -> Array:
+        """The mask of the values whose errors are Student's."""
+        return np.full((1, 1, 1), self.dof is not None) if self.known is None else ~self.known
 
     @property
     def window(self) -> Array:
@@ -132,11 +140,13 @@ class Measured(NamedTuple):
         """The error variances (m, 1, n), with 0 for a gap."""
         return np.nan_to_num(self.error_variances, posinf=0)
 
-    def with_errors_times(self, factors: Array) -> "Measured":
-        """The rows with each one's covariance matrix multiplied by a factor (R, n)."""
-        if self.correlated_errors is None:
-            return self._replace(independent_errors=self.error_variances * factors)
-        return self._replace(correlated_errors=self.correlated_errors * factors)
+    def given_factors(self, factors: Array) -> "Measured":
+        """The rows with normal errors in the place of Student's, times a factor (R, n) each."""
+        name = "independent_errors" if self.correlated_errors is None else "correlated_errors"
+        if self.known is not None:
+            entries = slice(None) if self.correlated_errors is None else lower(len(self.known))[0]
+            factors = np.where(self.known[entries], 1, factors)
+        return self._replace(dof=None, known=None, **{name: getattr(self, name) * factors})
 
     def with_variances(self, variances: Array) -> "Measured":
         """The rows with other error variances (m, 1, n), and the same correlations."""
@@ -148,6 +158,18 @@ class Measured(NamedTuple):
         errors = self.correlated_errors * ratios[a] * ratios[b]
         errors[a == b] = variances
         return self._replace(correlated_errors=errors)
+
+    def less(self, origin: Array) -> "Measured":
+        """The rows, counted from an ``origin`` (m, 1, n or 1)."""
+        values = self.values - origin
+        if self.missing is not None:
+            values[self.missing] = 0
+        return self._replace(
+            values=values,
+            bounds=None if self.bounds is None else self.bounds - origin,
+            floor=None if self.floor is None else self.floor - origin,
+            curves=self.curves and self.curves._replace(centre=self.curves.centre - origin),
+        )
 
     def packed_errors(self) -> Array:
         """The packed error covariances (m (m + 1)/2, 1, n), with 0 for a gap."""
@@ -210,6 +232,11 @@ def with_fields(block: Block, limit: Any, bounds: Any, projection: Any) -> Block
         matrices = with_origin.transpose(1, 2, 0)[:, :, None]
         projection = np.where(present[:, None], matrices, 0).astype(float, order="C")
     return block.with_data(limit=limit, bounds=bounds, projection=projection)
+
+
+def ungrouped(block: Block) -> Block:
+    """The block in which every row stands alone."""
+    return replace(block, weight=block.row_weights(block.weight), first_rows=None, row_weight=None)
 
 
 def back_projected(data: Measured) -> tuple[Array, Array]:
@@ -295,28 +322,25 @@ def standardise(block: Block, frame: Frame) -> Block:
         origin = np.einsum("adrn,d->arn", matrices, frame.centre)[:, None]
         data = data._replace(projection=np.hstack([matrices * frame.scale[:, None, None], origin]))
     frame = measured_frame(frame, len(data.values), data.projection is not None)
-    centre = frame.centre[:, None, None]
+    data = data.less(frame.centre[:, None, None])
     scale = frame.scale[:, None, None]
-    values = data.values - centre
-    values /= scale
-    if data.missing is not None:
-        values[data.missing] = 0
+    data.values[:] /= scale
     if data.independent_errors is not None:
         data = data._replace(independent_errors=data.independent_errors / scale**2)
     if data.correlated_errors is not None:
         a, b = lower(len(scale))
         data = data._replace(correlated_errors=data.correlated_errors / (scale[a] * scale[b]))
     if data.bounds is not None:
-        data = data._replace(bounds=(data.bounds - centre) / scale)
+        data = data._replace(bounds=data.bounds / scale)
     if data.floor is not None:
-        data = data._replace(floor=(data.floor - centre) / scale)
+        data = data._replace(floor=data.floor / scale)
     if curves := data.curves:
-        curves = curves._replace(centre=(curves.centre - centre) / scale, unit=curves.unit * scale)
+        curves = curves._replace(centre=curves.centre / scale, unit=curves.unit * scale)
         data = data._replace(curves=curves)
     per_feature = -np.log(frame.scale * np.sqrt(2 * np.pi))
     hidden = data.hidden
     constant = per_feature.sum() if hidden is None else np.einsum("a,arn->rn", per_feature, ~hidden)
-    return replace(block, data=data._replace(values=values), constant=block.constant + constant)
+    return replace(block, data=data, constant=block.constant + constant)
 
 
 def extremes(values: Array, counted: Array) -> Array:

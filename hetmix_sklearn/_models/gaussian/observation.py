@@ -120,6 +120,10 @@ class ObservationModel:
     def is_plain(self) -> bool:
         return not self.lifted and self.selection is None and self.background is None
 
+    @property
+    def rough(self) -> "ObservationModel | None":
+        return replace(self, has_rough=False, is_rough=True) if self.has_rough else None
+
     @cached_property
     def _independent(self) -> bool:
         if (shared := self.shared_error) is None:
@@ -287,17 +291,22 @@ class ObservationModel:
         return kernel(means, whitening(structure.matrices(spreads) + shared), data, basis)
 
     @property
-    def _n_nodes(self) -> int:
+    def n_nodes(self) -> int:
         """About how many times a row is evaluated, for the integrals of its laws."""
         depth = ROUGH if self.is_rough else EXACT
         return 2 * depth if self.tailed or (self.curved and not self.is_rough) else 1
+
+    @property
+    def bulk(self) -> int:
+        """A factor on footprints: blocks suit many small arrays, and repeats make each large."""
+        return self.n_nodes**2 // 2 if self.tailed else 1
 
     def _is_general(self, structure: Structure) -> bool:
         """Whether the rows may need `LiftedTerms`."""
         return self.lifted and (structure.fits_error_scale or not self.is_diagonal(structure))
 
     def cost(self, structure: Structure) -> float:
-        return self._n_nodes * self._cost_of_a_node(structure)
+        return self.n_nodes * self._cost_of_a_node(structure)
 
     def _cost_of_a_node(self, structure: Structure) -> float:
         m = max(self.n_measured, structure.n_features)
@@ -321,8 +330,7 @@ class ObservationModel:
         m = max(self.n_measured, structure.n_features)
         per_row_matrices = self.shared_error is None and not self.is_diagonal(structure)
         numbers = m * (m + 3) // 2 if per_row_matrices or self._is_general(structure) else m
-        # Blocks are sized for many small arrays, and the repeats of rows make each of them large.
-        return numbers * self._n_nodes**2 // 2 if self.tailed else numbers
+        return numbers * self.bulk
 
 
 # With a selection, a row's place in a component is its rank among so many simulated rows.
@@ -387,7 +395,7 @@ class Simulator(NamedTuple):
         if data.dof is not None:
             dof = self.structure.dof(self.params)[0] if self.structure.fits_tails else data.dof
             half = np.minimum(dof / 2, 1 / SMALLEST_VARIANCE)
-            noise /= np.sqrt(self.rng.gamma(half, 1 / half, labels.shape))
+            noise /= np.sqrt(self.rng.gamma(half, 1 / half, labels.shape)) ** data.tailed
         if shared is not None:
             values = true + np.tensordot(square_root(shared), noise, axes=1)
         elif data.correlated_errors is not None:
@@ -444,8 +452,8 @@ class Simulator(NamedTuple):
         nodes = np.arange(scales.counts.sum())
         passed = terms.shares[scales.repeat(labels), 0, nodes].cumsum()
         chosen = passed.searchsorted(np.arange(len(labels)) + self.rng.random(len(labels)))
-        data = block.data.with_errors_times(np.exp(-scales.logs.take(chosen, -1, mode="clip")))
-        return replace(block, data=data._replace(dof=None))
+        factors = np.exp(-scales.logs.take(chosen, -1, mode="clip"))
+        return replace(block, data=block.data.given_factors(factors))
 
     def _with_drawn_values(self, labels: Array, block: Block) -> Block:
         """The block with a true value drawn behind each curve in turn, and then blurred.

@@ -23,7 +23,7 @@ from .background import Background
 from .components import GaussianComponents
 from .curves import LIMIT, posterior_pieces
 from .lifted import behind, sandwiched, times
-from .measured import OPEN, Measured, standardise
+from .measured import OPEN, Measured, standardise, ungrouped
 from .predictive import Predictive, doubt_in_true_values, predictive_structure
 from .tracks import Tracks
 from .univariate import Terms
@@ -294,18 +294,18 @@ def feature_posteriors(
     block = standardise(raw, components.frame)
     data = block.data
     own = model.split(params).components
+    memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
+    memberships, known = _weigh(block.to_rows(memberships), unobserved, data)
     if data.dof is not None:
         scales = components.observation.scales(components.structure, own[None], data, _N_SCALES)
-        repeats = raw.units(scales.repeat(np.arange(raw.n_rows)))
+        repeats = ungrouped(raw).units(scales.repeat(np.arange(raw.n_rows)))
         repeats = replace(repeats, data=scales.repeated(raw.data))
-        step = model.e_step(params[None], standardise(repeats, components.frame))
-        weights, *rest = feature_posteriors(
-            model, params, unobserved, contrast, prior_means, repeats
+        at_nodes = components.evaluate(own[None], standardise(repeats, components.frame))
+        weights = scales.weigh(at_nodes.log_density)[1][:, 0] * scales.repeat(memberships)
+        _, *rest = feature_posteriors(
+            model, params, unobserved, contrast, prior_means, repeats, doubt
         )
-        found = weights * scales.weigh(step.log_likelihood)[1].T, *rest
-        return map_arrays(lambda a: a.reshape(raw.n_rows, -1, *a.shape[2:]), found)
-    memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
-    memberships, known = _weigh(memberships, unobserved, data)
+        return map_arrays(lambda a: a.reshape(raw.n_rows, -1, *a.shape[2:]), (weights.T, *rest))
     used = np.flatnonzero(contrast)
     unit = np.abs(contrast * scale).max()
     in_frame = contrast * scale / unit

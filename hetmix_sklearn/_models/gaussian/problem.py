@@ -23,7 +23,6 @@ from ..._estimator.mixing import find_separated_weights, labels_of, reference_un
 from ..._estimator.normal import from_residuals, restricted
 from ..._estimator.problem import Findings
 from ..._estimator.reader import Arguments
-from ..._estimator.record import Record
 from ..._estimator.report.phrases import components_named
 from ..._inference.calibration import Calibration
 from ..._inference.fit import Fit
@@ -42,15 +41,13 @@ from .inputs import MeasuredRows, measured_rows, read_parameters, read_weight_pr
 from .measured import measured_frame, standardise, typical_error
 from .observation import ObservationModel
 from .predictive import Predictive, over_error_scales, predictive, with_lost_information
-from .refined import RefinedProblem
+from .refined import RefinedProblem, RefinedRecord
 from .selection import (
-    Reach,
     refuse_many_limits,
     refuse_unseen_directions,
     selected_mixture,
 )
 from .structure import Structure
-from .tails import VariancePrior
 from .truncated import RULES
 from .varying import VaryingComponents, with_slopes
 
@@ -59,19 +56,15 @@ _ROWS_FOR_A_TYPICAL_ERROR = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class GaussianRecord(Record):
+class GaussianRecord(RefinedRecord):
     """What a Gaussian mixture remembers, in the user's units.
 
     Attributes
     ----------
-    shared_means, fits_error_scale, fits_tails : bool
-        With the ``model_type``, its `Structure`.
+    shared_means, fits_error_scale : bool
+        With the ``model_type`` and ``fits_tails``, its `Structure`.
     centre, scale : arrays of shape (d,)
         The frame of the fit.
-    background : Background or None
-        Its ``error_scale`` is a factor on the errors as they were stated.
-    reach : Reach or None
-        Where a completeness was tabulated.
     n_nodes : int
         From how many integrals the rows' chances of selection were interpolated; 0 for none.
     selected : bool
@@ -81,31 +74,21 @@ class GaussianRecord(Record):
     predictive : Predictive or None
     covariates : Covariates or None
     has_fixed_weight : boolean array of shape (K,)
-    error_tails : float or None
-        As given, unless it was fitted.
-    variance_prior : VariancePrior or None
-        What the training rows showed about estimated variances.
     """
 
-    nested = Record.nested | {"background": Background, "reach": Reach, "predictive": Predictive}
-    nested |= {"covariates": Covariates, "variance_prior": VariancePrior}
+    nested = RefinedRecord.nested | {"predictive": Predictive, "covariates": Covariates}
     for_warm_start = ("units", "background")
 
     shared_means: bool = False
     fits_error_scale: bool = False
     centre: Any = None
     scale: Any = None
-    background: Background | None = None
-    reach: Reach | None = None
     n_nodes: int = FIRST_NODES
     selected: bool = False
     unobserved: Array | None = None
     predictive: Predictive | None = None
     covariates: Covariates | None = None
     has_fixed_weight: Any = False
-    fits_tails: bool = False
-    error_tails: float | None = None
-    variance_prior: VariancePrior | None = None
 
 
 def gaussian_components(
@@ -163,7 +146,7 @@ def encoded(model: Mixture, estimates: Arrays) -> Array:
     return params
 
 
-def _read_structure(estimator: Any, observations: Observations) -> Structure:
+def _read_structure(estimator: Any, observations: Observations, fits_tails: bool) -> Structure:
     """The checked parameters that say what is fitted."""
     name = estimator.covariance_type
     settings.check_choice("covariance_type", name, ("full", "tied", "diag", "spherical"))
@@ -175,14 +158,6 @@ def _read_structure(estimator: Any, observations: Observations) -> Structure:
         raise ValueError(f"error_scale must be 'fit' or a positive number, got {scale!r}.")
     if scale != 1 and observations.error_var is None:
         raise ValueError(f"error_scale={scale!r} needs errors to scale. Pass sample_error_var.")
-    tails = estimator.error_tails
-    fits_tails = isinstance(tails, str) and tails == "fit"
-    if not (tails is None or fits_tails or (isinstance(tails, Real) and float(tails) >= 1)):
-        raise ValueError(
-            f"error_tails must be None, 'fit' or a number of at least 1, got {tails!r}."
-        )
-    if tails is not None and observations.error_var is None:
-        raise ValueError(f"error_tails={tails!r} needs errors. Pass sample_error_var.")
     fields = observations.incomplete
     if (scale != 1 or estimator.error_trend) and {"exposure", "trials"} & set(fields.given):
         raise ValueError("Counts have no stated errors for error_scale or error_trend to use.")
@@ -203,10 +178,9 @@ class GaussianProblem(RefinedProblem):
 
     def __init__(self, estimator: Any, given: Arguments, earlier: GaussianRecord) -> None:
         super().__init__(estimator, given, earlier)
-        self._arguments = estimator, given
         k = estimator.n_components
         settings.check_integer("n_components", k, 1)
-        self.structure = structure = _read_structure(estimator, given.X)
+        self.structure = structure = _read_structure(estimator, given.X, self.record.fits_tails)
         d = self.n_features
         n_parameters = k - 1 + k * d + (1 if structure.tied else k) * structure.width
         advice = ", or a simpler covariance_type"
@@ -226,9 +200,6 @@ class GaussianProblem(RefinedProblem):
 
         fits_scale = structure.fits_error_scale
         self.error_scale = 1.0 if fits_scale else float(estimator.error_scale)
-        tails = estimator.error_tails and float(
-            np.inf if structure.fits_tails else estimator.error_tails
-        )
         covariates = Covariates.asked_for(estimator, given.X)
         measured = measured_rows(
             given,
@@ -237,11 +208,10 @@ class GaussianProblem(RefinedProblem):
             to_fit=True,
             outlined=has_background or fits_scale,
             covariates=covariates,
-            tails=tails,
+            tails=self.record.error_tails,
         )
         raw = self.weighted(measured.rows, k if np.isnan(fixed_values).any() else 1)
-        variance_prior = VariancePrior.of(raw) if "dof" in measured.laws else None
-        raw = measured._replace(rows=raw).pooled(variance_prior).rows
+        raw = self._pooled(raw, measured)
         refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self.in_order(raw))
         frame = self._frame()
@@ -282,9 +252,6 @@ class GaussianProblem(RefinedProblem):
             model_type=structure.name,
             shared_means=structure.shared_means,
             fits_error_scale=fits_scale,
-            fits_tails=structure.fits_tails,
-            error_tails=tails,
-            variance_prior=variance_prior,
             centre=frame.centre,
             scale=frame.scale,
             background=rescaled(background, self.error_scale),

@@ -13,6 +13,9 @@ from ..._typing import Array, Arrays
 
 # Fitted tails stop at so many degrees of freedom, where no sample tells them from normal ones.
 _MOST_DOF = 1e4
+TAIL_WEIGHT = Attribute(
+    "tail_weight", (), "tail weight", Role.SCALE, constraint=Constraint.POSITIVE, owner=SHARED
+)
 
 
 def dof_of(tail_weight: Any) -> Any:
@@ -223,5 +226,5 @@ def gaussian_attributes(
             symmetric=structure.is_matrix,
         ),
         *[scale] * structure.fits_error_scale,
-        *[replace(scale, key="tail_weight", label="tail weight", free=True)] * structure.fits_tails,
+        *[TAIL_WEIGHT] * structure.fits_tails,
     )

@@ -15,7 +15,7 @@ from ..._engine.core.block import Block, map_arrays
 from ..._engine.core.matrices import SMALLEST_PIVOT, TINY, lower
 from ..._engine.execution.rows import Rows
 from ..._typing import Array
-from .kernels import GaussianSums, weighted_sums
+from .kernels import weighted_sums
 from .measured import Measured
 
 # Minus the logarithm of the error of the integral: in a fit, and in the search before it.
@@ -72,14 +72,16 @@ class Scales(NamedTuple):
         return cls(counts, logs, logs - np.expm1(logs), half)
 
     def repeat(self, per_row: Array) -> Array:
-        return per_row.repeat(self.counts, axis=-1)
+        """Each row's entry at each of its nodes. One entry for all rows stays as it is."""
+        is_shared = per_row.shape[-1] < len(self.counts)
+        return per_row if is_shared else per_row.repeat(self.counts, axis=-1)
 
     def add(self, per_node: Array, how: Any = np.add) -> Array:
         return how.reduceat(per_node, self.counts.cumsum() - self.counts, axis=-1)
 
     @property
     def log_weights(self) -> Array:
-        logs = self.falls * (self.half if self.half.shape[-1] == 1 else self.repeat(self.half))
+        logs = self.falls * self.repeat(self.half)
         return logs - self.repeat(np.log(self.add(np.exp(logs))))
 
     def weigh(self, logs: Array) -> tuple[Array, Array]:
@@ -94,8 +96,7 @@ class Scales(NamedTuple):
 
     def repeated(self, data: Measured) -> Measured:
         """The rows at their nodes, with normal errors."""
-        repeats = map_arrays(self.repeat, data._replace(dof=None))
-        return repeats.with_errors_times(np.exp(-self.logs))
+        return map_arrays(self.repeat, data._replace(dof=None)).given_factors(np.exp(-self.logs))
 
 
 @dataclass
@@ -103,16 +104,20 @@ class TailTerms:
     """The terms of rows with Student's errors, from the ``inner`` ones of their repeats.
 
     The sums are those of the repeats, as in EM over λ. If ν is fitted, ``root`` (B, 1) is the
-    parameter τ of `Structure.dof`, and ``column`` its place.
+    parameter τ of `Structure.dof`, and ``column`` its place if that is not the last.
     """
 
     inner: Any
     scales: Scales
     root: Array | None = None
-    column: int = 0
+    column: int | None = None
 
     def __post_init__(self) -> None:
         self.log_density, self.shares = self.scales.weigh(self.inner.log_density)
+
+    @property
+    def tails(self) -> "TailTerms":
+        return self
 
     def _mean(self, per_node: Array) -> Array:
         return self.scales.add(per_node * self.shares)
@@ -131,8 +136,11 @@ class TailTerms:
         scores = scales.falls - scales.repeat(scales.add(prior * scales.falls))
         return scores, scales.add(prior * scores**2)
 
-    def sums(self, weighted: Array) -> GaussianSums:
-        sums = self.inner.sums(self.scales.repeat(weighted) * self.shares)
+    def sums(self, weighted: Array) -> Any:
+        return self.with_own(self.inner.sums(self.scales.repeat(weighted) * self.shares), weighted)
+
+    def with_own(self, sums: Any, weighted: Array) -> Any:
+        """The sums with those of any fitted τ, after those of an error scale."""
         if self.root is None:
             return sums
         by_square = self._mean(self._by_half()[0]) * (self.scales.half**2 / -2)
@@ -151,15 +159,16 @@ class TailTerms:
         each = np.empty((len(scores) - (self.root is not None), *at_nodes.shape))
         information = self.inner.derivatives(at_nodes, sums, each)
         if self.root is not None:
+            column = self.column or len(each)
             half = self.scales.half
             by_half, known = self._by_half()
             slope = -(half**2) * self.root
             bend = half**2 * (2 * half * self.root**2 - 1)
-            each = np.insert(each, self.column, slope * by_half, axis=0)
+            each = np.insert(each, column, slope * by_half, axis=0)
             for axis in -1, -2:
-                information = np.insert(information, self.column, 0, axis=axis)
+                information = np.insert(information, column, 0, axis=axis)
             own = slope**2 * known - bend * self._mean(by_half)
-            information[..., self.column, self.column] = np.vecdot(own, weighted).T
+            information[..., column, column] = np.vecdot(own, weighted).T
         scores[:] = self._mean(each)
         each -= self.scales.repeat(scores)
         return information - (each * at_nodes).transpose(2, 1, 0, 3) @ each.transpose(2, 1, 3, 0)
@@ -183,12 +192,14 @@ class VariancePrior(NamedTuple):
             data = block.data
             variances = data.finite_variances[:, 0]
             dof = np.nan_to_num(data.dof[0], posinf=1)
-            used = (variances > 0) & (data.dof < np.inf)
+            used = (variances > 0) & (data.dof < np.inf) & data.tailed[:, 0]
             logs = np.log(np.where(used, variances, 1)) - _log_bias(dof)
             terms = np.array(
                 np.broadcast_arrays(1, np.log1p(dof), logs, polygamma(1, dof / 2), dof)
             )
-            return np.einsum("ajn,bjn->jab", terms[:3] * (used * block.weight), terms)
+            return np.einsum(
+                "ajn,bjn->jab", terms[:3] * (used * block.row_weights(block.weight)), terms
+            )
 
         sums = np.sum(rows.map(products), axis=0)
         inverse = np.linalg.pinv(sums[:, :2, :2], SMALLEST_PIVOT, hermitian=True)
@@ -214,7 +225,7 @@ class VariancePrior(NamedTuple):
             return block
         own = data.finite_variances
         intercept, slope = self.coefficients.T[..., None, None]
-        is_estimated = data.dof < np.inf
+        is_estimated = (data.dof < np.inf) & data.tailed
         dof = np.where(is_estimated, data.dof, 1)
         typical = np.exp(intercept + slope * np.log1p(dof) + _log_bias(self.dof))
         pooled = (self.dof * typical + dof * own) / (self.dof + dof)

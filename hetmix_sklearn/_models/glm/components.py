@@ -73,6 +73,8 @@ class RegressionSums(NamedTuple):
         The gradient (r,) by the coefficients, and their labelled information (r, r).
     dispersion_score, precision, squared_precision
         The gradient by φ, and the sums of `Slopes.precision` and its square. None without φ.
+    scale_score, scale_information
+        As in `GaussianSums`, for fitted tails.
     """
 
     counts: Array
@@ -82,6 +84,8 @@ class RegressionSums(NamedTuple):
     dispersion_score: Any = None
     precision: Any = None
     squared_precision: Any = None
+    scale_score: Any = None
+    scale_information: Any = None
 
     @property
     def mean_precision(self) -> Array:
@@ -158,7 +162,9 @@ class ShownTerms(RegressionTerms):
     @cached_property
     def slopes(self) -> Slopes:
         (z,), (precision,) = self.per_row()
-        return Slopes(z, precision, by_phi=(z * z - precision) / 2, precision=precision)
+        # These only size the steps, and some error laws bend the wrong way.
+        size = abs(precision)
+        return Slopes(z, size, by_phi=(z * z - precision) / 2, precision=size)
 
     def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
         shifts = self.design[:, None, None, None]

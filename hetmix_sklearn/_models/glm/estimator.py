@@ -28,8 +28,10 @@ from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
 from ..gaussian.estimator import BaseHeteroscedasticGaussianMixture
 from ..gaussian.faults import ALL_WEIGHTS
+from ..gaussian.fitted_tails import ErrorTails
 from ..gaussian.posterior import feature_posteriors
 from ..gaussian.selection import Reach, with_selection
+from ..gaussian.structure import TAIL_WEIGHT
 from ..gaussian.univariate import Distribution, Terms
 from .components import RegressionComponents, RegressionTerms, regression_attributes
 from .design import Design
@@ -57,7 +59,7 @@ from .true_y import Doubt, TrueY, widened
 _PER_ROW = dict.fromkeys(["offset", "trials", "groups", "sample_error_var"], True)
 
 
-class BaseRegressionMixture(TrueY, RegressorMixin, BaseMixture[RegressionRecord]):
+class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[RegressionRecord]):
     """The methods of `hetmix_sklearn.RegressionMixture`."""
 
     _problem_type = RegressionProblem
@@ -239,7 +241,11 @@ class BaseRegressionMixture(TrueY, RegressorMixin, BaseMixture[RegressionRecord]
         """Rows in the user's units, with the fitted model as it observes such rows."""
         record = self._record
         raw, places, measured = regression_rows(
-            self._family, given, record.weight_columns, as_measured=as_measured
+            self._family,
+            given,
+            record.weight_columns,
+            as_measured=as_measured,
+            tails=self.error_tails_,
         )
         raw, sampling = self._query_weights(raw, given.weight)
         model, params, _ = self._model()
@@ -248,10 +254,11 @@ class BaseRegressionMixture(TrueY, RegressorMixin, BaseMixture[RegressionRecord]
         if labels := labels_of(given, raw, model.n_components, model.mixing.background):
             model = replace(model, mixing=replace(model.mixing, labels=labels))
         if measured:
+            measured = measured._replace(rows=raw).pooled(record.variance_prior)
             reach = None
             if measured.completeness is not None:
                 reach = record.reach.holding(measured) if record.reach else Reach.of(measured)
-            measured, selection = with_selection(measured._replace(rows=raw), reach)
+            measured, selection = with_selection(measured, reach)
             raw = measured.rows
             own = ObservedComponents.of(model.components, measured, record.background, selection)
             model = (Mixture if selection is None else SelectedMixture)(model.mixing, own)
@@ -315,7 +322,7 @@ class BaseRegressionMixture(TrueY, RegressorMixin, BaseMixture[RegressionRecord]
         weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
         if drivers.size:
             rest += log_odds_attributes(k, drivers, free=np.ones(k + len(rest), dtype=bool))
-        return Table((weights, *own, *rest))
+        return Table((weights, *own, *[TAIL_WEIGHT] * record.fits_tails, *rest))
 
     def _unbounded(self) -> Arrays:
         return ALL_WEIGHTS
@@ -355,8 +362,9 @@ def _true_values(
             model, moved, np.zeros((k, 1), dtype=bool), np.ones(1), np.zeros(k), raw
         )
         doubts = np.square(roots.mT @ terms).sum(axis=1).T
-        found = widened(Terms(*posteriors), dispersions, doubts)
-        parts.append((weight * raw.to_rows(memberships.T).T, *found))
+        n_own = k if model.mixing.background else memberships.shape[1]
+        found = widened(memberships, Terms(*posteriors), dispersions, doubts, n_own)
+        parts.append((weight * memberships, *found))
     return map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *parts)
 
 

@@ -71,7 +71,8 @@ def paired_arguments(
             )
         (own,) = y._units or [None]
         errors = y.error_var.ravel()
-        y = y.values[:, 0]
+        y, fields = fields.as_limits(y.values)
+        y = y[:, 0]
         errors = errors[0] if len(errors) == 1 else errors
         if is_dask(y) or np.isnan(y).any():  # in Measurements, NaN marks a missing value
             errors = np.where(np.isnan(y), np.inf, errors)
@@ -104,7 +105,7 @@ def paired_arguments(
     if error_var is not None:
         to_y = factor("sample_error_var", *units_of(errors, 1), unit, unit)
         error_var = scaled(error_var, to_y * to_fitted**2)
-    if offset is not None and family.has_units:
+    if offset is not None and family.has_units and fields.log is None:
         offset = scaled(offset, factor("offset", offset_unit, unit, of="y is") * to_fitted)
     elif offset is not None:
         offset = scaled(offset, ratio_factor("offset", offset_unit))
@@ -257,8 +258,9 @@ def regression_rows(
     weight_columns: Array,
     to_fit: bool = False,
     as_measured: bool = False,
+    tails: float | None = None,
 ) -> RegressionRows:
-    """Read the rows, ``as_measured`` if asked or if y has more than errors and labels.
+    """Read the rows, ``as_measured`` if asked or if y has more than normal errors and labels.
 
     The ``weight_columns`` of X must be constant within a group.
     """
@@ -268,8 +270,9 @@ def regression_rows(
     if to_fit and given.y_error_var is not None:
         refuse_codes_for_gaps(chunks, None, in_y=True)
     measured = None
-    if as_measured or set(given.y_fields.given) - {"labels"}:
-        measured = measured_responses(given)
+    tails = None if given.y_error_var is None else tails
+    if as_measured or tails or set(given.y_fields.given) - {"labels"}:
+        measured = measured_responses(given, tails)
     rows = measured.rows if measured else chunks.apply(partial(read_response_block, family))
     if (codes := given.groups) is None:
         return RegressionRows(rows, None, measured)

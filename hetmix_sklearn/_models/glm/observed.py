@@ -1,11 +1,11 @@
-"""A Gaussian y with limits, a selection or a background, as the Gaussian mixture observes it.
+"""A Gaussian y with more than normal errors, as the Gaussian mixture observes it.
 
 y is then one measured feature, whose mean in each row is the linear predictor.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from ..._typing import Array
 from ..gaussian.background import Background
 from ..gaussian.components import GaussianComponents
 from ..gaussian.inputs import MeasuredRows, measured_rows
-from ..gaussian.measured import Measured, standardise
+from ..gaussian.lifted import Shown
+from ..gaussian.measured import Measured, standardise, ungrouped
 from ..gaussian.observation import Moments, ObservationModel
 from ..gaussian.problem import gaussian_components
 from ..gaussian.structure import Parameters, Structure
+from ..gaussian.tails import TailTerms
 from .components import RegressionComponents, RegressionSums, ShownTerms
 from .starts import RegressionStarts
 
@@ -71,7 +73,7 @@ def _as_responses(block: Block) -> Block:
     return replace(block, data=data._replace(covariates=None, mean_design=data.covariates))
 
 
-def measured_responses(given: Arguments) -> MeasuredRows:
+def measured_responses(given: Arguments, tails: float | None) -> MeasuredRows:
     """The rows of y with all its fields, as blocks of `MeasuredResponses` in the user's units."""
     y, errors = (
         np.zeros((len(given.X.values), 1)) if column is None else column[:, None]
@@ -80,7 +82,8 @@ def measured_responses(given: Arguments) -> MeasuredRows:
     fields = given.y_fields._replace(covariates=given.X.values)
     response = Observations(y, errors, [None], np.array(["y"], dtype=object), None, fields)
     arguments = Arguments(response, given.weight, offset=given.offset)
-    measured = measured_rows(arguments, per_row=True, covariates=cast(Any, _Predictors()))
+    predictors: Any = _Predictors()
+    measured = measured_rows(arguments, per_row=True, covariates=predictors, tails=tails)
     return measured._replace(rows=measured.rows.apply(_as_responses))
 
 
@@ -95,9 +98,24 @@ class _Regressed(Structure):
         return np.concatenate([np.ones_like(params[..., :1]), params[..., 1:]], axis=-1)
 
 
-def ungrouped(block: Block) -> Block:
-    """The block in which every row stands alone."""
-    return replace(block, weight=block.row_weights(block.weight), first_rows=None, row_weight=None)
+class _TailedTerms(ShownTerms):
+    """The terms of a y with Student's errors, whose derivatives come from its `TailTerms`."""
+
+    def __init__(self, tails: TailTerms, block: Block) -> None:
+        super().__init__(Shown(tails.log_density, *tails.per_row()), block)
+        self.tails = tails
+
+    def sums(self, weighted: Array) -> RegressionSums:
+        return self.tails.with_own(super().sums(weighted), self.block.row_weights(weighted))
+
+    def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
+        weighted = self.block.row_weights(weighted)
+        found = np.empty((len(scores) + 2, *weighted.shape))
+        information = self.tails.derivatives(weighted, None, found)
+        # There the mean comes before φ, and the offset's coefficient after it.
+        kept = np.r_[1, 3 : len(found)]
+        scores[:] = self.block.to_units(found[kept])
+        return information[..., kept[:, None], kept]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +161,19 @@ class ObservedComponents(RegressionComponents, WithBackground, WithSelection, Wi
         return np.ones(self.n_components, dtype=bool)
 
     @property
+    def cost(self) -> float:
+        return super().cost * self.observation.n_nodes
+
+    @property
+    def footprint(self) -> int:
+        return super().footprint * self.observation.bulk
+
+    @property
+    def rough(self) -> "ObservedComponents | None":
+        observation = self.observation.rough
+        return observation and replace(self, observation=observation)
+
+    @property
     def starts(self) -> RegressionStarts:
         return replace(super().starts, background=self.observation.background is not None)
 
@@ -161,6 +192,8 @@ class ObservedComponents(RegressionComponents, WithBackground, WithSelection, Wi
 
     def evaluate(self, params: Array, block: Block) -> ShownTerms:
         terms: Any = self._shared.evaluate(self._allowed(params), block)
+        if block.data.dof is not None:
+            return _TailedTerms(terms, block)
         return ShownTerms(terms.shown, block)
 
     def selection(self, params: Array, block: Block) -> ShownTerms:

@@ -18,17 +18,15 @@ from ..._estimator.mixing import find_separated_weights, labels_of, reference_un
 from ..._estimator.normal import from_residuals, restricted
 from ..._estimator.problem import Findings
 from ..._estimator.reader import Arguments, read_columns
-from ..._estimator.record import Record
 from ..._estimator.report.phrases import components_named, listed
 from ..._inference.fit import Fit
 from ..._inference.information import Louis, separated
 from ..._typing import Array, Arrays
-from ..gaussian.background import Background
 from ..gaussian.background_edges import first_background
 from ..gaussian.covariates import Designs
 from ..gaussian.faults import find_hidden
-from ..gaussian.refined import RefinedProblem
-from ..gaussian.selection import Reach, selected_mixture
+from ..gaussian.refined import RefinedProblem, RefinedRecord
+from ..gaussian.selection import selected_mixture
 from .components import RegressionComponents, RegressionTerms
 from .design import FAR, Design
 from .held import Held
@@ -131,11 +129,12 @@ def find_separation(
 ) -> None:
     """Look for coefficients with no finite best value. ``thin`` components go unmentioned."""
     model = fit.model  # for workers, which must not be sent the fit with its rows
+    width = components.layout.width
 
     def predictors(step: EStep, block: Block, direction: Array) -> tuple[Array, Array]:
         terms = cast(RegressionTerms, step.terms)
         weights = block.row_weights(step.memberships * block.weight) * terms.slopes.eta_eta
-        own = model.split(direction).components
+        own = model.split(direction).components[:, :width]
         return own[:, -len(terms.design) :] @ terms.design, weights[:, 0]
 
     information = components.coef_layout.fold_matrix(fit.sums.components.coef_information)[0]
@@ -160,19 +159,14 @@ def find_separation(
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegressionRecord(Record):
+class RegressionRecord(RefinedRecord):
     """The unit (1,) in which y was fitted, and the columns of X that drive the weights.
 
-    The other fields are those of a `GaussianRecord` of y.
+    ``selected`` is as in a `GaussianRecord` of y.
     """
-
-    nested = Record.nested | {"background": Background, "reach": Reach}
-    for_warm_start = (*Record.for_warm_start, "background")
 
     scale: Any = None
     weight_columns: Any = None
-    background: Background | None = None
-    reach: Reach | None = None
     selected: bool = False
 
 
@@ -190,7 +184,7 @@ def mixture_of(
 ) -> Mixture:
     """The mixture with free weights, which depend on the design ``logit`` if there is one."""
     covariates = logit and WeightCovariates(logit.to_user[_terms(logit)], logit.own, reference)
-    free = np.full(components.n_components, np.nan)
+    free = np.full(components.layout.n_components, np.nan)
     return Mixture(
         MixingWeights(free, background, covariates=covariates, labels=labels), components
     )
@@ -231,7 +225,6 @@ class RegressionProblem(RefinedProblem):
 
     def __init__(self, estimator: Any, given: Arguments, earlier: RegressionRecord) -> None:
         super().__init__(estimator, given, earlier)
-        self._arguments = estimator, given
         k = estimator.n_components
         p = self.n_features
         intercept = estimator.fit_intercept
@@ -248,7 +241,6 @@ class RegressionProblem(RefinedProblem):
                 refuse_with_groups("background")
         if family.has_units:
             self.edge_advice = "State the cut, with y as Measurements that have bounds=."
-        self.can_separate = family.is_discrete or given.y_limit is not None
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
         shared, drivers, unused = (
             read_columns(name, getattr(estimator, name), given.X)
@@ -261,9 +253,16 @@ class RegressionProblem(RefinedProblem):
         own = np.setdiff1d(np.arange(p), np.r_[shared, unused])
 
         raw, _, measured = regression_rows(
-            family, given, drivers, to_fit=True, as_measured=has_background
+            family,
+            given,
+            drivers,
+            to_fit=True,
+            as_measured=has_background,
+            tails=self.record.error_tails,
         )
-        weighted = self.weighted(raw, k)
+        is_curved = measured is not None and measured.curved
+        self.can_separate = family.is_discrete or given.y_limit is not None or is_curved
+        weighted = self._pooled(self.weighted(raw, k), measured)
         raw = self.in_order(weighted)
         self.n_samples = float(sum(raw.map(lambda block: row_weights(block).sum())))
 
@@ -303,7 +302,9 @@ class RegressionProblem(RefinedProblem):
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
         reference = reference_units(self.rows) if self.logit else []
         labels = labels_of(given, raw, k, has_background, to_fit=True)
-        self.model = mixture_of(self.components, self.logit, has_background, reference, labels)
+        self.model = mixture_of(
+            self._with_tails(self.components), self.logit, has_background, reference, labels
+        )
         if selection is not None:
             # The design tells it that a row's chance depends on more than its error.
             designed = self.measured._replace(designs=Designs(cast(Any, self.design)))
@@ -340,7 +341,7 @@ class RegressionProblem(RefinedProblem):
         return encode(self.model, self.logit, estimates, record.weight_columns)
 
     def sort_key(self, params: Array) -> Array:
-        estimates = self.components.estimates(self.model.split(params).components)
+        estimates = self.model.components.estimates(self.model.split(params).components)
         own = self.design.own
         if self.design.intercept or not own.size:
             return estimates["intercept"]

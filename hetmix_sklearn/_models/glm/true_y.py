@@ -112,17 +112,23 @@ def _as_if_equal(calibration: Calibration, fitted: Array, spreads: Array, terms:
     )
 
 
-def widened(terms: Terms, spreads: Array, doubts: Array) -> Terms:
+def widened(weights: Array, terms: Terms, spreads: Array, doubts: Array, n_own: int) -> Terms:
     """Posteriors (n, T) of true values, given that the means of their priors are in doubt.
 
-    The first K terms had priors with the variances ``spreads``, and means whose own variances are
-    ``doubts`` (n, K). A posterior follows its prior's mean by the share of the variance that it
-    keeps. The row does not narrow that doubt, for it may be one of those that the fit has used.
+    The first ``n_own`` terms go through the K components in turn. Those had priors with the
+    variances ``spreads``, and means whose own variances are ``doubts`` (n, K). A posterior follows
+    its prior's mean by the share of the variance that it keeps. The row does not narrow that doubt,
+    for it may be one of those that the fit has used.
     """
-    own = np.s_[:, : doubts.shape[1]]
-    alone = Distribution(np.ones(1), *map_arrays(lambda field: field[own][:, :, None], terms))
+
+    def by_component(field: Array) -> Array:
+        return np.stack(np.hsplit(field[:, :n_own], n_own // doubts.shape[1]), axis=2)
+
+    shares = by_component(weights) + TINY
+    alone = Distribution(shares / shares.sum(2, keepdims=True), *map_arrays(by_component, terms))
+    kept = (alone.var() / (spreads + TINY)).clip(0, 1)
     added = np.zeros(terms.variances.shape)
-    added[own] = doubts * np.square((alone.var() / (spreads + TINY)).clip(0, 1))
+    added[:, :n_own] = np.tile(doubts * kept**2, shares.shape[2])
     variances = terms.variances + added
     if terms.cuts is None:
         return terms._replace(variances=variances)

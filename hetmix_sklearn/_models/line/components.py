@@ -34,11 +34,14 @@ from ..._engine.core.table import Attribute
 from ..._estimator.normal import Deviations
 from ..._typing import Array, Arrays
 from ..gaussian.components import GaussianComponents
-from ..gaussian.lifted import Part, Subset, given_the_rest, stacked, with_parts
+from ..gaussian.lifted import Part, Subset, given_the_rest, sandwiched, stacked, times, with_parts
 from ..gaussian.measured import Measured
 from ..gaussian.observation import Moments, ObservationModel, Simulator
 from ..gaussian.starts import GaussianStarts
 from ..gaussian.structure import Parameters, Structure
+from ..gaussian.tails import Scales as Nodes
+from ..gaussian.tails import TailTerms
+from ..gaussian.tracks import Tracks
 from ..gaussian.univariate import normal_cdf
 from ..glm.components import dispersion_chart
 from ..glm.convolved import convolved
@@ -174,10 +177,11 @@ def _can_shear(data: Measured) -> bool:
     return {name for name, field in data._asdict().items() if field is not None} <= _SHEARABLE
 
 
-def without_y(data: Measured) -> Measured:
+def _without_y(data: Measured) -> Measured:
     """The rows as if y were missing."""
     limit = None if data.limit is None else _with_last(data.limit, 0)
-    return data._replace(missing=~_with_last(data.present, False), limit=limit)
+    curves = data.curves and data.curves._replace(kind=_with_last(data.curves.kind, 0))
+    return data._replace(missing=~_with_last(data.present, False), limit=limit, curves=curves)
 
 
 @dataclass(frozen=True)
@@ -288,11 +292,12 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
 
     @property
     def cost(self) -> float:
-        return 40 + 10 * (self.line.d + 1) ** 2 + 800 * (not self._is_normal)
+        of_a_node = 40 + 10 * (self.line.d + 1) ** 2 + 800 * (not self._is_normal)
+        return of_a_node * self.observation.n_nodes
 
     @property
     def footprint(self) -> int:
-        return self.layout.width + (self.line.d + 2) ** 2
+        return (self.layout.width + (self.line.d + 2) ** 2) * self.observation.bulk
 
     @property
     def footprint_of_derivatives(self) -> int:
@@ -300,7 +305,11 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
 
     @property
     def rough(self) -> "LineComponents | None":
-        return None if self._is_normal else replace(self, linearised=True)
+        observation = self.observation.rough
+        if self._is_normal and observation is None:
+            return None
+        linearised = not self.family.has_units
+        return replace(self, linearised=linearised, observation=observation or self.observation)
 
     @property
     def starts(self) -> LineStarts:
@@ -373,9 +382,32 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         own = self.joint.split(params @ self.line.placement)
         return own._replace(means=own.means @ self.line.shear(params[None], 1)[0].T)
 
-    def given_covariates(self, params: Array, block: Block) -> tuple[Any, Array, Array, Array]:
+    def joint_terms(self, params: Array, block: Block) -> Any:
+        """The terms of the measured values alone, which a y that is not Gaussian is not."""
+        return self.joint.evaluate(*self._projected(params, block))
+
+    def _at_nodes(self, params: Array, block: Block) -> tuple[Nodes, Block]:
+        """The nodes of Student's errors, and the block with its data repeated at them."""
+        own, shown = self._projected(params, block)
+        nodes = self.observation.scales(self.joint.structure, own, shown.data)
+        return nodes, replace(block, data=nodes.repeated(block.data))
+
+    def expected_y(self, params: Array, block: Block) -> tuple[Array, Array]:
+        """The log-density (K, B, n) of rows without y, and the mean of y in the user's units."""
+        if block.data.dof is not None:
+            nodes, repeats = self._at_nodes(params, block)
+            logs, means = self.expected_y(params, repeats)
+            logs, shares = nodes.weigh(logs)
+            return logs, nodes.add(shares * means)
+        found, _, eta, variance = self._given_covariates(params, block)
+        rows = block.data.response
+        centre, scale, _ = self.scales.y
+        eta = centre + scale * eta + rows.offset
+        return found.log_density, self.family.mean_over(eta, variance, rows)
+
+    def _given_covariates(self, params: Array, block: Block) -> tuple[Any, Array, Array, Array]:
         """The terms of rows without y; and `Part.directions`, the mean and the variance of η."""
-        found: Any = self.joint.evaluate(*self._projected(params, block))
+        found = self.joint_terms(params, block)
         mean, spread, *_ = self.moments(params, block.data)
         last = np.eye(len(mean))[-1:, :, None, None, None]
         _, z, precision, *_ = found.shown
@@ -384,9 +416,22 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         )
         return found, directions, mean[0], variance[0, 0]
 
-    def evaluate(self, params: Array, block: Block) -> LineTerms:
-        data = block.data
+    def given_covariates(self, params: Array, block: Block) -> tuple[Array, Array]:
+        """The expected x (d, K, B, n) and the variance of η, given all of the rows but y."""
+        own, shown = self._projected(params, replace(block, data=_without_y(block.data)))
+        z, precision = self.joint.evaluate(own, shown).per_row()
+        tracks = Tracks(self.joint.structure, own, shown.data)
+        of_eta = shown.data.projection[-1:, :-1, None]
+        cross = times(tracks.covariances, of_eta[0])[None]
+        variance = times(of_eta, cross[0]) - sandwiched(cross, precision[packed_index(len(z))])
+        return (tracks.means + times(tracks.covariances, z))[:-1], abs(variance[0])
+
+    def evaluate(self, params: Array, block: Block) -> LineTerms | TailTerms:
+        data = block.data._replace(curves=None) if self.observation.is_rough else block.data
         line = self.line
+        if data.dof is not None:
+            nodes, repeats = self._at_nodes(params, block)
+            return TailTerms(self.evaluate(params, repeats), nodes)
         if self._is_normal:
             data = self._with_linearised_y(data) if self.linearised else data
             data = self._sheared(params, data) if _can_shear(data) else line.projected(params, data)
@@ -394,7 +439,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
             return self.terms(found)
 
         # η is hidden, as a value behind a limit is, and weighted by the density of y.
-        found, directions, mean, variance = self.given_covariates(params, block)
+        found, directions, mean, variance = self._given_covariates(params, block)
         phi = line.parts(params).dispersion.sum(axis=-1).T[..., None] + SMALLEST_VARIANCE
         eta = mean + data.response.offset
         integral, by_phi = convolved(self.family, eta, variance, phi, data.response)

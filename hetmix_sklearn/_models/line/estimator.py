@@ -26,7 +26,7 @@ from ..._engine.core.protocol import Sums
 from ..._engine.core.selected import SelectedMixture
 from ..._engine.core.table import SHARED, Table
 from ..._engine.execution.rows import Rows
-from ..._engine.execution.work import row_pass, total_pass
+from ..._engine.execution.work import row_pass
 from ..._engine.optimize.climb import Stopping, climb
 from ..._engine.optimize.runs import Objective, Runs, Status
 from ..._engine.search.effort import ROUGH_TOL, STEPS_FROM_NEAR
@@ -42,8 +42,10 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
+from ..gaussian.fitted_tails import ErrorTails
 from ..gaussian.observation import ObservationModel
 from ..gaussian.selection import Reach, with_selection
+from ..gaussian.structure import TAIL_WEIGHT
 from ..gaussian.univariate import Distribution
 from ..glm.design import Design
 from ..glm.families import FAMILIES
@@ -51,7 +53,7 @@ from ..glm.family import Family
 from ..glm.held import free_axes
 from ..glm.inputs import read_family
 from ..glm.true_y import Doubt, TrueY
-from .components import LineComponents, with_free_weights, without_y
+from .components import LineComponents, with_free_weights
 from .parameters import ORTHOGONAL, Scales, line_attributes, squared_orthogonal_scatter
 from .posterior import true_y
 from .problem import (
@@ -139,7 +141,8 @@ class Candidate:
         problem = self.problem
         larger = problem.with_components(problem.model.n_components, problem.rows, follows)
         n_added = larger.n_parameters - problem.n_parameters
-        start = np.pad(self.maxima.params[:1], [(0, 0), (0, 0), (0, n_added)])
+        place = problem.model.layout.columns["spread_coef"].stop
+        start = np.insert(self.maxima.params[:1], [place] * n_added, 0, axis=-1)
         stop = Stopping(ROUGH_TOL * problem.rows.one_row, STEPS_FROM_NEAR)
         run = climb(Objective(larger.model, larger.rows), start, stop, near=True)
         gain = run.log_likelihood[0] - self.maxima.log_likelihood[0]
@@ -215,7 +218,7 @@ def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
     return Solution(kept.problem, kept.maxima, kept.counts)
 
 
-class BaseErrorsInVariablesRegression(TrueY, RegressorMixin, BaseMixture[LineRecord]):
+class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMixture[LineRecord]):
     """The methods of `hetmix_sklearn.ErrorsInVariablesRegression`."""
 
     _problem_type = LineProblem
@@ -288,17 +291,13 @@ class BaseErrorsInVariablesRegression(TrueY, RegressorMixin, BaseMixture[LineRec
         on the line, before any selection.
         """
         query = self._query(X, None, offset=offset, trials=trials, with_y=False)
-        family = self._family
-        y = self._scales.y
         components = cast(LineComponents, query.model.components)
         own = query.model.split(query.params[None]).components
         weights = np.maximum(self.weights_, TINY)
 
         def means(block: Block) -> tuple[Array]:
-            found, _, eta, variance = components.given_covariates(own, block)
-            log_joint = found.log_density + np.log(weights)[:, None, None]
-            rows = block.data.response
-            each = family.mean_over(y.centre + y.scale * eta + rows.offset, variance, rows)
+            logs, each = components.expected_y(own, block)
+            log_joint = logs + np.log(weights)[:, None, None]
             return ((softmax(log_joint, axis=0) * each).sum(axis=0)[0],)
 
         return row_pass(query.model, query.rows, means)[0]
@@ -330,24 +329,25 @@ class BaseErrorsInVariablesRegression(TrueY, RegressorMixin, BaseMixture[LineRec
         if isinstance(model, SelectedMixture):
             total, _, weight = query.totals()
             return total / weight
+        alone = self._query(X, y, with_y=False, offset=offset, trials=trials)
         params = query.params[None]
-        own = model.split(params).components
-        constants = -np.log(self._scales.frame.scale * np.sqrt(2 * np.pi))
-        y_is_measured = self._family.has_units
+        family = self._family
 
-        def totals(block: Block) -> list[float]:
-            alone = replace(block, data=without_y(block.data))
-            found = cast(LineComponents, model.components).given_covariates(own, alone)[0]
-            of_covariates = model.weigh(params, alone, found, -np.inf).log_likelihood
-            of_covariates += np.tensordot(constants, ~cast(Array, alone.data.hidden), 1)
-            of_both = model.e_step(params, block, -np.inf).log_likelihood
-            weight = block.weight * (block.data.present[-1] | (not y_is_measured))
-            return [np.vdot(of_both - of_covariates, weight), weight.sum()]
+        def of_covariates(block: Block) -> tuple[Array]:
+            components = cast(LineComponents, alone.model.components)
+            found = components.joint_terms(model.split(params).components, block)
+            logs = alone.model.weigh(params, block, found, -np.inf).log_likelihood + block.constant
+            return ((logs if family.has_units else logs - family.constant(block.data.response))[0],)
 
-        total, weight = total_pass(query.model, query.rows, totals)
-        if not weight:
+        def of_both(block: Block) -> tuple[Array, Array]:
+            weight = block.weight * (block.data.present[-1] | (not family.has_units))
+            return model.e_step(params, block, -np.inf).log_likelihood[0], weight[0]
+
+        logs, weight = row_pass(model, query.rows, of_both)
+        if not weight.any():
             raise ValueError("Every row has a sample_weight of zero or no y.")
-        return float(total / weight)
+        logs -= row_pass(model, alone.rows, of_covariates)[0]
+        return float(np.average(logs, weights=weight))
 
     def _true_y(self, X: Any, y: Any, keywords: Any, doubt: Doubt, new: bool) -> Distribution:
         model, _, rows, *_ = self._query(X, y, with_y=not new, **keywords)
@@ -388,9 +388,9 @@ class BaseErrorsInVariablesRegression(TrueY, RegressorMixin, BaseMixture[LineRec
         family = self._family
         scales = self._scales
         record = self._record
-        measured, _ = line_rows(family, given, scales.roles.target, scales.roles, outlined=False)
+        measured, _ = line_rows(family, given, scales.roles.target, scales.roles, self.error_tails_)
         raw, sampling = self._query_weights(measured.rows, given.weight)
-        measured = measured._replace(rows=raw)
+        measured = measured._replace(rows=raw).pooled(record.variance_prior)
         selection = None
         if with_y:
             reach = None
@@ -437,7 +437,7 @@ class BaseErrorsInVariablesRegression(TrueY, RegressorMixin, BaseMixture[LineRec
         free = record.free | ({"orthogonal_scatter": np.array(False)} if record.orthogonal else {})
         own = line_attributes(self._family, record.roles, k, free, record.held)
         weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
-        return Table((weights, *own, *rest))
+        return Table((weights, *own, *[TAIL_WEIGHT] * record.fits_tails, *rest))
 
     def _with_derived(self, arrays: Arrays) -> Arrays:
         derived = {"stds": np.sqrt(diagonal(np.asarray(arrays["covariances"])))}
@@ -485,8 +485,9 @@ def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised 
     A row is one study for each component, weighted by its membership.
     """
     block = fit.rows.gather()
-    is_selected = components.observation.selection is not None
-    if not components.family.has_units or is_selected or np.any(block.data.limit):
+    observation = components.observation
+    has_laws = observation.curved or observation.tailed or np.any(block.data.limit)
+    if not components.family.has_units or observation.selection is not None or has_laws:
         return None
     step = fit.model.e_step(fit.params[None], block)
     terms = cast(LineTerms, step.terms)

@@ -11,7 +11,7 @@ from ..._typing import Array
 from ..gaussian.posterior import feature_posteriors
 from ..gaussian.univariate import Terms
 from ..glm.true_y import Doubt, widened
-from .components import LineComponents, with_free_weights, without_y
+from .components import LineComponents, with_free_weights
 
 
 def _of_one_set(model: Mixture, params: Array, root: Array, block: Block) -> tuple[Any, ...]:
@@ -42,14 +42,12 @@ def _of_one_set(model: Mixture, params: Array, root: Array, block: Block) -> tup
     )
 
     # The doubt in the line, at the x that the covariates alone suggest.
-    found, *_, spreads = components.given_covariates(
-        own, replace(block, data=without_y(block.data))
-    )
-    x = scales.x.centre + scales.x.scale * components.terms(found).true_values[:, :, 0].T
+    x, spreads = components.given_covariates(own, block)
+    x = scales.x.centre + scales.x.scale * x[:, :, 0].T
     exact = scales.design.centre + block.data.mean_design[1:].T
     covariates = scales.roles.joined(x, exact.repeat(len(params), axis=1))
     doubts = np.square((root[0] + covariates @ root[1:]) / scales.y.scale).sum(axis=-1)
-    return weights, *widened(Terms(*fields), spreads[:, 0].T, doubts)
+    return weights, *widened(weights, Terms(*fields), spreads[:, 0].T, doubts, weights.shape[1])
 
 
 def true_y(model: Mixture, sets: Array, doubt: Doubt, new: bool, block: Block) -> tuple[Any, ...]:
@@ -60,7 +58,7 @@ def true_y(model: Mixture, sets: Array, doubt: Doubt, new: bool, block: Block) -
     components = cast(LineComponents, model.components)
     each = [_of_one_set(model, *pair, block) for pair in zip(sets, doubt.roots[:, 0], strict=True)]
     weights, *fields = map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *each)
-    weights = weights * doubt.weights.repeat(model.n_components)
+    weights = weights * doubt.weights.repeat(weights.shape[1] // len(sets))
     terms = Terms(*fields)
     if (background := components.observation.background) and not new:
         off = doubt.weights @ model.e_step(sets, block, -np.inf).with_background[-1]

@@ -21,7 +21,6 @@ from ..._estimator import settings
 from ..._estimator.normal import restricted
 from ..._estimator.problem import Findings
 from ..._estimator.reader import Arguments, read_columns
-from ..._estimator.record import Record
 from ..._estimator.report.phrases import counted, listed
 from ..._inference.checks import informative
 from ..._inference.fit import Fit
@@ -34,8 +33,8 @@ from ..gaussian.covariates import Designs
 from ..gaussian.inputs import MeasuredRows
 from ..gaussian.observation import ObservationModel
 from ..gaussian.problem import gaussian_components
-from ..gaussian.refined import RefinedProblem
-from ..gaussian.selection import Reach, selected_mixture
+from ..gaussian.refined import RefinedProblem, RefinedRecord
+from ..gaussian.selection import selected_mixture
 from ..gaussian.structure import Structure
 from ..glm.components import RegressionComponents
 from ..glm.design import SLIGHT, Design
@@ -63,7 +62,7 @@ def without_spread(fit: Fit, components: LineComponents) -> int | None:
         return None
     precision = np.diag(1 / (components.scales.error_variances[:-1] + 1e-6))
     params = fit.params.copy()
-    own = fit.model.split(params).components
+    own = fit.model.split(params).components[:, : line.layout.width]
     own[:], weakest = line.squeezed(own, fit.estimates["weights"], precision)
     own[:] = components.with_fixed(own)
     if not fit.table.free["coef"][components.scales.roles.is_noisy][weakest]:
@@ -92,7 +91,7 @@ MOST_AUTO_COMPONENTS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
-class LineRecord(Record):
+class LineRecord(RefinedRecord):
     """What a line remembers, in the user's units.
 
     Attributes
@@ -104,22 +103,19 @@ class LineRecord(Record):
         The centre of the exact covariates.
     x_limit_var
         What ``limit_var`` is for y, for the columns of X.
-    background, reach, n_nodes
+    n_nodes
         As in `GaussianRecord`.
     orthogonal : bool
         Whether the orthogonal scatter is among the estimates.
     """
 
-    nested = Record.nested | {"roles": Roles, "background": Background, "reach": Reach}
-    for_warm_start = (*Record.for_warm_start, "background")
+    nested = RefinedRecord.nested | {"roles": Roles}
 
     roles: Any = None
     centre: Any = None
     scale: Any = None
     exact_centre: Any = None
     x_limit_var: Any = None
-    background: Background | None = None
-    reach: Reach | None = None
     n_nodes: int = FIRST_NODES
     orthogonal: bool = False
 
@@ -166,7 +162,11 @@ def _to_response(responses: Rows, design: Design, response_design: Design) -> Ar
 
 def _uncorrected_rows(components: LineComponents, block: Block) -> Block:
     """The block of the regression that takes w for x."""
-    data = block.data
+    data = block.data._replace(curves=None)
+    if data.floor is not None:
+        binned = data.present & (data.floor > -np.inf)
+        middles = np.where(binned, (data.floor + data.values) / 2, data.values)
+        data = data._replace(values=middles, limit=data.limit * ~binned)
     design = components.line.regressors(data.values[:-1], data.mean_design)
     # A row with a gap or a limit in X gives only the least information, in case no row is whole.
     lacking = data.hidden is not None and data.hidden[:-1].any(axis=0)
@@ -222,7 +222,6 @@ class LineProblem(RefinedProblem):
 
     def __init__(self, estimator: Any, given: Arguments, earlier: LineRecord) -> None:
         super().__init__(estimator, given, earlier)
-        self._arguments = estimator, given
         # What a fit has chosen stays, for a warm start and for its profiles.
         is_new = not (earlier.model_type or estimator._is_warm())
         k = estimator.n_components
@@ -243,7 +242,9 @@ class LineProblem(RefinedProblem):
         target = target_column(estimator.target, family, given.X)
         if has_background := estimator.background is not None:
             require_gaussian(family, "background='uniform'")
-        measured, self.roles = line_rows(family, given, target, None, has_background)
+        measured, self.roles = line_rows(
+            family, given, target, None, self.record.error_tails, has_background
+        )
         d = len(self.roles.noisy)
         if not d:
             k = 1
@@ -251,7 +252,7 @@ class LineProblem(RefinedProblem):
         settings.check_size(
             self.n_features, k, k * (d + 1) * (d + 2) // 2 + (d + 1) * self.n_features
         )
-        raw = self.weighted(measured.rows, k)
+        raw = self._pooled(self.weighted(measured.rows, k), measured)
         self.measured = measured._replace(rows=self.in_order(raw))
         intercept = bool(estimator.fit_intercept)
         frame = self._frame(intercept)
@@ -332,7 +333,7 @@ class LineProblem(RefinedProblem):
 
     def _build_model(self) -> None:
         components: Any = self.components
-        self.model = with_free_weights(components, bool(self.record.background))
+        self.model = with_free_weights(self._with_tails(components), bool(self.record.background))
         if components.observation.selection is not None:
             # Exact covariates change a row's chance of being selected.
             designs = Designs(components.scales.design if self.roles.exact.size else None)
@@ -379,7 +380,7 @@ class LineProblem(RefinedProblem):
     @property
     def shape_can_bias(self) -> bool:
         """A plain linear fit needs only the mean and covariance of x to be right."""
-        return self.measured.has_limits or self.has_other_rows or not self.family.has_units
+        return self.has_other_rows or not (self.measured.is_normal and self.family.has_units)
 
     def with_components(self, n_components: int, rows: Rows, follows: Any = None) -> Self:
         """The same regression with so many components, on all of its rows or a sample.
@@ -447,7 +448,7 @@ class LineProblem(RefinedProblem):
             found.undetermined.update({key: fit.table.free[key] for key in plain})
             found.undetermined[ORTHOGONAL] = np.array(self.components.fixed_dispersion != 0)
             found.record["unbounded"] = True
-        elif (self.family.is_discrete or self.measured.has_limits) and louis is not None:
+        elif (self.family.is_discrete or not self.measured.is_normal) and louis is not None:
             found.undetermined.update(separated_coefficients(louis))
             if terms := self._terms(found.undetermined):
                 found.messages["separation"] = (

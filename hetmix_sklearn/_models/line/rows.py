@@ -28,7 +28,7 @@ from ..glm.inputs import (
 from .parameters import Roles
 
 # What a field holds for a value to which it does not apply, where that is not NaN.
-_BLANKS = dict.fromkeys(SIDES, False) | {"low": -np.inf, "high": np.inf}
+_BLANKS = dict.fromkeys(SIDES, False) | {"low": -np.inf, "high": np.inf, "least": -np.inf}
 
 
 def target_column(target: Any, family: Family, features: Observations) -> int | None:
@@ -47,7 +47,7 @@ def _check_fields(family: Family, name: str, fields: Incomplete) -> None:
     for field in fields.given:
         if field in ("projection", "covariates", "labels"):
             raise ValueError(f"ErrorsInVariablesRegression cannot take {name} with {field}.")
-        if field not in SIDES:
+        if field not in (*SIDES, "dof"):
             require_gaussian(family, f"{name} with {field}")
 
 
@@ -59,6 +59,8 @@ def line_arguments(
     if not isinstance(X, Measurements):
         refuse_codes(X, features)
     _check_fields(family, "X", features.incomplete)
+    values, fields = features.incomplete.as_limits(features.values)
+    features = features._replace(values=values, incomplete=fields)
     if (column := target_column(target, family, features)) is not None:
         given = _with_target(family, features, y, column, keywords, fitted)
     else:
@@ -79,7 +81,7 @@ def _with_target(
     # One column of variances may serve for all.
     variances = variances_of(given.error_var)
     variances = variances[:, column % variances.shape[1]]
-    of_y = features.incomplete.map_arrays(lambda array: array[:, [column]])
+    of_y = features.incomplete.map_arrays(lambda a: a[:, [column]] if a.ndim > 1 else a)
     given = given._replace(
         y=y,
         y_error_var=np.where(np.isnan(y), np.inf, variances),
@@ -159,15 +161,21 @@ class _Completeness(NamedTuple):
 
 
 def _joint_fields(given: Arguments, roles: Roles) -> Incomplete:
-    """The fields of the noisy covariates and, last, of y less its offset."""
+    """The fields of the noisy covariates and, last, of y."""
     of_x = given.X.incomplete
     of_y = given.y_fields
-    if given.offset is not None and of_y.bounds:
-        offset = given.offset[:, None]
-        of_y = of_y._replace(low=of_y.low - offset, high=of_y.high - offset)
+    dof = of_y.dof if of_x.dof is None else of_x.dof
+    if of_y.dof is not None and np.any((dof != of_y.dof) & (dof == dof)):
+        raise ValueError(
+            "X and y have different dof, but the errors of a row share one. Give both the smaller, "
+            "or leave dof out where it is large."
+        )
 
     def joined(name: str, x: Any, y: Any) -> Any:
-        if x is None and y is None:
+        if name == "dof":
+            return dof
+        # The values already hold the higher ends of `between`.
+        if name == "most" or (x is None and y is None):
             return None
         blank = np.full((1, len(roles.noisy) + 1), _BLANKS.get(name, np.nan))
         parts = blank[:, 1:] if x is None else x[:, roles.noisy], blank[:, :1] if y is None else y
@@ -190,12 +198,11 @@ def _joint_fields(given: Arguments, roles: Roles) -> Incomplete:
 def _joint_chunk(family: Family, roles: Roles, chunk: Chunk, first_row: int) -> Chunk:
     """The chunk with the noisy covariates and y for values, and the exact ones for covariates.
 
-    Among the values y is less its offset, or missing if it is not Gaussian.
+    Among the values y is missing if it is not Gaussian.
     """
     y = np.full(len(chunk.values), np.nan)
     if family.has_units and chunk.y is not None:
         y[:] = chunk.y
-        y -= 0 if chunk.offset is None else chunk.offset
     return chunk._replace(
         values=np.c_[chunk.values[:, roles.noisy], y],
         error_var=_joint_errors(roles, chunk),
@@ -203,19 +210,32 @@ def _joint_chunk(family: Family, roles: Roles, chunk: Chunk, first_row: int) -> 
     )
 
 
-def _with_response(family: Family, block: Block, chunk: Chunk) -> Block:
-    """The block of a `_joint_chunk`, with the `Responses` of its exact covariates."""
+def _with_response(family: Family, known: Array, block: Block, chunk: Chunk) -> Block:
+    """The block of a `_joint_chunk` with the `Responses` of its exact covariates, less any offset.
+
+    ``known`` (m,) marks the values that were given without ``dof``.
+    """
+    data = block.data
+    if family.has_units and chunk.offset is not None:
+        data = data.less(np.eye(len(known))[-1, :, None, None] * chunk.offset)
+    if chunk.fields.dof is not None:
+        data = data._replace(known=known[:, None, None].repeat(block.n_rows, axis=-1))
     plain = chunk._replace(values=chunk.fields.covariates, y_error_var=None)
     if family.has_units:
         plain = plain._replace(y=None)
     own = read_response_block(family, plain)
     # A row with no value at all loses its weight, but a y that is not Gaussian is never missing.
     weight = block.weight if family.has_units else own.weight
-    return replace(block, weight=weight).with_data(response=own.data)
+    return replace(block, weight=weight, data=data._replace(response=own.data))
 
 
 def line_rows(
-    family: Family, given: Arguments, target: int | None, fitted: Roles | None, outlined: bool
+    family: Family,
+    given: Arguments,
+    target: int | None,
+    fitted: Roles | None,
+    tails: float | None,
+    outlined: bool = False,
 ) -> tuple[MeasuredRows, Roles]:
     """The noisy covariates and y as measured rows, and the roles of the columns.
 
@@ -251,6 +271,11 @@ def line_rows(
     )
     chunks.map_with_position(check)
 
+    if (base := X.incomplete.log) is not None:
+        is_logged = (base > 1) & np.isin(np.arange(X.values.shape[1]), roles.exact)
+        logs = np.log(np.where(is_logged, X.values, 1.0)) / np.log(base)
+        X = X._replace(values=np.where(is_logged, logs, X.values))
+    known = np.r_[[X.incomplete.dof is None] * len(roles.noisy), given.y_fields.dof is None] > 0
     labels = np.arange(X.values.shape[1]) if names is None else names
     joint = X._replace(incomplete=_joint_fields(given, roles))
     chunks = given._replace(X=joint).chunks()
@@ -264,7 +289,8 @@ def line_rows(
         per_row=True,
         to_fit=not fitted,
         outlined=outlined,
+        tails=tails,
         chunks=replace(chunks, steps=(*chunks.steps, partial(_joint_chunk, family, roles))),
-        finish=partial(_with_response, family),
+        finish=partial(_with_response, family, known),
     )
     return measured, roles

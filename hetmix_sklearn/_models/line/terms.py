@@ -38,6 +38,8 @@ class LineSums(NamedTuple):
         Σ P and Σ P² of the response given w.
     spread_metric
         As in `SlopeSums`, or None.
+    scale_score, scale_information
+        As in `GaussianSums`, for fitted tails.
     """
 
     counts: Array
@@ -47,6 +49,8 @@ class LineSums(NamedTuple):
     precision: Array
     squared_precision: Array
     spread_metric: Any
+    scale_score: Any = None
+    scale_information: Any = None
 
     def pooled(self) -> "LineSums":
         """The sums (B, 1, ...) over all components, for the parameters that they share."""
@@ -117,7 +121,8 @@ class LineTerms:
         of_y = precision[-len(z) :]
         by_slope = z[-1] * self.true_values - times(self.found.tracks.covariances[:-1], of_y)
         line.layout.view(gradient, "slope")[:] += row_sums(by_slope, weighted)
-        of_phi = of_y[-1]
+        # This only sizes the steps, and some error laws bend the wrong way.
+        of_phi = of_eta = abs(of_y[-1])
         if self.by_phi:
             of_phi = self.by_phi.precision
             line.layout.view(gradient, "dispersion")[..., 0] = count(weighted * self.by_phi.slope)
@@ -133,7 +138,7 @@ class LineTerms:
             counts=sums.counts,
             latent=latent if line.d else None,
             gradient=gradient,
-            coef_information=regressors * (of_y[-1:] * weighted).swapaxes(0, 2) @ regressors.mT,
+            coef_information=regressors * (of_eta[None] * weighted).swapaxes(0, 2) @ regressors.mT,
             precision=count(weighted * of_phi),
             squared_precision=count(weighted * of_phi**2),
             spread_metric=sums.slopes and sums.slopes.spread_metric,

@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..._data.labels import find_feature, input_names
+from ..._data.laws import laws_of, refuse_with
 from ..._engine.core.block import Block, Frame
 from ..._engine.core.mixing import MixingWeights
 from ..._engine.core.mixture import Mixture
@@ -49,6 +50,8 @@ class MinimumAgeRecord(Record):
 def _measured(given: Arguments, known_spread: float, to_fit: bool = False) -> MeasuredRows:
     if given.X.n_true != 1:
         raise ValueError(f"MinimumAgeModel takes one feature, but X has {given.X.n_true}.")
+    if laws := laws_of(given.X.incomplete):
+        refuse_with(laws, "MinimumAgeModel")
     for name in given.X.incomplete.given:
         raise ValueError(f"MinimumAgeModel cannot take rows with {name}.")
     measured = measured_rows(given, per_row=True, to_fit=to_fit)
