@@ -190,7 +190,10 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             found["covariates"] = np.stack([column.numbers(codes) for column in columns], axis=1)
             found["covariate_names"] = feature_names([column.label for column in columns])
             found["covariate_units"] = as_strings([column.unit for column in columns])
-        if self.labels is not None:
+        # New rows, whose components are to be found, may well lack the column.
+        if self.labels is not None and (
+            self.labels in table.labels or not isinstance(self.labels, str)
+        ):
             found["labels"] = table[self.labels].numbers(features[0].codes)
         found["dof"] = self.dof if self._dof_column is None else table[self.dof].numbers()
         for name in "log", "exposure", "trials":

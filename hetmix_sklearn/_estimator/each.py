@@ -103,6 +103,8 @@ def fit_each(
             "estimator must be a mixture, a regression or a MinimumAgeModel of hetmix_sklearn, got "
             f"{estimator!r}. Apply any steps of a pipeline to X first."
         )
+    if isinstance(by, str):
+        raise TypeError(f"by takes a label for each row, not a name. Pass by=table[{by!r}].")
     settings.check_level(level)
     settings.check_common(estimator)
     each = clone(estimator).set_params(

@@ -21,6 +21,7 @@ from .._inference.profile import off_zero, profile_intervals, rough_errors
 from .._inference.spreads import Integral
 from .._typing import Array, Arrays
 from . import settings
+from .normal import varied_heterogeneity
 from .problem import Problem
 from .report.concerns import Intervals, Widening
 
@@ -214,11 +215,15 @@ class Request(Calibrated):
         unchanged["_varied_from"] = estimator, self.problem
 
         keys = list(self.table.free)
+        follows_spread = estimator._record.typical_error_var is not None
 
         def of_estimates(estimates: Array) -> Array:
             arrays = self.table.unflatten(estimates.copy())
             varied = object.__new__(type(estimator))
             varied.__dict__ = unchanged | {f"{key}_": arrays[key][()] for key in keys}
+            if follows_spread:
+                change = estimates - self.estimates
+                varied.heterogeneity_ = varied_heterogeneity(estimator, self.table, change)
             return np.asarray(function(varied))
 
         return of_estimates

@@ -13,7 +13,7 @@ from .._engine.core.block import Block, add_records
 from .._engine.core.matrices import SMALLEST_PIVOT
 from .._engine.core.mixture import Mixture
 from .._engine.core.restricted import RestrictedMixture, pseudo_root
-from .._engine.core.table import Role
+from .._engine.core.table import Role, Table
 from .._engine.optimize.runs import ROUNDING
 from .._engine.search.effort import TOL
 from .._inference.fit import Fit
@@ -169,12 +169,28 @@ def _heterogeneity(problem: Problem, fit: Fit, with_spread: bool) -> dict[str, f
     spread = best.spread / best.precision
     # A spread that was fixed says nothing, so that of DerSimonian and Laird stands in.
     i2 = spread / (spread + typical) if _fits_spread(model) else 1 - dof / max(q, dof)
+    if _fits_spread(model):
+        unit = np.abs(fit.jacobian[_spread_of(model.table)]).max()
+        problem.remember(typical_error_var=float(typical * unit))
     return {"Q": q, "dof": dof, "p_value": float(chdtrc(dof, q)), "mswd": q / dof, "I2": float(i2)}
 
 
+def _spread_of(table: Table) -> int:
+    """The place of the variance about the mean or line among the estimates. It is the first."""
+    return next(table.spans[a.key].start for a in table if a.role == Role.SPREAD and not a.root)
+
+
 def _fits_spread(model: Mixture) -> bool:
-    """Whether the spread about the mean or line is estimated. It is the first in the table."""
-    return bool(np.any(next(a.free for a in model.table if a.role == Role.SPREAD and not a.root)))
+    """Whether the spread about the mean or line is estimated."""
+    return bool(model.table.mask(model.table.free)[_spread_of(model.table)])
+
+
+def varied_heterogeneity(estimator: Any, table: Table, change: Array) -> dict[str, float]:
+    """``heterogeneity_`` after a change (Q,) of the estimates. Only I² depends on them."""
+    fitted = estimator.heterogeneity_
+    odds = fitted["I2"] / (1 - fitted["I2"])
+    odds += change[_spread_of(table)] / estimator._record.typical_error_var
+    return fitted | {"I2": 1 - 1 / (1 + max(odds, 0))}
 
 
 def heterogeneity(problem: Problem, fit: Fit) -> Findings:

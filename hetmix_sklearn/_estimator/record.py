@@ -45,6 +45,8 @@ class Record:
         The concerns that the checks of fit raised.
     calibration : Calibration or None
         What intervals need, if the fit has standard errors.
+    typical_error_var : float or None
+        The variance against which I² sets a fitted spread, in the user's units.
     """
 
     nested: ClassVar[dict[str, type]] = {"calibration": Calibration}
@@ -67,6 +69,7 @@ class Record:
     bootstrap: str = ""
     checks: dict[str, str] = field(default_factory=dict)
     calibration: Calibration | None = None
+    typical_error_var: float | None = None
 
     def saved(self) -> dict[str, Any]:
         """The fields as plain arrays, numbers and dicts, which name no class of this package."""

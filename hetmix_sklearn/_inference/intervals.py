@@ -78,6 +78,30 @@ def _unit_vector(vector: Array) -> Array:
     return vector / (np.linalg.norm(vector) or 1)
 
 
+def _range_along(function: Callable[[float], float]) -> Array:
+    """The least and the greatest value (2,) from -1 to 1. Both are infinite across a pole.
+
+    Where the function turns, each extreme is looked at ever closer. Only at a pole does it run off.
+    """
+    places = np.r_[-_RADII[:0:-1], _RADII]
+    values = np.array([function(place) for place in places])
+    ends = np.array([np.nanmin(values), np.nanmax(values)])
+    steps = np.diff(values[~np.isnan(values)])
+    if (steps >= 0).all() or (steps <= 0).all():
+        return ends
+    size = np.ptp(ends)
+    for end, find in enumerate([np.nanargmin, np.nanargmax]):
+        near = places
+        found = values
+        while np.ptp(near) > _SHORT_STEP**2 and not np.isnan(found).all():
+            best = near[find(found)]
+            step = near[1] - near[0]
+            ends[end] = found[find(found)]
+            near = np.linspace(max(best - step, -1), min(best + step, 1), len(_RADII))
+            found = np.array([function(place) for place in near])
+    return np.where(abs(ends - function(0)) > UNBOUNDED * size, [-np.inf, np.inf], ends)
+
+
 class Derived:
     """A function of the flat estimates (Q,), which are ``here`` at the fit.
 
@@ -165,8 +189,8 @@ class Derived:
         slopes = self.location_slopes(integral)
         reach = integral.location_reach(slopes[..., None], np.array([tail]))
         direction = np.tensordot(slopes, integral.by_location) / (np.vdot(slopes, slopes) or 1)
-        moves = [*np.outer(np.kron(_RADII, reach), direction), rise * (self.by_estimate != 0)]
-        values = [self(self.here + move) for move in moves]
+        ends = _range_along(lambda t: self(self.here + direction * abs(t) * reach[0, int(t > 0)]))
+        values = [*ends, self(self.here + rise * (self.by_estimate != 0))]
         return np.array([np.nanmin(values), np.nanmax(values)])
 
     def calibrated(self, calibration: Calibration) -> Calibration:
@@ -192,11 +216,15 @@ class Derived:
         regular = calibration.root @ pull * own.reach(tail, robust) / (own.root[0] @ pull or 1)
         reach = np.where(calibration.boundary, calibration.reach(tail, robust), 0)
         outward = reach * _unit_vector(reach * self.by_estimate)
-        angles = _ANGLES if outward.any() else np.array([0, np.pi])
-        moves = np.outer(np.cos(angles), regular) + np.outer(np.sin(angles), outward)
-        moves = np.kron(_RADII[:, None], moves)
-        points = wald_ends(self.here, moves, self.table.constraints, calibration.totals)
-        values = [self(self._with_valid_correlations(point)) for point in points]
+
+        def moved(move: Array) -> float:
+            point = wald_ends(self.here, move, self.table.constraints, calibration.totals)
+            return self(self._with_valid_correlations(point))
+
+        values = list(_range_along(lambda t: moved(t * regular)))
+        if outward.any():
+            moves = np.outer(np.cos(_ANGLES), regular) + np.outer(np.sin(_ANGLES), outward)
+            values += map(moved, np.kron(_RADII[:, None], moves))
         return np.array([np.nanmin(values), np.nanmax(values)])
 
     def _with_valid_correlations(self, estimates: Array) -> Array:

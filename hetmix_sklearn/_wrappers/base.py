@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 
@@ -38,10 +38,10 @@ class Wrapper(Saved, MetaEstimatorMixin, BaseEstimator):
                 f"The estimator of a {name} cannot be a Pipeline. Put its other steps in front: "
                 f"make_pipeline(PropagateErrors(StandardScaler()), {name}(mixture))."
             )
-        if not hasattr(mixture, method):
+        if is_regressor(mixture) or not hasattr(mixture, method):
             raise TypeError(
-                f"The estimator of a {name} needs the method {method}, as {self._default.__name__} "
-                f"has it. {type(mixture).__name__} has none."
+                f"The estimator of a {name} must be a model of X with the method {method}, such as "
+                f"{self._default.__name__}; got {type(mixture).__name__}."
             )
         return mixture
 

@@ -10,7 +10,7 @@ from sklearn.utils import indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._data.labels import align_rows
+from .._data.labels import align_rows, row_index
 from .._data.measurements import Measurements
 from .._data.meta_estimators import refuse_lost_keywords
 from .._data.observations import read_observations, read_row_vector
@@ -37,6 +37,7 @@ def _rows_of(X: Any, rows: Array) -> Any:
 class BaseMixtureClassifier(ClassifierMixin, Wrapper):
     """The methods of `hetmix_sklearn.MixtureClassifier`."""
 
+    __metadata_request__score: ClassVar = _ERRORS | {"sample_weight": True}
     __metadata_request__predict: ClassVar = _ERRORS
     __metadata_request__predict_proba: ClassVar = _ERRORS
     __metadata_request__predict_log_proba: ClassVar = _ERRORS
@@ -104,3 +105,14 @@ class BaseMixtureClassifier(ClassifierMixin, Wrapper):
         """The most probable class of each row, of shape (n,)."""
         best = self.predict_log_proba(X, sample_error_var=sample_error_var).argmax(axis=1)
         return self.classes_[best]
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, sample_error_var: Any = None
+    ) -> float:
+        """The weighted share of the rows whose class is predicted rightly."""
+        index = row_index(X)
+        return super().score(
+            _with_errors(X, sample_error_var),
+            align_rows(y, "y", index),
+            align_rows(sample_weight, "sample_weight", index),
+        )

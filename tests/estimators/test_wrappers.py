@@ -93,6 +93,7 @@ def test_classes_are_paired_with_the_rows_by_their_labels():
     y = pd.Series(y, index=table.index)
     straight, turned = (MixtureClassifier().fit(table, each) for each in (y, y[::-1]))
     assert np.array_equal(straight.predict(table), turned.predict(table))
+    assert straight.score(table, y[::-1]) == np.mean(straight.predict(table) == y)
 
 
 def test_what_would_give_wrong_probabilities_is_refused():

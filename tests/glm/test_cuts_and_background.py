@@ -144,7 +144,7 @@ def test_a_background_takes_the_outliers():
     drawn, labels = model.sample(np.zeros((4000, 1)), offset=0)
     assert_allclose((labels == -1).mean(), model.background_weight_, atol=0.02)
     low, high = model.prediction_interval([[0]], 0.9, offset=0)
-    assert_allclose(((low < drawn) & (drawn < high)).mean(), 0.9, atol=0.02)
+    assert_allclose(((low < drawn) & (drawn < high))[labels == 0].mean(), 0.9, atol=0.02)
     opened = pickle.loads(pickle.dumps(model))
     assert_allclose(opened.score(X, y, offset=offset) * len(X), model.log_likelihood_)
     wald = model.confidence_intervals()["coef"]

@@ -143,7 +143,12 @@ def _cut_posteriors(
     observation = components.observation
     structure = components.structure
     special = data.hidden & data.present
-    is_own = 0 if observation.projected else contrast[:, None, None] != 0
+    is_own = contrast[:, None, None] != 0
+    if data.projection is not None:
+        # How nearly each measured value is the contrast itself.
+        matrices = data.projection[:, :-1]
+        lengths = np.linalg.norm(matrices, axis=1) + SMALLEST_VARIANCE
+        is_own = abs(np.tensordot(contrast, matrices, (0, 1))) / lengths
     picks = np.indices(special.shape)[0] == (special * (1 + is_own)).argmax(axis=0)
 
     # That value, given the rest of its row.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.containers import as_numeric
-from ..._data.labels import column_labels
+from ..._data.labels import column_labels, row_index
 from ..._data.shapes import in_feature_order
 from ..._typing import Array
 from .inputs import _check_covariance, _read
@@ -28,6 +28,15 @@ def _structure(covariances: Array, k: int, d: int) -> Structure:
     return matching[0] if matching and d > 1 else Structure("full", d)
 
 
+def _in_order(given: Any, name: str, features: Any, square: bool = False) -> Array:
+    """The numbers in the features' order, also from a list of tables or Series."""
+    if isinstance(given, list | tuple) and any(row_index(entry) is not None for entry in given):
+        return np.array([_in_order(entry, name, features, square=True) for entry in given])
+    if row_index(given) is not None and given.ndim == 1 and features is not None:
+        return _in_order(given.to_frame().T, name, features)[0]
+    return as_numeric(in_feature_order(given, name, features, square), name)
+
+
 def published_attributes(
     weights: Any, means: Any, covariances: Any, feature_names: Any
 ) -> dict[str, Any]:
@@ -38,16 +47,16 @@ def published_attributes(
         raise ValueError(f"weights must be shares that sum to 1, got {weights.tolist()}.")
     weights = weights / weights.sum()
     names: Any = column_labels(means, "means") if feature_names is None else list(feature_names)
-    means = in_feature_order(means, "means", feature_names)
-    d = max(as_numeric(means, "means").size // k, 1)
-    means = _read("means", means, (k, d), fixed=False)
+    means = _in_order(means, "means", names)
+    d = max(means.size // k, 1)
+    means = _read("means", np.atleast_2d(means) if k == 1 else means, (k, d), fixed=False)
     are_names = names is not None and all(isinstance(name, str) for name in names)
     if feature_names is not None and not (are_names and len(set(feature_names)) == len(names) == d):
         raise ValueError(f"feature_names must be {d} different strings, got {feature_names!r}.")
-    structure = _structure(as_numeric(covariances, "covariances"), k, d)
-    covariances = in_feature_order(covariances, "covariances", names, structure.tied)
+    structure = _structure(_in_order(covariances, "covariances", None), k, d)
+    covariances = _in_order(covariances, "covariances", names, structure.tied)
     if d == 1:
-        covariances = as_numeric(covariances, "covariances").ravel()
+        covariances = covariances.ravel()
     covariances = _read("covariances", covariances, structure.shape(k), fixed=False)
     packed = structure.from_attribute(covariances, k)
     for number, entries in enumerate([covariances] if structure.tied else covariances):

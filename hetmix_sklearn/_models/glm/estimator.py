@@ -276,7 +276,7 @@ class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[Regre
         # Given its measurement, a true value does not depend on the chance that it was selected.
         given = given._replace(y_fields=given.y_fields._replace(completeness=None))
         query = self._raw_query(given, as_measured=True)
-        each_block = partial(_true_values, query.model, query.params, self._model()[2], doubt)
+        each_block = partial(_true_values, query.model, query.params, self._model()[2], doubt, new)
         fields = row_pass(query.model, query.rows, each_block)
         return Distribution(*map_arrays(query.in_user_order, tuple(fields)))
 
@@ -345,9 +345,12 @@ def _keywords(*values: Any) -> dict[str, Any]:
 
 
 def _true_values(
-    model: Any, params: Array, logit: Design | None, doubt: Doubt, raw: Block
+    model: Any, params: Array, logit: Design | None, doubt: Doubt, new: bool, raw: Block
 ) -> tuple[Array, ...]:
-    """The fields of the `Distribution` of each row's true y, with terms for each set in turn."""
+    """The fields of the `Distribution` of each row's true y, with terms for each set in turn.
+
+    A ``new`` row follows a regression, and so is not of the background.
+    """
     components = model.components
     scale = components.frame.scale
     k = len(params)
@@ -361,6 +364,9 @@ def _true_values(
         memberships, *posteriors = feature_posteriors(
             model, moved, np.zeros((k, 1), dtype=bool), np.ones(1), np.zeros(k), raw
         )
+        if new and model.mixing.background:
+            memberships = memberships[:, :k] / memberships[:, :k].sum(axis=1, keepdims=True)
+            posteriors = [None if array is None else array[:, :k] for array in posteriors]
         doubts = np.square(roots.mT @ terms).sum(axis=1).T
         n_own = k if model.mixing.background else memberships.shape[1]
         found = widened(memberships, Terms(*posteriors), dispersions, doubts, n_own)

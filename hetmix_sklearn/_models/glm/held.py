@@ -14,14 +14,18 @@ from ..._typing import Array, Arrays
 
 
 def _read(estimator: Any, key: str, shape: tuple[int, ...], names: Any) -> Array:
-    """The parameter that fixes an attribute, in its shape. Axes of length 1 may be left out."""
+    """The parameter that fixes an attribute, in its shape. Axes of length 1 may be left out.
+
+    One row of coefficients serves all components.
+    """
     name = f"fixed_{key}"
     if (value := getattr(estimator, name)) is None:
         return np.full(shape, np.nan)
     if key == "coef" and names is not None and np.ndim(value) == 1 and row_index(value) is not None:
         value = value.to_frame().T
     array = np.array(as_numeric(in_feature_order(value, name, names), name), dtype=float)
-    if array.ndim and array.squeeze().shape != np.empty(shape).squeeze().shape:
+    is_for_all = key == "coef" and array.shape == shape[-1:]
+    if array.ndim and not is_for_all and array.squeeze().shape != np.empty(shape).squeeze().shape:
         raise ValueError(f"{name} must have shape {shape}, like {key}_, got {array.shape}.")
     if np.isinf(array).any():
         raise ValueError(f"{name} must be finite, or NaN for what is free, got {value!r}.")

@@ -350,6 +350,11 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         return float(np.average(logs, weights=weight))
 
     def _true_y(self, X: Any, y: Any, keywords: Any, doubt: Doubt, new: bool) -> Distribution:
+        if self._record.y_has_errors and not (y is None or isinstance(y, Measurements)):
+            raise ValueError(
+                "This model was fitted with errors in y, so it needs y as Measurements for these "
+                "rows too. To mean exact values, pass Measurements(y, 0)."
+            )
         model, _, rows, *_ = self._query(X, y, with_y=not new, **keywords)
         fitted = self._estimates()
 

@@ -107,6 +107,8 @@ class LineRecord(RefinedRecord):
         As in `GaussianRecord`.
     orthogonal : bool
         Whether the orthogonal scatter is among the estimates.
+    y_has_errors : bool
+        Whether y came with errors.
     """
 
     nested = RefinedRecord.nested | {"roles": Roles}
@@ -118,6 +120,7 @@ class LineRecord(RefinedRecord):
     x_limit_var: Any = None
     n_nodes: int = FIRST_NODES
     orthogonal: bool = False
+    y_has_errors: bool = False
 
 
 def observation_of(
@@ -313,6 +316,7 @@ class LineProblem(RefinedProblem):
             scale=frame.scale,
             exact_centre=design.centre,
             x_limit_var=given.X.limit_var,
+            y_has_errors=given.y_error_var is not None,
             background=background,
             reach=self.reach,
             n_nodes=earlier.n_nodes,
