@@ -31,7 +31,7 @@ def bootstrap_band(model: Any, curve: Callable[[Any], Array], level: float) -> A
     """Pointwise percentiles (2, m) of a function (m,) of the model, over its replicates."""
     request = Request(model, None, level, "bootstrap", False)
     replicates = request.table.unpublished(model.bootstrap_samples_)
-    curves = list(map(request._on_estimates(curve), replicates))
+    curves = list(map(request.on_estimates(curve), replicates))
     return np.quantile(curves, [request.tail, 1 - request.tail], axis=0)
 
 
@@ -52,7 +52,7 @@ def louis_band(model: Any, curve: Callable[[Any], Array], level: float) -> Array
 
     errors = np.sqrt(model.parameter_covariance_.diagonal())
     steps *= np.sqrt(HALF_THE_DIGITS) * np.where(np.isnan(errors), here[free], errors)[:, None]
-    at = request._on_estimates(curve)
+    at = request.on_estimates(curve)
     above, below = np.clip([here + steps, here - steps], *table.ranges.T)
     changes = np.array([at(up) - at(down) for up, down in zip(above, below, strict=True)])
     values = at(here)
@@ -74,6 +74,14 @@ def weights_for(model: Any, weights: Array) -> Array:
     """Put weights (n,) on the scale on which the estimator takes them."""
     rows = Rows.of_block(Block(None, np.zeros((1, len(weights))), weights[None]))
     return model._query_weights(rows, weights)[0].gather().weight[0]
+
+
+def variance_prior(model: Any, place: int) -> Any:
+    """What the fit found about the estimated variances of one measured value, if it had any."""
+    prior = getattr(model._record, "variance_prior", None)
+    if not prior or place >= len(prior.coefficients):
+        return None
+    return prior._replace(coefficients=prior.coefficients[[place]])
 
 
 def is_model_of_values(model: Any) -> bool:
@@ -98,9 +106,10 @@ def locations(model: Any, column: int) -> Arrays:
 def places(
     model: Any, X: Any, y: Any, keywords: dict[str, Any], column: int, rng: np.random.Generator
 ) -> tuple[Array, ...]:
-    """One column's `Residuals.transforms`, and the memberships with and without the values.
+    """One quantity's `Residuals` in the frame's units, with values drawn behind limits and laws.
 
-    Each is (n, K), with any background last. A value is drawn behind each limit.
+    These are its values, its error variances and the flags of what was drawn, each (n,). Then come
+    its transforms, and the memberships with and without the values: (n, K), any background last.
     """
     query = model._query(X, y, **keywords)
     mixture, params, rows, *_ = query
@@ -111,8 +120,17 @@ def places(
         residuals = mixture.components.residuals(mixture.split(params).components, whole, rng)
         after = mixture.e_step(batch, whole, -np.inf).with_background[:, 0]
         before = np.broadcast_to(mixture.expected_memberships(batch, whole)[:, 0], after.shape)
-        found.append((residuals.transforms[column].T, *block.to_rows(np.array([after, before])).mT))
+        limits = mixture.limits(block)
+        drawn = np.broadcast_to(limits is not None and limits[column] != 0, block.n_rows)
+        values, error_var, transforms = (each[column].T for each in residuals[:3])
+        memberships = block.to_rows(np.array([after, before])).mT
+        found.append((values, error_var, drawn, transforms, *memberships))
     return map_arrays(query.in_user_order, join_runs(found))
+
+
+def unit_of_y(line: Any) -> float:
+    """The unit in which `places` gives the distances from a line."""
+    return line._record.scale[-1]
 
 
 def arguments_for(model: Any, X: Any, y: Any, keywords: dict[str, Any]) -> Arguments:

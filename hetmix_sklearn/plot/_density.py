@@ -14,6 +14,7 @@ from .._estimator.settings import check_level
 from .._models.gaussian.described import (
     background_ends,
     has_covariates,
+    histogram_values,
     simulated_values,
     true_moments,
 )
@@ -73,10 +74,13 @@ class DensityDisplay(Display):
         delta method on the Louis covariance. None if a standard error that it needs is missing.
     band_label : str
     broadened : ndarray of shape (n_grid,), or None
-        The density of the measured values, given the errors of these rows. With limits or a
-        selection it is simulated, and is that of the values which are seen.
+        The density of the measured values, given the errors of these rows. With limits, a law or a
+        selection it is simulated, and is that of the values which are seen. None without X, and
+        where logarithms have limits with errors.
     histogram : tuple of ndarrays of shapes (n_bins,) and (n_bins + 1,), or None
-        The density of the rows in each bin, and the edges.
+        The density of the rows in each bin, and the edges. A count, or a value between two limits,
+        has a random place within its step. Under ``log``, a value v with the error σ lies at
+        ln σ + asinh(v / 2σ), which is ln v unless it is faint.
     name : str
     ax_ : matplotlib.axes.Axes
     figure_ : matplotlib.figure.Figure
@@ -138,16 +142,20 @@ class DensityDisplay(Display):
         unknown = np.isnan(self.components).any(axis=1)
         density = self.components[~unknown].sum(axis=0) + self.background
         top = density.max() if self.band is None else min(self.band.max(), 2 * density.max())
-        if self.histogram is not None and self.broadened is not None:
+        if self.histogram is not None:
             heights, edges = self.histogram
             ax.stairs(heights, edges, fill=True, color=GREY, alpha=0.22, label="measured values")
             ax.stairs(heights, edges, color=GREY, lw=0.8, zorder=2)
-            ax.plot(grid, self.broadened, "--", color=ink(), lw=1.6, label="fit, with the errors")
-            height = max(heights.max(), self.broadened.max() / _TALLEST)
+            if (broadened := self.broadened) is None:
+                broadened = 0 * grid
+                key(ax, "no fit with the errors: log has limits")
+            else:
+                ax.plot(grid, broadened, "--", color=ink(), lw=1.6, label="fit, with the errors")
+            height = max(heights.max(), broadened.max() / _TALLEST)
             top = np.clip(top, height, _TALLEST * height)
             margin = 0.1 * np.ptp(edges)
             # A few rows can lie closer together than their errors, and would cut the curve short.
-            high = grid[self.broadened > 0.1 * self.broadened.max()]
+            high = grid[broadened > 0.1 * broadened.max()]
             ax.set_xlim(high.min(initial=edges[0] - margin), high.max(initial=edges[-1] + margin))
         if density.any() and not unknown.any():
             label = "fit, true values" + "\n(no band: no standard errors)" * (self.band is None)
@@ -192,6 +200,7 @@ def density_of(
     given = None
     if rows is not None:
         measured = rows.feature(column)
+        name = measured.name
         weights = row_weights(mixture, sample_weight, rows.observations) * measured.observed
         given = None if rows.given is None else rows.given[_typical(weights)]
     elif has_covariates(mixture):
@@ -217,13 +226,14 @@ def density_of(
         grid = _grid(means, stds, 0, background_ends(mixture, column))
     else:
         used = weights > 0
-        shown = used & measured.informative & (measured.limits == 0)
+        (values,) = histogram_values(measured.data, 0)
+        shown = used & measured.informative & ~np.isnan(values)
         if not shown.any():
             raise ValueError(
                 f"X has no measured value of feature {name!r} for a histogram: "
                 "its rows are limits, or have no weight. DensityDisplay can be drawn without X."
             )
-        values = measured.values[shown]
+        values = values[shown]
         errors = measured.errors[used]
         bins = round(3 * np.cbrt(len(values))) if bins is None else bins
         span = bulk(values, means, stds) if span is None else span
@@ -231,13 +241,12 @@ def density_of(
         histogram = counts / np.diff(edges) / weights.sum(), edges
         typical = np.quantile(errors, 0.5, weights=weights[used], method="inverted_cdf")
         grid = _grid(means, stds, typical, edges)
-        if rows.observations.incomplete.given or given is not None:
-            drawn, labels = simulated_values(
-                mixture, rows.X, rows.sample_error_var, weights, column
-            )
-            broadened = _simulated_density(drawn[np.r_[known[:k], True][labels]], grid)
-        else:
+        has_fields = rows.observations.incomplete.given or measured.data.dof is not None
+        if not has_fields and given is None:
             broadened = broadened_density(true, grid, errors, weights[used]) / true.weights.sum()
+        elif found := simulated_values(mixture, rows.X, rows.sample_error_var, weights, column):
+            drawn, labels = found
+            broadened = _simulated_density(drawn[np.r_[known[:k], True][labels]], grid)
 
     def terms(owner: int) -> Distribution:
         own = owners == owner
@@ -279,8 +288,8 @@ def _typical(weights: Array) -> Array:
 
 
 def _simulated_density(drawn: Array, grid: Array) -> Array:
-    """A histogram of the values that are not NaN, with narrower bins where there are more."""
-    seen = drawn[~np.isnan(drawn)]
+    """A histogram of the values on the grid, with narrower bins where there are more."""
+    seen = drawn[(grid[0] <= drawn) & (drawn <= grid[-1])]
     even = np.linspace(seen.min(), seen.max(), _N_EDGES)
     by_count = np.quantile(seen, np.linspace(0, 1, _N_EDGES))
     edges = np.unique(np.sort(np.r_[even, by_count]).reshape(-1, 2).mean(axis=1))

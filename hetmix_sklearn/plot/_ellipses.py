@@ -12,13 +12,15 @@ from matplotlib.collections import LineCollection
 from scipy.spatial.distance import cdist
 from scipy.stats import chi
 
+from .._data.checks import variances_of
 from .._data.labels import read_feature
 from .._estimator.settings import check_integer, check_level
 from .._models.gaussian.described import true_moments
 from .._typing import Array
 from ._density import DensityDisplay, density_of
 from ._display import AxisLabels, Display, Entries, entries_of
-from ._inputs import Feature, MeasuredPoints, read_features, read_measured
+from ._features import Feature
+from ._inputs import MeasuredPoints, read_features, read_measured
 from ._marks import (
     GREY,
     MOST_KEYS,
@@ -50,10 +52,12 @@ class EllipseDisplay(Display):
         NaN where a value is missing, or has an error over ten times the scatter of the data.
     limits : ndarray of shape (n, 2)
         1 for an upper limit, -1 for a lower one, and else 0.
+    spans : ndarray of shape (n, 2)
+        For a row between two limits, which is drawn in the middle, half their distance; else 0.
     labels : ndarray of shape (n,)
         The most probable component of each row, given all its features.
     error_ellipses : ndarray of shape (n_drawn, n_vertices, 2)
-        Outlines at one standard deviation.
+        Outlines at one standard deviation, through the ends of the law's error bars.
     ellipses : ndarray of shape (K, n_vertices, 2)
         Outlines that hold ``level`` of each component.
     means : ndarray of shape (K, 2)
@@ -70,6 +74,7 @@ class EllipseDisplay(Display):
 
     values: Array
     limits: Array
+    spans: Array
     labels: Array
     error_ellipses: Array
     ellipses: Array
@@ -122,7 +127,7 @@ class EllipseDisplay(Display):
         x, y = self.values.T
         no_x, no_y = np.isnan(self.values.T)
         ax.set(xlim=self.ranges[0], ylim=self.ranges[1])
-        scatter_by_component(ax, x, y, self.labels, *self.limits.T)
+        scatter_by_component(ax, x, y, self.labels, *self.limits.T, *self.spans.T)
         for k, outline in enumerate(self.ellipses):
             ax.plot(*outline.T, **line(k))
         component_keys(ax, self.weights)
@@ -184,21 +189,22 @@ def ellipses_of(
     mixture = rows.mixture
     x, y = pair
     values = np.column_stack([np.where(f.informative, f.values, np.nan) for f in pair])
-    errors = np.c_[x.errors, y.errors]
-    covariances = np.zeros(len(values))
-    if rows.error_var.ndim == 3:
-        covariances += rows.error_var[:, x.column, y.column]
-    drawn = np.flatnonzero(x.informative & y.informative & errors.any(axis=1))
+    bars = np.stack([x.bars, y.bars], axis=-1)
+    drawn = np.flatnonzero(x.informative & y.informative & bars.any(axis=(0, 2)))
     drawn = drawn[spread_out(len(drawn), max_errors)]
     columns = [x.column, y.column]
+    errors = rows.in_memory[1].take(drawn, axis=0, mode="clip")
+    unit = _outlines(errors[:, columns][..., columns] if errors.ndim == 3 else np.eye(2)[None])
+    below, above = bars[:, drawn, None]
     means, matrices = true_moments(mixture, rows.given, columns)
-    matrices = _radius(level) ** 2 * matrices
+    radii = _radius(level) * np.sqrt(variances_of(matrices))
     return EllipseDisplay(
         values=values,
-        limits=rows.limits[:, columns],
+        limits=np.c_[x.limits, y.limits],
+        spans=np.c_[x.spans, y.spans],
         labels=labels,
-        error_ellipses=_outlines(values[drawn], errors[drawn], covariances[drawn]),
-        ellipses=_outlines(means, np.sqrt(matrices[:, [0, 1], [0, 1]]), matrices[:, 0, 1]),
+        error_ellipses=values[drawn, None] + unit * np.where(unit < 0, below, above),
+        ellipses=means[:, None] + _outlines(matrices) * radii[:, None],
         means=means,
         ranges=np.array([axis_range(rows, feature, level) for feature in pair]),
         weights=mixture.weights_,
@@ -222,15 +228,15 @@ def _radius(level: float) -> float:
     return chi.ppf(level, 2)
 
 
-def _outlines(centres: Array, stds: Array, covariances: Array) -> Array:
-    """The curves (m, n_vertices, 2) at Mahalanobis distance 1 from centres (m, 2).
+def _outlines(matrices: Array) -> Array:
+    """The ellipses (m, n_vertices, 2) of covariances (m, 2, 2), in their standard deviations.
 
-    They are (σ_x cos t, σ_y cos(t - arccos ρ)), which holds for flat ellipses and in any units.
+    They are (cos t, cos(t - arccos ρ)), which holds for flat ellipses and in any units.
     """
     angles = np.linspace(0, 2 * np.pi, 97)
-    product = stds.prod(axis=1)
-    lags = np.arccos(np.clip(covariances / np.where(product > 0, product, 1), -1, 1))
-    return centres[:, None] + stds[:, None] * np.cos(angles[:, None] - lags[:, None, None] * [0, 1])
+    product = np.sqrt(variances_of(matrices)).prod(axis=1)
+    lags = np.arccos(np.clip(matrices[:, 0, 1] / np.where(product > 0, product, 1), -1, 1))
+    return np.cos(angles[:, None] - lags[:, None, None] * [0, 1])
 
 
 # With more features, the panels of a page are too small to read.

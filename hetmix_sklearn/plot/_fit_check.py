@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
-from .. import RegressionMixture
-from .._estimator.inspection import describe, generator, places
+from .. import ErrorsInVariablesRegression, RegressionMixture
+from .._estimator.inspection import describe, generator, places, unit_of_y
 from .._estimator.settings import check_choice, check_integer, check_level
 from .._inference.checks import informative
 from .._typing import Array
@@ -36,6 +36,10 @@ class FitCheckDisplay(Display):
     With ``kind="value"``, u is the probability of a lower value under the whole mixture. That shows
     a wrong shape, or values that drift with their errors, but is slower to show wrong errors.
 
+    For an `ErrorsInVariablesRegression` with a Gaussian y, the quantity is the distance from the
+    line, and its error holds those of X too. Behind a limit or an error law, a value is drawn from
+    the fit. Rows that have no comparable errors, such as counts or hard limits, give one curve.
+
     The band is Kolmogorov's, for all curves together. It is lenient on the training rows, to which
     the model was fitted, and takes the rows as independent.
 
@@ -45,7 +49,7 @@ class FitCheckDisplay(Display):
         The transforms, and the share of its row that each stands for. They have one column for
         "value" or a single component.
     errors : ndarray of shape (n_used,)
-        Standard deviations.
+        Standard deviations, as stated.
     sample_weight : ndarray of shape (n_used,)
     kind : str
     level : float
@@ -90,7 +94,7 @@ class FitCheckDisplay(Display):
 
         Parameters
         ----------
-        estimator : HeteroscedasticGaussianMixture, RegressionMixture, or a Pipeline
+        estimator : any estimator of hetmix_sklearn, or a Pipeline that ends in one
         X : array-like of shape (n, d), or Measurements
         y : array-like of shape (n,) or Measurements, default=None
             For a regression.
@@ -119,22 +123,30 @@ class FitCheckDisplay(Display):
         check_level(level)
         mixture, inputs = fitted_mixture(estimator, X)
         keywords = {"sample_error_var": sample_error_var}
-        if isinstance(mixture, RegressionMixture):
+        is_line = isinstance(mixture, ErrorsInVariablesRegression)
+        if is_line or isinstance(mixture, RegressionMixture):
             keywords.update(offset=offset, trials=trials, groups=groups)
-            observations, given = read_responses(mixture, inputs, y, **keywords)
-            column = 0
-            name = "y"
-            values = given.y - given.offset
-            variances = given.error_var
+            given, measured, keywords = read_responses(mixture, inputs, y, **keywords)
+            observations = given.X
+            column = -1
         else:
             rows = read_measured(estimator, X, sample_error_var, any_model=True, as_true=False)
             observations = rows.observations
-            column, name, values, errors, *_ = rows.feature(feature)
-            variances = errors**2
+            measured = rows.feature(feature)
+            column = measured.column
         rng = generator(mixture, random_state)
-        transforms, memberships, mixing = places(mixture, inputs, y, keywords, column, rng)
+        values, variances, drawn, transforms, memberships, mixing = places(
+            mixture, inputs, y, keywords, column, rng
+        )
         weights = row_weights(mixture, sample_weight, observations)
-        used = informative(values, np.where(weights > 0, variances, np.inf))
+        used = informative(values, np.where(weights > 0, variances, np.inf)) & measured.observed
+        name = measured.name + " about the line" * is_line
+        errors = measured.stated
+        if is_line:
+            errors = np.where(drawn, 0, unit_of_y(mixture) * np.sqrt(variances))
+        # Such a row would pass for a precise one, and be sorted by its value.
+        if (drawn & used & (errors == 0)).any():
+            errors = np.zeros(len(used))
         if component is not None:
             check_integer("component", component, 0)
             if component > (last := describe(mixture).n_components - 1):
@@ -155,7 +167,7 @@ class FitCheckDisplay(Display):
         return cls(
             transforms=abs(2 * transforms[used] - 1) if kind == "distance" else transforms[used],
             shares=shares[used],
-            errors=np.sqrt(variances[used]),
+            errors=errors[used],
             sample_weight=weights[used],
             kind=kind,
             level=level,

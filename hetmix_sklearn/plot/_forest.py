@@ -15,7 +15,6 @@ from .._models.gaussian.described import shown_means, true_stds, true_tracks
 from .._typing import Array
 from ._display import AxisLabels, Display
 from ._inputs import (
-    Feature,
     MeasuredPoints,
     read_measured,
     read_position,
@@ -30,8 +29,8 @@ from ._marks import (
     component_label,
     ink,
     key,
-    marker,
     percent,
+    point,
 )
 from ._scales import Scale
 
@@ -55,10 +54,11 @@ class ForestDisplay(Display):
     row_labels : list of str
     studies : ndarray of shape (n, 3)
         Each value, and the two ends of its interval. NaN if it is missing. A limit has one end at
-        its value, and the other infinite.
+        its value, and the other infinite. Between two limits, those are the ends and the value is
+        NaN. Intervals follow the error law, and one is open below for a count of 0.
     shares : ndarray of shape (n,)
         Each row's share of 1 / (error variance + true variance), averaged over its memberships.
-        With one population, one feature and no limits or selection, that is its weight in the
+        With one population, one feature and no limits, law or selection, that is its weight in the
         pooled estimate. They are written as percentages. Markers have these areas, but none is too
         small to see.
     labels : ndarray of shape (n,)
@@ -168,13 +168,13 @@ class ForestDisplay(Display):
         measured = rows.feature(feature)
         column = measured.column
         scale = Scale.of(measured.name, name, transform, ticks)
-        if len(rows.values) > _MOST_ROWS:
+        if (n := len(measured.values)) > _MOST_ROWS:
             raise ValueError(
-                f"X has {len(rows.values):,} rows, and a forest plot has room for {_MOST_ROWS}. "
+                f"X has {n:,} rows, and a forest plot has room for {_MOST_ROWS}. "
                 "Pass some of them with method='wald', or use RadialDisplay."
             )
         names = read_row_labels(row_labels, X, rows.observations)
-        studies = _studies(measured, level)
+        studies = measured.interval(ndtri((1 + level) / 2)).T
         given = rows.given
         labels = rows.labels()
         means, variances = true_tracks(mixture, given, column)
@@ -220,6 +220,12 @@ class ForestDisplay(Display):
             scale=scale,
             heterogeneity=_heterogeneity(mixture),
         ).plot(ax)
+
+    @property
+    def _is_limit(self) -> Array:
+        """Flag the studies that are one limit: open, and with their value at the other end."""
+        value, *ends = self.studies.T
+        return np.isfinite(value) & np.isinf(ends).any(axis=0) & (value == ends).any(axis=0)
 
     def _size(self, width: float, height: float) -> tuple[float, float]:
         inches_a_row = 0.2 if self.shrunken is None else 0.26
@@ -269,16 +275,14 @@ class ForestDisplay(Display):
         values = self.studies[:, 0]
         self._intervals(ax, heights, self.studies[:, 1:], color=ink(), lw=0.8)
         areas = np.maximum(60 * self.shares / self.shares.max(), 14)
-        is_limit = np.isinf(self.studies).any(axis=1)
+        is_limit = self._is_limit
         several = len(self.weights) > 1 or (self.labels < 0).any()
         for k in np.unique(self.labels):
             own = (self.labels == k) & ~is_limit
-            shade = colour(k) if several else GREY
-            shape = marker(k) if several else "s"
-            ax.scatter(
-                values[own], heights[own], areas[own], color=shade, marker=shape, lw=0, zorder=1.5
-            )
-        ax.plot(values[is_limit], heights[is_limit], "|", color=ink(), ms=6)
+            style = point(k, colour(k)) if several else point(0, GREY) | {"marker": "s"}
+            ax.scatter(values[own], heights[own], areas[own], zorder=1.5, **style)
+        stated = is_limit | np.isnan(values)
+        ax.plot(self.studies[stated, 1:], heights[stated], "|", color=ink(), ms=6)
         label = f"study, {percent(self.level)} interval"
         key(
             ax,
@@ -329,11 +333,13 @@ class ForestDisplay(Display):
 
         estimates = list(map(text, read[:-1, 0]))
         intervals = [f"[{text(low)}, {text(high)}]" for low, high in np.sort(read[:, 1:])]
-        for row, (value, low, high) in enumerate(self.studies):
-            if np.isnan(value):
+        for row, (value, low, _) in enumerate(self.studies):
+            if np.isnan(low):
                 estimates[row] = ""
                 intervals[row] = "missing"
-            elif np.isinf(high - low):
+            elif np.isnan(value):
+                estimates[row] = "between"
+            elif self._is_limit[row]:
                 intervals[row] = "upper limit" if np.isinf(low) == rising else "lower limit"
         return [*estimates, ""], intervals
 
@@ -367,15 +373,6 @@ def _heterogeneity(mixture: Any) -> str:
         "residual " * hasattr(mixture, "mean_coef_")
         + f"τ = {std:.3g}, I² = {found['I2']:.1%}\n{q_phrase(found)}"
     )
-
-
-def _studies(measured: Feature, level: float) -> Array:
-    """Each value with the ends of its interval, (n, 3). A limit's is open on one side."""
-    reach = ndtri((1 + level) / 2) * measured.errors * (measured.limits == 0)
-    studies = measured.values[:, None] + np.outer(reach, [0, -1, 1])
-    studies[measured.limits > 0, 1] = -np.inf
-    studies[measured.limits < 0, 2] = np.inf
-    return studies
 
 
 def _shares(rows: MeasuredPoints, totals: Array, weights: Array) -> Array:

@@ -1,6 +1,5 @@
 """The estimator and the rows that a display was given, checked and read."""
 
-from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -8,19 +7,18 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .. import HeteroscedasticGaussianMixture, Measurements
-from .._data.checks import find_missing, variances_of
+from .. import ErrorsInVariablesRegression, HeteroscedasticGaussianMixture, Measurements
 from .._data.containers import columns_of
-from .._data.labels import align_rows, find_feature, input_names, row_index
+from .._data.labels import align_rows, find_feature, input_names, read_feature, row_index
 from .._data.meta_estimators import last_step
 from .._data.observations import Observations, read_row_vector
 from .._estimator.base import BaseMixture
 from .._estimator.inspection import arguments_for, is_model_of_values, weights_for
+from .._estimator.reader import Arguments
 from .._estimator.settings import check_weights
-from .._inference.checks import informative
 from .._models.gaussian.described import has_covariates
-from .._models.glm.family import Responses
 from .._typing import Array
+from ._features import Feature, InMemory
 
 
 def _unwrapped(estimator: Any, X: Any = None) -> tuple[Any, Any]:
@@ -83,44 +81,29 @@ def read_row_labels(labels: Any, X: Any, rows: Observations) -> list[str]:
     return [" ".join(map(str, label)) for label in parts]
 
 
-def read_responses(model: Any, X: Any, y: Any, **keywords: Any) -> tuple[Observations, Responses]:
-    """A regression's X and its other rows, in memory and in its units. Each array is (n,)."""
+def name_of(series: Any, default: str) -> str:
+    """The name of one column, if it has any."""
+    if isinstance(series, Measurements) and series.feature_names is not None:
+        return series.feature_names[0]
+    return str(getattr(series, "name", None) or default)
+
+
+def read_responses(
+    model: Any, X: Any, y: Any, **keywords: Any
+) -> tuple[Arguments, Feature, dict[str, Any]]:
+    """A regression's arguments in its units, its y, and those keywords that the model takes."""
+    if isinstance(model, ErrorsInVariablesRegression):
+        for name in "groups", "sample_error_var":
+            if keywords.pop(name) is not None:
+                raise ValueError("ErrorsInVariablesRegression takes no groups or sample_error_var.")
     given = arguments_for(model, X, y, keywords)
     if given.y is None:
         raise ValueError("y is None. Pass the responses of the regression, as to fit.")
-    read = partial(per_row, rows=given.X)
-    return given.X, Responses(
-        y=read(given.y, "y"),
-        design=np.empty(0),
-        offset=read(given.offset, "offset"),
-        trials=read(given.trials, "trials", default=1),
-        error_var=read(given.y_error_var, "sample_error_var"),
-        limit=read(given.y_limit, "y"),
-    )
-
-
-class Feature(NamedTuple):
-    """One measured column.
-
-    Attributes
-    ----------
-    column : int
-    name : str
-    values, errors : arrays of shape (n,)
-        NaN where a value is missing. The errors are standard deviations, on the fit's scale.
-    limits : array of shape (n,)
-        1 for an upper limit, -1 for a lower one, and else 0.
-    observed, informative : boolean arrays of shape (n,)
-        The rows that have a value; and those whose error is small enough to belong on the axes.
-    """
-
-    column: int
-    name: str
-    values: Array
-    errors: Array
-    limits: Array
-    observed: Array
-    informative: Array
+    model.score(X, y, **keywords)  # which checks the numbers
+    name = name_of(y, "y") if y is not None else read_feature(model, model.target)[1]
+    errors = None if given.y_error_var is None else given.y_error_var[:, None]
+    rows = Observations(given.y[:, None], errors, [None], None, None, given.y_fields)
+    return given, Feature(model, rows.in_memory(), 0, name, place=-1), keywords
 
 
 class MeasuredPoints(NamedTuple):
@@ -131,19 +114,15 @@ class MeasuredPoints(NamedTuple):
     mixture : estimator
     X, sample_error_var
         As the estimator's methods take them.
-    values, variances, limits : arrays of shape (n, d)
-        The columns of each `Feature`.
-    error_var : array of shape (n or 1, d or 1) or (n or 1, d, d)
+    in_memory : tuple
+        The values, errors and other fields as they were given.
     observations : Observations
     """
 
     mixture: Any
     X: Any
     sample_error_var: Any
-    values: Array
-    variances: Array
-    limits: Array
-    error_var: Array
+    in_memory: InMemory
     observations: Observations
 
     @property
@@ -161,7 +140,7 @@ class MeasuredPoints(NamedTuple):
     def labels(self) -> Array:
         """The most probable component (n,) of each row; 0 if the estimator cannot predict one."""
         if not hasattr(self.mixture, "predict"):
-            return np.zeros(len(self.values), int)
+            return np.zeros(len(self.observations.values), int)
         return self.mixture.predict(self.X, sample_error_var=self.sample_error_var)
 
     def feature(self, feature: int | str, argument: str = "feature") -> Feature:
@@ -170,21 +149,12 @@ class MeasuredPoints(NamedTuple):
         if self.observations.incomplete.projection is None:
             names = input_names(self.mixture, None)
         elif names is None:
-            names = [f"x{j}" for j in range(self.values.shape[1])]
+            names = [f"x{j}" for j in range(self.observations.values.shape[1])]
         column, name = find_feature(list(names), feature, argument)
-        values = self.values[:, column]
-        variances = self.variances[:, column]
-        if not (observed := ~np.isnan(values)).any():
+        found = Feature(self.mixture, self.in_memory, column, name, place=column)
+        if not found.observed.any():
             raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
-        return Feature(
-            column=column,
-            name=name,
-            values=values,
-            errors=np.sqrt(variances),
-            limits=self.limits[:, column],
-            observed=observed,
-            informative=informative(values, variances),
-        )
+        return found
 
 
 def read_measured(
@@ -210,25 +180,12 @@ def read_measured(
             "Rows with a projection do not lie on the axes of the true features, so this display "
             "cannot draw them. Use FitCheckDisplay, or DensityDisplay without X."
         )
-    values, error_var, fields = observations.in_memory()
-    error_var = error_var.astype(float) * getattr(mixture, "error_scale_", 1) ** 2
-    missing = find_missing(values, error_var)
-    sides = fields.sides()
-    return MeasuredPoints(
-        mixture,
-        X,
-        sample_error_var,
-        values=np.where(missing, np.nan, values.astype(float)),
-        variances=np.where(missing, np.nan, variances_of(error_var)),
-        limits=np.where(missing, 0, 0 if sides is None else sides),
-        error_var=error_var,
-        observations=observations,
-    )
+    return MeasuredPoints(mixture, X, sample_error_var, observations.in_memory(), observations)
 
 
 def read_features(rows: MeasuredPoints, features: Any) -> list[Feature]:
     """The features of a display that draws them in pairs."""
-    if rows.values.shape[1] < 2:
+    if rows.observations.n_true < 2:
         raise ValueError("estimator has one feature, and no ellipses. Use DensityDisplay.")
     found = [rows.feature(feature, "features") for feature in np.array(features, object).flat]
     if not 2 <= len(found) == len({feature.column for feature in found}):

@@ -43,6 +43,13 @@ def marker(component: int) -> str:
     return "p" if component < 0 else _MARKERS[component % len(_MARKERS)]
 
 
+def point(component: int, shade: Any) -> dict[str, Any]:
+    """The style of a component's rows in a scatter plot. Those of the background are hollow."""
+    if component < 0:
+        return dict(marker=marker(component), facecolor="none", edgecolor=GREY, lw=0.8)
+    return dict(marker=marker(component), color=shade, lw=0)
+
+
 def _mixed(first: Any, second: Any, share: float) -> tuple[float, ...]:
     """The colour that lies this share of the way from the first to the second."""
     return tuple((1 - share) * np.array(to_rgb(first)) + share * np.array(to_rgb(second)))
@@ -61,7 +68,7 @@ def key(ax: Axes, label: str, ls: Any = "", **style: Any) -> None:
 
 def background_key(ax: Axes, labels: Array) -> None:
     if (labels < 0).any():
-        key(ax, "background", color=GREY, marker=marker(-1), ms=4)
+        key(ax, "background", color=GREY, marker=marker(-1), ms=5, mfc="none")
 
 
 def halo(ax: Axes) -> list[withStroke]:
@@ -92,24 +99,32 @@ def component_keys(
 
 
 def scatter_by_component(
-    ax: Axes, x: Array, y: Array, labels: Array, x_limit: Any = 0, y_limit: Any = 0
+    ax: Axes,
+    x: Array,
+    y: Array,
+    labels: Array,
+    x_limit: Any = 0,
+    y_limit: Any = 0,
+    x_span: Any = 0,
+    y_span: Any = 0,
 ) -> None:
     """Draw points (n,) with the mark of their component, smaller the more it has.
 
-    A limit (1 for an upper one, -1 for a lower) is an arrow towards the value.
+    A limit (1 for an upper one, -1 for a lower) is an arrow towards the value. A point between two
+    limits lies on a strip, which reaches its span to either side.
     """
     arrows = np.array(np.broadcast_arrays(x, y, -x_limit, -y_limit))
     limited = arrows[2:].any(axis=0)
     counts = np.bincount(labels + 1)
     sizes = np.clip(120 / np.sqrt(counts + len(x) / 10), 1.5, 20)
-    scatter = partial(ax.scatter, alpha=0.85, linewidths=0, rasterized=len(x) > 5000)
+    scatter = partial(ax.scatter, alpha=0.85, rasterized=len(x) > 5000)
     # A crowd of points merges into a patch, which must stay paler than the curves on it.
     paleness = np.interp(len(x), [100, 1000], [0, 0.35])
     # The largest component goes first, so that it hides no other.
     for k in np.argsort(-counts) - 1:
         if (own := (labels == k) & ~limited).any():
             shade = _mixed(colour(k), ax.get_facecolor(), paleness)
-            scatter(x[own], y[own], sizes[k + 1], color=shade, marker=marker(k))
+            scatter(x[own], y[own], sizes[k + 1], **point(k, shade))
     background_key(ax, labels)
     if limited.any():
         colours = list(map(colour, labels[limited]))
@@ -118,6 +133,15 @@ def scatter_by_component(
             *arrows[:, limited], color=colours, units="inches", scale=1 / length, width=length / 14
         )
         key(ax, "limits", color=ink(), marker=r"$\downarrow$", mew=0, ms=7)
+    strip: Any = dict(color=_mixed(GREY, ax.get_facecolor(), 0.55), lw=2.5, zorder=0.4)
+    for draw, across, along, span in (ax.hlines, y, x, x_span), (ax.vlines, x, y, y_span):
+        if np.any(own := span > 0):
+            draw(across[own], (along - span)[own], (along + span)[own], **strip)
+            key(ax, "between two limits", "-", **strip)
+
+
+POINTS_OF_A_BAND = 30
+"""A band is interpolated between this many intervals, which bounds its cost."""
 
 
 def spread_out(n_rows: int, most: int) -> Array:

@@ -33,6 +33,9 @@ class RadialDisplay(Display):
     Each estimate of a place, such as a component's mean or a minimum age, has a ray. With
     covariates, that is a component's mean over the covariates of all the rows.
 
+    Under an error law, σ is half of the row's 2σ interval on the side that faces ``centre``. So a
+    row lies in the band exactly if that interval holds ``centre``.
+
     Attributes
     ----------
     precisions, standardised : ndarrays of shape (n_shown,)
@@ -121,7 +124,6 @@ class RadialDisplay(Display):
                 f"X has no error above 0 for feature {measured.name!r}, and a radial plot divides "
                 "by the errors. Use DensityDisplay."
             )
-        errors = measured.errors[shown]
         rays = locations(rows.mixture, measured.column)
         means = np.hstack(list(rays.values()))
         if (given := rows.given) is not None:
@@ -130,6 +132,9 @@ class RadialDisplay(Display):
         if centre is None:
             centre = np.ma.average(np.ma.masked_invalid(means), weights=weights)
         centre = read_position(centre, "centre")
+        _, low, high = measured.interval(2)
+        facing = abs(np.where(measured.values > centre, low, high) - measured.values) / 2
+        errors = np.where(measured.is_limit, measured.errors, facing)[shown]
         # The arc reaches across the band, however close together the values are.
         band = centre + errors.min() * np.array([-2, 2])
         return cls(

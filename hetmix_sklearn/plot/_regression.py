@@ -7,19 +7,22 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import ErrorsInVariablesRegression, Measurements, RegressionMixture
-from .._data.checks import find_missing, variances_of
 from .._data.containers import Columns
-from .._data.labels import read_feature
+from .._data.fields import Incomplete
+from .._data.labels import input_names, read_feature
 from .._data.observations import Observations
 from .._estimator.inspection import describe
 from .._estimator.settings import check_choice, check_integer, check_level
 from .._models.glm.estimator import family_of
+from .._models.glm.family import Responses
 from .._models.line.estimator import covariates_of
 from .._typing import Array, Arrays
 from ._display import AxisLabels, Display
-from ._inputs import fitted_mixture, per_row, read_responses
+from ._features import Feature
+from ._inputs import fitted_mixture, name_of, per_row, read_responses
 from ._marks import (
     GREY,
+    POINTS_OF_A_BAND,
     colour,
     component_keys,
     ink,
@@ -30,9 +33,6 @@ from ._marks import (
     spread_out,
 )
 
-# The band is interpolated between this many intervals, which bounds its cost.
-_POINTS_OF_A_BAND = 30
-
 
 class RegressionDisplay(Display):
     """Each component's mean curve, with its confidence band and any bootstrap replicates.
@@ -42,7 +42,11 @@ class RegressionDisplay(Display):
 
     With several features, each point is moved to where it would lie if the others were at their
     means, by the coefficients of its most probable component. A share of successes keeps its
-    distance from the curve, and so may leave the range from 0 to 1.
+    distance from the curve, and so may leave the range from 0 to 1. A row with a limit in one of
+    the other features has no such place, and is left out.
+
+    Under bounds or a completeness the curves are those before the selection, and need not run
+    through the middle of the rows.
 
     Responses are shown per trial, and with their offset taken out. A binomial offset cannot be
     taken out of a count, so those curves are drawn at the mean offset.
@@ -52,8 +56,14 @@ class RegressionDisplay(Display):
     x, y : ndarrays of shape (n,)
     errors, x_errors : ndarrays of shape (n,)
         The known standard deviations of y and of x, or 0.
-    limits : ndarray of shape (n,)
+    bars, x_bars : ndarrays of shape (2, n)
+        How far the error bars reach below and above, by the rows' law.
+    limits, x_limits : ndarrays of shape (n,)
         1 for an upper limit, -1 for a lower one, and else 0.
+    spans, x_spans : ndarrays of shape (n,)
+        For a row between two limits, which is drawn in the middle, half their distance; else 0.
+    cuts, x_cuts : ndarrays
+        The finite bounds that lie at one place for all rows.
     labels : ndarray of shape (n,)
         The most probable component of each row, and -1 for a background.
     grid : ndarray of shape (n_grid,)
@@ -76,7 +86,14 @@ class RegressionDisplay(Display):
     y: Array
     errors: Array
     x_errors: Array
+    bars: Array
+    x_bars: Array
     limits: Array
+    x_limits: Array
+    spans: Array
+    x_spans: Array
+    cuts: Array
+    x_cuts: Array
     labels: Array
     grid: Array
     curves: Array
@@ -139,23 +156,31 @@ class RegressionDisplay(Display):
         check_choice("prediction_band", prediction_band, (True, False))
         mixture, X = fitted_mixture(estimator, X, RegressionMixture, ErrorsInVariablesRegression)
         family = family_of(mixture)
-        keywords = dict(offset=offset, trials=trials)
+        given, measured, keywords = read_responses(
+            mixture,
+            X,
+            y,
+            offset=offset,
+            trials=trials,
+            groups=groups,
+            sample_error_var=sample_error_var,
+        )
+        rows = Responses(
+            y=measured.values,
+            offset=per_row(given.offset, "offset", given.X),
+            trials=per_row(given.trials, "trials", given.X, default=1),
+        )
         if is_line := isinstance(mixture, ErrorsInVariablesRegression):
-            if groups is not None or sample_error_var is not None:
-                raise ValueError("ErrorsInVariablesRegression takes no groups or sample_error_var.")
-            mixture.score(X, y, **keywords)  # which checks the numbers
-            observations, rows = read_responses(mixture, X, y, **keywords)
             labels = np.zeros(len(rows.y), int)
+            if hasattr(mixture, "background_weight_"):
+                labels -= mixture.predict_proba(X, y, offset=offset)[:, -1] > 0.5
             columns = covariates_of(mixture)
         else:
-            keywords.update(groups=groups, sample_error_var=sample_error_var)
-            observations, rows = read_responses(mixture, X, y, **keywords)
             labels = mixture.predict_proba(X, y, **keywords).argmax(axis=1)
             labels[labels == len(mixture.weights_)] = -1
             columns = np.arange(mixture.n_features_in_)
-        along = _along(mixture, observations, columns, feature, against)
-        y_name = _name_of(y, "y") if y is not None else read_feature(mixture, mixture.target)[1]
-        shown = family.shown(rows, y_name, with_offset=offset is not None)
+        along = _along(mixture, given.X, columns, feature, against)
+        shown = family.shown(rows, measured.name, with_offset=offset is not None)
 
         def mean(linear: Array) -> Array:
             return family.mean(linear + shown.offset, rows._replace(trials=1))
@@ -175,18 +200,26 @@ class RegressionDisplay(Display):
         intercepts = np.ravel(mixture.intercept_)[labels]
         coef = np.atleast_2d(mixture.coef_)[labels]
         eta = intercepts + np.vecdot(coef, along.rows) + rows.offset
+        moves = np.vecdot(coef, along.to_means)
         return cls(
-            x=along.x,
-            y=family.moved(shown.y, eta, np.vecdot(coef, along.to_means)),
-            errors=np.sqrt(rows.error_var),
-            x_errors=along.errors,
-            limits=rows.limit,
+            x=along.x.values,
+            y=family.moved(shown.y, eta, moves),
+            errors=measured.errors,
+            x_errors=along.x.errors,
+            bars=measured.bars,
+            x_bars=along.x.bars,
+            limits=measured.limits,
+            x_limits=along.x.limits,
+            spans=measured.spans,
+            x_spans=along.x.spans,
+            cuts=_common(measured.bounds - rows.offset + moves),
+            x_cuts=_common(along.x.bounds),
             labels=labels,
             grid=along.grid,
             curves=curves,
             replicates=replicates,
             weights=np.ones(1) if is_line else mixture.weights_,
-            names=(along.name, shown.label),
+            names=(along.x.name, shown.label),
             band=None if band is None else mean(band),
             prediction_band=_predicted(mixture, along, columns, level) if prediction_band else None,
             level=level,
@@ -194,21 +227,16 @@ class RegressionDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
-        scatter_by_component(ax, self.x, self.y, self.labels, y_limit=self.limits)
-        if self.errors.any() or self.x_errors.any():
-            y_reach = self.errors * (self.limits == 0)
-            x_reach = self.x_errors if self.x_errors.any() else None
-            ax.errorbar(
-                self.x,
-                self.y,
-                y_reach,
-                x_reach,
-                fmt="none",
-                c=GREY,
-                lw=0.5,
-                zorder=0.5,
-                label="±1σ",
-            )
+        marks = self.x_limits, self.limits, self.x_spans, self.spans
+        scatter_by_component(ax, self.x, self.y, self.labels, *marks)
+        if self.bars.any() or self.x_bars.any():
+            bars = self.bars, self.x_bars if self.x_bars.any() else None
+            ax.errorbar(self.x, self.y, *bars, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ")
+        for draw, cuts in (ax.axvline, self.x_cuts), (ax.axhline, self.cuts):
+            for cut in cuts:
+                draw(cut, color=ink(), ls=":", lw=0.8, label="cut")
+        if n_left_out := np.isnan(self.x + self.y).sum():
+            key(ax, f"rows not drawn: {n_left_out}")
         if self.prediction_band is not None:
             name = f"{percent(self.level)} prediction band"
             ax.fill_between(
@@ -248,56 +276,59 @@ class RegressionDisplay(Display):
 
 
 class _Along(NamedTuple):
-    """The rows' places (n,) on the horizontal axis, and the covariates along a grid on it.
+    """The rows on the horizontal axis, and the covariates along a grid on it.
 
     ``rows`` (n, p) are the rows' own covariates, with the mean for any that is missing.
-    ``to_means`` takes those that are not on the axis to their means.
+    ``to_means`` takes those that are not on the axis to their means, and is NaN for a limit.
     """
 
-    x: Array
-    errors: Array
+    x: Feature
     grid: Array
     design: Array
-    name: str
     rows: Array
     to_means: Array
 
 
 def _along(model: Any, rows: Observations, columns: Array, feature: Any, against: Any) -> _Along:
     """Choose the horizontal axis. ``columns`` are those of X that have a coefficient."""
-    features = np.asarray(rows.values, dtype=float)
-    errors = np.zeros(features.shape)
-    if rows.error_var is not None:
-        values, error_var, _ = rows.in_memory()
-        features = np.where(find_missing(values, error_var), np.nan, features)
-        errors = np.sqrt(np.where(np.isnan(features), 0, variances_of(error_var)))
+    covariates = []
+    if len(columns):
+        in_memory = rows.in_memory()
+        names = input_names(model, None)
+        covariates = [Feature(model, in_memory, j, names[j], place=j) for j in columns]
+    features = np.reshape([each.values for each in covariates], (-1, len(rows.values))).T
     means = np.nanmean(features, axis=0)
-    filled = np.where(np.isnan(features), means, features)[:, columns]
+    filled = np.where(np.isnan(features), means, features)
     if against is not None:
-        x = per_row(against, "against", rows)
-        grid, firsts = np.unique(x, return_index=True)
-        design = features[firsts][:, columns]
-        return _Along(x, np.zeros(len(x)), grid, design, _name_of(against, "x"), filled, 0 * filled)
-    if not len(columns):
+        exact = per_row(against, "against", rows)[:, None], np.zeros((1, 1)), Incomplete()
+        x = Feature(model, exact, 0, name_of(against, "x"), place=0)
+        grid, firsts = np.unique(x.values, return_index=True)
+        return _Along(x, grid, features[firsts], filled, 0 * filled)
+    if not covariates:
         raise ValueError("X is None, so there is no feature to draw along. Pass against.")
-    first = int(columns[errors[:, columns].any(axis=0).argmax()])
-    column, name = read_feature(model, first if feature is None else feature)
-    if column not in columns:
+    first = int(columns[np.argmax([(each.errors > 0).any() for each in covariates])])
+    on_axis = columns == read_feature(model, first if feature is None else feature)[0]
+    if not on_axis.any():
         raise ValueError(f"feature={feature!r} is the target. Choose a covariate.")
-    x = features[:, column]
-    grid = np.linspace(np.nanmin(x), np.nanmax(x), 200)
-    design = np.tile(means, (len(grid), 1))
-    design[:, column] = grid
-    name += " (other features at their means)" * (len(columns) > 1)
-    to_means = (means[columns] - filled) * (columns != column)
-    return _Along(x, errors[:, column], grid, design[:, columns], name, filled, to_means)
+    x = covariates[on_axis.argmax()]
+    x.name += " (other features at their means)" * (len(columns) > 1)
+    grid = np.linspace(np.nanmin(x.values), np.nanmax(x.values), 200)
+    limits = np.transpose([each.limits for each in covariates])
+    to_means = np.where(on_axis, 0, np.where(limits, np.nan, means - filled))
+    return _Along(x, grid, np.where(on_axis, grid[:, None], means), filled, to_means)
+
+
+def _common(bounds: Array) -> Array:
+    """Those of the bounds (2, n) that are finite, and the same for all rows."""
+    first = bounds[:, 0]
+    return first[np.isfinite(first) & (first == bounds.T).all(axis=0)]
 
 
 def _band(model: Any, along: _Along, level: float) -> Array | None:
     """The band of each linear predictor. Its reach is interpolated between some of the points."""
     if not hasattr(model, "standard_errors_") or not np.isfinite(along.design).all():
         return None
-    some = spread_out(len(along.grid), _POINTS_OF_A_BAND)
+    some = spread_out(len(along.grid), POINTS_OF_A_BAND)
     bands = []
     for k in range(np.size(model.intercept_)):
         functions = (partial(_linear, k, row) for row in along.design[some])
@@ -324,9 +355,3 @@ def _predicted(model: Any, along: _Along, columns: Array, level: float) -> Array
 def _linear(k: int, rows: Array, model: Any) -> Array:
     """The linear predictor of component k."""
     return np.ravel(model.intercept_)[k] + rows @ np.atleast_2d(model.coef_)[k]
-
-
-def _name_of(series: Any, default: str) -> str:
-    if isinstance(series, Measurements) and series.feature_names is not None:
-        return series.feature_names[0]
-    return str(getattr(series, "name", None) or default)

@@ -17,14 +17,16 @@ class ErrorDisplay(Display):
     """Each value against its error, as in Figure 2 of Thamerus (1996).
 
     The model takes a row's error to say nothing about its true value. A trend here contradicts
-    that, and often goes away on a log scale.
+    that, and often goes away on a log scale. Counts have no such error, and are refused.
 
     Attributes
     ----------
     values, errors : ndarrays of shape (n_observed,)
-        The errors are standard deviations.
+        The errors are standard deviations as stated: linear under ``log``, and the mean of two.
     limits : ndarray of shape (n_observed,)
         1 for an upper limit, -1 for a lower one, and else 0.
+    spans : ndarray of shape (n_observed,)
+        For a row between two limits, which is drawn in the middle, half their distance; else 0.
     labels : ndarray of shape (n_observed,)
         The most probable component of each row.
     weights : ndarray of shape (K,)
@@ -36,6 +38,7 @@ class ErrorDisplay(Display):
     values: Array
     errors: Array
     limits: Array
+    spans: Array
     labels: Array
     weights: Array
     name: str
@@ -66,22 +69,30 @@ class ErrorDisplay(Display):
         """
         rows = read_measured(estimator, X, sample_error_var, as_true=False)
         measured = rows.feature(feature)
+        if measured.is_count.any():
+            raise ValueError(
+                "ErrorDisplay cannot draw counts, whose errors follow from their values. Use "
+                "FitCheckDisplay."
+            )
         shown = measured.observed
         return cls(
             values=measured.values[shown],
-            errors=measured.errors[shown],
+            errors=measured.stated[shown],
             limits=measured.limits[shown],
+            spans=measured.spans[shown],
             labels=rows.labels()[shown],
             weights=rows.mixture.weights_,
             name=measured.name,
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
-        scatter_by_component(ax, self.values, self.errors, self.labels, self.limits)
+        scatter_by_component(
+            ax, self.values, self.errors, self.labels, self.limits, x_span=self.spans
+        )
         component_keys(ax, self.weights, curves=False)
         leave_out_tails(ax, np.c_[self.values, self.errors], self.labels)
         ax.set_ylim(bottom=0)
-        return self.name, "error (standard deviation)"
+        return self.name, "stated error (standard deviation)"
 
 
 class DenoiseDisplay(Display):
@@ -97,6 +108,8 @@ class DenoiseDisplay(Display):
         The posterior means and standard deviations of the true values.
     limits : ndarray of shape (n_shown,)
         1 for an upper limit, -1 for a lower one, and else 0.
+    spans : ndarray of shape (n_shown,)
+        For a row between two limits, which is drawn in the middle, half their distance; else 0.
     labels : ndarray of shape (n_shown,)
         The most probable component of each row.
     weights : ndarray of shape (K,)
@@ -110,6 +123,7 @@ class DenoiseDisplay(Display):
     denoised: Array
     stds: Array
     limits: Array
+    spans: Array
     labels: Array
     weights: Array
     max_errors: int
@@ -155,6 +169,7 @@ class DenoiseDisplay(Display):
             denoised=means[shown, column],
             stds=np.sqrt(covariances[shown, column, column].clip(0)),
             limits=measured.limits[shown],
+            spans=measured.spans[shown],
             labels=rows.labels()[shown],
             weights=rows.mixture.weights_,
             max_errors=max_errors,
@@ -162,7 +177,9 @@ class DenoiseDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
-        scatter_by_component(ax, self.values, self.denoised, self.labels, self.limits)
+        scatter_by_component(
+            ax, self.values, self.denoised, self.labels, self.limits, x_span=self.spans
+        )
         component_keys(ax, self.weights, curves=False)
         ends = [self.values.min(), self.values.max()]
         ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")

@@ -11,9 +11,10 @@ from .._estimator.settings import check_integer, check_level
 from .._models.gaussian.described import covariates_of, has_covariates, shown_means, true_stds
 from .._typing import Array, Arrays
 from ._display import AxisLabels, Display
-from ._inputs import per_row, read_measured
+from ._inputs import name_of, per_row, read_measured
 from ._marks import (
     GREY,
+    POINTS_OF_A_BAND,
     colour,
     component_keys,
     ink,
@@ -23,7 +24,6 @@ from ._marks import (
     scatter_by_component,
     spread_out,
 )
-from ._regression import _POINTS_OF_A_BAND, _name_of
 from ._scales import beyond, bulk, count_outside, with_margins
 
 
@@ -35,10 +35,14 @@ class TrackDisplay(Display):
 
     Attributes
     ----------
-    x, y, errors : ndarrays of shape (n_shown,)
+    x, y : ndarrays of shape (n_shown,)
         Without the rows that lack the feature, or whose error is over ten times the scatter.
     limits : ndarray of shape (n_shown,)
         1 for an upper limit, -1 for a lower one, and else 0.
+    spans : ndarray of shape (n_shown,)
+        For a row between two limits, which is drawn in the middle, half their distance; else 0.
+    bars : ndarray of shape (2, n_shown)
+        How far the error bars reach below and above, by the rows' law.
     labels : ndarray of shape (n_shown,)
         The most probable component of each row.
     grid : ndarray of shape (n_grid,)
@@ -56,8 +60,9 @@ class TrackDisplay(Display):
 
     x: Array
     y: Array
-    errors: Array
     limits: Array
+    spans: Array
+    bars: Array
     labels: Array
     grid: Array
     tracks: Array
@@ -132,7 +137,7 @@ class TrackDisplay(Display):
             )
             name += " (other covariates at their means)" * bool({*of_means, *of_spreads} - {name})
         else:
-            name = _name_of(against, "x")
+            name = name_of(against, "x")
             x = per_row(against, "against", rows.observations)
             grid, firsts = np.unique(x, return_index=True)
             of_means, of_spreads = (
@@ -145,8 +150,9 @@ class TrackDisplay(Display):
         return cls(
             x=x[shown],
             y=y[shown],
-            errors=measured.errors[shown],
             limits=measured.limits[shown],
+            spans=measured.spans[shown],
+            bars=measured.bars[:, shown],
             labels=labels[shown],
             grid=grid,
             tracks=tracks,
@@ -159,9 +165,11 @@ class TrackDisplay(Display):
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
-        scatter_by_component(ax, self.x, self.y, self.labels, y_limit=self.limits)
+        scatter_by_component(
+            ax, self.x, self.y, self.labels, y_limit=self.limits, y_span=self.spans
+        )
         drawn = spread_out(len(self.x), self.max_errors)
-        if (reach := (self.errors * (self.limits == 0))[drawn]).any():
+        if (reach := self.bars[:, drawn]).any():
             ax.errorbar(self.x[drawn], self.y[drawn], reach, fmt="none", c=GREY, lw=0.5, zorder=0.5)
             key(ax, f"±1σ of {len(drawn)} rows", color=GREY, marker="|", mew=0.5, ms=8)
         widths = ndtri((1 + self.level) / 2) * self.stds
@@ -174,7 +182,7 @@ class TrackDisplay(Display):
         if np.isfinite(self.band).any():
             ax.fill([], [], color=GREY, alpha=0.4, lw=0, label=f"{percent(self.level)} band")
         # The rows set the limits, for a track can run wild where its component has none.
-        heights = np.r_[self.y, self.y[drawn] - reach, self.y[drawn] + reach]
+        heights = np.r_[self.y, self.y[drawn] - reach[0], self.y[drawn] + reach[1]]
         ranges = [with_margins(self.x), with_margins(bulk(heights, np.median(self.tracks, axis=1)))]
         ax.set(xlim=ranges[0], ylim=ranges[1])
         count_outside(ax, beyond(np.c_[self.x, self.y], np.array(ranges)))
@@ -201,7 +209,7 @@ def _reach(mixture: Any, column: int, terms: Arrays, grid: Array, level: float) 
     reach = np.full((2, len(mixture.weights_), len(grid)), np.nan)
     if not hasattr(mixture, "standard_errors_"):
         return reach
-    some = spread_out(len(grid), _POINTS_OF_A_BAND if terms else 1)
+    some = spread_out(len(grid), POINTS_OF_A_BAND if terms else 1)
 
     def track(k: int, point: int, model: Any) -> float:
         at_point = {name: values[[point]] for name, values in terms.items()}
