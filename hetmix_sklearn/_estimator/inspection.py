@@ -76,12 +76,14 @@ def weights_for(model: Any, weights: Array) -> Array:
     return model._query_weights(rows, weights)[0].gather().weight[0]
 
 
-def variance_prior(model: Any, place: int) -> Any:
-    """What the fit found about the estimated variances of one measured value, if it had any."""
-    prior = getattr(model._record, "variance_prior", None)
-    if not prior or place >= len(prior.coefficients):
+def variance_prior(model: Any, column: int) -> Any:
+    """What the fit found about the estimated variances of one column of X, or of y (-1)."""
+    if not (prior := getattr(model._record, "variance_prior", None)):
         return None
-    return prior._replace(coefficients=prior.coefficients[[place]])
+    # A line has none for its exact columns.
+    roles = getattr(model._record, "roles", None)
+    own = np.r_[roles.noisy, -1] == column if roles else [column % len(prior.coefficients)]
+    return prior._replace(coefficients=prior.coefficients[own])
 
 
 def is_model_of_values(model: Any) -> bool:

@@ -20,7 +20,7 @@ InMemory = tuple[Array, Array, Incomplete]
 
 
 class Feature:
-    """One column of some rows. ``place`` is its number among those that the model measures.
+    """One column of some rows. That of a regression's y has the number -1.
 
     Attributes
     ----------
@@ -52,7 +52,7 @@ class Feature:
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, model: Any, rows: InMemory, column: int, name: str, place: int) -> None:
+    def __init__(self, model: Any, rows: InMemory, column: int, name: str) -> None:
         values, error_var, fields = rows
         values, variances = (
             np.broadcast_to(array, values.shape)[:, [column]].astype(float)
@@ -66,10 +66,10 @@ class Feature:
         )
         tails = getattr(model, "error_tails_", None)
         measured = measured_rows(Arguments(alone), per_row=True, tails=tails)
-        self.data = measured.pooled(variance_prior(model, place)).rows.gather().data
+        self.data = measured.pooled(variance_prior(model, column)).rows.gather().data
         self.column = column
         self._given = np.where(find_missing(values, variances), np.nan, values)[:, 0]
-        self._fields = Incomplete._make(np.ravel(np.nan if a is None else a) for a in fields)
+        self._fields = Incomplete(*(np.ravel(np.nan if a is None else a) for a in fields))
         self.name = _on_its_scale(name, self._fields)
         self.bounds = np.array(np.broadcast_arrays(self._fields.low, self._fields.high))
         self.is_count = (self._fields.exposure > 0) | (self._fields.trials > 0)

@@ -103,7 +103,7 @@ def read_responses(
     name = name_of(y, "y") if y is not None else read_feature(model, model.target)[1]
     errors = None if given.y_error_var is None else given.y_error_var[:, None]
     rows = Observations(given.y[:, None], errors, [None], None, None, given.y_fields)
-    return given, Feature(model, rows.in_memory(), 0, name, place=-1), keywords
+    return given, Feature(model, rows.in_memory(), -1, name), keywords
 
 
 class MeasuredPoints(NamedTuple):
@@ -151,7 +151,7 @@ class MeasuredPoints(NamedTuple):
         elif names is None:
             names = [f"x{j}" for j in range(self.observations.values.shape[1])]
         column, name = find_feature(list(names), feature, argument)
-        found = Feature(self.mixture, self.in_memory, column, name, place=column)
+        found = Feature(self.mixture, self.in_memory, column, name)
         if not found.observed.any():
             raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
         return found

@@ -32,6 +32,7 @@ from ._marks import (
     scatter_by_component,
     spread_out,
 )
+from ._scales import bulk
 
 
 class RegressionDisplay(Display):
@@ -55,7 +56,7 @@ class RegressionDisplay(Display):
     ----------
     x, y : ndarrays of shape (n,)
     errors, x_errors : ndarrays of shape (n,)
-        The known standard deviations of y and of x, or 0.
+        The known standard deviations of y and of x, or 0. Under a law, the nearest normal ones.
     bars, x_bars : ndarrays of shape (2, n)
         How far the error bars reach below and above, by the rows' law.
     limits, x_limits : ndarrays of shape (n,)
@@ -232,6 +233,9 @@ class RegressionDisplay(Display):
         if self.bars.any() or self.x_bars.any():
             bars = self.bars, self.x_bars if self.x_bars.any() else None
             ax.errorbar(self.x, self.y, *bars, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ")
+            # The bar of a faint value can reach so far down that it would squeeze all else.
+            reach = np.r_[self.y - self.bars[0], self.y + self.bars[1]]
+            ax.dataLim.intervaly = bulk(reach, np.r_[self.y - self.spans, self.y + self.spans])
         for draw, cuts in (ax.axvline, self.x_cuts), (ax.axhline, self.cuts):
             for cut in cuts:
                 draw(cut, color=ink(), ls=":", lw=0.8, label="cut")
@@ -295,13 +299,13 @@ def _along(model: Any, rows: Observations, columns: Array, feature: Any, against
     if len(columns):
         in_memory = rows.in_memory()
         names = input_names(model, None)
-        covariates = [Feature(model, in_memory, j, names[j], place=j) for j in columns]
+        covariates = [Feature(model, in_memory, j, names[j]) for j in columns]
     features = np.reshape([each.values for each in covariates], (-1, len(rows.values))).T
     means = np.nanmean(features, axis=0)
     filled = np.where(np.isnan(features), means, features)
     if against is not None:
         exact = per_row(against, "against", rows)[:, None], np.zeros((1, 1)), Incomplete()
-        x = Feature(model, exact, 0, name_of(against, "x"), place=0)
+        x = Feature(model, exact, 0, name_of(against, "x"))
         grid, firsts = np.unique(x.values, return_index=True)
         return _Along(x, grid, features[firsts], filled, 0 * filled)
     if not covariates:

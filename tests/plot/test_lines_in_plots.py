@@ -79,3 +79,38 @@ def test_a_cut_is_drawn_only_where_all_rows_share_it(model):
     assert display.cuts.tolist() == [-10] and "cut" in legend(display)
     moved = plot.RegressionDisplay.from_estimator(model, X, Y, offset=np.arange(len(X)) / 100)
     assert not moved.cuts.size
+
+
+@pytest.mark.parametrize("model", [line(), RegressionMixture(n_init=1, random_state=0)])
+def test_a_logarithmic_y_is_drawn_in_the_logarithm_less_its_offset(model):
+    x, y = simulated()
+    flux = 10 ** (y / 50 + 1)
+    Y = Measurements.from_std(flux, 0.5, std_above=0.8, log=10)
+    X = x[:, None]
+    display = plot.RegressionDisplay.from_estimator(model.fit(X, Y, offset=1), X, Y, offset=1)
+    clear = flux > 0.5
+    assert_allclose(display.y[clear], y[clear] / 50)
+    ends = display.y + np.array([[-1], [1]]) * display.bars
+    assert_allclose(10 ** (ends + 1)[:, clear], [flux[clear] - 0.5, flux[clear] + 0.8])
+    assert display.names[1] == "log10(y) − offset"
+    check = plot.FitCheckDisplay.from_estimator(model, X, Y, offset=1, level=0.999)
+    assert check.distances_.max() < check.limit_
+
+
+def test_estimated_errors_in_x_leave_those_of_y_and_of_exact_columns_alone():
+    x, y = simulated()
+    std = np.sqrt(np.random.default_rng(1).chisquare(4, 60))
+    X = Measurements.from_std(np.c_[np.arange(60) % 2, x], np.c_[0 * std, std], dof=4)
+    Y = Measurements.from_std(y, 2)
+    model = line().fit(X, Y)
+    noisy, exact = (plot.RegressionDisplay.from_estimator(model, X, Y, feature=j) for j in (1, 0))
+    assert_allclose(noisy.bars, 2)
+    assert not exact.x_bars.any()
+    assert noisy.x_errors.std() < std.std() / 2 and (noisy.x_bars > noisy.x_errors).all()
+
+
+def test_the_bar_of_a_faint_value_does_not_take_the_axis():
+    X = np.arange(30.0)[:, None]
+    Y = Measurements.from_std(np.r_[1 + 1e-9, 3 + X[1:, 0]], 1, log=10)
+    display = plot.RegressionDisplay.from_estimator(RegressionMixture(n_init=1).fit(X, Y), X, Y)
+    assert display.bars[0, 0] > 8 and -2 < display.ax_.get_ylim()[0] < 0
