@@ -199,7 +199,7 @@ class Request(Calibrated):
             ends[on] = _spanning(ends, self.wald(on, self.tail))[on]
         return ends
 
-    def _on_estimates(self, function: Callable[[Any], Any]) -> Callable[[Array], Array]:
+    def on_estimates(self, function: Callable[[Any], Any]) -> Callable[[Array], Array]:
         """The user's function of a model, as one of the flat estimates."""
         if not callable(function):
             raise TypeError(f"function must be like lambda m: m.weights_[0], got {function!r}.")
@@ -227,7 +227,7 @@ class Request(Calibrated):
         self, function: Callable[[Any], Any], sides: Sequence[int] = (-1, 1)
     ) -> Interval:
         """The interval of a function of the model. A profile follows only the given ``sides``."""
-        numbers = self._on_estimates(function)
+        numbers = self.on_estimates(function)
         found = numbers(self.estimates)
         if found.size != 1 or not isinstance(found.item(), Real):
             raise TypeError(
@@ -295,7 +295,7 @@ class Request(Calibrated):
 
     def p_value(self, function: Callable[[Any], Any], value: Any) -> float:
         """Test that a function of the model has this value; several numbers, jointly."""
-        numbers = self._on_estimates(function)
+        numbers = self.on_estimates(function)
         found = _finite(numbers(self.estimates))
         try:
             tested = np.broadcast_to(

@@ -14,6 +14,8 @@ from ..._estimator.report.concerns import Wording
 from ..._typing import Array, Arrays
 from .fitted import FittedMixture
 from .inputs import measured_rows
+from .laws import KINDS, Binomial, LogarithmBetween, Poisson
+from .measured import Measured
 
 # A simulated density rests on this many rows, each drawn 100 times. It bounds the curve's noise.
 _ROWS_SIMULATED = 4000
@@ -131,19 +133,39 @@ def background_ends(mixture: Any, column: int) -> Array:
     return mixture._background.box[:, column] if mixture._background else np.empty(0)
 
 
+@np.errstate(all="ignore")
+def histogram_values(data: Measured, column: int) -> Array:
+    """One column (R, n) as a histogram takes it, with NaN behind a limit.
+
+    A count, or a value between two limits, gets a random place within its step.
+    """
+    values = data.values[column]
+    shares = np.random.default_rng(1).random(values.shape)
+    if data.curves is not None:
+        kind, _, unit, counts, size = (field[column] for field in data.curves)
+        for law in Poisson, Binomial:
+            step = law(counts + shares - 0.5, size).origin - law(counts, size).origin
+            values = np.where(kind == KINDS[law], values + step / unit, values)
+    if data.limit is None:
+        return values
+    floor = -np.inf if data.floor is None else data.floor[column]
+    between = np.where(floor > -np.inf, floor + shares * (values - floor), np.nan)
+    return np.where(data.limit[column], between, values)
+
+
 def simulated_values(
     mixture: Any, X: Any, sample_error_var: Any, weights: Array, column: int
-) -> tuple[Array, Array]:
-    """Values of one column, drawn for rows like these and selected alike; and their components.
+) -> tuple[Array, Array] | None:
+    """The `histogram_values` of rows like these, selected alike; and their components.
 
-    A value behind a limit is NaN.
+    None where logarithms have limits with errors, which cannot be simulated.
     """
     model, params, rows, *_ = mixture._query(X, sample_error_var=sample_error_var)
+    block = rows.gather()
+    if block.data.curves and (block.data.curves.kind == KINDS[LogarithmBetween]).any():
+        return None
     rng = np.random.default_rng(0)
     chosen = rng.choice(len(weights), _ROWS_SIMULATED, p=weights / weights.sum())
-    drawn, labels = model.simulate(params, rows.gather().units(chosen), 100, rng)
+    drawn, labels = model.simulate(params, block.units(chosen), 100, rng)
     centre, scale, _ = mixture._frame
-    values = centre[column] + scale[column] * drawn.data.values[column]
-    if drawn.data.limit is not None:
-        values = np.where(drawn.data.limit[column], np.nan, values)
-    return values, labels
+    return centre[column] + scale[column] * histogram_values(drawn.data, column), labels

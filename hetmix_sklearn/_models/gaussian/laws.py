@@ -54,7 +54,9 @@ class Asymmetric(NamedTuple):
 
     def drawn(self, u: Array, rng: np.random.Generator) -> "Asymmetric":
         """The row keeps its errors, so the true value lies about the measured one as the curve."""
-        curve = pieces(self, np.zeros(len(self.origin)), np.full(len(self.origin), FLAT**2))
+        distinct, which = np.unique(self.asymmetry, return_inverse=True)
+        zeros = np.zeros(len(distinct))
+        curve = pieces(Asymmetric(zeros, distinct), zeros, zeros + FLAT**2)[..., which]
         return self._replace(origin=self.origin + u - FLAT * draw_pieces(curve, rng))
 
 
