@@ -905,7 +905,8 @@ class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type:
         reach it as a polars DataFrame if they came from one, and else as a pandas one.
     linearize : bool, default=False
         Use each row's own derivative for A, which is right to first order. A log then gives
-        the variance (std / value)², a good approximation while the ratio is small. Powers
+        the variance (std / value)². `fit` refuses rows across whose errors the function bends so
+        much that it would bias a mean; ``log`` in `Measurements` is exact for those. Powers
         and products of a noisy value, kept beside it, cannot be fitted.
 
     Attributes

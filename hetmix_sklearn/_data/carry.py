@@ -7,7 +7,7 @@ import numpy as np
 
 from .._typing import Array
 from .checks import BLOCK_VALUES, ROUNDING, variances_of
-from .fields import OPEN_ENDS, Composed, Incomplete
+from .fields import OPEN_ENDS, SAMPLED_ROWS, Composed, Incomplete
 from .laws import curved, laws_of
 
 MISSING_REMEDY = (
@@ -15,6 +15,12 @@ MISSING_REMEDY = (
     "as StandardScaler."
 )
 _EPSILON = np.finfo(np.float64).eps
+# A map is straight across an error whose two ends it moves alike, up to this share of their sum.
+# For a logarithm that is an error of a fifth of the value.
+_STRAIGHT = 0.1
+_LOG_REMEDY = (
+    "For a logarithm, leave this step out and pass log=10 to AttachErrors or Measurements."
+)
 
 
 def _ends_and_middle(column: Array) -> tuple[Any, ...]:
@@ -152,6 +158,43 @@ class Map(NamedTuple):
             all_images[block][missing & (slopes != 0)] = np.nan
             np.multiply(slopes * variances[block], slopes, out=errors[block])
         return all_images, errors
+
+    @np.errstate(all="ignore")
+    def require_straight(self, values: Array, error_var: Array, fields: Incomplete) -> None:
+        """Raise if the map bends so much across the errors that its slopes would bias a fit.
+
+        A row is moved by about its bend times its error, and so a mean by up to the sum of the
+        bends over √n, in standard errors. Asymmetric errors follow by their ends, and do not count.
+        """
+        stride = len(values) // SAMPLED_ROWS + 1
+        variances = np.where(curved(fields), 0, variances_of(error_var))
+        variances = np.broadcast_to(variances, values.shape)[::stride]
+        missing = np.isnan(values[::stride])
+        rows = np.where(missing, self.center, values[::stride])
+        stds = np.sqrt(variances * ~missing)
+        images = self.function(rows)
+        if not np.isfinite(images).all():
+            return  # `carry` names that row
+        bends, squares = np.zeros((2, *images.shape))
+        for own in np.eye(rows.shape[1])[stds.any(axis=0)]:
+            try:
+                above, below = (self.function(rows + side * own * stds) for side in (1, -1))
+            except ValueError:  # as Box and Cox's does outside its domain
+                above = below = images * np.nan
+            # A fit refuses several terms of one noisy value, and says so.
+            if images.shape[1] <= len(own) or (above != below).any(axis=0).sum() == 1:
+                bends += above + below - 2 * images
+                squares += np.square(above - below)
+        bends /= np.sqrt(squares) + np.sqrt(_EPSILON) * abs(images) + np.finfo(float).tiny
+        is_bent = ~(abs(bends) <= _STRAIGHT)
+        shifts = bends.clip(-1, 1).sum(axis=0, where=is_bent) * stride / np.sqrt(len(values))
+        if not (abs(shifts) <= 1).all():
+            raise ValueError(
+                f"{self.transformer!r} bends too much across the errors of X, as in row "
+                f"{stride * abs(bends).max(axis=1).argmax()}, so linearize=True would bias a fit. "
+                f"{_LOG_REMEDY} That is exact, also for values of 0 or below. Otherwise fit the "
+                "values as they are."
+            )
 
     def _require_affine(self, rows: Array, images: Array, matrix: Array) -> None:
         """Raise unless the `images` (n, m) of `rows` (n, d) are f(center) + A (row - center)."""
@@ -307,8 +350,8 @@ def _carry_laws(
         found = forward.function(np.where(own, shifted, np.where(present, values, forward.center)))
         for row, _ in np.argwhere(moved(own, False) & ~np.isfinite(found)):
             raise ValueError(
-                f"{forward.transformer!r} has no value at one end of {name} in row {row}. For a "
-                "logarithm, leave this step out and pass log=10 to AttachErrors or Measurements."
+                f"{forward.transformer!r} has no value at one end of {name} in row {row}. "
+                + _LOG_REMEDY
             )
         return found
 

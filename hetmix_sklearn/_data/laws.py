@@ -36,7 +36,10 @@ def refuse_with(laws: Sequence[str], other: str) -> None:
 def _cannot_combine(laws: Sequence[str], other: str) -> str:
     remedy = "Leave one of them out."
     if _NAMES["asymmetry"] in laws:
-        remedy += " To take two errors for one normal error, pass (below + above) / 2 as std."
+        remedy += (
+            " To take the two errors for one normal error, write table['error'] = "
+            "(abs(table['below']) + abs(table['above'])) / 2, and pass that as std."
+        )
     return f"{other} cannot be combined with {' or '.join(laws)}. {remedy}"
 
 

@@ -98,7 +98,9 @@ class BasePropagateErrors(
             except AttributeError:  # FunctionTransformer(np.log) has only the columns it returns
                 output = self._call("transform", names, self._center[None])
                 self._names_out = feature_names(column_labels(output))
-        if not self.linearize:
+        if self.linearize:
+            self._forward().require_straight(values, error_var, fields)
+        else:
             self.jacobian_ = self._forward().matrix(values)
 
     def transform(self, X: Any, **params: Any) -> Any:

@@ -45,7 +45,7 @@ def faults(
         found["collapse"] = (
             f"No proper maximum was found: {components_named(collapsed)} collapsed onto exact "
             "rows, where the likelihood is unbounded, so log_likelihood_ and the information "
-            f"criteria mean nothing. {problem.explain_collapse()}"
+            f"criteria mean nothing. {problem.explain_collapse()}{problem.law_advice('collapse')}"
         )
     elif maxima.status[0] == Status.UNFINISHED:
         found["convergence"] = (
@@ -107,7 +107,7 @@ _CONCERNS = {
 def misfit_concerns(problem: Problem, symptoms: Sequence[Symptom]) -> dict[str, str]:
     """A message for each concern that has any of these symptoms."""
     return {
-        concern: _message(problem, concern, own)
+        concern: _message(problem, concern, own) + problem.law_advice(concern)
         for concern, names in _CONCERNS.items()
         if (own := [symptom for symptom in symptoms if symptom.name in names])
     }

@@ -183,6 +183,10 @@ class Problem:
         """The fields of the record with which predictions allow for the uncertainty of the fit."""
         return {}
 
+    def law_advice(self, concern: str) -> str:
+        """A sentence on an error law that may explain the concern with this name, or ""."""
+        return ""
+
     def checked_name(self, number: int) -> str:
         """The name of one of the quantities in the model's `Residuals`."""
         return f"column {self.feature(number)}"

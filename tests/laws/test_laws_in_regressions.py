@@ -47,6 +47,8 @@ def measured(law, true, rng):
         rows = Measurements.from_std(value * np.nan, std, between=(low, low + 1))
         chances = special.ndtr((low + 1 - GRID) / std) - special.ndtr((low - GRID) / std)
         return rows, {}, lambda _: chances
+    if law == "fitted tails":
+        std = 2 * std  # They show only in errors that are not small beside the spread.
     value = true + std * rng.standard_t(2, std.shape)
     tails = {"error_tails": 3 if law == "tails" else "fit"}
     return Measurements.from_std(value, std), tails, lambda nu: stats.t.pdf(value, nu, GRID, std)

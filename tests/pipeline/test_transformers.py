@@ -198,7 +198,7 @@ def test_new_rows_beyond_the_affine_range_are_refused(values):
         step.transform(Measurements(values + 1e7, 1))
 
 
-@pytest.mark.parametrize("relative_error", [0, 1e-4, 0.1, 1e4])
+@pytest.mark.parametrize("relative_error", [0, 1e-4, 0.1])
 def test_a_linearized_log_gives_squared_relative_errors(values, relative_error):
     values = values * [1e-12, 1, 1e12]
     std = relative_error * values * values[::-1, [1]]
@@ -320,7 +320,7 @@ def test_the_index_survives():
 
 
 def test_names_survive_a_function_that_declares_none():
-    pipeline = make_pipeline(attach(), PropagateErrors(LOG, linearize=True))
+    pipeline = make_pipeline(attach(n_sigma=10), PropagateErrors(LOG, linearize=True))
     assert_array_equal(pipeline.fit_transform(pd.DataFrame(TABLE)).feature_names, ["a", "b"])
     assert_array_equal(pipeline.get_feature_names_out(), ["a", "b"])
 
@@ -411,6 +411,7 @@ def test_a_refused_fit_leaves_the_step_as_it_was(values):
 @pytest.mark.parametrize("library", [pd, pl])
 @pytest.mark.filterwarnings("error")
 def test_inverse_transform_undoes_transform(step, library, values, covariances):
+    values = values + 50  # A logarithm must be nearly straight across the errors.
     data = Measurements(library.DataFrame(dict(zip("abc", values.T, strict=True))), covariances)
     moved = step.fit_transform(data)
     for rows in (slice(None), slice(1)):

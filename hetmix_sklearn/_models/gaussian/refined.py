@@ -5,6 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._data.checks import variances_of
+from ..._data.fields import SAMPLED_ROWS
+from ..._data.laws import laws_of
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
 from ..._estimator.problem import Problem
@@ -49,6 +52,15 @@ class RefinedRecord(Record):
     variance_prior: VariancePrior | None = None
 
 
+@np.errstate(invalid="ignore")
+def _are_counts(values: Array, variances: Array) -> bool:
+    """Whether some column holds whole numbers, with errors that differ and are near their roots."""
+    values, variances = (np.asarray(each[:SAMPLED_ROWS], float) for each in (values, variances))
+    is_like = (values % 1 == 0) & (abs(np.sqrt(values) - np.sqrt(variances)) <= 1)
+    differ = (variances != variances[0]).any(axis=0)
+    return bool(np.any((is_like | np.isnan(values)).all(axis=0) & differ))
+
+
 class RefinedProblem(Problem):
     """A problem whose record is a `RefinedRecord`.
 
@@ -79,6 +91,26 @@ class RefinedProblem(Problem):
     def _with_tails(self, components: Any) -> Any:
         """A regression's components, with the parameter of any fitted tails."""
         return FittedTails(components) if self.record.fits_tails else components
+
+    def law_advice(self, concern: str) -> str:
+        estimator, given = self._arguments
+        fields = given.X.incomplete, given.y_fields
+        if any(laws_of(each, between=False) for each in fields):
+            return ""
+        columns = [(given.X.values, variances_of(given.error_var))]
+        if given.y_error_var is not None:
+            columns.append((given.y, given.y_error_var))
+        if any(_are_counts(*pair) for pair in columns):
+            return (
+                " These look like counts whose variances equal them. Pass "
+                "Measurements.from_counts(counts), which takes them for Poisson counts."
+            )
+        has_errors = given.keywords["sample_error_var"]
+        is_alone = not (estimator.error_tails or estimator.background)
+        is_alone &= not any(each.bounds or each.completeness for each in fields)
+        if concern == "misfit" and has_errors and is_alone:
+            return " If the errors have heavy tails, set error_tails='fit'."
+        return ""
 
     def _with_selection(self, raw: Rows, earlier: Any) -> tuple[Rows, Any]:
         """`with_selection`, for the ``raw`` rows of ``measured`` in the user's order."""

@@ -171,7 +171,7 @@ class ObservedComponents(RegressionComponents, WithBackground, WithSelection, Wi
     @property
     def rough(self) -> "ObservedComponents | None":
         observation = self.observation.rough
-        return observation and replace(self, observation=observation)
+        return replace(self, observation=observation) if observation else None
 
     @property
     def starts(self) -> RegressionStarts:

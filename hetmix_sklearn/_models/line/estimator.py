@@ -327,8 +327,8 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         query = self._scored(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
         model = query.model
         if isinstance(model, SelectedMixture):
-            total, _, weight = query.totals()
-            return total / weight
+            totals = query.totals()
+            return totals.log_likelihood / totals.n_samples
         alone = self._query(X, y, with_y=False, offset=offset, trials=trials)
         params = query.params[None]
         family = self._family
