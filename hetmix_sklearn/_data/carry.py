@@ -379,9 +379,8 @@ def _carry_laws(
         own = moved(own, False)
         if (own & ~((low <= images) & (images <= high)) & (abs(moved(fields.asymmetry)) < 1)).any():
             raise _refusal(forward, "turns round within an asymmetric error")
-        carried["asymmetry"] = np.where(own, (high + low - 2 * images) / (high - low), 0).clip(
-            -1, 1
-        )
+        asymmetry = (high + low - 2 * images) / (high - low)
+        carried["asymmetry"] = np.where(own, asymmetry.clip(-1, 1), 0)
         variances = np.square(high - low) / 4
         if errors.ndim == 3:
             own = own[:, None] & np.eye(own.shape[1], dtype=bool)

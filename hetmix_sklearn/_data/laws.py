@@ -80,7 +80,7 @@ def check_laws(values: Array, error_var: Array, fields: Any, refuse: Callable[..
         (trials < np.maximum(values, 1)) | (trials % 1 > 0) | np.isinf(trials),
         "trials must be a positive whole number, and at least the count {value:g}.",
     )
-    n_laws = np.sum([np.zeros(values.shape) + (a > 0) for a in (log, exposure, trials)], axis=0)
+    n_laws = sum(field > 0 for field in (log, exposure, trials))
     refuse(is_count & ((n_laws > 1) | (sides != 0)), "a count can have no limit and no other law.")
 
     has_curve = curved(fields)

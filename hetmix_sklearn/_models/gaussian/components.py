@@ -457,7 +457,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         if self.structure.fits_error_scale:
             found["error_scale"] = scale[..., 0, 0]
         if self.structure.fits_tails:
-            found["tail_weight"] = self.structure.tail_weight(values)[..., 0]
+            found["tail_weight"] = scale[..., 0, -1] / 2
         return found
 
     def from_estimates(self, estimates: Arrays) -> Array:

@@ -143,6 +143,7 @@ class FittedTails(WithLimits):
         root = params[:, :1, -1]
         terms = self.inner.evaluate(params[..., :-1], block.with_data(dof=dof_of(root / 2)))
         terms.tails.root = root
+        terms.tails.column = None
         return terms
 
     def gradient(self, sums: Any) -> Array:

@@ -69,11 +69,9 @@ class MeasuredRows(NamedTuple):
 
     def pooled(self, prior: VariancePrior | None) -> "MeasuredRows":
         """The rows with any estimated variances drawn towards the prior."""
-        return (
-            self._replace(rows=self.rows.apply(prior.pooled))
-            if prior and "dof" in self.laws
-            else self
-        )
+        if prior is None or "dof" not in self.laws:
+            return self
+        return self._replace(rows=self.rows.apply(prior.pooled))
 
     def designed(self, covariates: Covariates | None, n_features: int) -> "MeasuredRows":
         """The rows with the designs of any fitted ``covariates``, with which they were read."""
@@ -177,11 +175,8 @@ def measured_rows(
             stated = with_limit_errors(chunk.error_var, sides, limit_var)
             block = block.with_data(covariates=read_terms(chunk, stated, first_row))
         if (dof := fields.dof if tails is None else tails) is not None and laws:
-            block = block.with_data(
-                dof=np.full(
-                    block.weight.shape, np.nan_to_num(dof, nan=np.inf, posinf=np.inf), float
-                )
-            )
+            # Only a row without a value can have NaN, which becomes inf.
+            block = block.with_data(dof=np.fmin(dof, np.full(block.weight.shape, np.inf)))
         if not fields.given:
             return block
         block = with_labels(block, fields.labels)

@@ -240,23 +240,13 @@ class ObservationModel:
         self, structure: Structure, params: Array, block: Block, working_basis: Any
     ) -> GaussianTerms:
         data = block.data._replace(curves=None) if self.is_rough and self.curved else block.data
-        if data.dof is None:
-            return self._given_scales(structure, params, data, working_basis)
-        scales = self.scales(structure, params, data)
-        inner = self._given_scales(structure, params, scales.repeated(data), working_basis)
-        if not structure.fits_tails:
-            return TailTerms(inner, scales)
-        column = structure.n_features + structure.width + structure.fits_error_scale
-        return TailTerms(inner, scales, params[:, :1, column], column)
-
-    def _given_scales(
-        self,
-        structure: Structure,
-        params: Array,
-        data: Measured,
-        working_basis: Callable[[], Basis],
-    ) -> GaussianTerms:
-        """The terms of rows whose errors are not Student's."""
+        if data.dof is not None:
+            scales = self.scales(structure, params, data)
+            repeats = replace(block, data=scales.repeated(data))
+            inner = self.terms(structure, params, repeats, working_basis)
+            column = structure.n_features + structure.width + structure.fits_error_scale
+            root = params[:, :1, column] if structure.fits_tails else None
+            return TailTerms(inner, scales, root, column)
         tracks = Tracks(structure, params, data)
         is_diagonal = self.is_diagonal(structure)
         has_hidden = data.limit is not None or data.curves is not None
@@ -446,9 +436,8 @@ class Simulator(NamedTuple):
 
     def _with_drawn_scales(self, labels: Array, block: Block) -> Block:
         """The block with normal errors S/λ, for a λ drawn from each row's posterior."""
-        arguments = self.structure, self.params[None]
-        scales = self.observation.scales(*arguments, block.data)
-        terms: Any = self.observation.terms(*arguments, block, None)
+        terms: Any = self.observation.terms(self.structure, self.params[None], block, None)
+        scales = terms.scales
         nodes = np.arange(scales.counts.sum())
         passed = terms.shares[scales.repeat(labels), 0, nodes].cumsum()
         chosen = passed.searchsorted(np.arange(len(labels)) + self.rng.random(len(labels)))
@@ -486,9 +475,7 @@ class Simulator(NamedTuple):
             if data.limit is not None:
                 data.limit[picks] = 0
         blur = np.where(curved, stand_ins, np.inf).min(axis=-1, keepdims=True)
-        values = data.values + np.sqrt(np.where(curved, blur, 0)) * self.rng.normal(
-            size=curved.shape
-        )
+        values = self.rng.normal(data.values, np.sqrt(np.where(curved, blur, 0)))
         data = data.with_variances(np.where(curved, blur, data.error_variances))
         return replace(block, data=data._replace(values=values, curves=None))
 

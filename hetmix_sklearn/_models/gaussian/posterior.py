@@ -11,6 +11,7 @@ from ..._data.labels import read_feature
 from ..._engine.core.block import Block, map_arrays
 from ..._engine.core.matrices import (
     SMALLEST_VARIANCE,
+    TINY,
     diagonal,
     is_singular,
     outer,
@@ -177,11 +178,11 @@ def _cut_posteriors(
     return Terms(means, variances, None if data.limit is None else np.stack(cuts, -1)), shares
 
 
-def _widened(terms: Terms, added: Array) -> Terms:
+def with_doubt(terms: Terms, added: Array) -> Terms:
     """The terms with an independent normal error of these variances, which no limit cuts."""
     variances = terms.variances + added
     if terms.cuts is not None:
-        terms.cuts[..., 2] *= np.sqrt(terms.variances / (variances + SMALLEST_VARIANCE))
+        terms.cuts[..., 2] *= np.sqrt(terms.variances / (variances + TINY))
     return terms._replace(variances=variances)
 
 
@@ -320,7 +321,7 @@ def feature_posteriors(
         prior_means = np.resize(prior_means, len(memberships))
     if doubt is not None:
         added = in_frame @ doubt_in_true_values(components, own, doubt, block) @ in_frame
-        terms = _widened(terms, np.resize(abs(added), terms.variances.T.shape).T)
+        terms = with_doubt(terms, np.resize(abs(added), terms.variances.T.shape).T)
     if (background := components.observation.background) is not None:
         (feature,) = used
         flat = background.true_values(data, data.error_variances)

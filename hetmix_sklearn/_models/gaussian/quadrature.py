@@ -144,9 +144,8 @@ def pieces(law: Any, mean: Array, variance: Array) -> Array:
     Each is so narrow that it is nearly normal. Together they have the exact mean and variance.
     """
     raised = _raised(law, mean, variance)
-    found = _integrate(law, mean, raised, _soft_pieces, _ATTEMPTS[2:])[1:].reshape(
-        3, len(_PIECES), -1
-    )
+    found = _integrate(law, mean, raised, _soft_pieces, _ATTEMPTS[2:])
+    found = found[1:].reshape(3, len(_PIECES), -1)
     # In its own standard deviations, a narrower normal is moved less.
     found[1] -= (found[0] * found[1]).sum(axis=0) * (1 - np.sqrt(variance / raised))
     return found / np.sqrt(raised) ** np.arange(3)[:, None, None]

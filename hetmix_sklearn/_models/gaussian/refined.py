@@ -51,6 +51,13 @@ class RefinedRecord(Record):
     error_tails: float | None = None
     variance_prior: VariancePrior | None = None
 
+    def with_selection(self, measured: MeasuredRows) -> tuple[MeasuredRows, Any]:
+        """`with_selection` for new rows, whose completeness is tabulated where the fit's was."""
+        reach = None
+        if measured.completeness is not None:
+            reach = self.reach.holding(measured) if self.reach else Reach.of(measured)
+        return with_selection(measured, reach)
+
 
 @np.errstate(invalid="ignore")
 def _are_counts(values: Array, variances: Array) -> bool:

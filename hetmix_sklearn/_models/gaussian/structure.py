@@ -56,13 +56,9 @@ class Structure:
         """The factor on the errors in one fit (K, q): its scale, or 1 if it has none."""
         return self.split(params).scale[0, : self.fits_error_scale].prod()
 
-    def tail_weight(self, params: Array) -> Array:
-        """τ/2 (..., K). So normal errors are an ordinary point, τ = 0, and a start is ν = 4."""
-        return self.split(params).scale[..., -1] / 2
-
     def dof(self, params: Array) -> Array:
-        """The fitted ν (..., K)."""
-        return dof_of(self.tail_weight(params))
+        """The fitted ν (..., K). Its parameter τ is 0 for normal errors, and 1 for ν = 4."""
+        return dof_of(self.split(params).scale[..., -1] / 2)
 
     def scales(self, estimates: Arrays) -> Array:
         """The `Parameters.scale` that the estimates of one fit stand for."""

@@ -4,7 +4,7 @@ So each row is repeated at the nodes of one integral over log λ, any `Terms` ar
 repeats, and these are averaged. That is exact in any number of features, and with limits.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,6 +117,7 @@ class TailTerms:
 
     @property
     def tails(self) -> "TailTerms":
+        """The terms themselves, where `FittedTails` looks for them."""
         return self
 
     def _mean(self, per_node: Array) -> Array:
@@ -229,10 +230,11 @@ class VariancePrior(NamedTuple):
         dof = np.where(is_estimated, data.dof, 1)
         typical = np.exp(intercept + slope * np.log1p(dof) + _log_bias(self.dof))
         pooled = (self.dof * typical + dof * own) / (self.dof + dof)
-        is_hard = False if data.limit is None else (data.limit != 0) & (own == 0)
-        changed = is_estimated & data.present & np.isfinite(pooled) & np.logical_not(is_hard)
+        changed = is_estimated & data.present & np.isfinite(pooled)
+        if data.limit is not None:
+            changed &= (data.limit == 0) | (own > 0)  # A hard limit stays one.
         data = data.with_variances(np.where(changed, pooled, data.error_variances))
-        return block.with_data(**data._replace(dof=data.dof + self.dof)._asdict())
+        return replace(block, data=data._replace(dof=data.dof + self.dof))
 
 
 def _log_bias(dof: Any) -> Any:

@@ -30,7 +30,6 @@ from ..gaussian.estimator import BaseHeteroscedasticGaussianMixture
 from ..gaussian.faults import ALL_WEIGHTS
 from ..gaussian.fitted_tails import ErrorTails
 from ..gaussian.posterior import feature_posteriors
-from ..gaussian.selection import Reach, with_selection
 from ..gaussian.structure import TAIL_WEIGHT
 from ..gaussian.univariate import Distribution, Terms
 from .components import RegressionComponents, RegressionTerms, regression_attributes
@@ -255,10 +254,7 @@ class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[Regre
             model = replace(model, mixing=replace(model.mixing, labels=labels))
         if measured:
             measured = measured._replace(rows=raw).pooled(record.variance_prior)
-            reach = None
-            if measured.completeness is not None:
-                reach = record.reach.holding(measured) if record.reach else Reach.of(measured)
-            measured, selection = with_selection(measured, reach)
+            measured, selection = record.with_selection(measured)
             raw = measured.rows
             own = ObservedComponents.of(model.components, measured, record.background, selection)
             model = (Mixture if selection is None else SelectedMixture)(model.mixing, own)

@@ -13,6 +13,7 @@ from ..._estimator import settings
 from ..._inference.calibration import Calibration
 from ..._inference.spreads import MOST_ROWS_READ, Integral, Nodes
 from ..._typing import Array
+from ..gaussian.posterior import with_doubt
 from ..gaussian.univariate import Distribution, Terms
 from .inputs import require_gaussian
 
@@ -129,12 +130,7 @@ def widened(weights: Array, terms: Terms, spreads: Array, doubts: Array, n_own: 
     kept = (alone.var() / (spreads + TINY)).clip(0, 1)
     added = np.zeros(terms.variances.shape)
     added[:, :n_own] = np.tile(doubts * kept**2, shares.shape[2])
-    variances = terms.variances + added
-    if terms.cuts is None:
-        return terms._replace(variances=variances)
-    cuts = terms.cuts.copy()
-    cuts[..., 2] *= np.sqrt(1 - added / (variances + TINY))
-    return Terms(terms.means, variances, cuts)
+    return with_doubt(terms, added)
 
 
 class TrueY:

@@ -44,7 +44,6 @@ from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
 from ..gaussian.fitted_tails import ErrorTails
 from ..gaussian.observation import ObservationModel
-from ..gaussian.selection import Reach, with_selection
 from ..gaussian.structure import TAIL_WEIGHT
 from ..gaussian.univariate import Distribution
 from ..glm.design import Design
@@ -391,12 +390,7 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         measured, _ = line_rows(family, given, scales.roles.target, scales.roles, self.error_tails_)
         raw, sampling = self._query_weights(measured.rows, given.weight)
         measured = measured._replace(rows=raw).pooled(record.variance_prior)
-        selection = None
-        if with_y:
-            reach = None
-            if measured.completeness is not None:
-                reach = record.reach.holding(measured) if record.reach else Reach.of(measured)
-            measured, selection = with_selection(measured, reach)
+        measured, selection = record.with_selection(measured) if with_y else (measured, None)
         model, params = self._model()
         observation = observation_of(measured, scales.frame, record.background, selection)
         components = replace(model.components, observation=observation)
