@@ -18,6 +18,7 @@ from .._engine.optimize.climb import Stopping
 from .._inference.calibration import Calibration
 from .._inference.fit import Fit
 from .._inference.information import Louis
+from .._inference.profile import profile_intervals
 from .._typing import Array, Arrays
 from . import settings
 from .reader import Arguments, weighted_rows
@@ -197,6 +198,18 @@ class Problem:
 
     def feature(self, column: int | np.integer) -> str:
         return column_label(self.feature_names, column)
+
+
+def lengthened(fit: Fit, calibration: Calibration, *keys: str) -> dict[str, Any]:
+    """The record's calibration, with these estimates' Wald intervals as long as their profiles'.
+
+    The two are compared at two standard errors.
+    """
+    cut_offs = 2.0**2 * fit.table.mask(dict.fromkeys(keys, np.array(True)))
+    low, high = profile_intervals(Louis(fit), [], cut_offs, n_jobs=1).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        factors = (high - low) / (4 * calibration.model_errors)
+    return {"calibration": calibration._replace(least_factor=np.nan_to_num(factors, posinf=0))}
 
 
 def _weigh(model: Mixture, params: Array, block: Block) -> tuple[Array, Array]:

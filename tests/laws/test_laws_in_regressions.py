@@ -261,3 +261,12 @@ def test_the_sensitivity_of_a_screening_test():
     assert_allclose(model.log_likelihood_, job["log_likelihood"], atol=1e-4)
     found = np.r_[model.intercept_, model.standard_errors_["intercept"], model.dispersion_**0.5]
     assert_allclose(found, [*job["mean"], job["std"][0]], atol=2e-4)
+
+
+def test_few_rows_with_fitted_tails_get_wald_intervals_as_long_as_the_profile():
+    x, true, rng = sample(seed=4)
+    y = Measurements.from_std(true + 0.5 * rng.standard_t(3, len(x)), 0.5)
+    model = RegressionMixture(error_tails="fit").fit(x[:, None], y)
+    wald, profile = (model.confidence_intervals(*rows) for rows in [(), (x[:, None], y)])
+    assert np.ptp(wald["dispersion"]) > 0.9 * np.ptp(profile["dispersion"])
+    assert model._record.calibration.least_factor.max() > 1

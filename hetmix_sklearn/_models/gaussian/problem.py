@@ -378,9 +378,9 @@ class GaussianProblem(RefinedProblem):
 
         # A scale is as good as known if it is as precise as the standard deviation of so many rows.
         doubt = errors.get("error_scale", 0) * np.sqrt(2 * MOST_ROWS_READ)
-        if not self.holds_scale and doubt > fit.estimates.get("error_scale", 1):
-            return {"predictive": over_error_scales(fit, given)}
-        return {"predictive": given(fit)}
+        is_loose = not self.holds_scale and doubt > fit.estimates.get("error_scale", 1)
+        found = over_error_scales(fit, given) if is_loose else given(fit)
+        return super().for_predictions(fit, sums, calibration) | {"predictive": found}
 
     def checked_name(self, number: int) -> str:
         return f"column {self.measured.named([number])}"

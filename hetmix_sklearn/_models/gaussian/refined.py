@@ -10,10 +10,12 @@ from ..._data.fields import SAMPLED_ROWS
 from ..._data.laws import laws_of
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
-from ..._estimator.problem import Problem
+from ..._estimator.problem import Problem, lengthened
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
+from ..._inference.calibration import Calibration
 from ..._inference.fit import Fit
+from ..._inference.spreads import MOST_ROWS_READ
 from ..._typing import Array
 from .accuracy import finer_integrals
 from .background import Background
@@ -98,6 +100,12 @@ class RefinedProblem(Problem):
     def _with_tails(self, components: Any) -> Any:
         """A regression's components, with the parameter of any fitted tails."""
         return FittedTails(components) if self.record.fits_tails else components
+
+    def for_predictions(self, fit: Fit, sums: Any, calibration: Calibration) -> dict[str, Any]:
+        """Few rows can hardly tell a spread from fitted tails, which the curvature understates."""
+        if not self.record.fits_tails or self.rows.n_units > MOST_ROWS_READ:
+            return {}
+        return lengthened(fit, calibration, "variances", "dispersion", "squared_scatter")
 
     def law_advice(self, concern: str) -> str:
         estimator, given = self._arguments

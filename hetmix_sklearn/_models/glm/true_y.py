@@ -155,8 +155,10 @@ class TrueY:
 
         Parameters
         ----------
-        X, y, **keywords
-            The rows and the per-row keywords, as `score` takes them.
+        X, y : array-like or Measurements
+            The rows, as `score` takes them.
+        **keywords
+            The per-row keywords of `score`.
 
         Returns
         -------
@@ -173,10 +175,12 @@ class TrueY:
 
         Parameters
         ----------
-        X, y, **keywords
-            The rows and the per-row keywords, as `score` takes them.
+        X, y : array-like or Measurements
+            The rows, as `score` takes them.
         plug_in : bool, default=False
             True takes the fitted parameters as known. A fit without standard errors always does.
+        **keywords
+            The per-row keywords of `score`.
 
         Returns
         -------

@@ -18,14 +18,13 @@ from ..._engine.core.table import Table
 from ..._estimator import settings
 from ..._estimator.base import BaseMixture
 from ..._estimator.memory import remembered
-from ..._estimator.problem import Findings, Problem, Query
+from ..._estimator.problem import Findings, Problem, Query, lengthened
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
 from ..._estimator.report.concerns import Wording
 from ..._inference.calibration import Calibration
 from ..._inference.fit import Fit
 from ..._inference.information import Louis
-from ..._inference.profile import profile_intervals
 from ..._typing import Array
 from ..gaussian.inputs import MeasuredRows, measured_rows
 from ..gaussian.univariate import Distribution
@@ -119,15 +118,8 @@ class MinimumAgeProblem(Problem):
         return found
 
     def for_predictions(self, fit: Fit, sums: Any, calibration: Calibration) -> dict[str, Any]:
-        """Lengthen the minimum's Wald interval to its profile's at two standard errors.
-
-        The curvature takes the share at the minimum to be well known. With 60 grains it is not.
-        """
-        cut_offs = 2.0**2 * fit.table.mask({"minimum": np.array(True)})
-        low, high = profile_intervals(Louis(fit), [], cut_offs, n_jobs=1).T
-        with np.errstate(divide="ignore", invalid="ignore"):
-            factors = (high - low) / (4 * calibration.model_errors)
-        return {"calibration": calibration._replace(least_factor=np.nan_to_num(factors, posinf=0))}
+        """The curvature takes the share at the minimum to be known. With 60 grains it is not."""
+        return lengthened(fit, calibration, "minimum")
 
 
 class BaseMinimumAgeModel(DensityMixin, BaseMixture[MinimumAgeRecord]):
