@@ -47,6 +47,8 @@ def measured(law, true, rng):
         rows = Measurements.from_std(value * np.nan, std, between=(low, low + 1))
         chances = special.ndtr((low + 1 - GRID) / std) - special.ndtr((low - GRID) / std)
         return rows, {}, lambda _: chances
+    if law == "fitted tails":
+        std = 2 * std  # They show only in errors that are not small beside the spread.
     value = true + std * rng.standard_t(2, std.shape)
     tails = {"error_tails": 3 if law == "tails" else "fit"}
     return Measurements.from_std(value, std), tails, lambda nu: stats.t.pdf(value, nu, GRID, std)
@@ -259,3 +261,12 @@ def test_the_sensitivity_of_a_screening_test():
     assert_allclose(model.log_likelihood_, job["log_likelihood"], atol=1e-4)
     found = np.r_[model.intercept_, model.standard_errors_["intercept"], model.dispersion_**0.5]
     assert_allclose(found, [*job["mean"], job["std"][0]], atol=2e-4)
+
+
+def test_few_rows_with_fitted_tails_get_wald_intervals_as_long_as_the_profile():
+    x, true, rng = sample(seed=4)
+    y = Measurements.from_std(true + 0.5 * rng.standard_t(3, len(x)), 0.5)
+    model = RegressionMixture(error_tails="fit").fit(x[:, None], y)
+    wald, profile = (model.confidence_intervals(*rows) for rows in [(), (x[:, None], y)])
+    assert np.ptp(wald["dispersion"]) > 0.9 * np.ptp(profile["dispersion"])
+    assert model._record.calibration.least_factor.max() > 1

@@ -5,12 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..._data.checks import variances_of
+from ..._data.fields import SAMPLED_ROWS
+from ..._data.laws import laws_of
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
-from ..._estimator.problem import Problem
+from ..._estimator.problem import Problem, lengthened
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
+from ..._inference.calibration import Calibration
 from ..._inference.fit import Fit
+from ..._inference.spreads import MOST_ROWS_READ
 from ..._typing import Array
 from .accuracy import finer_integrals
 from .background import Background
@@ -48,6 +53,22 @@ class RefinedRecord(Record):
     error_tails: float | None = None
     variance_prior: VariancePrior | None = None
 
+    def with_selection(self, measured: MeasuredRows) -> tuple[MeasuredRows, Any]:
+        """`with_selection` for new rows, whose completeness is tabulated where the fit's was."""
+        reach = None
+        if measured.completeness is not None:
+            reach = self.reach.holding(measured) if self.reach else Reach.of(measured)
+        return with_selection(measured, reach)
+
+
+@np.errstate(invalid="ignore")
+def _are_counts(values: Array, variances: Array) -> bool:
+    """Whether some column holds whole numbers, with errors that differ and are near their roots."""
+    values, variances = (np.asarray(each[:SAMPLED_ROWS], float) for each in (values, variances))
+    is_like = (values % 1 == 0) & (abs(np.sqrt(values) - np.sqrt(variances)) <= 1)
+    differ = (variances != variances[0]).any(axis=0)
+    return bool(np.any((is_like | np.isnan(values)).all(axis=0) & differ))
+
 
 class RefinedProblem(Problem):
     """A problem whose record is a `RefinedRecord`.
@@ -79,6 +100,32 @@ class RefinedProblem(Problem):
     def _with_tails(self, components: Any) -> Any:
         """A regression's components, with the parameter of any fitted tails."""
         return FittedTails(components) if self.record.fits_tails else components
+
+    def for_predictions(self, fit: Fit, sums: Any, calibration: Calibration) -> dict[str, Any]:
+        """Few rows can hardly tell a spread from fitted tails, which the curvature understates."""
+        if not self.record.fits_tails or self.rows.n_units > MOST_ROWS_READ:
+            return {}
+        return lengthened(fit, calibration, "variances", "dispersion", "squared_scatter")
+
+    def law_advice(self, concern: str) -> str:
+        estimator, given = self._arguments
+        fields = given.X.incomplete, given.y_fields
+        if any(laws_of(each, between=False) for each in fields):
+            return ""
+        columns = [(given.X.values, variances_of(given.error_var))]
+        if given.y_error_var is not None:
+            columns.append((given.y, given.y_error_var))
+        if any(_are_counts(*pair) for pair in columns):
+            return (
+                " These look like counts whose variances equal them. Pass "
+                "Measurements.from_counts(counts), which takes them for Poisson counts."
+            )
+        has_errors = given.keywords["sample_error_var"]
+        is_alone = not (estimator.error_tails or estimator.background)
+        is_alone &= not any(each.bounds or each.completeness for each in fields)
+        if concern == "misfit" and has_errors and is_alone:
+            return " If the errors have heavy tails, set error_tails='fit'."
+        return ""
 
     def _with_selection(self, raw: Rows, earlier: Any) -> tuple[Rows, Any]:
         """`with_selection`, for the ``raw`` rows of ``measured`` in the user's order."""

@@ -44,7 +44,6 @@ from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
 from ..gaussian.fitted_tails import ErrorTails
 from ..gaussian.observation import ObservationModel
-from ..gaussian.selection import Reach, with_selection
 from ..gaussian.structure import TAIL_WEIGHT
 from ..gaussian.univariate import Distribution
 from ..glm.design import Design
@@ -327,8 +326,8 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         query = self._scored(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
         model = query.model
         if isinstance(model, SelectedMixture):
-            total, _, weight = query.totals()
-            return total / weight
+            totals = query.totals()
+            return totals.log_likelihood / totals.n_samples
         alone = self._query(X, y, with_y=False, offset=offset, trials=trials)
         params = query.params[None]
         family = self._family
@@ -396,12 +395,7 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         measured, _ = line_rows(family, given, scales.roles.target, scales.roles, self.error_tails_)
         raw, sampling = self._query_weights(measured.rows, given.weight)
         measured = measured._replace(rows=raw).pooled(record.variance_prior)
-        selection = None
-        if with_y:
-            reach = None
-            if measured.completeness is not None:
-                reach = record.reach.holding(measured) if record.reach else Reach.of(measured)
-            measured, selection = with_selection(measured, reach)
+        measured, selection = record.with_selection(measured) if with_y else (measured, None)
         model, params = self._model()
         observation = observation_of(measured, scales.frame, record.background, selection)
         components = replace(model.components, observation=observation)
