@@ -9,7 +9,6 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from .._engine.core.block import Block, Record, take_runs
-from .._engine.core.matrices import diagonal
 from .._engine.core.mixture import Mixture
 from .._engine.core.partitions import one_hot
 from .._engine.core.protocol import Sums
@@ -119,23 +118,36 @@ def align(model: Mixture, rows: Rows, reference: Array, params: Array) -> tuple[
     Labels go by the assignment that maximises the shared membership probability of the rows. The
     overlap is that of the sets of rows that each component wins (Hennig 2007); 0 if both are empty.
     """
-    fits = np.concatenate([reference[None], params])
+    if len(set(model.patterns)) < model.n_components:
+        params = relabel(params, _matching(model, rows, np.r_[reference[None], params]))
 
-    def tables(block: Block) -> Array:
-        """Cross the reference with each fit (2, B, K, K), by membership and by winner."""
-        with np.errstate(all="ignore"):
-            soft = model.e_step(fits, block).with_background
-        both = np.stack([soft, one_hot(soft.argmax(axis=0), len(soft))])
-        return (both[:, None, :, 0] * block.weight) @ both[:, :, 1:].transpose(0, 2, 3, 1)
+    def wins(block: Block) -> Array:
+        """The weight (2, 1 + B, K) that each component wins, and wins in the reference too."""
+        winners = _memberships(model, np.r_[reference[None], params], block).argmax(axis=0)
+        weights = np.broadcast_arrays(block.weight, block.weight * (winners == winners[0]))
+        return np.vecdot(one_hot(winners, model.n_components), np.array(weights)[:, None]).mT
 
-    soft, hard = total_pass(model, rows, tables)
-    own = slice(model.n_components)  # A background comes after the components.
-    costs = np.where(model.patterns[:, None] == model.patterns, -soft[:, own, own], np.inf)
-    order = np.empty(params.shape[:2], dtype=np.intp)
+    sizes, common = total_pass(model, rows, wins)
+    either = sizes[0] + sizes - common
+    return params, (common / np.where(either > 0, either, 1))[1:]
+
+
+@np.errstate(all="ignore")
+def _memberships(model: Mixture, fits: Array, block: Block) -> Array:
+    """The memberships (K, B, n_units) under fits (B, K, q), followed by any background's."""
+    return model.e_step(fits, block).with_background
+
+
+def _matching(model: Mixture, rows: Rows, fits: Array) -> Array:
+    """The order (B, K) in which the later of the fits (1 + B, K, q) match the first."""
+
+    def shared(block: Block) -> Array:
+        own = _memberships(model, fits, block)[: model.n_components]
+        return (own[:, 0] * block.weight) @ own[:, 1:].transpose(1, 2, 0)
+
+    may_swap = model.patterns[:, None] == model.patterns
+    costs = np.where(may_swap, -total_pass(model, rows, shared), np.inf)
+    order = np.empty(costs.shape[:2], dtype=np.intp)
     for run, cost in enumerate(costs):
         order[run] = linear_sum_assignment(cost)[1]
-    sizes = hard.sum(axis=2)[:, own]
-    hard = np.take_along_axis(hard, order[:, None], axis=2)
-    common = diagonal(hard)
-    either = hard.sum(axis=1) + sizes - common
-    return relabel(params, order), common / np.where(either > 0, either, 1)
+    return order
