@@ -149,7 +149,7 @@ class Request(Calibrated):
             self.problem = problem
             self.rivals = _rivals(self.estimator, problem)
             self.aliased = self.table.mask(problem.aliased())
-            self.louis = Louis(off_zero(without_fixed(fit, to_profile=True)))
+            self.louis = Louis(off_zero(without_fixed(fit)))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
     def of_estimates(self, parameters: Any) -> Arrays:
@@ -157,8 +157,8 @@ class Request(Calibrated):
         ends = self._ends(_chosen(self.table, parameters), self.tail)
         return self.table.published(self.table.unflatten(ends))
 
-    def _ends(self, wanted: Array, tail: Any) -> Array:
-        """The intervals (Q, 2) of the flat estimates; NaN for those that are not ``wanted``."""
+    def _ends(self, wanted: Array, tail: Any, only: Any = 0) -> Array:
+        """The intervals (Q, 2) of the ``wanted`` estimates. A profile may seek ``only`` a side."""
         ends = np.full((len(wanted), 2), np.nan)
         if self.method == "wald":
             ends = self.wald(wanted, tail)
@@ -167,7 +167,7 @@ class Request(Calibrated):
         elif self.louis:
             profiled = wanted & ~self.unbounded & ~self._settled
             cut_offs = np.where(profiled, self._calibrated.cut_offs(tail, self.robust), 0)
-            ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs)
+            ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs, only)
             ends = np.where(np.isnan(ends), ends, _spanning(ends, self.estimates[:, None]))
             ends = self._with_integral(ends, wanted, tail)
             ends[self.aliased] = self.table.ranges[self.aliased]
@@ -376,7 +376,8 @@ class Request(Calibrated):
             which = tested[numbers]
             every = np.full(len(found), self.tail)
             every[which] = tails
-            ends = self._ends(np.isin(np.arange(len(found)), which), every)[which]
+            wanted = np.isin(np.arange(len(found)), which)
+            ends = self._ends(wanted, every, only=-np.sign(self.estimates))[which]
             return np.where(self.estimates[which] < 0, *ends.T[::-1]) - self.estimates[which]
 
         found[tested] = p_values(reach, -self.estimates[tested], errors[tested], self._tolerance)

@@ -13,7 +13,7 @@ import numpy as np
 from .._engine.core.block import Block
 from .._engine.core.charts import Chart
 from .._engine.core.layout import Layout, Segment
-from .._engine.core.matrices import outer, padded
+from .._engine.core.matrices import outer
 from .._engine.core.mixture import LOWEST_LOG_MEMBERSHIP, EStep, Mixture, NumpyBackend
 from .._engine.core.protocol import CountSums, LouisSums, Sums, WithBackground, count
 from .._engine.core.table import Attribute
@@ -25,9 +25,6 @@ from .._engine.optimize.weights import (
 )
 from .._typing import Array, Arrays
 from .fit import Fit
-
-# One step leaves at least this share of the root of a weight.
-_LEAST_SHRUNK = 0.1
 
 
 class _Counts(NamedTuple):
@@ -137,34 +134,7 @@ class _WeightsAlone(Mixture):
         return Sums(log_likelihood, _Counts(counts), CountSums(seen), louis)
 
 
-class _InRoots(_WeightsAlone):
-    """For profiles, along which weights keep going to 0 and coming back from it."""
-
-    def chart(self, params: Array, sums: Sums, gradient: Array) -> Chart:
-        """Move the root of each weight, for which 0 is an ordinary point, and not its logarithm.
-
-        A weight that is pulled by more than its own size has far to go, and keeps the logarithm.
-        """
-        counts = sums.counts + self.mixing.pseudo_counts
-        by_root = abs(gradient) < counts
-        unit = np.isnan(self.mixing.fixed) / np.sqrt(np.where(by_root, counts, padded(counts)))
-        identity = np.eye(self.n_components)
-
-        def move(coordinates: Array) -> Array:
-            change = unit * coordinates
-            # A root that fell to nothing at once could never be pulled back.
-            of_root = np.maximum(abs(1 + change / 2), _LEAST_SHRUNK)
-            return params + np.where(by_root, 2 * np.log(of_root), change)[..., None]
-
-        return Chart(
-            jacobian=identity * unit[:, None],
-            curvature=identity * (by_root * gradient * unit**2 / -2)[:, None],
-            move=move,
-            boundary=np.zeros(params.shape, dtype=bool),
-        )
-
-
-def without_fixed(fit: Fit, to_profile: bool = False) -> Fit:
+def without_fixed(fit: Fit) -> Fit:
     """The fit with the same estimates and weights alone for parameters, if nothing else is free."""
     model = fit.model
     if not is_concave(model):
@@ -172,7 +142,7 @@ def without_fixed(fit: Fit, to_profile: bool = False) -> Fit:
     components = _Fixed(model)
     return replace(
         fit,
-        model=(_InRoots if to_profile else _WeightsAlone)(model.mixing, components, _LongBlocks()),
+        model=_WeightsAlone(model.mixing, components, _LongBlocks()),
         rows=with_kept_densities(fit.rows, components.tabulated, model.n_components),
         params=model.split(fit.params).mixing.copy(),
     )

@@ -47,17 +47,31 @@ def p_values(
 
     Those lie ``gaps`` from the estimates. ``reach(tails, numbers)`` gives the end on their side,
     less the estimate. The search is in the logarithm of the normal score, from that of ``errors``.
+
+    An end can jump to infinity, as where a profile passes to other labels. To find that level takes
+    many searches. If it is lost in the rounding of 1 - p, the p-value is that rounding, as a bound.
     """
+    least, rounding, most = np.log([_SHORT_STEP, -ndtri(np.finfo(float).eps / 2), -ndtri(TINY)])
 
     def excess(logs: Array, numbers: Array) -> Array:
         shares = reach(ndtr(-np.exp(logs)), numbers) / gaps[numbers]
+        shares[np.isinf(shares) & (logs > rounding) & (gaps[numbers] != 0)] = np.nan
         # An end at a wall stays there, however far beyond its level the search has gone.
         return np.where((shares == 1) | (gaps[numbers] == 0), np.inf, np.log(np.abs(shares)))
 
     with np.errstate(all="ignore"):
         start = np.nan_to_num(np.log(np.abs(gaps) / errors))
-    ends = np.log([_SHORT_STEP, -ndtri(TINY)])
-    scores = np.exp(rising_roots(excess, start, ends[0], ends[1], tolerance, tolerance))
+    logs = rising_roots(excess, start, least, most, tolerance, tolerance)
+    if (lost := np.flatnonzero(np.isnan(logs))).size:
+        logs[lost] = rising_roots(
+            lambda at, numbers: excess(at, lost[numbers]),
+            np.full(len(lost), rounding),
+            least,
+            rounding,
+            tolerance,
+            tolerance,
+        )
+    scores = np.exp(logs)
     return np.where((gaps == 0) & (scores > 0), 1, 2 * ndtr(-scores))
 
 
@@ -298,6 +312,9 @@ class _FunctionDistance(NamedTuple):
 
     def take(self, runs: Array) -> "_FunctionDistance":
         return self
+
+    def bend(self, gradient: Array) -> Array:
+        return gradient[:, None][:, :0]
 
     def of_values(self, values: Array) -> Array:
         origin = self.profile.origin

@@ -9,7 +9,7 @@ Newton's method on the root of the deviance then moves the target to the cut-off
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit, logit
@@ -20,6 +20,7 @@ from .._engine.core.table import Constraint
 from .._engine.execution.work import batches, dispatch, run_cost, worth_workers
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping, climb_by_newton
 from .._engine.optimize.runs import Objective, PenaltyTerms
+from .._engine.optimize.weights import for_newton
 from .._typing import Array
 from .fit import Fit, align
 from .information import Louis
@@ -52,6 +53,9 @@ class Distance(Protocol):
     def at(self, params: Array) -> tuple[Array, Array]:
         """The distance (B,), and its gradient (B, P)."""
 
+    def bend(self, gradient: Array) -> Array:
+        """A (B, t, P) such that -A'A is its Hessian, as far as a climb needs that."""
+
     def take(self, runs: Array) -> "Distance": ...
 
 
@@ -65,11 +69,10 @@ class Tether(NamedTuple):
     def at(self, params: Array) -> PenaltyTerms:
         distance, gradient = self.distance.at(params)
         gap = distance - self.target
-        return PenaltyTerms(
-            0.5 * self.stiffness * gap**2,
-            (self.stiffness * gap)[:, None] * gradient,
-            (np.sqrt(self.stiffness)[:, None] * gradient)[:, None],
-        )
+        pull = -self.stiffness * gap
+        along = np.sqrt(self.stiffness)[:, None, None] * gradient[:, None]
+        across = np.sqrt(pull.clip(0))[:, None, None] * self.distance.bend(gradient)
+        return PenaltyTerms(-pull * gap / 2, -pull[:, None] * gradient, np.hstack([along, across]))
 
     def take(self, runs: Array) -> "Tether":
         return Tether(self.distance.take(runs), self.target[runs], self.stiffness[runs])
@@ -270,6 +273,18 @@ class _EstimateDistance(NamedTuple):
             gradient[is_share] /= (share * (1 - share))[:, None]
         return self.sides * value - self.origin, self.sides[:, None] * gradient
 
+    def bend(self, gradient: Array) -> Array:
+        """The logit of a weight has the Hessian s s' - diag s, for the shares s in the others.
+
+        On a grid that outweighs the likelihood's own curvature between neighbours. Without it, a
+        weight that should come back from 0 seems to be at rest there.
+        """
+        model = self.fit.model
+        k = model.n_components * model.mixing.in_roots
+        rises = (self.which < k) & (self.sides > 0)
+        shares = (-gradient).clip(0) * rises[:, None]
+        return np.sqrt(shares[:, :k, None]) * (np.eye(k, model.layout.size) - shares[:, None])
+
 
 def over_maxima(
     louis: Louis,
@@ -299,13 +314,17 @@ def over_maxima(
 
 
 def profile_intervals(
-    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None
+    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None, only: Any = 0
 ) -> Array:
-    """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0."""
-    return over_maxima(louis, rivals, cut_offs, partial(_around, n_jobs=n_jobs))
+    """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0.
+
+    Where ``only`` (Q,) is -1 or 1, the end on that side is sought alone.
+    """
+    around = partial(_around, only=np.broadcast_to(only, len(cut_offs)), n_jobs=n_jobs)
+    return over_maxima(louis, rivals, cut_offs, around)
 
 
-def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
+def _around(louis: Louis, cut_offs: Array, only: Array, n_jobs: int | None) -> Array:
     """Find where (Q, 2) the deviance from one maximum reaches ``cut_offs``; NaN below 0."""
     fit = louis.fit
     # A symmetric matrix, a shared coefficient and a variance all show one parameter twice.
@@ -318,7 +337,7 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
 
     intervals = np.repeat(np.where(free, np.nan, fit.flat_estimates)[:, None], 2, axis=1)
     if sought.size:
-        intervals[sought], _ = _limits(louis, sought, highest[sought], n_jobs)
+        intervals[sought], _ = _limits(louis, sought, highest[sought], only[sought], n_jobs)
     # A free weight has only what the fixed ones leave.
     fixed = fit.model.mixing.fixed
     weights = fit.table.spans.get("weights", range(0))
@@ -329,12 +348,12 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
 
 def profile_points(louis: Louis, estimate: int, roots: Array) -> Array:
     """The parameters along one estimate's profile, in its order: at ∓``roots``, and at the fit."""
-    _, params = _limits(louis, np.full(len(roots), estimate), roots**2, n_jobs=1)
+    _, params = _limits(louis, np.full(len(roots), estimate), roots**2, 0 * roots, n_jobs=1)
     return np.concatenate([params[-2::-2], louis.fit.params[None], params[1::2]])
 
 
 def _limits(
-    louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None
+    louis: Louis, sought: Array, cut_offs: Array, only: Array, n_jobs: int | None
 ) -> tuple[Array, Array]:
     """Both ends (m, 2) for each flat estimate that is sought, and the parameters (2 m, K, q)."""
     fit = louis.fit
@@ -350,11 +369,13 @@ def _limits(
 
     root = np.sqrt(np.repeat(cut_offs, 2))
     guess = root * rough_errors(louis)[which]
-    guess[is_share] /= share * (1 - share)
+    # A share that is far smaller than its error has only the logarithm of their ratio to go.
+    guess[is_share] = np.arcsinh(guess[is_share] / (share * (1 - share)))
+    wall = np.where((constraint == Constraint.POSITIVE) & (sides < 0), estimate, np.inf)
     goals = Goals(
         root=root,
         guess=guess,
-        wall=np.where((constraint == Constraint.POSITIVE) & (sides < 0), estimate, np.inf),
+        wall=np.where(sides == -np.repeat(only, 2), 0, wall),
         farthest=np.where(is_share, -logit(ZERO_SHARE) - distance.origin, FARTHEST * guess),
         start=start,
     )
@@ -379,7 +400,7 @@ def off_zero(fit: Fit) -> Fit:
     np.maximum(sizes, least, out=sizes)
     if fit.model.mixing.background:
         sizes -= max(least, 0)
-    return replace(fit, params=params)
+    return replace(fit, model=for_newton(fit.model), params=params)
 
 
 def rough_change(louis: Louis, of: Callable[[Array], Array]) -> Array:

@@ -102,7 +102,7 @@ def test_a_profile_brings_other_weights_back_from_zero():
     cut_offs = model._record.calibration.cut_offs(0.025, "auto")
     for k, (_, high) in enumerate(model.confidence_intervals(X)["weights"]):
         held = grid(fixed_weights=np.where(np.arange(16) == k, high, np.nan)).fit(X)
-        assert_allclose(2 * (model.log_likelihood_ - held.log_likelihood_), cut_offs[k], atol=0.03)
+        assert_allclose(2 * (model.log_likelihood_ - held.log_likelihood_), cut_offs[k], atol=0.002)
 
 
 @pytest.mark.parametrize("factor", [0.5, 3])

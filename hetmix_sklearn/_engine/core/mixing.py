@@ -15,13 +15,15 @@ from numpy.typing import ArrayLike
 
 from ..._typing import Array, Arrays
 from .block import Block, add_records, map_arrays
-from .charts import Basis
+from .charts import Basis, Chart
 from .matrices import TINY, lower, outer, packed_index, padded
 from .protocol import CountSums, Derivatives, Sums
 from .table import SHARED, Attribute, Constraint, Role
 
 # Under separation the information vanishes. Steps are sized as if it were this share of a count.
 LEAST_INFORMATION = 1e-2
+# One step leaves at least this share of the root of a weight.
+_LEAST_SHRUNK = 0.1
 UNLABELLED = np.iinfo(np.intp).min
 """The entry of `Block.labels` for a row whose component is not known."""
 
@@ -152,6 +154,9 @@ class MixingWeights:
         Pseudo-counts for the components whose weights are free. They lie at the mean covariates.
     covariates : WeightCovariates, or None if v is the constant 1
     labels : Labels, or None if no row has one
+    in_roots : bool
+        Whether Newton steps move the roots of constant weights. That suits a grid, whose weights
+        keep going to 0 and coming back from it.
     """
 
     fixed: Array
@@ -159,6 +164,7 @@ class MixingWeights:
     prior: Array | float = 0.0
     covariates: WeightCovariates | None = None
     labels: Labels | None = None
+    in_roots: bool = False
 
     @cached_property
     def width(self) -> int:
@@ -349,8 +355,41 @@ class MixingWeights:
         floor = LEAST_INFORMATION * sums.counts.mean(axis=1)[:, None, None] * np.eye(len(free))
         return Basis.of(information + floor).forward * free[:, None]
 
-    def jacobian(self, params: Array, sums: Sums) -> Array:
-        """dθ/du of the chart, which is linear, (B, width K, width K)."""
+    def chart(self, params: Array, sums: Sums, gradient: Array, index: Array) -> Chart:
+        """Coordinates for the weights, which lie at ``index`` in the flat gradient (B, P)."""
+        if self.in_roots:
+            return self._chart_of_roots(params, sums, gradient[:, index[:, 0]])
+        return Chart.linear(params, self._jacobian(params, sums), index)
+
+    def _chart_of_roots(self, params: Array, sums: Sums, gradient: Array) -> Chart:
+        """Move each u in the count c = √(1 + u²) - 1: a root below one row, and linear above.
+
+        So 0 is an ordinary point, and the ridges on which neighbours trade rows are straight. A
+        weight that is pulled by more than its own size has far to go, and keeps the logarithm.
+        """
+        counts = sums.counts + self.pseudo_counts
+        by_root = abs(gradient) < counts
+        unit = np.isnan(self.fixed) / np.sqrt(np.where(by_root, counts, padded(counts)))
+        identity = np.eye(len(self.fixed))
+        bend = 1 / ((counts + 1) * (counts + 2)) - 1
+
+        def move(coordinates: Array) -> Array:
+            change = unit * coordinates
+            # A root that fell to nothing at once could never be pulled back.
+            of_root = np.maximum(abs(1 + change * (counts + 1) / (counts + 2)), _LEAST_SHRUNK)
+            square = of_root**2 * (counts + 2)
+            of_count = square / (np.sqrt(1 + counts * square) + 1)
+            return params + np.where(by_root, np.log(of_count), change)[..., None]
+
+        return Chart(
+            jacobian=identity * unit[:, None],
+            curvature=identity * (by_root * gradient * unit**2 * bend)[:, None],
+            move=move,
+            boundary=np.zeros(params.shape, dtype=bool),
+        )
+
+    def _jacobian(self, params: Array, sums: Sums) -> Array:
+        """dθ/du of the linear chart, (B, width K, width K)."""
         if self.covariates:
             return self._inverse_root(self.derivatives(params, sums).information, sums)
         free = np.isnan(self.fixed)

@@ -388,7 +388,7 @@ class Mixture:
         """Coordinates for Newton steps and standard errors, given the flat gradient (B, P)."""
         mixing, own = self.split(params)
         index = self.split(self.layout.index)
-        of_mixing = Chart.linear(mixing, self.mixing.jacobian(mixing, sums), index.mixing)
+        of_mixing = self.mixing.chart(mixing, sums, gradient, index.mixing)
         of_own = self.components.chart(own, sums.components, gradient[:, index.components])
         return of_mixing.followed_by(of_own)
 

@@ -7,6 +7,7 @@ than a product of the densities with a vector, however many the components are.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -51,6 +52,12 @@ def is_grid(model: Mixture) -> bool:
     own = model.components.fixed[:, ~model.components.layout.shared]
     are_many = model.n_components >= _FEWEST_IN_A_GRID
     return are_many and _has_plain_weights(model) and not np.isnan(own).any()
+
+
+def for_newton(model: Mixture) -> Mixture:
+    """The model in the form in which Newton steps climb best: on a grid, with weights as roots."""
+    in_roots = is_concave(model) or is_grid(model)
+    return replace(model, mixing=replace(model.mixing, in_roots=True)) if in_roots else model
 
 
 class Densities(NamedTuple):
@@ -264,6 +271,7 @@ def climb_grid(objective: Objective, components: Array, stop: Stopping) -> Runs:
     """
     model = objective.model
     runs = best_weights(objective, components, stop)
+    objective = replace(objective, model=for_newton(model))
     going = np.flatnonzero(runs.proper & (not is_concave(model)))
     while going.size:
         climbed = climb(objective.take(going), runs.params[going], stop, near=True)
