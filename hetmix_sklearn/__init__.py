@@ -56,7 +56,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
     Every method that takes rows takes the S_i as ``sample_error_var``, or inside a `Measurements`
     passed as X. They are **variances**: a scalar, (n,), (n, d), (1, d), (n, d, d) or (1, d, d).
     0 is an exact value; ``inf``, or NaN in X, is a missing one. Limits, cuts, projections,
-    covariates and known labels travel in `Measurements`.
+    error laws, covariates and known labels travel in `Measurements`.
 
     Parameters
     ----------
@@ -83,6 +83,9 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         follow the logarithm of its own error, and the weights follow the row's mean of those.
     error_scale : float or "fit", default=1.0
         A factor on every error's standard deviation. Fitting it needs errors that differ.
+    error_tails : float, "fit" or None, default=None
+        Degrees of freedom ν ≥ 1 that make the errors Student's, with the stated ones as their
+        scale. The features of a row are wild together. 4 is a usual choice against outliers.
     regularization : float, default=0.0
         c in (c/2) Σ_k [log|V_k| - log|V_k + S̄|], which is added to the log-likelihood; S̄ is the
         median error. It keeps covariances from becoming singular, and has no units. Use about 4
@@ -92,7 +95,8 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         first component. Under a selection they count among the selected rows.
     reml : bool, default=False
         Estimate the spread by restricted likelihood, which allows for the fitted means. It needs
-        one component, and no background, limits or selection. Standard errors, profiles and the
+        one component, and normal errors, and no background, limits or selection. Standard errors,
+        profiles and the
         bootstrap follow it. ``log_likelihood_`` and the criteria stay those of the ordinary
         likelihood, at these estimates.
     tol : float or "auto", default="auto"
@@ -170,6 +174,10 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         Each component's share of the rows. With ``bounds`` or ``completeness`` the attributes above
         describe the population before that selection, and this the part that passed it.
     error_scale_ : float
+    error_tails_ : float or None
+        A fitted one stops at 10,000, which stands for normal errors.
+    tail_weight_ : float
+        Only with ``error_tails="fit"``: 1/√ν, or 0 for normal errors. This has the interval.
     log_likelihood_ : float
         The total over the training rows, without ``regularization`` or ``weight_prior``.
     sliver_gain_ : float
@@ -179,7 +187,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         For one component and one feature with known errors: Cochran's ``"Q"`` about the weighted
         mean, its ``"dof"`` and ``"p_value"``, their ratio ``"mswd"``, and ``"I2"``, the share of a
         typical row's variance that is true spread. None with limits, a selection, a background, a
-        projection, a fitted ``error_scale``, sampling weights or an error of 0.
+        projection, an error law, a fitted ``error_scale``, sampling weights or an error of 0.
     converged_ : bool
     n_iter_ : int
     n_parameters_ : int
@@ -200,7 +208,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         ``"weights"``, ``"means"`` and ``"covariances"``, shaped like the attributes, and ``"stds"``
         (K, d), from the observed information. 0 for a fixed parameter; NaN for one on the boundary
         or not identified. With sampling weights they are the robust ones. Also
-        ``"background_weight"`` and ``"error_scale"``, if those are fitted.
+        ``"background_weight"``, ``"error_scale"`` and ``"tail_weight"``, if those are fitted.
     robust_standard_errors_ : dict of arrays
         The same from the sandwich, which holds when the rows scatter otherwise than the model says.
     information_matrix_ : ndarray of shape (n_parameters, n_parameters)
@@ -246,6 +254,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         weight_covariates: Column | Sequence[Column] | None = None,
         error_trend: bool = False,
         error_scale: float | str = 1.0,
+        error_tails: float | str | None = None,
         regularization: float = 0.0,
         weight_prior: ArrayLike | None = None,
         reml: bool = False,
@@ -278,6 +287,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         self.weight_covariates = weight_covariates
         self.error_trend = error_trend
         self.error_scale = error_scale
+        self.error_tails = error_tails
         self.regularization = regularization
         self.weight_prior = weight_prior
         self.reml = reml
@@ -454,7 +464,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
 
     X is `Measurements`, which may have gaps and correlated errors. A column whose errors are all 0
     is an exact covariate, such as a dummy: it needs no model, and the means of the true ones may
-    depend on it. A Gaussian y may be `Measurements` too, with limits.
+    depend on it. A Gaussian y may be `Measurements` too, and then both may have limits, bounds and
+    a completeness.
 
     Parameters
     ----------
@@ -468,12 +479,18 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         For "gaussian", a fixed standard deviation of the true y about the line. 0 is York's line.
     target : int or str, default=None
         The column of X that holds y, for errors of y that are correlated with those of X.
+    background : {"uniform"}, default=None
+        For "gaussian", outliers that are uniform in y and the noisy covariates. The last column of
+        `predict_proba` is each row's chance of being one.
+    spread_covariates : "auto", list of str or int, or None, default="auto"
+        The exact columns of X in which the logarithm of each true covariate's standard deviation
+        is linear. "auto" takes them all if a test at the 1% level asks for it, and else none.
     fixed_intercept : float, default=None
     fixed_coef : float or array-like shaped like ``coef_``, default=None
         Values to hold fixed, with NaN for those that are free.
     reml : bool, default=False
-        The restricted likelihood of X and y together, for a Gaussian y without limits. The true
-        covariates then have one component.
+        The restricted likelihood of X and y together, for a Gaussian y without limits, cuts or a
+        background. The true covariates then have one component.
     tol : float or "auto", default="auto"
     max_iter : int or "auto", default="auto"
     n_init : int or "auto", default="auto"
@@ -497,6 +514,10 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         As in `RegressionMixture`.
     scatter_ : float
         For "gaussian", the root of that: the intrinsic scatter.
+    orthogonal_scatter_ : float
+        That scatter at right angles to the line, in the units in which X and y were given.
+    background_weight_ : float
+        If there is a background, its share of the population.
     uncorrected_coef_ : ndarray of shape (p,)
     uncorrected_intercept_ : float
         Those of the regression that takes X as exact, on the rows without gaps.
@@ -507,11 +528,13 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         The mixture of the d noisy covariates' true values, at the average of the exact ones.
     means_coef_ : ndarray of shape (d, p - d)
         If there are both kinds, how the means of the true values change with the exact covariates.
+    spread_coef_ : ndarray of shape (d, p - d)
+        If their spreads change too, the slopes of the logarithms of their standard deviations.
     log_likelihood_ : float
         That of the noisy covariates and y together.
     heterogeneity_ : dict or None
-        For a Gaussian y with errors and no limits, the statistics of York's line, whatever the
-        fitted scatter and the number of components. Rows with gaps are left out.
+        For a Gaussian y with errors, and no limits, cuts or background, the statistics of York's
+        line, whatever the fitted scatter and the number of components. Rows with gaps are left out.
 
     Notes
     -----
@@ -538,6 +561,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         fit_intercept: bool = True,
         scatter: float | None = None,
         target: int | str | None = None,
+        background: str | None = None,
+        spread_covariates: Any = "auto",
         fixed_intercept: ArrayLike | None = None,
         fixed_coef: ArrayLike | None = None,
         reml: bool = False,
@@ -559,6 +584,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
         self.fit_intercept = fit_intercept
         self.scatter = scatter
         self.target = target
+        self.background = background
+        self.spread_covariates = spread_covariates
         self.fixed_intercept = fixed_intercept
         self.fixed_coef = fixed_coef
         self.reml = reml
@@ -735,7 +762,7 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
     std : column, list of columns or dict, default=None
         The standard deviation of each feature's error, in the order of `values` or keyed by them.
         None in place of a column marks an exact feature. A pair of columns holds the errors below
-        and above, of either sign, and stands for their mean size. Give either `std` or `var`.
+        and above, of either sign, which are fitted as asymmetric. Give either `std` or `var`.
     var : column, list of columns or dict, default=None
         Like `std`, for columns that hold variances.
     correlation : dict, default=None
@@ -754,7 +781,8 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         Maps some of `values` to a column. One of booleans, or of "<", ">" and blanks, flags the
         values that are limits; signs may serve both sides. A numeric one holds the limit where the
         value is missing, and is blank elsewhere. A limit's blank error is the median one of the
-        detections in `fit`, and an error of 0 makes it a hard limit.
+        detections in `fit`, and an error of 0 makes it a hard limit. A row with numbers in both
+        columns lies between them.
     limit_level : float, list or dict, default=None
         The level, such as 0.95, of limits that are one-sided confidence limits, for all features
         or for each. The measurement that each was computed from is recovered with its error, and
@@ -770,6 +798,15 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         Exact columns on which the populations may depend.
     labels : column, default=None
         The number of a row's component, and blank or a `missing` code where that is not known.
+    dof : column or float, default=None
+        The degrees of freedom with which each row's variances were estimated. An integer is a
+        column's position only if all `values` are.
+    log : float, list or dict, default=None
+        The base of the logarithm in which a feature is modelled, for all or for each. Its values
+        and errors stay linear.
+    exposure, trials : dict, default=None
+        Maps those of `values` that are Poisson, or binomial, counts to a number or a column's name.
+        Their `std` is None.
 
     Attributes
     ----------
@@ -805,6 +842,10 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         projection: Sequence[Sequence[str | float]] | None = None,
         covariates: Column | Sequence[Column] | None = None,
         labels: Column | None = None,
+        dof: Column | float | None = None,
+        log: Any = None,
+        exposure: Mapping[Column, str | float] | None = None,
+        trials: Mapping[Column, str | float] | None = None,
     ) -> None:
         self.values = values
         self.std = std
@@ -822,6 +863,10 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         self.projection = projection
         self.covariates = covariates
         self.labels = labels
+        self.dof = dof
+        self.log = log
+        self.exposure = exposure
+        self.trials = trials
 
 
 class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -835,6 +880,8 @@ class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type:
     output mixes its missing and its observed features, as PCA does. Limits and bounds follow their
     feature, which must not be mixed with others; a decreasing transform swaps their sides. A
     completeness needs an ``inverse_transform``, and a projection a linear one without a shift.
+    Asymmetric errors follow by their two ends. A feature with ``log`` can only be rescaled, and
+    counts can only be passed on.
 
     Parameters
     ----------

@@ -21,7 +21,8 @@ FORMAT = 3
 
 _INCOMPLETE = dict.fromkeys(["upper_limit", "lower_limit", "bounds", "completeness", "projection"])
 _INCOMPLETE |= {"covariates": None, "labels": None}
-_OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False}
+_INCOMPLETE |= dict.fromkeys(["dof", "log", "exposure", "trials"])
+_OF_REGRESSIONS = {"fixed_intercept": None, "fixed_coef": None, "reml": False, "background": None}
 # The attributes that older formats may lack, by the name of the class or of a base class, with the
 # values under which a model answers as it did. What a ``_state`` lacks, its `Record` fills in.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -32,6 +33,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "relative": False,
         "limit_level": None,
         "_limit_var": 0.0,
+        "_averages_pairs": True,
         "_units": None,
         **_INCOMPLETE,
     },
@@ -40,6 +42,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "background": None,
         "shared_means": False,
         "error_scale": 1.0,
+        "error_tails": None,
         "regularization": 0.0,
         "weight_prior": None,
         "backend": "auto",
@@ -49,11 +52,13 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "weight_covariates": None,
         "error_trend": False,
     },
-    "RegressionMixture": _OF_REGRESSIONS | {"background": None},
-    "ErrorsInVariablesRegression": _OF_REGRESSIONS,
+    "RegressionMixture": _OF_REGRESSIONS,
+    "ErrorsInVariablesRegression": _OF_REGRESSIONS | {"spread_covariates": None},
     "Measurements": {
         "_units": None,
         "_lone_labels": (None, None),
+        "asymmetry": None,
+        "between": None,
         "covariate_names": None,
         "_covariate_units": None,
         **_INCOMPLETE,
@@ -176,7 +181,7 @@ def _from_format_2(state: dict[str, Any]) -> None:
         return
     state["heterogeneity_"] = None
     remembered = state["_state"]
-    remembered |= {"limit_var": 0.0, "weighted": True}
+    remembered |= {"limit_var": 0.0, "x_limit_var": 0.0, "weighted": True}
     if calibration := remembered.get("calibration"):
         calibration["least_factor"] = calibration.pop("dominance")
     for name, message in remembered.get("checks", {}).items():

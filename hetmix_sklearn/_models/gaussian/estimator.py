@@ -169,7 +169,7 @@ class BaseHeteroscedasticGaussianMixture(DescribedMixture):
         d = self.n_features_in_
         errors = in_feature_order(sample_error_var, "sample_error_var", self._names)
         template = read_observations(np.zeros((n_samples, d)), errors, self._record.units)
-        measured = measured_rows(Arguments(template), self.error_scale_)
+        measured = measured_rows(Arguments(template), self.error_scale_, tails=self.error_tails_)
         rng = self._rng(random_state)
         block = measured.rows.gather()
         if self._record.covariates:

@@ -44,7 +44,7 @@ from .posterior import (
 from .predictive import Predictive, doubt_in_means, fingerprint, predictive_structure
 from .problem import GaussianProblem, GaussianRecord, encoded, gaussian_components
 from .selection import Reach, with_selection
-from .structure import Structure, gaussian_attributes
+from .structure import Structure, dof_of, gaussian_attributes
 from .tracks import Tracks
 from .varying import slope_attributes
 
@@ -63,7 +63,15 @@ class FittedMixture(DensityMixin, BaseMixture[GaussianRecord]):
     means_: Array
     covariances_: Array
     error_scale_: float
+    tail_weight_: float
     _varied_from: tuple[Any, Any]
+
+    @property
+    def error_tails_(self) -> float | None:
+        """The degrees of freedom of the errors, or None if they are normal."""
+        check_is_fitted(self)
+        record = self._record
+        return float(dof_of(self.tail_weight_)) if record.fits_tails else record.error_tails
 
     @cached_property
     def selected_weights_(self) -> Array:
@@ -129,7 +137,9 @@ class FittedMixture(DensityMixin, BaseMixture[GaussianRecord]):
         covariates = record.covariates
         if covariates is None and given.X.incomplete.covariates is not None:
             raise ValueError("These rows have covariates, but the model was fitted without any.")
-        measured = measured_rows(given, scale, per_row=per_row, covariates=covariates)
+        measured = measured_rows(
+            given, scale, per_row=per_row, covariates=covariates, tails=self.error_tails_
+        ).pooled(record.variance_prior)
         labels = labels_of(given, measured.rows, len(self.weights_), bool(record.background))
         return measured._replace(labels=labels).designed(covariates, self.n_features_in_)
 
@@ -190,7 +200,11 @@ class FittedMixture(DensityMixin, BaseMixture[GaussianRecord]):
     def _structure(self) -> Structure:
         record = self._record
         return Structure(
-            record.model_type, self.n_features_in_, record.shared_means, record.fits_error_scale
+            record.model_type,
+            self.n_features_in_,
+            record.shared_means,
+            record.fits_error_scale,
+            record.fits_tails,
         )
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.checks import ROUNDING
+from ..._data.laws import refuse_with
 from ..._data.observations import Observations
 from ..._engine.core.block import Frame
 from ..._engine.core.charts import Regularization
@@ -15,13 +16,12 @@ from ..._engine.core.matrices import diagonal, outer
 from ..._engine.core.mixing import MixingWeights
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
-from ..._engine.optimize.climb import Stopping
 from ..._engine.optimize.weights import is_concave
 from ..._engine.search.effort import fit_cost
 from ..._estimator import settings
 from ..._estimator.mixing import find_separated_weights, labels_of, reference_units
 from ..._estimator.normal import from_residuals, restricted
-from ..._estimator.problem import Findings, Problem
+from ..._estimator.problem import Findings
 from ..._estimator.reader import Arguments
 from ..._estimator.record import Record
 from ..._estimator.report.phrases import components_named
@@ -30,9 +30,9 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._inference.spreads import MOST_ROWS_READ
 from ..._typing import Array, Arrays
-from .accuracy import FIRST_NODES, finer_integrals
+from .accuracy import FIRST_NODES
 from .background import Background
-from .background_edges import FieldFit, first_background, rescaled, root_of_edges
+from .background_edges import first_background, rescaled
 from .compiled.backend import with_backend
 from .completeness import CompletenessGrid
 from .components import GaussianComponents
@@ -42,14 +42,16 @@ from .inputs import MeasuredRows, measured_rows, read_parameters, read_weight_pr
 from .measured import measured_frame, standardise, typical_error
 from .observation import ObservationModel
 from .predictive import Predictive, over_error_scales, predictive, with_lost_information
+from .refined import RefinedProblem
 from .selection import (
     Reach,
     refuse_many_limits,
     refuse_unseen_directions,
     selected_mixture,
-    with_selection,
 )
 from .structure import Structure
+from .tails import VariancePrior
+from .truncated import RULES
 from .varying import VaryingComponents, with_slopes
 
 # The median error that a regularization uses is that of at most this many rows.
@@ -62,7 +64,7 @@ class GaussianRecord(Record):
 
     Attributes
     ----------
-    shared_means, fits_error_scale : bool
+    shared_means, fits_error_scale, fits_tails : bool
         With the ``model_type``, its `Structure`.
     centre, scale : arrays of shape (d,)
         The frame of the fit.
@@ -79,10 +81,14 @@ class GaussianRecord(Record):
     predictive : Predictive or None
     covariates : Covariates or None
     has_fixed_weight : boolean array of shape (K,)
+    error_tails : float or None
+        As given, unless it was fitted.
+    variance_prior : VariancePrior or None
+        What the training rows showed about estimated variances.
     """
 
     nested = Record.nested | {"background": Background, "reach": Reach, "predictive": Predictive}
-    nested |= {"covariates": Covariates}
+    nested |= {"covariates": Covariates, "variance_prior": VariancePrior}
     for_warm_start = ("units", "background")
 
     shared_means: bool = False
@@ -97,6 +103,9 @@ class GaussianRecord(Record):
     predictive: Predictive | None = None
     covariates: Covariates | None = None
     has_fixed_weight: Any = False
+    fits_tails: bool = False
+    error_tails: float | None = None
+    variance_prior: VariancePrior | None = None
 
 
 def gaussian_components(
@@ -113,6 +122,10 @@ def gaussian_components(
             "background cannot be combined with a projection: the rows give it no range in the "
             "true features. Use one more component, with a wide fixed covariance."
         )
+    if measured.laws and background:
+        refuse_with(measured.laws, "background='uniform'")
+    if measured.curved and structure.fits_error_scale:
+        refuse_with(measured.laws, "error_scale='fit'")
     centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
     if isinstance(selection, CompletenessGrid):
         selection = selection.within(Frame(centre, scale))
@@ -121,11 +134,16 @@ def gaussian_components(
         None if measured.shared_error is None else measured.shared_error / outer(scale, scale),
         measured.correlated,
         some_exact=measured.first_exact_row is not None,
-        lifted=measured.has_limits or measured.projected or structure.fits_error_scale,
+        lifted=not measured.is_normal or measured.projected or structure.fits_error_scale,
         projected=measured.projected,
         selection=selection,
         background=background and background.in_frame(centre, scale),
+        curved=measured.curved,
+        tailed=measured.tailed,
     )
+    has_many = measured.has_limits and measured.outline.n_limits.max() >= max(RULES)
+    if measured.laws or (has_many and not observation.is_diagonal(structure)):
+        observation = replace(observation, has_rough=True)
     refuse_many_limits(measured, observation.is_diagonal(structure))
     designs = measured.designs
     if not (designs.mean or designs.spread):
@@ -157,16 +175,27 @@ def _read_structure(estimator: Any, observations: Observations) -> Structure:
         raise ValueError(f"error_scale must be 'fit' or a positive number, got {scale!r}.")
     if scale != 1 and observations.error_var is None:
         raise ValueError(f"error_scale={scale!r} needs errors to scale. Pass sample_error_var.")
+    tails = estimator.error_tails
+    fits_tails = isinstance(tails, str) and tails == "fit"
+    if not (tails is None or fits_tails or (isinstance(tails, Real) and float(tails) >= 1)):
+        raise ValueError(
+            f"error_tails must be None, 'fit' or a number of at least 1, got {tails!r}."
+        )
+    if tails is not None and observations.error_var is None:
+        raise ValueError(f"error_tails={tails!r} needs errors. Pass sample_error_var.")
+    fields = observations.incomplete
+    if (scale != 1 or estimator.error_trend) and {"exposure", "trials"} & set(fields.given):
+        raise ValueError("Counts have no stated errors for error_scale or error_trend to use.")
     shared_means = bool(estimator.shared_means)
     if shared_means and name == "tied" and estimator.n_components > 1:
         raise ValueError(
             "shared_means cannot be combined with covariance_type='tied': all components would be "
             "the same."
         )
-    return Structure(name, observations.n_true, shared_means, fits_scale)
+    return Structure(name, observations.n_true, shared_means, fits_scale, fits_tails)
 
 
-class GaussianProblem(Problem):
+class GaussianProblem(RefinedProblem):
     """The checked parameters and rows of one call of `fit`."""
 
     edge_advice = "State the cut, with bounds= in Measurements or AttachErrors."
@@ -197,6 +226,9 @@ class GaussianProblem(Problem):
 
         fits_scale = structure.fits_error_scale
         self.error_scale = 1.0 if fits_scale else float(estimator.error_scale)
+        tails = estimator.error_tails and float(
+            np.inf if structure.fits_tails else estimator.error_tails
+        )
         covariates = Covariates.asked_for(estimator, given.X)
         measured = measured_rows(
             given,
@@ -205,16 +237,15 @@ class GaussianProblem(Problem):
             to_fit=True,
             outlined=has_background or fits_scale,
             covariates=covariates,
+            tails=tails,
         )
         raw = self.weighted(measured.rows, k if np.isnan(fixed_values).any() else 1)
+        variance_prior = VariancePrior.of(raw) if "dof" in measured.laws else None
+        raw = measured._replace(rows=raw).pooled(variance_prior).rows
         refuse_unseen_directions(measured)
         self.measured = measured._replace(rows=self.in_order(raw))
         frame = self._frame()
-        self.reach = (
-            None if measured.completeness is None else earlier.reach or Reach.of(self.measured)
-        )
-        chanced, selection = with_selection(measured._replace(rows=raw), self.reach)
-        raw = self.measured.rows if chanced.rows is raw else self.in_order(chanced.rows)
+        raw, selection = self._with_selection(raw, earlier)
         covariates = covariates and covariates.fitted_to(raw)
         measured = measured._replace(rows=raw).designed(covariates, d)
         self.rows = measured.rows.apply(partial(standardise, frame=frame))
@@ -222,7 +253,7 @@ class GaussianProblem(Problem):
 
         self.holds_scale = fits_scale and are_interchangeable(structure, fixed_values, measured)
         if self.holds_scale:
-            structure.split(fixed_values).scale[:] = 1
+            structure.split(fixed_values).scale[:, 0] = 1
         background = None
         if has_background:
             earlier_background = rescaled(earlier.background, 1 / self.error_scale)
@@ -241,7 +272,7 @@ class GaussianProblem(Problem):
         if not is_concave(model):
             settings.check_size(d, k, n_parameters, advice)
         self.model = with_backend(model, estimator.backend, fit_cost(model, self.rows.n_units))
-        is_normal = selection is None and not measured.has_limits
+        is_normal = selection is None and measured.is_normal
         self.model = restricted(self, is_normal)
         if is_normal and model.is_single and d == 1 and not (measured.projected or fits_scale):
             self.deviations = from_residuals
@@ -251,6 +282,9 @@ class GaussianProblem(Problem):
             model_type=structure.name,
             shared_means=structure.shared_means,
             fits_error_scale=fits_scale,
+            fits_tails=structure.fits_tails,
+            error_tails=tails,
+            variance_prior=variance_prior,
             centre=frame.centre,
             scale=frame.scale,
             background=rescaled(background, self.error_scale),
@@ -287,31 +321,6 @@ class GaussianProblem(Problem):
         blocks = error[None] if self.structure.is_matrix else diagonal(error)[:, None, None]
         strengths = float(strength) * components.free_spreads[:, None, None]
         return replace(components, regularization=Regularization(strengths, blocks))
-
-    def _better_background(self, params: Array, stop: Stopping) -> dict[str, Any] | None:
-        """The change of the record that gives the background better edges, if there are any."""
-        if not self.record.background:
-            return None
-        is_open = np.isinf(self.measured.outline.hull)
-        if (background := FieldFit(self.model, self.rows, params, stop, is_open).better()) is None:
-            return None
-        # The range keeps its last digit, by which the rows are known again.
-        reach = self.record.background.reach
-        in_user_units = background.from_frame(*self.components.frame[:2])._replace(reach=reach)
-        return {"background": rescaled(in_user_units, self.error_scale)}
-
-    def refined(self, params: Array, stop: Stopping) -> "GaussianProblem | None":
-        changes = finer_integrals(self, params) or self._better_background(params, stop)
-        if changes is None:
-            return None
-        better = GaussianProblem(*self._arguments, replace(self.record, **changes))
-        better.rows = replace(better.rows, workers=self.rows.workers)
-        return better
-
-    def fit_at(self, params: Array, stop: Stopping) -> Fit:
-        background = self.components.observation.background
-        nuisance = root_of_edges if background and background.has_fitted_edges else None
-        return replace(super().fit_at(params, stop), nuisance=nuisance)
 
     def restore(self, estimates: Arrays, record: GaussianRecord) -> Array:
         for key, span in self.model.table.spans.items():
@@ -388,7 +397,9 @@ class GaussianProblem(Problem):
     def for_predictions(self, fit: Fit, sums: Sums, calibration: Calibration) -> dict[str, Any]:
         ratios = fit.table.unflatten(calibration.variance_ratios)
         errors = fit.table.unflatten(calibration.model_errors)
-        is_incomplete = self.measured.has_limits or self.measured.projected or self.record.selected
+        is_incomplete = (
+            not self.measured.is_normal or self.measured.projected or self.record.selected
+        )
         if is_incomplete:
             ratios = with_lost_information(self.components, sums.components, errors, ratios)
         by_sums = is_incomplete or "spread_coef" in fit.table.spans
