@@ -157,8 +157,11 @@ class Request(Calibrated):
         ends = self._ends(_chosen(self.table, parameters), self.tail)
         return self.table.published(self.table.unflatten(ends))
 
-    def _ends(self, wanted: Array, tail: Any, only: Any = 0) -> Array:
-        """The intervals (Q, 2) of the ``wanted`` estimates. A profile may seek ``only`` a side."""
+    def _ends(self, wanted: Array, tail: Any, tests: bool = False) -> Array:
+        """The intervals (Q, 2) of the flat estimates; NaN for those that are not ``wanted``.
+
+        For ``tests`` of 0, a profile follows only the side on which that lies.
+        """
         ends = np.full((len(wanted), 2), np.nan)
         if self.method == "wald":
             ends = self.wald(wanted, tail)
@@ -167,7 +170,9 @@ class Request(Calibrated):
         elif self.louis:
             profiled = wanted & ~self.unbounded & ~self._settled
             cut_offs = np.where(profiled, self._calibrated.cut_offs(tail, self.robust), 0)
-            ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs, only)
+            ends = profile_intervals(
+                self.louis, self.rivals, cut_offs, self.estimator.n_jobs, tests
+            )
             ends = np.where(np.isnan(ends), ends, _spanning(ends, self.estimates[:, None]))
             ends = self._with_integral(ends, wanted, tail)
             ends[self.aliased] = self.table.ranges[self.aliased]
@@ -377,7 +382,7 @@ class Request(Calibrated):
             every = np.full(len(found), self.tail)
             every[which] = tails
             wanted = np.isin(np.arange(len(found)), which)
-            ends = self._ends(wanted, every, only=-np.sign(self.estimates))[which]
+            ends = self._ends(wanted, every, tests=True)[which]
             return np.where(self.estimates[which] < 0, *ends.T[::-1]) - self.estimates[which]
 
         found[tested] = p_values(reach, -self.estimates[tested], errors[tested], self._tolerance)

@@ -57,7 +57,9 @@ def p_values(
         shares = reach(ndtr(-np.exp(logs)), numbers) / gaps[numbers]
         shares[np.isinf(shares) & (logs > rounding) & (gaps[numbers] != 0)] = np.nan
         # An end at a wall stays there, however far beyond its level the search has gone.
-        return np.where((shares == 1) | (gaps[numbers] == 0), np.inf, np.log(np.abs(shares)))
+        is_past = (shares == 1) | (gaps[numbers] == 0)
+        # An end that is far past the value says little about the level at which it gets there.
+        return np.where(is_past, np.inf, np.log(np.abs(shares)).clip(max=1))
 
     with np.errstate(all="ignore"):
         start = np.nan_to_num(np.log(np.abs(gaps) / errors))

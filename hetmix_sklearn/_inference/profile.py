@@ -9,7 +9,7 @@ Newton's method on the root of the deviance then moves the target to the cut-off
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit, logit
@@ -314,17 +314,16 @@ def over_maxima(
 
 
 def profile_intervals(
-    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None, only: Any = 0
+    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None, tests: bool = False
 ) -> Array:
     """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0.
 
-    Where ``only`` (Q,) is -1 or 1, the end on that side is sought alone.
+    For ``tests`` of 0, only the end on that side is sought, and it is infinite if well past 0.
     """
-    around = partial(_around, only=np.broadcast_to(only, len(cut_offs)), n_jobs=n_jobs)
-    return over_maxima(louis, rivals, cut_offs, around)
+    return over_maxima(louis, rivals, cut_offs, partial(_around, n_jobs=n_jobs, tests=tests))
 
 
-def _around(louis: Louis, cut_offs: Array, only: Array, n_jobs: int | None) -> Array:
+def _around(louis: Louis, cut_offs: Array, n_jobs: int | None, tests: bool) -> Array:
     """Find where (Q, 2) the deviance from one maximum reaches ``cut_offs``; NaN below 0."""
     fit = louis.fit
     # A symmetric matrix, a shared coefficient and a variance all show one parameter twice.
@@ -337,7 +336,7 @@ def _around(louis: Louis, cut_offs: Array, only: Array, n_jobs: int | None) -> A
 
     intervals = np.repeat(np.where(free, np.nan, fit.flat_estimates)[:, None], 2, axis=1)
     if sought.size:
-        intervals[sought], _ = _limits(louis, sought, highest[sought], only[sought], n_jobs)
+        intervals[sought], _ = _limits(louis, sought, highest[sought], n_jobs, tests)
     # A free weight has only what the fixed ones leave.
     fixed = fit.model.mixing.fixed
     weights = fit.table.spans.get("weights", range(0))
@@ -348,12 +347,12 @@ def _around(louis: Louis, cut_offs: Array, only: Array, n_jobs: int | None) -> A
 
 def profile_points(louis: Louis, estimate: int, roots: Array) -> Array:
     """The parameters along one estimate's profile, in its order: at ∓``roots``, and at the fit."""
-    _, params = _limits(louis, np.full(len(roots), estimate), roots**2, 0 * roots, n_jobs=1)
+    _, params = _limits(louis, np.full(len(roots), estimate), roots**2, n_jobs=1)
     return np.concatenate([params[-2::-2], louis.fit.params[None], params[1::2]])
 
 
 def _limits(
-    louis: Louis, sought: Array, cut_offs: Array, only: Array, n_jobs: int | None
+    louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None, tests: bool = False
 ) -> tuple[Array, Array]:
     """Both ends (m, 2) for each flat estimate that is sought, and the parameters (2 m, K, q)."""
     fit = louis.fit
@@ -371,14 +370,16 @@ def _limits(
     guess = root * rough_errors(louis)[which]
     # A share that is far smaller than its error has only the logarithm of their ratio to go.
     guess[is_share] = np.arcsinh(guess[is_share] / (share * (1 - share)))
-    wall = np.where((constraint == Constraint.POSITIVE) & (sides < 0), estimate, np.inf)
     goals = Goals(
         root=root,
         guess=guess,
-        wall=np.where(sides == -np.repeat(only, 2), 0, wall),
+        wall=np.where((constraint == Constraint.POSITIVE) & (sides < 0), estimate, np.inf),
         farthest=np.where(is_share, -logit(ZERO_SHARE) - distance.origin, FARTHEST * guess),
         start=start,
     )
+    if tests:
+        goals.wall[sides * estimate >= 0] = 0
+        goals.farthest[:] = _MOST_GROWTH * abs(estimate)
 
     find = partial(find_ends, fit, louis.sums.log_likelihood[0], distance, goals)
     cost = run_cost(fit.model, fit.rows.n_units)
