@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatchcase
 from functools import cache
 from multiprocessing import get_context
+from operator import itemgetter
 from timeit import timeit
 
 from threadpoolctl import threadpool_limits
@@ -67,14 +68,9 @@ def run(patterns=("*",), sizes=tuple(FACTORS), against=None):
                 ours = seconds(name, n)
                 print(f"{name}, {n}: {duration(ours)}", file=sys.stderr)
                 ratio = ours / seconds(case.beside or name, n)
-                row = [
-                    name,
-                    f"{n:,}" if n else "",
-                    duration(ours),
-                    case.beside or "",
-                    f"{ratio:.1f}",
-                ]
-                rows.append((-ratio, [*row, *(_compared(other, name, n) if against else ())]))
+                row = [name, n or "", duration(ours), case.beside or "", f"{ratio:.1f}"]
+                row += _compared(other, name, n) if against else []
+                rows.append((-ratio, row))
     header = ["Case", "Size", "Time", "Beside", "Ratio"]
     header += ["Other checkout", "Over ours"] if against else []
-    table("Where users wait", header, (row for _, row in sorted(rows)))
+    table("Where users wait", header, (row for _, row in sorted(rows, key=itemgetter(0))))

@@ -65,6 +65,8 @@ OPTIONS = {kind: {"covariance_type": kind} for kind in COVARIANCE_TYPES[1:]} | {
     "shared_means": {"shared_means": True},
     "fixed_means": {"fixed_means": jobs.MEANS[:, :2]},
     "error_scale": {"error_scale": "fit"},
+    "error_tails": {"error_tails": 4},
+    "error_tails-fit": {"error_tails": "fit"},
     "error_trend": {"error_trend": True},
     "regularization": {"regularization": 4, "weight_prior": 1},
     "background": {"background": "uniform"},
@@ -88,6 +90,9 @@ for name in "bounds", "completeness":
     add_fit(f"{name}-covariates", CASES[name].job, "covariates", n=200, **OPTIONS["covariates"])
 for name in "MixtureClassifier", "Denoiser":
     add_fit(name, jobs.wrapped, "mixture", wrapper=name)
+add_fit("law-normal", jobs.with_law, "GaussianMixture", law="normal")
+for name in "asymmetric", "dof", "between", "log", "counts":
+    add_fit(f"law-{name}", jobs.with_law, "law-normal", law=name)
 
 add_fit("regression", jobs.regression, "mixture")
 add_fit("regression-one", jobs.regression, "one", n=30, n_components=1)
@@ -100,6 +105,9 @@ add_fit("regression-bounds", jobs.regression, "regression", cut="bounds")
 add_fit("regression-limits", jobs.regression, "regression", cut="upper_limit")
 add_fit("regression-one-limits", CASES["regression-limits"].job, "one", n=30, n_components=1)
 add_fit("line", jobs.line, "regression-one", n=200)
+for name in "upper_limit", "bounds", "completeness":
+    add_fit(f"line-{name}", jobs.line, "line", n=200, cut=name)
+add_fit("line-background", jobs.line, "line", n=200, background="uniform")
 add_fit("line-logistic", jobs.line, "line", n=200, family="binomial")
 add_fit("line-undetermined", jobs.undetermined_slope, "line-logistic", n=20)
 add_fit("isochron", jobs.isochron, "one", n=15)
@@ -162,36 +170,38 @@ add_fit("GaussianMixture-GridSearchCV", partial(jobs.searched, job=jobs.without_
 add_fit("GridSearchCV", jobs.searched, "GaussianMixture-GridSearchCV")
 
 
-# Many small sets. The size counts the sets, and a loop over ten of them stands beside.
-def add_each(of, n_sets):
+# Many small sets. The size counts the sets, and one fit of all their rows stands beside.
+def each(n_rows, model, *rows):
+    return hx.fit_each(model, *rows, by=np.arange(len(rows[0])) // n_rows)
+
+
+def loop(n_rows, model, X):
+    for first in range(0, len(X), n_rows):
+        model.fit(X[first : first + n_rows]).confidence_intervals()
+
+
+def add_sets(name, of, use, n_sets):
     job, _, n_rows, *_ = CASES[of]
-
-    def each(model, *rows):
-        return hx.fit_each(model, *rows, by=np.arange(len(rows[0])) // n_rows)
-
-    def loop(model, *rows):
-        for first in range(0, len(rows[0]), n_rows):
-            model.fit(*(part[first : first + n_rows] for part in rows)).confidence_intervals()
-
-    CASES[f"{of}.fit_each"] = Case(lambda n: job(n * n_rows), each, n_sets, f"{of}-pooled")
     CASES[f"{of}-pooled"] = Case(lambda n: job(n * n_rows), method("fit"), n_sets)
-    CASES[f"{of}.loop"] = Case(lambda n: job(n * n_rows), loop, n_sets // 100)
+    CASES[name] = Case(lambda n: job(n * n_rows), partial(use, n_rows), n_sets, f"{of}-pooled")
 
 
-for name in "one", "reml", "regression-one":
-    add_each(name, 1000)
-for name in "two", "isochron", "minimum-age", "regression-one-limits":
-    add_each(name, 10)
-    del CASES[f"{name}.loop"]
+add_sets("one.loop", "one", loop, 10)
+for name in "one", "reml", "regression-one", "regression-one-limits":
+    add_sets(f"{name}.fit_each", name, each, 1000)
+for name in "two", "isochron", "minimum-age":
+    add_sets(f"{name}.fit_each", name, each, 10)
 
 # Answers for rows, beside scikit-learn's pass over as many.
-add_use("GaussianMixture.predict", "GaussianMixture", method("predict"))
-CASES["GaussianMixture.predict"] = CASES["GaussianMixture.predict"]._replace(beside=None)
+CASES["GaussianMixture.predict"] = Case(jobs.without_errors, method("predict"), 500, fitted=True)
 QUERIES = {
+    "mixture-1d": ["predict"],
     "mixture": ["predict", "predict_proba", "score_samples", "bic", "icl", "denoise", "posterior"],
     "regression": ["predict_proba", "score_samples", "denoise", "posterior"],
     "line": ["score", "denoise", "posterior"],
     "limits": ["denoise"],
+    "law-log": ["denoise", "posterior"],
+    "error_tails": ["denoise", "posterior"],
     "covariates": ["denoise"],
     "completeness": ["score"],
     "minimum-age": ["score"],
@@ -213,14 +223,20 @@ for queries, use in (QUERIES, method), (QUERIES_OF_X, of_x):
         for name in names:
             add_use(f"{of}.{name}", of, use(name), "GaussianMixture.predict")
 add_use("mixture.sample", "mixture", lambda m, X: m.sample(len(X)), "GaussianMixture.predict")
-add_use(
-    "posterior.interval",
-    "mixture-1d",
-    lambda m, X: m.posterior(X).interval(),
-    "mixture-1d.predict",
-    n=10_000,
-)
-add_use("mixture-1d.predict", "mixture-1d", method("predict"), "GaussianMixture.predict")
+
+
+def posterior_intervals(model, X):
+    return model.posterior(X).interval()
+
+
+def new_rows(n):
+    """A fit of few rows, whose doubt gives each posterior more terms, and n other rows."""
+    model, X = jobs.populations(1000, d=1, seed=1)
+    return model.fit(X), jobs.populations(n, d=1)[1]
+
+
+add_use("posterior.interval", "mixture-1d", posterior_intervals, "mixture-1d.predict", n=10_000)
+CASES["posterior.interval-new"] = Case(new_rows, posterior_intervals, 10_000, "mixture-1d.predict")
 
 
 def first_row(job, n):
@@ -252,7 +268,8 @@ for of in "regression", "line":
     add_use(f"{of}.confidence_intervals", of, method("confidence_intervals"))
 for of in SELECTIONS:
     add_use(f"{of}.summary", of, method("summary"), "mixture.summary")
-add_use("covariates.summary", "covariates", method("summary"))
+for of in "covariates", "law-log", "error_tails", "line-bounds":
+    add_use(f"{of}.summary", of, method("summary"))
 
 
 def of_function(name, function, **keywords):

@@ -1,6 +1,6 @@
 """The jobs that `waits` times. Each function of a size gives an estimator, and then its rows.
 
-All rows are simulated. Unless stated, three unit populations lie 5 apart, with errors from 0.2 to 1.
+All rows are simulated. Unless stated, three unit populations lie 5 apart, and errors are 0.2 to 1.
 """
 
 from functools import partial
@@ -78,6 +78,24 @@ def projections(values, labels, rng):
     return {"values": (matrices @ values[..., None])[..., 0], "projection": matrices}
 
 
+def with_law(n, law):
+    """Two populations in one feature, whose errors are not normal."""
+    rng = np.random.default_rng(0)
+    true = rng.normal(3 * rng.integers(2, size=n), 0.5)
+    std = rng.uniform(0.2, 1, n)
+    values = rng.normal(true, std)
+    floors = np.where(rng.random(n) < 0.3, np.floor(values), np.nan)
+    stated = {
+        "normal": lambda: Measurements.from_std(values, std),
+        "asymmetric": lambda: Measurements.from_std(values, std, std_above=1.3 * std),
+        "dof": lambda: Measurements.from_std(values, std, dof=rng.integers(3, 10, n)),
+        "between": lambda: Measurements.from_std(values, std, between=(floors, floors + 1)),
+        "log": lambda: Measurements.from_std(rng.normal(np.exp(true), std), std, log=np.e),
+        "counts": lambda: Measurements.from_counts(rng.poisson(5 * np.exp(true)), exposure=5),
+    }
+    return mixture(2), stated[law]()
+
+
 def without_errors(n):
     """scikit-learn's mixture on the values of `populations`."""
     return GaussianMixture(3, random_state=0), populations(n)[1].values
@@ -123,15 +141,26 @@ def regression(n, n_components=2, family="gaussian", cut=None, **parameters):
     return model, X[kept], Measurements.from_std(y[kept], std[kept], **stated)
 
 
-def line(n, family="gaussian", **parameters):
-    """A line with a scatter of 0.5 in one noisy covariate."""
+def line(n, family="gaussian", cut=None, **parameters):
+    """A line with a scatter of 0.5 in one noisy covariate.
+
+    A ``cut`` gives x below -1 an "upper_limit", or selects y by "bounds" or a "completeness".
+    """
     rng = np.random.default_rng(0)
-    x = rng.normal(0, 2, (n, 1))
-    y = measured(rng.normal(1 + 0.5 * x[:, 0], 0.5), rng)
-    if family == "binomial":
-        y = rng.random(n) < expit(x[:, 0])
+    x = rng.normal(0, 2, 2 * n)
+    x_std, y_std = rng.uniform(0.2, 1, (2, 2 * n))
+    w = rng.normal(x, x_std)
+    y = rng.normal(1 + 0.5 * x, np.hypot(0.5, y_std))
+    chances = {"bounds": y > 0, "completeness": smooth(y[:, None])}.get(cut, 1)
+    kept = np.flatnonzero(rng.random(2 * n) < chances)[:n]
+    X = Measurements.from_std(w[kept, None], x_std[kept, None])
+    if cut == "upper_limit":
+        X = Measurements(X.values.clip(-1), X.error_var, upper_limit=X.values < -1)
     model = hx.ErrorsInVariablesRegression(family=family, random_state=0, **parameters)
-    return model, measured(x, rng), y
+    if family == "binomial":
+        return model, X, rng.random(n) < expit(x[kept])
+    of_y = {"bounds": {"bounds": (0, None)}, "completeness": {"completeness": smooth}}
+    return model, X, Measurements.from_std(y[kept], y_std[kept], **of_y.get(cut, {}))
 
 
 def isochron(n):
