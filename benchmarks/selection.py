@@ -3,8 +3,6 @@
 import logging
 import time
 from functools import partial
-from itertools import product
-from timeit import timeit
 
 import numpy as np
 import pygmmis
@@ -14,7 +12,6 @@ from scipy.special import expit
 from hetmix_sklearn import HeteroscedasticGaussianMixture, Measurements
 
 from .report import duration, in_turns, table
-from .waits_selection import fit, in_window, smooth, summary, with_hole
 from .workloads import WORKLOADS, error_free_start, one_pass, ours_from, parameters, simulate
 
 WEIGHTS, BACKGROUND, SIDE, ERROR = np.array([0.3, 0.3, 0.4]), 0.2, 10, 0.3
@@ -67,34 +64,6 @@ def _in_features(c):
         [one_pass(Measurements(X, errors, **f), None, start) for f in fields], 3
     )
     return c, *(f"{other / plain:.1f}" for other in others), *["refused"] * (4 - len(fields))
-
-
-WAITS = {"bounds": in_window, "a smooth completeness": smooth, "a mask with a hole": with_hole}
-
-
-def _waits(d, selection, n_samples):
-    """The median CPU times of fits of 2,000 and 20,000 rows, and of their summaries."""
-    return np.array(
-        [
-            np.median([_seconds(case(n, d, selection, seed=seed)) for seed in range(n_samples)])
-            for case, n in product((fit, summary), (2000, 20_000))
-        ]
-    )
-
-
-def _seconds(call):
-    return timeit(call, timer=time.process_time, number=1)
-
-
-def waits():
-    rows = []
-    for d, n_samples in ((2, 5), (3, 1)):
-        plain = _waits(d, None, n_samples)
-        rows.append((d, "none", *map(duration, plain)))
-        for name, selection in WAITS.items():
-            rows.append((d, name, *(_waits(d, selection, n_samples) / plain).round(1)))
-    header = ["Features", "Selection", "Fit, 2,000 rows", "20,000", "summary(X), 2,000", "20,000"]
-    table("Whole calls, in those without a selection", header, rows)
 
 
 def _catalogue(selection, equal_errors, rng, n=5000):
@@ -184,7 +153,6 @@ def run():
     table("A pass, in plain passes", header, map(_passes, "ABC"))
     header = ["Features", "Limits in 20% of the rows", "Bounds", "Completeness"]
     table("The same for several features of workload C", header, map(_in_features, (1, 2, 3, 4)))
-    waits()
     logging.getLogger("pygmmis").setLevel(logging.ERROR)
     designs = [
         ("a box", in_box, True),

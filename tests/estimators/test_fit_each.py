@@ -41,10 +41,10 @@ def sets(kind, n_sets=8, seed=0):
         unit = np.array([1e-9, 1e9])[by // 4 % 2, None]
         values = (values + 1e6 * (by[:, None] % 2)) * unit
         std = std * unit
-    elif kind in ("limits", "y limits", "blank limits"):
+    elif kind.endswith("limits"):
         fields["upper_limit"] = values < -0.9
         values = np.maximum(values, -0.9)
-        std[fields["upper_limit"] & (kind == "blank limits")] = np.nan
+        std[fields["upper_limit"] & kind.startswith("blank")] = np.nan
     elif kind == "counts":
         return (x, rng.poisson(np.exp(1 + x[:, 0] / 2))), {"offset": std[:, 0]}, by
     elif kind == "binary":
@@ -52,7 +52,7 @@ def sets(kind, n_sets=8, seed=0):
     elif kind == "exact":
         return (values,), {}, by
     X = Measurements.from_std(values, std, **fields)
-    if kind in ("slopes", "y limits"):
+    if kind in ("slopes", "y limits", "blank y limits"):
         return (x, X), {}, by
     if kind == "line":
         return (Measurements(values + 5 * x[:, :1], 0.01), X), {}, by
@@ -97,10 +97,11 @@ BATCHED = [
     ("two", Gaussian(2, covariance_type="tied")),
     ("slopes", RegressionMixture()),
     ("slopes", RegressionMixture(reml=True, fixed_coef=[0.1, np.nan])),
+    ("y limits", RegressionMixture()),
     ("counts", RegressionMixture(family="poisson")),
 ]
 LOOPED = [
-    ("y limits", RegressionMixture()),
+    ("blank y limits", RegressionMixture()),
     ("weights", Gaussian()),
     ("blank limits", Gaussian()),
     ("plain", Gaussian(regularization=1)),

@@ -24,8 +24,10 @@ from .structure import Structure
 
 
 def _linear(coefficients: Array, design: Array) -> Array:
-    """Multiply coefficients (B, K, d, r) by a design (r, 1, n), to (d, K, B, n)."""
+    """Multiply coefficients (B, K, d, r) by a design (r, 1 or B, n), to (d, K, B, n)."""
     turned = coefficients.transpose(2, 1, 0, 3)
+    if design.shape[1] > 1:
+        return np.einsum("dkbr,rbn->dkbn", turned, design)
     values = turned.reshape(-1, len(design)) @ design[:, 0]
     return values.reshape(*turned.shape[:-1], design.shape[-1])
 

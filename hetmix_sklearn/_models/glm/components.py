@@ -161,7 +161,7 @@ class ShownTerms(RegressionTerms):
         return Slopes(z, precision, by_phi=(z * z - precision) / 2, precision=precision)
 
     def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
-        shifts = self.design[:, None, None, None]
+        shifts = self.block.data.design[:, None, None]
         weighted = self.block.row_weights(weighted)
         found, information = derivatives_along(self.shown, shifts, np.ones((1,) * 6), weighted)
         # There φ comes last.

@@ -22,6 +22,7 @@ from ..gaussian.observation import Moments, ObservationModel
 from ..gaussian.problem import gaussian_components
 from ..gaussian.structure import Parameters, Structure
 from .components import RegressionComponents, RegressionSums, ShownTerms
+from .family import Responses
 from .starts import RegressionStarts
 
 
@@ -42,9 +43,7 @@ class MeasuredResponses(Measured):
     def design(self) -> Array:
         return self.mean_design[2:]
 
-    @property
-    def matrix(self) -> Array:
-        return self.design[:, 0]
+    matrix: Any = Responses.matrix
 
     @property
     def observed(self) -> Array:
