@@ -20,6 +20,7 @@ from .._engine.core.table import Constraint
 from .._engine.execution.work import batches, dispatch, run_cost, worth_workers
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping, climb_by_newton
 from .._engine.optimize.runs import Objective, PenaltyTerms
+from .._engine.optimize.weights import for_newton
 from .._typing import Array
 from .fit import Fit, align
 from .information import Louis
@@ -52,6 +53,9 @@ class Distance(Protocol):
     def at(self, params: Array) -> tuple[Array, Array]:
         """The distance (B,), and its gradient (B, P)."""
 
+    def bend(self, gradient: Array) -> Array:
+        """A (B, t, P) such that -A'A is its Hessian, as far as a climb needs that."""
+
     def take(self, runs: Array) -> "Distance": ...
 
 
@@ -65,11 +69,10 @@ class Tether(NamedTuple):
     def at(self, params: Array) -> PenaltyTerms:
         distance, gradient = self.distance.at(params)
         gap = distance - self.target
-        return PenaltyTerms(
-            0.5 * self.stiffness * gap**2,
-            (self.stiffness * gap)[:, None] * gradient,
-            (np.sqrt(self.stiffness)[:, None] * gradient)[:, None],
-        )
+        pull = -self.stiffness * gap
+        along = np.sqrt(self.stiffness)[:, None, None] * gradient[:, None]
+        across = np.sqrt(pull.clip(0))[:, None, None] * self.distance.bend(gradient)
+        return PenaltyTerms(-pull * gap / 2, -pull[:, None] * gradient, np.hstack([along, across]))
 
     def take(self, runs: Array) -> "Tether":
         return Tether(self.distance.take(runs), self.target[runs], self.stiffness[runs])
@@ -270,6 +273,18 @@ class _EstimateDistance(NamedTuple):
             gradient[is_share] /= (share * (1 - share))[:, None]
         return self.sides * value - self.origin, self.sides[:, None] * gradient
 
+    def bend(self, gradient: Array) -> Array:
+        """The logit of a weight has the Hessian s s' - diag s, for the shares s in the others.
+
+        On a grid that outweighs the likelihood's own curvature between neighbours. Without it, a
+        weight that should come back from 0 seems to be at rest there.
+        """
+        model = self.fit.model
+        k = model.n_components * model.mixing.in_roots
+        rises = (self.which < k) & (self.sides > 0)
+        shares = (-gradient).clip(0) * rises[:, None]
+        return np.sqrt(shares[:, :k, None]) * (np.eye(k, model.layout.size) - shares[:, None])
+
 
 def over_maxima(
     louis: Louis,
@@ -299,13 +314,16 @@ def over_maxima(
 
 
 def profile_intervals(
-    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None
+    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None, tests: bool = False
 ) -> Array:
-    """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0."""
-    return over_maxima(louis, rivals, cut_offs, partial(_around, n_jobs=n_jobs))
+    """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0.
+
+    For ``tests`` of 0, only the end on that side is sought, and it is infinite if well past 0.
+    """
+    return over_maxima(louis, rivals, cut_offs, partial(_around, n_jobs=n_jobs, tests=tests))
 
 
-def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
+def _around(louis: Louis, cut_offs: Array, n_jobs: int | None, tests: bool) -> Array:
     """Find where (Q, 2) the deviance from one maximum reaches ``cut_offs``; NaN below 0."""
     fit = louis.fit
     # A symmetric matrix, a shared coefficient and a variance all show one parameter twice.
@@ -318,7 +336,7 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
 
     intervals = np.repeat(np.where(free, np.nan, fit.flat_estimates)[:, None], 2, axis=1)
     if sought.size:
-        intervals[sought], _ = _limits(louis, sought, highest[sought], n_jobs)
+        intervals[sought], _ = _limits(louis, sought, highest[sought], n_jobs, tests)
     # A free weight has only what the fixed ones leave.
     fixed = fit.model.mixing.fixed
     weights = fit.table.spans.get("weights", range(0))
@@ -334,7 +352,7 @@ def profile_points(louis: Louis, estimate: int, roots: Array) -> Array:
 
 
 def _limits(
-    louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None
+    louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None, tests: bool = False
 ) -> tuple[Array, Array]:
     """Both ends (m, 2) for each flat estimate that is sought, and the parameters (2 m, K, q)."""
     fit = louis.fit
@@ -350,7 +368,8 @@ def _limits(
 
     root = np.sqrt(np.repeat(cut_offs, 2))
     guess = root * rough_errors(louis)[which]
-    guess[is_share] /= share * (1 - share)
+    # A share that is far smaller than its error has only the logarithm of their ratio to go.
+    guess[is_share] = np.arcsinh(guess[is_share] / (share * (1 - share)))
     goals = Goals(
         root=root,
         guess=guess,
@@ -358,6 +377,9 @@ def _limits(
         farthest=np.where(is_share, -logit(ZERO_SHARE) - distance.origin, FARTHEST * guess),
         start=start,
     )
+    if tests:
+        goals.wall[sides * estimate >= 0] = 0
+        goals.farthest[:] = _MOST_GROWTH * abs(estimate)
 
     find = partial(find_ends, fit, louis.sums.log_likelihood[0], distance, goals)
     cost = run_cost(fit.model, fit.rows.n_units)
@@ -379,7 +401,7 @@ def off_zero(fit: Fit) -> Fit:
     np.maximum(sizes, least, out=sizes)
     if fit.model.mixing.background:
         sizes -= max(least, 0)
-    return replace(fit, params=params)
+    return replace(fit, model=for_newton(fit.model), params=params)
 
 
 def rough_change(louis: Louis, of: Callable[[Array], Array]) -> Array:

@@ -24,6 +24,7 @@ from ..gaussian.problem import gaussian_components
 from ..gaussian.structure import Parameters, Structure
 from ..gaussian.tails import TailTerms
 from .components import RegressionComponents, RegressionSums, ShownTerms
+from .family import Responses
 from .starts import RegressionStarts
 
 
@@ -44,9 +45,7 @@ class MeasuredResponses(Measured):
     def design(self) -> Array:
         return self.mean_design[2:]
 
-    @property
-    def matrix(self) -> Array:
-        return self.design[:, 0]
+    matrix: Any = Responses.matrix
 
     @property
     def observed(self) -> Array:
