@@ -53,3 +53,20 @@ def test_the_code_that_the_mathematics_names_exists():
     assert names
     for name in names:
         assert callable(pkgutil.resolve_name(f"hetmix_sklearn.{name}")), name
+
+
+def anchors(text):
+    """The anchors that the site makes of a page's headings."""
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.M | re.S)
+    headings = re.findall(r"^#{1,3} (.+)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*sorted(PAGES), "CHANGELOG.md"])
+def test_the_links_of_a_page_resolve(page):
+    path = ROOT / page
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", path.read_text("utf-8")):
+        name, _, anchor = link.partition("#")
+        target = path.parent / name if name else path
+        assert target.is_file(), link
+        assert not anchor or anchor in anchors(target.read_text("utf-8")), link
