@@ -11,6 +11,7 @@ from ..._data.labels import read_feature
 from ..._engine.core.block import Block, map_arrays
 from ..._engine.core.matrices import (
     SMALLEST_VARIANCE,
+    TINY,
     diagonal,
     is_singular,
     outer,
@@ -23,7 +24,7 @@ from .background import Background
 from .components import GaussianComponents
 from .curves import LIMIT, posterior_pieces
 from .lifted import behind, sandwiched, times
-from .measured import OPEN, Measured, standardise
+from .measured import OPEN, Measured, standardise, ungrouped
 from .predictive import Predictive, doubt_in_true_values, predictive_structure
 from .tracks import Tracks
 from .univariate import Terms
@@ -177,11 +178,11 @@ def _cut_posteriors(
     return Terms(means, variances, None if data.limit is None else np.stack(cuts, -1)), shares
 
 
-def _widened(terms: Terms, added: Array) -> Terms:
+def with_doubt(terms: Terms, added: Array) -> Terms:
     """The terms with an independent normal error of these variances, which no limit cuts."""
     variances = terms.variances + added
     if terms.cuts is not None:
-        terms.cuts[..., 2] *= np.sqrt(terms.variances / (variances + SMALLEST_VARIANCE))
+        terms.cuts[..., 2] *= np.sqrt(terms.variances / (variances + TINY))
     return terms._replace(variances=variances)
 
 
@@ -294,18 +295,18 @@ def feature_posteriors(
     block = standardise(raw, components.frame)
     data = block.data
     own = model.split(params).components
+    memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
+    memberships, known = _weigh(block.to_rows(memberships), unobserved, data)
     if data.dof is not None:
         scales = components.observation.scales(components.structure, own[None], data, _N_SCALES)
-        repeats = raw.units(scales.repeat(np.arange(raw.n_rows)))
+        repeats = ungrouped(raw).units(scales.repeat(np.arange(raw.n_rows)))
         repeats = replace(repeats, data=scales.repeated(raw.data))
-        step = model.e_step(params[None], standardise(repeats, components.frame))
-        weights, *rest = feature_posteriors(
-            model, params, unobserved, contrast, prior_means, repeats
+        at_nodes = components.evaluate(own[None], standardise(repeats, components.frame))
+        weights = scales.weigh(at_nodes.log_density)[1][:, 0] * scales.repeat(memberships)
+        _, *rest = feature_posteriors(
+            model, params, unobserved, contrast, prior_means, repeats, doubt
         )
-        found = weights * scales.weigh(step.log_likelihood)[1].T, *rest
-        return map_arrays(lambda a: a.reshape(raw.n_rows, -1, *a.shape[2:]), found)
-    memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
-    memberships, known = _weigh(memberships, unobserved, data)
+        return map_arrays(lambda a: a.reshape(raw.n_rows, -1, *a.shape[2:]), (weights.T, *rest))
     used = np.flatnonzero(contrast)
     unit = np.abs(contrast * scale).max()
     in_frame = contrast * scale / unit
@@ -320,7 +321,7 @@ def feature_posteriors(
         prior_means = np.resize(prior_means, len(memberships))
     if doubt is not None:
         added = in_frame @ doubt_in_true_values(components, own, doubt, block) @ in_frame
-        terms = _widened(terms, np.resize(abs(added), terms.variances.T.shape).T)
+        terms = with_doubt(terms, np.resize(abs(added), terms.variances.T.shape).T)
     if (background := components.observation.background) is not None:
         (feature,) = used
         flat = background.true_values(data, data.error_variances)

@@ -1,23 +1,75 @@
 """What problems with a selection or a background share: each is made more exact after a fit."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from ..._data.checks import variances_of
+from ..._data.fields import SAMPLED_ROWS
+from ..._data.laws import laws_of
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
 from ..._estimator.problem import Problem
+from ..._estimator.reader import Arguments
+from ..._estimator.record import Record
 from ..._inference.fit import Fit
 from ..._typing import Array
 from .accuracy import finer_integrals
+from .background import Background
 from .background_edges import FieldFit, rescaled, root_of_edges
+from .fitted_tails import FittedTails, read_tails
 from .inputs import MeasuredRows
 from .selection import Reach, with_selection
+from .tails import VariancePrior
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefinedRecord(Record):
+    """What a model of measured rows remembers of how they were observed, in the user's units.
+
+    Attributes
+    ----------
+    background : Background or None
+        Its ``error_scale`` is a factor on the errors as they were stated.
+    reach : Reach or None
+        Where a completeness was tabulated.
+    fits_tails : bool
+    error_tails : float or None
+        As given, unless it was fitted.
+    variance_prior : VariancePrior or None
+        What the training rows showed about estimated variances.
+    """
+
+    nested = Record.nested | {"background": Background, "reach": Reach}
+    nested |= {"variance_prior": VariancePrior}
+    for_warm_start = (*Record.for_warm_start, "background")
+
+    background: Background | None = None
+    reach: Reach | None = None
+    fits_tails: bool = False
+    error_tails: float | None = None
+    variance_prior: VariancePrior | None = None
+
+    def with_selection(self, measured: MeasuredRows) -> tuple[MeasuredRows, Any]:
+        """`with_selection` for new rows, whose completeness is tabulated where the fit's was."""
+        reach = None
+        if measured.completeness is not None:
+            reach = self.reach.holding(measured) if self.reach else Reach.of(measured)
+        return with_selection(measured, reach)
+
+
+@np.errstate(invalid="ignore")
+def _are_counts(values: Array, variances: Array) -> bool:
+    """Whether some column holds whole numbers, with errors that differ and are near their roots."""
+    values, variances = (np.asarray(each[:SAMPLED_ROWS], float) for each in (values, variances))
+    is_like = (values % 1 == 0) & (abs(np.sqrt(values) - np.sqrt(variances)) <= 1)
+    differ = (variances != variances[0]).any(axis=0)
+    return bool(np.any((is_like | np.isnan(values)).all(axis=0) & differ))
 
 
 class RefinedProblem(Problem):
-    """A problem whose record has a ``background``, a ``reach`` and ``n_nodes``.
+    """A problem whose record is a `RefinedRecord`.
 
     Attributes
     ----------
@@ -30,7 +82,42 @@ class RefinedProblem(Problem):
     measured: MeasuredRows
     components: Any
     error_scale = 1.0
-    _arguments: tuple[Any, Any]
+
+    def __init__(self, estimator: Any, given: Arguments, earlier: Any) -> None:
+        super().__init__(estimator, given, earlier)
+        self._arguments = estimator, given
+        self.remember(**read_tails(estimator.error_tails, given.keywords["sample_error_var"]))
+
+    def _pooled(self, raw: Rows, measured: MeasuredRows | None) -> Rows:
+        """The weighted rows, with any estimated variances drawn towards their own prior."""
+        if not (measured and "dof" in measured.laws):
+            return raw
+        self.remember(variance_prior=VariancePrior.of(raw))
+        return raw.apply(self.record.variance_prior.pooled)
+
+    def _with_tails(self, components: Any) -> Any:
+        """A regression's components, with the parameter of any fitted tails."""
+        return FittedTails(components) if self.record.fits_tails else components
+
+    def law_advice(self, concern: str) -> str:
+        estimator, given = self._arguments
+        fields = given.X.incomplete, given.y_fields
+        if any(laws_of(each, between=False) for each in fields):
+            return ""
+        columns = [(given.X.values, variances_of(given.error_var))]
+        if given.y_error_var is not None:
+            columns.append((given.y, given.y_error_var))
+        if any(_are_counts(*pair) for pair in columns):
+            return (
+                " These look like counts whose variances equal them. Pass "
+                "Measurements.from_counts(counts), which takes them for Poisson counts."
+            )
+        has_errors = given.keywords["sample_error_var"]
+        is_alone = not (estimator.error_tails or estimator.background)
+        is_alone &= not any(each.bounds or each.completeness for each in fields)
+        if concern == "misfit" and has_errors and is_alone:
+            return " If the errors have heavy tails, set error_tails='fit'."
+        return ""
 
     def _with_selection(self, raw: Rows, earlier: Any) -> tuple[Rows, Any]:
         """`with_selection`, for the ``raw`` rows of ``measured`` in the user's order."""
