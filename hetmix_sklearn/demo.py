@@ -7,36 +7,35 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_breast_cancer
 
-from . import HeteroscedasticGaussianMixture, Measurements
+from . import HeteroscedasticGaussianMixture, Measurements, select_n_components
 
-_FEATURES = ("radius", "concave points")
 _INTRODUCTION = """\
-Wisconsin breast-cancer data: 569 samples. Each value is an average over the cell nuclei
-in one image, and comes with its standard error. The fit does not see the diagnoses.
+Wisconsin breast-cancer data: 569 samples. Each value is the average area of the cell nuclei
+in one image, and comes with its standard error. We fit its logarithm, let the populations
+follow the size of the errors, and choose their number by BIC. The fit sees no diagnoses.
 """
 
 
 def _load() -> tuple[Measurements, np.ndarray]:
-    """The measurements (n, 2), and which samples (n,) are malignant."""
+    """The logarithms of the areas (n, 1), and which samples (n,) are malignant."""
     data = load_breast_cancer()
     columns = dict(zip(data.feature_names, data.data.T, strict=True))
-    # A structured array carries the names without pandas.
-    values = np.rec.fromarrays(
-        [columns[f"mean {name}"] for name in _FEATURES], [(name, float) for name in _FEATURES]
-    )
-    errors = np.column_stack([columns[f"{name} error"] for name in _FEATURES])
-    return Measurements.from_std(values, errors), data.target_names[data.target] == "malignant"
+    area = columns["mean area"]
+    # A structured array carries the name without pandas.
+    values = np.rec.fromarrays([np.log(area)], [("log area", float)])
+    X = Measurements.from_std(values, columns["area error"] / area)
+    return X, data.target_names[data.target] == "malignant"
 
 
 def _save_figure(model: HeteroscedasticGaussianMixture, X: Measurements, path: Path) -> None:
     # The plots come first: without matplotlib, their error names the extra to install.
-    from .plot import DensityDisplay, EllipseDisplay  # isort: skip
+    from .plot import BootstrapDisplay, DensityDisplay  # isort: skip
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
-    DensityDisplay.from_estimator(model, X, feature="concave points", ax=left)
-    EllipseDisplay.from_estimator(model, X, ax=right)
+    DensityDisplay.from_estimator(model, X, ax=left)
+    BootstrapDisplay.from_estimator(model, parameters=("mean[log area]", "weight"), ax=right)
     figure.savefig(path, dpi=100)
 
 
@@ -44,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the demo with these command-line arguments, by default those of the process."""
     parser = argparse.ArgumentParser(
         prog="python -m hetmix_sklearn.demo",
-        description="Fit two populations to breast-cancer measurements with known errors.",
+        description="Find the populations in breast-cancer measurements with known errors.",
     )
     parser.add_argument(
         "--figure", type=Path, metavar="PATH", help="save a figure here (needs the plot extra)"
@@ -52,8 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     path = parser.parse_args(arguments).figure
 
     X, malignant = _load()
-    model = HeteroscedasticGaussianMixture(2, n_bootstrap=100, random_state=0).fit(X)
-    print(_INTRODUCTION, model.summary(), sep="\n")
+    mixture = HeteroscedasticGaussianMixture(
+        covariance_type="tied", error_trend=True, n_bootstrap=100, random_state=0
+    )
+    choice = select_n_components(mixture, X, n_components=[1, 2, 3])
+    model = choice.best_estimator
+    print(_INTRODUCTION, choice, "", model.summary(X), sep="\n")
     agreement = np.mean((model.predict(X) == 1) == malignant)
     print(f"\nTaking component 1 as malignant matches {agreement:.0%} of the diagnoses.")
     if path is not None:

@@ -18,8 +18,11 @@ runpy.run_module("hetmix_sklearn.demo", run_name="__main__")
 def test_without_extras_it_prints_the_summary_and_names_the_extra_for_a_figure(tmp_path):
     command = [sys.executable, "-c", WITHOUT_EXTRAS, "--figure", tmp_path / "demo.png"]
     result = subprocess.run(command, capture_output=True, text=True)
-    for expected in ("mean[radius]", "Louis SE", "bootstrap SE", "matches 92% of the diagnoses"):
+    for expected in ("mean[log area]", "Louis SE", "bootstrap SE", "matches 89% of the diagnoses"):
         assert expected in result.stdout
+    assert "Best by bic: 2" in result.stdout
+    assert "Take care" not in result.stdout, "the demo's model does not suit its data"
+    assert "Warning" not in result.stderr
     assert result.returncode == 2
     assert 'pip install ".[plot]"' in result.stderr
     assert "Traceback" not in result.stderr
