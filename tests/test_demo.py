@@ -7,6 +7,8 @@ import pytest
 
 from hetmix_sklearn.demo import main
 
+pytestmark = pytest.mark.slow
+
 # None in sys.modules makes an import fail as if the package were not installed.
 WITHOUT_EXTRAS = """
 import runpy, sys
