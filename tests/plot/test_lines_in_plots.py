@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from reference_cases import table
 from scipy import stats
 
 from hetmix_sklearn import ErrorsInVariablesRegression, Measurements, RegressionMixture, plot
@@ -114,3 +115,15 @@ def test_the_bar_of_a_faint_value_does_not_take_the_axis():
     Y = Measurements.from_std(np.r_[1 + 1e-9, 3 + X[1:, 0]], 1, log=10)
     display = plot.RegressionDisplay.from_estimator(RegressionMixture(n_init=1).fit(X, Y), X, Y)
     assert display.bars[0, 0] > 8 and -2 < display.ax_.get_ylim()[0] < 0
+
+
+def test_the_teaching_example_has_three_rows_off_the_line():
+    rows = table("line_with_outliers")
+    X = Measurements.from_std(
+        np.c_[rows["x"], rows["y"]], np.c_[rows["x_err"], rows["y_err"]], rows["rho"]
+    )
+    model = line(target=1, background="uniform").fit(X)
+    display = plot.RegressionDisplay.from_estimator(model, X)
+    assert np.flatnonzero(display.labels == -1).tolist() == [1, 2, 3]
+    check = plot.FitCheckDisplay.from_estimator(model, X)
+    assert check.distances_.max() < check.limit_
