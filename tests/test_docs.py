@@ -38,7 +38,10 @@ def test_a_page_runs_without_warnings_and_its_assertions_hold(page, run, request
 
 def test_the_readme_gives_a_table_and_a_figure(run, tmp_path, capsys):
     run("README.md")
-    assert "mean[mean radius]" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    for expected in ("2 components", "mean[log area]", "stability", "widened up to 1.4 times"):
+        assert expected in printed
+    assert "Take care" not in printed
     assert (tmp_path / "populations.png").stat().st_size > 0
 
 
