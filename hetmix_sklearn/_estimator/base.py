@@ -402,6 +402,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
             bootstrap=record.bootstrap,
             checks=record.checks,
             reml=record.reml,
+            laws=record.laws,
         )
 
     def _training(self, X: Any, y: Any, **keywords: Any) -> Training:

@@ -25,6 +25,8 @@ class Record:
         The variances that stand in for the blank errors of limits.
     keywords : dict
         For each per-row keyword, whether the fit had it.
+    laws : tuple of str
+        The names of the error laws that the rows had.
     weighted, sampling : bool
         Whether the rows had weights, and whether those were sampling weights.
     free : dict of arrays
@@ -58,6 +60,7 @@ class Record:
     y_unit: str | None = None
     limit_var: Any = None
     keywords: dict[str, bool] = field(default_factory=dict)
+    laws: tuple[str, ...] = ()
     weighted: bool = False
     sampling: bool = False
     free: Arrays = field(default_factory=dict)

@@ -91,3 +91,28 @@ def test_one_row_of_fixed_coefficients_serves_all_components():
     x, y = studies(0, 60)
     model = RegressionMixture(2, fixed_coef=[np.nan, 0.5], random_state=0)
     assert (model.fit(np.c_[x, np.sin(x)], y).coef_[:, 1] == 0.5).all()
+
+
+@pytest.mark.parametrize("law", ["log", "asymmetric", "tails", "between"])
+def test_the_uncorrected_line_follows_the_law_of_y(law):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 1))
+    y = rng.normal(np.exp(rng.normal(x[:, 0], 0.3)), 0.5)
+    ends = np.where(y < 1, [[-5], [1]], np.nan)
+    Y = {
+        "log": Measurements.from_std(y, 0.5, log=10),
+        "asymmetric": Measurements.from_std(y, 0.4, std_above=0.7),
+        "tails": Measurements.from_std(y, 0.5),
+        "between": Measurements.from_std(np.where(y < 1, np.nan, y), 0.5, between=tuple(ends)),
+    }[law]
+    settings = {"error_tails": 3 if law == "tails" else None, "compute_standard_errors": False}
+    line = ErrorsInVariablesRegression(1, **settings).fit(Measurements(x, 0.1), Y)
+    plain = RegressionMixture(**settings).fit(x, Y)
+    assert_allclose(line.uncorrected_coef_, plain.coef_[0], rtol=1e-3)
+
+
+def test_the_summary_says_on_which_scale_a_law_puts_the_estimates():
+    values = np.random.default_rng(0).lognormal(2, 0.5, 30)
+    text = str(Mixture().fit(Measurements.from_std(values, 1, log=10)).summary())
+    assert "of the logarithm" in text
+    assert "known errors" not in text

@@ -270,6 +270,16 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
     return table
 
 
+_OF_LAWS = {
+    "asymmetric errors": "asymmetric",
+    "log": "linear, while the estimates are of the logarithm",
+    "Poisson counts": "those of Poisson counts, while the estimates are of the log rate",
+    "binomial counts": "those of binomial counts, while the estimates are of the log-odds",
+    "dof": "themselves estimated, and pooled",
+    "error_tails": "Student's",
+}
+
+
 def _facts(estimator: Any, description: Description) -> dict[str, str]:
     """The lines above the table. A model that was derived from another fit has only one."""
     rows = f"{estimator.n_samples_:,.10g}"
@@ -281,6 +291,8 @@ def _facts(estimator: Any, description: Description) -> dict[str, str]:
         return {"Conditional": f"on one object's measurements, from a fit to {rows} rows"}
     if description.with_errors:
         rows += f", {description.wording.known_errors}"
+    if description.laws:
+        rows = rows.replace("known errors", "errors")
     deviance = -2 * estimator.log_likelihood_
     n_parameters = estimator.n_parameters_
     slivers = 2 * estimator.sliver_gain_
@@ -294,6 +306,8 @@ def _facts(estimator: Any, description: Description) -> dict[str, str]:
         ),
         "AIC, BIC": f"{deviance + 2 * n_parameters:.2f}, {bic:.2f}{charge}",
     }
+    if description.laws:
+        facts["Errors"] = "; ".join(_OF_LAWS.get(law, law) for law in description.laws)
     if description.reml:
         facts["Estimation"] = "REML; the log-likelihood is the ordinary one, at these estimates"
     if (found := estimator.heterogeneity_) and found["dof"] > 0:

@@ -49,6 +49,7 @@ class Description(NamedTuple):
     is_line: bool = False
     """Whether the components only serve a regression that they all share."""
     reml: bool = False
+    laws: tuple[str, ...] = ()
     parameters: Any = None
     """The estimates that are to get intervals, as `confidence_intervals` takes them."""
 

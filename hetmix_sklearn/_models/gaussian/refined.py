@@ -92,7 +92,8 @@ class RefinedProblem(Problem):
 
     def _pooled(self, raw: Rows, measured: MeasuredRows | None) -> Rows:
         """The weighted rows, with any estimated variances drawn towards their own prior."""
-        if not (measured and "dof" in measured.laws):
+        self.remember(laws=measured.laws if measured else ())
+        if "dof" not in self.record.laws:
             return raw
         self.remember(variance_prior=VariancePrior.of(raw))
         return raw.apply(self.record.variance_prior.pooled)

@@ -14,8 +14,7 @@ from ..._engine.core.protocol import Components, Residuals, SpreadSample, count
 from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
-from ..gaussian.lifted import Shown, derivatives_along, show_rows
-from ..gaussian.measured import Measured
+from ..gaussian.lifted import Shown, derivatives_along
 from .design import SLIGHT, Design, gram, inverse_root, on_design, solve, weighted_sum
 from .family import Family, Responses, Slopes
 from .held import Held
@@ -247,13 +246,7 @@ class RegressionComponents(Components):
         return np.concatenate([phi[..., None], coef], axis=-1) if self._n_dispersions else coef
 
     def evaluate(self, params: Array, block: Block) -> RegressionTerms:
-        terms = RegressionTerms(self.family, *self._split(params), block)
-        rows = block.data
-        if rows.limit is None:
-            return terms
-        data = Measured(rows.y[None], limit=rows.limit[None])
-        shown = show_rows(terms.eta[None], terms.phi[None], rows.error_var[None], data, True)
-        return ShownTerms(shown, block)
+        return RegressionTerms(self.family, *self._split(params), block)
 
     def gradient(self, sums: RegressionSums) -> Array:
         return self._join(sums.coef_score, sums.dispersion_score)

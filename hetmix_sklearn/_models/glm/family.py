@@ -22,8 +22,6 @@ class Responses(NamedTuple):
     observed : boolean array
     error_var : array
         If y has known errors, which rows have a y, and their variances; else None.
-    limit : int array
-        1 where y is an upper limit, -1 where it is a lower one, and else 0; None without limits.
     """
 
     y: Array
@@ -32,7 +30,6 @@ class Responses(NamedTuple):
     trials: Any = None
     observed: Any = None
     error_var: Any = None
-    limit: Any = None
 
     @property
     def matrix(self) -> Array:

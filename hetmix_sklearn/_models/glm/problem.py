@@ -314,9 +314,9 @@ class RegressionProblem(RefinedProblem):
         if is_normal and k == 1:
             self.deviations = from_residuals
         if k == 1:
-            self.batched = "y", "design", "offset", "trials", "observed", "error_var", "limit"
+            self.batched = "y", "design", "offset", "trials", "observed", "error_var"
         if k == 1 and not has_background and selection is None:
-            self.batched += "values", "independent_errors", "missing", "mean_design"
+            self.batched += "values", "independent_errors", "missing", "limit", "mean_design"
         self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
         self.remember(held=self.components.terms[1])
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import chi2
 
 from ..._data.units import factor, unit_of
-from ..._engine.core.block import Block, Frame, add_records
+from ..._engine.core.block import Block, Frame, add_records, map_arrays
 from ..._engine.core.matrices import SMALLEST_VARIANCE
 from ..._engine.core.selected import LEAST_LOG_CHANCE
 from ..._engine.execution.rows import Rows
@@ -41,6 +41,7 @@ from ..glm.design import SLIGHT, Design
 from ..glm.family import Family, Responses
 from ..glm.held import Held
 from ..glm.inputs import read_family, require_gaussian
+from ..glm.observed import MeasuredResponses, ObservedComponents
 from ..glm.problem import build_design, cancels, collinear, feature_frame
 from .components import LineComponents, with_free_weights
 from .outliers import sway
@@ -163,39 +164,57 @@ def _to_response(responses: Rows, design: Design, response_design: Design) -> Ar
     return np.linalg.solve(gram, mixed.T).T
 
 
-def _uncorrected_rows(components: LineComponents, block: Block) -> Block:
+def _uncorrected_rows(components: LineComponents, is_normal: bool, block: Block) -> Block:
     """The block of the regression that takes w for x."""
-    data = block.data._replace(curves=None)
-    if data.floor is not None:
-        binned = data.present & (data.floor > -np.inf)
-        middles = np.where(binned, (data.floor + data.values) / 2, data.values)
-        data = data._replace(values=middles, limit=data.limit * ~binned)
+    data = block.data
     design = components.line.regressors(data.values[:-1], data.mean_design)
     # A row with a gap or a limit in X gives only the least information, in case no row is whole.
-    lacking = data.hidden is not None and data.hidden[:-1].any(axis=0)
+    hidden = data._replace(curves=None).hidden
+    lacking = hidden is not None and hidden[:-1].any(axis=0)
     weight = block.weight * np.where(lacking, SLIGHT, 1)
     if not components.family.has_units:
         return Block(data.response._replace(design=design), block.constant, weight)
-    observed = data.present[-1]
-    error_var = data.finite_variances[-1]
-    limit = None if data.limit is None else data.limit[-1]
-    response = Responses(
-        data.values[-1], design, 0 * error_var, observed=observed, error_var=error_var, limit=limit
+    weight = weight * data.present[-1]
+    if is_normal:
+        error_var = data.finite_variances[-1]
+        plain = Responses(
+            data.values[-1], design, 0 * error_var, observed=data.present[-1], error_var=error_var
+        )
+        return Block(plain, block.constant, weight)
+    fields = {
+        name: getattr(data, name) for name in ("values", "missing", "limit", "floor", "curves")
+    }
+    of_y = map_arrays(lambda array: array[-1:], MeasuredResponses(**fields))
+    constant = data.mean_design[:1]
+    response = of_y._replace(
+        independent_errors=data.error_variances[-1:],
+        mean_design=np.concatenate([constant, 0 * constant, design]),
+        dof=data.dof if data.tailed[-1].any() else None,
     )
-    return Block(response, block.constant, weight * observed)
+    return Block(response, block.constant, weight)
 
 
-def _plain_fit(components: LineComponents, rows: Rows) -> Parts:
-    """Fit the regression that takes w for x, and that of w on the exact covariates."""
+def _plain_fit(components: LineComponents, rows: Rows, is_normal: bool) -> Parts:
+    """Fit the regression that takes w for x, and that of w on the exact covariates.
+
+    ``is_normal`` says that the rows have neither limits nor an error law.
+    """
     line = components.line
     n_features = line.d + len(line.to_response) - 1
     design = Design.plain(n_features, np.arange(n_features))
     frame = Frame(np.zeros(1), np.ones(1))
     # The constraints are on the same coefficients, but their values are in other units.
     held = components.held and components.held._replace(values={})
-    model = with_free_weights(RegressionComponents(1, components.family, design, frame, held))
+    fields = 1, components.family, design, frame, held
+    regression = RegressionComponents(*fields)
+    if components.family.has_units and not is_normal:
+        of_y = ObservationModel(1, None, correlated=False, some_exact=True, lifted=True)
+        regression = ObservedComponents(*fields, observation=of_y)
+    model = with_free_weights(regression)
     search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
-    runs = searched(search, rows.apply(partial(_uncorrected_rows, components)), np.empty(0), 1)
+    runs = searched(
+        search, rows.apply(partial(_uncorrected_rows, components, is_normal)), np.empty(0), 1
+    )
     found = np.nan_to_num(model.split(runs.params[0, 0]).components)
     phi, slope, coef = np.split(found, [line.n_dispersions, line.n_dispersions + line.d])
     phi = np.where(components.fits_dispersion, phi.clip(1e-3), components.fixed_dispersion)
@@ -300,7 +319,9 @@ class LineProblem(RefinedProblem):
             held,
             orthogonal=orthogonal,
         )
-        self.components = replace(components, plain=_plain_fit(components, self.rows))
+        self.components = replace(
+            components, plain=_plain_fit(components, self.rows, measured.is_normal)
+        )
         if not self.shape_can_bias and (given.y_error_var is not None or not np.isnan(scatter)):
             self.deviations = LineComponents.deviations
         if family.has_units:
