@@ -821,7 +821,7 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
         and errors stay linear.
     exposure, trials : dict, default=None
         Maps those of `values` that are Poisson, or binomial, counts to a number or a column's name.
-        Their `std` is None.
+        Their `std` is None. If `values` are positions, an integer is one too.
 
     Attributes
     ----------

@@ -155,9 +155,14 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         return pairs
 
     @property
+    def _by_position(self) -> bool:
+        """Whether the values are selected by position, so that whole numbers select columns."""
+        return all(isinstance(column, Integral) for column in as_list(self.values))
+
+    @property
     def _dof_column(self) -> Any:
         """The column that ``dof`` selects, or None if it is a number."""
-        is_position = all(isinstance(each, Integral) for each in [self.dof, *as_list(self.values)])
+        is_position = self._by_position and isinstance(self.dof, Integral)
         return self.dof if is_position or isinstance(self.dof, str) else None
 
     def _used_columns(self, features: list[Feature]) -> list[Column]:
@@ -172,6 +177,7 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
     ) -> Incomplete:
         """Return the fields beyond values and errors, with the bounds in the given units."""
         found: dict[str, Any] = {}
+        codes = features[0].codes
         # Where limit_level has left no limit, the rows serve models that take none.
         if self.limit_level is None or is_dask(sides) or sides.any():
             found = {name: sides == side for name, side in SIDES.items() if getattr(self, name)}
@@ -186,7 +192,6 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             found["projection"] = flat.reshape(len(flat), len(features), -1)
         if self.covariates is not None:
             columns = [table[column] for column in as_list(self.covariates)]
-            codes = features[0].codes
             found["covariates"] = np.stack([column.numbers(codes) for column in columns], axis=1)
             found["covariate_names"] = feature_names([column.label for column in columns])
             found["covariate_units"] = as_strings([column.unit for column in columns])
@@ -194,14 +199,15 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         if self.labels is not None and (
             self.labels in table.labels or not isinstance(self.labels, str)
         ):
-            found["labels"] = table[self.labels].numbers(features[0].codes)
-        found["dof"] = self.dof if self._dof_column is None else table[self.dof].numbers()
+            found["labels"] = table[self.labels].numbers(codes)
+        found["dof"] = self.dof if self._dof_column is None else table[self.dof].numbers(codes)
         for name in "log", "exposure", "trials":
             entries = [getattr(feature, name) for feature in features]
             is_given = np.array([entry is not None for entry in entries])
             if is_given.any():
                 numbers = [np.nan if entry is None else entry for entry in entries]
-                sizes = _entries(table, name, numbers, units=[""] * len(entries))
+                positions = self._by_position and name != "log"
+                sizes = _entries(table, name, numbers, [""] * len(entries), codes, positions)
                 # A blank would turn a count into a value with a normal error. A fit refuses -1.
                 found[name] = np.where(np.isnan(sizes) & is_given, -1, sizes)
         return Incomplete(completeness=self.completeness, **found)
@@ -238,12 +244,22 @@ def _side_by_side(readings: list[Reading]) -> Reading:
     return Reading._make(np.stack(parts, axis=1) for parts in zip(*readings, strict=True))
 
 
-def _entries(table: Table, name: str, entries: list[Any], units: Units) -> Array:
-    """Return numbers and named columns in the given units: (n, k), or (1, k) without a column."""
+def _entries(
+    table: Table,
+    name: str,
+    entries: list[Any],
+    units: Units,
+    codes: Any = None,
+    positions: bool = False,
+) -> Array:
+    """Return numbers and columns in the given units: (n, k), or (1, k) without a column.
+
+    With ``positions`` an integer selects a column. The ``codes`` in a column become NaN.
+    """
     read = []
     for entry, unit in zip(entries, units, strict=True):
-        if isinstance(entry, str):
-            read.append(table[entry].numbers() * table[entry].factor(rising_factor, unit))
+        if isinstance(entry, str) or (positions and isinstance(entry, Integral)):
+            read.append(table[entry].numbers(codes) * table[entry].factor(rising_factor, unit))
         elif np.ndim(entry):
             raise ValueError(f"{name} must hold numbers or the names of columns, got {entry!r}.")
         else:

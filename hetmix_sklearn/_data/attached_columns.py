@@ -196,7 +196,11 @@ class Feature(NamedTuple):
         fields = Incomplete(**as_flags(marks, **titles))
         fields = fields._replace(lower_limit=fields.lower_limit & ~(least <= values))
         both = fields.upper_limit & fields.lower_limit
-        table[self.column].require(~both, "one side, but is both an upper and a lower limit", "it")
+        table[self.column].require(
+            ~both,
+            "one side, but is both an upper and a lower limit, or has the lower above the upper",
+            "it",
+        )
         return values, fields.sides(), least
 
     def _refuse_numbers_beside_values(self, argument: str, entries: Any, beside: Array) -> None:

@@ -18,8 +18,11 @@ _EPSILON = np.finfo(np.float64).eps
 # A map is straight across an error whose two ends it moves alike, up to this share of their sum.
 # For a logarithm that is an error of a fifth of the value.
 _STRAIGHT = 0.1
+# The points between a value's two limits at which a map must keep its direction.
+_PROBES_OF_EACH_ROW = 17
 _LOG_REMEDY = (
-    "For a logarithm, leave this step out and pass log=10 to AttachErrors or Measurements."
+    "For a logarithm, leave this step out and pass log=10 to AttachErrors or Measurements. If the "
+    "errors are relative, as those of ages are, pass Measurements.from_std(np.log(x), std / x)."
 )
 
 
@@ -366,7 +369,12 @@ def _carry_laws(
                     forward, f"changes a column with {name}, which its law cannot follow"
                 )
     if fields.between:
-        both = np.sort([ends(fields.least, binned, "between"), images], axis=0)
+        shares = np.linspace(0, 1, _PROBES_OF_EACH_ROW)
+        path = [ends(fields.least + s * (values - fields.least), binned, "between") for s in shares]
+        steps = np.diff(path, axis=0)
+        if ((steps > 0).any(axis=0) & (steps < 0).any(axis=0)).any():
+            raise _refusal(forward, "turns round between the two limits of a value")
+        both = np.sort([path[0], images], axis=0)
         carried["least"], carried["most"] = np.where(moved(binned, False), both, np.nan)
     if fields.asymmetry is not None:
         own = present & (abs(fields.asymmetry) > 0) & (variances_of(error_var) > 0)

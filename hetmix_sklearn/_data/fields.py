@@ -332,10 +332,8 @@ def _read_bound(bound: Any, name: str, values: Values, open_end: float) -> Array
     if array.ndim < 2:
         array = array.reshape((-1, 1) if m == 1 else (1, -1))
     if array.shape[0] not in (1, n) or array.shape[1:] not in ((1,), (m,)):
-        remedy = (
-            f"Pass a number, ({m},) for one bound per feature, or {n, m}, with ±inf where it is "
-            "open."
-        )
+        remedy = f"Pass a number, ({m},) for one per feature, {n, 1} for one per row, or {n, m}."
+        remedy += " Write ±inf where it is open." * bool(np.isinf(open_end))
         raise values.wrong_shape(name, bound, remedy)
     factors = [rising_factor(name, *pair) for pair in zip(units_of(bound, m), units, strict=True)]
     return scaled(np.broadcast_to(array, (len(array), m)), factors)
@@ -347,12 +345,17 @@ def _read_per_value(numbers: Any, name: str, values: Values) -> Array:
         labels = column_labels(values.source) or [lone_label(values.source), *range(1, values.m)]
         if unknown := numbers.keys() - {*labels, *range(values.m)}:
             raise ValueError(f"{name} has the key {unknown.pop()!r}, which is none of {labels}.")
-        numbers = [numbers.get(label, numbers.get(j)) for j, label in enumerate(labels)]
+        by_position = {j: number for j, number in numbers.items() if j not in labels}
+        numbers = [numbers.get(label, by_position.get(j)) for j, label in enumerate(labels)]
+    if isinstance(numbers, str):
+        raise ValueError(f"{name} must hold numbers, such as 10 or np.e, got {numbers!r}.")
     return _read_bound(numbers, name, values._replace(units=[""] * values.m), np.nan)
 
 
 def _read_dof(dof: Any, name: str, values: Values) -> Array:
     array = as_numeric(values.aligned(dof, name), name)
+    if isinstance(dof, bool):
+        raise ValueError(f"dof must hold degrees of freedom, such as a count less 1, got {dof}.")
     if array.shape not in ((), (values.n,), (values.n, 1)):
         raise values.wrong_shape(name, array, f"Pass a number, or ({values.n},) for one per row.")
     return array.reshape(-1)

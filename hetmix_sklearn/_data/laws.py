@@ -17,6 +17,7 @@ _NAMES = {
     "dof": "dof",
     "between": "between",
 }
+_SCALES = {"log": "log={:.6g}", "exposure": "Poisson counts", "trials": "binomial counts"}
 
 
 def laws_of(fields: Any, between: bool = True) -> list[str]:
@@ -26,6 +27,27 @@ def laws_of(fields: Any, between: bool = True) -> list[str]:
     """
     stated = [name for field, name in _NAMES.items() if getattr(fields, field) is not None]
     return [name for name in stated if between or name != "between"]
+
+
+def scales_of(fields: Any, n_features: int) -> list[str]:
+    """Name the scale on which a law models each feature, or "" where that is its own."""
+    scales = [""] * n_features
+    for field, scale in _SCALES.items():
+        if (numbers := getattr(fields, field)) is not None:
+            for j, number in enumerate(np.asarray(numbers[0], dtype=float)):
+                scales[j] = scales[j] if np.isnan(number) else scale.format(number)
+    return scales
+
+
+def refuse_other_scales(name: str, fitted: Sequence[str], fields: Any, is_noisy: Any) -> None:
+    """Raise if new rows lack the law of a feature. ``is_noisy(j)`` spares exact, true values."""
+    for j, (before, now) in enumerate(zip(fitted, scales_of(fields, len(fitted)), strict=True)):
+        if before and now != before and (now or is_noisy(j)):
+            raise ValueError(
+                f"Column {j} of {name} was fitted with {before}, but these rows have "
+                f"{now or 'no such law'}. State it as in the fit. Only exact values may be given "
+                "on the scale of the model."
+            )
 
 
 def refuse_with(laws: Sequence[str], other: str) -> None:

@@ -187,15 +187,18 @@ class Measurements(Saved, SavedByName):
         described = measurements._described(values)
         measurements._lone_labels = (lone_label(values), lone_label(std))
         std = read_errors(std, "std", described, power=1).astype(np.float64)
-        if std.ndim == 3:
-            raise ValueError(
-                f"std has shape {std.shape}, but must hold one number per value. Pass "
-                "covariance matrices as Measurements(values, error_var)."
-            )
+        above = (
+            std if std_above is None else read_errors(std_above, "std_above", described, power=1)
+        )
+        for name, errors in ("std", std), ("std_above", above):
+            if errors.ndim == 3:
+                raise ValueError(
+                    f"{name} has shape {errors.shape}, but must hold one number per value. Pass "
+                    "covariance matrices as Measurements(values, error_var)."
+                )
         if std_above is not None:
-            above = read_errors(std_above, "std_above", described, power=1)
             least = np.minimum(std, above)
-            asymmetry = (above - std) / (above + std)
+            asymmetry = np.where(least < 0, 0, (above - std) / (above + std))
             measurements.asymmetry = np.broadcast_to(asymmetry, (len(asymmetry), described.m))
             std = np.where(least < 0, least, (std + above) / 2)
         # Keeping the sign lets the fit refuse a placeholder such as -99 beside a value, and

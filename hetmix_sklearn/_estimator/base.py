@@ -340,7 +340,10 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
 
     def _check_arguments(self, given: Arguments, needed: Iterable[str]) -> None:
         check_columns(self, given.X.n_true, given.X.true_names)
-        fitted = self._record.keywords
+        record = self._record
+        if record.laws:
+            given.check_scales(*record.scales)
+        fitted = record.keywords
         for name in needed:
             if fitted.get(name) and not given.keywords[name]:
                 raise ValueError(

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import entr
 
 from .._data.labels import column_label
+from .._data.laws import scales_of
 from .._engine.core.block import Block
 from .._engine.core.mixture import Mixture
 from .._engine.core.protocol import Sums
@@ -100,6 +101,10 @@ class Problem:
             y_unit=given.y_unit,
             limit_var=given.limit_var,
             keywords=given.keywords,
+            scales=(
+                scales_of(given.X.incomplete, given.X.values.shape[1]),
+                scales_of(given.y_fields, 1),
+            ),
             weighted=given.weight is not None,
             bootstrap=estimator.bootstrap,
             reml=bool(reml),

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.checks import refuse_placeholders
+from .._data.checks import refuse_placeholders, variances_of
 from .._data.containers import is_dask
 from .._data.fields import Incomplete, typical_variances, with_limit_errors, without_limits
+from .._data.laws import refuse_other_scales
 from .._data.observations import (
     Observations,
     read_observations,
@@ -82,6 +83,22 @@ class Arguments(NamedTuple):
         given = {name: getattr(self, name) is not None for name in ("offset", "trials", "groups")}
         has_errors = self.X.error_var is not None or self.y_error_var is not None
         return given | {"sample_error_var": has_errors}
+
+    def check_scales(self, of_x: list[str], of_y: list[str]) -> None:
+        """Raise unless the rows have the laws that put the fit on these scales."""
+        values = self.X.values
+
+        def is_noisy(j: int) -> bool:
+            variances = variances_of(self.error_var)
+            variances = variances[:, j % variances.shape[1]]
+            return bool(np.any((variances > 0) & (variances < np.inf) & ~np.isnan(values[:, j])))
+
+        if len(of_x) == values.shape[1]:
+            refuse_other_scales("X", of_x, self.X.incomplete, is_noisy)
+        if self.y is not None and (errors := self.y_error_var) is not None:
+            refuse_other_scales(
+                "y", of_y, self.y_fields, lambda _: np.any((errors > 0) & (errors < np.inf))
+            )
 
     def chunks(self) -> Rows:
         """The rows, each part of which comes as a `Chunk`."""

@@ -27,6 +27,8 @@ class Record:
         For each per-row keyword, whether the fit had it.
     laws : tuple of str
         The names of the error laws that the rows had.
+    scales : pair of lists of str
+        The `scales_of` the columns of X and of y.
     weighted, sampling : bool
         Whether the rows had weights, and whether those were sampling weights.
     free : dict of arrays
@@ -61,6 +63,7 @@ class Record:
     limit_var: Any = None
     keywords: dict[str, bool] = field(default_factory=dict)
     laws: tuple[str, ...] = ()
+    scales: tuple[Any, Any] = (), ()
     weighted: bool = False
     sampling: bool = False
     free: Arrays = field(default_factory=dict)

@@ -182,7 +182,11 @@ class Search:
             return found[0]
         if (rough := self.model.rough) is not None:
             runs = replace(self._roughly(rows), model=rough).run(rows, given[:0], n_starts)
-            return join_runs([*found, self._refine(runs, rows)])
+            found.append(refined := self._refine(runs, rows))
+            # A rough maximum can lie where the model has next to no likelihood, and no way up.
+            stuck = (refined.status != Status.CONVERGED) & (refined.n_iter < self.stop.max_iter)
+            if self.n_replicates > 1 or not stuck.all():
+                return join_runs(found)
         large = self.thrifty and is_large(self.model, rows.n_units)
         # Only exchanges can join the components rightly across the levels of a factor.
         if large and not _levels(self.model, rows.sample(sample_size(self.model), self.seed)):

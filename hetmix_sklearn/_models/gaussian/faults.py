@@ -94,12 +94,15 @@ def find_unobserved(
         hidden = (limited | ~data.present)[:, 0].T
         limited = limited[:, 0].T
         sums = weighted @ np.stack([~hidden, hidden, limited, limited])
-        if limited.any():
+        if limited.any() or data.curves is not None:
             own = model.split(params).components
             spreads = components.observation.margins(structure, own, data)[1]
             errors = data.finite_variances[:, None] * structure.error_factor(own[0]) ** 2
-            worth = _precisions(step.terms) * (spreads + errors)
-            sums[-1] = np.vecdot(worth[:, :, 0].clip(0, 1) * limited.T[:, None], weighted).T
+            worth = (_precisions(step.terms) * (spreads + errors))[:, :, 0].clip(0, 1)
+            sums[-1] = np.vecdot(worth * limited.T[:, None], weighted).T
+            # A count of 0 says as little as a limit does, once the mean lies far below it.
+            lost = np.vecdot((1 - worth) * (data.curved & ~hidden.T[:, None]), weighted).T
+            sums[:2] += [-lost, lost]
         return sums
 
     seen, unseen, n_limits, worth = total_pass(model, fit.rows, counts) / fit.rows.one_row

@@ -26,7 +26,7 @@ def read_tails(tails: Any, has_errors: bool) -> dict[str, Any]:
     is_fitted = isinstance(tails, str) and tails == "fit"
     if tails is None:
         return {}
-    if not (is_fitted or (isinstance(tails, Real) and float(tails) >= 1)):
+    if tails is True or not (is_fitted or (isinstance(tails, Real) and float(tails) >= 1)):
         raise ValueError(
             f"error_tails must be None, 'fit' or a number of at least 1, got {tails!r}."
         )

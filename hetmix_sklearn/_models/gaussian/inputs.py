@@ -175,8 +175,10 @@ def measured_rows(
             stated = with_limit_errors(chunk.error_var, sides, limit_var)
             block = block.with_data(covariates=read_terms(chunk, stated, first_row))
         if (dof := fields.dof if tails is None else tails) is not None and laws:
-            # Only a row without a value can have NaN, which becomes inf.
-            block = block.with_data(dof=np.fmin(dof, np.full(block.weight.shape, np.inf)))
+            # Only a row without a value can have NaN or less than 1, which become inf.
+            block = block.with_data(
+                dof=np.where(dof >= 1, dof, np.full(block.weight.shape, np.inf))
+            )
         if not fields.given:
             return block
         block = with_labels(block, fields.labels)

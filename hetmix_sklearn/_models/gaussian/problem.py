@@ -326,7 +326,8 @@ class GaussianProblem(RefinedProblem):
         found = Findings(attributes={"selected_weights_": fit.shares})
         if not self.record.background:
             found.attributes["background_weight_"] = 0.0
-        if (measured.any_missing or measured.has_limits) and not measured.projected:
+        may_hide = measured.any_missing or measured.has_limits or measured.curved
+        if may_hide and not measured.projected:
             find_unobserved(found, fit, self.components, measured)
         if self.holds_scale:
             found.messages["error_scale"] = (

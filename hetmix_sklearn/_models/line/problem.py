@@ -324,7 +324,7 @@ class LineProblem(RefinedProblem):
         )
         if not self.shape_can_bias and (given.y_error_var is not None or not np.isnan(scatter)):
             self.deviations = LineComponents.deviations
-        if family.has_units:
+        if family.has_units and not measured.laws:
             self.misfit_advice = (
                 "For outliers, set background='uniform'; for a cut, give bounds= in Measurements. "
                 "Else try more components for the covariates, or another scale."

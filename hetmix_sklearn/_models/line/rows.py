@@ -170,6 +170,8 @@ def _joint_fields(given: Arguments, roles: Roles) -> Incomplete:
             "X and y have different dof, but the errors of a row share one. Give both the smaller, "
             "or leave dof out where it is large."
         )
+    if of_x.dof is None and dof is not None and given.y_error_var is not None:
+        dof = np.where(given.y_error_var == np.inf, np.inf, dof)  # A missing y needs none.
 
     def joined(name: str, x: Any, y: Any) -> Any:
         if name == "dof":

@@ -49,6 +49,11 @@ class MinimumAgeRecord(Record):
 def _measured(given: Arguments, known_spread: float, to_fit: bool = False) -> MeasuredRows:
     if given.X.n_true != 1:
         raise ValueError(f"MinimumAgeModel takes one feature, but X has {given.X.n_true}.")
+    if given.X.incomplete.log is not None:
+        raise ValueError(
+            "MinimumAgeModel cannot be combined with log. Galbraith's model takes relative errors: "
+            "pass Measurements.from_std(np.log(age), error / age)."
+        )
     if laws := laws_of(given.X.incomplete):
         refuse_with(laws, "MinimumAgeModel")
     for name in given.X.incomplete.given:
