@@ -9,7 +9,7 @@ import numpy as np
 
 from .._engine.core.block import Block
 from .._engine.core.mixing import UNLABELLED, Labels, MixingWeights
-from .._engine.core.mixture import EStep
+from .._engine.core.mixture import NUMPY, EStep
 from .._engine.execution.rows import Rows
 from .._inference.fit import Fit
 from .._inference.information import separated
@@ -78,6 +78,9 @@ def find_separated_weights(found: Findings, fit: Fit, parameter: str) -> None:
     if not moving.size:
         return
     columns = model.split(model.layout.index[moving]).mixing.ravel()
+    if model.backend.is_compiled:
+        # A compiled pass has only a stand-in for this information.
+        fit = replace(fit, model=replace(model, backend=NUMPY))
     sums = fit.sums.mixing
     information = sums.derivatives.information if sums.metric is None else sums.metric
     information = information[0][np.ix_(columns, columns)]
