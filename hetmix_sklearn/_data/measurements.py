@@ -186,17 +186,9 @@ class Measurements(Saved, SavedByName):
         measurements = cls(values, 0.0, **fields)
         described = measurements._described(values)
         measurements._lone_labels = (lone_label(values), lone_label(std))
-        std = read_errors(std, "std", described, power=1).astype(np.float64)
-        above = (
-            std if std_above is None else read_errors(std_above, "std_above", described, power=1)
-        )
-        for name, errors in ("std", std), ("std_above", above):
-            if errors.ndim == 3:
-                raise ValueError(
-                    f"{name} has shape {errors.shape}, but must hold one number per value. Pass "
-                    "covariance matrices as Measurements(values, error_var)."
-                )
+        std = _read_stds(std, "std", described).astype(np.float64)
         if std_above is not None:
+            above = _read_stds(std_above, "std_above", described)
             least = np.minimum(std, above)
             asymmetry = np.where(least < 0, 0, (above - std) / (above + std))
             measurements.asymmetry = np.broadcast_to(asymmetry, (len(asymmetry), described.m))
@@ -328,6 +320,17 @@ def _read_index(key: Any, row_labels: Any) -> Any:
     if rows.ndim > 1:
         raise IndexError(f"Rows are selected by a 1-D index, got shape {rows.shape}.")
     return rows if rows.size else slice(0)
+
+
+def _read_stds(stds: Any, name: str, values: Values) -> Array:
+    """Return standard deviations of shape (n or 1, d or 1)."""
+    array = read_errors(stds, name, values, power=1)
+    if array.ndim == 3:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but must hold one number per value. Pass "
+            "covariance matrices as Measurements(values, error_var)."
+        )
+    return array
 
 
 def _read_correlation(correlation: Any, values: Values) -> Array:

@@ -88,17 +88,15 @@ class Arguments(NamedTuple):
         """Raise unless the rows have the laws that put the fit on these scales."""
         values = self.X.values
 
-        def is_noisy(j: int) -> bool:
+        def x_is_noisy(j: int) -> bool:
             variances = variances_of(self.error_var)
             variances = variances[:, j % variances.shape[1]]
-            return bool(np.any((variances > 0) & (variances < np.inf) & ~np.isnan(values[:, j])))
+            return _any_noisy(np.where(np.isnan(values[:, j]), 0, variances))
 
         if len(of_x) == values.shape[1]:
-            refuse_other_scales("X", of_x, self.X.incomplete, is_noisy)
-        if self.y is not None and (errors := self.y_error_var) is not None:
-            refuse_other_scales(
-                "y", of_y, self.y_fields, lambda _: np.any((errors > 0) & (errors < np.inf))
-            )
+            refuse_other_scales("X", of_x, self.X.incomplete, x_is_noisy)
+        if self.y is not None and self.y_error_var is not None:
+            refuse_other_scales("y", of_y, self.y_fields, lambda _: _any_noisy(self.y_error_var))
 
     def chunks(self) -> Rows:
         """The rows, each part of which comes as a `Chunk`."""
@@ -110,6 +108,11 @@ class Arguments(NamedTuple):
         arrays = [self.X.values, *(a if a is None or len(a) > 1 else np.asarray(a) for a in others)]
         rows = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
         return replace(rows, steps=(*rows.steps, _as_chunk))
+
+
+def _any_noisy(variances: Array) -> bool:
+    """Tell whether some value is neither exact nor missing."""
+    return bool(np.any((variances > 0) & (variances < np.inf)))
 
 
 def _as_chunk(arrays: tuple[Any, ...], first_row: int) -> Chunk:

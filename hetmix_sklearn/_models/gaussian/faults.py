@@ -101,8 +101,10 @@ def find_unobserved(
             worth = (_precisions(step.terms) * (spreads + errors))[:, :, 0].clip(0, 1)
             sums[-1] = np.vecdot(worth * limited.T[:, None], weighted).T
             # A count of 0 says as little as a limit does, once the mean lies far below it.
-            lost = np.vecdot((1 - worth) * (data.curved & ~hidden.T[:, None]), weighted).T
-            sums[:2] += [-lost, lost]
+            curved = data.curved & ~hidden.T[:, None]
+            lost = np.vecdot((1 - worth) * curved, weighted).T
+            sums[0] -= lost
+            sums[1] += lost
         return sums
 
     seen, unseen, n_limits, worth = total_pass(model, fit.rows, counts) / fit.rows.one_row

@@ -39,9 +39,7 @@ from .faults import ALL_WEIGHTS
 from .fitted_tails import ErrorTails
 from .inputs import MeasuredRows, measured_rows
 from .measured import standardise
-from .posterior import (
-    hidden_components,
-)
+from .posterior import hidden_components
 from .predictive import Predictive, doubt_in_means, fingerprint, predictive_structure
 from .problem import GaussianProblem, GaussianRecord, encoded, gaussian_components
 from .selection import Reach, with_selection

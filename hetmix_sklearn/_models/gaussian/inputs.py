@@ -176,9 +176,8 @@ def measured_rows(
             block = block.with_data(covariates=read_terms(chunk, stated, first_row))
         if (dof := fields.dof if tails is None else tails) is not None and laws:
             # Only a row without a value can have NaN or less than 1, which become inf.
-            block = block.with_data(
-                dof=np.where(dof >= 1, dof, np.full(block.weight.shape, np.inf))
-            )
+            dof = np.broadcast_to(dof, block.weight.shape)
+            block = block.with_data(dof=np.where(dof >= 1, dof.astype(float), np.inf))
         if not fields.given:
             return block
         block = with_labels(block, fields.labels)
