@@ -21,10 +21,13 @@ def map_arrays(function: Callable[..., Any], record: Record, *others: Record) ->
     """The record of ``function(array, *the others' arrays)``. A field that is None stays so."""
     if not isinstance(record, tuple):
         return record if record is None else function(record, *others)
-    mapped = [
-        None if fields[0] is None else map_arrays(function, *fields)
-        for fields in zip(record, *others, strict=True)
-    ]
+    mapped = []
+    for fields in zip(record, *others, strict=True):
+        # A climb does this at every step, so it recurses only where it must.
+        if isinstance(fields[0], tuple):
+            mapped.append(map_arrays(function, *fields))
+        else:
+            mapped.append(None if fields[0] is None else function(*fields))
     return tuple.__new__(type(record), mapped)
 
 

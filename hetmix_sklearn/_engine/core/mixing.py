@@ -292,11 +292,15 @@ class MixingWeights:
         shares = self._shares(params, self._centre)[:k].transpose(1, 2, 0)
         return np.where(self._free[:k, None], np.eye(k), shares)
 
-    def _derivatives(self, shares: Array, design: Array, counts: Array) -> Derivatives:
+    def _derivatives(
+        self, shares: Array, design: Array, counts: Array, information: bool = True
+    ) -> Derivatives:
         excess, total = self._excess(shares, counts)
         gradient = (excess @ design.T).transpose(1, 2, 0).reshape(len(total), -1)
-        information = _information(shares, design, total)[:, :, : len(excess), :, : len(excess)]
-        return Derivatives(gradient, information.reshape(*gradient.shape, -1))
+        if not information:
+            return Derivatives(gradient)
+        matrix = _information(shares, design, total)[:, :, : len(excess), :, : len(excess)]
+        return Derivatives(gradient, matrix.reshape(*gradient.shape, -1))
 
     def sums(self, log_weights: Array, block: Block, weighted: Array, counts: Array) -> CountSums:
         """The sums of a block, from its weighted memberships and the components' counts."""
@@ -317,7 +321,7 @@ class MixingWeights:
         metric = metric if own.metric is None else metric + own.metric
         return CountSums(own.seen, other.seen, derivatives=derivatives, metric=metric)
 
-    def derivatives(self, params: Array, sums: Sums) -> Derivatives:
+    def derivatives(self, params: Array, sums: Sums, information: bool = True) -> Derivatives:
         """The derivatives over all blocks, and over the prior's units at the mean covariates."""
         if self._is_alone:
             return Derivatives(
@@ -330,7 +334,7 @@ class MixingWeights:
         # Without covariates all units lie there, and their counts are all that was kept.
         counts = self.all_pseudo_counts + counts * (self.covariates is None)
         shares = self._shares(params, self._centre)
-        at_centre = self._derivatives(shares, self._centre, counts.T[..., None])
+        at_centre = self._derivatives(shares, self._centre, counts.T[..., None], information)
         return add_records([at_centre, own.derivatives]) if self.covariates else at_centre
 
     def m_step(self, params: Array, sums: Sums, step: Array) -> Array:

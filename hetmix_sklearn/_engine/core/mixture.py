@@ -135,12 +135,12 @@ class Mixture:
         first = [] if self.components.is_one_population else [weights]
         return Table((*first, *self.components.attributes, *others))
 
-    @property
+    @cached_property
     def is_single(self) -> bool:
         """Whether all units belong to one component."""
         return self.n_components == 1 and not self.mixing.background
 
-    @property
+    @cached_property
     def cost(self) -> float:
         return self.components.cost
 
@@ -150,7 +150,7 @@ class Mixture:
         rough = self.components.rough
         return None if rough is None else replace(self, components=rough)
 
-    @property
+    @cached_property
     def n_components(self) -> int:
         return self.layout.n_components
 
@@ -321,8 +321,8 @@ class Mixture:
         by_own = self.components.gradient(sums.components)
         if isinstance(self.components, WithPenalty):
             by_own = by_own - self.components.penalty_gradient(own)
-        by_mixing = self.mixing.derivatives(mixing, sums).gradient
-        return np.hstack([by_mixing, self.components.layout.fold(by_own.T).T])
+        by_mixing = self.mixing.derivatives(mixing, sums, information=False).gradient
+        return np.concatenate([by_mixing, self.components.layout.fold(by_own.T).T], axis=1)
 
     def information(self, params: Array, sums: Sums) -> Array:
         """The observed information (B, P, P) in working coordinates, from all blocks' sums."""

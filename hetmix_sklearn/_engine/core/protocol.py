@@ -20,7 +20,7 @@ class Derivatives(NamedTuple):
     """The gradient (B, width K) by the weights' parameters, and their labelled information."""
 
     gradient: Array
-    information: Array
+    information: Any = None
 
 
 class Chances(NamedTuple):

@@ -120,7 +120,7 @@ class _Climb:
         self.in_a_row[runs] = np.where(rose & stepped, self.in_a_row[runs] + 1, 0)
         factor = np.where(rose, _GROWTH, _SHRINKAGE)
         reach = self.reach[runs] * np.where(leaping, factor, 1)
-        self.reach[runs] = np.clip(reach, _GROWTH, _MOST_REACH)
+        self.reach[runs] = reach.clip(_GROWTH, _MOST_REACH)
         self.step[runs] = np.minimum(self.step[runs] * np.where(stepped, factor, 1), 1)
         self.ascent.settle(runs[self.step[runs] < _SHORTEST_STEP])
 
@@ -132,11 +132,12 @@ def climb_by_em(objective: Objective, starts: Array, stop: Stopping, cautious: b
     heights = deque([ascent.here.height.copy()], stop.window)
     while (runs := np.flatnonzero(ascent.unfinished(stop.max_iter))).size:
         params = ascent.params[runs]
-        sums = take_runs(ascent.here.sums, runs)
+        sums = ascent.of(ascent.here.sums, runs)
         trial = climb.model.m_step(params, sums, climb.step[runs])
         if not (going := climb.stop(runs, params, sums, trial)).any():
             break
-        runs, params, sums, trial = take_runs((runs, params, sums, trial), going)
+        if not going.all():
+            runs, params, sums, trial = take_runs((runs, params, sums, trial), going)
         leaping = climb.propose(runs, params, sums, trial)
         climb.accept(runs, params, trial, leaping)
         if stop.noise and len(heights) == stop.window:
@@ -216,7 +217,10 @@ def climb_by_newton(objective: Objective, starts: Array, stop: Stopping) -> Runs
         last[runs[done]] = proposal.trial[done]
         arrived[runs[done]] = True
         if (going := runs[~done]).size:
-            radius[going] = _accept(ascent, going, take_runs(proposal, ~done), radius[going])
+            goes_on = int(ascent.n_iter[going].min()) + 1 < stop.max_iter
+            gains = ascent.offer(going, proposal.trial[~done], derivatives=goes_on)
+            kept = gains / proposal.promised[~done]
+            radius[going] = _next_radius(radius[going], proposal.length[~done], kept)
     if (runs := np.flatnonzero(arrived)).size:
         ascent.offer(runs, last[runs], give=ascent.rounding(runs))
     return ascent.result()
@@ -234,7 +238,7 @@ class _Proposal(NamedTuple):
 
 def _propose(ascent: Ascent, runs: Array, radius: Array) -> _Proposal:
     """The best point of each run's quadratic model within its radius."""
-    here = take_runs(ascent.here, runs)
+    here = ascent.of(ascent.here, runs)
     chart = ascent.objective.model.chart(ascent.params[runs], here.sums, here.gradient)
     curvatures, directions = spectrum(chart, here.information, here.penalty_root)
     slopes = (here.gradient[:, None] @ chart.jacobian @ directions)[:, 0]
@@ -257,11 +261,10 @@ def _stop(ascent: Ascent, runs: Array, proposal: _Proposal, tol: float) -> Array
     return close | stuck
 
 
-def _accept(ascent: Ascent, runs: Array, proposal: _Proposal, radius: Array) -> Array:
-    """Move to the trials that gain, and return the next radius."""
-    kept = ascent.offer(runs, proposal.trial, derivatives=True) / proposal.promised
-    grown = np.where(kept > 1 - _SMALL_SHARE, np.maximum(radius, 2 * proposal.length), radius)
-    return np.where(kept < _SMALL_SHARE, np.where(kept > 0, 0.5, 0.3) * proposal.length, grown)
+def _next_radius(radius: Array, length: Array, kept: Array) -> Array:
+    """The radius after a step of this length, which has ``kept`` this share of its promise."""
+    grown = np.where(kept > 1 - _SMALL_SHARE, np.maximum(radius, 2 * length), radius)
+    return np.where(kept < _SMALL_SHARE, np.where(kept > 0, 0.5, 0.3) * length, grown)
 
 
 # Beyond this, the information matrix is too large to build and factorise.

@@ -176,6 +176,11 @@ _RECENT_STEPS = 4
 _PATIENCE = 5
 
 
+def _fastest(chosen: Array, n_all: int) -> Array | slice:
+    """An index for some ascending numbers: a slice if they are all, which spares the copies."""
+    return slice(None) if len(chosen) == n_all else chosen
+
+
 class Ascent:
     """Runs under way: each at its highest point so far, ``params``, with the objective ``here``.
 
@@ -204,13 +209,15 @@ class Ascent:
         self, runs: Array, trial: Array, derivatives: bool = False, give: Array | float = 0.0
     ) -> Array:
         """Move the runs whose trial is lower by no more than ``give``. Returns all the gains."""
-        there = self.objective.take(runs).at(trial, derivatives)
+        objective = self.objective if len(runs) == len(self.params) else self.objective.take(runs)
+        there = objective.at(trial, derivatives)
         gain = there.height - self.here.height[runs]
         accepted = gain >= -give
-        moved = runs[accepted]
+        moved = _fastest(runs[accepted], len(self.params))
+        among = _fastest(np.flatnonzero(accepted), len(runs))
 
         def put(new: Array, old: Array) -> None:
-            old[moved] = new[accepted]
+            old[moved] = new[among]
 
         map_arrays(put, (trial, there), (self.params, self.here))
         self.gains[runs, self.n_iter[runs] % _RECENT_STEPS] = np.where(accepted, gain, 0)
@@ -220,6 +227,10 @@ class Ascent:
         if self.cautious:
             self._mark_collapsed(runs)
         return gain
+
+    def of(self, record: Any, runs: Array) -> Any:
+        """What a record of all runs holds of these, in ascending order. It may be no copy."""
+        return record if len(runs) == len(self.params) else take_runs(record, runs)
 
     def rounding(self, runs: Array) -> Array:
         """The rounding error of the objective."""
@@ -233,7 +244,7 @@ class Ascent:
         self.status[runs[self.status[runs] == Status.UNFINISHED]] = Status.CONVERGED
 
     def _mark_collapsed(self, runs: Array) -> None:
-        sums = take_runs(self.here.sums.components, runs)
+        sums = self.of(self.here.sums.components, runs)
         collapsed = self.objective.model.components.collapsed(sums).any(axis=1)
         self.status[runs[collapsed]] = Status.COLLAPSED
 

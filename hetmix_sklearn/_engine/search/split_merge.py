@@ -22,7 +22,8 @@ from ..core.matrices import TINY
 from ..core.mixture import LOWEST_LOG_MEMBERSHIP, Mixture, make_room
 from ..core.slivers import allowance
 from ..execution.rows import Rows
-from ..execution.work import row_pass
+from ..execution.work import pass_cost, row_pass
+from ..optimize.climb import NANOSECONDS_OF_OVERHEAD
 from ..optimize.stochastic import restore_fixed
 from .effort import FEW_COMPONENTS, gain_of_no_population, gain_of_noise, within_reach
 
@@ -104,7 +105,7 @@ def fit_pairs(
     """Fit the pairs of B trials, each within one of the ``fits`` (B, K, q).
 
     ``held`` is h, ``log_odds`` is log(α/f), and ``first`` is the share of h that the first of the
-    pair starts with. Each is (K, B, n_units). A pair sees only the units that it holds.
+    pair starts with. Each is (K, B, n_units). Of many units, a pair sees only those that it holds.
     """
     components = model.components
     shared = components.layout.shared
@@ -115,7 +116,9 @@ def fit_pairs(
     block = block.for_runs(trials)
     memberships = np.hstack([held * first, held * (1 - first)])
     log_odds = log_odds[:, trials] if len(fits) > 1 else log_odds
-    places = [_Place.of(k, block, held, log_odds) for k in range(len(held))]
+    places = [_Places(slice(None), block, held, log_odds)]
+    if len(trials) * pass_cost(model, block.n_units) > NANOSECONDS_OF_OVERHEAD:
+        places = [places[0].only(k) for k in range(len(held))]
     before = model.split(fits[trials]).components
     params = components.starts.from_memberships(block, memberships)
     counts = np.vecdot(memberships, block.weight).T
@@ -144,39 +147,36 @@ def fit_pairs(
     )
 
 
-class _Place(NamedTuple):
-    """One of the K places, as a slice, with the units that it holds and their h and log(α/f)."""
+class _Places(NamedTuple):
+    """Some of the K places, as a slice, with the units that they see and their h and log(α/f)."""
 
     own: slice
     block: Block
     held: Array
     log_odds: Array
 
-    @classmethod
-    def of(cls, k: int, block: Block, held: Array, log_odds: Array) -> "_Place":
-        most_held = held[k].max(axis=0)
+    def only(self, k: int) -> "_Places":
+        """One of all the places, with the units that it holds."""
+        own = slice(k, k + 1)
+        most_held = self.held[k].max(axis=0)
         # Written so that a fit that is not finite keeps its units.
         units = np.flatnonzero(~(most_held < LEAST_HELD * most_held.max()))
-        return cls(
-            slice(k, k + 1),
-            block.units(units),
-            held[k].take(units, -1),
-            log_odds[k].take(units, -1),
-        )
+        held = self.held[own].take(units, -1)
+        return _Places(own, self.block.units(units), held, self.log_odds[own].take(units, -1))
 
     def step(self, model: Mixture, params: Array, shares: Array) -> tuple[Array, Any]:
-        """The gains (B, 1) of this place's pairs, and the components' sums for the 2 B halves."""
-        n_trials = len(self.held)
+        """The gains (B, places) of these pairs, and the components' sums for the 2 B halves."""
+        n_places, n_trials, _ = self.held.shape
         weight = self.block.weight
         terms = model.components.evaluate(params[:, self.own], self.block)
-        ratios = (terms.log_density + self.log_odds).reshape(2, n_trials, -1)
-        ratios += np.log(shares[..., self.own])
-        np.clip(ratios, LOWEST_LOG_MEMBERSHIP, -LOWEST_LOG_MEMBERSHIP, out=ratios)
+        ratios = (terms.log_density + self.log_odds).reshape(n_places, 2, n_trials, -1)
+        ratios += np.log(shares.transpose(2, 0, 1)[self.own, ..., None])
+        ratios.clip(LOWEST_LOG_MEMBERSHIP, -LOWEST_LOG_MEMBERSHIP, out=ratios)
         np.exp(ratios, out=ratios)
-        change = np.maximum(1 - self.held, 0) + ratios.sum(axis=0)
-        ratios /= change
+        change = np.maximum(1 - self.held, 0) + ratios.sum(axis=1)
+        ratios /= change[:, None]
         gains = np.vecdot(np.log(change), weight[:n_trials])
-        return gains[:, None], terms.sums(ratios.reshape(terms.log_density.shape) * weight)
+        return gains.T, terms.sums(ratios.reshape(terms.log_density.shape) * weight)
 
 
 # Trials are made in batches of about so many memberships, which bounds their memory.
