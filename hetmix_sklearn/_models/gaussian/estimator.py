@@ -104,7 +104,7 @@ class BaseHeteroscedasticGaussianMixture(DescribedMixture):
 
     def predict(self, X: Any, *, sample_error_var: Any = None) -> Array:
         """The most probable component of each row, of shape (n,); -1 for a background."""
-        query = self._query_of(self._measured(X, sample_error_var))
+        query = self._weighed(X, sample_error_var)
         return self._labels(query.per_row(lambda _, memberships: memberships.argmax(axis=1)))
 
     def predict_proba(self, X: Any, *, sample_error_var: Any = None) -> Array:
@@ -112,7 +112,7 @@ class BaseHeteroscedasticGaussianMixture(DescribedMixture):
 
         A background has one more column, the last.
         """
-        query = self._query_of(self._measured(X, sample_error_var))
+        query = self._weighed(X, sample_error_var)
         return query.per_row(lambda _, memberships: memberships)
 
     def score_samples(self, X: Any, *, sample_error_var: Any = None) -> Array:
@@ -121,9 +121,7 @@ class BaseHeteroscedasticGaussianMixture(DescribedMixture):
         For rows with bounds or a completeness, it is the density among those that are selected.
         Raises if a component has no such density, because its covariance is singular.
         """
-        measured = self._measured(X, sample_error_var)
-        query = self._selected_query(measured)
-        self._require_density(measured)
+        query = self._weighed(X, sample_error_var, for_density=True)
         return query.per_row(lambda log_density, _: log_density)
 
     def score(

@@ -16,7 +16,7 @@ from ..._data.measurements import Measurements
 from ..._data.meta_estimators import refuse_lost_keywords
 from ..._data.observations import read_observations
 from ..._engine.core.block import Block, Frame, map_arrays
-from ..._engine.core.matrices import is_singular
+from ..._engine.core.matrices import TINY, is_singular
 from ..._engine.core.mixing import MixingWeights, weights_attributes
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.selected import SelectedMixture
@@ -36,6 +36,7 @@ from .compiled.backend import with_backend
 from .components import GaussianComponents
 from .covariates import Covariates, Designs
 from .faults import ALL_WEIGHTS
+from .few_rows import MOST_ENTRIES, FewRows, PlainMixture
 from .fitted_tails import ErrorTails
 from .inputs import MeasuredRows, measured_rows
 from .measured import standardise
@@ -282,11 +283,37 @@ class FittedMixture(ErrorTails, DensityMixin, BaseMixture[GaussianRecord]):
         estimates = self._known_estimates()
         return mixture_with(self._structure, estimates, self._frame, self._background, measured)
 
+    @remembered
+    def _plain(self) -> PlainMixture | None:
+        """The fitted mixture, if it is a few normal components that each have a density."""
+        record = self._record
+        weights = self._known_estimates()["weights"]
+        has_more = record.background or record.covariates or record.laws
+        if has_more or len(weights) * self.n_features_in_**2 > MOST_ENTRIES:
+            return None
+        if "collapse" in self.diagnostics_ or is_singular(self._matrices).any():
+            return None
+        log_weights = np.log(np.maximum(weights / weights.sum(), TINY))
+        log_heights = log_weights - self.n_features_in_ / 2 * np.log(2 * np.pi)
+        return PlainMixture(log_heights, np.array(self.means_), self._matrices)
+
+    def _weighed(self, X: Any, sample_error_var: Any, for_density: bool = False) -> Query | FewRows:
+        """New rows with the fitted model. Only their density depends on any selection."""
+        given = self._new_rows(X, None, sample_error_var)
+        if (plain := self._plain()) and (few := plain.weigh(given, self.error_scale_)):
+            return few
+        measured = self._rows_of(given)
+        if not for_density:
+            return self._query_of(measured)
+        query = self._selected_query(measured)
+        self._require_density(measured)
+        return query
+
     def _for_one_pass(self, model: Mixture, rows: Rows) -> Mixture:
         return with_backend(model, self.backend, pass_cost(model, rows.n_units))
 
     def _query_of(self, measured: MeasuredRows, selection: Any = None) -> Query:
-        """The rows with the fitted model. Their memberships do not depend on any selection."""
+        """The rows with the fitted model."""
         model, params = self._model(measured, selection)
         rows = measured.rows.apply(partial(standardise, frame=self._frame))
         return Query(self._for_one_pass(model, rows), params, rows, n_jobs=self.n_jobs)
