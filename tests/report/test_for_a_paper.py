@@ -1,6 +1,7 @@
 """The summary of a meta-analysis, a meta-regression and a line."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from hetmix_sklearn import (
@@ -48,3 +49,29 @@ def test_the_mixture_of_a_noisy_x_is_listed_on_request():
     asked = model.summary(parameters=["coef", "means"]).table
     assert_allclose(asked["estimate"][3:], model.means_[:, 0])
     assert np.isnan(asked["p_value"][3:]).all()
+
+
+@pytest.mark.parametrize("parameters", ["coef", ["coef[0, 0]"]])
+def test_only_what_was_asked_for_is_printed(parameters):
+    summary = RegressionMixture().fit(X, Y).summary(parameters=parameters)
+    for text in str(summary), summary._repr_html_(), summary.to_latex():
+        assert "coef[x0]" in text
+        assert not any(word in text for word in ("intercept", "residual", "n/a"))
+    assert summary.table["parameter"].tolist() == ["intercept", "coef[x0]", "residual std"]
+    assert "intercept" in summary.to_latex(parameters=["intercept"])
+
+
+def test_the_rows_of_one_component_still_name_it():
+    model = HeteroscedasticGaussianMixture(2, n_init=2, random_state=0).fit(Y)
+    source = model.summary(parameters=["means[0, 0]"]).to_latex()
+    assert "Component 0" in source and "Component 1" not in source
+
+
+@pytest.mark.parametrize("with_errors", [True, False])
+def test_a_paper_gets_plain_names(with_errors):
+    summary = RegressionMixture(compute_standard_errors=with_errors).fit(X, Y).summary()
+    source = summary.to_latex()
+    assert "Louis" in str(summary) and "Louis" not in source
+    assert ("& SE " in source) == with_errors
+    assert "residual SD &" in source
+    assert "tau &" in summary.to_latex(parameters={"residual std": "tau"})

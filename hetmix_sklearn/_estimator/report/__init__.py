@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -11,13 +11,10 @@ import numpy as np
 
 from ..._engine.core.table import SHARED
 from ..._saving import SavedByName
-from ..._typing import Arrays
+from ..._typing import Array, Arrays
 from .concerns import Description, Intervals, concerns
 from .page import LABELS, Page, latex_table
 from .phrases import counted, p_text, q_phrase, written
-
-__all__ = ["Summary", "summarise"]
-
 
 _ERRORS = {
     "standard_error": "Louis SE",
@@ -72,6 +69,9 @@ class Summary(SavedByName):
         was found.
     widening : str or None
         If the intervals follow the sandwich, a sentence that says so, and why.
+    printed : boolean array of shape (n_rows,), or None for all
+        The rows that are shown: those that ``parameters`` asked for. ``table`` has the others too,
+        without intervals.
     """
 
     title: str
@@ -81,6 +81,7 @@ class Summary(SavedByName):
     method: str | None
     concerns: dict[str, str]
     widening: str | None = None
+    printed: Array | None = None
 
     def to_frame(self) -> Any:
         """``table`` as a `pandas.DataFrame`, indexed by component and parameter."""
@@ -122,26 +123,27 @@ class Summary(SavedByName):
         -------
         source : str
         """
-        known = list(dict.fromkeys(self.table["parameter"]))
-        chosen = known if parameters is None else parameters
-        chosen = [chosen] if isinstance(chosen, str) else list(chosen)
-        if not chosen or not set(chosen) <= set(known):
-            raise ValueError(f"parameters must be some of {known}, got {parameters!r}.")
-        kept = np.isin(self.table["parameter"], chosen)
-        shown = replace(self, table={name: column[kept] for name, column in self.table.items()})
+        printed = self.printed
+        if parameters is not None:
+            known = list(dict.fromkeys(self.table["parameter"]))
+            chosen = [parameters] if isinstance(parameters, str) else list(parameters)
+            if not chosen or not set(chosen) <= set(known):
+                raise ValueError(f"parameters must be some of {known}, got {parameters!r}.")
+            printed = np.isin(self.table["parameter"], chosen)
         symbols = parameters if isinstance(parameters, Mapping) else {}
-        return latex_table(_page(shown, advice=False), caption, label, symbols, longtable)
+        return latex_table(_page(self, printed, for_paper=True), caption, label, symbols, longtable)
 
     def __repr__(self) -> str:
-        return _page(self).text()
+        return _page(self, self.printed).text()
 
     def _repr_html_(self) -> str:
-        return _page(self).html()
+        return _page(self, self.printed).html()
 
 
-def _page(summary: Summary, advice: bool = True) -> Page:
-    """Write the numbers out. ``advice`` is for the analyst, and not for a paper's readers."""
-    table = summary.table
+def _page(summary: Summary, printed: Array | None, for_paper: bool = False) -> Page:
+    """Write the ``printed`` rows out. A paper's readers get no advice, and no "Louis"."""
+    kept = ... if printed is None else printed
+    table = {name: column[kept] for name, column in summary.table.items()}
     percent = f"{100 * summary.level:g}%"
     headings = dict(
         estimate="estimate",
@@ -151,14 +153,15 @@ def _page(summary: Summary, advice: bool = True) -> Page:
         p_value="p",
         uncorrected="uncorrected",
     )
-    headings = {name: heading for name, heading in headings.items() if name in table}
+    if for_paper:
+        headings["standard_error"] = "SE"
     if summary.widening == _WIDENINGS["sampling"]:
-        headings.pop("standard_error", None)  # which then repeats the robust one
-    several = not set(table["component"]) <= {0, "all"}
+        del headings["standard_error"]  # which then repeats the robust one
+    headings = {name: heading for name, heading in headings.items() if name in table}
+    several = not set(summary.table["component"]) <= {0, "all"}
     with_stability = several and "stability" in table
     rows = []
-    previous = None
-    for i, component in enumerate(table["component"]):
+    for i, (previous, component) in enumerate(pairwise([None, *table["component"]])):
         numbers = {name: float(table[name][i]) for name in headings}
         label = str(component) if several and component != previous else ""
         row = [label, table["parameter"][i], *_cells(numbers)]
@@ -166,19 +169,19 @@ def _page(summary: Summary, advice: bool = True) -> Page:
             stability = table["stability"][i]
             row.append(f"{stability:.2f}" if label and not np.isnan(stability) else "")
         rows.append(row)
-        previous = component
     header = [*LABELS, *headings.values(), *["stability"] * with_stability]
-    legend = _legend(summary, any("n/a" in row[2:] for row in rows), advice)
+    legend = _legend(summary, any("n/a" in row[2:] for row in rows), for_paper)
     return Page(summary.title, summary.facts, header, rows, legend, list(summary.concerns.values()))
 
 
-def _legend(summary: Summary, has_gaps: bool, advice: bool) -> str:
+def _legend(summary: Summary, has_gaps: bool, for_paper: bool) -> str:
+    """The note under the table, on the kind of its intervals."""
     if summary.method is None:
-        return "No intervals: this model has no Louis standard errors."
+        return "" if for_paper else "No intervals: this model has no Louis standard errors."
     legend = f"Intervals: {_METHODS[summary.method]}."
     if summary.widening:
         legend += f" {summary.widening}"
-    if summary.method == "wald" and advice:
+    if summary.method == "wald" and not for_paper:
         legend += " Pass the training rows for profile intervals, which cover better."
     return legend + " n/a: on a boundary, not determined by the data, or not asked for." * has_gaps
 
@@ -200,17 +203,22 @@ def _cells(numbers: dict[str, float]) -> list[str]:
 def summarise(
     estimator: Any, description: Description, intervals: Intervals | None, level: float
 ) -> Summary:
+    """Put the summary together. ``intervals`` is None for a fit without standard errors."""
     intervals = intervals or Intervals(None, {}, None, None, {})
     size = f"{description.n_components:,} components, " * (description.n_components > 1)
     widening = intervals.widening
+    table = _table(estimator, description, intervals)
+    # A vanished direction has NaN here, and so is printed.
+    asked = table.pop("asked", np.zeros(1)) != 0
     return Summary(
         title=f"{type(estimator).__name__}: {size}{description.wording.model}",
         facts=_facts(estimator, description),
-        table=_table(estimator, description, intervals),
+        table=table,
         level=level,
         method=intervals.method,
         concerns=concerns(estimator, description),
         widening=_WIDENINGS[widening.reason].format(widening.factor) if widening else None,
+        printed=asked if asked.any() else None,
     )
 
 
@@ -219,6 +227,11 @@ def effects(estimator: Any, description: Description) -> list[str]:
     keys = {entry.key for entry in description.entries}
     is_pooled = not hasattr(estimator, "coef_") and estimator.heterogeneity_ is not None
     return [k for k in keys if k.endswith(("intercept", "coef")) or (is_pooled and k == "means")]
+
+
+def std_label(label: str) -> str:
+    """The name of an estimate in a summary, which gives a variance as its root."""
+    return re.sub(" variance$", " std", label)
 
 
 def _as_root(line: dict[str, Any]) -> dict[str, Any]:
@@ -231,32 +244,29 @@ def _as_root(line: dict[str, Any]) -> dict[str, Any]:
 
 
 def _table(estimator: Any, description: Description, intervals: Intervals) -> Arrays:
-    """The columns of `Summary.table`."""
+    """The columns of `Summary.table`, and one that tells which rows were "asked" for."""
     columns = dict(
         estimate=description.estimates,
         uncorrected=description.uncorrected,
         standard_error=getattr(estimator, "standard_errors_", None),
         robust_standard_error=intervals.robust_errors,
         bootstrap_standard_error=getattr(estimator, "bootstrap_standard_errors_", None),
+        low={key: ends[..., 0] for key, ends in intervals.ends.items()},
+        high={key: ends[..., 1] for key, ends in intervals.ends.items()},
+        p_value=intervals.p_values,
+        asked=intervals.asked,
     )
-    for side, name in enumerate(("low", "high")):
-        columns[name] = {key: ends[..., side] for key, ends in intervals.ends.items()}
-    columns["p_value"] = intervals.p_values
     given = {name: arrays for name, arrays in columns.items() if arrays}
-    owners = []
-    labels = []
-    lines = []
+    rows = []
     for owner, entries in groupby(description.entries, attrgetter("owner")):
         for entry in entries:
-            owners.append(owner)
             line = {name: entry.of(arrays) for name, arrays in given.items() if entry.key in arrays}
-            label = re.sub(" variance$", " std", entry.label)
-            labels.append(label)
-            lines.append(line if label == entry.label else _as_root(line))
+            label = std_label(entry.label)
+            rows.append((owner, label, line if label == entry.label else _as_root(line)))
         if owner in intervals.vanished:
-            owners.append(owner)
-            labels.append("std[vanished direction]")
-            lines.append(dict(estimate=0, low=0, high=intervals.vanished[owner]))
+            line = dict(estimate=0, low=0, high=intervals.vanished[owner])
+            rows.append((owner, "std[vanished direction]", line))
+    owners, labels, lines = zip(*rows, strict=True)
     table = dict(
         component=np.array(["all" if k == SHARED else k for k in owners], object),
         parameter=np.array(labels, object),
@@ -266,7 +276,7 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
             table[name] = np.array([line.get(name, np.nan) for line in lines], float)
     if hasattr(estimator, "bootstrap_stability_"):
         # SHARED is -1, and so takes the NaN.
-        table["stability"] = np.append(estimator.bootstrap_stability_, np.nan)[owners]
+        table["stability"] = np.append(estimator.bootstrap_stability_, np.nan).take(owners)
     return table
 
 

@@ -34,6 +34,7 @@ class Page(NamedTuple):
         return [row[first:] for row in (self.header, *self.rows)]
 
     def text(self) -> str:
+        """The page in aligned columns, for a terminal."""
         columns = []
         for column in zip(*self._shown, strict=True):
             align = str.ljust if column[0] in LABELS else str.rjust
@@ -51,6 +52,7 @@ class Page(NamedTuple):
         return "\n".join(lines)
 
     def html(self) -> str:
+        """The page for a notebook. Every text is escaped."""
         facts = "".join(
             _row(_cell("th", name) + _cell("td", fact)) for name, fact in self.facts.items()
         )
@@ -160,6 +162,7 @@ def can_typeset(text: str) -> bool:
 
 
 def _number(cell: str) -> str:
+    """A cell in LaTeX, with a number set as mathematics."""
     if cell.endswith("inf"):
         return "$" + cell.replace("inf", r"\infty") + "$"
     if not (match := _NUMBER.fullmatch(cell)):
@@ -169,6 +172,7 @@ def _number(cell: str) -> str:
 
 
 def _line(cells: Iterable[str]) -> str:
+    """One row of a LaTeX table."""
     line = " ".join(" & ".join(cells).split())
     guard = "{}" if line.startswith(("[", "*")) else ""  # or they would belong to the \\ above
     return f"{guard}{line} \\\\\n"
@@ -184,7 +188,8 @@ def _body(page: Page, n_numbers: int, symbols: Mapping[str, str]) -> str:
             if stability := "".join(cells[n_numbers:]):
                 title += f" (stability {stability})"
             body += _line([rf"\multicolumn{{{1 + n_numbers}}}{{@{{}}l}}{{\textit{{{title}}}}}"])
-        body += _line([symbols.get(name, escaped(name)), *map(_number, cells[:n_numbers])])
+        plain = escaped(re.sub(" std$", " SD", name))
+        body += _line([symbols.get(name, plain), *map(_number, cells[:n_numbers])])
     return body
 
 
