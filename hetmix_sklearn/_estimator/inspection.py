@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
-from sklearn.base import DensityMixin
 
 from .._engine.core.block import Block, join_runs, map_arrays
 from .._engine.core.table import Role
@@ -19,6 +18,7 @@ from .report.concerns import Description
 
 
 def describe(model: Any) -> Description:
+    """The estimates with their labels, as a summary lists them."""
     return model._describe()
 
 
@@ -40,6 +40,8 @@ def louis_band(model: Any, curve: Callable[[Any], Array], level: float) -> Array
 
     None if it depends on a parameter that has no standard error.
     """
+    if (covariance := getattr(model, "parameter_covariance_", None)) is None:
+        return None
     request = Request(model, None, level, "wald", False)
     table = request.table
     here = request.estimates
@@ -50,24 +52,18 @@ def louis_band(model: Any, curve: Callable[[Any], Array], level: float) -> Array
     is_weight = table.roles == Role.WEIGHT
     steps[np.ix_(is_weight[free], is_weight & follows)] = -1
 
-    errors = np.sqrt(model.parameter_covariance_.diagonal())
-    steps *= np.sqrt(HALF_THE_DIGITS) * np.where(np.isnan(errors), here[free], errors)[:, None]
+    errors = np.sqrt(covariance.diagonal())
+    sizes = np.sqrt(HALF_THE_DIGITS) * np.where(np.isnan(errors), here[free], errors)[:, None]
     at = request.on_estimates(curve)
-    above, below = np.clip([here + steps, here - steps], *table.ranges.T)
-    changes = np.array([at(up) - at(down) for up, down in zip(above, below, strict=True)])
     values = at(here)
+    above, below = np.clip([here + sizes * steps, here - sizes * steps], *table.ranges.T)
+    changes = np.array([at(up) - at(down) for up, down in zip(above, below, strict=True)])
     changes = changes.reshape(len(steps), len(values))
     matters = changes.any(axis=1)
-    covariance = model.parameter_covariance_[np.ix_(matters, matters)]
-    if np.isnan(covariance).any():
-        return None
-    slopes = changes[matters].T / (2 * np.sqrt(HALF_THE_DIGITS) * errors[matters])
-    reach = -ndtri(request.tail) * np.sqrt(np.vecdot(slopes, slopes @ covariance).clip(0))
-    return np.array([values - reach, values + reach])
-
-
-def generator(model: Any, random_state: Any) -> np.random.Generator:
-    return model._rng(random_state)
+    slopes = (changes[matters] / (2 * sizes[matters])).T
+    variances = np.vecdot(slopes, slopes @ covariance[np.ix_(matters, matters)])
+    reach = -ndtri(request.tail) * np.sqrt(variances.clip(0))
+    return None if np.isnan(reach).any() else np.array([values - reach, values + reach])
 
 
 def weights_for(model: Any, weights: Array) -> Array:
@@ -86,33 +82,15 @@ def variance_prior(model: Any, column: int) -> Any:
     return prior._replace(coefficients=prior.coefficients[own])
 
 
-def is_model_of_values(model: Any) -> bool:
-    """Tell whether the estimator describes the true values behind X, and so has no y."""
-    return isinstance(model, DensityMixin)
-
-
-def locations(model: Any, column: int) -> Arrays:
-    """The estimates that are places on one feature's axis, by label: (K,) each, or a number.
-
-    A place that no row has shown is NaN.
-    """
-    found = {}
-    estimates = model._to_draw()
-    for attribute in model._table():
-        if attribute.role == Role.LOCATION and np.any(attribute.listed) and not attribute.terms:
-            values = estimates[attribute.key]
-            found[attribute.label] = values[..., column] if attribute.shape else values
-    return found
-
-
 def places(
-    model: Any, X: Any, y: Any, keywords: dict[str, Any], column: int, rng: np.random.Generator
+    model: Any, X: Any, y: Any, keywords: dict[str, Any], column: int, random_state: Any
 ) -> tuple[Array, ...]:
     """One quantity's `Residuals` in the frame's units, with values drawn behind limits and laws.
 
     These are its values, its error variances and the flags of what was drawn, each (n,). Then come
     its transforms, and the memberships with and without the values: (n, K), any background last.
     """
+    rng = model._rng(random_state)
     query = model._query(X, y, **keywords)
     mixture, params, rows, *_ = query
     batch = params[None]

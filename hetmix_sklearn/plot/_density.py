@@ -1,6 +1,6 @@
 """The density of one feature: of its true and its measured values, with its uncertainty."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from .. import HeteroscedasticGaussianMixture
 from .._data.labels import read_feature
-from .._engine.core.block import map_arrays
+from .._engine.core.block import take_runs
 from .._estimator.inspection import bootstrap_band, louis_band
 from .._estimator.settings import check_level
 from .._models.gaussian.described import (
@@ -16,12 +16,11 @@ from .._models.gaussian.described import (
     has_covariates,
     histogram_values,
     simulated_values,
-    true_moments,
 )
 from .._models.gaussian.univariate import Distribution
 from .._typing import Array
 from ._display import AxisLabels, Display
-from ._inputs import MeasuredPoints, fitted_mixture, read_measured, row_weights
+from ._inputs import MeasuredRows, fitted_mixture, means_and_stds, row_weights
 from ._marks import GREY, component_keys, ink, key, line, percent
 from ._scales import bulk
 
@@ -45,8 +44,6 @@ def broadened_density(true: Distribution, grid: Array, errors: Array, weights: A
 
 # A peak this many times higher than the data leaves the axes, or it would flatten all else.
 _TALLEST = 4
-# The edges of the bins of a simulated density. More would be jagged; fewer would blunt its peaks.
-_N_EDGES = 50
 
 
 class DensityDisplay(Display):
@@ -134,7 +131,7 @@ class DensityDisplay(Display):
         """
         check_level(level)
         mixture = fitted_mixture(estimator, None, HeteroscedasticGaussianMixture)[0]
-        rows = None if X is None else read_measured(estimator, X, sample_error_var)
+        rows = None if X is None else MeasuredRows(estimator, X, sample_error_var)
         return cls(**vars(density_of(mixture, rows, feature, sample_weight, level, bins))).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
@@ -188,7 +185,7 @@ class DensityDisplay(Display):
 
 def density_of(
     mixture: Any,
-    rows: MeasuredPoints | None,
+    rows: MeasuredRows | None,
     feature: int | str,
     sample_weight: Any,
     level: float,
@@ -209,17 +206,11 @@ def density_of(
         )
     marginal = mixture.marginal(column, given=given)
     k = len(mixture.weights_)
-    means, variances = map(np.ravel, true_moments(mixture, given, [column]))
-    stds = np.sqrt(variances)
-    # The terms are the components for each row in turn, and then those of any background.
-    owners = np.full(len(marginal.weights), -1)
-    n_terms = k if given is None else k * len(given)
-    owners[:n_terms] = np.arange(n_terms) % k
+    means, stds = means_and_stds(mixture, given, column)
     # A component that never showed the feature has a mean of NaN, and no share in its histogram.
     known = ~np.isnan(marginal.means)
     if not known.any():
         raise ValueError(f"No training row showed feature {name!r}, so it has no density to draw.")
-    true = replace(marginal, weights=marginal.weights * known, means=np.nan_to_num(marginal.means))
     broadened = None
     histogram = None
     if rows is None:
@@ -243,29 +234,31 @@ def density_of(
         grid = _grid(means, stds, typical, edges)
         has_fields = rows.observations.incomplete.given or measured.data.dof is not None
         if not has_fields and given is None:
-            broadened = broadened_density(true, grid, errors, weights[used]) / true.weights.sum()
+            shares = marginal.weights * known
+            true = replace(
+                marginal, weights=shares / shares.sum(), means=np.nan_to_num(marginal.means)
+            )
+            broadened = broadened_density(true, grid, errors, weights[used])
         elif found := simulated_values(mixture, rows.X, rows.sample_error_var, weights, column):
             drawn, labels = found
             broadened = _simulated_density(drawn[np.r_[known[:k], True][labels]], grid)
 
-    def terms(owner: int) -> Distribution:
-        own = owners == owner
-        return Distribution(*map_arrays(lambda a: a[own], tuple(vars(marginal).values())))
+    def terms(own: slice) -> Distribution:
+        return Distribution(*take_runs(astuple(marginal), own))
 
     def density(model: Any) -> Array:
         return model.marginal(column, given=given).pdf(grid)
 
-    band = None
+    # The terms are the components for each row in turn, and then those of any background.
+    n_terms = k if given is None else k * len(given)
+    components = [terms(slice(j, n_terms, k)) for j in range(k)]
     has_replicates = len(getattr(mixture, "bootstrap_labels_", ())) > 1
-    if known.all() and has_replicates:
-        band = bootstrap_band(mixture, density, level)
-    elif known.all() and hasattr(mixture, "parameter_covariance_"):
-        band = louis_band(mixture, density, level)
-    components = list(map(terms, range(k)))
+    band_of = bootstrap_band if has_replicates else louis_band
+    band = band_of(mixture, density, level) if known.all() else None
     return DensityDisplay(
         grid=grid,
         components=np.array([each.pdf(grid) for each in components]),
-        background=terms(-1).pdf(grid),
+        background=terms(slice(n_terms, None)).pdf(grid),
         weights=mixture.weights_,
         point_masses={
             j: np.unique(each.means).squeeze()[()]
@@ -288,14 +281,12 @@ def _typical(weights: Array) -> Array:
 
 
 def _simulated_density(drawn: Array, grid: Array) -> Array:
-    """A histogram of the values on the grid, with narrower bins where there are more."""
-    seen = drawn[(grid[0] <= drawn) & (drawn <= grid[-1])]
-    even = np.linspace(seen.min(), seen.max(), _N_EDGES)
-    by_count = np.quantile(seen, np.linspace(0, 1, _N_EDGES))
-    edges = np.unique(np.sort(np.r_[even, by_count]).reshape(-1, 2).mean(axis=1))
-    heights = np.histogram(seen, edges)[0] / np.diff(edges) / len(drawn)
-    inside = (edges[0] <= grid) & (grid <= edges[-1])
-    return inside * np.interp(grid, edges[:-1] + np.diff(edges) / 2, heights)
+    """The slope of the values' distribution function, in narrower steps where there are more."""
+    seen = np.sort(drawn[(grid[0] <= drawn) & (drawn <= grid[-1])])
+    shares = np.linspace(0, 1, round(np.cbrt(len(drawn))))
+    even = seen[0] + np.ptp(seen) * shares
+    edges = np.unique(np.sort(np.r_[even, np.quantile(seen, shares)]).reshape(-1, 2).mean(axis=1))
+    return np.interp(grid, edges, np.gradient(seen.searchsorted(edges) / len(drawn), edges), 0, 0)
 
 
 def _grid(means: Array, stds: Array, error: Any, edges: Array) -> Array:

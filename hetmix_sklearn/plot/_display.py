@@ -1,5 +1,6 @@
 """What all displays share: the axes, labels in plain text, and a legend that covers nothing."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self, dataclass_transform
@@ -9,9 +10,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from matplotlib.text import Text
+from matplotlib.ticker import AutoLocator, MaxNLocator
 from matplotlib.transforms import Bbox, ScaledTranslation
 
 from .._estimator.report.page import can_typeset, escaped
+from .._typing import Array
 
 
 def make_literal(*texts: Text) -> None:
@@ -109,6 +112,23 @@ def _make_room(ax: Axes, legend_height: float) -> None:
     ax.set_in_layout(True)  # which set_position undoes, and a later tight_layout needs
 
 
+class _SpacedLocator(AutoLocator):
+    """Matplotlib's ticks, but fewer where long numbers would run into each other."""
+
+    axis: Any
+
+    def __call__(self) -> Any:
+        ticks = super().__call__()
+        labels = self.axis.get_major_formatter().format_ticks(ticks)
+        n_digits = max(len(re.findall(r"[\d−-]", label)) for label in labels)
+        # Matplotlib gives each tick the room of three digits, and of one more as a gap.
+        n_fitting = max(4 * self.axis.get_tick_space() // (n_digits + 1), 2)
+        view = self.axis.get_view_interval()
+        if np.ptp(view) <= n_fitting * (ticks[1] - ticks[0]):
+            return ticks
+        return MaxNLocator(n_fitting, steps=[1, 2, 5, 10]).tick_values(*view)
+
+
 AxisLabels = tuple[str, str]
 
 
@@ -153,6 +173,8 @@ class Display(ABC):
             ax = plt.subplots(figsize=size, layout="constrained")[1]
         elif not isinstance(ax, Axes):
             raise TypeError(f"ax must be one Matplotlib Axes, or None; got {type(ax).__name__}.")
+        if type(ax.xaxis.get_major_locator()) is AutoLocator:
+            ax.xaxis.set_major_locator(_SpacedLocator())
         n_earlier = len(ax.texts)
         x_label, y_label = self._draw(ax)
         make_literal(ax.set_xlabel(x_label), ax.set_ylabel(y_label), *ax.texts[n_earlier:])
@@ -161,3 +183,12 @@ class Display(ABC):
         self.ax_ = ax
         self.figure_ = ax.figure
         return self
+
+
+class PointsDisplay(Display):
+    """A display that marks each row by its component, and by any limits."""
+
+    limits: Array
+    spans: Array
+    labels: Array
+    weights: Array

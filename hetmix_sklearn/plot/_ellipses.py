@@ -1,7 +1,6 @@
 """Features in pairs: one pair, or a grid of all."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any, Self
@@ -18,9 +17,9 @@ from .._estimator.settings import check_integer, check_level
 from .._models.gaussian.described import true_moments
 from .._typing import Array
 from ._density import DensityDisplay, density_of
-from ._display import AxisLabels, Display, Entries, entries_of
+from ._display import AxisLabels, Display, Entries, PointsDisplay, entries_of
 from ._features import Feature
-from ._inputs import MeasuredPoints, read_features, read_measured
+from ._inputs import MeasuredRows, means_and_stds
 from ._marks import (
     GREY,
     MOST_KEYS,
@@ -33,10 +32,10 @@ from ._marks import (
     scatter_by_component,
     spread_out,
 )
-from ._scales import OUTSIDE, beyond, bulk, count_outside, with_margins
+from ._scales import OUTSIDE, beyond, bulk, count_outside, set_ranges, with_margins
 
 
-class EllipseDisplay(Display):
+class EllipseDisplay(PointsDisplay):
     """Two features: the rows with their errors, and the components' ellipses.
 
     The ellipses describe the true values, so the measured ones scatter beyond them. A row that has
@@ -73,14 +72,10 @@ class EllipseDisplay(Display):
     """
 
     values: Array
-    limits: Array
-    spans: Array
-    labels: Array
     error_ellipses: Array
     ellipses: Array
     means: Array
     ranges: Array
-    weights: Array
     level: float
     names: AxisLabels
     is_averaged: bool = False
@@ -117,16 +112,16 @@ class EllipseDisplay(Display):
         """
         check_level(level)
         check_integer("max_errors", max_errors, 0)
-        rows = read_measured(estimator, X, sample_error_var)
-        pair = read_features(rows, features)
+        rows = MeasuredRows(estimator, X, sample_error_var)
+        pair = rows.features(features)
         if len(pair) != 2:
             raise ValueError(f"features must be two, got {features!r}. CornerDisplay takes more.")
-        return cls(**vars(ellipses_of(rows, rows.labels(), pair, level, max_errors))).plot(ax)
+        ranges = np.array([_axis_range(rows, feature, level) for feature in pair])
+        return cls(**vars(_ellipses_of(rows, pair, ranges, level, max_errors))).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
         x, y = self.values.T
         no_x, no_y = np.isnan(self.values.T)
-        ax.set(xlim=self.ranges[0], ylim=self.ranges[1])
         scatter_by_component(ax, x, y, self.labels, *self.limits.T, *self.spans.T)
         for k, outline in enumerate(self.ellipses):
             ax.plot(*outline.T, **line(k))
@@ -145,13 +140,11 @@ class EllipseDisplay(Display):
             label = f"1σ errors of {len(errors)} rows"
             key(ax, label, color=GREY, mew=0.5, ms=6, marker="o", mfc="none")
         if (no_x != no_y).any():
-            only_x = x[no_y & ~no_x]
-            only_y = y[no_x & ~no_y]
             tick = partial(ax.plot, color=GREY, ms=12, mew=0.6)
-            tick(only_x, 0 * only_x, "|", transform=ax.get_xaxis_transform())
-            tick(0 * only_y, only_y, "_", transform=ax.get_yaxis_transform())
+            tick(x[no_y], 0 * x[no_y], "|", transform=ax.get_xaxis_transform())
+            tick(0 * y[no_x], y[no_x], "_", transform=ax.get_yaxis_transform())
             tick([], [], "|", label="one value missing")
-        count_outside(ax, beyond(self.values, self.ranges))
+        set_ranges(ax, self.values, self.ranges)
         return self.names
 
     def _number(self, ax: Axes) -> None:
@@ -182,8 +175,8 @@ class EllipseDisplay(Display):
                 )
 
 
-def ellipses_of(
-    rows: MeasuredPoints, labels: Array, pair: Sequence[Feature], level: float, max_errors: int
+def _ellipses_of(
+    rows: MeasuredRows, pair: Sequence[Feature], ranges: Array, level: float, max_errors: int
 ) -> EllipseDisplay:
     """The display of two features, not yet drawn."""
     mixture = rows.mixture
@@ -202,11 +195,11 @@ def ellipses_of(
         values=values,
         limits=np.c_[x.limits, y.limits],
         spans=np.c_[x.spans, y.spans],
-        labels=labels,
+        labels=rows.labels,
         error_ellipses=values[drawn, None] + unit * np.where(unit < 0, below, above),
         ellipses=means[:, None] + _outlines(matrices) * radii[:, None],
         means=means,
-        ranges=np.array([axis_range(rows, feature, level) for feature in pair]),
+        ranges=ranges,
         weights=mixture.weights_,
         level=level,
         names=(x.name, y.name),
@@ -214,10 +207,9 @@ def ellipses_of(
     )
 
 
-def axis_range(rows: MeasuredPoints, feature: Feature, level: float) -> Array:
+def _axis_range(rows: MeasuredRows, feature: Feature, level: float) -> Array:
     """The ends (2,) of an axis that holds the bulk of the rows, and all but vast ellipses."""
-    means, variances = map(np.ravel, true_moments(rows.mixture, rows.given, [feature.column]))
-    stds = np.sqrt(variances)
+    means, stds = means_and_stds(rows.mixture, rows.given, feature.column)
     ends = bulk(feature.values[feature.informative], means, stds)
     tips = means + np.outer([-1, 1], _radius(level) * stds)
     return with_margins(np.r_[ends, tips[abs(tips - ends.mean()) < 0.65 * np.ptp(ends)]])
@@ -310,21 +302,22 @@ class CornerDisplay(Display):
         check_integer("max_errors", max_errors, 0)
         if bins is not None:
             check_integer("bins", bins, 1)
-        rows = read_measured(estimator, X, sample_error_var)
+        rows = MeasuredRows(estimator, X, sample_error_var)
         mixture = rows.mixture
-        shown = read_features(rows, range(mixture.n_features_in_) if features is None else features)
+        shown = rows.features(range(mixture.n_features_in_) if features is None else features)
         if len(shown) > _MOST_FEATURES:
             raise ValueError(
                 f"A corner plot takes 2 to {_MOST_FEATURES} features, got {len(shown)}. Choose "
                 "them with features."
             )
         given = {} if ranges is None else _read_ranges(mixture, ranges)
-        spans = np.array([given.get(f.column, axis_range(rows, f, level)) for f in shown])
-        labels = rows.labels()
-        pairs = {}
-        for column, row in combinations(range(len(shown)), 2):
-            pair = ellipses_of(rows, labels, [shown[column], shown[row]], level, max_errors)
-            pairs[row, column] = replace(pair, ranges=spans[[column, row]])
+        spans = np.array([given.get(f.column, _axis_range(rows, f, level)) for f in shown])
+        pairs = {
+            (row, column): _ellipses_of(
+                rows, [shown[column], shown[row]], spans[[column, row]], level, max_errors
+            )
+            for column, row in combinations(range(len(shown)), 2)
+        }
         densities = [
             density_of(mixture, rows, feature.column, sample_weight, level, bins, span)
             for feature, span in zip(shown, spans, strict=True)

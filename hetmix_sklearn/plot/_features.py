@@ -15,9 +15,6 @@ from .._inference.checks import informative
 from .._models.gaussian.inputs import measured_rows
 from .._typing import Array
 
-InMemory = tuple[Array, Array, Incomplete]
-"""What `Observations.in_memory` returns."""
-
 
 class Feature:
     """One column of some rows. That of a regression's y has the number -1.
@@ -41,7 +38,7 @@ class Feature:
         The standard deviations of the normal errors that come closest to the law.
     stated : array of shape (n,)
         The errors as they were given, times any ``error_scale_``. A count has none.
-    bounds : array of shape (2, n or 1)
+    bounds : pair of arrays of shape (n or 1,)
         NaN without any.
     is_count, is_limit : boolean arrays of shape (n or 1,)
         The rows that were given as counts; and as one limit or two.
@@ -52,13 +49,14 @@ class Feature:
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, model: Any, rows: InMemory, column: int, name: str) -> None:
+    def __init__(
+        self, model: Any, rows: tuple[Array, Array, Incomplete], column: int, name: str
+    ) -> None:
+        """Take a column of what `Observations.in_memory` returns."""
         values, error_var, fields = rows
-        values, variances = (
-            np.broadcast_to(array, values.shape)[:, [column]].astype(float)
-            for array in (values, variances_of(error_var))
-        )
-        variances *= getattr(model, "error_scale_", 1) ** 2
+        variances = np.broadcast_to(variances_of(error_var), values.shape)[:, [column]]
+        variances = variances.astype(float) * getattr(model, "error_scale_", 1) ** 2
+        values = values[:, [column]].astype(float)
         fields = fields._replace(projection=None, covariates=None, labels=None, completeness=None)
         fields = fields.map_arrays(lambda array: array[:, [column]] if array.ndim > 1 else array)
         alone = Observations(
@@ -68,25 +66,25 @@ class Feature:
         measured = measured_rows(Arguments(alone), per_row=True, tails=tails)
         self.data = measured.pooled(variance_prior(model, column)).rows.gather().data
         self.column = column
-        self._given = np.where(find_missing(values, variances), np.nan, values)[:, 0]
-        self._fields = Incomplete(*(np.ravel(np.nan if a is None else a) for a in fields))
-        self.name = _on_its_scale(name, self._fields)
-        self.bounds = np.array(np.broadcast_arrays(self._fields.low, self._fields.high))
-        self.is_count = (self._fields.exposure > 0) | (self._fields.trials > 0)
-        self.stated = np.where(self.is_count, 0, np.sqrt(variances[:, 0]))
+        self._given = np.where(find_missing(values, variances), np.nan, values).ravel()
+        self._fields = fields = Incomplete(*(np.ravel(np.nan if a is None else a) for a in fields))
+        self.name = _on_its_scale(name, fields)
+        self.bounds = fields.low, fields.high
+        self.is_count = (fields.exposure > 0) | (fields.trials > 0)
+        self.is_limit = (fields.upper_limit == 1) | (fields.lower_limit == 1)
+        self.stated = np.where(self.is_count, 0, np.sqrt(variances.ravel()))
 
         value, low, high = self.interval(1)
         self.limits = np.isinf(low) * 1 - np.isinf(high)
-        self.is_limit = (self._fields.upper_limit == 1) | (self._fields.lower_limit == 1)
         self.spans = np.where(np.isnan(value) & np.isfinite(high - low), (high - low) / 2, 0)
-        places = np.select([self.limits > 0, self.limits < 0], [high, low], value)
-        places = np.where(self.spans > 0, low + self.spans, places)
+        kinds = self.limits > 0, self.limits < 0, self.spans > 0
+        places = np.select(kinds, [high, low, low + self.spans], value)
         self.observed = np.isfinite(places)
         self.values = np.where(self.observed, places, np.nan)
         bars = np.array([value - low, high - value])
         self.bars = np.where(np.isfinite(bars).all(axis=0), bars, 0)
-        variances = np.where(self.observed, self.data.error_variances.ravel(), np.nan)
-        self.errors = np.sqrt(variances + self.spans**2 / 3)
+        variances = self.data.error_variances.ravel() + self.spans**2 / 3
+        self.errors = np.where(self.observed, np.sqrt(variances), np.nan)
         self.informative = informative(self.values, self.errors**2)
 
     @np.errstate(all="ignore")

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.stats import kstwobign
 
-from .. import ErrorsInVariablesRegression, RegressionMixture
-from .._estimator.inspection import describe, generator, places, unit_of_y
+from .. import ErrorsInVariablesRegression, MinimumAgeModel, RegressionMixture
+from .._estimator.inspection import describe, places, unit_of_y
 from .._estimator.settings import check_choice, check_integer, check_level
 from .._inference.checks import informative
 from .._typing import Array
 from ._display import AxisLabels, Display
-from ._inputs import fitted_mixture, read_measured, read_responses, row_weights
+from ._inputs import MeasuredRows, fitted_mixture, read_responses, row_weights
 from ._marks import GREY, ink, percent
 
 # These are not the components' colours, because the groups are not components.
@@ -123,49 +123,46 @@ class FitCheckDisplay(Display):
         check_level(level)
         mixture, inputs = fitted_mixture(estimator, X)
         keywords = {"sample_error_var": sample_error_var}
-        is_line = isinstance(mixture, ErrorsInVariablesRegression)
-        if is_line or isinstance(mixture, RegressionMixture):
+        if isinstance(mixture, ErrorsInVariablesRegression | RegressionMixture):
             keywords.update(offset=offset, trials=trials, groups=groups)
             given, measured, keywords = read_responses(mixture, inputs, y, **keywords)
             observations = given.X
-            column = -1
         else:
-            rows = read_measured(estimator, X, sample_error_var, any_model=True, as_true=False)
+            rows = MeasuredRows(estimator, X, sample_error_var, MinimumAgeModel, as_true=False)
             observations = rows.observations
             measured = rows.feature(feature)
-            column = measured.column
-        rng = generator(mixture, random_state)
-        values, variances, drawn, transforms, memberships, mixing = places(
-            mixture, inputs, y, keywords, column, rng
+        values, variances, drawn, transforms, shares, mixing = places(
+            mixture, inputs, y, keywords, measured.column, random_state
         )
         weights = row_weights(mixture, sample_weight, observations)
         used = informative(values, np.where(weights > 0, variances, np.inf)) & measured.observed
-        name = measured.name + " about the line" * is_line
+        name = measured.name
         errors = measured.stated
-        if is_line:
+        if isinstance(mixture, ErrorsInVariablesRegression):
+            name += " about the line"
             errors = np.where(drawn, 0, unit_of_y(mixture) * np.sqrt(variances))
-        # Such a row would pass for a precise one, and be sorted by its value.
-        if (drawn & used & (errors == 0)).any():
-            errors = np.zeros(len(used))
+        # A drawn value without an error would pass for a precise one, and be sorted by its value.
+        if not errors[drawn & used].all():
+            errors = np.zeros_like(errors)
         if component is not None:
             check_integer("component", component, 0)
             if component > (last := describe(mixture).n_components - 1):
                 raise ValueError(f"component must be from 0 to {last}, or None; got {component}.")
             transforms = transforms[:, [component]]
-            shares = memberships[:, [component]]
-            name = f"{name}, component {component}"
-        elif kind == "distance":
-            shares = memberships
-        else:
+            shares = shares[:, [component]]
+            name += f", component {component}"
+        elif kind == "value":
             transforms = np.vecdot(transforms, mixing)[:, None]
-            shares = np.ones((len(used), 1))
+            shares = np.ones_like(transforms)
         used &= shares.any(axis=1)
         if not used.any():
             raise ValueError(
                 "No row of X has any weight to check. See sample_weight and component."
             )
+        if kind == "distance":
+            transforms = abs(2 * transforms - 1)
         return cls(
-            transforms=abs(2 * transforms[used] - 1) if kind == "distance" else transforms[used],
+            transforms=transforms[used],
             shares=shares[used],
             errors=errors[used],
             sample_weight=weights[used],

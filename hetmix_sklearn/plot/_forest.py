@@ -9,18 +9,15 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
+from .. import Measurements
+from .._data.containers import columns_of
+from .._data.labels import align_rows, row_index
 from .._estimator.report.phrases import q_phrase, written
 from .._estimator.settings import check_choice, check_level
 from .._models.gaussian.described import shown_means, true_stds, true_tracks
 from .._typing import Array
 from ._display import AxisLabels, Display
-from ._inputs import (
-    MeasuredPoints,
-    read_measured,
-    read_position,
-    read_row_labels,
-    row_weights,
-)
+from ._inputs import MeasuredRows, read_position, row_weights
 from ._marks import (
     GREY,
     background_key,
@@ -163,7 +160,7 @@ class ForestDisplay(Display):
         check_choice("shrunken", shrunken, (True, False))
         check_choice("annotate", annotate, (True, False))
         reference = None if reference is None else read_position(reference, "reference")
-        rows = read_measured(estimator, X, sample_error_var)
+        rows = MeasuredRows(estimator, X, sample_error_var)
         mixture = rows.mixture
         measured = rows.feature(feature)
         column = measured.column
@@ -173,10 +170,10 @@ class ForestDisplay(Display):
                 f"X has {n:,} rows, and a forest plot has room for {_MOST_ROWS}. "
                 "Pass some of them with method='wald', or use RadialDisplay."
             )
-        names = read_row_labels(row_labels, X, rows.observations)
+        names = _read_row_labels(row_labels, X, n)
         studies = measured.interval(ndtri((1 + level) / 2)).T
         given = rows.given
-        labels = rows.labels()
+        labels = rows.labels
         means, variances = true_tracks(mixture, given, column)
         weights = row_weights(mixture, sample_weight, rows.observations)
         shares = _shares(rows, measured.errors[:, None] ** 2 + variances, weights)
@@ -192,16 +189,15 @@ class ForestDisplay(Display):
         pooled = np.c_[shown_means(mixture)[:, column], intervals["means"][:, column]][:n_means]
         pooled[np.isnan(pooled[:, 0])] = np.nan
         prediction = np.array(mixture.prediction_interval(column, level, given=given))
-        # As a float, a reference of None is NaN, which takes no room.
-        shown = [studies[measured.informative], pooled, prediction, np.array(reference, float)]
         posteriors = None
         if shrunken:
             posterior = mixture.posterior(rows.X, column, sample_error_var=sample_error_var)
             posteriors = np.c_[posterior.mean(), *posterior.interval(level)]
-            shown.append(posteriors)
+        # As a float, None is NaN, which takes no room.
+        shown = [studies[measured.informative], pooled, prediction, reference, posteriors]
         fitted = None
         if given is not None:
-            fitted = np.where(labels < 0, np.nan, means[np.arange(len(labels)), labels])
+            fitted = np.where(labels < 0, np.nan, means[np.arange(n), labels])
             shown.append(fitted[measured.informative])
         return cls(
             row_labels=names,
@@ -216,7 +212,7 @@ class ForestDisplay(Display):
             level=level,
             reference=reference,
             annotate=annotate,
-            span=scale.span(np.concatenate(shown, axis=None)),
+            span=scale.span(np.concatenate([np.array(each, float) for each in shown], axis=None)),
             scale=scale,
             heterogeneity=_heterogeneity(mixture),
         ).plot(ax)
@@ -244,10 +240,10 @@ class ForestDisplay(Display):
             ax.axvline(self.reference, color=GREY, lw=0.8, ls=":", zorder=0.5)
         self._draw_studies(ax)
 
-        for height, (mean, *ends) in zip(heights[n:], self.pooled, strict=False):
-            low, high = np.where(np.isnan(ends), mean, ends).clip(*self.span)
-            corners = np.clip([low, mean, high, mean], low, high)
-            ax.fill(corners, height + np.array([0, 0.35, 0, -0.35]), color=ink(), lw=0.6)
+        # A mean without an interval is a diamond of no width.
+        corners = np.where(np.isnan(self.pooled), self.pooled[:, :1], self.pooled).clip(*self.span)
+        levels = np.add.outer([0, 0.35, 0, -0.35], heights[n:-1])
+        ax.fill(corners.T[[1, 0, 2, 0]], levels, color=ink(), lw=0.6)
         self._intervals(ax, heights[n:-1], self.pooled[:, 1:], color=ink(), lw=0)
         self._intervals(ax, heights[-1:], self.prediction[None], color=GREY, lw=3)
 
@@ -262,9 +258,8 @@ class ForestDisplay(Display):
         if self.annotate:
             estimates, intervals = self._numbers()
             shares = [f"{share:.1%}" if share else "" for share in self.shares]
-            shares += [""] * (len(heights) - n)
             last = write(intervals, write(estimates, ax, 1), 1)
-            _write_column(ax, np.r_[-1, heights], ["weight", *shares], last, 1, "x-small")
+            _write_column(ax, range(-1, n), ["weight", *shares], last, 1, "x-small")
         if self.heterogeneity:
             below = (0.5, 0), (0, -4), ax.xaxis.label, "offset points"
             ax.annotate(self.heterogeneity, *below, ha="center", va="top", size="small")
@@ -344,8 +339,28 @@ class ForestDisplay(Display):
         return [*estimates, ""], intervals
 
 
+def _read_row_labels(labels: Any, X: Any, n: int) -> list[str]:
+    """Take a label for each row from the argument, the column that it names, or the index."""
+    index = row_index(X)
+    if labels is None:
+        labels = range(n) if index is None else index
+    elif isinstance(labels, str):
+        columns: Any = (None if isinstance(X, Measurements) else columns_of(X, "X")) or {}
+        if labels not in columns:
+            raise ValueError(
+                f"row_labels={labels!r} is no column of X. Pass the labels themselves, as in "
+                f"row_labels=table[{labels!r}]."
+            )
+        labels = columns[labels]
+    labels = list(align_rows(labels, "row_labels", index)) if np.iterable(labels) else [labels]
+    if len(labels) != n:
+        raise ValueError(f"row_labels has {len(labels)} entries, but X has {n} rows.")
+    parts = (label if isinstance(label, tuple) else [label] for label in labels)
+    return [" ".join(map(str, label)) for label in parts]
+
+
 def _write_column(
-    ax: Axes, heights: Array, texts: Any, beside: Artist, side: int, size: str = "small"
+    ax: Axes, heights: Any, texts: Any, beside: Artist, side: int, size: str = "small"
 ) -> Artist:
     """Write texts on the left (-1) or the right (1) of an artist, and return the longest."""
     column = [
@@ -375,7 +390,7 @@ def _heterogeneity(mixture: Any) -> str:
     )
 
 
-def _shares(rows: MeasuredPoints, totals: Array, weights: Array) -> Array:
+def _shares(rows: MeasuredRows, totals: Array, weights: Array) -> Array:
     """Each row's share (n,) of the precision of all, from its total variances (n, K)."""
     memberships = rows.mixture.predict_proba(rows.X, sample_error_var=rows.sample_error_var)
     # An exact value in a component without spread outweighs all others, but stays finite.

@@ -1,37 +1,31 @@
 """The estimator and the rows that a display was given, checked and read."""
 
+from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .. import ErrorsInVariablesRegression, HeteroscedasticGaussianMixture, Measurements
-from .._data.containers import columns_of
-from .._data.labels import align_rows, find_feature, input_names, read_feature, row_index
+from .._data.labels import find_feature, input_names, read_feature
 from .._data.meta_estimators import last_step
 from .._data.observations import Observations, read_row_vector
 from .._estimator.base import BaseMixture
-from .._estimator.inspection import arguments_for, is_model_of_values, weights_for
+from .._estimator.inspection import arguments_for, weights_for
 from .._estimator.reader import Arguments
 from .._estimator.settings import check_weights
-from .._models.gaussian.described import has_covariates
+from .._models.gaussian.described import has_covariates, true_moments
 from .._typing import Array
-from ._features import Feature, InMemory
-
-
-def _unwrapped(estimator: Any, X: Any = None) -> tuple[Any, Any]:
-    """What stands at the end of any pipelines and frozen estimators, and X as it arrives there."""
-    estimator, X = last_step(estimator, X)
-    if isinstance(estimator, FrozenEstimator):
-        return _unwrapped(estimator.estimator, X)
-    return estimator, X
+from ._features import Feature
 
 
 def fitted_mixture(estimator: Any, X: Any = None, *required: type) -> tuple[Any, Any]:
-    """The fitted mixture, alone or at the end of a pipeline, and X as it arrives there."""
-    mixture, X = _unwrapped(estimator, X)
+    """The fitted mixture inside any pipelines and frozen estimators, and X as it arrives there."""
+    mixture, X = last_step(estimator, X)
+    if isinstance(mixture, FrozenEstimator):
+        return fitted_mixture(mixture.estimator, X, *required)
     if not isinstance(mixture, required or BaseMixture):
         wanted = " or ".join(cls.__name__ for cls in required) or "mixture of hetmix_sklearn"
         raise TypeError(
@@ -55,30 +49,10 @@ def row_weights(mixture: Any, sample_weight: Any, rows: Observations) -> Array:
 
 
 def read_position(value: Any, name: str) -> float:
+    """Read an argument that is one place on an axis."""
     if not isinstance(value, Real) or not np.isfinite(float(value)):
         raise ValueError(f"{name} must be a finite number on the scale of the fit, got {value!r}.")
     return float(value)
-
-
-def read_row_labels(labels: Any, X: Any, rows: Observations) -> list[str]:
-    """Take a label for each row from the argument, the column that it names, or the index."""
-    index = row_index(X)
-    n = len(rows.values)
-    if labels is None:
-        labels = range(n) if index is None else index
-    elif isinstance(labels, str):
-        columns: Any = (None if isinstance(X, Measurements) else columns_of(X, "X")) or {}
-        if labels not in columns:
-            raise ValueError(
-                f"row_labels={labels!r} is no column of X. Pass the labels themselves, as in "
-                f"row_labels=table[{labels!r}]."
-            )
-        labels = columns[labels]
-    labels = list(align_rows(labels, "row_labels", index)) if np.iterable(labels) else [labels]
-    if len(labels) != n:
-        raise ValueError(f"row_labels has {len(labels)} entries, but X has {n} rows.")
-    parts = (label if isinstance(label, tuple) else [label] for label in labels)
-    return [" ".join(map(str, label)) for label in parts]
 
 
 def name_of(series: Any, default: str) -> str:
@@ -106,42 +80,59 @@ def read_responses(
     return given, Feature(model, rows.in_memory(), -1, name), keywords
 
 
-class MeasuredPoints(NamedTuple):
-    """A model of values, with rows in memory.
+class MeasuredRows:
+    """A Gaussian mixture, or one of ``other_models`` of the values of X, with rows in memory.
+
+    ``as_true`` is for a display that draws the measured values on the axes of the true ones.
 
     Attributes
     ----------
     mixture : estimator
     X, sample_error_var
         As the estimator's methods take them.
+    given
+        The rows as the argument ``given`` of a model with covariates; None for any other.
+    observations : Observations
     in_memory : tuple
         The values, errors and other fields as they were given.
-    observations : Observations
     """
 
-    mixture: Any
-    X: Any
-    sample_error_var: Any
-    in_memory: InMemory
-    observations: Observations
+    def __init__(
+        self,
+        estimator: Any,
+        X: Any,
+        sample_error_var: Any,
+        *other_models: type,
+        as_true: bool = True,
+    ) -> None:
+        # A frozen pipeline shows its steps too.
+        if hasattr(estimator, "steps") and sample_error_var is not None:
+            raise ValueError(
+                "sample_error_var would skip the steps of the Pipeline. Pass X as Measurements, or "
+                "start the Pipeline with AttachErrors."
+            )
+        mixture, X = fitted_mixture(estimator, X, HeteroscedasticGaussianMixture, *other_models)
+        observations = arguments_for(mixture, X, None, {"sample_error_var": sample_error_var}).X
+        if as_true and observations.incomplete.projection is not None:
+            raise ValueError(
+                "Rows with a projection do not lie on the axes of the true features, so this "
+                "display cannot draw them. Use FitCheckDisplay, or DensityDisplay without X."
+            )
+        self.mixture = mixture
+        self.observations = observations
+        self.in_memory = observations.in_memory()
+        self.X = X
+        self.sample_error_var = sample_error_var
+        self.given = None
+        if not isinstance(mixture, other_models) and has_covariates(mixture):
+            self.given = X if sample_error_var is None else Measurements(X, sample_error_var)
 
-    @property
-    def given(self) -> Any:
-        """The rows as the argument ``given`` of a model with covariates; None for any other."""
-        if not (
-            isinstance(self.mixture, HeteroscedasticGaussianMixture)
-            and has_covariates(self.mixture)
-        ):
-            return None
-        if self.sample_error_var is None:
-            return self.X
-        return Measurements(self.X, self.sample_error_var)
-
+    @cached_property
     def labels(self) -> Array:
         """The most probable component (n,) of each row; 0 if the estimator cannot predict one."""
-        if not hasattr(self.mixture, "predict"):
-            return np.zeros(len(self.observations.values), int)
-        return self.mixture.predict(self.X, sample_error_var=self.sample_error_var)
+        if hasattr(self.mixture, "predict"):
+            return self.mixture.predict(self.X, sample_error_var=self.sample_error_var)
+        return np.zeros(len(self.observations.values), int)
 
     def feature(self, feature: int | str, argument: str = "feature") -> Feature:
         """Look a column up by its number or its name. It must have a value."""
@@ -156,38 +147,26 @@ class MeasuredPoints(NamedTuple):
             raise ValueError(f"X has no value of feature {name!r} to draw. Choose another feature.")
         return found
 
+    def features(self, features: Any) -> list[Feature]:
+        """Look up the columns of a display that draws them in pairs."""
+        if self.observations.n_true < 2:
+            raise ValueError("estimator has one feature, and no ellipses. Use DensityDisplay.")
+        found = [self.feature(feature, "features") for feature in np.array(features, object).flat]
+        if not 2 <= len(found) == len({feature.column for feature in found}):
+            raise ValueError(f"features must be two different features, or more; got {features!r}.")
+        return found
 
-def read_measured(
-    estimator: Any, X: Any, sample_error_var: Any, *, any_model: bool = False, as_true: bool = True
-) -> MeasuredPoints:
-    """Read the rows of a Gaussian mixture or, with ``any_model``, of any model of values.
-
-    ``as_true`` is for a display that draws the measured values on the axes of the true ones.
-    """
-    # A frozen pipeline shows its steps too.
-    if hasattr(estimator, "steps") and sample_error_var is not None:
-        raise ValueError(
-            "sample_error_var would skip the steps of the Pipeline. Pass X as Measurements, or "
-            "start the Pipeline with AttachErrors."
+    def marks(self, feature: Feature, shown: Array) -> dict[str, Any]:
+        """The fields of a `PointsDisplay` of the rows that are flagged as shown."""
+        return dict(
+            limits=feature.limits[shown],
+            spans=feature.spans[shown],
+            labels=self.labels[shown],
+            weights=self.mixture.weights_,
         )
-    any_model &= is_model_of_values(_unwrapped(estimator)[0])
-    mixture, X = fitted_mixture(
-        estimator, X, BaseMixture if any_model else HeteroscedasticGaussianMixture
-    )
-    observations = arguments_for(mixture, X, None, {"sample_error_var": sample_error_var}).X
-    if as_true and observations.incomplete.projection is not None:
-        raise ValueError(
-            "Rows with a projection do not lie on the axes of the true features, so this display "
-            "cannot draw them. Use FitCheckDisplay, or DensityDisplay without X."
-        )
-    return MeasuredPoints(mixture, X, sample_error_var, observations.in_memory(), observations)
 
 
-def read_features(rows: MeasuredPoints, features: Any) -> list[Feature]:
-    """The features of a display that draws them in pairs."""
-    if rows.observations.n_true < 2:
-        raise ValueError("estimator has one feature, and no ellipses. Use DensityDisplay.")
-    found = [rows.feature(feature, "features") for feature in np.array(features, object).flat]
-    if not 2 <= len(found) == len({feature.column for feature in found}):
-        raise ValueError(f"features must be two different features, or more; got {features!r}.")
-    return found
+def means_and_stds(mixture: Any, given: Any, column: int) -> tuple[Array, Array]:
+    """The `true_moments` (K,) of one feature in the components."""
+    means, variances = true_moments(mixture, given, [column])
+    return means.ravel(), np.sqrt(variances.ravel())

@@ -1,6 +1,5 @@
 """How components and their rows look. Colour never tells two of them apart alone."""
 
-from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -40,6 +39,7 @@ def colour(component: int) -> str:
 
 
 def marker(component: int) -> str:
+    """The shape of a component's rows."""
     return "p" if component < 0 else _MARKERS[component % len(_MARKERS)]
 
 
@@ -117,14 +117,14 @@ def scatter_by_component(
     limited = arrows[2:].any(axis=0)
     counts = np.bincount(labels + 1)
     sizes = np.clip(120 / np.sqrt(counts + len(x) / 10), 1.5, 20)
-    scatter = partial(ax.scatter, alpha=0.85, rasterized=len(x) > 5000)
     # A crowd of points merges into a patch, which must stay paler than the curves on it.
     paleness = np.interp(len(x), [100, 1000], [0, 0.35])
     # The largest component goes first, so that it hides no other.
     for k in np.argsort(-counts) - 1:
         if (own := (labels == k) & ~limited).any():
             shade = _mixed(colour(k), ax.get_facecolor(), paleness)
-            scatter(x[own], y[own], sizes[k + 1], **point(k, shade))
+            style = point(k, shade)
+            ax.scatter(x[own], y[own], sizes[k + 1], alpha=0.85, rasterized=len(x) > 5000, **style)
     background_key(ax, labels)
     if limited.any():
         colours = list(map(colour, labels[limited]))
@@ -136,12 +136,20 @@ def scatter_by_component(
     strip: Any = dict(color=_mixed(GREY, ax.get_facecolor(), 0.55), lw=2.5, zorder=0.4)
     for draw, across, along, span in (ax.hlines, y, x, x_span), (ax.vlines, x, y, y_span):
         if np.any(own := span > 0):
-            draw(across[own], (along - span)[own], (along + span)[own], **strip)
-            key(ax, "between two limits", "-", **strip)
+            segments = np.array([across, along - span, along + span])
+            draw(*segments[:, own], label="between two limits", **strip)
 
 
-POINTS_OF_A_BAND = 30
-"""A band is interpolated between this many intervals, which bounds its cost."""
+def error_bars(ax: Axes, x: Array, y: Array, bars: Array, most: int, x_bars: Any = None) -> None:
+    """Draw the bars (2, n) or (n,) of at most so many points, evenly spaced among the rows.
+
+    Horizontal bars are for all points, and so need ``most`` to be n.
+    """
+    drawn = spread_out(len(x), most)
+    if bars[..., drawn].any() or x_bars is not None:
+        label = "±1σ" + f" of {len(drawn)} rows" * (most < len(x))
+        style: Any = dict(fmt="none", color=GREY, lw=0.5, zorder=0.5, label=label)
+        ax.errorbar(x[drawn], y[drawn], bars[..., drawn], x_bars, **style)
 
 
 def spread_out(n_rows: int, most: int) -> Array:

@@ -8,13 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
-from .._estimator.inspection import locations
-from .._models.gaussian.described import true_moments
+from .. import MinimumAgeModel
 from .._typing import Array
 from ._display import AxisLabels, Display
-from ._inputs import read_measured, read_position
+from ._inputs import MeasuredRows, means_and_stds, read_position
 from ._marks import GREY, component_keys, ink, key, line, scatter_by_component
-from ._scales import Scale, bulk, count_outside, with_margins
+from ._scales import Scale, bulk, set_ranges, with_margins
 
 # The slope of the steepest ray on the page, which keeps the arc well short of a half circle.
 _STEEPEST = 0.8
@@ -93,8 +92,7 @@ class RadialDisplay(Display):
 
         Parameters
         ----------
-        estimator : a model of the values of X, or a Pipeline that ends in one
-            Such as HeteroscedasticGaussianMixture.
+        estimator : HeteroscedasticGaussianMixture, MinimumAgeModel, or a Pipeline that ends in one
         X : array-like of shape (n, d), or Measurements
             Errors are multiplied by the fit's ``error_scale_``.
         sample_error_var : float or array-like, default=None
@@ -116,7 +114,8 @@ class RadialDisplay(Display):
         -------
         display : RadialDisplay
         """
-        rows = read_measured(estimator, X, sample_error_var, any_model=True)
+        rows = MeasuredRows(estimator, X, sample_error_var, MinimumAgeModel)
+        model = rows.mixture
         measured = rows.feature(feature)
         scale = Scale.of(measured.name, name, transform, ticks)
         if not (shown := measured.errors > 0).any():
@@ -124,11 +123,13 @@ class RadialDisplay(Display):
                 f"X has no error above 0 for feature {measured.name!r}, and a radial plot divides "
                 "by the errors. Use DensityDisplay."
             )
-        rays = locations(rows.mixture, measured.column)
-        means = np.hstack(list(rays.values()))
-        if (given := rows.given) is not None:
-            means = true_moments(rows.mixture, given, [measured.column])[0].ravel()
-        weights = getattr(rows.mixture, "weights_", None)
+        weights = getattr(model, "weights_", None)
+        if weights is None:
+            ray_names = ["minimum"] if model.mean_ == model.minimum_ else ["minimum", "mean"]
+            means = np.array([getattr(model, f"{ray}_") for ray in ray_names])
+        else:
+            means, _ = means_and_stds(model, rows.given, measured.column)
+            ray_names = ["mean"]
         if centre is None:
             centre = np.ma.average(np.ma.masked_invalid(means), weights=weights)
         centre = read_position(centre, "centre")
@@ -141,15 +142,15 @@ class RadialDisplay(Display):
             precisions=1 / errors,
             standardised=(measured.values[shown] - centre) / errors,
             limits=measured.limits[shown],
-            labels=rows.labels()[shown],
+            labels=rows.labels[shown],
             n_exact=int((measured.errors == 0).sum()),
             centre=centre,
             means=means,
             weights=weights,
-            ray_names=list(rays),
+            ray_names=ray_names,
             span=scale.span(np.r_[bulk(measured.values[measured.informative], means), band]),
             scale=scale,
-            is_averaged=given is not None,
+            is_averaged=rows.given is not None,
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
@@ -188,7 +189,7 @@ class RadialDisplay(Display):
 
         low, high = with_margins(np.r_[arc[:, 1], -2, 2])
         tick_end = 1.015  # as a multiple of the radius
-        ax.set(xlim=(0, tick_end * radius), ylim=(low, high))
+        set_ranges(ax, np.c_[x, y], [(0, tick_end * radius), (low, high)])
         positions, texts = self.scale.ticks(self.span, most=9)
         self._draw_arc(ax, arc, on_arc(positions)[..., None] * [1, tick_end], texts)
         ax.spines[["top", "right"]].set_visible(False)
@@ -197,7 +198,6 @@ class RadialDisplay(Display):
         if high - low < _TALLEST:
             ax.set_yticks([-2, 0, 2] if high - low < _TALLEST / 2 else [-2, 2])
             ax.spines["left"].set_bounds(-2, 2)
-        count_outside(ax, (y < low) | (y > high) | (x > radius))
         if self.n_exact:
             key(ax, f"rows with no error: {self.n_exact}")
         return "precision, 1/σ", "standardised estimate"

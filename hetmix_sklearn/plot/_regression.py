@@ -1,7 +1,6 @@
 """`RegressionDisplay`."""
 
-from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,31 +10,20 @@ from .._data.containers import Columns
 from .._data.fields import Incomplete
 from .._data.labels import input_names, read_feature
 from .._data.observations import Observations
-from .._estimator.inspection import describe
 from .._estimator.settings import check_choice, check_integer, check_level
 from .._models.glm.estimator import family_of
 from .._models.glm.family import Responses
 from .._models.line.estimator import covariates_of
-from .._typing import Array, Arrays
-from ._display import AxisLabels, Display
+from .._typing import Array
+from ._curves import CurvesDisplay, confidence_band, sweep
+from ._display import AxisLabels
 from ._features import Feature
 from ._inputs import fitted_mixture, name_of, per_row, read_responses
-from ._marks import (
-    GREY,
-    POINTS_OF_A_BAND,
-    colour,
-    component_keys,
-    ink,
-    key,
-    line,
-    percent,
-    scatter_by_component,
-    spread_out,
-)
+from ._marks import GREY, colour, error_bars, ink, key, percent, scatter_by_component, spread_out
 from ._scales import bulk
 
 
-class RegressionDisplay(Display):
+class RegressionDisplay(CurvesDisplay):
     """Each component's mean curve, with its confidence band and any bootstrap replicates.
 
     For an `ErrorsInVariablesRegression` the one curve is the relation to the true covariate, and
@@ -83,27 +71,16 @@ class RegressionDisplay(Display):
     figure_ : matplotlib.figure.Figure
     """
 
-    x: Array
-    y: Array
     errors: Array
     x_errors: Array
-    bars: Array
     x_bars: Array
-    limits: Array
     x_limits: Array
-    spans: Array
     x_spans: Array
     cuts: Array
     x_cuts: Array
-    labels: Array
-    grid: Array
     curves: Array
     replicates: Array
-    weights: Array
-    names: AxisLabels
-    band: Array | None = None
     prediction_band: Array | None = None
-    level: float = 0.95
     uncorrected: Array | None = None
 
     @classmethod
@@ -180,175 +157,127 @@ class RegressionDisplay(Display):
             labels = mixture.predict_proba(X, y, **keywords).argmax(axis=1)
             labels[labels == len(mixture.weights_)] = -1
             columns = np.arange(mixture.n_features_in_)
-        along = _along(mixture, given.X, columns, feature, against)
+        x, covariates, limited, on_axis = _read_axis(mixture, given.X, columns, feature, against)
+        grid, design, moved = sweep(x.values, covariates, on_axis, np.nanmean(covariates, axis=0))
         shown = family.shown(rows, measured.name, with_offset=offset is not None)
 
         def mean(linear: Array) -> Array:
             return family.mean(linear + shown.offset, rows._replace(trials=1))
 
-        def means(arrays: Arrays) -> Array:
-            """The curves (..., K, n_grid) of some estimates."""
-            found = mean(arrays["intercept"][..., None] + arrays["coef"] @ along.design.T)
-            return found[..., None, :] if is_line else found
-
-        described = describe(mixture)
-        curves = means(described.estimates)
-        replicates = np.empty((0, *curves.shape))
+        curves = mean(_linear(mixture, design).T)
+        band = mean(confidence_band(mixture, _linear, grid, design, level))
+        band = band if len(curves) > 1 else band[:, 0]
+        replicates = np.empty(0)
         if samples := getattr(mixture, "bootstrap_samples_", None):
             drawn = spread_out(len(samples["coef"]), max_replicates)
-            replicates = means({name: values[drawn] for name, values in samples.items()})
-        band = _band(mixture, along, level)
-        intercepts = np.ravel(mixture.intercept_)[labels]
-        coef = np.atleast_2d(mixture.coef_)[labels]
-        eta = intercepts + np.vecdot(coef, along.rows) + rows.offset
-        moves = np.vecdot(coef, along.to_means)
+            intercepts = samples["intercept"][drawn, ..., None]
+            replicates = mean(intercepts + samples["coef"][drawn] @ design.T)
+        uncorrected = None
+        if is_line:
+            uncorrected = mean(mixture.uncorrected_intercept_ + design @ mixture.uncorrected_coef_)
+        # A missing covariate is taken to be at its mean already, and one at a limit has no place.
+        steps = np.where(limited, np.nan, np.nan_to_num(moved - covariates))
+        moves = np.vecdot(np.atleast_2d(mixture.coef_)[labels], steps)
+        eta_after = _linear(mixture, np.nan_to_num(moved))[np.arange(len(labels)), labels]
         return cls(
-            x=along.x.values,
-            y=family.moved(shown.y, eta, moves),
+            x=x.values,
+            y=family.moved(shown.y, eta_after - moves + rows.offset, moves),
             errors=measured.errors,
-            x_errors=along.x.errors,
+            x_errors=x.errors,
             bars=measured.bars,
-            x_bars=along.x.bars,
+            x_bars=x.bars,
             limits=measured.limits,
-            x_limits=along.x.limits,
+            x_limits=x.limits,
             spans=measured.spans,
-            x_spans=along.x.spans,
-            cuts=_common(measured.bounds - rows.offset + moves),
-            x_cuts=_common(along.x.bounds),
+            x_spans=x.spans,
+            cuts=_common(measured.bounds, moves - rows.offset),
+            x_cuts=_common(x.bounds),
             labels=labels,
-            grid=along.grid,
+            grid=grid,
             curves=curves,
-            replicates=replicates,
+            replicates=replicates.reshape(-1, *curves.shape),
             weights=np.ones(1) if is_line else mixture.weights_,
-            names=(along.x.name, shown.label),
-            band=None if band is None else mean(band),
-            prediction_band=_predicted(mixture, along, columns, level) if prediction_band else None,
+            names=(x.name, shown.label),
+            band=None if np.isnan(band).all() else band,
+            prediction_band=_predicted(mixture, design, columns, level)
+            if prediction_band
+            else None,
             level=level,
-            uncorrected=None if described.uncorrected is None else means(described.uncorrected)[0],
+            uncorrected=uncorrected,
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
+        x = self.x
+        y = self.y
         marks = self.x_limits, self.limits, self.x_spans, self.spans
-        scatter_by_component(ax, self.x, self.y, self.labels, *marks)
-        if self.bars.any() or self.x_bars.any():
-            bars = self.bars, self.x_bars if self.x_bars.any() else None
-            ax.errorbar(self.x, self.y, *bars, fmt="none", c=GREY, lw=0.5, zorder=0.5, label="±1σ")
-            # The bar of a faint value can reach so far down that it would squeeze all else.
-            reach = np.r_[self.y - self.bars[0], self.y + self.bars[1]]
-            ax.dataLim.intervaly = bulk(reach, np.r_[self.y - self.spans, self.y + self.spans])
+        scatter_by_component(ax, x, y, self.labels, *marks)
+        error_bars(ax, x, y, self.bars, len(x), self.x_bars if self.x_bars.any() else None)
+        # The bar of a faint value can reach so far down that it would squeeze all else.
+        reach = np.r_[y - self.bars[0], y + self.bars[1]]
+        ax.dataLim.intervaly = bulk(reach, np.r_[y - self.spans, y + self.spans])
         for draw, cuts in (ax.axvline, self.x_cuts), (ax.axhline, self.cuts):
             for cut in cuts:
                 draw(cut, color=ink(), ls=":", lw=0.8, label="cut")
-        if n_left_out := np.isnan(self.x + self.y).sum():
+        if n_left_out := np.isnan(x + y).sum():
             key(ax, f"rows not drawn: {n_left_out}")
         if self.prediction_band is not None:
             name = f"{percent(self.level)} prediction band"
             ax.fill_between(
                 self.grid, *self.prediction_band, color=GREY, alpha=0.2, lw=0, zorder=0, label=name
             )
-        if self.uncorrected is not None:
-            ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
-        for k, curve in enumerate(self.curves):
-            ax.plot(self.grid, curve, **line(k, 1.6))
-        if len(self.curves) > 1:
-            component_keys(ax, self.weights)
-        elif self.uncorrected is None:
-            key(ax, "fit", **line(0, 1.6))
+        if self.uncorrected is None:
+            self._draw_curves(ax, self.curves)
         else:
+            ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
             note = "\n(no band: no standard errors)" * (self.band is None)
-            key(ax, f"relation to the true values{note}", **line(0, 1.6))
+            self._draw_curves(ax, self.curves, f"relation to the true values{note}")
             ax.plot(self.grid, self.uncorrected, "--", color=ink(), lw=1, label="uncorrected")
-        if self.band is not None:
-            ax.set_ylim(ax.get_ylim())  # and so can a band
-            for k, ends in enumerate(self.band.reshape(2, *self.curves.shape).swapaxes(0, 1)):
-                label = None if k else f"{percent(self.level)} band"
-                ax.fill_between(self.grid, *ends, color=colour(k), alpha=0.25, lw=0, label=label)
-        if len(self.replicates):
-            # The data set the limits: one wild replicate would flatten everything else.
-            ax.set_ylim(ax.get_ylim())
+        if n_drawn := len(self.replicates):
             for k, curves in enumerate(self.replicates.transpose(1, 2, 0)):
                 ax.plot(self.grid, curves, color=colour(k), lw=0.6, alpha=0.2, zorder=0.8)
-            key(
-                ax,
-                f"{len(self.replicates)} bootstrap replicates",
-                "-",
-                color=ink(),
-                lw=0.6,
-                alpha=0.5,
-            )
+            key(ax, f"{n_drawn} bootstrap replicates", "-", color=ink(), lw=0.6, alpha=0.5)
         return self.names
 
 
-class _Along(NamedTuple):
-    """The rows on the horizontal axis, and the covariates along a grid on it.
+def _read_axis(
+    model: Any, rows: Observations, columns: Array, feature: Any, against: Any
+) -> tuple[Feature, Array, Any, Any]:
+    """Choose the horizontal axis. ``columns`` are those of X that have a coefficient.
 
-    ``rows`` (n, p) are the rows' own covariates, with the mean for any that is missing.
-    ``to_means`` takes those that are not on the axis to their means, and is NaN for a limit.
+    Returns the rows on that axis, their covariates (n, p), the flags (n, p) of limits off the axis,
+    and the flags ``on_axis`` that `sweep` takes.
     """
-
-    x: Feature
-    grid: Array
-    design: Array
-    rows: Array
-    to_means: Array
-
-
-def _along(model: Any, rows: Observations, columns: Array, feature: Any, against: Any) -> _Along:
-    """Choose the horizontal axis. ``columns`` are those of X that have a coefficient."""
-    covariates = []
+    features = []
     if len(columns):
         in_memory = rows.in_memory()
         names = input_names(model, None)
-        covariates = [Feature(model, in_memory, j, names[j]) for j in columns]
-    features = np.reshape([each.values for each in covariates], (-1, len(rows.values))).T
-    means = np.nanmean(features, axis=0)
-    filled = np.where(np.isnan(features), means, features)
+        features = [Feature(model, in_memory, j, names[j]) for j in columns]
+    covariates = np.reshape([each.values for each in features], (-1, len(rows.values))).T
     if against is not None:
         exact = per_row(against, "against", rows)[:, None], np.zeros((1, 1)), Incomplete()
-        x = Feature(model, exact, 0, name_of(against, "x"))
-        grid, firsts = np.unique(x.values, return_index=True)
-        return _Along(x, grid, features[firsts], filled, 0 * filled)
-    if not covariates:
+        return Feature(model, exact, 0, name_of(against, "x")), covariates, False, None
+    if not features:
         raise ValueError("X is None, so there is no feature to draw along. Pass against.")
-    first = int(columns[np.argmax([(each.errors > 0).any() for each in covariates])])
-    on_axis = columns == read_feature(model, first if feature is None else feature)[0]
+    if feature is None:
+        feature = columns[np.argmax([(each.errors > 0).any() for each in features])]
+    on_axis = columns == read_feature(model, feature)[0]
     if not on_axis.any():
         raise ValueError(f"feature={feature!r} is the target. Choose a covariate.")
-    x = covariates[on_axis.argmax()]
+    x = features[on_axis.argmax()]
     x.name += " (other features at their means)" * (len(columns) > 1)
-    grid = np.linspace(np.nanmin(x.values), np.nanmax(x.values), 200)
-    limits = np.transpose([each.limits for each in covariates])
-    to_means = np.where(on_axis, 0, np.where(limits, np.nan, means - filled))
-    return _Along(x, grid, np.where(on_axis, grid[:, None], means), filled, to_means)
+    return x, covariates, np.transpose([each.limits for each in features]) * ~on_axis, on_axis
 
 
-def _common(bounds: Array) -> Array:
-    """Those of the bounds (2, n) that are finite, and the same for all rows."""
-    first = bounds[:, 0]
-    return first[np.isfinite(first) & (first == bounds.T).all(axis=0)]
+def _common(bounds: tuple[Array, Array], shift: Any = 0) -> Array:
+    """Those of the rows' two bounds that are finite and, after a shift, the same for all."""
+    shifted = [bound + shift for bound in bounds]
+    return np.array([each[0] for each in shifted if np.isfinite(each[0]) and not np.ptp(each)])
 
 
-def _band(model: Any, along: _Along, level: float) -> Array | None:
-    """The band of each linear predictor. Its reach is interpolated between some of the points."""
-    if not hasattr(model, "standard_errors_") or not np.isfinite(along.design).all():
-        return None
-    some = spread_out(len(along.grid), POINTS_OF_A_BAND)
-    bands = []
-    for k in range(np.size(model.intercept_)):
-        functions = (partial(_linear, k, row) for row in along.design[some])
-        estimates, _, *ends = np.transpose([model.interval(f, level=level) for f in functions])
-        reach = np.where(np.isfinite(ends).all(), ends - estimates, np.nan)
-        curve = _linear(k, along.design, model)
-        bands.append([curve + np.interp(along.grid, along.grid[some], side) for side in reach])
-    if np.isnan(bands).all():
-        return None
-    return np.stack(bands, axis=1) if bands[1:] else np.array(bands[0])
-
-
-def _predicted(model: Any, along: _Along, columns: Array, level: float) -> Array:
+def _predicted(model: Any, design: Array, columns: Array, level: float) -> Array:
     """The prediction band (2, n_grid), at exact covariates and with no offset."""
-    X: Any = np.zeros((len(along.grid), model.n_features_in_))
-    X[:, columns] = along.design
+    X: Any = np.zeros((len(design), model.n_features_in_))
+    X[:, columns] = design
     if hasattr(model, "feature_names_in_"):
         X = Columns(zip(model.feature_names_in_, X.T, strict=True))
     if isinstance(model, ErrorsInVariablesRegression):
@@ -356,6 +285,6 @@ def _predicted(model: Any, along: _Along, columns: Array, level: float) -> Array
     return np.array(model.prediction_interval(X, level, offset=0))
 
 
-def _linear(k: int, rows: Array, model: Any) -> Array:
-    """The linear predictor of component k."""
-    return np.ravel(model.intercept_)[k] + rows @ np.atleast_2d(model.coef_)[k]
+def _linear(model: Any, covariates: Array) -> Array:
+    """The linear predictors (..., K) at covariates (..., p). A line has K = 1."""
+    return model.intercept_ + covariates @ np.atleast_2d(model.coef_).T

@@ -7,13 +7,37 @@ from matplotlib.axes import Axes
 
 from .._estimator.settings import check_integer
 from .._typing import Array
-from ._display import AxisLabels, Display
-from ._inputs import read_measured
-from ._marks import GREY, component_keys, ink, key, scatter_by_component, spread_out
-from ._scales import leave_out_tails
+from ._display import AxisLabels, PointsDisplay
+from ._inputs import MeasuredRows
+from ._marks import component_keys, error_bars, ink, scatter_by_component
+from ._scales import beyond, bulk, set_ranges, with_margins
+
+# A component with a smaller share of the rows is taken for outliers.
+_TINY = 0.03
 
 
-class ErrorDisplay(Display):
+class _ValuesDisplay(PointsDisplay):
+    """A display with the measured values of one feature on its horizontal axis."""
+
+    values: Array
+    name: str
+
+    def _scatter(self, ax: Axes, heights: Array) -> None:
+        """Draw the rows, on axes that hold their `bulk` and all but tiny components."""
+        labels = self.labels
+        scatter_by_component(ax, self.values, heights, labels, self.limits, x_span=self.spans)
+        component_keys(ax, self.weights, curves=False)
+        large = [k for k in np.unique(labels) if np.mean(labels == k) >= _TINY]
+        points = np.c_[self.values, heights]
+        ranges = [
+            with_margins(bulk(axis, [np.median(axis[labels == k]) for k in large]))
+            for axis in points.T
+        ]
+        if beyond(points, ranges).any():
+            set_ranges(ax, points, ranges)
+
+
+class ErrorDisplay(_ValuesDisplay):
     """Each value against its error, as in Figure 2 of Thamerus (1996).
 
     The model takes a row's error to say nothing about its true value. A trend here contradicts
@@ -35,13 +59,7 @@ class ErrorDisplay(Display):
     figure_ : matplotlib.figure.Figure
     """
 
-    values: Array
     errors: Array
-    limits: Array
-    spans: Array
-    labels: Array
-    weights: Array
-    name: str
 
     @classmethod
     def from_estimator(
@@ -67,7 +85,7 @@ class ErrorDisplay(Display):
         -------
         display : ErrorDisplay
         """
-        rows = read_measured(estimator, X, sample_error_var, as_true=False)
+        rows = MeasuredRows(estimator, X, sample_error_var, as_true=False)
         measured = rows.feature(feature)
         if measured.is_count.any():
             raise ValueError(
@@ -78,24 +96,17 @@ class ErrorDisplay(Display):
         return cls(
             values=measured.values[shown],
             errors=measured.stated[shown],
-            limits=measured.limits[shown],
-            spans=measured.spans[shown],
-            labels=rows.labels()[shown],
-            weights=rows.mixture.weights_,
             name=measured.name,
+            **rows.marks(measured, shown),
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
-        scatter_by_component(
-            ax, self.values, self.errors, self.labels, self.limits, x_span=self.spans
-        )
-        component_keys(ax, self.weights, curves=False)
-        leave_out_tails(ax, np.c_[self.values, self.errors], self.labels)
+        self._scatter(ax, self.errors)
         ax.set_ylim(bottom=0)
         return self.name, "stated error (standard deviation)"
 
 
-class DenoiseDisplay(Display):
+class DenoiseDisplay(_ValuesDisplay):
     """Denoised against measured values. Imprecise rows move furthest from the diagonal.
 
     Far tails are left outside the axes, and the legend counts their rows.
@@ -119,15 +130,9 @@ class DenoiseDisplay(Display):
     figure_ : matplotlib.figure.Figure
     """
 
-    values: Array
     denoised: Array
     stds: Array
-    limits: Array
-    spans: Array
-    labels: Array
-    weights: Array
     max_errors: int
-    name: str
 
     @classmethod
     def from_estimator(
@@ -157,7 +162,7 @@ class DenoiseDisplay(Display):
         display : DenoiseDisplay
         """
         check_integer("max_errors", max_errors, 0)
-        rows = read_measured(estimator, X, sample_error_var)
+        rows = MeasuredRows(estimator, X, sample_error_var)
         measured = rows.feature(feature)
         shown = measured.informative
         column = measured.column
@@ -168,25 +173,14 @@ class DenoiseDisplay(Display):
             values=measured.values[shown],
             denoised=means[shown, column],
             stds=np.sqrt(covariances[shown, column, column].clip(0)),
-            limits=measured.limits[shown],
-            spans=measured.spans[shown],
-            labels=rows.labels()[shown],
-            weights=rows.mixture.weights_,
             max_errors=max_errors,
             name=measured.name,
+            **rows.marks(measured, shown),
         ).plot(ax)
 
     def _draw(self, ax: Axes) -> AxisLabels:
-        scatter_by_component(
-            ax, self.values, self.denoised, self.labels, self.limits, x_span=self.spans
-        )
-        component_keys(ax, self.weights, curves=False)
+        self._scatter(ax, self.denoised)
         ends = [self.values.min(), self.values.max()]
         ax.plot(ends, ends, "--", color=ink(), lw=0.8, label="unchanged")
-        if self.max_errors:
-            drawn = spread_out(len(self.values), self.max_errors)
-            x, y, reach = np.array([self.values, self.denoised, self.stds])[:, drawn]
-            ax.errorbar(x, y, reach, fmt="none", color=GREY, lw=0.5, zorder=0.5)
-            key(ax, f"±1σ of {len(drawn)} rows", color=GREY, marker="|", mew=0.5, ms=8)
-        leave_out_tails(ax, np.c_[self.values, self.denoised], self.labels)
+        error_bars(ax, self.values, self.denoised, self.stds, self.max_errors)
         return f"{self.name}, measured", f"{self.name}, denoised"

@@ -13,20 +13,18 @@ from ._marks import key
 
 # Rows are left outside the axes only if they would make them this many times longer.
 _WORTH_CUTTING = 1.5
-# A component with a smaller share of the rows is taken for outliers.
-_TINY = 0.03
 # A transform is read at this many places along the axis, which bounds the error in a tick's place.
 _N_STEPS = 4001
 OUTSIDE = "rows off the axes"
 
 
-def bulk(values: Array, centres: Array, stds: Any = 0) -> Array:
+def bulk(values: Array, centres: Any, stds: Any = 0) -> Array:
     """The range (2,) of the values (n,), without the far tails that would squeeze the rest.
 
     It holds the central 90%, the centres (K,) of all but very broad components, and as much again.
     """
     core = np.nanquantile(values, [0.05, 0.95])
-    core = _ends(np.r_[core, centres[np.broadcast_to(stds, centres.shape) <= np.ptp(core)]])
+    core = _ends(np.r_[core, np.where(stds <= np.ptp(core), centres, np.nan)])
     whole = _ends(np.r_[values, core])
     padded = (core + np.ptp(core) * np.array([-0.5, 0.5])).clip(*whole)
     return padded if 0 < _WORTH_CUTTING * np.ptp(padded) < np.ptp(whole) else whole
@@ -37,11 +35,10 @@ def _ends(values: Array) -> Array:
     return np.quantile(values[np.isfinite(values)], [0, 1])
 
 
-def beyond(points: Array, ranges: Array) -> Array:
+def beyond(points: Array, ranges: Any) -> Array:
     """Flag the points (n, 2) that lie outside the ranges (2, 2)."""
-    low, high = ranges.T
-    outside: Any = (points < low) | (points > high)
-    return outside.any(axis=1)
+    low, high = np.transpose(ranges)
+    return np.any((points < low) | (points > high), axis=1)
 
 
 def count_outside(ax: Axes, outside: Array) -> None:
@@ -50,14 +47,10 @@ def count_outside(ax: Axes, outside: Array) -> None:
         key(ax, f"{OUTSIDE}: {outside.sum()}")
 
 
-def leave_out_tails(ax: Axes, points: Array, labels: Array) -> None:
-    """Limit the axes to the `bulk` of points (n, 2) and to all but tiny components."""
-    large = [k for k in np.unique(labels) if np.mean(labels == k) >= _TINY]
-    centres = np.reshape([np.median(points[labels == k], axis=0) for k in large], (-1, 2))
-    ranges = np.array([with_margins(bulk(points[:, j], centres[:, j])) for j in (0, 1)])
-    if (outside := beyond(points, ranges)).any():
-        ax.set(xlim=ranges[0], ylim=ranges[1])
-    count_outside(ax, outside)
+def set_ranges(ax: Axes, points: Array, ranges: Any) -> None:
+    """Give the axes these ranges (2, 2), and count the points (n, 2) beyond them."""
+    ax.set(xlim=ranges[0], ylim=ranges[1])
+    count_outside(ax, beyond(points, ranges))
 
 
 def with_margins(values: Array) -> Array:
@@ -97,11 +90,12 @@ class Scale(NamedTuple):
         """Write the positions' numbers as precisely as the eye can place them on the axis."""
         return _written(self.read(np.r_[span, positions]), 3, 0.005)[2:]
 
+    @np.errstate(all="ignore")
     def span(self, positions: Array) -> Array:
         """The range (2,) of the axis: that of the given ticks, or else of these positions."""
         low, high = span = with_margins(positions if self.given_ticks is None else self.given_ticks)
-        read = self.read(np.linspace(low, high, _N_STEPS))
-        if not np.isfinite(read).all() or set(np.sign(np.diff(read))) - {0} not in ({1}, {-1}):
+        steps = np.diff(self.read(np.linspace(low, high, _N_STEPS)))
+        if not np.isfinite(steps).all() or any(steps > 0) == any(steps < 0):
             raise ValueError(
                 f"transform must be finite, and rise or fall steadily, from {low:.4g} to "
                 f"{high:.4g}, which the axis spans on the scale of the fit. ticks sets that span."

@@ -12,6 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from .._engine.core.table import SHARED
 from .._estimator.inspection import describe, with_derived
 from .._estimator.n_components import Selection, select_n_components
+from .._estimator.report import std_label
 from .._typing import Array, Arrays
 from ._display import AxisLabels, Display
 from ._inputs import fitted_mixture
@@ -166,21 +167,23 @@ class BootstrapDisplay(Display):
                 "fewer components if all failed."
             )
         description = describe(mixture)
-        known = list(dict.fromkeys(entry.label for entry in description.entries))
+        entries = description.entries
+        labels = list(dict.fromkeys(entry.label for entry in entries))
+        known = list(map(std_label, labels))
         if parameters is None:
-            parameters = (sorted(known, key="weight".__eq__) * 2)[:2]
-        if len(parameters) != 2 or not set(parameters) <= set(known):
+            parameters = (sorted(labels, key="weight".__eq__) * 2)[:2]
+        if len(parameters) != 2 or not set(parameters) <= {*known, *labels}:
             raise ValueError(f"parameters must be two of {known}, got {parameters!r}.")
         names = parameters[0], parameters[1]
 
         def points(arrays: Arrays) -> Array:
             """The two parameters (..., K, 2), with NaN where a component lacks one."""
-            batch = description.entries[0].of(arrays).shape
-            found = np.full((*batch, description.n_components, 2), np.nan)
-            for entry, axis in product(description.entries, (0, 1)):
-                if entry.label == names[axis]:
+            found = np.full((*entries[0].of(arrays).shape, description.n_components, 2), np.nan)
+            for entry, (axis, name) in product(entries, enumerate(names)):
+                if name in (entry.label, std_label(entry.label)):
                     owners = slice(None) if entry.owner == SHARED else [entry.owner]
-                    found[..., owners, axis] = entry.of(arrays)[..., None]
+                    values = entry.of(arrays)[..., None]
+                    found[..., owners, axis] = values if name == entry.label else np.sqrt(values)
             return found
 
         solutions = with_derived(mixture, mixture.bootstrap_solutions_)

@@ -1,7 +1,9 @@
 """Every display as a figure of a paper: in a narrow column, in greyscale, and under TeX."""
 
 import shutil
-from itertools import combinations
+import subprocess
+import sys
+from itertools import combinations, pairwise
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -70,6 +72,28 @@ def test_without_a_layout_engine_a_legend_stays_off_the_panel_below(displays):
     displays["DensityDisplay"].plot(above)
     assert above.bbox.height == pytest.approx(height)
     assert above.get_legend().get_window_extent().y0 > below.bbox.y1 - 0.2 * figure.dpi
+
+
+@pytest.mark.parametrize("ends", [(-17.5, -1), (0, 700_000), (0.00011, 0.00018)])
+@plt.rc_context({"font.size": 8})
+def test_long_numbers_on_the_axis_stay_apart(ends):
+    x = np.linspace(*ends, 20)[:, None]
+    y = np.sin(np.arange(20))
+    display = plot.RegressionDisplay.from_estimator(RegressionMixture().fit(x, y), x, y)
+    display.figure_.set_size_inches(3.4, 3.4)
+    display.figure_.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in display.ax_.get_xticklabels()]
+    assert len(boxes) >= 4
+    assert all(right.x0 - left.x1 > left.height / 2 for left, right in pairwise(boxes))
+
+
+@pytest.mark.slow
+def test_submodules_are_imported_when_first_used():
+    program = (
+        "import sys, hetmix_sklearn as hm; assert 'matplotlib' not in sys.modules;"
+        "hm.plot.DensityDisplay, hm.datasets.load_dwarf_galaxies; assert not hasattr(hm, 'plots')"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_the_legend_can_be_left_out(displays):

@@ -352,6 +352,15 @@ def test_bootstrap_display(bootstrapped):
     assert "solution 0: 100% of replicates" in legend(display)
 
 
+def test_bootstrap_display_takes_the_names_of_the_summary():
+    x = np.arange(20.0)[:, None]
+    model = RegressionMixture(n_bootstrap=5, random_state=0).fit(x, np.sin(x[:, 0]))
+    parameters = "residual std", "residual variance"
+    display = plot.BootstrapDisplay.from_estimator(model, parameters=parameters)
+    variances = model.bootstrap_samples_["dispersion"]
+    assert_allclose(display.replicates, np.dstack([np.sqrt(variances), variances]))
+
+
 def test_selection(X):
     display = plot.SelectionDisplay.from_estimator(mixture(), X, n_components=[1, 2])
     bic = display.table["bic"]
