@@ -4,6 +4,7 @@
 # that name. So the estimators are declared here, each with its parameters and its documentation,
 # while the modules that hold their methods are free to move.
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -44,6 +45,13 @@ __all__ = [
     "fit_each",
     "select_n_components",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import a submodule when it is first used, so that only plots need Matplotlib."""
+    if name in ("datasets", "plot"):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):

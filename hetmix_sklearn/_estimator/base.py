@@ -151,8 +151,8 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
             The training rows as `confidence_intervals` takes them, for profile intervals. Without
             them the intervals are Wald's.
         level, method, robust, parameters
-            As in `confidence_intervals`. The mixture of a noisy X is listed only where
-            ``parameters`` names it, as in ``["coef", "means", "stds"]``.
+            As in `confidence_intervals`. Only the rows of ``parameters`` are printed. The mixture
+            of a noisy X is listed only where that names it, as in ``["coef", "means", "stds"]``.
 
         Returns
         -------

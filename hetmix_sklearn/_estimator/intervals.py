@@ -429,7 +429,8 @@ class Request(Calibrated):
             for k, variance in self.estimator._vanished_variances().items():
                 vanished[k] = np.sqrt(max(self.of_function(variance, sides=[1]).high, 0))
         of_zero = self._p_values_of_zero(parameters, tested)
-        return Intervals(self.method, ends, widening, robust_errors, vanished, of_zero)
+        asked = self.table.published(self.table.unflatten(_chosen(self.table, parameters)), np.copy)
+        return Intervals(self.method, ends, widening, robust_errors, vanished, of_zero, asked)
 
 
 def _rivals(estimator: Any, problem: Problem) -> list[Array]:
