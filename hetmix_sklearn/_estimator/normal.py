@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space, orth
+from scipy.linalg import null_space
 from scipy.special import chdtrc
 
 from .._engine.core.block import Block, add_records
@@ -23,6 +23,8 @@ from .report.phrases import q_phrase
 
 # The step of a difference by the locations. It is exact for all but the slope of a noisy x.
 _STEP = np.cbrt(np.finfo(float).eps)
+# `residuals` takes a generator, but draws nothing for normal rows.
+_UNUSED = np.random.default_rng(0)
 # The scatter about a fixed spread is a concern if chance gives as much less often than this.
 _LEVEL_OF_EXCESS = 0.05
 
@@ -32,7 +34,8 @@ def _locations(model: Mixture, jacobian: Array) -> Array:
     table = model.table
     slopes = jacobian[(table.roles == Role.LOCATION) & jacobian.any(axis=1)]
     unit_slopes = slopes / np.linalg.norm(slopes, axis=1, keepdims=True)
-    return orth(unit_slopes.T, SMALLEST_PIVOT) if len(slopes) else slopes.T
+    basis, lengths, _ = np.linalg.svd(unit_slopes.T, full_matrices=False)
+    return basis[:, lengths > SMALLEST_PIVOT]
 
 
 def restricted(problem: Problem, is_normal: bool, slopes: str | None = None) -> Mixture:
@@ -86,7 +89,7 @@ class Deviations(NamedTuple):
 
 def from_residuals(components: Any, params: Array, block: Block) -> Deviations:
     """The `Deviations` of one component (1, q) with one measured quantity."""
-    found = components.residuals(params, block, np.random.default_rng(0))
+    found = components.residuals(params, block, _UNUSED)
     total = 1 / found.precision[0, 0]
     error_var = found.error_var[0]
     spread = np.fmax(total - (1 + ROUNDING) * error_var, 0)
@@ -113,7 +116,8 @@ def _squares(
     deviations: Callable[[Array, Block], Deviations], points: Array, with_spread: bool, block: Block
 ) -> _Squares:
     """The sums at the first of the points (1 + p, K, q). The others lie one step from it."""
-    distances, error_var, spread = np.swapaxes([deviations(point, block) for point in points], 0, 1)
+    found = np.array([deviations(point, block) for point in points])
+    distances, error_var, spread = found.swapaxes(0, 1)
     counts = block.row_weights(block.weight)[0]
     used = (counts > 0) & (error_var[0] < np.inf)
     counts = counts[used]
@@ -151,7 +155,9 @@ def _heterogeneity(problem: Problem, fit: Fit, with_spread: bool) -> dict[str, f
     while True:
         root = pseudo_root(best.information)[0]
         pull = best.pull @ root
-        if share * pull @ pull < TOL:
+        gain = share * pull @ pull
+        # Where the distances are linear, a step gains what it promises, but for rounding.
+        if gain * (_STEP**2 if problem.deviations is from_residuals else 1) < TOL:
             break
         trial = params - share * np.tensordot(root @ pull, locations, 1)
         if (found := squares_at(trial)).chi_square < best.chi_square:
@@ -160,16 +166,16 @@ def _heterogeneity(problem: Problem, fit: Fit, with_spread: bool) -> dict[str, f
         else:
             share /= 2
 
-    q = float(best.chi_square)
+    q = max(float(best.chi_square - gain), 0.0)
     dof = float(best.n_rows - root.any(axis=0).sum())
     if dof <= 0:
         return {"Q": q, "dof": dof} | dict.fromkeys(["p_value", "mswd", "I2"], np.nan)
     # Higgins and Thompson's typical error variance, against which I² sets the spread.
     typical = dof / (best.precision - np.vdot(root, best.weighted_information @ root))
-    spread = best.spread / best.precision
     # A spread that was fixed says nothing, so that of DerSimonian and Laird stands in.
-    i2 = spread / (spread + typical) if _fits_spread(model) else 1 - dof / max(q, dof)
+    i2 = 1 - dof / max(q, dof)
     if _fits_spread(model):
+        i2 = best.spread / (best.spread + typical * best.precision)
         unit = np.abs(fit.jacobian[_spread_of(model.table)]).max()
         problem.remember(typical_error_var=float(typical * unit))
     return {"Q": q, "dof": dof, "p_value": float(chdtrc(dof, q)), "mswd": q / dof, "I2": float(i2)}
@@ -182,7 +188,7 @@ def _spread_of(table: Table) -> int:
 
 def _fits_spread(model: Mixture) -> bool:
     """Whether the spread about the mean or line is estimated."""
-    return bool(model.table.mask(model.table.free)[_spread_of(model.table)])
+    return bool(model.table.is_free[_spread_of(model.table)])
 
 
 def varied_heterogeneity(estimator: Any, table: Table, change: Array) -> dict[str, float]:

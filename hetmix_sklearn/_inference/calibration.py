@@ -9,6 +9,7 @@ from scipy.special import chdtrc, digamma, ndtri, stdtrit
 from .._engine.core.block import Block, add_records, map_arrays
 from .._engine.core.matrices import TINY
 from .._engine.core.mixture import Mixture
+from .._engine.core.protocol import SpreadSample
 from .._engine.core.restricted import RestrictedMixture
 from .._engine.core.selected import SelectedMixture
 from .._engine.core.table import SHARED, Constraint, Role
@@ -17,22 +18,10 @@ from .._engine.optimize.climb import NEGLIGIBLE_ROWS
 from .._typing import Array
 from .fit import Fit, copies
 from .information import Louis
-from .spreads import MOST_ROWS_READ, Integral, Linearised, linearised
+from .spreads import MOST_ROWS_READ, Integral, linearised
 
 # The factors differ from 1 by about 1/m and are rounded by m ε, so more rows would gain nothing.
 MOST_ROWS = np.finfo(float).eps ** -0.5
-
-
-class Samples(NamedTuple):
-    """For each flat estimate (Q,): m, p, and the factor by which its cut-off is raised.
-
-    ``dominated`` marks those whose spread rests on fewer rows than the root of their number.
-    """
-
-    rows: Array
-    n_locations: Array
-    bartlett: Array
-    dominated: Array
 
 
 def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
@@ -43,8 +32,8 @@ def normal_factors(m: Array, p: Array) -> tuple[Array, Array]:
     )
 
 
-def samples(louis: Louis, integrated: Array) -> Samples:
-    """Find the normal sample that each estimate of a fit is treated as coming from.
+def samples(louis: Louis, sample: SpreadSample, integrated: Array | bool) -> dict[str, Any]:
+    """The fields of a `Calibration` for the normal sample that each estimate is taken to come from.
 
     For m normal rows with p fitted locations, the likelihood-ratio statistic has an exact mean:
 
@@ -58,18 +47,15 @@ def samples(louis: Louis, integrated: Array) -> Samples:
     """
     fit = louis.fit
     roles = fit.table.roles
-    sample = fit.of_runs(fit.model.components.spread_sample(louis.sums.components))
-    owner = fit.table.column(lambda attribute: attribute.owners)
-    m = sample.rows[..., owner]
-    p = sample.n_locations[..., owner]
+    owner = fit.table.owners
     shared = owner == SHARED
     common = sample.shared
     if common is None:
         # The sample of a shared spread is already that of all the components.
         shared &= roles != Role.SPREAD
         common = map_arrays(partial(np.sum, axis=-1), sample)
-    m = np.where(shared, common.rows[..., None], m)
-    p = np.where(shared, common.n_locations[..., None], p)
+    m = np.where(shared, common.rows[..., None], sample.rows[..., owner])
+    p = np.where(shared, common.n_locations[..., None], sample.n_locations[..., owner])
 
     counts = fit.of_runs(louis.sums.counts)
     counts = np.where(owner == SHARED, counts.sum(axis=-1, keepdims=True), counts[..., owner])
@@ -98,7 +84,7 @@ def samples(louis: Louis, integrated: Array) -> Samples:
     n = fit.of_runs(louis.sums.mixing.seen).sum(axis=-1, keepdims=True)
     variances = np.maximum(weights * (1 - weights), 0.5 / n)
     factors[..., is_weight] = 1 + (1 / variances - 1) / (6 * n)
-    return Samples(m, p, factors, dominated)
+    return {"rows": m, "n_locations": p, "bartlett": factors, "dominated": dominated}
 
 
 # Variances up to this many times the model's would widen an interval by less than 5%.
@@ -106,30 +92,6 @@ _NOTABLE = 1.1
 # The chance that some estimate of a right model is taken to scatter too much. It leaves room
 # below 5% for tests that are only approximate.
 _FALSE_ALARM_RATE = 0.04
-
-
-class Sandwich(NamedTuple):
-    """Louis' covariance of the Q estimates is R R', and the sandwich is R diag(ratios) R'.
-
-    Attributes
-    ----------
-    root : array of shape (Q, r)
-        R.
-    ratios : array of shape (r,)
-        With the small-sample factor. NaN if there are too few units.
-    dof : array of shape (Q,)
-        The degrees of freedom of each sandwich variance (Satterthwaite's).
-    leverage : array of shape (Q,)
-        How much more of each variance rests on a few units than it would for normal scores.
-    exceeds : bool
-        Whether some variance is larger than Louis' by more than chance explains.
-    """
-
-    root: Array
-    ratios: Array
-    dof: Array
-    leverage: Array
-    exceeds: Any
 
 
 class _Moments(NamedTuple):
@@ -157,10 +119,9 @@ def _moments(
     return add_records(map(of_block, blocks(model, chunk)))
 
 
-@np.errstate(all="ignore")
 def _small_sample_factor(fit: Fit, n_parameters: Array) -> tuple[Array, Array]:
     """The factor G/(G - 1) · (n - 1)/(n - p) for G units of n rows, and G; each (..., 1)."""
-    sampling = fit.sampling
+    sampling = fit.sampling  # What a task refers to travels with it, so not the fit.
 
     def sizes(block: Block) -> list[Array]:
         weights = block.weight, block.row_weights(block.weight)
@@ -172,8 +133,9 @@ def _small_sample_factor(fit: Fit, n_parameters: Array) -> tuple[Array, Array]:
     return np.where(enough, factor, np.nan), np.where(enough, n_units, np.inf)
 
 
-def sandwich(louis: Louis, tested: Array) -> Sandwich:
-    """The sandwich of a fit. ``tested`` (Q,) marks the estimates that can show an excess.
+@np.errstate(all="ignore")
+def sandwich(louis: Louis, tested: Array) -> dict[str, Any]:
+    """The fields of a `Calibration` for the sandwich. Only ``tested`` (Q,) can show an excess.
 
     With I the information and J = Σ g g' the scatter of the units' scores, the covariance of the
     estimates is I⁻¹ J I⁻¹ (Huber 1967; White 1982). If the model is right, J is about I. A unit is
@@ -195,7 +157,7 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
         scatter = moments.scatter
     else:
         scatter = whiten.T @ scatter @ whiten
-    values, vectors = np.linalg.eigh(np.nan_to_num(scatter))
+    values, vectors = np.linalg.eigh(np.where(np.isfinite(scatter), scatter, 0))
     values = np.maximum(values, 0)
     variances = np.vecdot(np.square(directions @ vectors), values[..., None, :])
     notable = tested & (factor * variances > _NOTABLE)
@@ -206,37 +168,30 @@ def sandwich(louis: Louis, tested: Array) -> Sandwich:
     normal = np.full(variances.shape, 2 / (np.clip(n_units, 2, MOST_ROWS) - 1))
     noise = normal
     if moments is not None:
-        with np.errstate(all="ignore"):
-            noise = np.fmax(noise, np.minimum(moments.fourth / variances**2 - 1 / n_units, 2))
+        noise = np.fmax(noise, np.minimum(moments.fourth / variances**2 - 1 / n_units, 2))
     evidence = np.log(np.where(notable, variances, 1)) / np.sqrt(noise)
     n_tests = np.maximum(tested.sum(axis=-1, keepdims=True), 1)
     exceeds = (evidence > -ndtri(_FALSE_ALARM_RATE / n_tests)).any(axis=-1, keepdims=True)
-    return Sandwich(
-        root=root @ vectors,
-        ratios=factor * values,
-        dof=2 / noise,
-        leverage=noise - normal,
-        exceeds=fit.number(exceeds),
-    )
+    return {
+        "root": root @ vectors,
+        "ratios": factor * values,
+        "dof": 2 / noise,
+        "leverage": noise - normal,
+        "exceeds": fit.number(exceeds),
+    }
 
 
-def _read_rows(louis: Louis) -> Linearised | None:
-    """The rows as studies, if they are few, or if a few precise ones dominate a spread."""
+def _of_spreads(louis: Louis, sample: SpreadSample) -> tuple[dict[str, Any], Array | bool]:
+    """The fields of a `Calibration` from an integral over the spreads, or a test of a fixed one.
+
+    Also returns the estimates (Q,) that the integral moves. Either needs the rows, which are read
+    if they are few, or if a few precise ones dominate a spread.
+    """
     fit = louis.fit
-    components = fit.model.components
-    rows = components.spread_sample(louis.sums.components).rows
-    dominated = (rows < np.sqrt(louis.sums.counts)).any()
-    if fit.rows.n_units > MOST_ROWS_READ ** (1 + dominated):
-        return None
-    return linearised(components, fit, louis.sums)
-
-
-def _of_spreads(louis: Louis) -> dict[str, Any]:
-    """The fields of a `Calibration` from an integral over the spreads, or a test of a fixed one."""
-    fit = louis.fit
-    rows = _read_rows(louis)
-    if rows is None:
-        return {}
+    dominated = (sample.rows < np.sqrt(louis.sums.counts)).any()
+    is_small = fit.rows.n_units <= MOST_ROWS_READ ** (1 + dominated)
+    if not (rows := is_small and linearised(fit.model.components, fit, louis.sums)):
+        return {}, False
     own = fit.jacobian[..., fit.model.split(fit.model.layout.index).components]
     own = own.reshape(*own.shape[:-2], -1).mT
     location_moves, spread_moves = (
@@ -254,19 +209,22 @@ def _of_spreads(louis: Louis) -> dict[str, Any]:
         counts = studies.weight.sum(axis=-1).reshape(*fit.batch, -1, 1)
         used = by_spread.any(axis=-1, keepdims=True) & (counts > NEGLIGIBLE_ROWS)
         by_spread *= used & (fit.table.constraints == Constraint.POSITIVE)
-        return {"integral": Integral.of(rows, by_location * used[..., None], by_spread)._asdict()}
+        by_location = by_location * used[..., None]
+        integrated = (by_location.any(axis=-2) | (by_spread != 0)).any(axis=-2)
+        return {"integral": Integral.of(rows, by_location, by_spread)._asdict()}, integrated
     dof = total(studies.weight) - total(studies.design.any(axis=-2))
     if not rows.shows_scatter or (dof < 1).all():
-        return {}
+        return {}, False
     squares = total(studies.weight * studies.score**2 / (studies.precision + TINY)) * (dof >= 1)
     dof = np.maximum(dof, 1)
     moved = by_location.any(axis=(-3, -2))
     is_excess = (total(moved) > 0) & (chdtrc(dof, squares) < _FALSE_ALARM_RATE)
-    return {
+    fields = {
         "mswd": moved * squares / dof,
         "mswd_dof": fit.number(dof),
         "exceeds": fit.number(is_excess),
     }
+    return fields, False
 
 
 def _student(dof: Array, tail: Any) -> Array:
@@ -285,10 +243,21 @@ class Calibration(NamedTuple):
 
     Attributes
     ----------
-    rows, n_locations, bartlett, dominated
-        The `Samples` behind the estimates.
-    root, ratios, dof, leverage, exceeds
-        The `Sandwich`.
+    rows, n_locations
+        The m and p of the normal sample that stands behind each estimate.
+    bartlett
+        The factor by which its cut-off is raised.
+    dominated
+        Whether its spread rests on fewer rows than the root of their number.
+    root, ratios : arrays of shapes (Q, r) and (r,)
+        Louis' covariance is R R' for the root R, and the sandwich is R diag(ratios) R'. The ratios
+        include the small-sample factor, and are NaN if there are too few units.
+    dof
+        The degrees of freedom of each sandwich variance (Satterthwaite's).
+    leverage
+        How much more of that variance rests on a few units than it would for normal scores.
+    exceeds : bool
+        Whether some such variance is larger than Louis' by more than chance explains.
     totals
         For a spread, its value with a typical error added.
     boundary
@@ -339,14 +308,11 @@ class Calibration(NamedTuple):
         own[:] = fit.model.components.with_typical_errors(own, louis.sums.components)
         regular = ~np.isnan(louis.standard_errors) & ~undetermined
         boundary = louis.on_boundary & ~undetermined
-        of_spreads = _of_spreads(louis)
-        integrated = np.array(False)
-        if integral := of_spreads.get("integral"):
-            integrated = integral["by_location"].any(axis=(-3, -2))
-            integrated |= integral["by_spread"].any(axis=-2)
+        sample = fit.of_runs(fit.model.components.spread_sample(louis.sums.components))
+        of_spreads, integrated = _of_spreads(louis, sample)
         found = cls(
-            **samples(louis, integrated)._asdict(),
-            **sandwich(louis, regular & fit.table.mask(fit.table.free))._asdict() | of_spreads,
+            **samples(louis, sample, integrated),
+            **sandwich(louis, regular & fit.table.is_free) | of_spreads,
             totals=fit.of_runs(fit.estimates_at(totals)),
             boundary=boundary,
             unknown=~regular & ~boundary,
@@ -387,6 +353,8 @@ class Calibration(NamedTuple):
     def errors(self, robust: Robust) -> Array:
         """The standard errors that intervals follow."""
         errors = self.model_errors
+        if not np.any(self.is_robust(robust)):
+            return errors
         by_mswd = errors * np.sqrt(np.maximum(self.mswd, 1))
         errors = np.where(self.is_robust(robust), self.robust_errors, errors)
         return np.where(self.follows_mswd(robust), by_mswd, errors)

@@ -84,13 +84,13 @@ class _Sample(NamedTuple):
 def informative(values: Array, error_var: Array) -> Array:
     """Flag the rows (n,) that have a value, and not one with a huge error, such as 0 ± 10⁶."""
     present = error_var < np.inf
-    if not present.any():
+    errors = error_var[present]
+    # No scatter is below the smallest error, so most often it need not be found.
+    if errors.max(initial=0) <= _HUGE_ERROR**2 * errors.min(initial=np.inf):
         return present
-    (scatter,) = Frame.of(values[None, present], error_var[None, present]).scale
-    if error_var[present].max() <= (_HUGE_ERROR * scatter) ** 2:
-        return present
+    (scatter,) = Frame.of(values[None, present], errors[None]).scale
     # The most precise rows always count, so that errors that are all too large are noticed.
-    return error_var <= _HUGE_ERROR**2 * (scatter**2 + np.quantile(error_var[present], 0.05))
+    return error_var <= _HUGE_ERROR**2 * (scatter**2 + np.quantile(errors, 0.05))
 
 
 def _rows_to_check(
@@ -115,10 +115,8 @@ def _rows_to_check(
         # A row's membership is that of its whole group.
         units = model.uncensor(params, block, rng)
         single = replace(single, data=map_arrays(lambda a: a[..., chosen], units.data))
-    memberships, mixing = np.broadcast_arrays(
-        model.e_step(params[None], units).with_background[:, 0],
-        model.expected_memberships(params[None], units)[:, 0],
-    )
+    memberships = model.e_step(params[None], units).with_background[:, 0]
+    mixing = np.full(memberships.shape, model.expected_memberships(params[None], units)[:, 0])
     return single, units.to_rows(memberships)[:, chosen], units.to_rows(mixing)[:, chosen], limits
 
 
@@ -146,16 +144,18 @@ def _shape(rows: _Sample) -> float:
     return 6 * np.where(z > 0, _chances(z, skewness), ndtr(z)).min()
 
 
-def _scatter(rows: _Sample) -> float:
-    """Kolmogorov's test for each third of the rows by error, as `FitCheckDisplay` draws it."""
+def _scatter(rows: _Sample, most_alike: int) -> float:
+    """Kolmogorov's test for each third of the rows by error, as `FitCheckDisplay` draws it.
+
+    ``most_alike`` is the greatest number of rows that have one value.
+    """
     n = len(rows.values)
-    cuts = np.sort(rows.error_var)[[(n - 1) // 3, (2 * n - 1) // 3]]
+    ends = np.sort(rows.error_var)[[(n - 1) // 3, (2 * n - 1) // 3, -1]]
     # Equal errors leave fewer than three parts.
-    _, parts = np.unique(np.searchsorted(cuts, rows.error_var), return_inverse=True)
+    parts = np.searchsorted(sorted(set(ends)), rows.error_var)
     sizes = np.sqrt(np.bincount(parts, rows.weight**2))
     # Rounded values climb in steps, and the tallest is no sign of anything.
-    tallest = np.unique_counts(rows.values).counts.max() - 1
-    steps = np.bincount(parts, rows.weight) * tallest / n
+    steps = np.bincount(parts, rows.weight) * (most_alike - 1) / n
     # The distance is read at as many points as there are rows, which spares sorting them.
     n_bins = max(n, _FEWEST_ROWS)
 
@@ -163,7 +163,7 @@ def _scatter(rows: _Sample) -> float:
         bins = np.minimum(uniform * n_bins, n_bins - 1).astype(np.intp) + n_bins * parts
         counts = np.bincount(bins.ravel(), weights.ravel(), len(sizes) * n_bins)
         counts = counts.reshape(-1, n_bins)
-        excess = (counts - counts.mean(axis=1, keepdims=True)).cumsum(axis=1)
+        excess = (counts - counts.sum(axis=1, keepdims=True) / n_bins).cumsum(axis=1)
         return (np.abs(excess).max(axis=1) - steps) / sizes
 
     from_centres = distances(abs(2 * rows.transforms - 1), rows.shares)
@@ -186,7 +186,7 @@ def _error_scale(rows: _Sample, n_locations: Array) -> tuple[float, float]:
     excess = rows.score**2 / precision - kept
     share = np.minimum(rows.error_var * precision, 1)
     slope = np.vecdot(weighted, share) / (np.vecdot(weighted, precision) + 1e-300)
-    factors = rows.weight * np.stack([share, share - slope[:, None] * precision])
+    factors = rows.weight * np.array([share, share - slope[:, None] * precision])
     squares = rows.memberships * kept * factors**2
     second = squares.sum(axis=(1, 2))
     third = (squares * factors).sum(axis=(1, 2))
@@ -218,31 +218,29 @@ def _trend(rows: _Sample) -> tuple[float, float]:
     return 2 * ndtr(-abs(z)), z
 
 
-def _edge(rows: _Sample, side: int, cdf: Callable[[Array], Array]) -> tuple[float, float]:
-    """The chance of no row beyond the outermost, if the rows do not thin out before it."""
+def _edge(rows: _Sample, side: int, edge: Array, cdf: Callable[[Array], Array]) -> float:
+    """The chance of no row beyond the edge, if the rows do not thin out before it."""
     n_near = min(max(int(np.sqrt(len(rows.values))), 3), len(rows.values) - 1)
-    order = np.argpartition(-side * rows.values, [0, n_near])[: n_near + 1]
-    edge, near = rows.values[order[[0, -1]]]
-    # A rounded value stands for half a step more.
-    others = rows.values[rows.values != edge]
-    if 0 < len(others) < len(rows.values) - 1:
-        edge += side * np.abs(others - edge).min() / 2
+    order = np.argpartition(-side * rows.values, n_near)[: n_near + 1]
+    near = rows.values[order[-1]]
 
     def expected_beyond(value: Array) -> float:
-        return np.sum(rows.expected * (cdf(value) if side < 0 else 1 - cdf(value)))
+        return (rows.expected * (cdf(value) if side < 0 else 1 - cdf(value))).sum()
 
     weight = rows.weight[order].mean()
     beyond = expected_beyond(edge)
     chance = np.exp(-beyond / max(weight, rows.weight.mean()))
     suspect = chance <= _FALSE_ALARMS["lower_edge"]
     if suspect and not expected_beyond(near) - beyond < _CROWDED * n_near * weight:
-        return 1, edge
-    return chance, edge
+        return 1
+    return chance
 
 
-def _pile(values: Array, side: int) -> float | None:
-    """The chance that rounding alone piles the rows on the outermost value; None without a pile."""
-    _, counts = np.unique(-side * values, return_counts=True)
+def _pile(counts: Array) -> float | None:
+    """The chance that rounding alone piles the rows on the outermost value; None without a pile.
+
+    ``counts`` are those of the distinct values, from that end inwards.
+    """
     outermost, *inner = counts[:4]
     if len(inner) < 3 or outermost <= _PILED * max(inner):
         return None
@@ -264,9 +262,10 @@ def _tests(
 
     Unless the rows are ``representative``, they need not follow the feature's own distribution.
     """
+    values, counts = np.unique(rows.values, return_counts=True)
     if representative:
         yield "shape", _shape(rows), 0
-        yield "scatter", _scatter(rows), 0
+        yield "scatter", _scatter(rows, counts.max()), 0
     if rows.error_var.any() and rows.score is not None:
         too_small, too_large = _error_scale(rows, n_locations)
         yield "errors_too_small", too_small, 0
@@ -276,8 +275,11 @@ def _tests(
     if cdf is None and not (rows.values % 1).any():
         return  # counts pile up at 0 by nature
     for end, side in ("lower", -1), ("upper", 1):
-        chance, edge = (1.0, 0.0) if cdf is None else _edge(rows, side, cdf)
-        pile = _pile(rows.values, side)
+        edge, *inner = values[::-side][:2]
+        if inner and counts[::-side][0] > 1:
+            edge += (edge - inner[0]) / 2  # A rounded value stands for half a step more.
+        chance = 1.0 if cdf is None else _edge(rows, side, edge, cdf)
+        pile = _pile(counts[::-side])
         if pile is not None:
             yield f"{end}_pile", min(chance, pile), 0
         else:
@@ -316,7 +318,7 @@ def _symptoms(
     found = []
     weight = block.weight[0]
     # Far from a component its CDF may overflow, for a row that has no share in it.
-    transforms = np.nan_to_num(residuals.transforms, nan=0.5)
+    transforms = np.where(np.isnan(residuals.transforms), 0.5, residuals.transforms)
     counted = np.array(list(map(informative, residuals.values, residuals.error_var)))
     places = np.where(counted, (transforms * mixing).sum(axis=1), np.nan)
     for j, seen in enumerate(counted):

@@ -95,7 +95,7 @@ class Fit:
     @cached_property
     def flat_estimates(self) -> Array:
         """All the Q estimates in one array, in the order of the table."""
-        return self.of_runs(self.estimates_at(self.runs))
+        return np.hstack([self.estimates[a.key].reshape(*self.batch, -1) for a in self.table])
 
     def estimates_at(self, params: Array) -> Array:
         """The flat estimates (B, Q) of other parameters (B, K, q)."""

@@ -91,8 +91,8 @@ def for_replicates(
     n_runs: int,
     n_jobs: int | None,
     stage: str,
-) -> list[T]:
-    """Call ``task(fit, numbers)`` for batches of replicates of ``n_runs`` runs of ``largest``."""
+) -> T:
+    """Join ``task(fit, numbers)`` for batches of replicates of ``n_runs`` runs of ``largest``."""
     size = replicate_size(fit.rows, parametric, fit.sampling)
     cost = n_runs * run_cost(largest, size)
     together = fit.rows.in_memory and size <= sample_size(fit.model)
@@ -101,7 +101,7 @@ def for_replicates(
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * n_replicates)
     serial = replace(fit, rows=replace(fit.rows, workers=None))
     progress.begin(stage)
-    return dispatch(partial(task, serial), work, n_jobs)
+    return join_runs(dispatch(partial(task, serial), work, n_jobs))
 
 
 # A replicate is one noisy draw, and needs fewer digits than the fit.
@@ -171,7 +171,7 @@ def bootstrap(
     Replicates are the same *solution* if their fits, continued on the original rows, end at the
     same maximum. That needs no distance between parameters, and so no units and no threshold.
     """
-    kept = for_replicates(
+    params, overlaps, fresh, basins = for_replicates(
         partial(_fit_replicates, parametric, n_init, seed),
         fit,
         fit.model,
@@ -181,7 +181,6 @@ def bootstrap(
         n_jobs=n_jobs,
         stage="Bootstrap",
     )
-    params, overlaps, fresh, basins = join_runs(kept)
     fitted = Runs(
         params=fit.params[None],
         log_likelihood=fit.sums.log_likelihood,
@@ -238,17 +237,15 @@ def likelihood_ratio_test(
     Replicates get the same search as the data did, or their gains would be smaller than its
     (McLachlan 1987).
     """
-    simulated = np.concatenate(
-        for_replicates(
-            partial(_statistics, larger, n_init, seed),
-            null,
-            larger,
-            parametric=True,
-            n_replicates=n_replicates,
-            n_runs=n_init,
-            n_jobs=n_jobs,
-            stage=f"Test of {null.model.n_components} components",
-        )
+    simulated = for_replicates(
+        partial(_statistics, larger, n_init, seed),
+        null,
+        larger,
+        parametric=True,
+        n_replicates=n_replicates,
+        n_runs=n_init,
+        n_jobs=n_jobs,
+        stage=f"Test of {null.model.n_components} components",
     )
     valid = np.maximum(simulated[~np.isnan(simulated)], 0)
     as_large = (valid >= statistic - 10 * null.stop.slack).sum()

@@ -9,7 +9,7 @@ Leading axes (...) are a batch: of the directions in which a model spreads, or o
 """
 
 from collections.abc import Callable
-from functools import reduce, singledispatch
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +100,7 @@ class Studies(NamedTuple):
         gain = changes * sums[..., -1] - (log_widened @ weight)[..., 0] + (pull**2 - logs).sum(-1)
 
         whitened = (root.mT.reshape(*batch, -1, r) @ scaled.mT).reshape(*batch, -1, r, n)
-        left = reduce(np.add, np.moveaxis(np.square(whitened, out=whitened), -2, 0))
+        left = np.einsum("...an,...an->...n", whitened, whitened)
         left *= shrink
         np.maximum(np.subtract(1, left, out=left), ZERO_SHARE, out=left)
         log_precision = left @ (weight * np.log(self.precision + TINY)[..., None])
@@ -134,12 +134,17 @@ class Nodes(NamedTuple):
     def quantiles(self, scores: Array) -> Array:
         """The quantiles of τ² at normal scores, which broadcast to (L, 1, ...)."""
         above = np.cumsum(self.weights[::-1], axis=0)[::-1]
-        starts = -ndtri(above.clip(TINY, 1 - _EPSILON))
-        ends = np.concatenate([starts[1:], starts[-1:] + 1])
-        passed = ((scores - starts) / (ends - starts + _EPSILON)).clip(0, 1)
+        cells = (above[1:-1] > ndtr(-scores)).sum(axis=1)
+        scores = scores[:, 0]
+        start, end = (
+            -ndtri(np.take_along_axis(above, edge, axis=0).clip(TINY, 1 - _EPSILON))
+            for edge in (cells, cells + 1)
+        )
+        within = (scores - start) / (end - start + _EPSILON)
         # Against a wall at 0 the first cell has no lower score, but an even density.
-        passed[:, 0] = (ndtr(scores[:, 0]) / (self.weights[0] + FLOOR)).clip(0, 1)
-        return self.variances(passed.sum(axis=1))
+        within = np.where(cells == 0, ndtr(scores) / (self.weights[0] + FLOOR), within)
+        # The last cell has no upper score, so the one before it reaches over both.
+        return self.variances(cells + within.clip(0, 2))
 
 
 def integrate(
@@ -188,23 +193,26 @@ def integrate(
 
 
 def mixture_quantiles(weights: Array, means: Array, stds: Array, tails: Array) -> Array:
-    """The values (m,) below which mixtures (M, m) of normal distributions have these tails."""
-    centre = (weights * means).sum(axis=0)
-    unit = np.exp((weights * np.log(stds)).sum(axis=0))
-    means = (means - centre) / unit
-    stds = stds / unit
+    """The values (m,) below which mixtures (m, M) of normal distributions have these tails.
+
+    The mixtures have the mean 0. The search is in asinh x, which tames their long tails.
+    """
+    unit = np.exp(np.vecdot(weights, np.log(stds)))
+    sharpness = unit[:, None] / stds
+    offsets = means / stds
     scores = ndtri(tails)
-    own = np.arcsinh(means + stds * scores)
+    own = np.arcsinh((offsets + scores[:, None]) / sharpness)
 
     def excess(points: Array, rows: Array) -> Array:
-        below = weights[:, rows] * ndtr((np.sinh(points) - means[:, rows]) / stds[:, rows])
-        return ndtri(below.sum(axis=0).clip(0, 1)) - scores[rows]
+        below = ndtr(np.sinh(points)[:, None] * sharpness[rows] - offsets[rows])
+        reached = ndtri(np.minimum(np.vecdot(weights[rows], below), 1))
+        # For a single normal distribution, this has the slope 1 at its root.
+        return (reached - scores[rows]) / np.hypot(1, scores[rows])
 
-    # The search ends with one more secant step, which takes the error to half the digits.
-    tolerance = HALF_THE_DIGITS ** (2 / 3)
-    start = (weights * own).sum(axis=0)
-    found = rising_roots(excess, start, own.min(axis=0), own.max(axis=0), tolerance)
-    return centre + unit * np.sinh(found)
+    # The search ends with one more secant step, which leaves far more digits than the nodes give.
+    tolerance = np.sqrt(HALF_THE_DIGITS)
+    found = rising_roots(excess, np.vecdot(weights, own), own.min(1), own.max(1), tolerance)
+    return unit * np.sinh(found)
 
 
 class Linearised(NamedTuple):
@@ -311,21 +319,24 @@ class Integral(NamedTuple):
 
         The reaches along several directions add in quadrature, about the sum of their centres.
         """
-        *direction, quantity = np.nonzero(slopes.any(axis=-2))
-        at_nodes: Any = slice(None), *direction
-        slope = slopes.mT[*direction, quantity]
+        pairs = np.nonzero(slopes.any(axis=-2))
+        *direction, quantity = pairs
+        slope = slopes.mT[pairs]
         size = np.abs(slope).max(axis=1, keepdims=True)
-        weights = self.weights[at_nodes]
-        means = np.einsum("mea,ea->me", self.shifts[at_nodes], slope / size)
-        loadings = np.einsum("meab,ea->meb", self.roots[at_nodes], slope / size)
-        stds = np.linalg.norm(loadings, axis=2)
-        centres = np.zeros((*slopes.shape[:-2], len(tails), 1))
-        centres[*direction, quantity] = (weights * means).sum(axis=0)[:, None] * size
-        reach = np.zeros((*centres.shape[:-1], 2))
-        ends = [s * mixture_quantiles(weights, s * means, stds, tails[quantity]) for s in (1, -1)]
-        reach[*direction, quantity] = np.transpose(ends) * size
-        reach -= centres
-        return centres.sum(axis=-3) + np.sign(reach.sum(axis=-3)) * np.hypot.reduce(reach, axis=-3)
+        slope = slope / size
+        at_nodes: Any = slice(None), *direction
+        weights = self.weights[at_nodes].T
+        means = np.einsum("mea,ea->em", self.shifts[at_nodes], slope)
+        stds = np.linalg.norm(np.einsum("meab,ea->emb", self.roots[at_nodes], slope), axis=2)
+        centre = np.vecdot(weights, means)[:, None]
+        lower, upper = (
+            mixture_quantiles(weights, side * (means - centre), stds, tails[quantity])
+            for side in (1, -1)
+        )
+        each = np.zeros((*slopes.shape[:-2], len(tails), 3))
+        each[pairs] = np.c_[centre, lower, -upper] * size
+        total = each.sum(axis=-3)
+        return total[..., :1] + np.sign(total[..., 1:]) * np.hypot.reduce(each[..., 1:], axis=-3)
 
     def spread_reach(self, tails: Array) -> Array:
         """How far (Q,) above each variance its interval ends, for tails (Q,); 0 for the others."""
