@@ -42,7 +42,7 @@ from .sets import Sets, batches_of
 _RATIO_FOR_ONE = 32
 _RATIO_FOR_SEVERAL = 2
 # The integrals over the spreads of so many rows stay in the cache.
-_ROWS_INTEGRATED = 2**13
+_ROWS_INTEGRATED = 2**14
 
 
 class _Found(NamedTuple):
@@ -89,8 +89,8 @@ def fit_each(
         - ``log_likelihood``, ``converged``.
         - ``estimates``, ``standard_errors``, ``intervals``: dicts keyed like ``standard_errors_``.
           The intervals are those of ``confidence_intervals()`` without rows.
-        - ``reasons``: why a set could not be fitted, and so has NaN; else "". A row's number in a
-          reason counts within its set.
+        - ``reasons``: why a set could not be fitted, and so has NaN; else "". A constant or
+          collinear column of X is such a reason. A row's number counts within its set.
         - ``warnings``: what a single fit of the set would have warned of, or "".
 
     Raises
@@ -152,8 +152,10 @@ def _single(estimator: Any, sets: Sets, level: float) -> _Found:
     )
     model = copy.copy(estimator)
     vars(model).update(fitted_attributes(estimator, problem, None))
-    if "collapse" in model.diagnostics_:
-        raise ValueError(model.diagnostics_["collapse"])
+    # These faults leave numbers that look like estimates and mean nothing.
+    for fault in ("collapse", "collinear"):
+        if fault in model.diagnostics_:
+            raise ValueError(model.diagnostics_[fault])
     estimates = model._estimates()
     errors = model.standard_errors_
 

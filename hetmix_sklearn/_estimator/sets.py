@@ -11,7 +11,7 @@ from .._typing import Array
 from .reader import Arguments, Chunk
 
 # The rows of a batch. They bound the memory, and fewer would wait for their slowest runs.
-_ROWS_IN_A_BATCH = 2**16
+_ROWS_IN_A_BATCH = 2**15
 _PER_ROW = *Chunk._fields[3:], "groups"
 
 
@@ -38,13 +38,10 @@ class Sets(NamedTuple):
     numbers: Array
     sizes: Array
 
-    @property
-    def places(self) -> Array:
-        """The rows (R, n) of each set."""
-        return np.arange(len(self.given.X.values)).reshape(len(self.sizes), -1)
-
     def take(self, sets: Array) -> "Sets":
-        rows = self.places[sets, : self.sizes[sets].max()]
+        """Some of the sets, padded only to the longest of them."""
+        length = len(self.given.X.values) // len(self.sizes)
+        rows = length * sets[:, None] + np.arange(self.sizes[sets].max())
         return Sets(rows_of(self.given, rows.ravel()), self.numbers[sets], self.sizes[sets])
 
     @np.errstate(all="ignore")
@@ -96,8 +93,7 @@ def batches_of(given: Arguments, codes: Array, ratio: float) -> Iterator[Sets]:
     for numbers in _equal(np.ceil(np.log2(sizes))[None]):
         own = sizes[numbers]
         rows = order[firsts[numbers, None] + np.arange(own.max()) % own[:, None]]
-        for alike in _equal(Sets(rows_of(given, rows.ravel()), numbers, own).kinds(ratio)):
+        padded = Sets(rows_of(given, rows.ravel()), numbers, own)
+        for alike in _equal(padded.kinds(ratio)):
             n_batches = min(1 + own[alike].sum() // _ROWS_IN_A_BATCH, len(alike))
-            for sets in np.array_split(alike, n_batches):
-                chosen = rows[sets, : own[sets].max()].ravel()
-                yield Sets(rows_of(given, chosen), numbers[sets], own[sets])
+            yield from map(padded.take, np.array_split(alike, n_batches))

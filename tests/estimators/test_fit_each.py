@@ -66,6 +66,9 @@ def assert_like_single_fits(found, estimator, arguments, keywords, by, level=0.9
             model = clone(estimator).fit(
                 *(a[own] for a in arguments), **{key: a[own] for key, a in keywords.items()}
             )
+        if "collinear" in model.diagnostics_:
+            assert found.reasons[number] == model.diagnostics_["collinear"]
+            continue
         assert found.log_likelihood[number] == pytest.approx(model.log_likelihood_, abs=1e-5)
         assert found.converged[number] == model.converged_
         assert found.warnings[number] == " ".join(model.diagnostics_.values())
@@ -159,7 +162,10 @@ def test_tiny_sets_and_a_slope_that_one_set_leaves_open():
     for estimator, arguments in (Gaussian(), (y,)), (RegressionMixture(), (x, y)):
         found = fit_each(estimator, *arguments, by=by)
         assert_like_single_fits(found, estimator, arguments, {}, by)
-    assert "collinear" in found.warnings[7]
+    assert_array_equal(np.flatnonzero(found.reasons), [0, 1, 7])
+    assert "constant or collinear" in found.reasons[7]
+    assert np.isnan(found.estimates["coef"][7]).all()
+    assert np.isnan(found.intervals["intercept"][7]).all()
 
 
 def test_labels_as_people_hold_them():
