@@ -11,13 +11,21 @@ from scipy.linalg import pinvh
 from scipy.special import fdtrc, ndtri, stdtrit
 from sklearn.utils.validation import check_is_fitted
 
+from .._engine.core.matrices import TINY
 from .._engine.core.table import Role, Table
 from .._engine.optimize.roots import HALF_THE_DIGITS
 from .._inference.calibration import Calibration
 from .._inference.fixed import n_differentiated, without_fixed
 from .._inference.information import Louis
-from .._inference.intervals import VERY_CLOSE, Derived, p_values, percentile_interval, wald_ends
-from .._inference.profile import off_zero, profile_intervals, rough_errors
+from .._inference.intervals import (
+    VERY_CLOSE,
+    Derived,
+    p_values,
+    percentile_interval,
+    reined_in,
+    wald_ends,
+)
+from .._inference.profile import cut_offs_at_zero, off_zero, profile_intervals, rough_errors
 from .._inference.spreads import Integral
 from .._typing import Array, Arrays
 from . import settings
@@ -158,10 +166,11 @@ class Request(Calibrated):
         ends = self._ends(_chosen(self.table, parameters), self.tail)
         return self.table.published(self.table.unflatten(ends))
 
-    def _ends(self, wanted: Array, tail: Any, tests: bool = False) -> Array:
+    def _ends(self, wanted: Array, tail: Any, at_zero: Array | None = None) -> Array:
         """The intervals (Q, 2) of the flat estimates; NaN for those that are not ``wanted``.
 
-        For ``tests`` of 0, a profile follows only the side on which that lies.
+        ``at_zero`` are the cut-offs (Q,) at which the profiles reach 0. With them, parabolas
+        through those points stand in for the profiles, which is as good for a test of 0.
         """
         ends = np.full((len(wanted), 2), np.nan)
         if self.method == "wald":
@@ -169,17 +178,24 @@ class Request(Calibrated):
         elif self.method == "bootstrap":
             ends = self._bootstrap()
         elif self.louis:
-            profiled = wanted & ~self.unbounded & ~self._settled
-            cut_offs = np.where(profiled, self._calibrated.cut_offs(tail, self.robust), 0)
-            ends = profile_intervals(
-                self.louis, self.rivals, cut_offs, self.estimator.n_jobs, tests
-            )
+            cut_offs = self._calibrated.cut_offs(tail, self.robust)
+            cut_offs = np.where(wanted & self._profiled, cut_offs, 0)
+            if at_zero is None:
+                ends = profile_intervals(self.louis, self.rivals, cut_offs, self.estimator.n_jobs)
+            else:
+                reach = abs(self.estimates) * np.sqrt(cut_offs) / np.sqrt(at_zero + TINY)
+                ends = self.estimates[:, None] + np.outer(reach, [-1, 1])
             ends = np.where(np.isnan(ends), ends, _spanning(ends, self.estimates[:, None]))
             ends = self._with_integral(ends, wanted, tail)
             ends[self.aliased] = self.table.ranges[self.aliased]
         ends[self.unbounded] = self.table.ranges[self.unbounded]
         ends[~wanted] = np.nan
         return ends
+
+    @property
+    def _profiled(self) -> Array:
+        """The estimates (Q,) whose intervals need a profile."""
+        return ~(self.unbounded | self._settled)
 
     def _wald(self, tail: Any) -> Array:
         """The Wald intervals (Q, 2)."""
@@ -253,9 +269,14 @@ class Request(Calibrated):
             return Interval(value, np.nan, np.nan, np.nan)
         ends = np.full(2, np.nan)
         if self.method == "bootstrap":
-            replicates = self.table.unpublished(self.estimator.bootstrap_samples_)
+            samples = self.estimator.bootstrap_samples_
+            replicates = self.table.unpublished(samples)
             values = np.array([number(replicate) for replicate in replicates])
-            error = float(values.std(ddof=1)) if len(values) > 1 else np.nan
+            reined = self.table.unpublished(reined_in(samples))
+            counted = values.copy()
+            for row in np.flatnonzero((reined != replicates).any(axis=1)):
+                counted[row] = number(reined[row])
+            error = float(counted.std(ddof=1)) if len(values) > 1 else np.nan
             ends = percentile_interval(values[:, None], np.array([error]), self.level)[0]
             if self.calibration is None:
                 return Interval(value, error, *ends.tolist())
@@ -363,36 +384,42 @@ class Request(Calibrated):
             return np.nan
         derived, own = self._derived(lambda point: factors @ (numbers(point).ravel() - values))
         t = stdtrit(dof := own.dof_of(self.robust)[0], self._p_value(derived, own, 0) / 2)
-        owners = self.table.column(lambda attribute: attribute.owners)
-        spreads = self.table.mask(self.table.free) & (self.table.roles == Role.SPREAD)
+        owners = self.table.owners
+        spreads = self.table.is_free & (self.table.roles == Role.SPREAD)
         n_spreads = np.isin(owners[spreads], owners[derived.by_estimate != 0]).sum()
         is_matrix = n_spreads > 1 or np.ndim(own.followed_ratios(self.robust)) > 0
         left = max(dof - (k - 1) * is_matrix, 1)
         return float(fdtrc(k, left, t**2 * left / (k * dof)))
 
-    def _p_values_of_zero(self, parameters: Any, keys: list[str]) -> Arrays:
-        """The p-values against 0 that match `of_estimates`, for the estimates under ``keys``.
+    def _p_values_of_zero(self, chosen: Array, ends: Array) -> Array:
+        """The p-values (Q,) of 0 that match the intervals (Q, 2); NaN but for the ``chosen``."""
+        errors = self._calibrated.errors(self.robust)
+        chosen = chosen & (errors != 0)
+        found = np.full(len(chosen), np.nan)
 
-        All are sought together. Those that are not among the ``parameters`` get NaN.
-        """
-        if not (keys and self.calibration) or self.method == "bootstrap":
-            return {}
-        errors = self.calibration.errors(self.robust)
-        chosen = _chosen(self.table, parameters) & _chosen(self.table, keys)
-        tested = np.flatnonzero(chosen & (errors != 0))
-        found = np.full(len(self.estimates), np.nan)
+        def search(tested: Array, at_zero: Any) -> None:
+            def reach(tails: Array, numbers: Array) -> Array:
+                which = np.flatnonzero(tested)[numbers]
+                every = np.full(len(tested), self.tail)
+                every[which] = tails
+                wanted = np.isin(np.arange(len(tested)), which)
+                lower, upper = self._ends(wanted, every, at_zero).T - self.estimates
+                return np.where(self.estimates < 0, upper, lower)[which]
 
-        def reach(tails: Array, numbers: Array) -> Array:
-            which = tested[numbers]
-            every = np.full(len(found), self.tail)
-            every[which] = tails
-            wanted = np.isin(np.arange(len(found)), which)
-            ends = self._ends(wanted, every, tests=True)[which]
-            return np.where(self.estimates[which] < 0, *ends.T[::-1]) - self.estimates[which]
+            if tested.any():
+                gaps = -self.estimates[tested]
+                found[tested] = p_values(reach, gaps, errors[tested], self._tolerance)
 
-        found[tested] = p_values(reach, -self.estimates[tested], errors[tested], self._tolerance)
-        arrays = self.table.unflatten(found)
-        return {key: arrays[key] for key in keys}
+        at_zero = self.louis and cut_offs_at_zero(
+            self.louis, self.rivals, chosen & self._profiled & ~self.aliased, self.estimator.n_jobs
+        )
+        search(chosen, at_zero)
+        # In a mixture, 0 may be likely only with other labels, which the interval does not reach.
+        # Wherever the two disagree, the interval itself is sought at other levels.
+        size = 2 * self.tail
+        is_left_out = (ends[:, 0] > 0) | (ends[:, 1] < 0)
+        search(np.where(is_left_out, found >= size, found < size), None)
+        return np.where(is_left_out, found.clip(max=size * (1 - VERY_CLOSE)), found.clip(size))
 
     def _is_arbitrary(self, slopes: Array) -> bool:
         """Whether a function with these slopes (Q,) by the estimates could take any value."""
@@ -412,7 +439,8 @@ class Request(Calibrated):
 
     def for_summary(self, parameters: Any, tested: list[str]) -> Intervals:
         """The intervals of the estimates, with p-values for the ``tested`` keys, and remarks."""
-        ends = self.of_estimates(parameters)
+        chosen = _chosen(self.table, parameters)
+        ends = self._ends(chosen, self.tail)
         widening = None
         robust_errors = None
         calibration = self.calibration
@@ -428,8 +456,12 @@ class Request(Calibrated):
         if self.louis and parameters is None:
             for k, variance in self.estimator._vanished_variances().items():
                 vanished[k] = np.sqrt(max(self.of_function(variance, sides=[1]).high, 0))
-        of_zero = self._p_values_of_zero(parameters, tested)
-        return Intervals(self.method, ends, widening, robust_errors, vanished, of_zero)
+        of_zero = {}
+        if tested and calibration and self.method != "bootstrap":
+            found = self._p_values_of_zero(chosen & _chosen(self.table, tested), ends)
+            of_zero = {key: self.table.unflatten(found)[key] for key in tested}
+        by_key = self.table.published(self.table.unflatten(ends))
+        return Intervals(self.method, by_key, widening, robust_errors, vanished, of_zero)
 
 
 def _rivals(estimator: Any, problem: Problem) -> list[Array]:

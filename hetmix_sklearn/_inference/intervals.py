@@ -4,15 +4,24 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, ndtr, ndtri
+from scipy.special import expit, logit, ndtr
 
-from .._engine.core.matrices import TINY, diagonal, outer
+from .._engine.core.matrices import diagonal, outer
 from .._engine.core.table import Constraint, Table
 from .._engine.optimize.roots import rising_roots
-from .._typing import Array
+from .._typing import Array, Arrays
 from .calibration import Calibration, Robust
 from .information import Louis
-from .profile import FARTHEST, UNBOUNDED, Goals, find_ends, over_maxima, rough_change
+from .profile import (
+    CERTAIN,
+    FARTHEST,
+    UNBOUNDED,
+    UNDERFLOWING,
+    Goals,
+    find_ends,
+    over_maxima,
+    rough_change,
+)
 from .spreads import Integral
 
 
@@ -29,6 +38,21 @@ def wald_ends(estimates: Array, reach: Array, constraints: Array, totals: Array)
         positive = np.maximum((estimates + noise) * np.exp(reach / (estimates + noise)) - noise, 0)
     ends = np.where(constraints == Constraint.POSITIVE, positive, estimates + reach)
     return np.where(reach == 0, estimates, np.where(constraints == Constraint.SHARE, shares, ends))
+
+
+def reined_in(replicates: Arrays) -> Arrays:
+    """Replicates (R, ...) by key, as they count in a standard error.
+
+    In a few replicates a coefficient may have no finite best value, as under separation. Wherever
+    its climb stopped would then decide the error. So it counts as lying no further outside the
+    central 90% than those are wide, which leaves normal replicates as they are.
+    """
+    found = dict(replicates)
+    for key, values in replicates.items():
+        if key.endswith(("intercept", "coef")) and len(values):
+            low, high = np.quantile(values, [0.05, 0.95], axis=0, method="nearest")
+            found[key] = values.clip(2 * low - high, 2 * high - low)
+    return found
 
 
 def percentile_interval(replicates: Array, error: Array, level: float) -> Array:
@@ -51,7 +75,7 @@ def p_values(
     An end can jump to infinity, as where a profile passes to other labels. To find that level takes
     many searches. If it is lost in the rounding of 1 - p, the p-value is that rounding, as a bound.
     """
-    least, rounding, most = np.log([_SHORT_STEP, -ndtri(np.finfo(float).eps / 2), -ndtri(TINY)])
+    least, rounding, most = np.log([_SHORT_STEP, CERTAIN, UNDERFLOWING])
 
     def excess(logs: Array, numbers: Array) -> Array:
         shares = reach(ndtr(-np.exp(logs)), numbers) / gaps[numbers]
@@ -260,7 +284,7 @@ class Derived:
             return np.array([[profile.end(s) if s in sides else profile.origin for s in (-1, 1)]])
 
         # A contrast takes its sign from the order of the components, which matching may reverse.
-        owners = self.table.column(lambda attribute: attribute.owners)[self.by_estimate != 0]
+        owners = self.table.owners[self.by_estimate != 0]
         is_contrast = len(set(owners)) > 1
         return over_maxima(louis, rivals, np.array([cut_off]), around, also_as_given=is_contrast)[0]
 

@@ -6,16 +6,17 @@ maximum falls, it is an exact point of the profile, and the tether's pull is the
 Newton's method on the root of the deviance then moves the target to the cut-off.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from .._engine.core.block import join_runs, take_runs
 from .._engine.core.charts import ZERO_SHARE
+from .._engine.core.matrices import TINY
 from .._engine.core.table import Constraint
 from .._engine.execution.work import batches, dispatch, run_cost, worth_workers
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS, Stopping, climb_by_newton
@@ -45,6 +46,9 @@ _NARROW = 1e-4
 FARTHEST = 1e6
 # A search that gives up, or is level, short of its goal so many usual changes out has no end.
 UNBOUNDED = 300
+# Beyond this normal score a p-value is lost in the rounding of 1 - p, and beyond the next it is 0.
+CERTAIN = -ndtri(np.finfo(float).eps / 2)
+UNDERFLOWING = -ndtri(TINY)
 
 
 class Distance(Protocol):
@@ -286,6 +290,25 @@ class _EstimateDistance(NamedTuple):
         return np.sqrt(shares[:, :k, None]) * (np.eye(k, model.layout.size) - shares[:, None])
 
 
+def _accepted(
+    louis: Louis, rivals: Sequence[Array], cut_off: float, also_as_given: bool = False
+) -> Iterator[tuple[Louis, Any]]:
+    """The fit and each of the ``rivals`` (K, q) that the cut-off accepts, with their deviances.
+
+    A rival has its labels matched to the fit's, and if wanted comes again with those that it had.
+    """
+    yield louis, 0
+    fit = louis.fit
+    if rivals:
+        others = np.array(rivals)
+        others = others[louis.deviances(others) < cut_off]
+        matched, _ = align(fit.model, fit.rows, fit.params, others)
+        again = (matched != others).any(axis=(1, 2)) & also_as_given
+        for params in [*matched, *others[again]]:
+            rival = Louis(off_zero(replace(fit, params=params)))
+            yield rival, louis.deviances(params[None]).clip(0)
+
+
 def over_maxima(
     louis: Louis,
     rivals: Sequence[Array],
@@ -295,35 +318,21 @@ def over_maxima(
 ) -> Array:
     """Find intervals (m, 2) that span ``around(maximum, what is left of the cut-offs)``.
 
-    ``rivals`` are the parameters (K, q) of other maxima. One that is not rejected has accepted
-    values around it too, and counts with its labels matched to the fit's, and if wanted
-    also with those that it has.
+    ``rivals`` are other maxima. One that is not rejected has accepted values around it too.
     """
-    fit = louis.fit
-    intervals = around(louis, cut_offs)
-    if rivals:
-        others = np.array(rivals)
-        others = others[louis.deviances(others) < cut_offs.max()]
-        matched, _ = align(fit.model, fit.rows, fit.params, others)
-        again = (matched != others).any(axis=(1, 2)) & also_as_given
-        for params in [*matched, *others[again]]:
-            left = cut_offs - louis.deviances(params[None]).clip(0)
-            low, high = around(Louis(off_zero(replace(fit, params=params))), left).T
-            intervals = np.c_[np.fmin(intervals[:, 0], low), np.fmax(intervals[:, 1], high)]
-    return intervals
+    maxima = _accepted(louis, rivals, cut_offs.max(), also_as_given)
+    lows, highs = np.transpose([around(each, cut_offs - deviance) for each, deviance in maxima])
+    return np.c_[np.fmin.reduce(lows, axis=1), np.fmax.reduce(highs, axis=1)]
 
 
 def profile_intervals(
-    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None, tests: bool = False
+    louis: Louis, rivals: Sequence[Array], cut_offs: Array, n_jobs: int | None
 ) -> Array:
-    """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0.
-
-    For ``tests`` of 0, only the end on that side is sought, and it is infinite if well past 0.
-    """
-    return over_maxima(louis, rivals, cut_offs, partial(_around, n_jobs=n_jobs, tests=tests))
+    """Intervals (Q, 2) for the flat estimates; none where the cut-off is 0."""
+    return over_maxima(louis, rivals, cut_offs, partial(_around, n_jobs=n_jobs))
 
 
-def _around(louis: Louis, cut_offs: Array, n_jobs: int | None, tests: bool) -> Array:
+def _around(louis: Louis, cut_offs: Array, n_jobs: int | None) -> Array:
     """Find where (Q, 2) the deviance from one maximum reaches ``cut_offs``; NaN below 0."""
     fit = louis.fit
     # A symmetric matrix, a shared coefficient and a variance all show one parameter twice.
@@ -332,11 +341,12 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None, tests: bool) -> A
     distinct = np.where(free, firsts[kinds.ravel()], np.arange(len(free)))
     highest = np.zeros(len(free))
     np.maximum.at(highest, distinct, cut_offs)
-    sought = np.flatnonzero(free & (highest > 0))
+    sought = np.flatnonzero(free & (highest > 0)).repeat(2)
 
     intervals = np.repeat(np.where(free, np.nan, fit.flat_estimates)[:, None], 2, axis=1)
     if sought.size:
-        intervals[sought], _ = _limits(louis, sought, highest[sought], n_jobs, tests)
+        end = np.arange(len(sought)) % 2
+        intervals[sought, end], _ = _ends(louis, sought, 2 * end - 1, highest[sought], n_jobs)
     # A free weight has only what the fixed ones leave.
     fixed = fit.model.mixing.fixed
     weights = fit.table.spans.get("weights", range(0))
@@ -347,17 +357,49 @@ def _around(louis: Louis, cut_offs: Array, n_jobs: int | None, tests: bool) -> A
 
 def profile_points(louis: Louis, estimate: int, roots: Array) -> Array:
     """The parameters along one estimate's profile, in its order: at ∓``roots``, and at the fit."""
-    _, params = _limits(louis, np.full(len(roots), estimate), roots**2, n_jobs=1)
-    return np.concatenate([params[-2::-2], louis.fit.params[None], params[1::2]])
+    signed = np.r_[-roots[::-1], roots]
+    _, params = _ends(louis, np.full(len(signed), estimate), np.sign(signed), signed**2, n_jobs=1)
+    return np.insert(params, len(roots), louis.fit.params, axis=0)
 
 
-def _limits(
-    louis: Louis, sought: Array, cut_offs: Array, n_jobs: int | None, tests: bool = False
+def cut_offs_at_zero(
+    louis: Louis, rivals: Sequence[Array], tested: Array, n_jobs: int | None
+) -> Array:
+    """The deviances (Q,) with which the profiles of the ``tested`` (Q,) estimates reach 0.
+
+    Far from its maximum a mixture's profile is rugged and slow to follow, so there the search ends
+    with a lower bound, once the p-value is lost in rounding.
+    """
+    found = tested * (UNDERFLOWING if louis.fit.model.is_single else CERTAIN) ** 2
+    for maximum, deviance in _accepted(louis, rivals, found.max()):
+        estimates = maximum.fit.flat_estimates
+        # An interval spans a rival on the other side of 0 as soon as it accepts that.
+        is_beyond = np.sign(estimates) * louis.fit.flat_estimates <= 0
+        found = np.where(is_beyond, np.minimum(found, deviance), found)
+        if (which := np.flatnonzero(found > deviance)).size:
+            sides = -np.sign(estimates[which])
+            ends, params = _ends(maximum, which, sides, found[which] - deviance, n_jobs, to_0=True)
+            # The last point lies a little to one side of 0, and a parabola makes up for that.
+            reached = maximum.fit.estimates_at(params)[np.arange(len(which)), which]
+            share = np.maximum(1 - reached / estimates[which], 1 - 1 / _STIFFNESS)
+            at_zero = deviance + maximum.deviances(params).clip(0) / share**2
+            found[which] = np.minimum(found[which], np.where(ends == 0, at_zero, np.inf))
+    return found
+
+
+def _ends(
+    louis: Louis,
+    which: Array,
+    sides: Array,
+    cut_offs: Array,
+    n_jobs: int | None,
+    to_0: bool = False,
 ) -> tuple[Array, Array]:
-    """Both ends (m, 2) for each flat estimate that is sought, and the parameters (2 m, K, q)."""
+    """The ends (B,) of the flat estimates ``which`` on ``sides`` of ±1, and the parameters there.
+
+    With ``to_0`` they all stop at 0, as the lower end of a spread does.
+    """
     fit = louis.fit
-    which = np.repeat(sought, 2)
-    sides = np.tile([-1, 1], len(sought))
     start = np.broadcast_to(fit.params, (len(which), *fit.params.shape))
     distance = _EstimateDistance(fit, which, sides, origin=np.zeros(len(which)))
     distance = distance._replace(origin=distance.at(start)[0])
@@ -366,29 +408,27 @@ def _limits(
     is_share = constraint == Constraint.SHARE
     share = np.clip(estimate[is_share], *_SHARES)
 
-    root = np.sqrt(np.repeat(cut_offs, 2))
+    root = np.sqrt(cut_offs)
     guess = root * rough_errors(louis)[which]
     # A share that is far smaller than its error has only the logarithm of their ratio to go.
     guess[is_share] = np.arcsinh(guess[is_share] / (share * (1 - share)))
+    falls_to_0 = (constraint == Constraint.POSITIVE) & (sides < 0)
     goals = Goals(
         root=root,
         guess=guess,
-        wall=np.where((constraint == Constraint.POSITIVE) & (sides < 0), estimate, np.inf),
+        wall=np.where(to_0 | falls_to_0, abs(estimate), np.inf),
         farthest=np.where(is_share, -logit(ZERO_SHARE) - distance.origin, FARTHEST * guess),
         start=start,
     )
-    if tests:
-        goals.wall[sides * estimate >= 0] = 0
-        goals.farthest[:] = _MOST_GROWTH * abs(estimate)
 
     find = partial(find_ends, fit, louis.sums.log_likelihood[0], distance, goals)
     cost = run_cost(fit.model, fit.rows.n_units)
     n_jobs = 1 if fit.rows.on_dask else worth_workers(n_jobs, cost * len(which))
     distances, params = join_runs(dispatch(find, batches(len(which), cost), n_jobs))
     reach = sides * distances
-    limits = estimate + reach
-    limits[is_share] = expit(logit(share) + reach[is_share])
-    return limits.reshape(-1, 2), params
+    ends = estimate + reach
+    ends[is_share] = expit(logit(share) + reach[is_share])
+    return ends, params
 
 
 def off_zero(fit: Fit) -> Fit:
