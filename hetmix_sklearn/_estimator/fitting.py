@@ -24,6 +24,7 @@ from .._inference.checks import symptoms
 from .._inference.fit import Fit, align, relabel
 from .._inference.fixed import n_differentiated, without_fixed
 from .._inference.information import Louis
+from .._inference.intervals import reined_in
 from .._inference.replicates import bootstrap, replicate_size
 from .._typing import Array, Arrays
 from . import diagnostics, settings
@@ -194,7 +195,7 @@ def _parameters(problem: Problem, params: Array) -> Arrays:
 def _error_attributes(problem: Problem, louis: Louis, calibration: Calibration) -> dict[str, Any]:
     fit = louis.fit
     table = louis.fit.table
-    chosen = np.flatnonzero(table.mask(table.free))
+    chosen = np.flatnonzero(table.is_free)
     lacking = calibration.boundary | calibration.unknown
     root = calibration.root[chosen]
     errors = np.where(lacking, np.nan, louis.standard_errors * np.sqrt(calibration.inflation))
@@ -235,7 +236,7 @@ def _bootstrap_attributes(
         name: (value - value[0]).std(axis=0, ddof=1)
         if n_kept > 1
         else np.full(value.shape[1:], np.nan)
-        for name, value in samples.items()
+        for name, value in reined_in(samples).items()
     }
     for name, mask in fit.table.published(fit.table.unflatten(undetermined), np.array).items():
         errors[name] = np.where(mask, np.nan, errors[name])[()]

@@ -135,6 +135,15 @@ class Table:
     def constraints(self) -> Array:
         return self.column(lambda attribute: attribute.constraint)
 
+    @cached_property
+    def owners(self) -> Array:
+        return self.column(lambda attribute: attribute.owners)
+
+    @cached_property
+    def is_free(self) -> Array:
+        """The masks of `free` as one (Q,)."""
+        return self.mask(self.free)
+
     @property
     def ranges(self) -> Array:
         """The least and the greatest value (Q, 2) that the constraints allow."""
