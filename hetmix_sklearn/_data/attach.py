@@ -22,19 +22,10 @@ from .attached_columns import (
 )
 from .checks import ROUNDING, find_missing
 from .containers import as_numeric, frame_library, is_dask, unit_of
-from .fields import OPEN_ENDS, SIDES, Incomplete, typical_variances
+from .fields import OPEN_ENDS, SIDES, Incomplete, in_other_units, typical_of_detections
 from .labels import check_columns, feature_names, input_names, record_columns, row_index
 from .measurements import Measurements, labelled
-from .units import (
-    Units,
-    as_strings,
-    factor,
-    first_known,
-    rising_factor,
-    scaled,
-    scaled_errors,
-    to_fitted,
-)
+from .units import Units, as_strings, factor, first_known, rising_factor, to_fitted
 
 Pairs = Mapping[tuple[Column, Column], Column]
 _PAIRED = ("correlation", "covariance")
@@ -57,7 +48,7 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
     _averages_pairs = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check that a table or 2-D array has the columns; note their units and typical errors."""
+        """Check that a table or 2-D array has the columns; note units and typical detections."""
         self._averages_pairs = False
         table = Table(X)
         features = features_of(self)
@@ -67,11 +58,12 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             refuse_crossed_names(features)
         record_columns(self, len(table.labels), feature_names(table.labels))
         self._units = as_strings([table[feature.column].unit for feature in features])
-        self._limit_var = np.full(len(features), np.nan)
+        self._limit_var, self._middle = np.full((2, len(features)), np.nan)
         for j, feature in enumerate(features):
             if feature.limits:
                 values, variances, sides, *_ = _side_by_side([feature.read(table, self._units[j])])
-                (self._limit_var[j],) = typical_variances(values, variances, sides)
+                (self._limit_var[j],) = typical_of_detections(variances, values, sides)
+                (self._middle[j],) = typical_of_detections(values, values, sides)
         return self
 
     def transform(self, X: Any) -> Measurements:
@@ -87,26 +79,17 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         columns = as_list(self.values)
         units = first_known([table[column].unit for column in columns], self._units)
         factors, fitted_units = to_fitted(units, self._units or units, columns)
-        typical = self._limit_var / np.square(factors)
+        detections = zip(units, self._limit_var / factors**2, self._middle / factors, strict=True)
         reading = _side_by_side(
-            [f.read_completed(table, units[j], typical[j]) for j, f in enumerate(features)]
+            [f.read_completed(table, *each) for f, each in zip(features, detections, strict=True)]
         )
         errors = self._matrices(table, reading, units) if self._pairs() else reading.variances
-        fields = self._fields(table, features, reading.sides, fitted_units)
-        # A law that no row turns out to have is left out, for the models that take none.
-        is_lazy = is_dask(reading.values)
-        has_pairs = any(len(f.errors) == 2 and not f.averages_pairs for f in features)
-        if has_pairs and (is_lazy or reading.asymmetry.any()):
-            fields = fields._replace(asymmetry=reading.asymmetry)
-        has_both = any(len(feature.limits) == 2 for feature in features)
-        if has_both and (is_lazy or not np.isnan(reading.least).all()):
-            most = np.where(np.isnan(reading.least), np.nan, reading.values)
-            ends = Incomplete(least=reading.least, most=most).in_other_units(factors)
-            fields = fields._replace(least=ends.least, most=ends.most)
+        fields = self._limits_and_asymmetry(features, reading)
+        values, errors, fields = in_other_units(reading.values, errors, fields, factors)
         return labelled(
-            scaled(reading.values, factors),
-            scaled_errors(errors, factors),
-            fields.with_sides_turned(factors < 0),
+            values,
+            errors,
+            fields._replace(**self._other_fields(table, features, fitted_units)),
             feature_names=feature_names([table[column].label for column in columns]),
             index=row_index(X),
             _units=fitted_units,
@@ -172,15 +155,29 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
         ]
         return of_features + of_rows + [column for _, column in self._pairs().values()]
 
-    def _fields(
-        self, table: Table, features: list[Feature], sides: Array, units: Units
-    ) -> Incomplete:
-        """Return the fields beyond values and errors, with the bounds in the given units."""
+    def _limits_and_asymmetry(self, features: list[Feature], reading: Reading) -> Incomplete:
+        """Return the fields that were read with the values, and so are in their units.
+
+        A law that no row turns out to have is left out, for the models that take none. So are
+        the limits if ``limit_level`` has left none.
+        """
         found: dict[str, Any] = {}
+        is_lazy = is_dask(reading.values)
+        if self.limit_level is None or is_lazy or reading.sides.any():
+            found = {n: reading.sides == side for n, side in SIDES.items() if getattr(self, n)}
+        has_pairs = any(len(f.errors) == 2 and not f.averages_pairs for f in features)
+        if has_pairs and (is_lazy or reading.asymmetry.any()):
+            found["asymmetry"] = reading.asymmetry
+        has_both = any(len(feature.limits) == 2 for feature in features)
+        if has_both and (is_lazy or not np.isnan(reading.least).all()):
+            found["least"] = reading.least
+            found["most"] = np.where(np.isnan(reading.least), np.nan, reading.values)
+        return Incomplete(**found)
+
+    def _other_fields(self, table: Table, features: list[Feature], units: Units) -> dict[str, Any]:
+        """Return the fields that have columns or numbers of their own, with bounds in `units`."""
+        found = {"completeness": self.completeness}
         codes = features[0].codes
-        # Where limit_level has left no limit, the rows serve models that take none.
-        if self.limit_level is None or is_dask(sides) or sides.any():
-            found = {name: sides == side for name, side in SIDES.items() if getattr(self, name)}
         if self.bounds:
             for side, name in enumerate(["low", "high"]):
                 ends = [feature.bounds[side] for feature in features]
@@ -205,12 +202,11 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             entries = [getattr(feature, name) for feature in features]
             is_given = np.array([entry is not None for entry in entries])
             if is_given.any():
-                numbers = [np.nan if entry is None else entry for entry in entries]
                 positions = self._by_position and name != "log"
-                sizes = _entries(table, name, numbers, [""] * len(entries), codes, positions)
+                sizes = _entries(table, name, entries, [""] * len(entries), codes, positions)
                 # A blank would turn a count into a value with a normal error. A fit refuses -1.
                 found[name] = np.where(np.isnan(sizes) & is_given, -1, sizes)
-        return Incomplete(completeness=self.completeness, **found)
+        return found
 
     @np.errstate(invalid="ignore")
     def _matrices(self, table: Table, reading: Reading, units: Units) -> Array:

@@ -1,7 +1,7 @@
 """The features of `AttachErrors`: their checked parameters, and the reading of their columns."""
 
 from collections.abc import Callable, Mapping, Set
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,15 @@ from scipy.special import ndtri
 
 from .._typing import Array
 from .containers import as_numeric, columns_of, is_dask, unit_of
-from .fields import NO_TYPICAL_ERROR, SIDES, Incomplete, as_flags, read_marks
-from .labels import named_after, stems
+from .fields import NO_TYPICAL_ERROR, SIDES, as_flags, read_marks
+from .labels import named_after, position_of, row_index, stems
 from .measurements import Measurements
 from .shapes import read_values
 from .units import factor, ratio_factor, rising_factor
 
 Column = str | int
+# The errors by which a measurement must stand out to be a detection by any convention.
+_CLEAR_DETECTION = 5
 
 
 class TableColumn(NamedTuple):
@@ -56,16 +58,13 @@ class Table:
         self.labels = list(self.columns)
 
     def __getitem__(self, column: Any) -> TableColumn:
-        width = len(self.labels)
-        if isinstance(column, Integral) and -width <= int(column) < width:
-            label = self.labels[column]
-        elif isinstance(column, str) and column in self.columns:
-            label = column
-        else:
+        if (position := position_of(column, self.labels)) is None:
             raise ValueError(
-                f"X has {width} feature(s), and none is column {column!r}. Select columns by "
-                f"position, or by name from {[c for c in self.labels if isinstance(c, str)]}."
+                f"X has {len(self.labels)} feature(s), and none is column {column!r}. Select "
+                "columns by position, or by name from "
+                f"{[label for label in self.labels if isinstance(label, str)]}."
             )
+        label = self.labels[position]
         entries = self.columns[label]
         return TableColumn(label, f"X column {column!r}", entries, unit_of(entries))
 
@@ -193,15 +192,14 @@ class Feature(NamedTuple):
                 values = np.where(flags & np.isnan(values), numbers[argument], values)
             marks[argument] = flags
         least = np.where(np.isnan(numbers["upper_limit"]), np.nan, numbers["lower_limit"])
-        fields = Incomplete(**as_flags(marks, **titles))
-        fields = fields._replace(lower_limit=fields.lower_limit & ~(least <= values))
-        both = fields.upper_limit & fields.lower_limit
+        upper, lower = as_flags(marks, **titles).values()
+        lower = lower & ~(least <= values)
         table[self.column].require(
-            ~both,
+            ~(upper & lower),
             "one side, but is both an upper and a lower limit, or has the lower above the upper",
             "it",
         )
-        return values, fields.sides(), least
+        return values, upper.astype(np.int8) - lower, least
 
     def _refuse_numbers_beside_values(self, argument: str, entries: Any, beside: Array) -> None:
         """Raise for flags such as -1 and 0, which as limits would be ignored without a word."""
@@ -222,8 +220,11 @@ class Feature(NamedTuple):
         )
 
     @np.errstate(invalid="ignore", divide="ignore")
-    def read_completed(self, table: Table, unit: Any, typical: float) -> Reading:
-        """Read, give limits without an error the ``typical`` variance, and undo a limit_level."""
+    def read_completed(self, table: Table, unit: Any, typical: float, middle: float) -> Reading:
+        """Read, give limits without an error the ``typical`` variance, and undo a limit_level.
+
+        ``typical`` and ``middle`` are the median variance and value of the fit's detections.
+        """
         reading = self.read(table, unit)
         values, variances, sides, limited, least, _ = reading
         blank = limited & np.isnan(variances)
@@ -235,6 +236,8 @@ class Feature(NamedTuple):
         # The limit is w ± z s, for the measurement w and its error s. A hard limit shows no w.
         recovered = limited & (variances > 0) & (variances < np.inf) & np.isnan(least)
         margin = np.where(recovered, sides * ndtri(self.limit_level) * np.sqrt(variances), 0)
+        beyond = sides * (values - margin - middle) > _CLEAR_DETECTION * np.sqrt(typical)
+        self._refuse_weak_limits(table, blank & recovered & beyond)
         ratio: Any = 1
         if self.relative:
             # The error is a share of w, and was read as that share of the limit.
@@ -243,6 +246,24 @@ class Feature(NamedTuple):
             require((ratio > 0) & (ratio < np.inf), expected, "a limit")
         return reading._replace(
             values=values - margin * ratio, variances=variances * ratio**2, sides=sides * ~recovered
+        )
+
+    def _refuse_weak_limits(self, table: Table, is_weak: Array) -> None:
+        """Raise for limits that with the typical error would have been published as detections.
+
+        Such a limit is weak because its own error is large, and so it shows no measurement.
+        """
+        rows = np.flatnonzero(np.asarray(is_weak))
+        if not rows.size:
+            return
+        column = table[self.column]
+        index = row_index(column.entries)  # Unlike positions, labels hold in the folds of a search.
+        labels = rows if index is None else index[rows].unique()
+        raise ValueError(
+            f"{column.title}, row {rows[0]}: this limit has no error, and is too weak to have had "
+            "the typical one, with which limit_level would make it a precise value far beyond most "
+            "detections. Give such limits their errors, or keep them as hard limits with an error "
+            f"of 0: table = table.fillna(pandas.DataFrame(0, {labels.tolist()}, {self.errors}))."
         )
 
 

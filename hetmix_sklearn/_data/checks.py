@@ -17,14 +17,13 @@ BLOCK_VALUES = 2**14
 _VALID_VARIANCES = "Give the value its error, 0 if it is exact, or inf to treat it as missing."
 
 
-def check_observations(values: Array, error_var: Array | None, first_row: int = 0) -> None:
+def check_observations(values: Array, error_var: Array, first_row: int = 0) -> None:
     """Raise a ValueError that names the first row with an invalid value or error.
 
     `values` (n, d) are rows in memory, from `first_row` of the whole data on. A feature is
     missing where its value is NaN or its variance is +inf. Its other entries are then ignored.
     Zero variances and singular covariances are valid.
     """
-    error_var = np.zeros((1, 1)) if error_var is None else error_var
     step = BLOCK_VALUES // values.shape[1] + 1
     for start in range(0, len(values), step):
         rows = slice(start, start + step)
@@ -35,18 +34,20 @@ def check_observations(values: Array, error_var: Array | None, first_row: int = 
         # Errors that are valid as a whole are valid for any subset of features, so only now do
         # the missing features need blanking out.
         missing = find_missing(block, errors)
-        ignored = missing if errors.ndim == 2 else missing[:, :, None] | missing[:, None, :]
         block = np.where(missing, 0, block)
-        errors = np.where(ignored, 0, errors)
-        valid = (_are_valid(errors) & ~np.isinf(block)).all(axis=1)
-        if not valid.all():
-            i = int(np.argmin(valid))
+        errors = np.where(errors_of(missing, errors), 0, errors)
+        for i, _ in np.argwhere(~_are_valid(errors) | np.isinf(block)):
             raise ValueError(_describe(block[i], errors[i], first_row + start + i))
 
 
 def variances_of(error_var: Array) -> Array:
     """Return the variances, (n or 1, d or 1), of independent errors or covariance matrices."""
     return error_var if error_var.ndim == 2 else np.diagonal(error_var, axis1=1, axis2=2)
+
+
+def errors_of(flags: Array, error_var: Array) -> Array:
+    """Flag the entries of the errors that concern the values with `flags` (n, d)."""
+    return flags if error_var.ndim == 2 else flags[:, :, None] | flags[:, None]
 
 
 def find_missing(values: Array, error_var: Array) -> Array:
@@ -133,10 +134,10 @@ def refuse_placeholders(
 ) -> None:
     """Raise for exact values far outside their column's other ones. A zero count is no code.
 
-    ``map_chunks(function)`` lists ``function((values, error_var, weight), first_row)`` for each
+    ``map_chunks(function)`` lists ``function(values, error_var, weight, first_row)`` for each
     chunk of the checked rows. `names` are those of the columns, or None.
     """
-    if all(map_chunks(lambda chunk, _: variances_of(chunk[1]).min() > 0)):
+    if all(map_chunks(lambda values, error_var, *_: variances_of(error_var).min() > 0)):
         return
     ranges = map_chunks(_range_with_errors)
     lows, highs, errors, n_noisy, n_exact = map(np.array, zip(*ranges, strict=True))
@@ -162,19 +163,18 @@ def _is_nines(value: float) -> bool:
     return re.fullmatch(r"-9|-?9[9.]*9(e.*)?", f"{value:.7g}") is not None
 
 
-def _split(chunk: tuple[Any, ...]) -> tuple[Array, Array]:
-    """Return the values and their standard deviations, inf where they do not count; (n, d)."""
-    values, error_var, weight = chunk
-    counts = ~np.isnan(values) if weight is None else ~np.isnan(values) & (weight > 0)[:, None]
-    return values, np.sqrt(np.where(counts, variances_of(error_var), np.inf))
+def _counted_stds(values: Array, error_var: Array, weight: Any) -> Array:
+    """Return the standard deviations (n, d), with inf where a value is missing or has no weight."""
+    counts = ~np.isnan(values) & (weight is None or weight[:, None] > 0)
+    return np.sqrt(np.where(counts, variances_of(error_var), np.inf))
 
 
-def _range_with_errors(chunk: tuple[Any, ...], first_row: int) -> list[Array]:
+def _range_with_errors(values: Array, error_var: Array, weight: Any, first_row: int) -> list[Array]:
     """Return each column's ends, least error, and numbers of noisy and of exact values.
 
     Each value is drawn in by its error, so that one such as 9999 ± 10⁶ widens nothing.
     """
-    values, stds = _split(chunk)
+    stds = _counted_stds(values, error_var, weight)
     noisy = (stds > 0) & (stds < np.inf)
     values = np.where(noisy, values, 0.0)
     errors = np.where(noisy, stds, np.inf)
@@ -185,10 +185,18 @@ def _range_with_errors(chunk: tuple[Any, ...], first_row: int) -> list[Array]:
 
 @np.errstate(over="ignore")
 def _exact_outliers(
-    column: int, low: float, high: float, error: float, chunk: tuple[Any, ...], first_row: int
+    column: int,
+    low: float,
+    high: float,
+    error: float,
+    values: Array,
+    error_var: Array,
+    weight: Any,
+    first_row: int,
 ) -> dict[float, int]:
     """Return the first row of each distinct outlier, stopping once they are too many for codes."""
-    values, stds = (array[:, column] for array in _split(chunk))
+    stds = _counted_stds(values, error_var, weight)[:, column]
+    values = values[:, column]
     distances = np.maximum(low - values, values - high)
     width = abs(high - low) + 2 * error
     rows = np.flatnonzero((stds == 0) & (values != 0) & (distances > width))

@@ -3,6 +3,7 @@
 import re
 import sys
 from importlib.util import find_spec
+from types import NoneType
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -25,6 +26,8 @@ _UNREAD = {
     "mask": ("a mask", "numpy.ma.array({0}.data, mask={0}.mask)"),
     "uncertainty": ("errors", "Measurements({0}.data, variances)"),
 }
+# The types that hold nothing but their entries. narwhals takes longer to say so than a small query.
+_BARE = {np.ndarray, np.memmap, list, tuple, float, int, NoneType}
 
 
 class Columns(dict[Any, Any]):
@@ -33,6 +36,8 @@ class Columns(dict[Any, Any]):
 
 def wrapped(data: Any, name: str) -> Any:
     """Return a narwhals DataFrame or Series if `data` is one of any library, and else `data`."""
+    if type(data) in _BARE:
+        return data
     try:
         return nw.from_native(data, pass_through=True, eager_only=True, allow_series=True)
     except nw.exceptions.DuplicateError as error:
@@ -52,7 +57,7 @@ def columns_of(data: Any, name: str) -> Columns | None:
         return None
     fields = getattr(getattr(data, "dtype", None), "names", None)
     # A mask that can be filled is read, and astropy's tables keep masks and units in the columns.
-    if not hasattr(type(data), "filled"):
+    if not (type(data) in _BARE or hasattr(type(data), "filled")):
         for attribute, (what, remedy) in _UNREAD.items():
             # The fields of a record array are attributes too, but not of its class.
             held = getattr(type(data) if fields else data, attribute, None)
@@ -93,7 +98,7 @@ def frame_library(data: Any) -> str | None:
 def make_frame(library: Any, rows: np.ndarray, names: np.ndarray | None) -> Any:
     """Return a copy of `rows` (n, d): a DataFrame if there are names and a library for it."""
     if library is None or names is None:
-        return rows.copy()
+        return np.copy(rows)
     return nw.from_numpy(rows.copy(), list(names), backend=library).to_native()
 
 

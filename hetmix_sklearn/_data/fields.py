@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
-from .checks import check_observations, find_missing, variances_of
+from .checks import check_observations, errors_of, find_missing, variances_of
 from .containers import Columns, as_numeric, as_text, columns_of, entries_of, is_dask, is_missing
 from .labels import column_label, column_labels, column_order, lone_label, row_index
 from .laws import check_laws
@@ -74,42 +74,45 @@ def as_flags(marks: dict[str, Any], **titles: str) -> dict[str, Any]:
     return flags
 
 
-def typical_variances(values: Array, error_var: Any, sides: Any, weight: Any = None) -> Array:
-    """Return the median error variance (d,) of each column's detections, or NaN if it has none.
+def median(numbers: Array, weight: Any = None) -> float:
+    """Return the lower median of the finite numbers (n,) that have weight, or NaN without any."""
+    used = np.isfinite(numbers)
+    if weight is not None:
+        used &= (weight > 0) & (weight < np.inf)
+    numbers = numbers[used]
+    if not numbers.size:
+        return np.nan
+    if weight is not None:
+        return np.quantile(numbers, 0.5, weights=weight[used], method="inverted_cdf")
+    middle = (numbers.size - 1) // 2
+    return np.partition(numbers, middle)[middle]  # np.quantile is far slower
 
-    ``values`` and ``sides`` are (n, d), and ``weight`` is (n,). Any of them may be lazy.
+
+def typical_of_detections(numbers: Array, values: Array, sides: Any, weight: Any = None) -> Array:
+    """Return each column's median (d,) of `numbers` where it has a value that is no limit, or NaN.
+
+    The `numbers`, such as error variances, broadcast against ``values`` and ``sides`` (n, d).
+    ``weight`` is (n,). Any of them may be lazy.
     """
     n, d = values.shape
-    variances = np.zeros((1, 1)) if error_var is None else variances_of(error_var)
-    if len(variances) == 1:
-        return np.broadcast_to(np.asarray(variances, dtype=float)[0], d).copy()
+    if len(numbers) == 1:
+        return np.full(d, np.asarray(numbers)[0], dtype=float)
     rows: Any = slice(None)
     if n > SAMPLED_ROWS:
         rows = np.sort(np.random.default_rng(0).integers(n, size=SAMPLED_ROWS))
-        rows = rows[np.diff(rows, prepend=-1) > 0]  # as np.unique, which is far slower
-    detected = ~np.isnan(values[rows])
-    if sides is not None:
-        detected = detected & (sides[rows] == 0)
-    variances = np.asarray(np.where(detected, variances[rows], np.nan), dtype=float)
-    is_weighted = weight is not None
-    weight = np.ones(len(variances)) if weight is None else np.asarray(weight[rows], dtype=float)
-    typical = np.full(d, np.nan)
-    for j, column in enumerate(variances.T):
-        if (used := np.isfinite(column) & np.isfinite(weight) & (weight > 0)).any():
-            weights = weight[used] if is_weighted else None  # which spares a sort
-            typical[j] = np.quantile(column[used], 0.5, weights=weights, method="inverted_cdf")
-    return typical
+    detections = without_limits(values[rows], None if sides is None else sides[rows])
+    numbers = np.asarray(np.where(np.isnan(detections), np.nan, numbers[rows]), dtype=float)
+    weight = None if weight is None else np.asarray(weight[rows], dtype=float)
+    return np.array([median(column, weight) for column in numbers.T])
 
 
 def with_limit_errors(error_var: Array, sides: Any, limit_var: Any) -> Array:
     """Return the errors with ``limit_var`` (d,) for a limit's NaN, and 0 for its covariances."""
     if sides is None or not (is_dask(error_var) or np.isnan(error_var).any()):
         return error_var
-    limited = sides != 0
     if error_var.ndim == 3:
         limit_var = np.where(np.eye(sides.shape[1], dtype=bool), limit_var, 0)
-        limited = limited[:, :, None] | limited[:, None]
-    return np.where(limited & np.isnan(error_var), limit_var, error_var)
+    return np.where(errors_of(sides != 0, error_var) & np.isnan(error_var), limit_var, error_var)
 
 
 def without_limits(values: Array, sides: Any) -> Array:
@@ -117,8 +120,8 @@ def without_limits(values: Array, sides: Any) -> Array:
     return values if sides is None else np.where(sides == 0, values, np.nan)
 
 
-# How far, as a share of itself, rounding to float32 can carry a number past its bound.
-_SLACK = 2e-7
+# How far, as a share of itself, a number can pass its bound when both are rounded to float32.
+_SLACK = 2 * float(np.finfo(np.float32).eps)
 OPEN_ENDS = (-np.inf, np.inf)
 NO_TYPICAL_ERROR = (
     "a limit without an error takes that of its column's detections in the fit, and there were "
@@ -205,11 +208,6 @@ class Incomplete(NamedTuple):
         return self[: self._fields.index("completeness")]
 
     @property
-    def fields(self) -> dict[str, Any]:
-        """The fields that were given, as keywords of `Measurements`."""
-        return {name: getattr(self, name) for name in self.given}
-
-    @property
     def given(self) -> list[str]:
         return [name for name in FIELDS if getattr(self, name) is not None]
 
@@ -222,35 +220,25 @@ class Incomplete(NamedTuple):
         if (factors == 1).all():
             return self
         turned = factors < 0
-        changed = self.with_sides_turned(turned)
-        if self.bounds:
-            changed = changed._replace(
-                low=np.where(turned, self.high, self.low) * factors,
-                high=np.where(turned, self.low, self.high) * factors,
-            )
-        if self.between:
-            changed = changed._replace(
-                least=np.where(turned, self.most, self.least) * factors,
-                most=np.where(turned, self.least, self.most) * factors,
-            )
-        if self.projection is not None:
-            changed = changed._replace(projection=self.projection * factors[:, None])
-        if self.completeness is not None:
-            back = (1 / factors).__mul__
-            changed = changed._replace(completeness=Composed(self.completeness, back))
-        return changed
 
-    def with_sides_turned(self, turned: Array) -> "Incomplete":
-        """Exchange upper and lower limits, and errors, in the columns that are `turned` (m,)."""
-        if turned.any() and self.asymmetry is not None:
-            self = self._replace(asymmetry=np.where(turned, -self.asymmetry, self.asymmetry))
-        if not turned.any() or self.sides() is None:
-            return self
-        upper = False if self.upper_limit is None else self.upper_limit
-        lower = False if self.lower_limit is None else self.lower_limit
-        return self._replace(
-            upper_limit=np.where(turned, lower, upper), lower_limit=np.where(turned, upper, lower)
-        )
+        def swapped(first: Any, second: Any) -> tuple[Array, Array]:
+            return np.where(turned, second, first), np.where(turned, first, second)
+
+        changed: dict[str, Any] = {}
+        if turned.any() and self.sides() is not None:
+            flags = (False if f is None else f for f in (self.upper_limit, self.lower_limit))
+            changed["upper_limit"], changed["lower_limit"] = swapped(*flags)
+        if self.bounds:
+            changed["low"], changed["high"] = swapped(self.low * factors, self.high * factors)
+        if self.between:
+            changed["least"], changed["most"] = swapped(self.least * factors, self.most * factors)
+        if self.asymmetry is not None:
+            changed["asymmetry"] = self.asymmetry * np.sign(factors)
+        if self.projection is not None:
+            changed["projection"] = self.projection * factors[:, None]
+        if self.completeness is not None:
+            changed["completeness"] = Composed(self.completeness, (1 / factors).__mul__)
+        return self._replace(**changed)
 
     def sides(self) -> Any:
         """Return 1 for an upper limit, -1 for a lower one and 0 for a value; None without flags."""
@@ -258,6 +246,19 @@ class Incomplete(NamedTuple):
             return None
         upper = np.int8(1) * (self.upper_limit == 1)  # booleans cannot be subtracted
         return upper - (self.lower_limit == 1)
+
+
+def in_other_units(
+    values: Array, error_var: Any, fields: Incomplete, factors: Array
+) -> tuple[Array, Any, Incomplete]:
+    """Multiply the values by `factors` (m,) of either sign, and convert any errors and fields."""
+    if set(factors.tolist()) == {1}:
+        return values, error_var, fields
+    if error_var is not None and error_var.ndim == 3:
+        error_var = error_var * np.outer(factors, factors)
+    elif error_var is not None:
+        error_var = scaled(error_var, factors**2)
+    return values * factors, error_var, fields.in_other_units(factors)
 
 
 def read_fields(values: Values, **given: Any) -> dict[str, Any]:
@@ -271,9 +272,7 @@ def read_fields(values: Values, **given: Any) -> dict[str, Any]:
 
 def _read_flags(flags: Any, name: str, values: Values) -> Array:
     """Return `read_marks` in the shape of the values. Boolean and lazy arrays are held."""
-    if type(flags) in (np.ndarray, np.memmap) and flags.dtype == bool:
-        array = flags
-    elif is_dask(flags):
+    if is_dask(flags):
         array = as_numeric(flags, name)
     elif columns := columns_of(flags := values.paired(flags, name), name):
         array = np.stack([_marks(column, name) for column in columns.values()], axis=1)
@@ -353,7 +352,7 @@ def _read_per_value(numbers: Any, name: str, values: Values) -> Array:
 
 
 def _read_dof(dof: Any, name: str, values: Values) -> Array:
-    array = as_numeric(values.aligned(dof, name), name)
+    array = values.numbers(dof, name)
     if isinstance(dof, bool):
         raise ValueError(f"dof must hold degrees of freedom, such as a count less 1, got {dof}.")
     if array.shape not in ((), (values.n,), (values.n, 1)):
@@ -373,7 +372,7 @@ def _read_completeness(completeness: Any, name: str, values: Values) -> Any:
 
 def _read_projection(projection: Any, name: str, values: Values) -> Array:
     _, n, m, _ = values
-    array = as_numeric(values.aligned(projection, name), name)
+    array = values.numbers(projection, name)
     if m == 1 and array.ndim == 2:
         array = array[:, None]
     if array.shape[:-1] not in ((n, m), (1, m)) or not array.size:
@@ -386,7 +385,7 @@ def _read_projection(projection: Any, name: str, values: Values) -> Array:
 
 
 def _read_covariates(covariates: Any, name: str, values: Values) -> Array:
-    array = as_numeric(values.aligned(covariates, name), name)
+    array = values.numbers(covariates, name)
     if array.ndim == 1:
         array = array[:, None]
     if array.shape[:-1] != (values.n,) or not array.size:

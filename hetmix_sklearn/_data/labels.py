@@ -74,12 +74,18 @@ def read_feature(mixture: Any, feature: Any, argument: str = "feature") -> tuple
     return find_feature(input_names(mixture, None).tolist(), feature, argument)
 
 
+def position_of(column: Any, labels: list[Any]) -> int | None:
+    """Return the place among `labels` of a column's name or number, or None if it has none."""
+    if isinstance(column, str) and column in labels:
+        return labels.index(column)
+    is_number = isinstance(column, int | np.integer) and not isinstance(column, bool)
+    return int(column) % len(labels) if is_number and -len(labels) <= column < len(labels) else None
+
+
 def find_feature(names: list[str], feature: Any, argument: str = "feature") -> tuple[int, str]:
     """Return the number and the name of the one of `names` that is given by either."""
-    if isinstance(feature, str) and feature in names:
-        return names.index(feature), feature
-    if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
-        return int(feature) % len(names), names[feature]
+    if (number := position_of(feature, names)) is not None:
+        return number, names[number]
     raise ValueError(
         f"{argument} holds {feature!r}, which is no feature of the model. Use a number from 0 to "
         f"{len(names) - 1}, or one of {names}."

@@ -39,10 +39,15 @@ def scales_of(fields: Any, n_features: int) -> list[str]:
     return scales
 
 
-def refuse_other_scales(name: str, fitted: Sequence[str], fields: Any, is_noisy: Any) -> None:
-    """Raise if new rows lack the law of a feature. ``is_noisy(j)`` spares exact, true values."""
+def refuse_other_scales(
+    name: str, fitted: Sequence[str], fields: Any, values: Array, variances: Array
+) -> None:
+    """Raise if new rows (n, d) lack the law of a feature, unless its values are all exact."""
     for j, (before, now) in enumerate(zip(fitted, scales_of(fields, len(fitted)), strict=True)):
-        if before and now != before and (now or is_noisy(j)):
+        if before in ("", now):
+            continue
+        is_noisy = ~np.isnan(values) & (variances > 0) & (variances < np.inf)
+        if now or is_noisy[:, j].any():
             raise ValueError(
                 f"Column {j} of {name} was fitted with {before}, but these rows have "
                 f"{now or 'no such law'}. State it as in the fit. Only exact values may be given "

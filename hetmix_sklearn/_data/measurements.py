@@ -1,6 +1,5 @@
 """Values and their errors in one object."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
@@ -252,13 +251,19 @@ class Measurements(Saved, SavedByName):
     def __getitem__(self, rows: Any) -> Self:
         """Select rows by position, or by a mask. The result is 2-D even for a single row."""
         rows = _read_index(rows, self.index)
-        subset = copy.copy(self)
-        subset.values = self.values[rows]
-        subset.error_var = self.error_var if len(self.error_var) == 1 else self.error_var[rows]
-        subset.index = None if self.index is None else self.index[rows]
-        # A field that all rows share has a first axis of 1.
-        fields = incomplete_of(self).map_arrays(lambda a: a[rows] if len(a) == len(self) else a)
-        vars(subset).update(fields.fields)
+        n = len(self)
+
+        def selected(field: Any) -> Any:
+            if type(field) is tuple:
+                return tuple(map(selected, field))
+            # A field that all rows share has a first axis of 1, or is a function.
+            return field if callable(field) or len(field) != n else field[rows]
+
+        subset = object.__new__(type(self))
+        subset.__dict__ = vars(self).copy()
+        for name in "values", "error_var", "index", *FIELDS:
+            if (field := getattr(self, name)) is not None:
+                setattr(subset, name, selected(field))
         return subset
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
@@ -293,7 +298,7 @@ def incomplete_of(X: Measurements) -> Incomplete:
 
 def labelled(values: Array, error_var: Array, fields: Incomplete, **labels: Any) -> Measurements:
     """Return `Measurements` of plain arrays, with the attributes that a table would have set."""
-    result = Measurements(values, error_var, **fields.fields)
+    result = Measurements(values, error_var, **{name: getattr(fields, name) for name in FIELDS})
     result.covariate_names = fields.covariate_names
     result._covariate_units = fields.covariate_units
     vars(result).update(labels)
@@ -339,7 +344,7 @@ def _read_correlation(correlation: Any, values: Values) -> Array:
     name = "correlation"
     array = as_numeric(correlation, name)
     if d == 2 and array.shape in ((), (n,)):
-        array = as_numeric(values.aligned(correlation, name), name)
+        array = values.numbers(correlation, name)
         return np.where(np.eye(2, dtype=bool), 1.0, array.reshape(-1, 1, 1))
     if array.shape == (d, d):
         matrix = in_feature_order(correlation, name, column_labels(X), square=True)

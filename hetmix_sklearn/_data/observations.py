@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
+from .checks import variances_of
 from .containers import as_numeric, columns_of, entries_of, is_categorical, is_dask, is_missing
-from .fields import SAMPLED_ROWS, Incomplete, checked_errors, typical_variances
+from .fields import SAMPLED_ROWS, Incomplete, checked_errors, in_other_units, typical_of_detections
 from .labels import align_rows, column_labels, feature_names, row_index
 from .measurements import Measurements, incomplete_of
 from .shapes import Values, read_errors, read_values
-from .units import Units, first_known, scaled, scaled_errors, to_fitted, units_of
+from .units import Units, first_known, to_fitted, units_of
 
 
 class Observations(NamedTuple):
@@ -39,10 +40,16 @@ class Observations(NamedTuple):
     def true_names(self) -> Array | None:
         return self.feature_names if self.incomplete.projection is None else None
 
+    @property
+    def errors(self) -> Array:
+        """The `error_var`, or one 0 for all values if none was given."""
+        return np.zeros((1, 1)) if self.error_var is None else self.error_var
+
     def with_limit_var(self, fitted: Any, weight: Any = None) -> "Observations":
         """Set `limit_var` to what a fit has kept, or if that is None to what these rows show."""
         if fitted is None:
-            fitted = typical_variances(self.values, self.error_var, self.incomplete.sides(), weight)
+            variances = variances_of(self.errors)
+            fitted = typical_of_detections(variances, self.values, self.incomplete.sides(), weight)
         # Behind a projection, new rows may have other columns than the fit had.
         are_same = np.shape(fitted) in ((), self.values.shape[1:])
         return self._replace(limit_var=fitted if are_same else np.nan)
@@ -50,7 +57,7 @@ class Observations(NamedTuple):
     def in_memory(self) -> tuple[Array, Array, Incomplete]:
         """Return the checked values, errors and other fields, as NumPy arrays."""
         values, fields = self.incomplete.map_arrays(np.asarray).as_limits(np.asarray(self.values))
-        errors = np.asarray(np.zeros((1, 1)) if self.error_var is None else self.error_var)
+        errors = np.asarray(self.errors)
         errors = checked_errors(values, errors, fields, self.limit_var, self.feature_names)
         return values, errors, fields
 
@@ -81,14 +88,8 @@ def read_observations(X: Any, sample_error_var: Any, fitted: Units | None = None
     if has_errors:
         errors = read_errors(sample_error_var, "sample_error_var", Values(X, n, d, units))
     factors, units = to_fitted(units, fitted, names)
-    return Observations(
-        values=scaled(values, factors),
-        error_var=None if errors is None else scaled_errors(errors, factors),
-        units=units,
-        feature_names=names,
-        row_labels=row_index(X),
-        incomplete=fields.in_other_units(factors),
-    )
+    values, errors, fields = in_other_units(values, errors, fields, factors)
+    return Observations(values, errors, units, names, row_index(X), fields)
 
 
 def read_row_vector(data: Any, name: str, rows: Observations) -> Any:

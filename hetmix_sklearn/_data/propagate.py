@@ -14,11 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._saving import Saved
 from .._typing import Array
-from .carry import MISSING_REMEDY, Map, carry_measurements, center_and_spread
-from .checks import find_missing, refuse_placeholders
+from .carry import carry_measurements
+from .checks import find_missing, refuse_placeholders, variances_of
 from .containers import as_numeric, make_frame
+from .derivatives import MISSING_REMEDY, Map, center_and_spread
 from .fields import Incomplete, without_limits
 from .labels import check_columns, column_labels, feature_names, input_names, record_columns
+from .laws import curved
 from .measurements import Measurements, labelled
 from .observations import Observations, read_observations
 
@@ -76,7 +78,7 @@ class BasePropagateErrors(
         self._limit_var = observations.limit_var
         values, error_var, fields = _load(observations)
         seen = without_limits(values, fields.sides())
-        refuse_placeholders(lambda scan: [scan((seen, error_var, None), 0)], names)
+        refuse_placeholders(lambda scan: [scan(seen, error_var, None, 0)], names)
         record_columns(self, values.shape[1], names)
         self._library = X._library
         self._units = X._units
@@ -99,9 +101,11 @@ class BasePropagateErrors(
                 output = self._call("transform", names, self._center[None])
                 self._names_out = feature_names(column_labels(output))
         if self.linearize:
-            self._forward().require_straight(values, error_var, fields)
+            # A value with a law of its own does not follow by its slope.
+            variances = variances_of(error_var) * ~curved(fields)
+            self._forward().require_straight(values, variances)
         else:
-            self.jacobian_ = self._forward().matrix(values)
+            self.jacobian_ = self._forward().find_matrix(values)
 
     def transform(self, X: Any, **params: Any) -> Any:
         """Transform the values and their errors. X is `Measurements` if and only if `fit`'s was."""
@@ -118,11 +122,8 @@ class BasePropagateErrors(
         if params:
             raise ValueError(f"Errors cannot follow a transform that depends on {list(params)}.")
         check_columns(self, X.shape[1], X.feature_names)
-        back = None
-        if hasattr(self.transformer_, "inverse_transform"):
-            back = partial(self._images, "inverse_transform", self._names_out)
         observations = read_observations(X, None, self._units).with_limit_var(self._limit_var)
-        carried = carry_measurements(self._forward(), back, *_load(observations), self.jacobian_)
+        carried = carry_measurements(self._forward(), *_load(observations))
         return labelled(
             *carried, feature_names=self._names_out, index=X.index, _units=None, _library=X._library
         )
@@ -135,19 +136,18 @@ class BasePropagateErrors(
             return self.transformer_.inverse_transform(X)
         if not self._with_errors:
             raise ValueError("PropagateErrors was fitted without errors. Fit it on Measurements.")
-        forward = self._forward().function
-        center = forward(self._center[None])[0]
-        names: Any = self._names_out if X.feature_names is None else X.feature_names
-        if X.shape[1] != len(center) or not np.array_equal(names, self._names_out):
+        forward: Any = self._forward()
+        center = forward.function(self._center[None])[0]
+        has_names = X.feature_names is None or np.array_equal(X.feature_names, self._names_out)
+        if X.shape[1] != len(center) or not has_names:
             raise ValueError(f"X must have the {len(center)} features that transform returns.")
         values, error_var, fields = _load(read_observations(X, None))
         spread = center_and_spread(values)[1]
+        back = Map(forward.inverse, forward.function, self.transformer, center, spread)
         if self.jacobian_ is not None:
-            spread = np.maximum(spread, abs(self.jacobian_) @ self._spread)
-        back = partial(self._images, "inverse_transform", names)
-        inverse = Map(back, self.transformer, center, spread)
-        matrix = None if self.jacobian_ is None else inverse.matrix(values)
-        carried = carry_measurements(inverse, forward, values, error_var, fields, matrix)
+            back = back._replace(spread=np.maximum(spread, abs(self.jacobian_) @ self._spread))
+            back = back._replace(matrix=back.find_matrix(values))
+        carried = carry_measurements(back, values, error_var, fields)
         names = getattr(self, "feature_names_in_", None)
         return labelled(
             *carried, feature_names=names, index=X.index, _units=self._units, _library=X._library
@@ -198,7 +198,10 @@ class BasePropagateErrors(
 
     def _forward(self) -> Map:
         function = partial(self._images, "transform", getattr(self, "feature_names_in_", None))
-        return Map(function, self.transformer, self._center, self._spread)
+        inverse = None
+        if hasattr(self.transformer_, "inverse_transform"):
+            inverse = partial(self._images, "inverse_transform", self._names_out)
+        return Map(function, inverse, self.transformer, self._center, self._spread, self.jacobian_)
 
 
 def _load(observations: Observations) -> tuple[Array, Array, Incomplete]:

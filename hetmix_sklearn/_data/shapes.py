@@ -22,6 +22,10 @@ class Values(NamedTuple):
         """Order the rows of `data` as those of the values, by their labels."""
         return align_rows(data, name, row_index(self.source))
 
+    def numbers(self, data: Any, name: str) -> Array:
+        """Return `data` as numbers, with its rows in the order of those of the values."""
+        return as_numeric(self.aligned(data, name), name)
+
     def paired(self, data: Any, name: str) -> Any:
         """Order the rows and the columns of `data` as those of the values, by their labels."""
         return in_feature_order(self.aligned(data, name), name, column_labels(self.source))

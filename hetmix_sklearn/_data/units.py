@@ -101,16 +101,9 @@ def to_fitted(units: Units, fitted: Units, names: Any) -> tuple[Array, Units]:
     return np.array(factors), as_strings(first_known(fitted, units))
 
 
-def scaled_errors(error_var: Array, factors: Array) -> Array:
-    """Return the errors of values that were multiplied by factors (d,) of either sign."""
-    error_var = scaled(error_var, np.square(factors))
-    if error_var.ndim == 3 and (factors < 0).any():
-        return error_var * np.sign(np.outer(factors, factors))
-    return error_var
-
-
 def scaled(array: Array, factors: Any) -> Array:
     """Multiply (n, d) by factors (d,), or covariances (n, d, d) by those of their variances."""
-    if len(set(flat := np.ravel(factors))) == 1:
-        return array if flat[0] == 1 else array * flat[0]
-    return array * (np.sqrt(np.outer(factors, factors)) if array.ndim == 3 else np.array(factors))
+    factors = np.asarray(factors).ravel()
+    if len(set(factors.tolist())) == 1:
+        return array if factors[0] == 1 else array * factors[0]
+    return array * (np.sqrt(np.outer(factors, factors)) if array.ndim == 3 else factors)

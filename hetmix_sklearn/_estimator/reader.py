@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import norm
 
 from .._data.checks import refuse_placeholders, variances_of
 from .._data.containers import is_dask
-from .._data.fields import Incomplete, typical_variances, with_limit_errors, without_limits
+from .._data.fields import Incomplete, typical_of_detections, with_limit_errors, without_limits
+from .._data.labels import position_of
 from .._data.laws import refuse_other_scales
 from .._data.observations import (
     Observations,
@@ -75,7 +79,7 @@ class Arguments(NamedTuple):
     @property
     def error_var(self) -> Array:
         """The errors of X, which are one 0 for all if none were given."""
-        return np.zeros((1, 1)) if self.X.error_var is None else self.X.error_var
+        return self.X.errors
 
     @property
     def keywords(self) -> dict[str, bool]:
@@ -86,38 +90,30 @@ class Arguments(NamedTuple):
 
     def check_scales(self, of_x: list[str], of_y: list[str]) -> None:
         """Raise unless the rows have the laws that put the fit on these scales."""
-        values = self.X.values
-
-        def x_is_noisy(j: int) -> bool:
-            variances = variances_of(self.error_var)
-            variances = variances[:, j % variances.shape[1]]
-            return _any_noisy(np.where(np.isnan(values[:, j]), 0, variances))
-
-        if len(of_x) == values.shape[1]:
-            refuse_other_scales("X", of_x, self.X.incomplete, x_is_noisy)
+        X = self.X
+        if len(of_x) == X.values.shape[1]:
+            refuse_other_scales("X", of_x, X.incomplete, X.values, variances_of(X.errors))
         if self.y is not None and self.y_error_var is not None:
-            refuse_other_scales("y", of_y, self.y_fields, lambda _: _any_noisy(self.y_error_var))
+            refuse_other_scales(
+                "y", of_y, self.y_fields, self.y[:, None], self.y_error_var[:, None]
+            )
 
     def chunks(self) -> Rows:
         """The rows, each part of which comes as a `Chunk`."""
-        others = (
-            self.error_var,
-            *(getattr(self, name) for name in _BESIDE_X),
-            *self.X.incomplete.arrays,
-        )
-        arrays = [self.X.values, *(a if a is None or len(a) > 1 else np.asarray(a) for a in others)]
+        others = self.error_var, *attrgetter(*_BESIDE_X)(self), *self.X.incomplete.arrays
+        given = {place: array for place, array in enumerate(others) if array is not None}
+        # One row that serves for all goes to every chunk, and so is computed if it is lazy.
+        arrays = [self.X.values, *(a if len(a) > 1 else np.asarray(a) for a in given.values())]
         rows = Rows.of_arrays(arrays, any(map(is_dask, arrays)))
-        return replace(rows, steps=(*rows.steps, _as_chunk))
+        return replace(rows, steps=(*rows.steps, partial(_as_chunk, list(given))))
 
 
-def _any_noisy(variances: Array) -> bool:
-    """Tell whether some value is neither exact nor missing."""
-    return bool(np.any((variances > 0) & (variances < np.inf)))
-
-
-def _as_chunk(arrays: tuple[Any, ...], first_row: int) -> Chunk:
-    values, error_var, *others = arrays
+def _as_chunk(places: list[int], arrays: tuple[Any, ...], first_row: int) -> Chunk:
+    """Make a `Chunk` of the values, and of the other arrays that `Arguments.chunks` has placed."""
+    values, *given = arrays
     n_beside = len(_BESIDE_X)
+    by_place: Any = dict(zip(places, given, strict=True))
+    error_var, *others = map(by_place.get, range(1 + n_beside + len(Incomplete._fields)))
     values, fields = Incomplete(*others[n_beside:]).as_limits(values)
     return Chunk(values, error_var, fields, *others[:n_beside])
 
@@ -141,7 +137,7 @@ def with_y_errors(given: Arguments, limit_var: Any) -> Arguments:
     errors = given.y_error_var[:, None]
     sides = None if given.y_limit is None else given.y_limit[:, None]
     if limit_var is None:
-        limit_var = float(typical_variances(given.y[:, None], errors, sides, given.weight)[0])
+        limit_var = float(typical_of_detections(errors, given.y[:, None], sides, given.weight)[0])
     errors = with_limit_errors(errors, sides, limit_var)
     return given._replace(y_error_var=errors[:, 0], limit_var=limit_var)
 
@@ -156,7 +152,7 @@ def refuse_codes_for_gaps(chunks: Rows, names: Array | None, in_y: bool = False)
         return without_limits(chunk.values, chunk.fields.sides()), chunk.error_var, chunk.weight
 
     def map_chunks(scan: Callable[..., Any]) -> list[Any]:
-        return chunks.map_with_position(lambda chunk, first_row: scan(measured(chunk), first_row))
+        return chunks.map_with_position(lambda chunk, first_row: scan(*measured(chunk), first_row))
 
     refuse_placeholders(map_chunks, names, "y" if in_y else "X")
 
@@ -170,8 +166,7 @@ def read_columns(name: str, chosen: Any, observations: Observations) -> Array:
         return np.flatnonzero(items)
     mask = np.zeros(n_features, dtype=bool)
     for item in items:
-        number = names.index(item) if item in names else item
-        if not (np.issubdtype(type(number), np.integer) and -n_features <= number < n_features):
+        if (number := position_of(item, names or [None] * n_features)) is None:
             raise ValueError(
                 f"{name} holds {item!r}, which is no column of X. Use the numbers 0 to "
                 f"{n_features - 1}{f' or {names}' if names else ''}."
@@ -217,11 +212,9 @@ def _are_counts(rows: Rows, after_counts: bool) -> bool:
     return not np.isnan(total)
 
 
-def _sizes(block: Block) -> tuple[float, float, float]:
-    """The largest weight; and in that unit, the sum of the weights and of their squares."""
-    largest = block.weight.max()
-    relative = block.weight / (largest or 1)
-    return largest, relative.sum(), np.square(relative).sum()
+def _sizes(block: Block) -> tuple[float, float]:
+    """Σ w and the root of Σ w², which is found without squares that could overflow."""
+    return block.weight.sum(), norm(block.weight.ravel())
 
 
 def weighted_rows(
@@ -237,8 +230,8 @@ def weighted_rows(
     if weight_type == "auto" and _are_counts(rows, after_counts):
         return rows, False
     rows = rows.apply(_by_group)
-    largest, sums, squares = np.transpose(rows.map(_sizes))
-    if not (unit := largest.max()):
+    sums, roots = np.transpose(rows.map(_sizes))
+    if not (root := norm(roots)):
         return rows, True
-    factor = (largest / unit) @ sums / ((largest / unit) ** 2 @ squares)
-    return rows.apply(lambda block: replace(block, weight=block.weight / unit * factor)), True
+    factor = sums.sum() / root
+    return rows.apply(lambda block: replace(block, weight=block.weight / root * factor)), True

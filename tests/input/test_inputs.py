@@ -269,7 +269,7 @@ def test_the_first_invalid_row_is_named(values, errors, message):
 
 def is_accepted(values, error_var):
     try:
-        check_observations(np.array(values), None if error_var is None else np.array(error_var))
+        check_observations(np.array(values), np.array(error_var))
     except ValueError:
         return False
     return True
@@ -291,8 +291,8 @@ def test_missing_exact_and_singular_rows_are_valid(values, errors):
 
 
 def test_values_are_checked_without_errors():
-    assert is_accepted([[1, NAN]], None)
-    assert not is_accepted([[1, INF]], None)
+    assert is_accepted([[1, NAN]], [[0]])
+    assert not is_accepted([[1, INF]], [[0]])
 
 
 def test_shared_errors_are_judged_on_the_observed_features_of_each_row():

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.preprocessing import FunctionTransformer
 
 from hetmix_sklearn import Measurements, PropagateErrors
-from hetmix_sklearn._data.carry import Map
+from hetmix_sklearn._data.derivatives import Map
 
 
 def measurements():
