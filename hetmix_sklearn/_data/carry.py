@@ -86,8 +86,9 @@ def carry_measurements(
     route.refuse(is_mixed & cut, f"{mixes} has bounds")
     route.refuse(is_mixed & has_curve, f"{mixes} has {' or '.join(laws_of(fields))}")
     route.refuse(cut & ~links.any(axis=0), "drops column {}, whose bounds selected the rows")
-    if (has_ends := limited.any(axis=0) | cut).any():
-        _require_one_direction(route, fields, has_ends, cut)
+    # A map with a matrix is known to be affine at the values, but not at other ends.
+    if cut.any() or fields.between or (forward.matrix is None and limited.any()):
+        _require_one_direction(route, fields, limited.any(axis=0) | cut, cut)
 
     carried = _scales(route, fields) | {"low": None, "high": None}
     if sides is not None:

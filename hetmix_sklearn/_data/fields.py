@@ -9,7 +9,7 @@ import numpy as np
 from .._typing import Array
 from .checks import check_observations, errors_of, find_missing, variances_of
 from .containers import Columns, as_numeric, as_text, columns_of, entries_of, is_dask, is_missing
-from .labels import column_label, column_labels, column_order, lone_label, row_index
+from .labels import column_label, column_labels, lone_label, row_index
 from .laws import check_laws
 from .shapes import Values
 from .units import rising_factor, scaled, units_of
@@ -319,13 +319,11 @@ def _read_bounds(bounds: Any, name: str, values: Values) -> tuple[Array, ...]:
 
 
 def _read_bound(bound: Any, name: str, values: Values, open_end: float) -> Array:
-    X, n, m, units = values
+    _, n, m, units = values
     if isinstance(bound, list | tuple):
         bound = [open_end if end is None else end for end in bound]
-    index = row_index(bound)
-    if index is not None and bound.shape == (m,) and m > 1:  # a Series by feature
-        order = column_order(list(index), name, column_labels(X))
-        bound = bound.to_numpy()[order or ...]
+    if row_index(bound) is not None and bound.shape == (m,) and m > 1:  # a Series by feature
+        bound = bound.to_frame().T
     bound = open_end if bound is None else values.paired(bound, name)
     array = as_numeric(bound, name)
     if array.ndim < 2:
