@@ -801,7 +801,9 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
     limit_level : float, list or dict, default=None
         The level, such as 0.95, of limits that are one-sided confidence limits, for all features
         or for each. The measurement that each was computed from is recovered with its error, and
-        takes its place. None means thresholds that the measurement did not pass.
+        takes its place. A limit without an error is refused if that would put it more than five
+        typical errors beyond the median detection. None means thresholds that the measurement did
+        not pass.
     bounds : dict, default=None
         Maps some of `values` to the (low, high) between which the rows were selected. Each end is
         a number, None, or the name of a column.
@@ -893,8 +895,9 @@ class PropagateErrors(BasePropagateErrors, auto_wrap_output_keys=None):  # type:
 
     A missing value stays missing, in every output that depends on it. A row is refused if one
     output mixes its missing and its observed features, as PCA does. Limits and bounds follow their
-    feature, which must not be mixed with others; a decreasing transform swaps their sides. A
-    completeness needs an ``inverse_transform``, and a projection a linear one without a shift.
+    feature, which must not be mixed with others. Its transform must only rise, or only fall, which
+    swaps their sides. A completeness needs an ``inverse_transform``, and a projection a linear
+    one without a shift.
     Asymmetric errors follow by their two ends. A feature with ``log`` can only be rescaled, and
     counts can only be passed on.
 

@@ -34,6 +34,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "relative": False,
         "limit_level": None,
         "_limit_var": 0.0,
+        "_middle": np.nan,
         "_averages_pairs": True,
         "_units": None,
         **_INCOMPLETE,
