@@ -24,7 +24,6 @@ from .._inference.checks import symptoms
 from .._inference.fit import Fit, align, relabel
 from .._inference.fixed import n_differentiated, without_fixed
 from .._inference.information import Louis
-from .._inference.intervals import reined_in
 from .._inference.replicates import bootstrap, replicate_size
 from .._typing import Array, Arrays
 from . import diagnostics, settings
@@ -236,7 +235,7 @@ def _bootstrap_attributes(
         name: (value - value[0]).std(axis=0, ddof=1)
         if n_kept > 1
         else np.full(value.shape[1:], np.nan)
-        for name, value in reined_in(samples).items()
+        for name, value in samples.items()
     }
     for name, mask in fit.table.published(fit.table.unflatten(undetermined), np.array).items():
         errors[name] = np.where(mask, np.nan, errors[name])[()]

@@ -17,14 +17,7 @@ from .._engine.optimize.roots import HALF_THE_DIGITS
 from .._inference.calibration import Calibration
 from .._inference.fixed import n_differentiated, without_fixed
 from .._inference.information import Louis
-from .._inference.intervals import (
-    VERY_CLOSE,
-    Derived,
-    p_values,
-    percentile_interval,
-    reined_in,
-    wald_ends,
-)
+from .._inference.intervals import VERY_CLOSE, Derived, p_values, percentile_interval, wald_ends
 from .._inference.profile import cut_offs_at_zero, off_zero, profile_intervals, rough_errors
 from .._inference.spreads import Integral
 from .._typing import Array, Arrays
@@ -269,14 +262,9 @@ class Request(Calibrated):
             return Interval(value, np.nan, np.nan, np.nan)
         ends = np.full(2, np.nan)
         if self.method == "bootstrap":
-            samples = self.estimator.bootstrap_samples_
-            replicates = self.table.unpublished(samples)
+            replicates = self.table.unpublished(self.estimator.bootstrap_samples_)
             values = np.array([number(replicate) for replicate in replicates])
-            reined = self.table.unpublished(reined_in(samples))
-            counted = values.copy()
-            for row in np.flatnonzero((reined != replicates).any(axis=1)):
-                counted[row] = number(reined[row])
-            error = float(counted.std(ddof=1)) if len(values) > 1 else np.nan
+            error = float(values.std(ddof=1)) if len(values) > 1 else np.nan
             ends = percentile_interval(values[:, None], np.array([error]), self.level)[0]
             if self.calibration is None:
                 return Interval(value, error, *ends.tolist())

@@ -9,7 +9,7 @@ from scipy.special import expit, logit, ndtr
 from .._engine.core.matrices import diagonal, outer
 from .._engine.core.table import Constraint, Table
 from .._engine.optimize.roots import rising_roots
-from .._typing import Array, Arrays
+from .._typing import Array
 from .calibration import Calibration, Robust
 from .information import Louis
 from .profile import (
@@ -38,21 +38,6 @@ def wald_ends(estimates: Array, reach: Array, constraints: Array, totals: Array)
         positive = np.maximum((estimates + noise) * np.exp(reach / (estimates + noise)) - noise, 0)
     ends = np.where(constraints == Constraint.POSITIVE, positive, estimates + reach)
     return np.where(reach == 0, estimates, np.where(constraints == Constraint.SHARE, shares, ends))
-
-
-def reined_in(replicates: Arrays) -> Arrays:
-    """Replicates (R, ...) by key, as they count in a standard error.
-
-    In a few replicates a coefficient may have no finite best value, as under separation. Wherever
-    its climb stopped would then decide the error. So it counts as lying no further outside the
-    central 90% than those are wide, which leaves normal replicates as they are.
-    """
-    found = dict(replicates)
-    for key, values in replicates.items():
-        if key.endswith(("intercept", "coef")) and len(values):
-            low, high = np.quantile(values, [0.05, 0.95], axis=0, method="nearest")
-            found[key] = values.clip(2 * low - high, 2 * high - low)
-    return found
 
 
 def percentile_interval(replicates: Array, error: Array, level: float) -> Array:

@@ -198,19 +198,3 @@ def test_fractional_weights_count_as_fractions_of_a_row(kind, weight):
     assert_allclose(
         model.bootstrap_standard_errors_["means"], model.standard_errors_["means"], rtol=0.15
     )
-
-
-def test_a_replicate_that_runs_away_does_not_decide_a_standard_error():
-    """A few resamples of these rows are separated, and their slopes have no finite best value."""
-    x = np.linspace(-3, 3, 30)
-    y = 1 * (x > 0)
-    y[[9, 11, 13, 16, 18, 20]] ^= 1
-    model = RegressionMixture(family="binomial", n_bootstrap=300, random_state=0)
-    model = Case(model, {"X": x[:, None], "y": y}).fit_quietly()
-    slopes = model.bootstrap_samples_["coef"].ravel()
-    error = model.bootstrap_standard_errors_["coef"].item()
-    assert slopes.std() > 3 * error
-    assert 1 < error / model.standard_errors_["coef"].item() < 2.5
-    found = model.interval(lambda m: m.coef_[0, 0], method="bootstrap", level=0.999)
-    assert found.standard_error == pytest.approx(error)
-    assert found.high == pytest.approx(np.quantile(slopes, 0.9995))
