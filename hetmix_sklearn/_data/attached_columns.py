@@ -1,5 +1,6 @@
 """The features of `AttachErrors`: their checked parameters, and the reading of their columns."""
 
+import warnings
 from collections.abc import Callable, Mapping, Set
 from numbers import Real
 from typing import Any, NamedTuple
@@ -237,7 +238,7 @@ class Feature(NamedTuple):
         recovered = limited & (variances > 0) & (variances < np.inf) & np.isnan(least)
         margin = np.where(recovered, sides * ndtri(self.limit_level) * np.sqrt(variances), 0)
         beyond = sides * (values - margin - middle) > _CLEAR_DETECTION * np.sqrt(typical)
-        self._refuse_weak_limits(table, blank & recovered & beyond)
+        self._warn_of_weak_limits(table, blank & recovered & beyond)
         ratio: Any = 1
         if self.relative:
             # The error is a share of w, and was read as that share of the limit.
@@ -248,8 +249,8 @@ class Feature(NamedTuple):
             values=values - margin * ratio, variances=variances * ratio**2, sides=sides * ~recovered
         )
 
-    def _refuse_weak_limits(self, table: Table, is_weak: Array) -> None:
-        """Raise for limits that with the typical error would have been published as detections.
+    def _warn_of_weak_limits(self, table: Table, is_weak: Array) -> None:
+        """Warn of limits that with the typical error would have been published as detections.
 
         Such a limit is weak because its own error is large, and so it shows no measurement.
         """
@@ -259,11 +260,12 @@ class Feature(NamedTuple):
         column = table[self.column]
         index = row_index(column.entries)  # Unlike positions, labels hold in the folds of a search.
         labels = rows if index is None else index[rows].unique()
-        raise ValueError(
+        warnings.warn(
             f"{column.title}, row {rows[0]}: this limit has no error, and is too weak to have had "
-            "the typical one, with which limit_level would make it a precise value far beyond most "
+            "the typical one, with which limit_level makes it a precise value far beyond most "
             "detections. Give such limits their errors, or keep them as hard limits with an error "
-            f"of 0: table = table.fillna(pandas.DataFrame(0, {labels.tolist()}, {self.errors}))."
+            f"of 0: table = table.fillna(pandas.DataFrame(0, {labels.tolist()}, {self.errors})).",
+            stacklevel=2,
         )
 
 

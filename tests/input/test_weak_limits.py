@@ -25,11 +25,11 @@ def attach(side="upper_limit"):
 
 
 @pytest.mark.parametrize(("sign", "side"), [(1, "upper_limit"), (-1, "lower_limit")])
-def test_a_weak_limit_is_refused_with_the_line_that_makes_it_a_hard_one(sign, side):
+def test_a_weak_limit_is_warned_of_with_the_line_that_makes_it_a_hard_one(sign, side):
     table = catalogue(sign)
-    with pytest.raises(ValueError, match="'v', row 5: this limit has no error") as refusal:
+    with pytest.warns(UserWarning, match="'v', row 5: this limit has no error") as caught:
         attach(side).fit_transform(table[1:])  # as in a fold, whose positions are not the table's
-    table = eval(str(refusal.value).split("table = ")[1].rstrip("."))
+    table = eval(str(caught[0].message).split("table = ")[1].rstrip("."))
     X = attach(side).fit_transform(table)
     assert_allclose(X.values[5:, 0], [sign * (3.5 - Z), sign * 21])
     assert_array_equal(X.error_var[5:, 0], [1, 0])
@@ -49,12 +49,12 @@ def test_new_rows_are_judged_by_the_detections_of_the_fit_in_any_unit():
 
     step = attach().fit(in_unit(catalogue()[:5], u.km))
     assert_allclose(step.transform(in_unit(catalogue()[5:6], u.m)).values, 3.5 - Z)
-    with pytest.raises(ValueError, match="too weak"):
+    with pytest.warns(UserWarning, match="too weak"):
         step.transform(in_unit(catalogue()[6:], u.m))
 
 
 @pytest.mark.parametrize("mean", [0, 1.5, 5])
-def test_the_non_detections_of_one_survey_are_not_refused(mean):
+def test_the_non_detections_of_one_survey_raise_no_warning(mean):
     rng = np.random.default_rng(0)
     std = rng.uniform(0.3, 0.7, 5000)
     measured = rng.normal(rng.normal(mean, 1 + mean / 3, 5000), std)
