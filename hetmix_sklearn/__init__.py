@@ -810,7 +810,7 @@ class AttachErrors(BaseAttachErrors, auto_wrap_output_keys=None):  # type: ignor
     limit_level : float, list or dict, default=None
         The level, such as 0.95, of limits that are one-sided confidence limits, for all features
         or for each. The measurement that each was computed from is recovered with its error, and
-        takes its place. A limit without an error is refused if that would put it more than five
+        takes its place. A limit without an error is warned of if that puts it more than five
         typical errors beyond the median detection. None means thresholds that the measurement did
         not pass.
     bounds : dict, default=None
