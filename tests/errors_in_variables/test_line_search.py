@@ -10,6 +10,7 @@ from scipy import stats
 
 from hetmix_sklearn import ErrorsInVariablesRegression as Line
 from hetmix_sklearn import Measurements
+from hetmix_sklearn._models.line import estimator as line_choice
 from hetmix_sklearn._models.line.problem import LineProblem
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -103,6 +104,22 @@ def test_a_linear_fit_follows_the_bic_since_no_shape_biases_it():
         y = Measurements(rng.normal(true, 0.7), 0, upper_limit=np.zeros(100, dtype=bool))
         criteria = [Line(k, random_state=0).fit(X, y).bic(X, y) for k in (1, 2)]
         assert_allclose(Line(random_state=0).fit(X, y).bic(X, y), min(criteria))
+
+
+def test_a_linear_fit_gives_the_full_search_only_to_the_size_that_it_keeps(monkeypatch):
+    searches = []
+    solved = line_choice.solved
+
+    def recorded(estimator, problem, seed):
+        searches.append((problem.model.n_components, estimator.n_init == "auto"))
+        return solved(estimator, problem, seed)
+
+    monkeypatch.setattr(line_choice, "solved", recorded)
+    rng = np.random.default_rng(0)
+    true = rng.normal(rng.choice([-3, 3], 100))
+    Line(random_state=0).fit(Measurements(rng.normal(true, 0.7), 0.49), rng.normal(true))
+    assert [size for size, is_full in searches if is_full] == [1, 2]
+    assert (3, False) in searches
 
 
 @pytest.fixture

@@ -36,6 +36,22 @@ def test_the_posterior_and_the_prediction_are_those_of_a_grid():
     assert_allclose((prior * (grid < low)).sum(axis=0) / prior.sum(axis=0), 0.1, atol=3e-3)
 
 
+def test_denoise_is_exact_for_limits_on_both_axes():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=100)
+    w, v = rng.normal([x, rng.normal(x, 0.2)], 0.1)
+    X = Measurements.from_std(w.clip(-0.3), 0.1, upper_limit=w < -0.3)
+    y = Measurements.from_std(v.clip(0), 0.1, upper_limit=v < 0)
+    model = Line(1).fit(X, y)
+    true_y = np.linspace(-7, 2, 400)
+    true_x = true_y[:, None]
+    density = stats.norm.pdf(true_y, model.intercept_ + model.coef_ * true_x, model.scatter_)
+    density *= stats.norm.pdf(true_x, model.means_, np.sqrt(model.covariances_[0]))
+    density *= stats.norm.cdf(-0.3, true_x, 0.1) * stats.norm.cdf(0, true_y, 0.1)
+    expected = np.average(true_y, weights=density.sum(axis=0))
+    assert_allclose(model.denoise(X, y)[(w < -0.3) & (v < 0)], expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("std", [0, 1e-4])
 def test_nearly_exact_rows_give_students_prediction_interval(std):
     rng = np.random.default_rng(0)
@@ -57,6 +73,8 @@ def test_an_outlier_keeps_its_own_value():
     y = Measurements.from_std(values, 0.25)
     model = Line(1, background="uniform", random_state=0).fit(X, y)
     assert_allclose(model.denoise(X, y)[:3], values[:3], atol=0.3)
+    assert_allclose(model.denoise(X, y), model.posterior(X, y, plug_in=True).mean(), atol=1e-9)
+    assert model.n_parameters_ == len(model.parameter_names_) == 6
     assert_allclose(np.mean(model.prediction_interval(X), axis=0), model.predict(X), atol=0.01)
 
 

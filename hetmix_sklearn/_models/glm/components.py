@@ -14,7 +14,6 @@ from ..._engine.core.protocol import Components, Residuals, SpreadSample, count
 from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
-from ..gaussian.lifted import Shown, derivatives_along
 from .design import SLIGHT, Design, gram, inverse_root, on_design, solve, weighted_sum
 from .family import Family, Responses, Slopes
 from .held import Held
@@ -144,34 +143,6 @@ class RegressionTerms:
             information[..., 0, 1:] = information[..., 1:, 0] = between
             information[..., 0, 0] = count(weighted * slopes.phi_phi)
         return information
-
-
-class ShownTerms(RegressionTerms):
-    """The terms of a Gaussian y, from what the kernels of the Gaussian mixture make of each row."""
-
-    def __init__(self, shown: Shown, block: Block) -> None:
-        self.shown = shown
-        self.block = block
-        self.design = block.data.matrix
-        self.log_density = block.to_units(shown.log_density)
-
-    def per_row(self) -> tuple[Array, Array]:
-        return self.shown.z, self.shown.precision
-
-    @cached_property
-    def slopes(self) -> Slopes:
-        (z,), (precision,) = self.per_row()
-        # These only size the steps, and some error laws bend the wrong way.
-        size = abs(precision)
-        return Slopes(z, size, by_phi=(z * z - precision) / 2, precision=size)
-
-    def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
-        shifts = self.block.data.design[:, None, None]
-        weighted = self.block.row_weights(weighted)
-        found, information = derivatives_along(self.shown, shifts, np.ones((1,) * 6), weighted)
-        # There φ comes last.
-        scores[:] = self.block.to_units(np.roll(found, 1, axis=0))
-        return np.roll(information, 1, axis=(-2, -1))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from ..._engine.core.block import map_arrays, take_runs
 from ..._typing import Array
 from ..gaussian.quadrature import derivatives_from
-from ..gaussian.truncated import LogIntegral
+from ..gaussian.truncated import LogIntegral, batches
 from .family import Family, Responses
 
 # Gauss and Hermite's rule, each (Q, 1).
@@ -36,8 +36,6 @@ _LEAST_VARIANCE = 1e-4
 _LEAST_DISPERSION = 1e-7
 # The search for a peak ends after so many steps at the latest.
 _MOST_STEPS = 50
-# So many values of the integrand fit the processor's cache.
-_NUMBERS_AT_ONCE = 2**15
 
 
 class ByDispersion(NamedTuple):
@@ -145,14 +143,8 @@ def _moments(family: Family, pairs: _Pairs, offsets: Array, weights: Array) -> A
 def _integrate(family: Family, pairs: _Pairs) -> Array:
     """Find the `_moments` of all pairs, each by the rule that suits its peak."""
     found = np.empty((5 + 5 * family.has_dispersion, len(pairs.mean)))
-
-    def pieces(mask: Array, n_nodes: int) -> list[Array]:
-        chosen = np.flatnonzero(mask)
-        size = _NUMBERS_AT_ONCE // n_nodes
-        return [chosen[first : first + size] for first in range(0, len(chosen), size)]
-
     is_broad = pairs.width > _NARROW
-    for piece in pieces(~is_broad, len(_NODES)):
+    for piece in batches(np.flatnonzero(~is_broad), len(_NODES)):
         some = take_runs(pairs, piece)
         weights = _WEIGHTS * np.exp(_NODES**2 / 2) * some.width
         found[:, piece] = _moments(family, some, _NODES * some.width, weights)
@@ -160,7 +152,7 @@ def _integrate(family: Family, pairs: _Pairs) -> Array:
     low, high, needed = _spans(family, take_runs(pairs, broad))
     counts = _COUNTS[np.searchsorted(_COUNTS[:-1], needed)]
     for n_nodes in np.unique(counts):
-        for piece in pieces(counts == n_nodes, n_nodes):
+        for piece in batches(np.flatnonzero(counts == n_nodes), n_nodes):
             some = take_runs(pairs, broad[piece])
             step = (high - low)[piece] / n_nodes
             rising = np.exp(low[piece] + step * np.arange(0.5, n_nodes)[:, None]) * (_EVEN / 2)

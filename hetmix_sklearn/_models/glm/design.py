@@ -27,7 +27,8 @@ class Design(NamedTuple):
     Attributes
     ----------
     centre : array of shape (p,)
-    basis : array of shape (1 + p, r)
+    basis, dual : arrays of shape (1 + p, r)
+        ``dual`` leads back from the design to ``[1, x - centre]``, for the columns that it uses.
     n_shared : int
         How many of the last columns have one coefficient for all components.
     aliased : boolean array of shape (1 + p,)
@@ -43,6 +44,7 @@ class Design(NamedTuple):
 
     centre: Array
     basis: Array
+    dual: Array
     n_shared: int
     aliased: Array
     own_columns: Array
@@ -58,6 +60,7 @@ class Design(NamedTuple):
         return cls(
             centre=np.zeros(n_features),
             basis=basis,
+            dual=basis,
             n_shared=0,
             aliased=np.zeros(len(basis), dtype=bool),
             own_columns=basis[1 + columns],
@@ -85,14 +88,13 @@ class Design(NamedTuple):
         ``with_far_rows`` is R with the far rows at their full weight, if there are any. The design
         is turned so that it is orthogonal under that too: a far row is then large in few columns.
         """
-        lengths = np.linalg.norm(factor, axis=0)
+        lengths = np.hypot.reduce(factor)
         means = np.r_[0, centre]
         constant = lengths <= _CONSTANT * abs(means)
         lengths[constant] = 1
         factor = factor / lengths * ~constant
         identity = np.eye(len(lengths))
-        basis = identity[:, :0]
-        null = identity[:, :0]
+        basis = null = identity[:, :0]
         for columns in (np.arange(int(intercept)), 1 + own, 1 + shared):
             rest = identity[:, columns] - basis @ ((factor @ basis).T @ factor[:, columns])
             _, singular, directions = np.linalg.svd(factor @ rest)
@@ -108,16 +110,17 @@ class Design(NamedTuple):
         # The user's intercept takes part too, unless the means of those columns cancel.
         pulls = (means / lengths)[:, None] * null * involved
         involved[0] |= abs(pulls.sum(axis=0)) > NEGLIGIBLE_SHARE * abs(pulls).sum(axis=0)
-        own_columns = factor[:, 1 + own].T @ factor @ basis[:, : basis.shape[1] - n_kept]
+        dual = factor.T @ (factor @ basis)
         aliased: Array = np.any(involved, axis=1)
         null = null * involved / lengths[:, None]
         null[0] = (null[0] - centre @ null[1:]) * aliased[0]
         return cls(
             centre=centre,
             basis=basis / lengths[:, None],
+            dual=dual * lengths[:, None],
             n_shared=n_kept,
             aliased=aliased,
-            own_columns=own_columns,
+            own_columns=dual[1 + own, : basis.shape[1] - n_kept],
             null=null,
             intercept=intercept,
             own=own,
@@ -131,11 +134,8 @@ class Design(NamedTuple):
 
     def from_user(self, coefficients: Array) -> Array:
         """The inverse of `to_user`, for an intercept and coefficients (K, 1 + p)."""
-        centred = coefficients.copy()
-        centred[:, 0] += coefficients[:, 1:] @ self.centre
-        lengths = np.linalg.norm(self.basis, axis=1)
-        lengths[lengths == 0] = 1
-        return centred / lengths @ np.linalg.pinv(self.basis / lengths[:, None]).T
+        at_centre = coefficients @ np.r_[1, self.centre]
+        return np.c_[at_centre, coefficients[:, 1:]] @ self.dual
 
     def of(self, features: Array) -> Array:
         """Features (p, 1, n) as a design (r, 1, n)."""

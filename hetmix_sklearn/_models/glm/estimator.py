@@ -15,9 +15,9 @@ from ..._engine.core.mixing import log_odds_attributes, weights_attributes
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
 from ..._engine.core.selected import SelectedMixture
-from ..._engine.core.table import Table
+from ..._engine.core.table import Attribute, Table
 from ..._engine.execution.work import row_pass
-from ..._estimator.base import BaseMixture
+from ..._estimator.base import AnyRecord, BaseMixture
 from ..._estimator.memory import remembered
 from ..._estimator.mixing import labels_of
 from ..._estimator.problem import Query
@@ -44,7 +44,7 @@ from .inputs import (
     refuse_with_groups,
     regression_rows,
 )
-from .observed import ObservedComponents
+from .observed import ObservedComponents, observation_of
 from .problem import (
     RegressionProblem,
     RegressionRecord,
@@ -58,22 +58,12 @@ from .true_y import Doubt, TrueY, widened
 _PER_ROW = dict.fromkeys(["offset", "trials", "groups", "sample_error_var"], True)
 
 
-class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[RegressionRecord]):
-    """The methods of `hetmix_sklearn.RegressionMixture`."""
-
-    _problem_type = RegressionProblem
-    _record_type = RegressionRecord
-    _keywords = (*_PER_ROW, "sample_weight")
+class BaseRegression(TrueY, ErrorTails, RegressorMixin, BaseMixture[AnyRecord]):
+    """What both regressions share."""
 
     family: str
 
-    __metadata_request__fit: ClassVar = dict.fromkeys(_keywords, True)
-    __metadata_request__score: ClassVar = dict.fromkeys(_keywords, True)
     __metadata_request__predict: ClassVar = {"offset": True, "trials": True}
-    __metadata_request__predict_proba: ClassVar = _PER_ROW | {"y": True}
-
-    dispersion_: Array
-    selected_weights_ = BaseHeteroscedasticGaussianMixture.selected_weights_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -81,6 +71,39 @@ class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[Regre
         family = FAMILIES.get(str(self.family))
         tags.target_tags.positive_only = family is not None and family.positive_only
         return tags
+
+    @property
+    def _family(self) -> Family:
+        return FAMILIES[self._record.model_type]
+
+    @property
+    def _title(self) -> str:
+        """The name of the model in a summary."""
+        on_background = ", on a uniform background" * bool(self._record.background)
+        return f"{self._family.name} family{on_background}"
+
+    def _table_with(self, own: tuple[Attribute, ...]) -> Table:
+        """The table of the components' ``own`` estimates, the weights, and any fitted tails."""
+        record = self._record
+        weights, *rest = weights_attributes(
+            len(self.weights_), record.free["weights"], bool(record.background)
+        )
+        return Table((weights, *own, *[TAIL_WEIGHT] * record.fits_tails, *rest))
+
+
+class BaseRegressionMixture(BaseRegression[RegressionRecord]):
+    """The methods of `hetmix_sklearn.RegressionMixture`."""
+
+    _problem_type = RegressionProblem
+    _record_type = RegressionRecord
+    _keywords = (*_PER_ROW, "sample_weight")
+
+    __metadata_request__fit: ClassVar = dict.fromkeys(_keywords, True)
+    __metadata_request__score: ClassVar = dict.fromkeys(_keywords, True)
+    __metadata_request__predict_proba: ClassVar = _PER_ROW | {"y": True}
+
+    dispersion_: Array
+    selected_weights_ = BaseHeteroscedasticGaussianMixture.selected_weights_
 
     def __sklearn_clone__(self) -> Self:
         # Workers never hear of groups that a search keeps for its splitter, but it clones first.
@@ -256,7 +279,9 @@ class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[Regre
             measured = measured._replace(rows=raw).pooled(record.variance_prior)
             measured, selection = record.with_selection(measured)
             raw = measured.rows
-            own = ObservedComponents.of(model.components, measured, record.background, selection)
+            frame = model.components.frame
+            observation = observation_of(measured, frame, record.background, selection)
+            own = ObservedComponents.of(model.components, observation)
             model = (Mixture if selection is None else SelectedMixture)(model.mixing, own)
         return Query(model, params, raw, places, sampling)
 
@@ -305,20 +330,14 @@ class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[Regre
 
         return row_pass(model, rows, evaluate)
 
-    @property
-    def _family(self) -> Family:
-        return FAMILIES[self._record.model_type]
-
     def _table(self) -> Table:
-        k = len(self.weights_)
         record = self._record
-        free = record.free
-        drivers = record.weight_columns
-        own = regression_attributes(self._family, free, record.held)
-        weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
-        if drivers.size:
-            rest += log_odds_attributes(k, drivers, free=np.ones(k + len(rest), dtype=bool))
-        return Table((weights, *own, *[TAIL_WEIGHT] * record.fits_tails, *rest))
+        table = self._table_with(regression_attributes(self._family, record.free, record.held))
+        if not record.weight_columns.size:
+            return table
+        k = len(self.weights_)
+        free = np.ones(k + bool(record.background), dtype=bool)
+        return Table((*table, *log_odds_attributes(k, record.weight_columns, free=free)))
 
     def _unbounded(self) -> Arrays:
         return ALL_WEIGHTS
@@ -326,9 +345,7 @@ class BaseRegressionMixture(TrueY, ErrorTails, RegressorMixin, BaseMixture[Regre
     def _wording(self) -> Wording:
         family = self._family
         return Wording(
-            f"{family.name} family"
-            + ", on a uniform background" * bool(self._record.background)
-            + ", before the selection" * self._record.selected,
+            self._title + ", before the selection" * self._record.selected,
             "with known errors in y; X is taken as exact",
             {str(family.dispersion_label): np.flatnonzero(self.dispersion_ == 0).tolist()},
             family.zero_dispersion,

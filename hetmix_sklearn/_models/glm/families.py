@@ -11,10 +11,9 @@ from ..gaussian.univariate import normal_cdf
 from .convolved import convolved
 from .family import Family, PlottedResponses, Responses, Slopes, is_count
 
-# A row this far from a component has no share in it, and must add 0, not 0 × inf, to its sums.
-_HIGHEST_EXPONENT = 100
-# A count that is drawn must fit an integer.
-_HIGHEST_LOG_COUNT = np.log(np.iinfo(np.int64).max / 2)
+# The logarithm of the largest count that can be drawn. A row this far from a component has no share
+# in it, and must add 0, not 0 × inf, to its sums.
+_HIGHEST_EXPONENT = np.log(np.iinfo(np.int64).max / 2)
 # Below this argument, the two series are exact to rounding. Each comes with two derivatives.
 _SMALL = 0.05
 _LOG_SERIES = [polyder((-1.0) ** np.arange(15) / np.arange(1, 16), order) for order in range(3)]
@@ -132,7 +131,7 @@ class Poisson(Family):
         return np.log(rows.y + 0.5), np.sqrt(rows.y + 0.5)
 
     def draw(self, eta: Array, phi: Array, rows: Responses, rng: np.random.Generator) -> Array:
-        return rng.poisson(np.exp(np.minimum(eta, _HIGHEST_LOG_COUNT))).astype(float)
+        return rng.poisson(_exp(eta)).astype(float)
 
     def cdf(self, mean: Array, phi: Array, rows: Responses) -> Array:
         return stats.poisson.cdf(rows.y, mean)

@@ -127,12 +127,9 @@ def paired_arguments(
 
 
 def sides_of(fields: Incomplete, column: int) -> Any:
-    """One column (n,) of `Incomplete.sides`, with 2 for a row that is flagged twice."""
-    if (sides := fields.sides()) is None:
-        return None
-    if fields.upper_limit is not None and fields.lower_limit is not None:
-        sides = sides + 2 * ((fields.upper_limit == 1) & (fields.lower_limit == 1))
-    return sides[:, column]
+    """One column (n,) of any `Incomplete.sides`."""
+    sides = fields.sides()
+    return None if sides is None else sides[:, column]
 
 
 def exact_features(X: Any, y: Any, keywords: dict[str, Any], units: Any) -> Observations:
@@ -194,16 +191,13 @@ def check_responses(family: Family, names: Array | None, chunk: Chunk, first_row
         refuse_rows(~(good & np.isfinite(values)), first_row, name, values, rule)
 
     y = chunk.y
-    limit = chunk.y_limit
-    if limit is not None:
-        refuse("y", np.nan_to_num(y), limit < 2, "it is flagged as both an upper and a lower limit")
     if chunk.offset is not None:
         refuse("offset", chunk.offset, True, "it must be finite")
     if (trials := chunk.trials) is not None:
         refuse("trials", trials, is_count(trials), "it must be a whole number of at least 0")
     if (error_var := chunk.y_error_var) is not None:
-        if limit is not None:
-            blank = (limit != 0) & np.isnan(error_var)
+        if chunk.y_limit is not None:
+            blank = (chunk.y_limit != 0) & np.isnan(error_var)
             refuse_rows(blank, first_row, "the error of y", error_var, NO_TYPICAL_ERROR)
         rule = "a variance cannot be negative or NaN"
         refuse_rows(~(error_var >= 0), first_row, "sample_error_var", error_var, rule)

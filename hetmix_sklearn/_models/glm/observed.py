@@ -17,14 +17,13 @@ from ..._typing import Array
 from ..gaussian.background import Background
 from ..gaussian.components import GaussianComponents
 from ..gaussian.inputs import MeasuredRows, measured_rows
-from ..gaussian.lifted import Shown
 from ..gaussian.measured import Measured, standardise, ungrouped
 from ..gaussian.observation import Moments, ObservationModel
 from ..gaussian.problem import gaussian_components
 from ..gaussian.structure import Parameters, Structure
 from ..gaussian.tails import TailTerms
-from .components import RegressionComponents, RegressionSums, ShownTerms
-from .family import Responses
+from .components import RegressionComponents, RegressionSums, RegressionTerms
+from .family import Responses, Slopes
 from .starts import RegressionStarts
 
 
@@ -56,20 +55,12 @@ class MeasuredResponses(Measured):
         return self.finite_variances[0]
 
 
-class _Predictors:
-    """In the place of `Covariates`, what reads the mean design of `MeasuredResponses`."""
-
-    def reader(self, _: Observations) -> Any:
-        return self.read
-
-    def read(self, chunk: Chunk, *_: Any) -> Array:
-        offset = np.broadcast_to(0 if chunk.offset is None else chunk.offset, len(chunk.values))
-        return np.vstack([np.ones(len(offset)), offset, chunk.fields.covariates.T])[:, None]
-
-
-def _as_responses(block: Block) -> Block:
-    data = MeasuredResponses(*block.data)
-    return replace(block, data=data._replace(covariates=None, mean_design=data.covariates))
+def _as_responses(block: Block, chunk: Chunk) -> Block:
+    """The block with the offset and the columns of X, which its chunk holds as covariates."""
+    ones = np.ones(block.n_rows)
+    offset = 0 * ones if chunk.offset is None else chunk.offset * ones
+    terms = np.vstack([ones, offset, chunk.fields.covariates.T])[:, None]
+    return replace(block, data=MeasuredResponses(*block.data)._replace(mean_design=terms))
 
 
 def measured_responses(given: Arguments, tails: float | None) -> MeasuredRows:
@@ -81,9 +72,16 @@ def measured_responses(given: Arguments, tails: float | None) -> MeasuredRows:
     fields = given.y_fields._replace(covariates=given.X.values)
     response = Observations(y, errors, [None], np.array(["y"], dtype=object), None, fields)
     arguments = Arguments(response, given.weight, offset=given.offset)
-    predictors: Any = _Predictors()
-    measured = measured_rows(arguments, per_row=True, covariates=predictors, tails=tails)
-    return measured._replace(rows=measured.rows.apply(_as_responses))
+    return measured_rows(arguments, per_row=True, tails=tails, finish=_as_responses)
+
+
+def observation_of(
+    measured: MeasuredRows, frame: Frame, background: Background | None, selection: Any
+) -> ObservationModel:
+    """How rows like these show y and any noisy covariates. All is given in the user's units."""
+    structure = Structure("full", measured.n_measured)
+    components = gaussian_components(structure, frame, np.empty(0), measured, background, selection)
+    return components.observation
 
 
 class _Regressed(Structure):
@@ -97,20 +95,35 @@ class _Regressed(Structure):
         return np.concatenate([np.ones_like(params[..., :1]), params[..., 1:]], axis=-1)
 
 
-class _TailedTerms(ShownTerms):
-    """The terms of a y with Student's errors, whose derivatives come from its `TailTerms`."""
+class _ObservedTerms(RegressionTerms):
+    """The terms of a regression, from the ``inner`` ones of the Gaussian mixture for each row."""
 
-    def __init__(self, tails: TailTerms, block: Block) -> None:
-        super().__init__(Shown(tails.log_density, *tails.per_row()), block)
-        self.tails = tails
+    def __init__(self, inner: Any, block: Block) -> None:
+        self.inner = self.tails = inner  # `FittedTails` knows them by the second name.
+        self.block = block
+        self.design = block.data.matrix
+        self.log_density = block.to_units(inner.log_density)
+
+    def per_row(self) -> tuple[Array, Array]:
+        return self.inner.per_row()
+
+    @cached_property
+    def slopes(self) -> Slopes:
+        (z,), (precision,) = self.per_row()
+        # These only size the steps, and some error laws bend the wrong way.
+        size = abs(precision)
+        return Slopes(z, size, by_phi=(z * z - precision) / 2, precision=size)
 
     def sums(self, weighted: Array) -> RegressionSums:
-        return self.tails.with_own(super().sums(weighted), self.block.row_weights(weighted))
+        sums = super().sums(weighted)
+        if isinstance(self.inner, TailTerms):
+            return self.inner.with_own(sums, self.block.row_weights(weighted))
+        return sums
 
     def derivatives(self, weighted: Array, sums: RegressionSums, scores: Array) -> Array:
         weighted = self.block.row_weights(weighted)
         found = np.empty((len(scores) + 2, *weighted.shape))
-        information = self.tails.derivatives(weighted, None, found)
+        information = self.inner.derivatives(weighted, None, found)
         # There the mean comes before φ, and the offset's coefficient after it.
         kept = np.r_[1, 3 : len(found)]
         scores[:] = self.block.to_units(found[kept])
@@ -132,20 +145,10 @@ class ObservedComponents(RegressionComponents, WithBackground, WithSelection, Wi
     free_means = True
 
     @classmethod
-    def of(
-        cls,
-        plain: RegressionComponents,
-        measured: MeasuredRows,
-        background: Background | None,
-        selection: Any,
-    ) -> "ObservedComponents":
-        """The components for rows like these. All is given in the user's units."""
-        free = np.full((plain.n_components, 2), np.nan)
-        shared = gaussian_components(
-            cls.structure, plain.frame, free, measured, background, selection
-        )
+    def of(cls, plain: RegressionComponents, observation: ObservationModel) -> "ObservedComponents":
+        """The same regressions, for rows that are observed in this way."""
         fields = plain.n_components, plain.family, plain.design, plain.frame, plain.held
-        return cls(*fields, observation=shared.observation)
+        return cls(*fields, observation=observation)
 
     @cached_property
     def _shared(self) -> GaussianComponents:
@@ -189,15 +192,11 @@ class ObservedComponents(RegressionComponents, WithBackground, WithSelection, Wi
         """The parameters, made to meet any constraints."""
         return self._join(*self._split(params))
 
-    def evaluate(self, params: Array, block: Block) -> ShownTerms:
-        terms: Any = self._shared.evaluate(self._allowed(params), block)
-        if block.data.dof is not None:
-            return _TailedTerms(terms, block)
-        return ShownTerms(terms.shown, block)
+    def evaluate(self, params: Array, block: Block) -> RegressionTerms:
+        return _ObservedTerms(self._shared.evaluate(self._allowed(params), block), block)
 
-    def selection(self, params: Array, block: Block) -> ShownTerms:
-        terms: Any = self._shared.selection(self._allowed(params), block)
-        return ShownTerms(terms.shown, block)
+    def selection(self, params: Array, block: Block) -> RegressionTerms:
+        return _ObservedTerms(self._shared.selection(self._allowed(params), block), block)
 
     def moments(self, params: Array, data: Measured) -> Moments:
         return self._shared.moments(params, data)

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
-from scipy.linalg import qr
 
 from ..._engine.core.block import Block, Frame
 from ..._engine.core.mixing import MixingWeights, WeightCovariates
 from ..._engine.core.mixture import EStep, Mixture
+from ..._engine.core.protocol import Components
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import NEGLIGIBLE_ROWS
+from ..._engine.optimize.roots import HALF_THE_DIGITS
 from ..._estimator import settings
 from ..._estimator.mixing import find_separated_weights, labels_of, reference_units
 from ..._estimator.normal import from_residuals, restricted
@@ -25,29 +26,22 @@ from ..._typing import Array, Arrays
 from ..gaussian.background_edges import first_background
 from ..gaussian.covariates import Designs
 from ..gaussian.faults import find_hidden
+from ..gaussian.observation import ObservationModel
 from ..gaussian.refined import RefinedProblem, RefinedRecord
 from ..gaussian.selection import selected_mixture
 from .components import RegressionComponents, RegressionTerms
 from .design import FAR, Design
 from .held import Held
 from .inputs import read_family, refuse_with_groups, regression_rows, require_gaussian
-from .observed import ObservedComponents
-
-# Slopes from differences cancel along a collinear direction to this share of their size.
-_CANCELLED = 1e-4
+from .observed import ObservedComponents, observation_of
 
 
 def cancels(slopes: Array, null: Array) -> bool:
-    """Whether a function with these slopes by the coefficients is level along `Design.null`."""
-    return bool((abs(slopes @ null) <= _CANCELLED * abs(slopes) @ abs(null)).all())
+    """Whether a function with these slopes by the coefficients is level along `Design.null`.
 
-
-def collinear(terms: list[str]) -> str:
-    """The warning about these terms of a regression."""
-    return (
-        f"X has constant or collinear columns: {listed(terms)}. Predictions are not affected, but "
-        "these coefficients are arbitrary and have no standard errors."
-    )
+    The slopes come from differences, so they need cancel only to a quarter of their digits.
+    """
+    return bool((abs(slopes @ null) <= HALF_THE_DIGITS**0.5 * abs(slopes) @ abs(null)).all())
 
 
 def row_weights(block: Block) -> Array:
@@ -59,11 +53,6 @@ def _frame(block: Block, values: Array, error_var: Array | None = None) -> Frame
     """The frame of values (d, n), in the rows that have weight."""
     errors = np.zeros(values.shape) if error_var is None else error_var
     return Frame.of(values, np.where(row_weights(block) > 0, errors, np.inf))
-
-
-def feature_frame(raw: Rows) -> Frame:
-    """The middle of each column of X, and a typical deviation from it."""
-    return Frame.join(raw.map(lambda block: _frame(block, block.data.design[:, 0])))
 
 
 def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: Array) -> Design:
@@ -88,25 +77,20 @@ def build_design(raw: Rows, frame: Frame, intercept: bool, own: Array, shared: A
     total, n_far, *moments = np.sum(raw.map(totals), axis=0)
     centre = np.array(moments) / total * intercept
 
-    def factor(weights: Callable[[Block], Array]) -> Array:
+    def factor(weights: Callable[[Block], Array]) -> Any:
         """R with R'R the mean of [1, x - centre][1, x - centre]', found without that square."""
 
-        def of_block(block: Block) -> Array:
+        def of_block(block: Block) -> Any:
             centred = block.data.design[:, 0] - centre[:, None]
             columns = np.vstack([np.ones(block.n_rows), centred])
-            return _triangle((columns * np.sqrt(weights(block) / total)).T)
+            return np.linalg.qr((columns * np.sqrt(weights(block) / total)).T, mode="r")
 
-        return _triangle(np.vstack(raw.map(of_block)))
+        return np.linalg.qr(np.vstack(raw.map(of_block)), mode="r")
 
     with_far_rows = factor(row_weights) if n_far else None
     return Design.orthonormal(
         centre, factor(bounded_weights), intercept, own, shared, with_far_rows
     )
-
-
-def _triangle(matrix: Array) -> Array:
-    """The factor R of a QR decomposition."""
-    return qr(matrix, mode="r")[0][: matrix.shape[1]]
 
 
 def find_thin(
@@ -176,9 +160,9 @@ def _terms(logit: Design) -> Array:
 
 
 def mixture_of(
-    components: RegressionComponents,
-    logit: Design | None,
-    background: bool,
+    components: Components,
+    logit: Design | None = None,
+    background: bool = False,
     reference: Sequence[Any] = (),
     labels: Any = None,
 ) -> Mixture:
@@ -220,25 +204,80 @@ def _response_frame(block: Block) -> Frame:
     return _frame(block, block.data.y - block.data.offset, block.data.error_var)
 
 
-class RegressionProblem(RefinedProblem):
+class BaseRegressionProblem(RefinedProblem):
+    """What the problems of both regressions share. Their ``components`` have a ``held``."""
+
+    advice_without_y = ""
+    reach = None
+
+    def __init__(self, estimator: Any, given: Arguments, earlier: Any) -> None:
+        super().__init__(estimator, given, earlier)
+        settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
+        settings.check_choice("background", estimator.background, ("uniform", None))
+        if given.y is None:
+            raise ValueError(
+                f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+                + self.advice_without_y
+            )
+        self.family = read_family(estimator.family)
+        self.intercept = bool(estimator.fit_intercept)
+        self.has_background = estimator.background is not None
+        if self.has_background:
+            require_gaussian(self.family, "background='uniform'")
+        self.remember(model_type=self.family.name)
+
+    def _column_frame(self, raw: Rows, used: Any, numbers: Array) -> Frame:
+        """The frame of the columns in ``raw``. The ``used`` ones have these ``numbers`` in X."""
+        frame = Frame.join(raw.map(lambda block: _frame(block, block.data.design[:, 0])))
+        settings.check_scales(
+            frame.scale[used], lambda j: f"Column {self.feature(numbers[j])} of X"
+        )
+        return frame
+
+    def _observed(self, raw: Rows, frame: Frame, earlier: Any) -> tuple[Rows, ObservationModel]:
+        """The ``raw`` rows of ``measured`` with any chances, and how they are observed."""
+        raw, selection = self._with_selection(raw, earlier)
+        background = None
+        if self.has_background:
+            background = first_background(self.measured, earlier.background)
+        self.remember(background=background, reach=self.reach)
+        return raw, observation_of(self.measured, frame, background, selection)
+
+    @property
+    def n_parameters(self) -> int:
+        """Collinear columns count once. Without a background, one weight follows from the rest."""
+        held = self.components.held
+        redundant = 0 if self.has_background else self.model.mixing.width
+        return self.model.layout.size - redundant - (held.n_fixed if held else 0)
+
+    def _named(self, intercept: Any, columns: Array) -> str:
+        """Some columns of X, and the intercept if that is true, in words."""
+        names = [f"column {self.feature(j)}" for j in columns]
+        return listed(["the intercept"] * int(intercept) + names)
+
+    def _collinear(self, intercept: Any, columns: Array) -> dict[str, str]:
+        """The warning about these aliased terms, if there are any."""
+        if not (intercept or columns.size):
+            return {}
+        return {
+            "collinear": f"X has constant or collinear columns: {self._named(intercept, columns)}. "
+            "Predictions are not affected, but these coefficients are arbitrary and have no "
+            "standard errors."
+        }
+
+
+class RegressionProblem(BaseRegressionProblem):
     """The checked parameters and rows of one call of `fit`."""
 
     def __init__(self, estimator: Any, given: Arguments, earlier: RegressionRecord) -> None:
         super().__init__(estimator, given, earlier)
         k = estimator.n_components
         p = self.n_features
-        intercept = estimator.fit_intercept
+        family = self.family
         settings.check_integer("n_components", k, 1)
-        settings.check_choice("fit_intercept", intercept, (True, False))
-        if given.y is None:
-            raise ValueError("RegressionMixture requires y to be passed, but the target y is None.")
-        family = read_family(estimator.family)
+        if self.has_background and given.groups is not None:
+            refuse_with_groups("background")
         self.misfit_advice = family.if_misfit
-        settings.check_choice("background", estimator.background, ("uniform", None))
-        if has_background := estimator.background is not None:
-            require_gaussian(family, "background")
-            if given.groups is not None:
-                refuse_with_groups("background")
         if family.has_units:
             self.edge_advice = "State the cut, with y as Measurements that have bounds=."
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
@@ -257,7 +296,7 @@ class RegressionProblem(RefinedProblem):
             given,
             drivers,
             to_fit=True,
-            as_measured=has_background,
+            as_measured=self.has_background,
             tails=self.record.error_tails,
         )
         is_curved = measured is not None and measured.curved
@@ -266,10 +305,9 @@ class RegressionProblem(RefinedProblem):
         raw = self.in_order(weighted)
         self.n_samples = float(sum(raw.map(lambda block: row_weights(block).sum())))
 
-        columns = feature_frame(raw)
         used = np.r_[own, shared, drivers]
-        settings.check_scales(columns.scale[used], lambda j: f"Column {self.feature(used[j])} of X")
-        self.design = build_design(raw, columns, bool(intercept), own, shared)
+        columns = self._column_frame(raw, used, used)
+        self.design = build_design(raw, columns, self.intercept, own, shared)
         if not self.design.basis.size:
             raise ValueError(
                 "There is no coefficient to fit: fit_intercept is False, and every column of X is "
@@ -278,47 +316,41 @@ class RegressionProblem(RefinedProblem):
         frame = Frame(np.zeros(1), np.ones(1))
         if family.has_units:
             frame = Frame.join(raw.map(_response_frame))
-            frame = frame._replace(centre=frame.centre * intercept)
+            frame = frame._replace(centre=frame.centre * self.intercept)
             settings.check_scales(frame.scale, lambda _: "y")
         self.components: Any = self._with_held(
             RegressionComponents(k, family, self.design, frame), estimator
         )
 
-        self.reach = selection = None
+        is_normal = family.has_units
         if measured:
             self.measured = measured._replace(rows=raw)
-            raw, selection = self._with_selection(weighted, earlier)
-            background = None
-            if has_background:
-                background = first_background(self.measured, earlier.background)
-            self.components = ObservedComponents.of(
-                self.components, measured, background, selection
-            )
-            self.remember(background=background, reach=self.reach, selected=selection is not None)
+            raw, observation = self._observed(weighted, frame, earlier)
+            self.components = ObservedComponents.of(self.components, observation)
+            self.remember(selected=observation.selection is not None)
+            is_normal = observation.is_plain
 
         self.logit = (
             build_design(raw, columns, True, drivers, drivers[:0]) if drivers.size else None
         )
         self.rows = raw.apply(partial(standardise, self.components, self.logit))
         reference = reference_units(self.rows) if self.logit else []
-        labels = labels_of(given, raw, k, has_background, to_fit=True)
+        labels = labels_of(given, raw, k, self.has_background, to_fit=True)
         self.model = mixture_of(
-            self._with_tails(self.components), self.logit, has_background, reference, labels
+            self._with_tails(self.components), self.logit, self.has_background, reference, labels
         )
-        if selection is not None:
+        if self.record.selected:
             # The design tells it that a row's chance depends on more than its error.
             designed = self.measured._replace(designs=Designs(cast(Any, self.design)))
             self.model = selected_mixture(self.model, self.components, self.rows, designed, 0)
-        is_normal = self.components.observation.is_plain if measured else family.has_units
         self.model = restricted(self, is_normal)
         if is_normal and k == 1:
             self.deviations = from_residuals
         if k == 1:
             self.batched = "y", "design", "offset", "trials", "observed", "error_var"
-        if k == 1 and not has_background and selection is None:
+        if self.model.is_single and not self.record.selected:
             self.batched += "values", "independent_errors", "missing", "limit", "mean_design"
-        self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
-        self.remember(held=self.components.terms[1])
+        self.remember(scale=frame.scale, weight_columns=drivers, held=self.components.terms[1])
 
     def _with_held(self, components: RegressionComponents, estimator: Any) -> RegressionComponents:
         """The components with the estimator's fixed intercepts and coefficients."""
@@ -364,14 +396,6 @@ class RegressionProblem(RefinedProblem):
                 return False
         return cancels(np.c_[slopes["intercept"], slopes["coef"]], self.design.null)
 
-    @property
-    def n_parameters(self) -> int:
-        """Collinear columns count once."""
-        held = self.components.held
-        mixing = self.model.mixing
-        redundant = 0 if mixing.background else mixing.width
-        return self.model.layout.size - redundant - (held.n_fixed if held else 0)
-
     def checked_name(self, number: int) -> str:
         return "y"
 
@@ -411,7 +435,5 @@ class RegressionProblem(RefinedProblem):
         if self.logit and not self.model.is_single:
             find_separated_weights(found, fit, "weight_features")
         aliased = self.design.aliased | (self.logit.aliased if self.logit else False)
-        if aliased.any():
-            columns = [f"column {self.feature(j)}" for j in np.flatnonzero(aliased[1:])]
-            found.messages["collinear"] = collinear(["the intercept"] * int(aliased[0]) + columns)
+        found.messages |= self._collinear(aliased[0], np.flatnonzero(aliased[1:]))
         return found

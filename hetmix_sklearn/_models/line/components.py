@@ -1,8 +1,7 @@
-"""Components of the true covariates, which share one regression, and their starts."""
+"""Components of the true covariates, which share one regression."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,12 @@ from ..._engine.core.matrices import (
     is_degenerate,
     packed_index,
 )
-from ..._engine.core.mixing import LEAST_INFORMATION, MixingWeights
+from ..._engine.core.mixing import LEAST_INFORMATION
 from ..._engine.core.mixture import Mixture
-from ..._engine.core.partitions import LADDER, Points
 from ..._engine.core.protocol import (
     Components,
     Residuals,
     SpreadSample,
-    Starts,
     WithBackground,
     WithLimits,
     WithSelection,
@@ -37,7 +34,6 @@ from ..gaussian.components import GaussianComponents
 from ..gaussian.lifted import Part, Subset, given_the_rest, sandwiched, stacked, times, with_parts
 from ..gaussian.measured import Measured
 from ..gaussian.observation import Moments, ObservationModel, Simulator
-from ..gaussian.starts import GaussianStarts
 from ..gaussian.structure import Parameters, Structure
 from ..gaussian.tails import Scales as Nodes
 from ..gaussian.tails import TailTerms
@@ -48,104 +44,10 @@ from ..glm.convolved import convolved
 from ..glm.design import SLIGHT, inverse_root
 from ..glm.family import Family
 from ..glm.held import Held
-from .outliers import resistant_fit
-from .parameters import Line, Parts, Scales, line_attributes
+from ..glm.problem import mixture_of
+from .parameters import Line, Scales, line_attributes
+from .starts import LineStarts
 from .terms import LineSums, LineTerms
-
-# Errors flatten a slope, so starts make the uncorrected one so many times steeper.
-_STEEPER = np.array([1, 1.5, 1, 2.5])
-# No run can turn its line through the vertical, and a few rows with unequal errors may favour
-# several angles. So half of the starts add these multiples of the slope's standard error. That
-# sends them all round a shapeless cloud of rows, and costs nothing where the line is clear.
-_TURNS = np.array([0, 0, 2, 0, -2, 0, -6, 6])
-# One component takes these rungs of the ladder of spreads. On the lower ones no slope is defined.
-_RUNGS = np.array([0, 3, 3, 0, 0, 2, 0, 3])
-
-
-@dataclass(frozen=True)
-class LineStarts(Starts):
-    """Starts around ``plain``: the uncorrected regression, and B by least squares."""
-
-    line: Line
-    latent: GaussianStarts | None
-    plain: Parts
-    fits_dispersion: bool
-    held: Callable[[Array], Array]
-    background: bool
-
-    @property
-    def n_components(self) -> int:
-        return self.line.n_components
-
-    def _covariates(self, block: Block) -> Block:
-        """The block of w, less what the exact covariates explain of it."""
-        data = block.data
-        values = data.values[:-1] - np.tensordot(self.plain.mean_coef.T, data.mean_design[1:], 1)
-        return replace(block, data=Measured(values * data.present[:-1], data.error_variances[:-1]))
-
-    def _whole(self, latent: Array, shared: Parts) -> Array:
-        """All parameters, from those of the true covariates and the shared ones."""
-        d = self.line.d
-        spread = latent[..., d + packed_index(d)]
-        return self.held(self.line.join(shared._replace(mean=latent[..., :d], spread=spread)))
-
-    def _slope_error(self, block: Block) -> Array:
-        """A rough standard error (B or 1,) of the uncorrected slope, or 0 if y is not Gaussian.
-
-        It is the scatter about that line, over the root of the effective number of rows.
-        """
-        plain = self.plain
-        data = block.data
-        variances = data.error_variances.sum(axis=0) + plain.dispersion.sum() + SMALLEST_VARIANCE
-        shares = block.weight / variances
-        total = shares.sum(axis=-1) + SMALLEST_VARIANCE
-        squares = np.vecdot(shares, np.square(self.line.distances(plain, data))) / total
-        return np.sqrt(squares * np.vecdot(shares, 1 / variances)) / total
-
-    def _past_outliers(self, block: Block, rng: np.random.Generator) -> Array:
-        """φ, β and γ of a line that follows most of the whole rows of one replicate."""
-        data = block.data
-        usable = block.weight[0] > 0
-        if data.hidden is not None:
-            usable &= ~data.hidden[:, 0].any(axis=0)
-        rows = usable == usable.max()
-        design = self.line.regressors(data.values[:-1], data.mean_design)[:, 0, rows].T
-        change, squares = resistant_fit(design, self.line.distances(self.plain, data)[0, rows], rng)
-        return np.r_[np.median(squares), np.r_[self.plain.slope, self.plain.coef] + change]
-
-    def points(self, block: Block, n_runs: int, rng: np.random.Generator) -> Points:
-        if self.latent is None:
-            return Points(*np.ones((2, 1, 1, block.n_rows)))
-        return self.latent.points(self._covariates(block), n_runs, rng)
-
-    def from_memberships(self, block: Block, memberships: Array) -> Array:
-        assert self.latent is not None
-        return self._whole(
-            self.latent.from_memberships(self._covariates(block), memberships), self.plain
-        )
-
-    def fresh(self, block: Block, numbers: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        plain = self.plain
-        single = self.n_components == 1
-        if self.latent is None:
-            weights = np.ones((len(numbers), 1))
-            latent = np.empty((*weights.shape, 0))
-        else:
-            recipes = _RUNGS.take(numbers, mode="wrap") if single else numbers
-            weights, latent = self.latent.fresh(self._covariates(block), recipes, rng)
-        pick = partial(np.take, indices=numbers[:, None, None], mode="wrap")
-        turns = pick(_TURNS) * self._slope_error(block)[:, None, None]
-        shared = plain._replace(
-            slope=plain.slope * pick(_STEEPER) + np.copysign(1, plain.slope) * turns
-        )
-        if single and self.fits_dispersion:
-            shared = shared._replace(dispersion=plain.dispersion * pick(LADDER).clip(1e-2))
-        params = self._whole(latent, shared)
-        columns = self.line.columns_of("dispersion", "slope", "coef")
-        for run in np.flatnonzero((numbers % len(_STEEPER) > 0) & self.background):
-            params[run][:, columns] = self._past_outliers(block.for_runs(np.array([run])), rng)
-        return weights, self.held(params)
-
 
 # A row's place in a distribution that is not normal is its rank among so many draws.
 _N_RANKED = 24
@@ -156,13 +58,7 @@ _SHEARABLE |= {"mean_design", "response"}
 
 def with_free_weights(components: Components, background: bool = False) -> Mixture:
     """The mixture of these components in which every weight is estimated."""
-    free = np.full(components.layout.n_components, np.nan)
-    return Mixture(MixingWeights(free, background), components)
-
-
-def _shared_chart(params: Array, jacobian: Array) -> Chart:
-    """The linear chart of parameters (B, K, ·) that all components share."""
-    return Chart.linear(params, jacobian, np.arange(params.shape[-1])[None])
+    return mixture_of(components, None, background)
 
 
 def _with_last(array: Array, last: Any) -> Array:
@@ -190,18 +86,18 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
 
     Attributes
     ----------
-    to_response : array of shape (t, r)
-        See `Line`.
     observation : ObservationModel
         How rows show the noisy covariates and y.
     fixed_dispersion : float
-        In the frame's units; NaN if it is free.
+        In the frame's units; NaN if it is free, or if the family has none.
     held : Held or None
         The constraints on β and γ.
     plain : Parts
         See `LineStarts`.
     linearised : bool
         Whether y is replaced by a normal value on the scale of η, which needs no quadrature.
+    has_y : bool
+        False for rows whose y only holds a place, so that the density is that of the covariates.
     orthogonal : bool
         Whether the orthogonal scatter is among the estimates.
     """
@@ -209,12 +105,12 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
     n_components: int
     family: Family
     scales: Scales
-    to_response: Array
     observation: ObservationModel
     fixed_dispersion: float = np.nan
     held: Held | None = None
     plain: Any = None
     linearised: bool = False
+    has_y: bool = True
     orthogonal: bool = False
 
     @property
@@ -228,10 +124,10 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         return Line(
             self.n_components,
             origin=centre / scale * (not self.scales.intercept),
-            to_response=self.to_response,
+            to_response=self.scales.to_response,
             to_spread=self.scales.to_spread,
-            n_dispersions=int(self.family.has_dispersion),
-            adds_dispersion=self._is_normal,
+            fixed_dispersion=self.fixed_dispersion if self.family.has_dispersion else 1,
+            adds_dispersion=self._is_normal and self.family.has_dispersion,
         )
 
     @cached_property
@@ -259,21 +155,11 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
     @property
     def free_spreads(self) -> Array:
         """The mask (K,) of the components that could run away from a selection."""
-        return np.full(self.n_components, self.line.d > 0 or self.fits_dispersion)
+        return np.full(self.n_components, self.line.d > 0 or self.line.fits_dispersion)
 
     @property
     def layout(self) -> Layout:
         return self.line.layout
-
-    @cached_property
-    def fixed(self) -> Array:
-        fixed = super().fixed
-        self.layout.view(fixed, "dispersion")[:] = self.fixed_dispersion
-        return fixed
-
-    @property
-    def fits_dispersion(self) -> bool:
-        return self.family.has_dispersion and bool(np.isnan(self.fixed_dispersion))
 
     @cached_property
     def attributes(self) -> tuple[Attribute, ...]:
@@ -282,13 +168,11 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         free: dict[str, Any] = {
             "intercept": self.scales.intercept ^ held.get("intercept", False),
             "coef": True ^ held.get("coef", False),
-            "dispersion": self.fits_dispersion,
+            "dispersion": self.line.fits_dispersion,
         }
-        if self.orthogonal:
-            free["orthogonal_scatter"] = False
         if (follows := self.scales.follows).any():
             free["spread_coef"] = follows
-        return line_attributes(self.family, roles, self.n_components, free, held)
+        return line_attributes(self.family, roles, self.n_components, free, held, self.orthogonal)
 
     @property
     def cost(self) -> float:
@@ -315,16 +199,15 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
     def starts(self) -> LineStarts:
         latent = self.latent.starts if self.latent else None
         background = self.observation.background is not None
-        return LineStarts(
-            self.line, latent, self.plain, self.fits_dispersion, self.with_fixed, background
-        )
+        return LineStarts(self.line, latent, self.plain, self.with_fixed, background)
 
     def with_fixed(self, params: Array) -> Array:
-        """The nearest parameters that have any fixed dispersion and coefficients."""
-        params = np.where(np.isnan(self.fixed), params, self.fixed)
-        if self.held:
-            columns = slice(self.layout.columns["slope"].start, self.layout.columns["coef"].stop)
-            params[..., columns] = self.held.nearest(params[..., columns])
+        """The nearest parameters that have any fixed coefficients."""
+        if not self.held:
+            return params
+        columns = self.line.columns_of("slope", "coef")
+        params = params.copy()
+        params[..., columns] = self.held.nearest(params[..., columns])
         return params
 
     def estimates(self, params: Array) -> Arrays:
@@ -349,15 +232,12 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
     def _projected(self, params: Array, block: Block) -> tuple[Array, Block]:
         """Parameters (B, K, q) and a block, as `joint` takes them."""
         data = self.line.projected(params, block.data)
-        return params @ self.line.placement, replace(block, data=data)
+        return self.line.placed(params), replace(block, data=data)
 
     def as_joint(self, params: Array, block: Block) -> tuple[Array, Block]:
-        """`_projected` for one fit (K, q), with a projection in every row."""
+        """One fit (K, q) and a block as `joint` takes them, with a projection in every row."""
         own, block = self._projected(params[None], block)
         return own[0], block.with_data(projection=block.data.projection.repeat(block.n_rows, -1))
-
-    def terms(self, found: Any, by_phi: Any = None) -> LineTerms:
-        return LineTerms(self.line, self.joint, found, by_phi)
 
     def _sheared(self, params: Array, data: Measured) -> Measured:
         """The rows of each run with β'w taken off y, which then need no projection.
@@ -374,17 +254,13 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         )
 
     def moments(self, params: Array, data: Measured) -> Moments:
-        """Those of the noisy covariates and η."""
-        return self.joint.moments(params @ self.line.placement, self.line.projected(params, data))
+        """The moments of the noisy covariates and η."""
+        return self.joint.moments(self.line.placed(params), self.line.projected(params, data))
 
     def split(self, params: Array) -> Parameters:
         """The `Parameters` of one fit (K, q), with the means of the noisy covariates and η."""
-        own = self.joint.split(params @ self.line.placement)
+        own = self.joint.split(self.line.placed(params))
         return own._replace(means=own.means @ self.line.shear(params[None], 1)[0].T)
-
-    def joint_terms(self, params: Array, block: Block) -> Any:
-        """The terms of the measured values alone, which a y that is not Gaussian is not."""
-        return self.joint.evaluate(*self._projected(params, block))
 
     def _at_nodes(self, params: Array, block: Block) -> tuple[Nodes, Block]:
         """The nodes of Student's errors, and the block with its data repeated at them."""
@@ -393,21 +269,24 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         return nodes, replace(block, data=nodes.repeated(block.data))
 
     def expected_y(self, params: Array, block: Block) -> tuple[Array, Array]:
-        """The log-density (K, B, n) of rows without y, and the mean of y in the user's units."""
+        """The log-density (K, B, n) of the measured values, and the mean of y in the user's units.
+
+        Where a Gaussian y is among those values, it is the mean of the true y behind it.
+        """
         if block.data.dof is not None:
             nodes, repeats = self._at_nodes(params, block)
             logs, means = self.expected_y(params, repeats)
             logs, shares = nodes.weigh(logs)
             return logs, nodes.add(shares * means)
-        found, _, eta, variance = self._given_covariates(params, block)
+        found, _, eta, variance = self._given_measured(params, block)
         rows = block.data.response
         centre, scale, _ = self.scales.y
         eta = centre + scale * eta + rows.offset
         return found.log_density, self.family.mean_over(eta, variance, rows)
 
-    def _given_covariates(self, params: Array, block: Block) -> tuple[Any, Array, Array, Array]:
-        """The terms of rows without y; and `Part.directions`, the mean and the variance of η."""
-        found = self.joint_terms(params, block)
+    def _given_measured(self, params: Array, block: Block) -> tuple[Any, Array, Array, Array]:
+        """The terms of the measured values; `Part.directions`; the mean and the variance of η."""
+        found: Any = self.joint.evaluate(*self._projected(params, block))
         mean, spread, *_ = self.moments(params, block.data)
         last = np.eye(len(mean))[-1:, :, None, None, None]
         _, z, precision, *_ = found.shown
@@ -432,22 +311,23 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         if data.dof is not None:
             nodes, repeats = self._at_nodes(params, block)
             return TailTerms(self.evaluate(params, repeats), nodes)
-        if self._is_normal:
+        if self._is_normal or not self.has_y:
             data = self._with_linearised_y(data) if self.linearised else data
             data = self._sheared(params, data) if _can_shear(data) else line.projected(params, data)
-            found: Any = self.joint.evaluate(params @ line.placement, replace(block, data=data))
-            return self.terms(found)
+            found = self.joint.evaluate(line.placed(params), replace(block, data=data))
+            return LineTerms(line, self.joint, found)
 
         # η is hidden, as a value behind a limit is, and weighted by the density of y.
-        found, directions, mean, variance = self._given_covariates(params, block)
-        phi = line.parts(params).dispersion.sum(axis=-1).T[..., None] + SMALLEST_VARIANCE
+        terms, directions, mean, variance = self._given_measured(params, block)
+        phi = line.parts(params).dispersion.swapaxes(0, 1) + SMALLEST_VARIANCE
         eta = mean + data.response.offset
         integral, by_phi = convolved(self.family, eta, variance, phi, data.response)
-        found.inner.shown = with_parts(found.shown, [Part(Subset(), directions, integral)])
-        return self.terms(found, by_phi)
+        terms.inner.shown = with_parts(terms.shown, [Part(Subset(), directions, integral)])
+        return LineTerms(line, self.joint, terms, by_phi)
 
     def selection(self, params: Array, block: Block) -> LineTerms:
-        return self.terms(self.joint.selection(*self._projected(params, block)))
+        found = self.joint.selection(*self._projected(params, block))
+        return LineTerms(self.line, self.joint, found)
 
     def less(self, sums: LineSums, other: LineSums) -> LineSums:
         latent = self.latent and self.latent.less(sums.latent, other.latent)
@@ -469,15 +349,18 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         return self.with_fixed(np.concatenate([latent, phi, coef], axis=-1))
 
     def _coef_root(self, pooled: LineSums) -> Array:
-        """F (B, ·, ·) with F F' about the covariance of β, γ, B and Γ, were all else known."""
-        width = self.layout.n_shared - self.line.n_dispersions
+        """A root F (B, ·, ·) such that F F' is roughly the covariance of β, γ, B and Γ.
+
+        The information has three blocks, each as if all else were known: β and γ, then B, then Γ.
+        """
+        width = self.layout.n_shared - self.line.fits_dispersion
         n = pooled.coef_information.shape[-1]
         information = np.zeros((*pooled.counts.shape, width, width))
         information[..., :n, :n] = pooled.coef_information
         end = width - self.line.d * len(self.line.to_spread)
-        if self.latent:
+        if n < end:
             of_x = pooled.latent.precision[..., packed_index(self.line.d)]
-            information[..., n:end, n:end] = np.kron(np.eye(self.to_response.shape[1] - 1), of_x)
+            information[..., n:end, n:end] = np.kron(np.eye((end - n) // self.line.d), of_x)
         if end < width:
             metric = pooled.spread_metric[:, :, :-1, :-1, packed_index(len(self.line.to_spread))]
             # The information vanishes with the spread, and steps must not grow as it does.
@@ -494,7 +377,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         if self.latent:
             latent = self.latent.m_step(latent, sums.latent, step)
         step = step[:, None, None]
-        if self.fits_dispersion:
+        if self.line.fits_dispersion:
             change = 2 * step * by_phi / pooled.counts[..., None]
             phi = pooled.phi_basis.step(phi[..., None], change[..., None])[..., 0]
         root = self._coef_root(pooled)
@@ -510,12 +393,10 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         latent, phi, coef = self._split(params)
         by_latent, by_phi, _ = self._split(gradient)
         pooled = sums.pooled()
-        if self.fits_dispersion:
-            chart = dispersion_chart(pooled.phi_basis, phi, by_phi, pooled.counts)
-        else:
-            n = self.line.n_dispersions
-            chart = _shared_chart(phi, np.zeros((len(phi), n, n)))
-        chart = chart.followed_by(_shared_chart(coef, self._coef_root(pooled)))
+        chart = Chart.linear(coef, self._coef_root(pooled), np.arange(coef.shape[-1])[None])
+        if self.line.fits_dispersion:
+            of_phi = dispersion_chart(pooled.phi_basis, phi, by_phi, pooled.counts)
+            chart = of_phi.followed_by(chart)
         if self.latent:
             return self.latent.chart(latent, sums.latent, by_latent).followed_by(chart)
         return chart
@@ -538,7 +419,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
     def spread_sample(self, sums: LineSums) -> SpreadSample:
         own = self.latent.spread_sample(sums.latent) if self.latent else super().spread_sample(sums)
         rows = sums.precision.sum(axis=1) ** 2 / (sums.squared_precision.sum(axis=1) + TINY)
-        rows = np.where(self.fits_dispersion, rows, np.inf)
+        rows = np.where(self.line.fits_dispersion, rows, np.inf)
         n_fixed = self.held.n_fixed if self.held else 0
         n_locations = np.full(len(rows), sums.coef_information.shape[-1] - n_fixed)
         return own._replace(shared=SpreadSample(rows, n_locations))
@@ -558,7 +439,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
             return simulator.observe(labels, shown).with_data(projection=None, spread_design=None)
         values = simulator.unselected(labels, shown.data)
         before = block.data.response
-        phi = np.full(labels.shape, self.line.parts(params[0]).dispersion.sum() + SMALLEST_VARIANCE)
+        phi = np.full(labels.shape, self.line.parts(params[0]).dispersion + SMALLEST_VARIANCE)
         response = before._replace(y=self.family.draw(values[-1] + before.offset, phi, before, rng))
         constant = block.constant - self.family.constant(before) + self.family.constant(response)
         values = values * block.data.present

@@ -1,7 +1,7 @@
 """The methods of `ErrorsInVariablesRegression`, with its choice of components.
 
-They are added while the BIC falls. But large errors hide a shape from the BIC long before it stops
-biasing a slope, so the first component that the BIC refuses is kept if it moves one.
+Components are added while the BIC falls. But large errors can hide a shape from the BIC although it
+still biases a slope, so the first component that the BIC refuses is kept if it moves a slope.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from scipy.special import softmax
 from scipy.stats import chi2
-from sklearn.base import RegressorMixin, clone
+from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
@@ -19,8 +19,7 @@ from ..._data.labels import check_columns
 from ..._data.measurements import Measurements
 from ..._data.observations import read_observations
 from ..._engine.core.block import Block, Frame
-from ..._engine.core.matrices import SMALLEST_VARIANCE, TINY, diagonal
-from ..._engine.core.mixing import weights_attributes
+from ..._engine.core.matrices import SMALLEST_VARIANCE, diagonal
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.protocol import Sums
 from ..._engine.core.selected import SelectedMixture
@@ -29,9 +28,12 @@ from ..._engine.execution.rows import Rows
 from ..._engine.execution.work import row_pass
 from ..._engine.optimize.climb import Stopping, climb
 from ..._engine.optimize.runs import Objective, Runs, Status
-from ..._engine.search.effort import ROUGH_TOL, STEPS_FROM_NEAR
+from ..._engine.search.effort import (
+    MANY_STARTS,
+    ROUGH_TOL,
+    STEPS_FROM_NEAR,
+)
 from ..._estimator import diagnostics, settings
-from ..._estimator.base import BaseMixture
 from ..._estimator.fitting import Solution, solved, stopping
 from ..._estimator.memory import remembered
 from ..._estimator.problem import Query
@@ -42,17 +44,15 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._inference.spreads import Linearised, Studies, linearised
 from ..._typing import Array, Arrays
-from ..gaussian.fitted_tails import ErrorTails
-from ..gaussian.observation import ObservationModel
-from ..gaussian.structure import TAIL_WEIGHT
 from ..gaussian.univariate import Distribution
 from ..glm.design import Design
-from ..glm.families import FAMILIES
-from ..glm.family import Family
+from ..glm.estimator import BaseRegression
 from ..glm.held import free_axes
-from ..glm.inputs import read_family
-from ..glm.true_y import Doubt, TrueY
-from .components import LineComponents, with_free_weights
+from ..glm.inputs import read_family, refuse_codes
+from ..glm.observed import observation_of
+from ..glm.problem import mixture_of
+from ..glm.true_y import Doubt
+from .components import LineComponents
 from .parameters import ORTHOGONAL, Scales, line_attributes, squared_orthogonal_scatter
 from .posterior import true_y
 from .problem import (
@@ -60,7 +60,6 @@ from .problem import (
     MOST_ROWS_TO_CHOOSE,
     LineProblem,
     LineRecord,
-    observation_of,
     without_spread,
 )
 from .rows import line_arguments, line_rows
@@ -160,7 +159,7 @@ class Candidate:
 
 
 def _solved_short_of_infinity(estimator: Any, problem: LineProblem, seed: int) -> Solution:
-    """As `solved`, but a slope that is not determined is not followed on its way to infinity."""
+    """The maxima of the problem. A slope that is not determined is followed for few steps only."""
     if estimator.max_iter != "auto":
         return solved(estimator, problem, seed)
     solution = solved(clone(estimator).set_params(max_iter=_USUAL_STEPS), problem, seed)
@@ -178,18 +177,27 @@ def _fitted(estimator: Any, problem: LineProblem, seed: int) -> Candidate:
     return Candidate(estimator, problem, maxima, counts)
 
 
+def _for_trials(estimator: Any, problem: LineProblem) -> Any:
+    """The estimator that tries further components.
+
+    If no shape can bias a slope, its search is short: so few starts that it makes no moves, of
+    which only the promising ones are finished.
+    """
+    if problem.shape_can_bias or estimator.n_init != "auto":
+        return estimator
+    short = clone(estimator).set_params(n_init=MANY_STARTS - 1, max_iter=_USUAL_STEPS)
+    short._is_screened = True
+    return short
+
+
 def _best_size(estimator: Any, problem: LineProblem, rows: Rows, seed: int) -> Candidate:
     """The fit of these rows with the number of components that was given, or else the best."""
-
-    def fitted(n_components: int) -> Candidate:
-        return _fitted(estimator, problem.with_components(n_components, rows), seed)
-
-    if not problem.is_auto:
-        return fitted(problem.model.n_components)
-    kept = fitted(1)
-    most = 1 if kept.maxima.proper[0] and kept.is_enough(seed) else problem.most_components
-    for n_components in range(2, most + 1):
-        larger = fitted(n_components)
+    kept = _fitted(estimator, problem.with_components(problem.model.n_components, rows), seed)
+    if not problem.is_auto or (kept.maxima.proper[0] and kept.is_enough(seed)):
+        return kept
+    trier = _for_trials(estimator, problem)
+    for n_components in range(2, problem.most_components + 1):
+        larger = _fitted(trier, problem.with_components(n_components, rows), seed)
         if not larger.maxima.proper[0]:
             break
         if larger.bic >= kept.bic:
@@ -201,7 +209,7 @@ def _best_size(estimator: Any, problem: LineProblem, rows: Rows, seed: int) -> C
 
 
 def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
-    """The fit to keep. Of many rows, a sample makes the choice."""
+    """The fit to keep. If a sample or a short search has made the choice, a full one follows."""
     rows = problem.rows
     if rows.n_units > MOST_ROWS_TO_CHOOSE:
         rows = Rows.of_block(rows.sample(MOST_ROWS_TO_CHOOSE, (seed,)))
@@ -211,13 +219,13 @@ def chosen(estimator: Any, problem: LineProblem, seed: int) -> Solution:
     if is_open and kept.maxima.proper[0] and kept.wants_spreads(every):
         problem = problem.with_components(problem.model.n_components, problem.rows, every)
         kept = _best_size(estimator, problem, rows, seed)
-    if rows is not problem.rows:
+    if rows is not problem.rows or kept.estimator is not estimator:
         whole = problem.with_components(kept.problem.model.n_components, problem.rows)
         kept = _fitted(estimator, whole, seed)
     return Solution(kept.problem, kept.maxima, kept.counts)
 
 
-class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMixture[LineRecord]):
+class BaseErrorsInVariablesRegression(BaseRegression[LineRecord]):
     """The methods of `hetmix_sklearn.ErrorsInVariablesRegression`."""
 
     _problem_type = LineProblem
@@ -227,9 +235,7 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
 
     __metadata_request__fit: ClassVar = dict.fromkeys(_keywords, True)
     __metadata_request__score: ClassVar = dict.fromkeys(_keywords, True)
-    __metadata_request__predict: ClassVar = {"offset": True, "trials": True}
 
-    family: str
     target: Any
     background: str | None
     dispersion_: float
@@ -239,10 +245,7 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        family = FAMILIES.get(str(self.family))
-        tags.regressor_tags.poor_score = True  # for score is not R²
         tags.target_tags.required = self.target is None
-        tags.target_tags.positive_only = family is not None and family.positive_only
         return tags
 
     @property
@@ -289,17 +292,28 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         errors of 0. A ``target`` column must be there, and is not used. The mean is that of a row
         on the line, before any selection.
         """
-        query = self._query(X, None, offset=offset, trials=trials, with_y=False)
-        components = cast(LineComponents, query.model.components)
-        own = query.model.split(query.params[None]).components
-        weights = np.maximum(self.weights_, TINY)
+        return self._expected_y(self._query(X, None, offset=offset, trials=trials, with_y=False))
 
-        def means(block: Block) -> tuple[Array]:
+    def _expected_y(self, query: Query) -> Array:
+        """The mean (n,) of the true y, given all that the rows show."""
+        model: Any = query.model
+        components = model.components
+        params = query.params[None]
+        log_weights, own = model.split(params)
+        background = components.observation.background
+
+        def of_block(block: Block) -> tuple[Array]:
             logs, each = components.expected_y(own, block)
-            log_joint = logs + np.log(weights)[:, None, None]
-            return ((softmax(log_joint, axis=0) * each).sum(axis=0)[0],)
+            means = (softmax(logs + log_weights[0, :, None], axis=0) * each).sum(axis=0)[0]
+            if background and components.has_y:
+                centre, scale, _ = components.scales.y
+                flat = background.true_values(block.data, block.data.error_variances).mean()[-1]
+                off_the_line = centre + scale * flat + block.data.response.offset[0]
+                chances = model.e_step(params, block, -np.inf).with_background[-1, 0]
+                means += chances * (off_the_line - means)
+            return (means,)
 
-        return row_pass(query.model, query.rows, means)[0]
+        return row_pass(model, query.rows, of_block)[0]
 
     @available_if(lambda self: self.background is not None)
     def predict_proba(self, X: Any, y: Any = None, *, offset: Any = None) -> Array:
@@ -324,36 +338,50 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         For rows with bounds or a completeness, it is that of the covariates and y together.
         """
         query = self._scored(X, y, offset=offset, trials=trials, sample_weight=sample_weight)
-        model = query.model
-        if isinstance(model, SelectedMixture):
+        if isinstance(query.model, SelectedMixture):
             totals = query.totals()
             return totals.log_likelihood / totals.n_samples
         alone = self._query(X, y, with_y=False, offset=offset, trials=trials)
-        params = query.params[None]
-        family = self._family
+        of_both, of_covariates = (each.per_row(lambda logs, _: logs) for each in (query, alone))
+        is_never_missing = not self._family.has_units
 
-        def of_covariates(block: Block) -> tuple[Array]:
-            components = cast(LineComponents, alone.model.components)
-            found = components.joint_terms(model.split(params).components, block)
-            logs = alone.model.weigh(params, block, found, -np.inf).log_likelihood + block.constant
-            return ((logs if family.has_units else logs - family.constant(block.data.response))[0],)
+        def weight_of_y(block: Block) -> Array:
+            return block.weight * (block.data.present[-1] | is_never_missing)
 
-        def of_both(block: Block) -> tuple[Array, Array]:
-            weight = block.weight * (block.data.present[-1] | (not family.has_units))
-            return model.e_step(params, block, -np.inf).log_likelihood[0], weight[0]
-
-        logs, weight = row_pass(model, query.rows, of_both)
+        (weight,) = np.hstack(query.rows.map(weight_of_y))
         if not weight.any():
             raise ValueError("Every row has a sample_weight of zero or no y.")
-        logs -= row_pass(model, alone.rows, of_covariates)[0]
-        return float(np.average(logs, weights=weight))
+        return float(np.average(of_both - of_covariates, weights=weight))
 
-    def _true_y(self, X: Any, y: Any, keywords: Any, doubt: Doubt, new: bool) -> Distribution:
+    def denoise(self, X: Any, y: Any = None, **keywords: Any) -> Array:
+        """Estimate the true y behind each row, missing values and limits included.
+
+        Parameters
+        ----------
+        X, y : array-like or Measurements
+            The rows, as `score` takes them.
+        **keywords
+            The per-row keywords of `score`.
+
+        Returns
+        -------
+        means : ndarray of shape (n,)
+            The posterior means under the fitted parameters: the shrunken values.
+        """
+        # The mean of `posterior` would be exact for only one of the limits in a row.
+        self._asked("denoise", plug_in=True)
+        self._check_errors_of_y(y)
+        return self._expected_y(self._query(X, y, **self._all_keywords(keywords)))
+
+    def _check_errors_of_y(self, y: Any) -> None:
         if self._record.y_has_errors and not (y is None or isinstance(y, Measurements)):
             raise ValueError(
                 "This model was fitted with errors in y, so it needs y as Measurements for these "
                 "rows too. To mean exact values, pass Measurements(y, 0)."
             )
+
+    def _true_y(self, X: Any, y: Any, keywords: Any, doubt: Doubt, new: bool) -> Distribution:
+        self._check_errors_of_y(y)
         model, _, rows, *_ = self._query(X, y, with_y=not new, **keywords)
         fitted = self._estimates()
 
@@ -369,17 +397,18 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
 
     def _read(self, X: Any, y: Any, keywords: dict[str, Any], fitted: LineRecord) -> Arguments:
         family = read_family(fitted.model_type or self.family)
-        roles = fitted.roles
-        if roles is None:
-            return line_arguments(family, X, y, self.target, keywords, fitted)
-        observations = read_observations(X, None, fitted.units)
-        check_columns(self, observations.n_true, observations.true_names)
-        if roles.noisy.size and not isinstance(X, Measurements):
-            raise ValueError(
-                "This model was fitted with errors in X, so it needs X as Measurements for these "
-                "rows too. To mean exact values, pass Measurements(X, 0)."
-            )
-        return line_arguments(family, X, y, roles.target, keywords, fitted)
+        features = read_observations(X, None, fitted.units)
+        if roles := fitted.roles:
+            check_columns(self, features.n_true, features.true_names)
+        if not isinstance(X, Measurements):
+            if roles and roles.noisy.size:
+                raise ValueError(
+                    "This model was fitted with errors in X, so it needs X as Measurements for "
+                    "these rows too. To mean exact values, pass Measurements(X, 0)."
+                )
+            refuse_codes(X, features)
+        target = roles.target if roles else self.target
+        return line_arguments(family, features, y, target, keywords, fitted)
 
     def _solved(self, problem: LineProblem, seed: int) -> Solution:
         has_choice = problem.is_auto or problem.tests_spreads
@@ -390,53 +419,45 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         if not with_y:
             given = given._replace(y=None, y_error_var=None, y_limit=None)
         family = self._family
-        scales = self._scales
         record = self._record
+        model, params = self._model()
+        scales = model.components.scales
         measured, _ = line_rows(family, given, scales.roles.target, scales.roles, self.error_tails_)
         raw, sampling = self._query_weights(measured.rows, given.weight)
         measured = measured._replace(rows=raw).pooled(record.variance_prior)
         measured, selection = record.with_selection(measured) if with_y else (measured, None)
-        model, params = self._model()
         observation = observation_of(measured, scales.frame, record.background, selection)
-        components = replace(model.components, observation=observation)
+        observation = replace(observation, lifted=True)
+        components = replace(model.components, observation=observation, has_y=with_y)
         model = (Mixture if selection is None else SelectedMixture)(model.mixing, components)
         rows = measured.rows.apply(partial(scales.standardise, family))
         return Query(model, params, rows, sampling=sampling)
 
     @remembered
     def _model(self) -> tuple[Any, Array]:
-        """The fitted mixture and its parameters. It has no `ObservationModel` yet."""
-        scales = self._scales
-        blank = cast(ObservationModel, None)
-        # The basis of a plain design is the identity, and so serves as `Line.to_response`.
-        components = LineComponents(
-            len(self.weights_), self._family, scales, scales.design.basis, blank
-        )
-        model = with_free_weights(components, bool(self._record.background))
-        return model, model.from_estimates(self._estimates())
+        """The fitted mixture and its parameters. It has no `ObservationModel` yet.
 
-    @property
-    def _family(self) -> Family:
-        return FAMILIES[self._record.model_type]
-
-    @property
-    def _scales(self) -> Scales:
-        """The fit's frame, with the exact covariates as they are but for their centre."""
+        Its frame is the fit's, but it takes the exact covariates as they are, less their centre.
+        """
         record = self._record
         n_exact = len(record.exact_centre)
         design = Design.plain(n_exact, np.arange(n_exact))._replace(centre=record.exact_centre)
         frame = Frame(record.centre, record.scale, error=0 * record.scale)
-        return Scales(
-            record.roles, frame, design, design, np.full(n_exact, "spread_coef" in record.free)
-        )
+        follows = np.full(n_exact, "spread_coef" in record.free)
+        scales = Scales(record.roles, frame, design, design, follows)
+        blank: Any = None
+        components = LineComponents(len(self.weights_), self._family, scales, blank)
+        model = mixture_of(components, background=bool(record.background))
+        return model, model.from_estimates(self._estimates())
 
     def _table(self) -> Table:
-        k = len(self.weights_)
         record = self._record
-        free = record.free | ({"orthogonal_scatter": np.array(False)} if record.orthogonal else {})
-        own = line_attributes(self._family, record.roles, k, free, record.held)
-        weights, *rest = weights_attributes(k, free["weights"], bool(record.background))
-        return Table((weights, *own, *[TAIL_WEIGHT] * record.fits_tails, *rest))
+        k = len(self.weights_)
+        return self._table_with(
+            line_attributes(
+                self._family, record.roles, k, record.free, record.held, record.orthogonal
+            )
+        )
 
     def _with_derived(self, arrays: Arrays) -> Arrays:
         derived = {"stds": np.sqrt(diagonal(np.asarray(arrays["covariances"])))}
@@ -455,7 +476,7 @@ class BaseErrorsInVariablesRegression(TrueY, ErrorTails, RegressorMixin, BaseMix
         free = self._record.free["dispersion"]
         label = "intrinsic scatter" if family.has_units else str(family.dispersion_label)
         return Wording(
-            f"{family.name} family" + ", on a uniform background" * bool(self._record.background),
+            self._title,
             "with known errors",
             {label: [SHARED] * bool(free and self.dispersion_ == 0)},
             family.zero_dispersion or "The measurement errors explain all of that scatter.",
@@ -506,11 +527,12 @@ def _as_studies(components: LineComponents, fit: Fit, sums: Sums) -> Linearised 
     # Noisy covariates add to the slope's score, so this regression alone is not at its maximum.
     moved = studies.design @ studies.given(np.zeros(1)).shift[0]
     studies = studies._replace(score=studies.score - precision * moved)
-    free = np.isnan(components.fixed)
-    moves = np.eye(free.shape[1], free.size).reshape(-1, *free.shape) * free
-    columns = line.layout.columns
-    locations = np.tensordot(axes.T, moves[columns["slope"].start : columns["coef"].stop], 1)[None]
-    return Linearised(studies, locations, moves[columns["dispersion"]], not line.d, True)
+    # The first component's share of a shared parameter is the whole change.
+    layout = line.layout
+    moves = np.eye(layout.width, layout.index.size).reshape(-1, *layout.index.shape)
+    locations = np.tensordot(axes.T, moves[line.columns_of("slope", "coef")], 1)[None]
+    of_scatter = moves[layout.columns["dispersion"]].sum(axis=0, keepdims=True)
+    return Linearised(studies, locations, of_scatter, exact=not line.d, shows_scatter=True)
 
 
 def covariates_of(line: Any) -> Array:

@@ -3,6 +3,10 @@
 With u the design of the exact covariates, whose first column is 1, a component has
     x ~ N(μ + B u[1:], D V D),   D = diag exp(Γ U u),   ε ~ N(β'origin + γ' T u, φ).
 That is the Gaussian model of (x, ε), which a row shows through the projection to (x, β'x + ε).
+
+Each component has its own mean μ and spread V. All share the rest: the dispersion φ, the slopes β
+of the noisy covariates, the coefficients γ of the exact ones and the intercept, and the
+coefficients B and Γ by which the means and spreads of x follow the exact ones.
 """
 
 from dataclasses import dataclass, replace
@@ -15,7 +19,7 @@ from scipy.linalg import orth
 from ..._engine.core.block import Block, Frame, take_runs
 from ..._engine.core.charts import Basis
 from ..._engine.core.layout import Layout, Segment
-from ..._engine.core.matrices import TINY, diagonal, outer, pack, packed_index
+from ..._engine.core.matrices import diagonal, outer, pack, packed_index
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
 from ..._typing import Array, Arrays
 from ..gaussian.measured import Measured, standardise
@@ -29,7 +33,7 @@ ORTHOGONAL = "squared_orthogonal_scatter"
 
 
 class Parts(NamedTuple):
-    """Parameters: μ (d,), V (d, d), φ (1 or 0,), β (d,), γ (t,), B' (r - 1, d) and Γ (d s,)."""
+    """Parameters: μ (d,), V (d, d), φ (1,), β (d,), γ (t,), B' (r - 1, d) and Γ (d s,)."""
 
     mean: Array
     spread: Array
@@ -40,9 +44,9 @@ class Parts(NamedTuple):
     spread_coef: Any = 0.0
 
     @property
-    def centres(self) -> Array:
-        """The coefficients (..., r, d) of the mean of x."""
-        return np.concatenate([self.mean[..., None, :], self.mean_coef], axis=-2)
+    def regression(self) -> Array:
+        """β and γ side by side."""
+        return np.concatenate([self.slope, self.coef], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,13 @@ class Line:
     Attributes
     ----------
     origin : array of shape (d,)
-        Where 0 is left without an intercept, which otherwise takes it up.
+        The frame's centre of x, in its units. It is 0 if an intercept takes that up.
     to_response : array of shape (t, r)
         T, from the design to that of the response.
     to_spread : array of shape (s, r)
         U, from the design to that of the spreads.
-    n_dispersions : int
-        1 if the family has a dispersion φ, and else 0.
+    fixed_dispersion : float
+        φ, or NaN if that is among the parameters. It is 1 for a family that has none.
     adds_dispersion : bool
         Whether φ is the variance of ε. Otherwise that is 0, and φ is the family's own.
     """
@@ -67,7 +71,7 @@ class Line:
     origin: Array
     to_response: Array
     to_spread: Array
-    n_dispersions: int
+    fixed_dispersion: float
     adds_dispersion: bool
 
     @property
@@ -76,13 +80,17 @@ class Line:
         return len(self.origin)
 
     @cached_property
+    def fits_dispersion(self) -> bool:
+        return bool(np.isnan(self.fixed_dispersion))
+
+    @cached_property
     def layout(self) -> Layout:
         d = self.d
         t, r = self.to_response.shape
         segments = (
             Segment("mean", d),
             Segment("spread", d * (d + 1) // 2),
-            Segment("dispersion", self.n_dispersions, shared=True),
+            Segment("dispersion", int(self.fits_dispersion), shared=True),
             Segment("slope", d, shared=True),
             Segment("coef", t, shared=True),
             Segment("mean_coef", (r - 1) * d, shared=True),
@@ -93,6 +101,8 @@ class Line:
     def parts(self, params: Array) -> Parts:
         """Name the parameters (..., q), and unpack their matrices."""
         flat = Parts(*(params[..., columns] for columns in self.layout.columns.values()))
+        if not self.fits_dispersion:
+            flat = flat._replace(dispersion=np.full(params[..., :1].shape, self.fixed_dispersion))
         return flat._replace(
             spread=flat.spread[..., packed_index(self.d)],
             mean_coef=flat.mean_coef.reshape(
@@ -112,23 +122,32 @@ class Line:
         return params
 
     @cached_property
-    def placement(self) -> Array:
-        """The matrix (q, .) from the parameters to those of the Gaussian model."""
-        q = self.layout.width
-        parts = self.parts(np.eye(q))
+    def _corners(self) -> Array:
+        """The parameters (q + 1, .) of the Gaussian model at each unit vector, and last at 0."""
+        n = self.layout.width + 1
+        parts = self.parts(np.eye(n, n - 1))
         of_y = parts.coef @ self.to_response
         columns = [
             parts.mean,
             of_y[:, 0] + parts.slope @ self.origin,
             pack(parts.spread),
-            np.zeros((q, self.d)),
-            parts.dispersion.sum(axis=1) * self.adds_dispersion,
+            np.zeros((n, self.d)),
+            parts.dispersion * self.adds_dispersion,
             *parts.mean_coef.transpose(2, 0, 1),
             of_y[:, 1:],
             parts.spread_coef,
-            np.zeros((q, len(self.to_spread))),
+            np.zeros((n, len(self.to_spread))),
         ]
         return np.column_stack(columns)
+
+    @cached_property
+    def placement(self) -> Array:
+        """The slopes (q, .) of `placed`."""
+        return self._corners[:-1] - self._corners[-1]
+
+    def placed(self, params: Array) -> Array:
+        """The parameters of the Gaussian model, from those (..., q) of the line."""
+        return params @ self.placement + self._corners[-1]
 
     def columns_of(self, *names: str) -> Array:
         """The places of some segments among the q, in this order."""
@@ -136,7 +155,10 @@ class Line:
 
     @cached_property
     def movers(self) -> Array:
-        """A 1 (q, .) for the parameter behind each move of the mean, and then of the covariance."""
+        """The matrix (q, .) that adds the derivatives along each direction to its parameter's.
+
+        The directions move the mean, and then the covariance. A slope has one of each kind.
+        """
         of_mean = "mean", "coef", "mean_coef", "slope"
         of_covariance = "spread", "dispersion", "spread_coef", "slope"
         return np.eye(self.layout.width)[:, self.columns_of(*of_mean, *of_covariance)]
@@ -168,7 +190,7 @@ class Line:
     def distances(self, parts: Parts, data: Measured) -> Array:
         """How far (R, n) each measured y lies above the line of one fit, at the measured x."""
         regressors = self.regressors(data.values[:-1], data.mean_design)
-        return data.values[-1] - np.tensordot(np.r_[parts.slope, parts.coef], regressors, 1)
+        return data.values[-1] - np.tensordot(parts.regression, regressors, 1)
 
     def squeezed(self, params: Array, weights: Array, precision: Array) -> tuple[Array, int]:
         """One fit (K, q) with the spread of x taken out along its weakest direction, and η kept.
@@ -218,9 +240,12 @@ class Roles(NamedTuple):
 
 
 def line_attributes(
-    family: Family, roles: Roles, n_components: int, free: Arrays, held: Arrays
+    family: Family, roles: Roles, n_components: int, free: Arrays, held: Arrays, orthogonal: bool
 ) -> tuple[Attribute, ...]:
-    """Describe the estimates. ``free`` also has a mask of the dispersion, and names any others."""
+    """Describe the estimates, from masks of the ``free`` and the ``held`` ones.
+
+    ``free`` has a "spread_coef" only if the spreads follow covariates.
+    """
     d = len(roles.noisy)
     covariates = roles.covariates
     intercept = free["intercept"] | held.get("intercept", False)
@@ -240,7 +265,7 @@ def line_attributes(
     ]
     if family.has_units:
         found.append(spread("squared_scatter", (), "scatter", free=False, root="scatter"))
-    if "orthogonal_scatter" in free:
+    if orthogonal:
         across = spread(ORTHOGONAL, (), "", free=False, root="orthogonal_scatter")
         found.append(replace(across, listed=False, linear=False))
     latent = gaussian_attributes(
@@ -291,22 +316,17 @@ class Scales(NamedTuple):
         return self.response_design.intercept
 
     @property
+    def to_response(self) -> Array:
+        """`Line.to_response`. Without an intercept, the design of y is a part of that of x."""
+        if self.intercept:
+            return np.eye(self.design.basis.shape[1])
+        return self.design.from_user(self.response_design.to_user.T)
+
+    @property
     def to_spread(self) -> Array:
         """`Line.to_spread`: an orthonormal basis of the columns that the spreads follow."""
         columns = self.design.own_columns[self.follows]
         return orth(columns.T, RANK_TOLERANCE).T if len(columns) else columns
-
-    @property
-    def _spreads_to_user(self) -> Array:
-        """The matrix (p - d, s) from Γ to the coefficients of the exact covariates."""
-        # Collinear columns share an effect.
-        used = self.follows | self.design.aliased[1:]
-        return self.design.basis[1:] @ self.to_spread.T * used[:, None]
-
-    @property
-    def error_variances(self) -> Array:
-        """Smallish error variances (d + 1,), in the frame's units."""
-        return np.square(self.frame.error / self.frame.scale)
 
     def standardise(self, family: Family, block: Block) -> Block:
         """The block in the frame's units, with a constant that keeps the density in the user's."""
@@ -317,10 +337,11 @@ class Scales(NamedTuple):
             mean_design=self.design.of(response.design), response=response._replace(design=None)
         )
 
-    def coefficients(self, slope: Array, coef: Array) -> Arrays:
-        """The intercept and ``coef_`` from β and γ."""
+    def coefficients(self, regression: Array) -> Arrays:
+        """The intercept and ``coef_``, from β and γ side by side."""
         x = self.x
         y = self.y
+        slope, coef = np.split(regression, [len(x.scale)], axis=-1)
         of_noisy = slope * y.scale / x.scale
         others = y.scale * coef @ self.response_design.to_user.T
         intercept = y.centre + others[..., 0] - of_noisy @ x.centre
@@ -332,46 +353,42 @@ class Scales(NamedTuple):
     def estimates(self, parts: Parts) -> Arrays:
         """Parts (..., K, ·) in the user's units. The means are those at the design's centre."""
         centre, unit, _ = self.x
-        basis = self.design.basis
+        to_user = self.design.basis[1:]
         covariances = parts.spread * outer(unit, unit)
-        # The product of no dispersions is 1, as a family without one has it.
-        dispersion = parts.dispersion[..., 0, :].prod(axis=-1) * self.y.scale**2
-        found = self.coefficients(parts.slope[..., 0, :], parts.coef[..., 0, :]) | {
+        dispersion = parts.dispersion[..., 0, 0] * self.y.scale**2
+        found = self.coefficients(parts.regression[..., 0, :]) | {
             "dispersion": dispersion,
             "squared_scatter": dispersion,
-            "means": centre + unit * (basis[0] @ parts.centres),
+            "means": centre + unit * parts.mean,
             "covariances": covariances,
             "variances": diagonal(covariances),
-            "means_coef": (basis[1:, 1:] @ parts.mean_coef[..., 0, :, :] * unit).mT,
+            "means_coef": (to_user[:, 1:] @ parts.mean_coef[..., 0, :, :] * unit).mT,
         }
         if self.follows.any():
             slopes = parts.spread_coef[..., 0, :].reshape(*dispersion.shape, len(unit), -1)
-            found["spread_coef"] = slopes @ self._spreads_to_user.T
+            # Collinear columns share an effect.
+            used = self.follows | self.design.aliased[1:]
+            found["spread_coef"] = slopes @ self.to_spread @ to_user.T * used
         return found | {ORTHOGONAL: squared_orthogonal_scatter(found)}
 
     def parts(self, estimates: Arrays) -> Parts:
         """The inverse of `estimates`, for one fit."""
         centre, unit, _ = self.x
         y = self.y
-        design = self.design
         coef = np.asarray(estimates["coef"])
         of_noisy = coef[self.roles.is_noisy]
         of_exact = coef[~self.roles.is_noisy]
         intercept = estimates["intercept"] - y.centre + of_noisy @ centre
         others = np.r_[intercept * self.intercept, of_exact] / y.scale
-        means_coef = estimates.get("means_coef", np.zeros(unit.shape + of_exact.shape))
-        means_coef = means_coef / unit[:, None]
-        shared = design.from_user(np.c_[-means_coef @ design.centre, means_coef]).T
-        spread_coef = estimates.get("spread_coef", 0 * means_coef)
-        # Columns of length 1 keep the inverse free of the user's units.
-        lengths = np.linalg.norm(design.basis[1:], axis=1) + TINY
-        from_user = np.linalg.pinv(self._spreads_to_user / lengths[:, None]) / lengths
+        from_user = self.design.dual[1:]
+        level = np.zeros(unit.shape + of_exact.shape)
+        spread_coef = estimates.get("spread_coef", level) @ from_user
         return Parts(
-            mean=(estimates["means"] - centre) / unit / design.basis[0, 0] + shared[0],
+            mean=(estimates["means"] - centre) / unit,
             spread=estimates["covariances"] / outer(unit, unit),
             dispersion=estimates["dispersion"] / y.scale**2,
             slope=of_noisy * unit / y.scale,
             coef=self.response_design.from_user(others[None]),
-            mean_coef=shared[1:],
-            spread_coef=(spread_coef @ from_user.T).ravel(),
+            mean_coef=(estimates.get("means_coef", level) @ from_user[:, 1:]).T / unit,
+            spread_coef=(spread_coef @ self.to_spread.T).ravel(),
         )

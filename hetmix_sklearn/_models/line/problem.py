@@ -12,6 +12,8 @@ from scipy.stats import chi2
 from ..._data.units import factor, unit_of
 from ..._engine.core.block import Block, Frame, add_records, map_arrays
 from ..._engine.core.matrices import SMALLEST_VARIANCE
+from ..._engine.core.protocol import Sums
+from ..._engine.core.restricted import RestrictedMixture
 from ..._engine.core.selected import LEAST_LOG_CHANCE
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
@@ -27,23 +29,17 @@ from ..._inference.fit import Fit
 from ..._inference.information import Louis
 from ..._typing import Array, Arrays
 from ..gaussian.accuracy import FIRST_NODES
-from ..gaussian.background import Background
-from ..gaussian.background_edges import first_background
 from ..gaussian.covariates import Designs
-from ..gaussian.inputs import MeasuredRows
 from ..gaussian.observation import ObservationModel
-from ..gaussian.problem import gaussian_components
-from ..gaussian.refined import RefinedProblem, RefinedRecord
+from ..gaussian.refined import RefinedRecord
 from ..gaussian.selection import selected_mixture
-from ..gaussian.structure import Structure
 from ..glm.components import RegressionComponents
 from ..glm.design import SLIGHT, Design
-from ..glm.family import Family, Responses
+from ..glm.family import Family
 from ..glm.held import Held
-from ..glm.inputs import read_family, require_gaussian
 from ..glm.observed import MeasuredResponses, ObservedComponents
-from ..glm.problem import build_design, cancels, collinear, feature_frame
-from .components import LineComponents, with_free_weights
+from ..glm.problem import BaseRegressionProblem, build_design, cancels, mixture_of
+from .components import LineComponents
 from .outliers import sway
 from .parameters import ORTHOGONAL, Parts, Roles, Scales
 from .rows import line_rows, target_column
@@ -61,7 +57,8 @@ def without_spread(fit: Fit, components: LineComponents) -> int | None:
     line = components.line
     if not line.d or not np.isfinite(fit.sums.log_likelihood[0]):
         return None
-    precision = np.diag(1 / (components.scales.error_variances[:-1] + 1e-6))
+    _, scale, error = components.scales.x
+    precision = np.diag(1 / (np.square(error / scale) + 1e-6))
     params = fit.params.copy()
     own = fit.model.split(params).components[:, : line.layout.width]
     own[:], weakest = line.squeezed(own, fit.estimates["weights"], precision)
@@ -124,13 +121,43 @@ class LineRecord(RefinedRecord):
     y_has_errors: bool = False
 
 
-def observation_of(
-    measured: MeasuredRows, frame: Frame, background: Background | None, selection: Any
-) -> ObservationModel:
-    """How rows like these show the noisy covariates and y, as `gaussian_components` has it."""
-    structure = Structure("full", measured.n_measured)
-    components = gaussian_components(structure, frame, np.empty(0), measured, background, selection)
-    return replace(components.observation, lifted=True)
+@dataclass(frozen=True, kw_only=True)
+class _RestrictedLine(RestrictedMixture):
+    """REML that allows for the fitted slopes of ``n_noisy`` covariates too.
+
+    Those move the covariance of the rows, and so cannot be integrated out. But each takes as much
+    from the scatter of y as the intercept does, whose term is therefore counted once more for each.
+    With equal errors, the variance of y about its regression on w then has the divisor of least
+    squares. With unequal ones, that holds on average over the covariates.
+    """
+
+    of_intercept: RestrictedMixture
+    n_noisy: int
+
+    @classmethod
+    def of(cls, model: RestrictedMixture) -> Self:
+        if not model.table.free["intercept"]:
+            raise ValueError(
+                "reml=True cannot allow for the slope of a noisy X without a fitted intercept. Set "
+                "reml=False, or leave fit_intercept and fixed_intercept at their defaults."
+            )
+        intercept = np.eye(model.layout.size)[:, model.layout.positions("coef")[:1]]
+        return cls(
+            model.mixing,
+            model.components,
+            locations=model.locations,
+            n_slopes=0,
+            of_intercept=replace(model, locations=intercept),
+            n_noisy=model.n_slopes,
+        )
+
+    def restricted_sums(self, plain_pass: Any, *arguments: Any) -> Sums:
+        return map_arrays(
+            lambda sums, once, plain: sums + self.n_noisy * (once - plain),
+            super().restricted_sums(plain_pass, *arguments),
+            self.of_intercept.restricted_sums(plain_pass, *arguments),
+            plain_pass(*arguments),
+        )
 
 
 def _of_response(block: Block) -> Block:
@@ -150,21 +177,7 @@ def _mean_coef(rows: Rows) -> Array:
     return (np.linalg.pinv(gram, hermitian=True) @ moments)[:, 1:, 0].T
 
 
-def _to_response(responses: Rows, design: Design, response_design: Design) -> Array:
-    """Find `Line.to_response`. Without an intercept, the design of y is a part of that of x."""
-    if response_design is design:
-        return np.eye(design.basis.shape[1])
-
-    def sums(block: Block) -> Array:
-        of_x = design.of(block.data.design)[:, 0]
-        of_y = response_design.of(block.data.design)[:, 0]
-        return np.vstack([of_x, of_y]) * block.weight @ of_x.T
-
-    gram, mixed = np.split(add_records(responses.map(sums)), [design.basis.shape[1]])
-    return np.linalg.solve(gram, mixed.T).T
-
-
-def _uncorrected_rows(components: LineComponents, is_normal: bool, block: Block) -> Block:
+def _uncorrected_rows(components: LineComponents, block: Block) -> Block:
     """The block of the regression that takes w for x."""
     data = block.data
     design = components.line.regressors(data.values[:-1], data.mean_design)
@@ -174,13 +187,6 @@ def _uncorrected_rows(components: LineComponents, is_normal: bool, block: Block)
     weight = block.weight * np.where(lacking, SLIGHT, 1)
     if not components.family.has_units:
         return Block(data.response._replace(design=design), block.constant, weight)
-    weight = weight * data.present[-1]
-    if is_normal:
-        error_var = data.finite_variances[-1]
-        plain = Responses(
-            data.values[-1], design, 0 * error_var, observed=data.present[-1], error_var=error_var
-        )
-        return Block(plain, block.constant, weight)
     fields = {
         name: getattr(data, name) for name in ("values", "missing", "limit", "floor", "curves")
     }
@@ -191,33 +197,27 @@ def _uncorrected_rows(components: LineComponents, is_normal: bool, block: Block)
         mean_design=np.concatenate([constant, 0 * constant, design]),
         dof=data.dof if data.tailed[-1].any() else None,
     )
-    return Block(response, block.constant, weight)
+    return Block(response, block.constant, weight * data.present[-1])
 
 
-def _plain_fit(components: LineComponents, rows: Rows, is_normal: bool) -> Parts:
-    """Fit the regression that takes w for x, and that of w on the exact covariates.
-
-    ``is_normal`` says that the rows have neither limits nor an error law.
-    """
+def _plain_fit(components: LineComponents, rows: Rows) -> Parts:
+    """Fit the regression that takes w for x, and that of w on the exact covariates."""
     line = components.line
     n_features = line.d + len(line.to_response) - 1
     design = Design.plain(n_features, np.arange(n_features))
     frame = Frame(np.zeros(1), np.ones(1))
     # The constraints are on the same coefficients, but their values are in other units.
     held = components.held and components.held._replace(values={})
-    fields = 1, components.family, design, frame, held
-    regression = RegressionComponents(*fields)
-    if components.family.has_units and not is_normal:
+    regression = RegressionComponents(1, components.family, design, frame, held)
+    if components.family.has_units:
         of_y = ObservationModel(1, None, correlated=False, some_exact=True, lifted=True)
-        regression = ObservedComponents(*fields, observation=of_y)
-    model = with_free_weights(regression)
+        regression = ObservedComponents.of(regression, of_y)
+    model = mixture_of(regression)
     search = Search(model, Stopping(tol=1e-4, max_iter=30), (0,))
-    runs = searched(
-        search, rows.apply(partial(_uncorrected_rows, components, is_normal)), np.empty(0), 1
-    )
+    runs = searched(search, rows.apply(partial(_uncorrected_rows, components)), np.empty(0), 1)
     found = np.nan_to_num(model.split(runs.params[0, 0]).components)
-    phi, slope, coef = np.split(found, [line.n_dispersions, line.n_dispersions + line.d])
-    phi = np.where(components.fits_dispersion, phi.clip(1e-3), components.fixed_dispersion)
+    phi = found[:1].clip(1e-3) if line.fits_dispersion else np.full(1, line.fixed_dispersion)
+    slope, coef = np.split(found[components.family.has_dispersion :], [line.d])
     return Parts(np.empty(0), np.empty(0), phi, slope, coef, _mean_coef(rows))
 
 
@@ -234,11 +234,12 @@ def _read_scatter(scatter: Any, y_unit: str | None, family: Family) -> float:
     return float(scatter)
 
 
-class LineProblem(RefinedProblem):
+class LineProblem(BaseRegressionProblem):
     """The checked parameters and rows of one call of `fit`."""
 
     misfit_display = ""
     misfit_advice = "Try more components for the covariates, another family, or another scale."
+    advice_without_y = " If y is a column of X, name it in the parameter target."
     tolerated = ("few_rows",)
     components: LineComponents
 
@@ -252,20 +253,11 @@ class LineProblem(RefinedProblem):
             k = 1 if is_new else len(estimator.weights_)
             self.is_auto = is_new and not self.record.reml
         settings.check_integer("n_components", k, 1)
-        settings.check_choice("fit_intercept", estimator.fit_intercept, (True, False))
-        settings.check_choice("background", estimator.background, ("uniform", None))
-        if given.y is None:
-            raise ValueError(
-                "ErrorsInVariablesRegression requires y to be passed, but the target y is None. "
-                "If y is a column of X, name it in the parameter target."
-            )
-        self.family = family = read_family(estimator.family)
+        family = self.family
         scatter = _read_scatter(estimator.scatter, given.y_unit, family)
         target = target_column(estimator.target, family, given.X)
-        if has_background := estimator.background is not None:
-            require_gaussian(family, "background='uniform'")
         measured, self.roles = line_rows(
-            family, given, target, None, self.record.error_tails, has_background
+            family, given, target, None, self.record.error_tails, self.has_background
         )
         d = len(self.roles.noisy)
         if not d:
@@ -276,17 +268,13 @@ class LineProblem(RefinedProblem):
         )
         raw = self._pooled(self.weighted(measured.rows, k), measured)
         self.measured = measured._replace(rows=self.in_order(raw))
-        intercept = bool(estimator.fit_intercept)
-        frame = self._frame(intercept)
-        raw, selection = self._with_selection(raw, earlier)
+        frame = self._frame()
+        raw, observation = self._observed(raw, frame, earlier)
         self.n_samples = raw.total_weight
-        background = first_background(self.measured, earlier.background) if has_background else None
-        observation = observation_of(measured, frame, background, selection)
 
-        responses = raw.apply(_of_response)
-        design, response_design = self._designs(responses, intercept)
-        to_response = _to_response(responses, design, response_design)
-        if d + len(to_response) == 0:
+        design, response_design = self._designs(raw.apply(_of_response))
+        n_coefficients = d + response_design.basis.shape[1]
+        if not n_coefficients:
             raise ValueError("There is no coefficient to fit: fit_intercept is False, and X is 0.")
         asked = estimator.spread_covariates
         self.tests_spreads = isinstance(asked, str) and asked == "auto"
@@ -297,31 +285,22 @@ class LineProblem(RefinedProblem):
             self.tests_spreads = is_new and d > 0 and design.basis.shape[1] > 1
         else:
             follows = self._read_spread_covariates(asked, given, design)
-        self.scales = scales = Scales(self.roles, frame, design, response_design, follows)
+        scales = Scales(self.roles, frame, design, response_design, follows)
         self.rows = raw.apply(partial(scales.standardise, family))
-        fixed_dispersion = (scatter / frame.scale[-1]) ** 2
-        held = Held.read(
-            estimator,
-            lambda flat: scales.coefficients(*np.hsplit(flat, [d])),
-            d + len(to_response),
-            self.aliased(),
-            None if self.feature_names is None else self.feature_names[self.roles.covariates],
-        )
         # A model that was saved in format 2 keeps the estimates that it had.
         orthogonal = family.has_units and (earlier.orthogonal or not earlier.model_type)
-        components = LineComponents(
+        self.components = LineComponents(
             k,
             family,
             scales,
-            to_response,
-            observation,
-            fixed_dispersion,
-            held,
+            replace(observation, lifted=True),
+            fixed_dispersion=(scatter / frame.scale[-1]) ** 2,
             orthogonal=orthogonal,
         )
-        self.components = replace(
-            components, plain=_plain_fit(components, self.rows, measured.is_normal)
-        )
+        names = None if self.feature_names is None else self.feature_names[self.roles.covariates]
+        held = Held.read(estimator, scales.coefficients, n_coefficients, self.aliased(), names)
+        components = replace(self.components, held=held)
+        self.components = replace(components, plain=_plain_fit(components, self.rows))
         if not self.shape_can_bias and (given.y_error_var is not None or not np.isnan(scatter)):
             self.deviations = LineComponents.deviations
         if family.has_units and not measured.laws:
@@ -331,15 +310,12 @@ class LineProblem(RefinedProblem):
             )
         self.remember(
             held=held.masks if held else {},
-            model_type=family.name,
             roles=self.roles,
             centre=frame.centre,
             scale=frame.scale,
             exact_centre=design.centre,
             x_limit_var=given.X.limit_var,
             y_has_errors=given.y_error_var is not None,
-            background=background,
-            reach=self.reach,
             n_nodes=earlier.n_nodes,
             orthogonal=orthogonal,
         )
@@ -358,7 +334,7 @@ class LineProblem(RefinedProblem):
 
     def _build_model(self) -> None:
         components: Any = self.components
-        self.model = with_free_weights(self._with_tails(components), bool(self.record.background))
+        self.model = mixture_of(self._with_tails(components), background=self.has_background)
         if components.observation.selection is not None:
             # Exact covariates change a row's chance of being selected.
             designs = Designs(components.scales.design if self.roles.exact.size else None)
@@ -367,8 +343,11 @@ class LineProblem(RefinedProblem):
                 self.model, components, self.rows, measured, self.record.n_nodes
             )
         self.model = restricted(self, not self.shape_can_bias, slopes="slope")
+        fits_scatter = components.line.fits_dispersion
+        if fits_scatter and isinstance(self.model, RestrictedMixture) and self.model.n_slopes:
+            self.model = _RestrictedLine.of(self.model)
 
-    def _frame(self, intercept: bool) -> Frame:
+    def _frame(self) -> Frame:
         """The frame of the noisy covariates and y. Only a Gaussian y is shifted and scaled."""
         frame = np.array(self.measured.frame())
         if not self.family.has_units:
@@ -376,20 +355,22 @@ class LineProblem(RefinedProblem):
         centre, scale, error = frame
         for j in np.flatnonzero(np.isnan(centre)).tolist():
             raise ValueError(f"There is no value of {self.checked_name(j)} in any row with weight.")
-        centre[-1] *= intercept
+        centre[-1] *= self.intercept
         settings.check_scales(scale, self.checked_name)
         return Frame(centre, scale, error)
 
-    def _designs(self, responses: Rows, intercept: bool) -> tuple[Design, Design]:
+    def _designs(self, responses: Rows) -> tuple[Design, Design]:
         """The exact covariates' designs for x, which always has an intercept, and for y."""
-        exact = self.roles.exact
-        columns = feature_frame(responses)
-        settings.check_scales(columns.scale, lambda j: f"Column {self.feature(exact[j])} of X")
-        build = partial(
-            build_design, responses, columns, own=np.arange(exact.size), shared=exact[:0]
-        )
-        design = build(intercept=True)
-        return design, design if intercept else build(intercept=False)
+        own = np.arange(self.roles.exact.size)
+        columns = self._column_frame(responses, own, self.roles.exact)
+        design = build_design(responses, columns, True, own, own[:0])
+        if self.intercept:
+            return design, design
+        return design, build_design(responses, columns, False, own, own[:0])
+
+    @property
+    def scales(self) -> Scales:
+        return self.components.scales
 
     @property
     def most_components(self) -> int:
@@ -399,8 +380,7 @@ class LineProblem(RefinedProblem):
     @property
     def has_other_rows(self) -> bool:
         """Whether a selection or a background sets the rows apart from the line's population."""
-        observation = self.components.observation
-        return observation.selection is not None or observation.background is not None
+        return self.has_background or self.components.observation.selection is not None
 
     @property
     def shape_can_bias(self) -> bool:
@@ -412,10 +392,9 @@ class LineProblem(RefinedProblem):
 
         ``follows`` is as in `Scales`, or None to keep it.
         """
+        scales = self.scales if follows is None else self.scales._replace(follows=follows)
         other = copy.copy(self)
-        if follows is not None:
-            other.scales = self.scales._replace(follows=follows)
-        other.components = replace(self.components, n_components=n_components, scales=other.scales)
+        other.components = replace(self.components, n_components=n_components, scales=scales)
         other._build_model()
         other.rows = rows
         return other
@@ -438,13 +417,6 @@ class LineProblem(RefinedProblem):
         along = np.r_[slopes["intercept"], slopes["coef"][~self.roles.is_noisy]]
         return cancels(along, self.scales.response_design.null)
 
-    @property
-    def n_parameters(self) -> int:
-        """Collinear columns count once."""
-        held = self.components.held
-        n_fixed = int(not np.isnan(self.components.fixed_dispersion))
-        return self.model.layout.size - 1 - n_fixed - (held.n_fixed if held else 0)
-
     def checked_name(self, number: int) -> str:
         noisy = self.roles.noisy
         if number < len(noisy):
@@ -458,11 +430,12 @@ class LineProblem(RefinedProblem):
         )
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
-        plain = self.scales.coefficients(self.components.plain.slope, self.components.plain.coef)
+        plain = self.scales.coefficients(self.components.plain.regression)
         attributes = {f"uncorrected_{key}_": value[()] for key, value in plain.items()}
         found = Findings(attributes=attributes | {"n_components_": self.model.n_components})
-        if terms := self._terms(self.aliased()):
-            found.messages["collinear"] = collinear(terms)
+        aliased = self.aliased()
+        columns = self.roles.covariates
+        found.messages |= self._collinear(aliased["intercept"], columns[aliased["coef"]])
         if (weakest := without_spread(fit, self.components)) is not None:
             others = ", alone or combined with the others" * (len(self.roles.noisy) > 1)
             found.messages["slope"] = (
@@ -474,10 +447,11 @@ class LineProblem(RefinedProblem):
             found.undetermined[ORTHOGONAL] = np.array(self.components.fixed_dispersion != 0)
             found.record["unbounded"] = True
         elif (self.family.is_discrete or not self.measured.is_normal) and louis is not None:
-            found.undetermined.update(separated_coefficients(louis))
-            if terms := self._terms(found.undetermined):
+            found.undetermined = masks = separated_coefficients(louis)
+            if masks["intercept"] or masks["coef"].any():
+                terms = self._named(masks["intercept"], columns[masks["coef"]])
                 found.messages["separation"] = (
-                    f"There is separation in {listed(terms)}: some rows could be predicted "
+                    f"There is separation in {terms}: some rows could be predicted "
                     "perfectly, so these have no finite best value, and no standard error. Their "
                     "profile intervals give any limit that there is."
                 )
@@ -487,7 +461,7 @@ class LineProblem(RefinedProblem):
                 "The selection hides nearly all of the fitted population, so the estimates may "
                 "hold only as a shape inside it. Check bounds and completeness, or widen them."
             )
-        if self.family.has_units and not (self.record.background or found.messages):
+        if self.family.has_units and not (self.has_background or found.messages):
             found.messages |= self._few_rows(fit)
         return found
 
@@ -504,17 +478,14 @@ class LineProblem(RefinedProblem):
         if (found := sway((design / stds).T, distances[used] / stds, LEVEL, rng)) is None:
             return {}
         moves = np.vstack([found.change, found.margin.T])
-        change, *margin = self.scales.coefficients(*np.hsplit(moves, [line.d]))["coef"]
+        change, *margin = self.scales.coefficients(moves)["coef"]
         swayed = (abs(change) > np.hypot.reduce(margin)) & fit.table.free["coef"]
-        terms = self._terms({"intercept": np.array(False), "coef": swayed})
-        message = (
-            f"A few rows decide the slope of {listed(terms)}: it moves by about "
+        if not swayed.any():
+            return {}
+        terms = self._named(False, self.roles.covariates[swayed])
+        return {
+            "few_rows": f"A few rows decide the slope of {terms}: it moves by about "
             f"{listed(f'{each:+.2g}' for each in change[swayed])} without "
             f"{counted(found.n_rows, 'row')} far off the line of the others. To allow for "
             "outliers, refit with background='uniform'; predict_proba(X, y) then shows them."
-        )
-        return {"few_rows": message} if terms else {}
-
-    def _terms(self, masks: Arrays) -> list[str]:
-        columns = [f"column {self.feature(j)}" for j in self.roles.covariates[masks["coef"]]]
-        return ["the intercept"] * int(masks["intercept"]) + columns
+        }

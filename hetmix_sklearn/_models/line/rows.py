@@ -9,8 +9,7 @@ import numpy as np
 from ..._data.checks import find_missing, refuse_dependent_covariates, variances_of
 from ..._data.fields import SIDES, Incomplete, chances_of, checked_errors
 from ..._data.labels import column_label
-from ..._data.measurements import Measurements
-from ..._data.observations import Observations, read_observations
+from ..._data.observations import Observations
 from ..._engine.core.block import Block
 from ..._estimator.reader import Arguments, Chunk, read_columns, with_y_errors
 from ..._estimator.record import Record
@@ -21,7 +20,6 @@ from ..glm.inputs import (
     check_responses,
     paired_arguments,
     read_response_block,
-    refuse_codes,
     require_gaussian,
     sides_of,
 )
@@ -52,12 +50,9 @@ def _check_fields(family: Family, name: str, fields: Incomplete) -> None:
 
 
 def line_arguments(
-    family: Family, X: Any, y: Any, target: Any, keywords: dict[str, Any], fitted: Any
+    family: Family, features: Observations, y: Any, target: Any, keywords: Any, fitted: Any
 ) -> Arguments:
     """The arguments, with y taken from X if it is there."""
-    features = read_observations(X, None, fitted.units)
-    if not isinstance(X, Measurements):
-        refuse_codes(X, features)
     _check_fields(family, "X", features.incomplete)
     values, fields = features.incomplete.as_limits(features.values)
     features = features._replace(values=values, incomplete=fields)
@@ -116,11 +111,6 @@ def _scan(
         for j, own in enumerate(np.eye(values.shape[1], dtype=bool)):
             selects[:, j] = chances_of(completeness, np.where(own, values[::-1], values)) != chances
     return np.any([noisy, missing, limited, selects], axis=1)
-
-
-def _with_exact_values(roles: Roles, chunk: Chunk) -> Chunk:
-    """The chunk as an ordinary regression on the exact covariates would have it."""
-    return chunk._replace(values=chunk.values[:, roles.exact])
 
 
 def _joint_errors(roles: Roles, chunk: Chunk) -> Array:
@@ -260,7 +250,8 @@ def line_rows(
             raise ValueError(f"Column {column_label(names, j)} of X {fault}.")
 
     def check(chunk: Chunk, first_row: int) -> None:
-        check_responses(family, None, _with_exact_values(roles, chunk), first_row)
+        exact = chunk._replace(values=chunk.values[:, roles.exact])
+        check_responses(family, None, exact, first_row)
 
     if limited.any():
         require_gaussian(family, "X with limits")

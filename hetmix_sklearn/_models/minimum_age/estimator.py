@@ -67,16 +67,18 @@ def _measured(given: Arguments, known_spread: float, to_fit: bool = False) -> Me
     return measured
 
 
-def _as_grains(frame: Frame, known_spread: float, block: Block) -> Block:
+def _as_grains(record: MinimumAgeRecord, block: Block) -> Block:
     """The block in the frame's units. A row with no value has no weight, and any error."""
-    variances = np.nan_to_num(block.data.error_variances[0], posinf=frame.scale[0] ** 2)
-    values = (block.data.values[0] - frame.centre) / frame.scale
-    grains = Grains(values, np.sqrt(variances + known_spread**2) / frame.scale)
-    return Block(grains, block.constant - np.log(frame.scale * np.sqrt(2 * np.pi)), block.weight)
+    (scale,) = record.scale
+    variances = np.nan_to_num(block.data.error_variances[0], posinf=scale**2)
+    values = (block.data.values[0] - record.centre) / scale
+    grains = Grains(values, np.sqrt(variances + record.known_spread**2) / scale)
+    return Block(grains, block.constant - np.log(scale * np.sqrt(2 * np.pi)), block.weight)
 
 
-def _mixture(frame: Frame, free_mean: bool) -> Mixture:
-    return Mixture(MixingWeights(np.full(1, np.nan)), MinimumAge(frame, free_mean))
+def _mixture(record: MinimumAgeRecord, free_mean: bool) -> Mixture:
+    components = MinimumAge(Frame(record.centre, record.scale), free_mean)
+    return Mixture(MixingWeights(np.full(1, np.nan)), components)
 
 
 class MinimumAgeProblem(Problem):
@@ -93,13 +95,13 @@ class MinimumAgeProblem(Problem):
         known_spread = float(estimator.known_spread)
         measured = _measured(given, known_spread, to_fit=True)
         raw = self.in_order(self.weighted(measured.rows, 1))
-        self.frame = frame = measured._replace(rows=raw).frame()
-        settings.check_scales(frame.scale, lambda _: "X")
-        self.rows = raw.apply(partial(_as_grains, frame, known_spread))
+        centre, scale, _ = measured._replace(rows=raw).frame()
+        settings.check_scales(scale, lambda _: "X")
+        self.remember(centre=centre, scale=scale, known_spread=known_spread)
+        self.rows = raw.apply(partial(_as_grains, self.record))
         self.n_samples = raw.total_weight
-        self.model = _mixture(frame, bool(estimator.free_mean))
+        self.model = _mixture(self.record, bool(estimator.free_mean))
         self.remember(model_type=f"{self.n_parameters} parameters")
-        self.remember(centre=frame.centre, scale=frame.scale, known_spread=known_spread)
 
     def restore(self, estimates: Any, record: Any) -> Any:
         """A share of 1 traps a profile. No spread is the same fit, and can be left."""
@@ -108,7 +110,7 @@ class MinimumAgeProblem(Problem):
         return super().restore(estimates, record)
 
     def checked_value(self, number: int, value: float) -> float:
-        return self.frame.centre[0] + self.frame.scale[0] * value
+        return self.record.centre[0] + self.record.scale[0] * value
 
     def examine(self, fit: Fit, louis: Louis | None) -> Findings:
         found = Findings()
@@ -170,20 +172,20 @@ class BaseMinimumAgeModel(DensityMixin, BaseMixture[MinimumAgeRecord]):
         record = self._record
         measured = _measured(given, record.known_spread)
         raw, sampling = self._query_weights(measured.rows, given.weight)
-        frame = Frame(record.centre, record.scale)
-        rows = raw.apply(partial(_as_grains, frame, record.known_spread))
-        return Query(*self._model(), rows, sampling=sampling)
+        return Query(*self._model(), raw.apply(partial(_as_grains, record)), sampling=sampling)
+
+    @property
+    def _blank(self) -> Mixture:
+        """The mixture that was fitted, without its parameters."""
+        return _mixture(self._record, bool(self._record.free["mean"]))
 
     @remembered
     def _model(self) -> tuple[Mixture, Array]:
         """The fitted mixture and its parameters."""
-        record = self._record
-        model = _mixture(Frame(record.centre, record.scale), bool(record.free["mean"]))
-        return model, model.from_estimates(self._estimates())
+        return self._blank, self._blank.from_estimates(self._estimates())
 
     def _table(self) -> Table:
-        record = self._record
-        return _mixture(Frame(record.centre, record.scale), bool(record.free["mean"])).table
+        return self._blank.table
 
     def _wording(self) -> Wording:
         spread = self._record.known_spread

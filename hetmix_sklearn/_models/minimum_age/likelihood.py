@@ -22,12 +22,11 @@ from ..._engine.core.mixture import IMAGINARY_STEP
 from ..._engine.core.partitions import Points
 from ..._engine.core.protocol import Components, Residuals, Starts, count
 from ..._engine.core.table import SHARED, Attribute, Constraint, Role
+from ..._engine.optimize.roots import HALF_THE_DIGITS
 from ..._typing import Array, Arrays
 from ..gaussian.truncated import truncated_normal
 from ..gaussian.univariate import Distribution
 
-# p and σ stay this far from their bounds, so that they keep a logit and a logarithm.
-LEAST = 1e-8
 # Each start has its minimum at one of these quantiles, and twice that share of the rows there.
 _QUANTILES = np.array([0.1, 0, 0.02, 0.05, 0.2, 0.3, 0.4, 0.01])
 
@@ -196,7 +195,7 @@ class MinimumAge(Components):
     def from_estimates(self, estimates: Arrays) -> Array:
         (centre,), (scale,), _ = self.frame
         minimum = estimates["minimum"]
-        std = max(estimates["std"], LEAST * scale)
+        std = max(estimates["std"], HALF_THE_DIGITS * scale)
         b = (estimates["mean"] - minimum) / std
         params = (minimum - centre) / scale, estimates["share"], std / scale, b
         return np.array([params[: self.layout.width]])
@@ -208,9 +207,10 @@ class MinimumAge(Components):
         return sums.score
 
     def project(self, params: Array, sums: Any) -> Array:
+        """Keep p and σ just inside their bounds, so that they have a logit and a logarithm."""
         valid = params.copy()
-        valid[..., 1] = params[..., 1].clip(LEAST, 1 - LEAST)
-        valid[..., 2] = params[..., 2].clip(LEAST)
+        valid[..., 1] = params[..., 1].clip(HALF_THE_DIGITS, 1 - HALF_THE_DIGITS)
+        valid[..., 2] = params[..., 2].clip(HALF_THE_DIGITS)
         return valid
 
     def m_step(self, params: Array, sums: GrainSums, step: Array) -> Array:
@@ -239,7 +239,7 @@ class MinimumAge(Components):
             return self.project(moved, sums)
 
         identity = np.eye(self.layout.width)
-        boundary = slopes < 10 * np.sqrt(LEAST)
+        boundary = slopes < 10 * np.sqrt(HALF_THE_DIGITS)
         return Chart(
             units * slopes * identity, units**2 * bends * gradient * identity, move, boundary
         )
