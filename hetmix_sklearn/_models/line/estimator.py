@@ -28,11 +28,7 @@ from ..._engine.execution.rows import Rows
 from ..._engine.execution.work import row_pass
 from ..._engine.optimize.climb import Stopping, climb
 from ..._engine.optimize.runs import Objective, Runs, Status
-from ..._engine.search.effort import (
-    MANY_STARTS,
-    ROUGH_TOL,
-    STEPS_FROM_NEAR,
-)
+from ..._engine.search.effort import MANY_STARTS, ROUGH_TOL, STEPS_FROM_NEAR
 from ..._estimator import diagnostics, settings
 from ..._estimator.fitting import Solution, solved, stopping
 from ..._estimator.memory import remembered
@@ -177,7 +173,7 @@ def _fitted(estimator: Any, problem: LineProblem, seed: int) -> Candidate:
     return Candidate(estimator, problem, maxima, counts)
 
 
-def _for_trials(estimator: Any, problem: LineProblem) -> Any:
+def _with_short_search(estimator: Any, problem: LineProblem) -> Any:
     """The estimator that tries further components.
 
     If no shape can bias a slope, its search is short: so few starts that it makes no moves, of
@@ -195,9 +191,9 @@ def _best_size(estimator: Any, problem: LineProblem, rows: Rows, seed: int) -> C
     kept = _fitted(estimator, problem.with_components(problem.model.n_components, rows), seed)
     if not problem.is_auto or (kept.maxima.proper[0] and kept.is_enough(seed)):
         return kept
-    trier = _for_trials(estimator, problem)
+    for_trials = _with_short_search(estimator, problem)
     for n_components in range(2, problem.most_components + 1):
-        larger = _fitted(trier, problem.with_components(n_components, rows), seed)
+        larger = _fitted(for_trials, problem.with_components(n_components, rows), seed)
         if not larger.maxima.proper[0]:
             break
         if larger.bic >= kept.bic:
