@@ -188,7 +188,12 @@ def test_refusals():
     counts = np.ones(len(X))
     for model, given, keywords, message in [
         (RegressionMixture(family="poisson"), y, {}, "y with bounds applies only"),
-        (RegressionMixture(family="poisson", background="uniform"), counts, {}, "background='uniform' app"),
+        (
+            RegressionMixture(family="poisson", background="uniform"),
+            counts,
+            {},
+            "background='uniform' app",
+        ),
         (RegressionMixture(background="flat"), y, {}, "background must be"),
         (RegressionMixture(reml=True), y, {}, "reml=True needs"),
         (RegressionMixture(), y, {"groups": counts}, "bounds cannot be combined with groups"),
