@@ -499,8 +499,8 @@ class ErrorsInVariablesRegression(BaseErrorsInVariablesRegression):
     fixed_coef : float or array-like shaped like ``coef_``, default=None
         Values to hold fixed, with NaN for those that are free.
     reml : bool, default=False
-        The restricted likelihood of X and y together, for a Gaussian y without limits, error laws,
-        cuts or a background. The true covariates then have one component.
+        Allow for the fitted means and coefficients in the spreads, for a Gaussian y without limits,
+        error laws, cuts or a background. The true covariates then have one component.
     tol : float or "auto", default="auto"
     max_iter : int or "auto", default="auto"
     n_init : int or "auto", default="auto"

@@ -96,14 +96,6 @@ def test_several_features_have_the_maximum_and_curvature_of_the_naive_formula(fr
     assert_allclose([model.log_likelihood_, len(X) * model.score(X)], heights(here)[1])
 
 
-def test_the_line_has_the_restricted_fit_of_both_columns():
-    X = bivariate()
-    spread = HeteroscedasticGaussianMixture(reml=True).fit(X).covariances_[0]
-    line = ErrorsInVariablesRegression(target=1, reml=True, random_state=0).fit(X)
-    assert_allclose(line.coef_, spread[0, 1] / spread[0, 0], rtol=1e-4)
-    assert_allclose(line.dispersion_, np.linalg.det(spread) / spread[0, 0], rtol=1e-4)
-
-
 def test_exact_rows_give_least_squares_with_students_intervals():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(9, 1))
