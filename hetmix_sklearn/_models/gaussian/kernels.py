@@ -8,9 +8,8 @@ of P come out as exact zeros, which is marginalisation.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -30,12 +29,8 @@ from ..._engine.core.protocol import Terms, count
 from ..._typing import Array
 from .measured import Measured
 
-# Up to this many features, dot products beat a matrix product.
-_NARROW = 4
-# With more features than this, a shared error is quicker one component at a time.
-WIDE = 16
-# So many rows of a triangular matrix are multiplied at once: enough to keep BLAS at full speed.
-_BAND = 24
+# With more features than this, LAPACK factorises a matrix more quickly than a loop over its rows.
+_WIDE = 16
 
 
 class GaussianSums(NamedTuple):
@@ -95,6 +90,7 @@ def transform(matrices: Array, entries: Array) -> Array:
 
 
 def _symmetric(upper_left: Array, lower_left: Array, lower_right: Array) -> Array:
+    """Join three blocks to symmetric matrices."""
     top = np.concatenate([upper_left, lower_left.mT], axis=-1)
     bottom = np.concatenate([lower_left, lower_right], axis=-1)
     return np.concatenate([top, bottom], axis=-2)
@@ -131,14 +127,10 @@ class DiagonalTerms:
         np.log(total, out=total)
         if data.missing is not None:
             np.copyto(total, 0, where=data.missing[:, None])
-        if len(residuals) == 1:
-            energy = np.multiply(residuals[0], self.z[0], out=residuals[0])
-            energy += total[0]
-        else:
-            energy = np.einsum("akbn,akbn->kbn", residuals, self.z)
-            energy += total.sum(axis=0)
-        energy *= -0.5
-        self.log_density = energy
+        self.log_density = np.einsum("akbn,akbn->kbn", residuals, self.z)
+        for logarithm in total:
+            self.log_density += logarithm
+        self.log_density *= -0.5
 
     def per_row(self) -> tuple[Array, Array]:
         return self.z, self.precision
@@ -173,10 +165,9 @@ class DiagonalTerms:
         return 0, 0
 
 
-@cache
-def _row_starts(d: int) -> list[int]:
-    """The position at which each row of a packed triangle begins, and then its length."""
-    return [a * (a + 1) // 2 for a in range(d + 1)]
+def _rows(packed: Array, d: int) -> list[Array]:
+    """Views of the rows of a packed triangle, so that ``rows[a][b]`` is its entry (a, b)."""
+    return [packed[first : first + a + 1] for a, first in enumerate(packed_index(d)[0])]
 
 
 def invert(total: Array, z: Array, missing: Array | None) -> Array:
@@ -186,42 +177,32 @@ def invert(total: Array, z: Array, missing: Array | None) -> Array:
     """
     d = len(z)
     index = packed_index(d)
-    starts = _row_starts(d)
+    rows = _rows(total, d)
     floors = total[diagonal(index)[1:]] * SMALLEST_PIVOT
     energy = np.zeros(z.shape[1:])
-    column, ratios, work = np.empty((3, d - 1, *total.shape[1:]))
-    spare = np.empty((d, *z.shape[1:]))
-    for p in range(d):
-        pivot = total[index[p, p]]
-        own = slice(starts[p], starts[p] + p)
+    for p, row in enumerate(rows):
+        pivot = row[p]
         if p:
             np.maximum(pivot, floors[p - 1], out=pivot)
-        logarithm = np.log(pivot, out=spare[0])
+        logarithm = np.log(pivot)
         if missing is not None:
             np.copyto(logarithm, 0, where=missing[p])
         energy += logarithm
         np.reciprocal(pivot, out=pivot)
-        column[:p] = total[own]
-        for a in range(p + 1, d):
-            column[a - 1] = total[starts[a] + p]
-        np.multiply(column, pivot, out=ratios)
+        column = total[index[p, np.arange(d) != p]]
+        ratios = column * pivot
         # The swept block holds +T⁻¹ rather than the textbook's -T⁻¹, hence the signs.
         for a in range(p):
-            total[starts[a] : starts[a + 1]] += np.multiply(
-                column[: a + 1], ratios[a], out=work[: a + 1]
-            )
-        for a in range(p + 1, d):
-            np.multiply(column[:a], ratios[a - 1], out=work[:a])
-            total[starts[a] : starts[a] + p] -= work[:p]
-            total[starts[a] + p + 1 : starts[a + 1]] -= work[p:a]
-            total[starts[a] + p] = ratios[a - 1]
-        np.negative(ratios[:p], out=total[own])
-        np.multiply(ratios, z[p], out=spare[1:])
-        z[:p] -= spare[1 : p + 1]
-        z[p + 1 :] -= spare[p + 1 :]
-        spare[0] = z[p]
+            rows[a] += column[: a + 1] * ratios[a]
+        for a, later in enumerate(rows[p + 1 :], start=p):
+            later[:p] -= column[:p] * ratios[a]
+            later[p] = ratios[a]
+            later[p + 1 :] -= column[p : a + 1] * ratios[a]
+        np.negative(ratios[:p], out=row[:p])
+        z[:p] -= ratios[:p] * z[p]
+        z[p + 1 :] -= ratios[p:] * z[p]
+        energy += z[p] * pivot * z[p]
         z[p] *= pivot
-        energy += np.multiply(spare[0], z[p], out=spare[0])
     return energy
 
 
@@ -251,16 +232,11 @@ def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Arr
 
 def matrix_sums(z: Array, precision: Array, weighted: Array) -> GaussianSums:
     """Sum z (d, K, B, n) and packed P over the rows, with the weights (K, B, n)."""
-    scaled = z * weighted
     lengths = precision[diagonal(packed_index(len(z)))]
-    if len(z) <= _NARROW:
-        squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
-    else:
-        squares = pack(_products(scaled, z))
     return GaussianSums(
         count(weighted),
         weighted_sums(z, weighted),
-        squares,
+        pack(_products(z * weighted, z)),
         weighted_sums(precision, weighted),
         weighted_sums(np.square(lengths, out=lengths), weighted),
     )
@@ -302,10 +278,9 @@ class MatrixTerms(ABC):
             )
             return _pool_variances(information, z * z - precision[diagonal(index)], scores[d:])
 
-        starts = _row_starts(d)
         excess = scores[d:]
-        for row in range(d):
-            np.multiply(z[: row + 1], z[row], out=excess[starts[row] : starts[row + 1]])
+        for a, row in enumerate(_rows(excess, d)):
+            np.multiply(z[: a + 1], z[a], out=row)
         excess -= precision
         if precision.shape[-1] == 1:
             mixed = outer(precision[..., 0].T, weighted_sums(scores, weighted))
@@ -329,16 +304,10 @@ class PerRowTerms(MatrixTerms):
         data: Measured,
         working_basis: Callable[[], Basis] | None = None,
     ) -> None:
-        d = means.shape[-1]
         self.working_basis = working_basis
-        spread = by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(d)))
+        spread = by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(len(data.values))))
         self.z = _residuals(means, data)
-        if data.correlated_errors is not None:
-            self.precision = spread + data.correlated_errors[:, None]
-        else:
-            self.precision = np.repeat(spread, data.values.shape[-1], axis=-1)
-            for entry, errors in zip(diagonal(packed_index(d)), data.error_variances, strict=True):
-                self.precision[entry] += errors
+        self.precision = spread + data.error_covariances[:, None]
         self.log_density = invert(self.precision, self.z, data.missing)
         self.log_density *= -0.5
 
@@ -354,20 +323,16 @@ def whitening(total: Array) -> Array:
     d = total.shape[-1]
     total = total + SMALLEST_VARIANCE * np.eye(d)
     floors = SMALLEST_PIVOT * diagonal(total)
-    # With many features LAPACK is far quicker, and serves unless a floor is needed.
     with suppress(np.linalg.LinAlgError):
-        if d > WIDE and (diagonal(factor := np.linalg.cholesky(total)) ** 2 >= floors).all():
+        if d > _WIDE and (diagonal(factor := np.linalg.cholesky(total)) ** 2 >= floors).all():
             return np.tril(np.linalg.inv(factor))
-    rows = np.zeros(total.shape)
-    factor = np.zeros(total.shape)
+    # Cholesky's elimination turns the rows of (T, I) into those of (L', W), with T = L L'.
+    both = np.concatenate(np.broadcast_arrays(total, np.eye(d)), axis=-1)
     for a in range(d):
-        known = factor[..., a : a + 1, :a]
-        column = total[..., a:, a] - (factor[..., a:, :a] @ known.mT)[..., 0]
-        root = np.sqrt(np.maximum(column[..., :1], floors[..., a : a + 1]))
-        factor[..., a:, a] = column / root
-        rows[..., a, :a] = -(known @ rows[..., :a, :a])[..., 0, :] / root
-        rows[..., a, a : a + 1] = 1 / root
-    return rows
+        row = both[..., a, :]
+        row -= (both[..., None, :a, a] @ both[..., :a, :])[..., 0, :]
+        row /= np.sqrt(np.maximum(row[..., a], floors[..., a]))[..., None]
+    return both[..., d:]
 
 
 class SharedTerms(MatrixTerms):
@@ -380,75 +345,26 @@ class SharedTerms(MatrixTerms):
         data: Measured,
         working_basis: Callable[[], Basis] | None = None,
     ) -> None:
-        self.whiten = whiten.swapaxes(0, 1)
-        self.means = means.swapaxes(0, 1)[..., None]
-        self.values = data.values.swapaxes(0, 1)
+        self.whiten = whiten
         self.working_basis = working_basis
-        self.log_density = self._distances()
-        self.log_density *= -0.5
-        self.log_density += np.log(diagonal(self.whiten)).sum(axis=-1, keepdims=True)
         self.precision = by_entry(pack(whiten.mT @ whiten))
-
-    @cached_property
-    def white(self) -> Array:
-        """W (w_i - μ_k), (K, B, d, n)."""
-        self.spare = self.values - self.means
-        return self.whiten @ self.spare
+        self.white = transform(whiten, _residuals(means, data))
+        self.log_density = np.einsum("akbn,akbn->kbn", self.white, self.white)
+        self.log_density *= -0.5
+        self.log_density += by_entry(np.log(diagonal(whiten))).sum(axis=0)
 
     def per_row(self) -> tuple[Array, Array]:
-        return (self.whiten.mT @ self.white).transpose(2, 0, 1, 3), self.precision
-
-    def _distances(self) -> Array:
-        return np.einsum("kban,kban->kbn", self.white, self.white)
-
-    def _moments(self, weighted: Array) -> tuple[Array, Array]:
-        """The weighted sums of `white` and of its outer products."""
-        scaled = np.multiply(self.white, np.sqrt(weighted)[:, :, None], out=self.spare)
-        return np.vecdot(self.white, weighted[:, :, None]), scaled @ scaled.mT
+        return transform(self.whiten.mT, self.white), self.precision
 
     def sums(self, weighted: Array) -> GaussianSums:
-        first, second = self._moments(weighted)
-        lengths = self.precision[diagonal(packed_index(first.shape[-1]))]
+        """Sum the whitened residuals and their products, which spares working out each z."""
+        whiten = self.whiten
+        scaled = self.white * np.sqrt(weighted)
+        lengths = self.precision[diagonal(packed_index(len(scaled)))]
         return GaussianSums(
             count(weighted),
-            (first[:, :, None] @ self.whiten)[:, :, 0].swapaxes(0, 1),
-            pack(self.whiten.mT @ second @ self.whiten).swapaxes(0, 1),
+            np.vecdot(whiten.mT, weighted_sums(self.white, weighted)[:, :, None]),
+            pack(whiten.mT @ _products(scaled, scaled) @ whiten),
             weighted_sums(self.precision, weighted),
             weighted_sums(np.square(lengths), weighted),
         )
-
-
-class WideTerms(SharedTerms):
-    """`SharedTerms` for many features, one component at a time so as to stay in the cache."""
-
-    def _each(self) -> Iterator[tuple[tuple[int, int], Array]]:
-        for k, b in np.ndindex(self.whiten.shape[:2]):
-            yield (k, b), self.values[b % len(self.values)]
-
-    def _distances(self) -> Array:
-        *_, d, n = self.values.shape
-        distances = np.empty((*self.whiten.shape[:2], n))
-        residuals, white = np.empty((2, d, n))
-        for one, values in self._each():
-            np.subtract(values, self.means[one], out=residuals)
-            # In bands, to skip most of the zeros above the diagonal.
-            for top in range(0, d, _BAND):
-                band = slice(top, top + _BAND)
-                seen = slice(top + _BAND)
-                np.matmul(self.whiten[one][band, seen], residuals[seen], out=white[band])
-            np.einsum("an,an->n", white, white, out=distances[one])
-        return distances
-
-    def _moments(self, weighted: Array) -> tuple[Array, Array]:
-        first = np.empty(self.means.shape)
-        second = np.empty(self.whiten.shape)
-        for one, values in self._each():
-            # All the lighter rows together add less to the sums than rounding does.
-            rows = np.flatnonzero(weighted[one] > np.spacing(weighted[one].mean()))
-            root = np.sqrt(weighted[one][rows])
-            scaled = values.take(rows, axis=1, mode="clip")
-            scaled -= self.means[one]
-            scaled *= root
-            first[one] = np.vecdot(scaled, root)[:, None]
-            second[one] = scaled @ scaled.T
-        return (self.whiten @ first)[..., 0], self.whiten @ second @ self.whiten.mT

@@ -24,7 +24,7 @@ from ..._typing import Array
 from .kernels import whitening
 from .truncated import LEAST_CHANCE, OUT_OF_REACH, LogIntegral, batches
 
-# In squared steps, v. The error is about exp(-2 pi² v (T - v)/T).
+# The variance v of the blur, in squared steps. The error is about exp(-2 pi² v (T - v)/T).
 BLUR = 2.0
 # The least T/v, at which that is the rounding of float32.
 _NARROWEST = 1 / (1 + float(np.log(np.finfo("f4").epsneg)) / (2 * np.pi**2 * BLUR))
@@ -63,6 +63,7 @@ class _Kernel(NamedTuple):
 def _kernel(
     all_edges: Array, axis: int, level: float, position: float, margin: float, blur: float
 ) -> _Kernel:
+    """The blur that carries the cells along one axis to the nodes of a `Tile`."""
     stride = _STRIDES[len(all_edges)]
     edges = all_edges[axis] / 2 ** (level / 2)
     nodes = np.arange(-margin, stride + margin + 1) + (position - 0.5) * stride

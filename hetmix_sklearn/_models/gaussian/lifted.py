@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.core.charts import Basis
-from ..._engine.core.matrices import SMALLEST_PIVOT, diagonal, lower, pack, packed_index
+from ..._engine.core.matrices import SMALLEST_PIVOT, congruence, diagonal, lower, packed_index
 from ..._typing import Array
 from .curves import hidden_curves, together
 from .kernels import GaussianSums, MatrixTerms, in_basis, invert, matrix_sums
@@ -134,11 +134,11 @@ class LiftedTerms(MatrixTerms):
             # One lift serves all rows, so it can wait for their sums.
             sums = matrix_sums(self.shown.z, self.shown.precision, weighted)
             lift = self.lift[..., 0, 0, 0]
-            index = packed_index(lift.shape[1])
+            of_packed = congruence(lift).T
             sums = sums._replace(
                 score=sums.score @ lift.T,
-                score_products=pack(lift @ sums.score_products[..., index] @ lift.T),
-                precision=pack(lift @ sums.precision[..., index] @ lift.T),
+                score_products=sums.score_products @ of_packed,
+                precision=sums.precision @ of_packed,
                 squared_precision=sums.squared_precision @ lift.T**4,
             )
         else:
@@ -397,10 +397,10 @@ def given_the_rest(
 def behind(
     picks: Array, moments: Sequence[Array], data: Measured, independent: bool
 ) -> tuple[Shown, Array, Array, Array, Curves]:
-    """The rows without the one hidden value that the mask ``picks`` (m, 1, n) takes from each.
+    """What the rest of each row says about the hidden value in the mask ``picks`` (m, 1, n).
 
-    Then come `given_the_rest` for that value, and its curve (1, n). ``moments`` are the first three
-    arguments of `show_rows`.
+    Returns the `Shown` of the rows without that value, the three results of `given_the_rest` for
+    it, and its curve (1, n). ``moments`` are the first three arguments of `show_rows`.
     """
     mean, spread, errors = moments
     own = hidden_curves(data)

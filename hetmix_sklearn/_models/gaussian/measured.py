@@ -8,11 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._engine.core.block import Block, Frame
-from ..._engine.core.matrices import diagonal, lower, outer, packed_index, square_root
+from ..._engine.core.matrices import diagonal, lower, outer, pack, packed_index, square_root
 from ..._typing import Array
 
 # The ends (2, m, R, n) of an interval that holds all values.
 OPEN = np.reshape([-np.inf, np.inf], (2, 1, 1, 1))
+
+
+def places_of(entries: Array, m: int) -> tuple[Array, ...]:
+    """The row and the column of each entry of an m × m matrix that is packed, or only diagonal."""
+    return np.diag_indices(m) if len(entries) == m else lower(m)
 
 
 class Curves(NamedTuple):
@@ -36,10 +41,8 @@ class Measured(NamedTuple):
     ----------
     values : array of shape (m, R, n)
         0 where missing.
-    independent_errors : array of shape (m, 1, n), or None
-        Variances, infinite where a value is missing.
-    correlated_errors : array of shape (m (m + 1)/2, 1, n), or None
-        In their place, packed covariances.
+    errors : array of shape (m, 1, n) or (m (m + 1)/2, 1, n), or None
+        Variances, or packed covariances. The variance is infinite where a value is missing.
     missing : boolean array of shape (m, 1, n), or None if no value is
     limit : int array of shape (m, R, n), or None if no value is one
         1 for an upper limit, -1 for a lower one, and else 0.
@@ -66,8 +69,7 @@ class Measured(NamedTuple):
     """
 
     values: Array
-    independent_errors: Array | None = None
-    correlated_errors: Array | None = None
+    errors: Any = None
     missing: Array | None = None
     limit: Any = None
     bounds: Any = None
@@ -125,15 +127,19 @@ class Measured(NamedTuple):
 
     @property
     def has_errors(self) -> bool:
-        return self.independent_errors is not None or self.correlated_errors is not None
+        return self.errors is not None
+
+    @property
+    def is_correlated(self) -> bool:
+        """Whether the rows' own errors are packed covariances."""
+        return len(self.errors) > len(self.values)
 
     @property
     def error_variances(self) -> Array:
         """The error variances (m, 1, n) of rows that carry their errors; infinite for a gap."""
-        if self.correlated_errors is not None:
-            return self.correlated_errors[diagonal(packed_index(len(self.values)))]
-        assert self.independent_errors is not None
-        return self.independent_errors
+        if self.is_correlated:
+            return self.errors[diagonal(packed_index(len(self.values)))]
+        return self.errors
 
     @property
     def finite_variances(self) -> Array:
@@ -142,22 +148,21 @@ class Measured(NamedTuple):
 
     def given_factors(self, factors: Array) -> "Measured":
         """The rows with normal errors in the place of Student's, times a factor (R, n) each."""
-        name = "independent_errors" if self.correlated_errors is None else "correlated_errors"
         if self.known is not None:
-            entries = slice(None) if self.correlated_errors is None else lower(len(self.known))[0]
-            factors = np.where(self.known[entries], 1, factors)
-        return self._replace(dof=None, known=None, **{name: getattr(self, name) * factors})
+            features, _ = places_of(self.errors, len(self.known))
+            factors = np.where(self.known[features], 1, factors)
+        return self._replace(dof=None, known=None, errors=self.errors * factors)
 
     def with_variances(self, variances: Array) -> "Measured":
         """The rows with other error variances (m, 1, n), and the same correlations."""
-        if self.correlated_errors is None:
-            return self._replace(independent_errors=variances)
+        if not self.is_correlated:
+            return self._replace(errors=variances)
         own = self.finite_variances
-        ratios = np.sqrt(np.divide(variances, own, out=np.ones(own.shape), where=own > 0))
+        ratios = np.sqrt(np.divide(variances, own, out=np.ones(variances.shape), where=own > 0))
         a, b = lower(len(own))
-        errors = self.correlated_errors * ratios[a] * ratios[b]
+        errors = self.errors * ratios[a] * ratios[b]
         errors[a == b] = variances
-        return self._replace(correlated_errors=errors)
+        return self._replace(errors=errors)
 
     def less(self, origin: Array) -> "Measured":
         """The rows, counted from an ``origin`` (m, 1, n or 1)."""
@@ -171,13 +176,19 @@ class Measured(NamedTuple):
             curves=self.curves and self.curves._replace(centre=self.curves.centre - origin),
         )
 
-    def packed_errors(self) -> Array:
-        """The packed error covariances (m (m + 1)/2, 1, n), with 0 for a gap."""
-        errors = self.correlated_errors
+    @property
+    def error_covariances(self) -> Array:
+        """The packed error covariances (m (m + 1)/2, 1, n), with an infinite variance for a gap."""
+        if self.is_correlated:
+            return self.errors
         m = len(self.values)
-        if errors is None:
-            errors = np.zeros((m * (m + 1) // 2, *self.error_variances.shape[1:]))
-            errors[diagonal(packed_index(m))] = self.error_variances
+        packed = np.zeros((m * (m + 1) // 2, *self.errors.shape[1:]))
+        packed[diagonal(packed_index(m))] = self.errors
+        return packed
+
+    def packed_errors(self) -> Array:
+        """The `error_covariances`, with 0 for a gap."""
+        errors = self.error_covariances
         return errors if self.missing is None else np.where(errors == np.inf, 0, errors)
 
     def error_matrices(self) -> Array:
@@ -198,20 +209,13 @@ def read_block(
     data = Measured(np.array(values.T[:, None], dtype=float, order="C"))
     weight = np.ones((1, n)) if weight is None else np.array(weight, dtype=float)[None]
     if error_var is not None:
-        correlated = error_var.ndim == 3 and m > 1
-        a, b = lower(m) if correlated else np.diag_indices(m)
-        errors = np.empty((len(a), 1, n))
-        if error_var.ndim == 3:
-            for entry, row, column in zip(errors, a, b, strict=True):
-                entry[:] = error_var[:, row, column]
-        else:
-            errors[:, 0] = error_var.T
-        if correlated:
-            data = data._replace(correlated_errors=errors)
-        else:
-            data = data._replace(independent_errors=errors)
+        entries = (pack(error_var) if error_var.ndim == 3 else error_var).T
+        errors = np.empty((max(len(entries), m), 1, n))
+        errors[:, 0] = entries
+        data = data._replace(errors=errors)
         if any_missing:
             missing = np.isnan(data.values) | (data.error_variances == np.inf)
+            a, b = places_of(errors, m)
             of_a_gap = np.where(a == b, np.inf, 0)[:, None, None]
             np.copyto(errors, of_a_gap, where=missing[a] | missing[b])
             data.values[missing] = 0
@@ -282,12 +286,12 @@ def typical_error(block: Block) -> Array:
         floored = np.maximum(stds, 1e-6 * stds.max() or np.inf)
         scaled = data.projection[:, :-1, 0] / floored[:, None, None]
         return np.linalg.pinv(np.einsum("adn,aen->de", scaled * weight, scaled) / weight.sum())
-    if data.correlated_errors is None:
+    if not data.is_correlated:
         return np.diag(stds**2)
     a, b = lower(len(stds))
     with np.errstate(invalid="ignore"):
         products = np.sqrt(np.where(variances < np.inf, variances, np.nan))
-        correlations = data.correlated_errors[:, 0] / (products[a] * products[b])
+        correlations = data.errors[:, 0] / (products[a] * products[b])
     medians = np.array([_median(each, weight) for each in correlations])
     # Medians of valid correlations need not be valid together.
     root = square_root(medians[packed_index(len(stds))])
@@ -325,11 +329,9 @@ def standardise(block: Block, frame: Frame) -> Block:
     data = data.less(frame.centre[:, None, None])
     scale = frame.scale[:, None, None]
     data.values[:] /= scale
-    if data.independent_errors is not None:
-        data = data._replace(independent_errors=data.independent_errors / scale**2)
-    if data.correlated_errors is not None:
-        a, b = lower(len(scale))
-        data = data._replace(correlated_errors=data.correlated_errors / (scale[a] * scale[b]))
+    if data.has_errors:
+        a, b = places_of(data.errors, len(scale))
+        data = data._replace(errors=data.errors / (scale[a] * scale[b]))
     if data.bounds is not None:
         data = data._replace(bounds=data.bounds / scale)
     if data.floor is not None:
@@ -391,9 +393,6 @@ class Outline(NamedTuple):
         present = weighs & data.present
         measured = present & (limit == 0)
         low, high = data.window
-        errors = data.correlated_errors
-        if errors is None:
-            errors = data.error_variances if data.has_errors else nothing
         # A gap, or a limit without an error, says nothing about the other rows' errors.
         whole = measured.all(axis=0, keepdims=True)
         return cls(
@@ -401,7 +400,7 @@ class Outline(NamedTuple):
             low=extremes(low, present),
             high=extremes(high, present),
             measured=extremes(data.values, measured),
-            errors=extremes(errors, whole),
+            errors=extremes(data.errors if data.has_errors else nothing, whole),
             missing=extremes(1.0 - data.present, weighs),
             limit=extremes(limit, weighs),
             n_limits=extremes(

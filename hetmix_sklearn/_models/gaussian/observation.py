@@ -21,15 +21,7 @@ from ..._engine.core.matrices import (
 from ..._typing import Array
 from .completeness import CompletenessGrid
 from .curves import CurveTerms, posterior_pieces, redrawn
-from .kernels import (
-    WIDE,
-    DiagonalTerms,
-    GaussianTerms,
-    PerRowTerms,
-    SharedTerms,
-    WideTerms,
-    whitening,
-)
+from .kernels import DiagonalTerms, GaussianTerms, PerRowTerms, SharedTerms, whitening
 from .laws import KINDS, LogarithmBetween
 from .lifted import (
     ErrorScale,
@@ -221,24 +213,16 @@ class ObservationModel:
         )
         part = Part(Subset(), np.eye(c)[..., None, None, None], integral)
         shown = Shown(np.broadcast_to(integral.log_mass, z.shape[1:]).copy(), z, precision, [part])
-        terms = self._lifted(structure, shown, moments, working_basis)
+        basis = working_basis if structure.is_matrix else None
+        terms = LiftedTerms(shown, moments.lift, moments.scale, basis, self.is_diagonal(structure))
         if data.has_tracks:
             return TrackTerms(Tracks(structure, params, data), terms, working_basis)
         return terms
 
-    def _lifted(
-        self,
-        structure: Structure,
-        shown: Shown,
-        moments: Moments,
-        working_basis: Callable[[], Basis],
-    ) -> LiftedTerms:
-        basis = working_basis if structure.is_matrix else None
-        return LiftedTerms(shown, moments.lift, moments.scale, basis, self.is_diagonal(structure))
-
     def terms(
         self, structure: Structure, params: Array, block: Block, working_basis: Any
     ) -> GaussianTerms:
+        """The terms of the rows, by the cheapest kernel that can follow all that they have."""
         data = block.data._replace(curves=None) if self.is_rough and self.curved else block.data
         if data.dof is not None:
             scales = self.scales(structure, params, data)
@@ -252,6 +236,7 @@ class ObservationModel:
         has_hidden = data.limit is not None or data.curves is not None
         is_general = structure.fits_error_scale or data.projection is not None
         is_general |= data.response is not None  # A line adds to `LiftedTerms`.
+        basis = working_basis if structure.is_matrix else None
         terms: Any
         if is_diagonal and not (is_general or (has_hidden and data.has_tracks)):
             kernel = CurveTerms if has_hidden else DiagonalTerms
@@ -259,26 +244,14 @@ class ObservationModel:
         elif has_hidden or is_general or data.has_tracks:
             moments = self.moments(structure, params, data)
             shown = show_rows(*moments[:3], data, is_diagonal, self.is_rough)
-            terms = self._lifted(structure, shown, moments, working_basis)
+            terms = LiftedTerms(shown, moments.lift, moments.scale, basis, is_diagonal)
         else:
-            return self._matrix_terms(structure, params, data, working_basis)
+            means, spreads, _ = structure.split(params)
+            matrices = structure.matrices(spreads)
+            if self.shared_error is None:
+                return PerRowTerms(means, matrices, data, basis)
+            return SharedTerms(means, whitening(matrices + self.shared_error), data, basis)
         return TrackTerms(tracks, terms, working_basis) if data.has_tracks else terms
-
-    def _matrix_terms(
-        self,
-        structure: Structure,
-        params: Array,
-        data: Measured,
-        working_basis: Callable[[], Basis],
-    ) -> GaussianTerms:
-        """The terms of plain rows, where V + S is not diagonal."""
-        shared = self.shared_error
-        means, spreads, _ = structure.split(params)
-        basis = working_basis if structure.is_matrix else None
-        if shared is None:
-            return PerRowTerms(means, structure.matrices(spreads), data, basis)
-        kernel = WideTerms if self.n_measured > WIDE else SharedTerms
-        return kernel(means, whitening(structure.matrices(spreads) + shared), data, basis)
 
     @property
     def n_nodes(self) -> int:
@@ -388,7 +361,7 @@ class Simulator(NamedTuple):
             noise /= np.sqrt(self.rng.gamma(half, 1 / half, labels.shape)) ** data.tailed
         if shared is not None:
             values = true + np.tensordot(square_root(shared), noise, axes=1)
-        elif data.correlated_errors is not None:
+        elif data.is_correlated:
             values = true + np.einsum("nab,brn->arn", square_root(data.error_matrices()), noise)
         else:
             values = true + np.sqrt(data.finite_variances) * noise

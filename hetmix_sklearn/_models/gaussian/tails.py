@@ -12,11 +12,11 @@ from scipy.optimize import brentq
 from scipy.special import digamma, polygamma
 
 from ..._engine.core.block import Block, map_arrays
-from ..._engine.core.matrices import SMALLEST_PIVOT, TINY, lower
+from ..._engine.core.matrices import SMALLEST_PIVOT, TINY
 from ..._engine.execution.rows import Rows
 from ..._typing import Array
 from .kernels import weighted_sums
-from .measured import Measured
+from .measured import Measured, places_of
 
 # Minus the logarithm of the error of the integral: in a fit, and in the search before it.
 EXACT = 16
@@ -77,6 +77,7 @@ class Scales(NamedTuple):
         return per_row if is_shared else per_row.repeat(self.counts, axis=-1)
 
     def add(self, per_node: Array, how: Any = np.add) -> Array:
+        """Sum over the nodes of each row, or reduce them by another ufunc."""
         return how.reduceat(per_node, self.counts.cumsum() - self.counts, axis=-1)
 
     @property
@@ -125,7 +126,7 @@ class TailTerms:
 
     def per_row(self) -> tuple[Array, Array]:
         z, precision = self.inner.per_row()
-        a, b = np.diag_indices(len(z)) if len(precision) == len(z) else lower(len(z))
+        a, b = places_of(precision, len(z))
         score = self._mean(z)
         gaps = z - self.scales.repeat(score)
         return score, self._mean(precision - gaps[a] * gaps[b])

@@ -9,7 +9,7 @@ derivative is taken.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -133,19 +133,13 @@ def _by_plackett(ends: Array, correlation: Array) -> Array:
     """The log-chance between ``ends`` (2, c, N); NaN where this way is not exact enough.
 
     The first dimension begins as independent, and its correlations grow as t from 0 to 1. The slope
-    by each is the density on the box's edges (Plackett 1954), which needs two dimensions fewer.
+    by each is the derivative by its two means (Plackett 1954), which needs two dimensions fewer.
     """
     nodes, weights = _PLACKETT_RULE
     grown = np.repeat(correlation[:, :, None], len(nodes), axis=2)
     grown[0, 1:] = grown[1:, 0] = grown[0, 1:] * (1 + nodes[:, None]) / 2
-    x, signs = _edges(ends[:, 0, None])
-    logs, face, left = _section(ends[:, :, None], grown, 0, x)
-    slope = np.zeros(grown.shape[2:])
-    for j in range(len(left)):
-        y, sides = _edges(face[:, j])
-        densities, (low, high), rest = _section(face, left, j, y)
-        on_edges = signs * sides * np.exp(logs + densities + log_mass(low, high, rest))
-        slope += correlation[0, j + 1] * on_edges.sum(axis=(0, 1))
+    box = _Box(ends[:, :, None], grown, 0)
+    slope: Any = sum(correlation[0, j] * box.moment((0, j)) for j in range(1, len(grown)))
     low, high = ends[:, 1:]
     apart = np.exp(log_interval(*ends[:, 0]) + log_mass(low, high, correlation[1:, 1:]))
     mass = apart + weights @ slope / 2
@@ -245,9 +239,9 @@ class LogIntegral:
 
 def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
     """The chance of a box whose ends (c, ...) are counted from the mean."""
-    box = _Box(np.array([low, high]), covariance)
-    integral = LogIntegral(box.log_mass, len(low), box.moment)
-    integral.remote = remote = box.log_mass < REMOTE
+    logs = log_mass(low, high, covariance)
+    integral = LogIntegral(logs, len(low), _Box(np.array([low, high]), covariance, -logs).moment)
+    integral.remote = remote = logs < REMOTE
     if remote.any():
         # It is then as if the nearest value inside had been measured.
         nearest = np.clip(0, low, high)
@@ -260,60 +254,60 @@ def over_box(low: Array, high: Array, covariance: Array) -> LogIntegral:
 
 
 class _Box:
-    """Moving the mean carries mass through the faces, which are boxes of one less dimension."""
+    """The derivatives of a box's chance, all times exp(``log_factor``) to keep them in range.
 
-    def __init__(self, ends: Array, covariance: Array) -> None:
+    Moving the mean carries mass through the faces, which are boxes of one less dimension.
+    """
+
+    def __init__(self, ends: Array, covariance: Array, log_factor: Array | float) -> None:
         self.ends = ends
         self.covariance = covariance
-        self.log_mass = log_mass(ends[0], ends[1], covariance)
+        self.log_factor = log_factor
+        self._faces: dict[int, _Faces] = {}
         self._moments: dict[Index, Array] = {}
-
-    @cached_property
-    def _faces(self) -> list["_Faces"]:
-        return [_Faces(self, i) for i in range(len(self.covariance))]
 
     def moment(self, index: Index) -> Array:
         if index not in self._moments:
-            faces = self._faces[index[0]]
-            self._moments[index] = (faces.shares * faces.moment(index[1:])).sum(axis=0)
+            self._moments[index] = self._by_faces(index[0], index[1:]) if index else self._chance()
         return self._moments[index]
 
+    def _chance(self) -> Array:
+        return np.exp(self.log_factor + log_mass(self.ends[0], self.ends[1], self.covariance))
 
-def _edges(ends: Array) -> tuple[Array, Array]:
-    """The ``ends`` (2, ...) that are anywhere finite, with their signs: 1, -1 or, if open, 0."""
-    is_finite = np.isfinite(ends)
-    signs = (is_finite.T * [1, -1]).T
-    used = is_finite.reshape(2, -1).any(axis=1)
-    return np.where(is_finite[used], ends[used], 0), signs[used]
+    def _by_faces(self, i: int, rest: Index) -> Array:
+        if i not in self._faces:
+            self._faces[i] = _Faces(self, i)
+        return (self._faces[i].signs * self._faces[i].moment(rest)).sum(axis=0)
 
 
 class _Faces:
     """G, the density of dimension i at an edge times the chance that the others are then inside.
 
     It obeys Stein's identity, Σ_j C_ij ∂_j G = edge · G, which gives the derivatives by i. Arrays
-    have the edges first. Their ``shares`` are G over the box's mass, with their signs.
+    have the edges first. Mass enters where their ``signs`` are 1, and leaves where they are -1.
     """
 
     def __init__(self, box: _Box, i: int) -> None:
         self.i = i
         self.covariances = box.covariance[i]
         self.others = [j for j in range(len(box.covariance)) if j != i]
-        self.edge, signs = _edges(box.ends[:, i])
+        is_finite = np.isfinite(box.ends[:, i])
+        used = is_finite.reshape(2, -1).any(axis=1)
+        self.signs = (is_finite.T * [1, -1]).T[used]
+        self.edge = np.where(self.signs, box.ends[used, i], 0)
         logs, ends, left = _section(box.ends, box.covariance, i, self.edge)
-        self.inner = _Box(ends, left)
-        self.shares = np.where(signs, signs * np.exp(logs + self.inner.log_mass - box.log_mass), 0)
-        self._moments: dict[Index, Any] = {(): 1}
+        self.inner = _Box(ends, left, np.where(self.signs, box.log_factor + logs, -np.inf))
+        self._moments: dict[Index, Array] = {}
 
-    def moment(self, index: Index) -> Any:
+    def moment(self, index: Index) -> Array:
+        if self.i not in index:
+            return self.inner.moment(tuple(map(self.others.index, index)))
         if index not in self._moments:
-            self._moments[index] = self._by_edge(index) if self.i in index else self._inside(index)
+            self._moments[index] = self._by_edge(index)
         return self._moments[index]
 
-    def _inside(self, index: Index) -> Array:
-        found = self.inner.moment(tuple(map(self.others.index, index)))
-        return np.where(self.inner.log_mass < 2 * REMOTE, 0, found)
-
     def _by_edge(self, index: Index) -> Array:
+        """A derivative by i and others, from Stein's identity differentiated by those others."""
         i = self.i
         rest = _without(index, self.i)
         total = self.edge * self.moment(rest)

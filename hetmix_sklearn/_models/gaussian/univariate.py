@@ -13,12 +13,10 @@ from ..._engine.optimize.roots import HALF_THE_DIGITS, rising_roots
 from ..._estimator.settings import draw_seed
 from ..._saving import SavedByName
 from ..._typing import Array
-from .truncated import log_interval, log_mass, over_box, truncated_normal
+from .truncated import batches, log_interval, log_mass, over_box, truncated_normal
 
 # A normal distribution that is this many times wider than a range is flat in it to seven digits.
 FLAT = 1e3
-# Quantiles are sought for so many terms at a time, which stay in the cache.
-_MOST_TERMS = 2**16
 
 
 def _stds(variances: Array) -> Array:
@@ -98,6 +96,11 @@ class Distribution(SavedByName):
             return f"<Distribution of {len(self.weights):,} true values>"
         return f"<Distribution with mean {self.mean():.6g} and std {self.std():.6g}>"
 
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """The shape of the rows, and then the number of terms."""
+        return np.broadcast_shapes(self.weights.shape, self.means.shape, self.variances.shape)
+
     def _deviations(self, x: ArrayLike) -> Array:
         return np.asarray(x, dtype=float)[..., None] - self.means
 
@@ -155,19 +158,16 @@ class Distribution(SavedByName):
     def ppf(self, q: ArrayLike) -> Any:
         """The least x whose `cdf` reaches q; NaN unless q is from 0 to 1."""
         q = np.asarray(q, dtype=float)
-        terms = np.broadcast_shapes(self.weights.shape, self.means.shape, self.variances.shape)
-        shape = np.broadcast_shapes(q.shape, terms[:-1])
-        q = np.broadcast_to(q, shape).ravel()
-        rows = np.broadcast_to(np.arange(np.prod(terms[:-1], dtype=int)).reshape(terms[:-1]), shape)
-        fields = [np.broadcast_to(a, terms) for a in (self.weights, self.means, self.variances)]
-        table: tuple[Array, ...] = tuple(field.reshape(-1, terms[-1]) for field in fields)
-        if self.cuts is not None:
-            table += (np.broadcast_to(self.cuts, (*terms, 3)).reshape(-1, terms[-1], 3),)
-        found = np.empty(len(q))
-        size = max(_MOST_TERMS // terms[-1], 1)
-        for part in (slice(first, first + size) for first in range(0, len(q), size)):
-            found[part] = Distribution(*take_runs(table, rows.flat[part]))._quantiles(q[part])
-        return found.reshape(shape)[()]
+        # An axis is put in front, so that a single quantile too is a row.
+        shape = np.broadcast_shapes((1, *q.shape, 1), (1, *self._shape))
+        q = np.broadcast_to(q, shape[:-1])
+        fields = [np.broadcast_to(a, shape) for a in (self.weights, self.means, self.variances)]
+        cuts: Any = None if self.cuts is None else np.broadcast_to(self.cuts, (*shape, 3))
+        found = np.empty(q.shape)
+        for some in batches(np.arange(q.size), shape[-1]):
+            rows: Any = np.unravel_index(some, q.shape)
+            found[rows] = Distribution(*take_runs((*fields, cuts), rows))._quantiles(q[rows])
+        return found[0]
 
     @np.errstate(all="ignore")
     def _quantiles(self, q: Array) -> Array:
@@ -226,9 +226,9 @@ class Distribution(SavedByName):
         for each. ``random_state`` is an int, a RandomState or a Generator.
         """
         rng = np.random.default_rng(draw_seed(random_state))
-        terms = np.broadcast_shapes(self.weights.shape, self.means.shape, self.variances.shape)
+        terms = self._shape
         shape = terms[:-1] if size is None else np.broadcast_shapes(size)
-        if terms[:-1] not in ((), (1,), shape[-1:]):
+        if terms[:-1] not in ((), (1,), shape[-1:], shape):
             raise ValueError(
                 f"size must end with the number of rows, as in (100, {terms[0]}); got {size!r}."
             )

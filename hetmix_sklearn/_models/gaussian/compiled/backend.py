@@ -1,6 +1,5 @@
 """The backend that runs the compiled kernels, and when it is chosen."""
 
-import math
 import warnings
 from dataclasses import replace
 from importlib.util import find_spec
@@ -61,13 +60,6 @@ def with_backend(model: Mixture, choice: str, work: float) -> Mixture:
     return replace(model, backend=backend) if backend.is_compiled else model
 
 
-def _aligned(shape: tuple[int, ...]) -> Array:
-    """An empty array that begins with a line of the processor's cache."""
-    size = math.prod(shape)
-    memory = np.empty(size + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
-
-
 class _Call:
     """The arguments that the kernels share, for runs (B, K, q) on one block."""
 
@@ -80,14 +72,14 @@ class _Call:
         self.block = block
         mixing, self.own = model.split(params)
         is_matrix = not observation.is_diagonal(components.structure)
-        correlated = is_matrix and data.independent_errors is None
+        self.errors = data.errors
+        if self.errors is None:
+            self.errors = observation.errors(data) if is_matrix else observation.variances(data)
+        correlated = len(self.errors) > components.d
         self.slopes = np.dstack([components.structure.slopes(self.own), mixing[..., 1:]])
         self.terms = [design[1:] for design in arrays_in((data.mean_design, block.weight_design))]
         n_terms = len(data.mean_design) - 1 if data.has_tracks else 0, model.mixing.width - 1
         self.form = Form(components.d, correlated, is_matrix, Task.MEMBERSHIPS, *n_terms)
-        self.errors: Any = data.correlated_errors
-        if self.errors is None:
-            self.errors = observation.errors(data) if correlated else observation.variances(data)
         if model.mixing.covariates:
             # The kernel normalises them, with the background's log-weight at 0.
             self.log_weights = np.pad(mixing[..., 0], [(0, 0), (0, 1)])
@@ -119,8 +111,7 @@ class _Call:
         per_row = np.empty((n_runs, 4 if form.n_weight_terms else 2, out.shape[-1]))
         is_fitting = task in (Task.SUMS, Task.LOUIS)
         n_sums = sum(form.n_sums) * is_fitting
-        sums = _aligned((n_runs, k, n_sums, form.n_lanes))
-        sums[:] = 0
+        sums = np.zeros((n_runs, k, n_sums, form.n_lanes))
         floor = np.array([LOWEST_LOG_MEMBERSHIP if is_fitting else -np.inf, self.background_logit])
         parts = [block.weight[None], self.background[None], block.data.values, self.errors]
         parts += self.terms
@@ -143,7 +134,7 @@ class _Call:
         """An empty array with a last axis for the rows, and for the lanes that they leave spare."""
         n_lanes = self.form.n_lanes
         # An odd number of vectors keeps the entries from competing for one place in the cache.
-        return _aligned((*shape, (-(-self.block.n_rows // n_lanes) | 1) * n_lanes))
+        return np.empty((*shape, (-(-self.block.n_rows // n_lanes) | 1) * n_lanes))
 
 
 class CompiledBackend(NumpyBackend):

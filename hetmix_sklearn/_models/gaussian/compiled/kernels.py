@@ -7,10 +7,10 @@ the factors of all components.
 Importing this module raises if numba cannot compile, or cannot use its cache.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
-from itertools import count, product
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -144,22 +144,12 @@ def _normalise(form: Form, row: Memory, kept: Memory, lowest: Memory, out: Memor
     out[1] = background * share
 
 
-def _add_sums(pair: _Pair, z: Array, precision: Array, weighted: Lanes, sums: Memory) -> None:
-    """Add the rows' terms to the sums, in the order of `GaussianSums`."""
-    entries = list(zip(*pair.form.entries(pair.form.is_matrix), strict=True))
+def _summands(form: Form, z: Array, precision: Array, weighted: Lanes) -> list[Any]:
+    """What the rows add to `GaussianSums`, in the order of its fields."""
     scaled = z * weighted
-    factors = [(weighted, 1), *((each, 1) for each in scaled)]
-    factors += [(scaled[a], z[b]) for a, b in entries]
-    factors += [(weighted, precision[a, b]) for a, b in entries]
-    factors += [(weighted, each * each) for each in precision.diagonal()]
-    for place, (left, right) in enumerate(factors):
-        sums[place] += left * right
-
-
-def _add_products(factors: Any, terms: Any, sums: Memory, places: Iterator[int]) -> None:
-    """Add each factor times each term to the sums in the next of the ``places``."""
-    for (factor, term), place in zip(product(factors, terms), places, strict=False):
-        sums[place] += factor * term
+    a, b = form.entries(form.is_matrix)
+    squares = precision.diagonal() * precision.diagonal()
+    return [[weighted], scaled, scaled[a] * z[b], precision[a, b] * weighted, squares * weighted]
 
 
 def _products(design: Array) -> Array:
@@ -211,17 +201,16 @@ def _task(
     if task in (Task.SUMS, Task.LOUIS):
         precision = pair.precision()
         weighted = membership * row[_WEIGHT]
-        _add_sums(pair, z, precision, weighted, sums)
-        places = count(sum(form.n_sums[:5]))
+        summands = _summands(form, z, precision, weighted)
         of_means, of_weights = _designs(form, row)
         if form.n_mean_terms:
-            _add_products(z * weighted, of_means, sums, places)
-            entries = precision[form.entries(form.is_matrix)]
-            _add_products(entries * weighted, _products(of_means), sums, places)
+            _, scores, _, precisions, _ = summands
+            summands += np.kron(scores, of_means), np.kron(precisions, _products(of_means))
         if form.n_weight_terms:
             expected = joint[1] * kept[_OF_WEIGHTS + _SHARE] * row[_WEIGHT]
-            _add_products([weighted - expected], of_weights, sums, places)
-            _add_products([expected], _products(of_weights), sums, places)
+            summands += of_weights * (weighted - expected), _products(of_weights) * expected
+        for place, summand in enumerate(chain(*summands)):
+            sums[place] += summand
         if task == Task.LOUIS:
             root = _vector(component, 1 + d + form.n_entries, d * d).reshape(d, d)
             roots = weighted.sqrt(), (weighted * membership).sqrt()

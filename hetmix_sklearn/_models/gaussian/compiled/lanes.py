@@ -14,7 +14,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from numpy.polynomial.polynomial import polyval
 
+from ...._engine.core.matrices import TINY
 from .form import Form
 
 _INDEX = ir.IntType(64)
@@ -26,7 +28,7 @@ _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
 _LOG_2_HIGH = 0.6931471803691238
 _LOG_2_LOW = 1.9082149292705877e-10
 # The exponential of less than this is no normal number.
-_UNDERFLOW = -708.0
+_UNDERFLOW = math.log(TINY)
 
 
 def _bits_of(value: float) -> int:
@@ -120,16 +122,10 @@ class Lanes:
         return self.choose("<", _UNDERFLOW, 0, series * power)
 
 
-def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
+def _polynomial(x: Any, coefficients: list[float]) -> Lanes:
     """Evaluate the even and the odd terms in two chains, which a processor can overlap."""
     square = x * x
-    even = 0
-    odd = 0
-    for coefficient in coefficients[::2][::-1]:
-        even = square * even + coefficient
-    for coefficient in coefficients[1::2][::-1]:
-        odd = square * odd + coefficient
-    return x * odd + even
+    return x * polyval(square, coefficients[1::2]) + polyval(square, coefficients[::2])
 
 
 def log_product(factors: list[Lanes]) -> Lanes:
@@ -184,17 +180,6 @@ class Memory:
         self.builder.store(self.blank._code(lanes), self._address(entry), align=8)
 
 
-def _align_the_stack(builder: Any) -> None:
-    """Values that overflow the registers would else straddle lines of the cache, which is slow.
-
-    The empty piece of assembly keeps the optimiser from dropping the aligned variable.
-    """
-    with builder.goto_entry_block():
-        variable = builder.alloca(_INDEX)
-        variable.align = 64
-        builder.asm(ir.FunctionType(ir.VoidType(), [variable.type]), "", "r", [variable], True)
-
-
 def vectorised(function: Callable[..., None]) -> Any:
     """``function(form, *memories)`` for compiled code, to call with ``(form.code, arrays)``."""
 
@@ -204,7 +189,6 @@ def vectorised(function: Callable[..., None]) -> Any:
             form = Form.of(code.literal_value)
             blank = Lanes(builder, ir.VectorType(ir.DoubleType(), form.n_lanes)(ir.Undefined))
             values = (builder.extract_value(arguments[1], place) for place in range(len(arrays)))
-            _align_the_stack(builder)
             function(form, *map(partial(Memory, blank, context), arrays, values))
             return context.get_dummy_value()
 
