@@ -143,7 +143,7 @@ def test_a_step_saved_by_an_earlier_release_still_averages():
         (PropagateErrors(StandardScaler()), LOGS, "changes a column with log"),
         (PropagateErrors(MaxAbsScaler()), COUNTS, "changes a column with exposure"),
         (PropagateErrors(PCA()), PAIRS, "mixes .* asymmetric errors"),
-        (Mixture(background="uniform"), PAIRS, "background='uniform' cannot be combined"),
+        (Mixture(background="uniform"), COUNTS, "background='uniform' cannot be combined"),
         (Mixture(error_scale="fit"), LOGS, "error_scale='fit' cannot be combined with log"),
         (Mixture(error_tails=4), ESTIMATED, "dof and error_tails cannot"),
         (Mixture(error_tails="heavy"), PAIRS, "error_tails must be"),

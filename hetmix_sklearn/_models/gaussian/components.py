@@ -32,6 +32,7 @@ from ..._engine.core.protocol import (
 from ..._engine.core.slivers import Spreads
 from ..._engine.core.table import Attribute
 from ..._typing import Array, Arrays
+from .curves import as_normal
 from .kernels import GaussianSums, GaussianTerms
 from .measured import Measured, measured_frame
 from .observation import Moments, ObservationModel, Simulator
@@ -208,10 +209,14 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
 
     def log_background(self, block: Block, selected: bool = False) -> Array:
         observation = self.observation
-        variances = observation.variances(block.data)
+        background = observation.background
+        data = block.data._replace(curves=None) if observation.is_rough else block.data
         if selected:
-            return observation.background.log_selected(block.data, variances, observation.selection)
-        return observation.background.log_density(block.data, variances)
+            return background.log_selected(data, observation.variances(data), observation.selection)
+        if data.curves is None:
+            return background.log_density(data, observation.variances(data))
+        data, log_areas = as_normal(data)
+        return background.log_density(data, data.error_variances) + log_areas
 
     def _spreads(self, params: Array) -> Array:
         return self.structure.split(params).spreads

@@ -17,7 +17,7 @@ from ..._typing import Array
 from .kernels import DiagonalTerms
 from .laws import KINDS, LAWS, Asymmetric, Binomial, Logarithm, LogarithmBetween, Poisson
 from .measured import OPEN, Curves, Measured
-from .quadrature import averaged, pieces, standard_pieces
+from .quadrature import STANDARD_PIECES, averaged, pieces
 from .truncated import LogIntegral, over_box
 
 # The `Curves.kind` of a limit with a normal error. Its two numbers are its ends.
@@ -78,6 +78,19 @@ def with_curves(block: Block, fields: Incomplete) -> Block:
     return replace(block, data=data, constant=block.constant + constants.sum(axis=0))
 
 
+def as_normal(data: Measured) -> tuple[Measured, Array]:
+    """Rows with a normal curve of the same mean and variance for each `Asymmetric` one.
+
+    Against a flat density the two differ by a constant, whose logarithm (R, n) is returned too.
+    """
+    curved = data.curved
+    area, mean, variance = Asymmetric(data.values, data.curves.second * curved).moments
+    stds = np.sqrt(data.finite_variances)
+    logs = np.log(np.where(curved, area * stds / np.sqrt(2 * np.pi), 1)).sum(axis=0)
+    data = data.with_variances(data.error_variances * np.where(curved, variance, 1))
+    return data._replace(values=data.values + mean * stds, curves=None), logs
+
+
 def hidden_curves(data: Measured) -> Curves:
     """The curves (m, R, n) of all hidden values, among which limits are one more kind."""
     curves = data.curves or Curves(*np.zeros((5, 1, 1, 1)))
@@ -98,6 +111,7 @@ def _each_law(curves: Curves, mean: Array) -> Iterator[tuple[Array, Any, Array, 
 
 
 def _flat(curves: Curves, mean: Array, variance: Array) -> tuple[Curves, Array, Array]:
+    """The arguments, broadcast against each other and flattened to (N,)."""
     shape = np.broadcast_shapes(mean.shape, variance.shape)
     return map_arrays(lambda a: np.broadcast_to(a, shape).ravel(), (curves, mean, variance))
 
@@ -120,7 +134,7 @@ def posterior_pieces(curves: Curves, mean: Array, variance: Array) -> Array:
     """The `pieces` (3, G, ...) of each value, which are standard normal where it has no law."""
     shape = mean.shape
     curves, mean, variance = _flat(curves, mean, variance)
-    found = standard_pieces(mean.shape)
+    found = np.tile(STANDARD_PIECES, len(mean))
     for own, law, unit, u in _each_law(curves, mean):
         found[..., own] = pieces(law, u, unit**2 * variance[own])
     return found.reshape(*found.shape[:2], *shape)
@@ -138,7 +152,7 @@ def redrawn(curves: Curves, true: Array, rng: np.random.Generator) -> Curves:
 
 
 def _log_average(sites: Array, mean: Array, variance: Array) -> Array:
-    """That of exp(ν y - τ y²/2) over a normal y, for ``sites`` (ν, τ)."""
+    """The logarithm of the average of exp(ν y - τ y²/2) over a normal y, for ``sites`` (ν, τ)."""
     pull, precision = sites
     widening = 1 + precision * variance
     energy = (2 * pull - precision * mean) * mean + pull**2 * variance

@@ -9,9 +9,10 @@ curve that stands in for it during a search. Given true values u, ``drawn`` is a
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaln, expit, gammaln
+from scipy.special import betaln, expit, gammaln, kve
 
 from ..._engine.core.matrices import SMALLEST_PIVOT
+from ..._engine.optimize.roots import HALF_THE_DIGITS
 from ..._typing import Array
 from .quadrature import draw_pieces, pieces
 from .truncated import log_interval
@@ -52,8 +53,23 @@ class Asymmetric(NamedTuple):
         width = np.maximum(edge**2 / 8, np.sqrt(SMALLEST_PIVOT))
         return np.where(is_near, edge, 0), np.where(is_near, width, 1)
 
+    @property
+    def moments(self) -> tuple[Array, Array, Array]:
+        """The curve's area, and the mean and the variance of u under it.
+
+        The curve's own variance then has a generalised inverse Gaussian distribution.
+        """
+        # Outside this range the Bessel functions would cancel or overflow.
+        size = abs(self.asymmetry).clip(np.sqrt(HALF_THE_DIGITS), 1 - SMALLEST_PIVOT)
+        t = (1 / size**2 - 1) / 4
+        unit = 2 * size * t
+        first = kve(1, t)
+        ratio = kve(2, t) / first
+        mean = 2 * self.asymmetry * t * (ratio - 1)
+        return 2 * unit * first, mean, unit**2 * (1 + 4 * ratio / t - ratio**2)
+
     def drawn(self, u: Array, rng: np.random.Generator) -> "Asymmetric":
-        """The row keeps its errors, so the true value lies about the measured one as the curve."""
+        """A new measurement with the same errors. The true value less it follows the curve."""
         distinct, which = np.unique(self.asymmetry, return_inverse=True)
         zeros = np.zeros(len(distinct))
         curve = pieces(Asymmetric(zeros, distinct), zeros, zeros + FLAT**2)[..., which]
@@ -97,7 +113,7 @@ class Logarithm(NamedTuple):
 
 
 class LogarithmBetween(NamedTuple):
-    """The same for a linear measurement of which only the limits are known. One may be open."""
+    """`Logarithm` for a measurement of which only the limits are known. One may be open."""
 
     low: Array
     high: Array

@@ -45,7 +45,7 @@ from .univariate import normal_cdf
 # Rough nanoseconds for a row and component, by the number of features that have bounds.
 _COSTS_OF_BOUNDS = {1: 50, 2: 1500, 3: 50_000}
 MOST_BOUNDED = max(_COSTS_OF_BOUNDS)
-# The same by the number that a completeness reads.
+# Rough nanoseconds for a row and component, by the number of features that a completeness reads.
 _COSTS_OF_COMPLETENESS = {1: 1000, 2: 10_000, 3: 200_000}
 
 
@@ -140,7 +140,7 @@ class ObservationModel:
     def moments(
         self, structure: Structure, params: Array, data: Measured, features: Any = slice(None)
     ) -> Moments:
-        """Those of some of the measured values, under parameters (B, K, q)."""
+        """The `Moments` of the measured values, or of some ``features``, for params (B, K, q)."""
         scale = structure.split(params).scale
         tracks = Tracks(structure, params, data)
         mean = tracks.means
@@ -261,7 +261,7 @@ class ObservationModel:
 
     @property
     def bulk(self) -> int:
-        """A factor on footprints: blocks suit many small arrays, and repeats make each large."""
+        """The factor on a row's footprint that keeps blocks in the cache when rows are repeated."""
         return self.n_nodes**2 // 2 if self.tailed else 1
 
     def _is_general(self, structure: Structure) -> bool:
@@ -269,6 +269,7 @@ class ObservationModel:
         return self.lifted and (structure.fits_error_scale or not self.is_diagonal(structure))
 
     def cost(self, structure: Structure) -> float:
+        """Rough nanoseconds for one row and component in NumPy, by the kernel that serves them."""
         return self.n_nodes * self._cost_of_a_node(structure)
 
     def _cost_of_a_node(self, structure: Structure) -> float:
@@ -298,7 +299,7 @@ class ObservationModel:
 
 # With a selection, a row's place in a component is its rank among so many simulated rows.
 _N_RANKED = 16
-# If all rows are alike, a background's is its rank among so many.
+# If all rows are alike, a row's place in the background is its rank among so many.
 _N_TABULATED = 2**15
 
 
@@ -427,6 +428,8 @@ class Simulator(NamedTuple):
         arguments = self.structure, self.params[None]
         is_diagonal = self.observation.is_diagonal(self.structure)
         stand_ins = data.error_variances
+        flat = labels == len(self.params)
+        labels = np.where(flat, 0, labels)  # The values of the background are replaced at the end.
         for j in np.flatnonzero(curved.any(axis=(1, 2))):
             picks = curved & (np.arange(len(curved)) == j)[:, None, None]
             if is_diagonal:
@@ -447,6 +450,9 @@ class Simulator(NamedTuple):
             data.curves.kind[picks] = 0
             if data.limit is not None:
                 data.limit[picks] = 0
+        if flat.any():
+            true = self.observation.background.true_values(block.data, stand_ins)
+            np.copyto(data.values[:, 0], true.rvs(None, self.rng), where=curved[:, 0] & flat)
         blur = np.where(curved, stand_ins, np.inf).min(axis=-1, keepdims=True)
         values = self.rng.normal(data.values, np.sqrt(np.where(curved, blur, 0)))
         data = data.with_variances(np.where(curved, blur, data.error_variances))

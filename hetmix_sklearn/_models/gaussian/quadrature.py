@@ -31,10 +31,12 @@ _LEAST_SHARE = 0.01
 # A posterior is cut into soft pieces around these normal scores. They bound the error of its
 # chances at about 0.005.
 _PIECES = np.linspace(-3, 3, 13)[:, None, None]
+# The `pieces` (3, G, 1) of a value about which nothing is learnt: each is standard normal.
+STANDARD_PIECES = np.full((1, len(_PIECES), 3), [1 / len(_PIECES), 0, 1]).T
 
 
 def _raised(law: Any, mean: Array, variance: Array) -> Array:
-    """The variance, or else the least at which the moments keep their digits."""
+    """The variance, raised where need be to the least at which the moments keep their digits."""
     place, width = law.steepest
     step = _LEAST_SHARE * np.hypot(width, mean - place)
     logs = law.log_density(mean + step * np.arange(-1, 2)[:, None])
@@ -126,6 +128,7 @@ def averaged(law: Any, mean: Array, variance: Array) -> Array:
 
 
 def _soft_pieces(offsets: Array, shares: Array) -> Array:
+    """The weights, means and variances (3 G, N) of nodes (Q, N), in overlapping windows of rank."""
     scores = ndtri((shares.cumsum(axis=0) - shares / 2).clip(0, 1))
     # A window reaches one and a half pieces to each side, so that their sum has no ripples.
     apart = (scores.clip(_PIECES[0], _PIECES[-1]) - _PIECES) / (_PIECES[1] - _PIECES[0])
@@ -149,13 +152,6 @@ def pieces(law: Any, mean: Array, variance: Array) -> Array:
     # In its own standard deviations, a narrower normal is moved less.
     found[1] -= (found[0] * found[1]).sum(axis=0) * (1 - np.sqrt(variance / raised))
     return found / np.sqrt(raised) ** np.arange(3)[:, None, None]
-
-
-def standard_pieces(shape: tuple[int, ...]) -> Array:
-    """The `pieces` (3, G, ...) of a value about which nothing is learnt."""
-    return np.multiply.outer(
-        np.repeat([[1 / len(_PIECES)], [0], [1]], len(_PIECES), 1), np.ones(shape)
-    )
 
 
 def draw_pieces(found: Array, rng: np.random.Generator) -> Array:
