@@ -15,6 +15,7 @@ from scipy.stats import norm
 from ..._engine.core.matrices import SMALLEST_VARIANCE
 from ..._typing import Array
 from .completeness import CompletenessGrid
+from .curves import as_normal
 from .measured import OPEN, Measured
 from .truncated import OUT_OF_REACH, Chances, by_rejection, log_interval
 from .univariate import FLAT, Distribution, Terms, flat_terms
@@ -231,6 +232,9 @@ class Background(NamedTuple):
 
         A stray is far out in what it shows. That says nothing of its other features.
         """
+        if data.curves is not None:
+            data, _ = as_normal(data)
+            variances = data.error_variances
         parts = self.parts(variances)
         each = (part._replace(ends=parts[0].ends).true_values(data, variances) for part in parts)
         return Distribution(self.memberships(data, variances).T, *reduce(Terms.followed_by, each))

@@ -321,9 +321,10 @@ def feature_posteriors(
     else:
         terms, shares = _cut_posteriors(components, own, in_frame, data)
     if data.curves is not None:
-        memberships = np.resize(memberships, shares.T.shape) * shares.T
-        origins = np.resize(origins, len(memberships))
-        prior_means = np.resize(prior_means, len(memberships))
+        of_pieces = np.resize(memberships[: len(own)], shares.T.shape) * shares.T
+        memberships = np.r_[of_pieces, memberships[len(own) :]]
+        origins = np.resize(origins, len(of_pieces))
+        prior_means = np.resize(prior_means, len(of_pieces))
     if doubt is not None:
         added = in_frame @ doubt_in_true_values(components, own, doubt, block) @ in_frame
         terms = with_doubt(terms, np.resize(abs(added), terms.variances.T.shape).T)

@@ -105,8 +105,8 @@ def gaussian_components(
             "background cannot be combined with a projection: the rows give it no range in the "
             "true features. Use one more component, with a wide fixed covariance."
         )
-    if measured.laws and background:
-        refuse_with(measured.laws, "background='uniform'")
+    if background and (others := [law for law in measured.laws if law != "asymmetric errors"]):
+        refuse_with(others, "background='uniform'")
     if measured.curved and structure.fits_error_scale:
         refuse_with(measured.laws, "error_scale='fit'")
     centre, scale, _ = measured_frame(frame, measured.n_measured, measured.projected)
@@ -247,7 +247,7 @@ class GaussianProblem(RefinedProblem):
         if is_normal and model.is_single and d == 1 and not (measured.projected or fits_scale):
             self.deviations = from_residuals
         if selection is None and not (has_background or fits_scale or estimator.regularization):
-            self.batched = "values", "independent_errors", "correlated_errors", "missing", "limit"
+            self.batched = "values", "errors", "missing", "limit"
         self.remember(
             model_type=structure.name,
             shared_means=structure.shared_means,

@@ -364,7 +364,9 @@ def _true_values(
             memberships = memberships[:, :k] / memberships[:, :k].sum(axis=1, keepdims=True)
             posteriors = [None if array is None else array[:, :k] for array in posteriors]
         doubts = np.square(roots.mT @ terms).sum(axis=1).T
-        n_own = k if model.mixing.background else memberships.shape[1]
+        n_own = memberships.shape[1]
+        if model.mixing.background and not new:
+            n_own -= len(components.observation.background.shares)
         found = widened(memberships, Terms(*posteriors), dispersions, doubts, n_own)
         parts.append((weight * memberships, *found))
     return map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *parts)

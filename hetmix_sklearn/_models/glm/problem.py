@@ -316,7 +316,7 @@ class RegressionProblem(RefinedProblem):
         if k == 1:
             self.batched = "y", "design", "offset", "trials", "observed", "error_var"
         if k == 1 and not has_background and selection is None:
-            self.batched += "values", "independent_errors", "missing", "limit", "mean_design"
+            self.batched += "values", "errors", "missing", "limit", "mean_design"
         self.remember(model_type=family.name, scale=frame.scale, weight_columns=drivers)
         self.remember(held=self.components.terms[1])
 

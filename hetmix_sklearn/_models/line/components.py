@@ -150,7 +150,7 @@ class LineStarts(Starts):
 # A row's place in a distribution that is not normal is its rank among so many draws.
 _N_RANKED = 24
 # Rows that have no other fields keep their likelihood when β'w is taken off y.
-_SHEARABLE = {"values", "independent_errors", "correlated_errors", "missing", "limit"}
+_SHEARABLE = {"values", "errors", "missing", "limit"}
 _SHEARABLE |= {"mean_design", "response"}
 
 
@@ -339,10 +339,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         y, precision = self.family.linearised(data.response)
         return data._replace(
             values=_with_last(data.values, y - data.response.offset),
-            independent_errors=None,
-            correlated_errors=_with_last(
-                data.packed_errors(), self.family.is_discrete / precision**2
-            ),
+            errors=_with_last(data.packed_errors(), self.family.is_discrete / precision**2),
             missing=~_with_last(data.present, True),
         )
 
@@ -369,8 +366,7 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         errors = congruence(matrices) @ data.packed_errors().swapaxes(0, 1)
         return self.line.with_spread_design(data)._replace(
             values=values.swapaxes(0, 1),
-            independent_errors=None,
-            correlated_errors=errors.swapaxes(0, 1),
+            errors=errors.swapaxes(0, 1),
         )
 
     def moments(self, params: Array, data: Measured) -> Moments:

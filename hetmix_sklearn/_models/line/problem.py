@@ -187,7 +187,7 @@ def _uncorrected_rows(components: LineComponents, is_normal: bool, block: Block)
     of_y = map_arrays(lambda array: array[-1:], MeasuredResponses(**fields))
     constant = data.mean_design[:1]
     response = of_y._replace(
-        independent_errors=data.error_variances[-1:],
+        errors=data.error_variances[-1:],
         mean_design=np.concatenate([constant, 0 * constant, design]),
         dof=data.dof if data.tailed[-1].any() else None,
     )
