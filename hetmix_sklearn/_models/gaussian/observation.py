@@ -21,15 +21,7 @@ from ..._engine.core.matrices import (
 from ..._typing import Array
 from .completeness import CompletenessGrid
 from .curves import CurveTerms, posterior_pieces, redrawn
-from .kernels import (
-    WIDE,
-    DiagonalTerms,
-    GaussianTerms,
-    PerRowTerms,
-    SharedTerms,
-    WideTerms,
-    whitening,
-)
+from .kernels import DiagonalTerms, GaussianTerms, PerRowTerms, SharedTerms, whitening
 from .laws import KINDS, LogarithmBetween
 from .lifted import (
     ErrorScale,
@@ -53,7 +45,7 @@ from .univariate import normal_cdf
 # Rough nanoseconds for a row and component, by the number of features that have bounds.
 _COSTS_OF_BOUNDS = {1: 50, 2: 1500, 3: 50_000}
 MOST_BOUNDED = max(_COSTS_OF_BOUNDS)
-# The same by the number that a completeness reads.
+# Rough nanoseconds for a row and component, by the number of features that a completeness reads.
 _COSTS_OF_COMPLETENESS = {1: 1000, 2: 10_000, 3: 200_000}
 
 
@@ -148,7 +140,7 @@ class ObservationModel:
     def moments(
         self, structure: Structure, params: Array, data: Measured, features: Any = slice(None)
     ) -> Moments:
-        """Those of some of the measured values, under parameters (B, K, q)."""
+        """The `Moments` of the measured values, or of some ``features``, for params (B, K, q)."""
         scale = structure.split(params).scale
         tracks = Tracks(structure, params, data)
         mean = tracks.means
@@ -221,24 +213,16 @@ class ObservationModel:
         )
         part = Part(Subset(), np.eye(c)[..., None, None, None], integral)
         shown = Shown(np.broadcast_to(integral.log_mass, z.shape[1:]).copy(), z, precision, [part])
-        terms = self._lifted(structure, shown, moments, working_basis)
+        basis = working_basis if structure.is_matrix else None
+        terms = LiftedTerms(shown, moments.lift, moments.scale, basis, self.is_diagonal(structure))
         if data.has_tracks:
             return TrackTerms(Tracks(structure, params, data), terms, working_basis)
         return terms
 
-    def _lifted(
-        self,
-        structure: Structure,
-        shown: Shown,
-        moments: Moments,
-        working_basis: Callable[[], Basis],
-    ) -> LiftedTerms:
-        basis = working_basis if structure.is_matrix else None
-        return LiftedTerms(shown, moments.lift, moments.scale, basis, self.is_diagonal(structure))
-
     def terms(
         self, structure: Structure, params: Array, block: Block, working_basis: Any
     ) -> GaussianTerms:
+        """The terms of the rows, by the cheapest kernel that can follow all that they have."""
         data = block.data._replace(curves=None) if self.is_rough and self.curved else block.data
         if data.dof is not None:
             scales = self.scales(structure, params, data)
@@ -252,6 +236,7 @@ class ObservationModel:
         has_hidden = data.limit is not None or data.curves is not None
         is_general = structure.fits_error_scale or data.projection is not None
         is_general |= data.response is not None  # A line adds to `LiftedTerms`.
+        basis = working_basis if structure.is_matrix else None
         terms: Any
         if is_diagonal and not (is_general or (has_hidden and data.has_tracks)):
             kernel = CurveTerms if has_hidden else DiagonalTerms
@@ -259,26 +244,14 @@ class ObservationModel:
         elif has_hidden or is_general or data.has_tracks:
             moments = self.moments(structure, params, data)
             shown = show_rows(*moments[:3], data, is_diagonal, self.is_rough)
-            terms = self._lifted(structure, shown, moments, working_basis)
+            terms = LiftedTerms(shown, moments.lift, moments.scale, basis, is_diagonal)
         else:
-            return self._matrix_terms(structure, params, data, working_basis)
+            means, spreads, _ = structure.split(params)
+            matrices = structure.matrices(spreads)
+            if self.shared_error is None:
+                return PerRowTerms(means, matrices, data, basis)
+            return SharedTerms(means, whitening(matrices + self.shared_error), data, basis)
         return TrackTerms(tracks, terms, working_basis) if data.has_tracks else terms
-
-    def _matrix_terms(
-        self,
-        structure: Structure,
-        params: Array,
-        data: Measured,
-        working_basis: Callable[[], Basis],
-    ) -> GaussianTerms:
-        """The terms of plain rows, where V + S is not diagonal."""
-        shared = self.shared_error
-        means, spreads, _ = structure.split(params)
-        basis = working_basis if structure.is_matrix else None
-        if shared is None:
-            return PerRowTerms(means, structure.matrices(spreads), data, basis)
-        kernel = WideTerms if self.n_measured > WIDE else SharedTerms
-        return kernel(means, whitening(structure.matrices(spreads) + shared), data, basis)
 
     @property
     def n_nodes(self) -> int:
@@ -288,7 +261,7 @@ class ObservationModel:
 
     @property
     def bulk(self) -> int:
-        """A factor on footprints: blocks suit many small arrays, and repeats make each large."""
+        """The factor on a row's footprint that keeps blocks in the cache when rows are repeated."""
         return self.n_nodes**2 // 2 if self.tailed else 1
 
     def _is_general(self, structure: Structure) -> bool:
@@ -296,6 +269,7 @@ class ObservationModel:
         return self.lifted and (structure.fits_error_scale or not self.is_diagonal(structure))
 
     def cost(self, structure: Structure) -> float:
+        """Rough nanoseconds for one row and component in NumPy, by the kernel that serves them."""
         return self.n_nodes * self._cost_of_a_node(structure)
 
     def _cost_of_a_node(self, structure: Structure) -> float:
@@ -325,7 +299,7 @@ class ObservationModel:
 
 # With a selection, a row's place in a component is its rank among so many simulated rows.
 _N_RANKED = 16
-# If all rows are alike, a background's is its rank among so many.
+# If all rows are alike, a row's place in the background is its rank among so many.
 _N_TABULATED = 2**15
 
 
@@ -388,7 +362,7 @@ class Simulator(NamedTuple):
             noise /= np.sqrt(self.rng.gamma(half, 1 / half, labels.shape)) ** data.tailed
         if shared is not None:
             values = true + np.tensordot(square_root(shared), noise, axes=1)
-        elif data.correlated_errors is not None:
+        elif data.is_correlated:
             values = true + np.einsum("nab,brn->arn", square_root(data.error_matrices()), noise)
         else:
             values = true + np.sqrt(data.finite_variances) * noise
@@ -454,6 +428,8 @@ class Simulator(NamedTuple):
         arguments = self.structure, self.params[None]
         is_diagonal = self.observation.is_diagonal(self.structure)
         stand_ins = data.error_variances
+        flat = labels == len(self.params)
+        labels = np.where(flat, 0, labels)  # The values of the background are replaced at the end.
         for j in np.flatnonzero(curved.any(axis=(1, 2))):
             picks = curved & (np.arange(len(curved)) == j)[:, None, None]
             if is_diagonal:
@@ -474,6 +450,9 @@ class Simulator(NamedTuple):
             data.curves.kind[picks] = 0
             if data.limit is not None:
                 data.limit[picks] = 0
+        if flat.any():
+            true = self.observation.background.true_values(block.data, stand_ins)
+            np.copyto(data.values[:, 0], true.rvs(None, self.rng), where=curved[:, 0] & flat)
         blur = np.where(curved, stand_ins, np.inf).min(axis=-1, keepdims=True)
         values = self.rng.normal(data.values, np.sqrt(np.where(curved, blur, 0)))
         data = data.with_variances(np.where(curved, blur, data.error_variances))

@@ -349,7 +349,7 @@ class RegressionProblem(BaseRegressionProblem):
         if k == 1:
             self.batched = "y", "design", "offset", "trials", "observed", "error_var"
         if self.model.is_single and not self.record.selected:
-            self.batched += "values", "independent_errors", "missing", "limit", "mean_design"
+            self.batched += "values", "errors", "missing", "limit", "mean_design"
         self.remember(scale=frame.scale, weight_columns=drivers, held=self.components.terms[1])
 
     def _with_held(self, components: RegressionComponents, estimator: Any) -> RegressionComponents:
