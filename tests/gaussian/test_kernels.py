@@ -74,11 +74,11 @@ def test_an_error_for_each_row(d, correlated, gaps):
     assert_sums(terms, X, means, spreads[:, :, None] + errors)
 
 
+@pytest.mark.parametrize("kernel", [kernels.SharedTerms, kernels.WideTerms])
 @pytest.mark.parametrize("d", [2, 30])
-def test_one_error_for_all_rows(d):
+def test_one_error_for_all_rows(kernel, d):
     rng = np.random.default_rng(0)
     X, means = rows_and_means(rng, d, False)
     totals = matrices(rng, N_RUNS, K, d) + np.eye(d)
-    data = read_block(X, None, None, False).data
-    terms = kernels.SharedTerms(means, kernels.whitening(totals), data)
+    terms = kernel(means, kernels.whitening(totals), read_block(X, None, None, False).data)
     assert_sums(terms, X, means, np.repeat(totals[:, :, None], N, axis=2))

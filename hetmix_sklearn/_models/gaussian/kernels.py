@@ -8,8 +8,9 @@ of P come out as exact zeros, which is marginalisation.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,8 +30,12 @@ from ..._engine.core.protocol import Terms, count
 from ..._typing import Array
 from .measured import Measured
 
-# With more features than this, LAPACK factorises a matrix more quickly than a loop over its rows.
-_WIDE = 16
+# Up to this many features, dot products beat a matrix product.
+_NARROW = 4
+# With more features than this, a shared error is quicker one component at a time.
+WIDE = 16
+# So many rows of a triangular matrix are multiplied at once: enough to keep BLAS at full speed.
+_BAND = 24
 
 
 class GaussianSums(NamedTuple):
@@ -232,11 +237,16 @@ def in_basis(root: Array | None, z: Array, precision: Array) -> tuple[Array, Arr
 
 def matrix_sums(z: Array, precision: Array, weighted: Array) -> GaussianSums:
     """Sum z (d, K, B, n) and packed P over the rows, with the weights (K, B, n)."""
+    scaled = z * weighted
     lengths = precision[diagonal(packed_index(len(z)))]
+    if len(z) <= _NARROW:
+        squares = np.concatenate([np.vecdot(z[: a + 1], row) for a, row in enumerate(scaled)]).T
+    else:
+        squares = pack(_products(scaled, z))
     return GaussianSums(
         count(weighted),
         weighted_sums(z, weighted),
-        pack(_products(z * weighted, z)),
+        squares,
         weighted_sums(precision, weighted),
         weighted_sums(np.square(lengths, out=lengths), weighted),
     )
@@ -323,8 +333,9 @@ def whitening(total: Array) -> Array:
     d = total.shape[-1]
     total = total + SMALLEST_VARIANCE * np.eye(d)
     floors = SMALLEST_PIVOT * diagonal(total)
+    # With many features LAPACK is far quicker, and serves unless a floor is needed.
     with suppress(np.linalg.LinAlgError):
-        if d > _WIDE and (diagonal(factor := np.linalg.cholesky(total)) ** 2 >= floors).all():
+        if d > WIDE and (diagonal(factor := np.linalg.cholesky(total)) ** 2 >= floors).all():
             return np.tril(np.linalg.inv(factor))
     # Cholesky's elimination turns the rows of (T, I) into those of (L', W), with T = L L'.
     both = np.concatenate(np.broadcast_arrays(total, np.eye(d)), axis=-1)
@@ -345,26 +356,75 @@ class SharedTerms(MatrixTerms):
         data: Measured,
         working_basis: Callable[[], Basis] | None = None,
     ) -> None:
-        self.whiten = whiten
+        self.whiten = whiten.swapaxes(0, 1)
+        self.means = means.swapaxes(0, 1)[..., None]
+        self.values = data.values.swapaxes(0, 1)
         self.working_basis = working_basis
-        self.precision = by_entry(pack(whiten.mT @ whiten))
-        self.white = transform(whiten, _residuals(means, data))
-        self.log_density = np.einsum("akbn,akbn->kbn", self.white, self.white)
+        self.log_density = self._distances()
         self.log_density *= -0.5
-        self.log_density += by_entry(np.log(diagonal(whiten))).sum(axis=0)
+        self.log_density += np.log(diagonal(self.whiten)).sum(axis=-1, keepdims=True)
+        self.precision = by_entry(pack(whiten.mT @ whiten))
+
+    @cached_property
+    def white(self) -> Array:
+        """W (w_i - μ_k), (K, B, d, n)."""
+        self.spare = self.values - self.means
+        return self.whiten @ self.spare
 
     def per_row(self) -> tuple[Array, Array]:
-        return transform(self.whiten.mT, self.white), self.precision
+        return (self.whiten.mT @ self.white).transpose(2, 0, 1, 3), self.precision
+
+    def _distances(self) -> Array:
+        return np.einsum("kban,kban->kbn", self.white, self.white)
+
+    def _moments(self, weighted: Array) -> tuple[Array, Array]:
+        """The weighted sums of `white` and of its outer products."""
+        scaled = np.multiply(self.white, np.sqrt(weighted)[:, :, None], out=self.spare)
+        return np.vecdot(self.white, weighted[:, :, None]), scaled @ scaled.mT
 
     def sums(self, weighted: Array) -> GaussianSums:
-        """Sum the whitened residuals and their products, which spares working out each z."""
-        whiten = self.whiten
-        scaled = self.white * np.sqrt(weighted)
-        lengths = self.precision[diagonal(packed_index(len(scaled)))]
+        first, second = self._moments(weighted)
+        lengths = self.precision[diagonal(packed_index(first.shape[-1]))]
         return GaussianSums(
             count(weighted),
-            np.vecdot(whiten.mT, weighted_sums(self.white, weighted)[:, :, None]),
-            pack(whiten.mT @ _products(scaled, scaled) @ whiten),
+            (first[:, :, None] @ self.whiten)[:, :, 0].swapaxes(0, 1),
+            pack(self.whiten.mT @ second @ self.whiten).swapaxes(0, 1),
             weighted_sums(self.precision, weighted),
             weighted_sums(np.square(lengths), weighted),
         )
+
+
+class WideTerms(SharedTerms):
+    """`SharedTerms` for many features, one component at a time so as to stay in the cache."""
+
+    def _each(self) -> Iterator[tuple[tuple[int, int], Array]]:
+        for k, b in np.ndindex(self.whiten.shape[:2]):
+            yield (k, b), self.values[b % len(self.values)]
+
+    def _distances(self) -> Array:
+        *_, d, n = self.values.shape
+        distances = np.empty((*self.whiten.shape[:2], n))
+        residuals, white = np.empty((2, d, n))
+        for one, values in self._each():
+            np.subtract(values, self.means[one], out=residuals)
+            # In bands, to skip most of the zeros above the diagonal.
+            for top in range(0, d, _BAND):
+                band = slice(top, top + _BAND)
+                seen = slice(top + _BAND)
+                np.matmul(self.whiten[one][band, seen], residuals[seen], out=white[band])
+            np.einsum("an,an->n", white, white, out=distances[one])
+        return distances
+
+    def _moments(self, weighted: Array) -> tuple[Array, Array]:
+        first = np.empty(self.means.shape)
+        second = np.empty(self.whiten.shape)
+        for one, values in self._each():
+            # All the lighter rows together add less to the sums than rounding does.
+            rows = np.flatnonzero(weighted[one] > np.spacing(weighted[one].mean()))
+            root = np.sqrt(weighted[one][rows])
+            scaled = values.take(rows, axis=1, mode="clip")
+            scaled -= self.means[one]
+            scaled *= root
+            first[one] = np.vecdot(scaled, root)[:, None]
+            second[one] = scaled @ scaled.T
+        return (self.whiten @ first)[..., 0], self.whiten @ second @ self.whiten.mT

@@ -21,7 +21,15 @@ from ..._engine.core.matrices import (
 from ..._typing import Array
 from .completeness import CompletenessGrid
 from .curves import CurveTerms, posterior_pieces, redrawn
-from .kernels import DiagonalTerms, GaussianTerms, PerRowTerms, SharedTerms, whitening
+from .kernels import (
+    WIDE,
+    DiagonalTerms,
+    GaussianTerms,
+    PerRowTerms,
+    SharedTerms,
+    WideTerms,
+    whitening,
+)
 from .laws import KINDS, LogarithmBetween
 from .lifted import (
     ErrorScale,
@@ -250,7 +258,8 @@ class ObservationModel:
             matrices = structure.matrices(spreads)
             if self.shared_error is None:
                 return PerRowTerms(means, matrices, data, basis)
-            return SharedTerms(means, whitening(matrices + self.shared_error), data, basis)
+            kernel_of_shared = WideTerms if self.n_measured > WIDE else SharedTerms
+            return kernel_of_shared(means, whitening(matrices + self.shared_error), data, basis)
         return TrackTerms(tracks, terms, working_basis) if data.has_tracks else terms
 
     @property
