@@ -9,11 +9,8 @@ from ..._estimator.reader import Arguments
 from .components import GaussianComponents
 from .inputs import one_object
 from .measured import standardise
-from .posterior import (
-    component_posteriors,
-    without_unlikely_gaps,
-)
-from .problem import GaussianRecord
+from .posterior import component_posteriors, without_unlikely_gaps
+from .published import attributes_of
 from .structure import Structure
 
 _KEPT_BY_CONDITION = (
@@ -55,14 +52,17 @@ def conditioned(mixture: Any, X: Any, sample_error_var: Any) -> Any:
     if structure.name in ("full", "diag"):
         spreads *= outer(gaps, gaps)
     units = record.units or []
-    narrowed = GaussianRecord(
-        model_type=structure.name,
+    attributes = attributes_of(
+        structure,
+        weights[:k],
+        centre + scale * means[:, 0, wanted] * gaps,
+        structure.to_attribute(structure.packed(spreads)).copy(),
+        None if mixture._names is None else mixture._names[wanted],
         units=[units[j] for j in wanted] if len(units) == d else None,
         limit_var=np.broadcast_to(given.X.limit_var, d)[wanted],
         weighted=record.weighted,
         sampling=record.sampling,
         error_tails=mixture.error_tails_,
-        free={"covariances": np.zeros(structure.shape(k), dtype=bool)},
         at_maximum=record.at_maximum,
         centre=centre,
         scale=scale,
@@ -70,24 +70,11 @@ def conditioned(mixture: Any, X: Any, sample_error_var: Any) -> Any:
         unobserved=unobserved,
     )
     conditional = type(mixture)(
-        k,
-        covariance_type=structure.name,
-        background=record.background and "uniform",
-        random_state=mixture.random_state,
+        background=record.background and "uniform", random_state=mixture.random_state
     )
     conditional.__dict__.update(
-        {name: getattr(mixture, name) for name in _KEPT_BY_CONDITION},
-        weights_=weights[:k],
-        selected_weights_=weights[:k].copy(),
+        attributes | {name: getattr(mixture, name) for name in _KEPT_BY_CONDITION},
         background_weight_=float(weights[k:].sum()),
-        means_=centre + scale * means[:, 0, wanted] * gaps,
-        covariances_=structure.to_attribute(structure.packed(spreads)).copy(),
-        log_likelihood_=np.nan,
-        heterogeneity_=None,
-        n_features_in_=len(wanted),
         diagnostics_=dict(mixture.diagnostics_),
-        _state=narrowed.saved(),
     )
-    if mixture._names is not None:
-        conditional.feature_names_in_ = mixture._names[wanted]
     return conditional

@@ -37,6 +37,37 @@ def _in_order(given: Any, name: str, features: Any, square: bool = False) -> Arr
     return as_numeric(in_feature_order(given, name, features, square), name)
 
 
+def attributes_of(
+    structure: Structure, weights: Array, means: Array, covariances: Array, names: Any, **kept: Any
+) -> dict[str, Any]:
+    """The attributes of an estimator that has these parameters, but was not fitted to any rows.
+
+    ``names`` are those of the features, or None. ``kept`` are fields of its `GaussianRecord`.
+    """
+    k = len(weights)
+    free = {"covariances": np.zeros(covariances.shape, dtype=bool)}
+    return {
+        "n_components": k,
+        "covariance_type": structure.name,
+        "weights_": weights,
+        "selected_weights_": weights.copy(),
+        "background_weight_": 0.0,
+        "means_": means,
+        "covariances_": covariances,
+        "error_scale_": 1.0,
+        "log_likelihood_": np.nan,
+        "sliver_gain_": 0.0,
+        "heterogeneity_": None,
+        "converged_": True,
+        "n_iter_": 0,
+        "n_parameters_": k - 1 + structure.layout(k).size,
+        "n_samples_": np.nan,
+        "n_features_in_": structure.n_features,
+        "diagnostics_": {},
+        "_state": GaussianRecord(model_type=structure.name, free=free, **kept).saved(),
+    } | ({} if names is None else {"feature_names_in_": np.array(names, dtype=object)})
+
+
 def published_attributes(
     weights: Any, means: Any, covariances: Any, feature_names: Any
 ) -> dict[str, Any]:
@@ -65,29 +96,7 @@ def published_attributes(
     centre = weights @ means
     scale = np.sqrt(weights @ (structure.variances(packed) + (means - centre) ** 2))
     scale[scale == 0] = 1
-    record = GaussianRecord(
-        model_type=structure.name,
-        free={"covariances": np.zeros(covariances.shape, dtype=bool)},
-        centre=centre,
-        scale=np.full(d, scale.max()) if structure.spherical else scale,
-    )
-    return {
-        "n_components": k,
-        "covariance_type": structure.name,
-        "weights_": weights,
-        "selected_weights_": weights.copy(),
-        "background_weight_": 0.0,
-        "means_": means,
-        "covariances_": covariances,
-        "error_scale_": 1.0,
-        "log_likelihood_": np.nan,
-        "sliver_gain_": 0.0,
-        "heterogeneity_": None,
-        "converged_": True,
-        "n_iter_": 0,
-        "n_parameters_": k - 1 + structure.layout(k).size,
-        "n_samples_": np.nan,
-        "n_features_in_": d,
-        "diagnostics_": {},
-        "_state": record.saved(),
-    } | ({"feature_names_in_": np.array(names, dtype=object)} if are_names else {})
+    if structure.spherical:
+        scale[:] = scale.max()
+    names = names if are_names else None
+    return attributes_of(structure, weights, means, covariances, names, centre=centre, scale=scale)
