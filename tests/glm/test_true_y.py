@@ -52,6 +52,16 @@ def test_an_intercept_alone_predicts_as_the_gaussian_mixture_does():
     assert_allclose(np.ravel(found), expected, atol=0.01 * np.ptp(expected))
 
 
+@pytest.mark.parametrize("scatter", [0.99, 1.02, 1.5])
+def test_many_unequal_rows_with_little_spread_predict_as_the_gaussian_mixture_does(scatter):
+    rng = np.random.default_rng(0)
+    variances = rng.uniform(0.02, 0.6, 3000)
+    y = Measurements(scatter * rng.normal(0, np.sqrt(variances)), variances)
+    expected = HeteroscedasticGaussianMixture().fit(y).prediction_interval()
+    found = RegressionMixture().fit(None, y).prediction_interval(None)
+    assert_allclose(np.ptp(found), np.ptp(expected), rtol=0.02)
+
+
 def test_a_fixed_slope_is_as_good_as_an_offset():
     X, y, variances = studies()
     y = Measurements(y, variances)

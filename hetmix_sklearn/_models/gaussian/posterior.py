@@ -25,7 +25,7 @@ from .components import GaussianComponents
 from .curves import LIMIT, posterior_pieces
 from .lifted import behind, sandwiched, times
 from .measured import OPEN, Measured, standardise, ungrouped
-from .predictive import Predictive, doubt_in_true_values, predictive_structure
+from .predictive import Predictive, doubt_in_means, predictive_structure
 from .tracks import Tracks
 from .univariate import Terms
 
@@ -49,72 +49,64 @@ def _spreads(components: GaussianComponents, params: Array) -> Array:
 
 def _centres(components: GaussianComponents, params: Array, score: Array, data: Measured) -> Array:
     """The posterior means μ + V z, (K, n, d), for the scores z (d, K, 1, n)."""
+    tracks = Tracks(components.structure, params[None], data)
+    if components.is_diagonal:
+        return _entries_last(tracks.means + tracks.variances * score)
     if data.has_tracks:
-        tracks = Tracks(components.structure, params[None], data)
         return _entries_last(tracks.means + times(tracks.covariances, score))
-    spreads = _spreads(components, params)
-    score = _entries_last(score)
-    shifts = spreads[:, None] * score if components.is_diagonal else score @ spreads
-    return components.structure.split(params).means[:, None] + shifts
+    return _entries_last(tracks.means) + _entries_last(score) @ _spreads(components, params)
+
+
+def _covariances(
+    components: GaussianComponents, params: Array, precision: Array, data: Measured, doubts: Any
+) -> tuple[Array, Any]:
+    """The posterior covariances (K, n, d, d), or just their diagonals where V + S is diagonal.
+
+    They are V - G V, with the gain G = V P. Without limits and projections that is computed as
+    (I - G) V (I - G)' + G S G', which keeps its digits when the error is far below the spread.
+
+    The second result is what any ``doubts`` W in the means add to them, (I - G) W (I - G)'. The row
+    does not narrow that doubt, for it may be one of those that the fit has used.
+    """
+    tracks = Tracks(components.structure, params[None], data)
+    precision = _entries_last(precision)
+    lifted = components.observation.lifted
+    if components.is_diagonal:
+        spreads = _entries_last(tracks.variances)
+        gain = spreads * precision
+        kept = abs(1 - gain)
+        added = 0 if doubts is None else kept**2 * diagonal(doubts)
+        if lifted:
+            return kept * spreads, added
+        return kept**2 * spreads + gain**2 * data.finite_variances[:, 0].T, added
+
+    identity = np.eye(components.d)
+    spreads = tracks.spreads[:, :, :, 0].transpose(2, 3, 0, 1)
+    gain = spreads @ precision[..., packed_index(components.d)]
+    kept = identity - gain
+    if lifted:
+        left = kept @ spreads
+    else:
+        unexplained = kept @ square_root(spreads)
+        left = unexplained @ unexplained.mT + gain @ data.error_matrices() @ gain.mT
+    # Under a singular error, rounding can leave a variance of zero just below it.
+    left = np.where(identity, abs(left), (left + left.mT) / 2)
+    return left, 0 if doubts is None else kept @ doubts @ kept.mT
 
 
 def component_posteriors(
-    components: GaussianComponents, params: Array, block: Block
+    components: GaussianComponents, params: Array, block: Block, doubts: Any = None
 ) -> tuple[Array, Array]:
     """Means (K, n, d) and covariances (K, n, d, d) of the true values, given the component.
 
-    They are μ + V z and V - G V, with G = V P. Without limits and projections the latter is
-    computed as (I - G) V (I - G)' + G S G', which keeps its digits when the error is far below the
-    spread. The block must carry its errors.
+    The block must carry its errors. ``doubts`` (K, n, d, d) are the covariances of the rows' prior
+    means, if those are uncertain.
     """
-    identity = np.eye(components.d)
-    lifted = components.observation.lifted
     score, precision = components.evaluate(params[None], block).per_row()
-    centres = _centres(components, params, score, block.data)
-    spreads = _spreads(components, params)[:, None]
-    if block.data.has_tracks:
-        stretch = _entries_last(Tracks(components.structure, params[None], block.data).stretch)
-        spreads = spreads * (stretch**2 if components.is_diagonal else outer(stretch, stretch))
+    covariances = np.add(*_covariances(components, params, precision, block.data, doubts))
     if components.is_diagonal:
-        left = _left_of_variances(components, spreads, precision, block.data.finite_variances)
-        return centres, left[..., None] * identity
-
-    gain = spreads @ _entries_last(precision)[..., packed_index(components.d)]
-    if lifted:
-        left = spreads - gain @ spreads
-    else:
-        unexplained = (identity - gain) @ square_root(spreads)
-        left = unexplained @ unexplained.mT + gain @ block.data.error_matrices() @ gain.mT
-    # Under a singular error, rounding can leave a variance of zero just below it.
-    return centres, np.where(identity, abs(left), (left + left.mT) / 2)
-
-
-def _contrast_posteriors(
-    components: GaussianComponents, params: Array, contrast: Array, block: Block
-) -> Terms:
-    """The posteriors (n, K) of a'x for a ``contrast`` a, as in `component_posteriors`."""
-    if not components.is_diagonal or block.data.has_tracks:
-        centres, spreads = component_posteriors(components, params, block)
-        return Terms((centres @ contrast).T, np.abs(contrast @ spreads @ contrast).T)
-    used = np.flatnonzero(contrast)
-    score, precision = components.evaluate(params[None], block).per_row()
-    spreads = _spreads(components, params)[:, None, used]
-    means = components.structure.split(params).means[:, None, used]
-    centres = means + spreads * _entries_last(score[used])
-    left = _left_of_variances(
-        components, spreads, precision[used], block.data.finite_variances[used]
-    )
-    return Terms((centres @ contrast[used]).T, (left @ contrast[used] ** 2).T)
-
-
-def _left_of_variances(
-    components: GaussianComponents, spreads: Array, precision: Array, errors: Array
-) -> Array:
-    """The posterior variances (K, n, d) of independent features."""
-    gain = spreads * _entries_last(precision)
-    if components.observation.lifted:
-        return abs(1 - gain) * spreads
-    return (1 - gain) ** 2 * spreads + gain**2 * errors[:, 0].T
+        covariances = covariances[..., None] * np.eye(components.d)
+    return _centres(components, params, score, block.data), covariances
 
 
 def _background_posterior(background: Background, data: Measured) -> tuple[Array, Array]:
@@ -135,7 +127,7 @@ def _background_posterior(background: Background, data: Measured) -> tuple[Array
 def _cut_posteriors(
     components: GaussianComponents, params: Array, contrast: Array, data: Measured
 ) -> tuple[Terms, Array]:
-    """The posteriors (n, G K) of a contrast, and their shares in their components.
+    """The posteriors (n, G K) of a contrast in rows with limits or curves, and their shares.
 
     One hidden value is taken exactly: a limit cuts a normal distribution, and a curve makes G
     pieces of it. It is the first within the contrast, or else of all. Others act through two
@@ -183,12 +175,51 @@ def _cut_posteriors(
     return Terms(means, variances, None if data.limit is None else np.stack(cuts, -1)), shares
 
 
-def with_doubt(terms: Terms, added: Array) -> Terms:
-    """The terms with an independent normal error of these variances, which no limit cuts."""
-    variances = terms.variances + added
+def _contrast_posteriors(
+    components: GaussianComponents,
+    params: Array,
+    contrast: Array,
+    block: Block,
+    evaluated: Any,
+    doubts: Any,
+) -> tuple[Terms, Any]:
+    """The posteriors (n, G K) of a'x for a ``contrast`` a, and their shares in their components.
+
+    G is 1, unless an error law takes several normal terms to describe. ``evaluated`` are the
+    block's terms under these parameters, and ``doubts`` are as in `component_posteriors`.
+    """
+    data = block.data
+    if data.dof is not None:
+        # At each node of the integral over Student's errors, a row has normal ones.
+        scales = components.observation.scales(components.structure, params[None], data, _N_SCALES)
+        rows = scales.repeat(np.arange(block.n_rows))
+        repeats = replace(ungrouped(block).units(rows), data=scales.repeated(data))
+        evaluated = components.evaluate(params[None], repeats)
+        shares = scales.weigh(evaluated.log_density)[1][:, 0].T
+        doubts = None if doubts is None else doubts[:, rows]
+        terms, _ = _contrast_posteriors(components, params, contrast, repeats, evaluated, doubts)
+        return map_arrays(lambda a: a.reshape(block.n_rows, -1, *a.shape[2:]), (terms, shares))
+
+    def variances_of(covariances: Array) -> Array:
+        if components.is_diagonal:
+            return (covariances @ contrast**2).T
+        return abs(contrast @ covariances @ contrast).T
+
+    score, precision = evaluated.per_row()
+    if data.limit is None and data.curves is None:
+        left, added = _covariances(components, params, precision, data, doubts)
+        centres = _centres(components, params, score, data)
+        return Terms((centres @ contrast).T, variances_of(left + added)), 1
+
+    terms, shares = _cut_posteriors(components, params, contrast, data)
+    if doubts is None:
+        return terms, shares
+    _, added = _covariances(components, params, precision, data, doubts)
+    variances = terms.variances + np.tile(variances_of(added), shares.shape[1] // len(params))
     if terms.cuts is not None:
+        # No limit cuts the doubt, which thus weakens the correlation with what is cut.
         terms.cuts[..., 2] *= np.sqrt(terms.variances / (variances + TINY))
-    return terms._replace(variances=variances)
+    return terms._replace(variances=variances), shares
 
 
 def without_unlikely_gaps(memberships: Array, unobserved: Array) -> Array:
@@ -208,7 +239,7 @@ def _error_variances(data: Measured) -> Array:
     return (variances if data.limit is None else np.where(data.limit, np.inf, variances))[:, 0].T
 
 
-def _weigh(memberships: Array, unobserved: Array, data: Measured) -> tuple[Array, Array]:
+def _without_unknown(memberships: Array, unobserved: Array, data: Measured) -> tuple[Array, Array]:
     """The memberships (K, n) to average with, and a factor of 1 or NaN (n, d) for each true value.
 
     NaN is for a feature that is ``unobserved`` (K, d) in the row's most probable component or, if
@@ -240,27 +271,28 @@ def denoise(
     own = wider_params = model.split(params).components
     centre, scale, _ = components.frame
     block = standardise(raw, components.frame)
-    doubt = sets.excess_doubt if sets and covariances else None
-    if sets is not None:
+    doubts = None
+    if covariances and sets:
         wider = replace(components, structure=predictive_structure(components.structure))
         means, spreads, _ = components.structure.split(own)
         excess = sets.excess / wider.structure.packed(outer(scale, scale))
-        wider_params = np.c_[means, spreads + excess]
-        wider_params = np.c_[wider_params, components.structure.slopes(own)]
+        wider_params = np.c_[means, spreads + excess, components.structure.slopes(own)]
+        if sets.excess_doubt is not None:
+            doubts = doubt_in_means(wider.structure, sets.excess_doubt, block) / outer(scale, scale)
 
     if covariances and components.observation.tailed:
         # The factor that a row's errors share makes its true values depend on each other.
         wider = replace(wider, observation=replace(wider.observation, correlated=True))
 
     compiled = None
-    if model.backend.is_compiled and doubt is None:
+    if model.backend.is_compiled and doubts is None:
         wanted = _spreads(wider, wider_params) if covariances else None
         compiled = cast(Any, model.backend).true_values(model, params, block, wanted)
     if compiled is not None:
         mean, total = compiled
     else:
         step: Any = model.e_step(params[None], block, -np.inf)
-        memberships, known = _weigh(step.with_background[:, 0], unobserved, block.data)
+        memberships, known = _without_unknown(step.with_background[:, 0], unobserved, block.data)
         scale = scale * known
         centres = _centres(components, own, step.terms.per_row()[0], block.data)
         if (background := components.observation.background) is not None:
@@ -268,9 +300,7 @@ def denoise(
             centres = np.concatenate([centres, flat_centres])
         mean = np.einsum("kn,kna->na", memberships, centres)
         if covariances:
-            centres[: len(own)], spreads = component_posteriors(wider, wider_params, block)
-            if doubt is not None:
-                spreads = spreads + doubt_in_true_values(wider, wider_params, doubt, block)
+            centres[: len(own)], spreads = component_posteriors(wider, wider_params, block, doubts)
             if background is not None:
                 spreads = np.concatenate([spreads, flat_spreads])
             spreads += outer(centres - mean, centres - mean)
@@ -289,63 +319,46 @@ def feature_posteriors(
     contrast: Array,
     prior_means: Array,
     raw: Block,
-    doubt: Array | None = None,
+    doubts: Any = None,
 ) -> tuple[Any, ...]:
     """The fields of the `Distribution` of a contrast (d,) of true values, in the user's units.
 
     Means are counted from the ``prior_means`` (K,), so that a point mass stays exactly in place.
+    If the components' means are uncertain, ``doubts`` are their covariances (K, n, d, d) in each
+    row, or a function that gives those for the block.
     """
     components = cast(GaussianComponents, model.components)
     centre, scale, _ = components.frame
     block = standardise(raw, components.frame)
-    data = block.data
     own = model.split(params).components
-    memberships = model.e_step(params[None], block, -np.inf).with_background[:, 0]
-    memberships, known = _weigh(block.to_rows(memberships), unobserved, data)
-    if data.dof is not None:
-        scales = components.observation.scales(components.structure, own[None], data, _N_SCALES)
-        repeats = ungrouped(raw).units(scales.repeat(np.arange(raw.n_rows)))
-        repeats = replace(repeats, data=scales.repeated(raw.data))
-        at_nodes = components.evaluate(own[None], standardise(repeats, components.frame))
-        weights = scales.weigh(at_nodes.log_density)[1][:, 0] * scales.repeat(memberships)
-        _, *rest = feature_posteriors(
-            model, params, unobserved, contrast, prior_means, repeats, doubt
-        )
-        return map_arrays(lambda a: a.reshape(raw.n_rows, -1, *a.shape[2:]), (weights.T, *rest))
-    used = np.flatnonzero(contrast)
+    step = model.e_step(params[None], block, -np.inf)
+    memberships = block.to_rows(step.with_background[:, 0])
+    memberships, known = _without_unknown(memberships, unobserved, block.data)
+
     unit = np.abs(contrast * scale).max()
     in_frame = contrast * scale / unit
-    origins = components.structure.split(own).means @ in_frame
-    if data.limit is None and data.curves is None:
-        terms = _contrast_posteriors(components, own, in_frame, block)
-    else:
-        terms, shares = _cut_posteriors(components, own, in_frame, data)
-    if data.curves is not None:
-        memberships = np.resize(memberships, shares.T.shape) * shares.T
-        origins = np.resize(origins, len(memberships))
-        prior_means = np.resize(prior_means, len(memberships))
-    if doubt is not None:
-        added = in_frame @ doubt_in_true_values(components, own, doubt, block) @ in_frame
-        terms = with_doubt(terms, np.resize(abs(added), terms.variances.T.shape).T)
-    if (background := components.observation.background) is not None:
+    if doubts is not None:
+        doubts = (doubts(raw) if callable(doubts) else doubts) / outer(scale, scale)
+    terms, shares = _contrast_posteriors(components, own, in_frame, block, step.terms, doubts)
+    owners = np.arange(terms.means.shape[1]) % len(own)
+    weights = memberships[owners].T * shares
+    origins = components.structure.split(own).means[owners] @ in_frame
+    terms = terms._replace(means=prior_means[owners] + unit * (terms.means - origins))
+    used = np.flatnonzero(contrast)
+    if background := components.observation.background:
         (feature,) = used
-        flat = background.true_values(data, data.error_variances)
-        terms = terms.followed_by(
-            Terms(flat.means[feature], flat.variances[feature], flat.cuts[feature])
-        )
-        memberships = np.r_[memberships[:-1], memberships[-1] * flat.weights.T]
-        extra = (0, len(background.shares))
-        origins = np.pad(origins, extra)
-        prior_means = np.pad(prior_means, extra, constant_values=centre[feature])
+        flat = background.true_values(block.data, block.data.error_variances)
+        means = centre[feature] + unit * flat.means[feature]
+        terms = terms.followed_by(Terms(means, flat.variances[feature], flat.cuts[feature]))
+        weights = np.c_[weights, memberships[-1, :, None] * flat.weights]
 
+    # An exact value is its own true value.
     noisy = (_error_variances(raw.data)[:, used] > 0).any(axis=1, keepdims=True)
-    values = np.nan
-    if not components.observation.projected:
-        values = raw.data.values[used, 0].T @ contrast[used, None]
-    means = np.where(noisy, prior_means + unit * (terms.means - origins), values)
-    variances = unit**2 * terms.variances * noisy
+    means = terms.means
+    if not noisy.all():
+        means = np.where(noisy, means, raw.data.values[used, 0].T @ contrast[used, None])
     known = known[:, used].prod(axis=1, keepdims=True)
-    return memberships.T, means * known, variances * known, terms.cuts
+    return weights, means * known, terms.variances * (unit**2 * noisy * known), terms.cuts
 
 
 def read_contrast(mixture: Any, feature: Any, with_background: bool) -> Array:

@@ -35,12 +35,12 @@ from ..._typing import Array, Arrays
 from .components import LEAST_PRECISION, GaussianComponents
 from .kernels import GaussianSums, GaussianTerms
 from .structure import Structure
-from .tracks import Tracks, mean_coefficients
+from .tracks import mean_coefficients
 from .varying import VaryingComponents
 
 # This many quantiles stand for the posterior of a variance.
-_N_QUANTILES = 9
-_SCORES, _WEIGHTS = hermegauss(_N_QUANTILES)
+N_QUANTILES = 9
+_SCORES, _WEIGHTS = hermegauss(N_QUANTILES)
 # The quantiles are merged if the variance is known this well.
 _NEGLIGIBLE = 0.02
 # Rows that scatter too much count as fewer, but not as fewer than this: the tails would run wild.
@@ -97,26 +97,6 @@ def doubt_in_means(structure: Structure, doubt: Array, block: Block) -> Array:
     design = block.data.mean_design[:, 0].T
     products = outer(design, design).reshape(len(design), -1)
     return structure.matrices(products @ doubt.reshape(len(doubt), -1, doubt.shape[-1]))
-
-
-def doubt_in_true_values(
-    components: GaussianComponents, params: Array, doubt: Array, block: Block
-) -> Array:
-    """What the doubt in the means adds to posteriors, (I - V P) W (I - V P)', in the frame's units.
-
-    The row does not narrow that doubt, for it may be one of those that the fit has used.
-    """
-    structure = components.structure
-    scale = components.frame.scale
-    identity = np.eye(components.d)
-    precision = components.evaluate(params[None], block).per_row()[1][:, :, 0].transpose(1, 2, 0)
-    if components.is_diagonal:
-        precision = precision[..., None] * identity
-    else:
-        precision = precision[..., packed_index(components.d)]
-    spreads = Tracks(structure, params[None], block.data).spreads[:, :, :, 0].transpose(2, 3, 0, 1)
-    kept = identity - spreads @ precision
-    return kept @ (doubt_in_means(structure, doubt, block) / outer(scale, scale)) @ kept.mT
 
 
 def _mean_metric(components: GaussianComponents, sums: GaussianSums) -> Array:
@@ -267,10 +247,10 @@ def predictive(
     doubts = np.where(used[..., None, None], root @ root.mT, 0) * of_means[..., None, None]
 
     # The top two quantiles have almost no weight, but with few rows they would outweigh the others.
-    capped = np.minimum(np.arange(_N_QUANTILES), _N_QUANTILES - 3)
+    capped = np.minimum(np.arange(N_QUANTILES), N_QUANTILES - 3)
     excess = np.tensordot(weights, changes[capped], 1).clip(0)
     about_fit = np.tensordot(weights, (doubts + outer(shifts, shifts))[capped], 1)
-    if (np.abs(changes[_N_QUANTILES // 2 + 1]) <= _NEGLIGIBLE * fitted).all():
+    if (np.abs(changes[N_QUANTILES // 2 + 1]) <= _NEGLIGIBLE * fitted).all():
         changes, shifts, doubts = (
             np.average(each, 0, weights, keepdims=True) for each in (changes, shifts, doubts)
         )

@@ -6,15 +6,15 @@ import numpy as np
 from scipy.special import gammainc, gammaincinv, ndtr, roots_hermitenorm
 from sklearn.utils.validation import check_is_fitted
 
-from ..._engine.core.block import map_arrays, take_runs
+from ..._engine.core.block import take_runs
 from ..._engine.core.charts import ZERO_SHARE
 from ..._engine.core.matrices import TINY
 from ..._estimator import settings
 from ..._inference.calibration import Calibration
 from ..._inference.spreads import MOST_ROWS_READ, Integral, Nodes
 from ..._typing import Array
-from ..gaussian.posterior import with_doubt
-from ..gaussian.univariate import Distribution, Terms
+from ..gaussian.predictive import N_QUANTILES
+from ..gaussian.univariate import Distribution
 from .inputs import require_gaussian
 
 
@@ -53,7 +53,10 @@ class Doubt(NamedTuple):
         if integral and (integral.exact or np.any(calibration.dominated)):
             found = _integrated(integral, spreads, terms)
         else:
-            found = _as_if_equal(calibration, fitted, spreads, terms)
+            # The components of a line's x share one dispersion.
+            shares = np.reshape(estimator._estimates().get("weights", 1), (len(fitted), -1))
+            counts = estimator.n_samples_ * shares.sum(axis=1)
+            found = _as_if_equal(calibration, fitted, counts, spreads, terms)
         # Rows that scatter too much add what their sandwich has beyond the model's covariance.
         excess = np.sqrt(np.maximum(calibration.followed_ratios("auto") - 1, 0))
         more = np.nan_to_num(calibration.root[terms] * excess)
@@ -61,7 +64,16 @@ class Doubt(NamedTuple):
         return found._replace(weights=found.weights / found.weights.sum(), roots=roots)
 
 
+def doubt_in_predictors(roots: Array, terms: Array) -> Array:
+    """The variances (K, n, 1, 1) of the linear predictors, as `feature_posteriors` takes them.
+
+    ``roots`` are those of one set of a `Doubt`, and ``terms`` (K or 1, 1 + p, n) are 1 and X.
+    """
+    return np.square(roots.mT @ terms).sum(axis=-2)[..., None, None]
+
+
 def _likely(weights: Array) -> Array:
+    """Mark the sets whose weight is not negligible."""
     return weights > ZERO_SHARE * weights.max()
 
 
@@ -87,21 +99,30 @@ def _integrated(integral: Integral, spreads: Array, terms: Array) -> Doubt:
     return Doubt(weights, dispersions[nodes], shifts, slopes @ integral.roots[nodes])
 
 
-def _as_if_equal(calibration: Calibration, fitted: Array, spreads: Array, terms: Array) -> Doubt:
+def _as_if_equal(
+    calibration: Calibration, fitted: Array, counts: Array, spreads: Array, terms: Array
+) -> Doubt:
     """The sets for rows of equal error that are as informative. For exact rows it is Student's t.
 
     The total variance is then a sum of squares over a χ², and at least the error's variance.
-    The dispersions are ``fitted`` (K,), and the other arguments are those of `_integrated`.
+    The dispersions are ``fitted`` (K,) to so many ``counts`` of rows. The other arguments are those
+    of `_integrated`.
     """
-    total = np.maximum(calibration.totals[spreads], fitted) + TINY
     rows = calibration.rows[spreads]
+    # Unequal errors count as fewer rows, which must be more precise than the typical one.
+    total = calibration.totals[spreads] * np.sqrt(rows / np.maximum(counts, rows))
+    total = np.maximum(total, fitted) + TINY
     left = rows - calibration.n_locations[spreads]
     # Limits and a selection make a variance less certain than its rows suggest.
-    lost = np.fmax(rows * np.square(calibration.model_errors[spreads] / total) / 2, 1)
+    errors = np.linalg.norm(calibration.root[spreads], axis=1)
+    lost = np.fmax(rows * np.square(errors / total) / 2, 1)
     shape = np.maximum(left / lost, 1) / 2
     squares = shape * rows / left
-    # The fewer the degrees of freedom, the more quantiles it takes to follow the tails.
-    scores, weights = roots_hermitenorm(1 + int(MOST_ROWS_READ / (2 * shape.min())))
+    # It takes many quantiles to follow the tails of few degrees of freedom, and several for a
+    # dispersion whose standard error is a large share of it.
+    share = total / np.maximum(fitted * np.sqrt(shape), total)
+    n_quantiles = 1 + int(np.max([MOST_ROWS_READ / (2 * shape), N_QUANTILES * share**2]))
+    scores, weights = roots_hermitenorm(n_quantiles)
     scores, weights = take_runs((scores, weights), _likely(weights))
     possible = gammainc(shape, squares / np.maximum(1 - fitted / total, TINY**0.5))
     factors = squares / gammaincinv(shape, ndtr(scores)[:, None] * possible)
@@ -111,26 +132,6 @@ def _as_if_equal(calibration: Calibration, fitted: Array, spreads: Array, terms:
         shifts=np.zeros((len(weights), *terms.shape)),
         roots=np.sqrt(factors)[..., None, None] * np.nan_to_num(calibration.root[terms]),
     )
-
-
-def widened(weights: Array, terms: Terms, spreads: Array, doubts: Array, n_own: int) -> Terms:
-    """Posteriors (n, T) of true values, given that the means of their priors are in doubt.
-
-    The first ``n_own`` terms go through the K components in turn. Those had priors with the
-    variances ``spreads``, and means whose own variances are ``doubts`` (n, K). A posterior follows
-    its prior's mean by the share of the variance that it keeps. The row does not narrow that doubt,
-    for it may be one of those that the fit has used.
-    """
-
-    def by_component(field: Array) -> Array:
-        return np.stack(np.hsplit(field[:, :n_own], n_own // doubts.shape[1]), axis=2)
-
-    shares = by_component(weights) + TINY
-    alone = Distribution(shares / shares.sum(2, keepdims=True), *map_arrays(by_component, terms))
-    kept = (alone.var() / (spreads + TINY)).clip(0, 1)
-    added = np.zeros(terms.variances.shape)
-    added[:, :n_own] = np.tile(doubts * kept**2, shares.shape[2])
-    return with_doubt(terms, added)
 
 
 class TrueY:

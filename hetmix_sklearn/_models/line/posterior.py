@@ -10,7 +10,7 @@ from ..._engine.core.mixture import Mixture
 from ..._typing import Array
 from ..gaussian.posterior import feature_posteriors
 from ..gaussian.univariate import Terms
-from ..glm.true_y import Doubt, widened
+from ..glm.true_y import Doubt, doubt_in_predictors
 from .components import LineComponents, with_free_weights
 
 
@@ -32,22 +32,22 @@ def _of_one_set(model: Mixture, params: Array, root: Array, block: Block) -> tup
         observation=observation,
     )
     contrast = components.line.shear(own, 1)[0, -1]
-    weights, *fields = feature_posteriors(
+
+    # The doubt in the line is one in the mean of ε, at the x that the covariates alone suggest.
+    x = components.given_covariates(own, block)
+    x = scales.x.centre + scales.x.scale * x[:, :, 0].T
+    exact = scales.design.centre + block.data.mean_design[1:].T
+    covariates = scales.roles.joined(x, exact.repeat(len(params), axis=1))
+    terms = np.insert(covariates, 0, 1, axis=-1).transpose(1, 2, 0)
+    return feature_posteriors(
         with_free_weights(joint),
         np.c_[mixing[0], joint_params],
         np.zeros((len(params), m), dtype=bool),
         contrast,
         joint.split(joint_params).means @ contrast,
         shown,
+        doubt_in_predictors(root / scales.y.scale, terms) * np.diag(np.eye(m)[-1]),
     )
-
-    # The doubt in the line, at the x that the covariates alone suggest.
-    x, spreads = components.given_covariates(own, block)
-    x = scales.x.centre + scales.x.scale * x[:, :, 0].T
-    exact = scales.design.centre + block.data.mean_design[1:].T
-    covariates = scales.roles.joined(x, exact.repeat(len(params), axis=1))
-    doubts = np.square((root[0] + covariates @ root[1:]) / scales.y.scale).sum(axis=-1)
-    return weights, *widened(weights, Terms(*fields), spreads[:, 0].T, doubts, weights.shape[1])
 
 
 def true_y(model: Mixture, sets: Array, doubt: Doubt, new: bool, block: Block) -> tuple[Any, ...]:
