@@ -8,6 +8,7 @@ import numpy as np
 from ..._data.checks import variances_of
 from ..._data.fields import SAMPLED_ROWS
 from ..._data.laws import laws_of
+from ..._engine.core.block import Block
 from ..._engine.execution.rows import Rows
 from ..._engine.optimize.climb import Stopping
 from ..._estimator.problem import Problem, lengthened
@@ -22,6 +23,7 @@ from .background import Background
 from .background_edges import FieldFit, rescaled, root_of_edges
 from .fitted_tails import FittedTails, read_tails
 from .inputs import MeasuredRows
+from .laws import KINDS, Asymmetric
 from .selection import Reach, with_selection
 from .tails import VariancePrior
 
@@ -70,6 +72,24 @@ def _are_counts(values: Array, variances: Array) -> bool:
     return bool(np.any((is_like | np.isnan(values)).all(axis=0) & differ))
 
 
+def _asymmetric_errors(block: Block, column: int) -> Array | None:
+    """Two readings (2, n) of a column's error variances, or None if none of them is asymmetric.
+
+    Errors a below and b above say that the logarithm of the error grows with the value at the rate
+    1/a - 1/b, and the likelihood allows for that. So beside the stated errors come those that
+    the rows would have had at the median value. Only a trend that both show is a concern.
+    """
+    data = block.data
+    if column >= len(data.values):
+        return None
+    kind, values, unit, _, asymmetry = (field[column, 0] for field in data.curves)
+    if not (is_asymmetric := kind == KINDS[Asymmetric]).any():
+        return None
+    rates = 2 * unit * asymmetry / (1 - asymmetry**2)
+    growth = np.where(is_asymmetric, rates * (values - np.median(values[is_asymmetric])), 0)
+    return data.error_variances[column] * np.exp([[0], [-2]] * growth)
+
+
 class RefinedProblem(Problem):
     """A problem whose record is a `RefinedRecord`.
 
@@ -93,6 +113,8 @@ class RefinedProblem(Problem):
     def _pooled(self, raw: Rows, measured: MeasuredRows | None) -> Rows:
         """The weighted rows, with any estimated variances drawn towards their own prior."""
         self.remember(laws=measured.laws if measured else ())
+        if measured and measured.curved:
+            self.stated_errors = _asymmetric_errors
         if "dof" not in self.record.laws:
             return raw
         self.remember(variance_prior=VariancePrior.of(raw))
