@@ -137,6 +137,7 @@ class SelectedMixture(Mixture):
         )
 
     def block_sums(self, params: Array, block: Block, information: bool) -> Sums:
+        """The sums of a block, less those of log Z unless that is left to `finish`."""
         sums = super().block_sums(params, block, information)
         if self.nodes is not None:
             weights = self.nodes.weights(block) * np.ones((len(params), 1))
@@ -187,6 +188,7 @@ class SelectedMixture(Mixture):
         return np.maximum(self.least_log_chance - log_chance, 0) * self.restrained
 
     def penalty(self, params: Array) -> Array:
+        """The priors and the restraint, which are all that is left of a pass over no rows."""
         rough = replace(self, nodes=None, selection_cost=0)
         no_rows = replace(self.typical, weight=0 * self.typical.weight)
         return -rough.finish(params, rough.block_sums(params, no_rows, False)).log_likelihood
@@ -216,6 +218,7 @@ class SelectedMixture(Mixture):
         )
 
     def finish(self, params: Array, sums: Sums) -> Sums:
+        """Take off log Z where a few units stand for all, and add any prior and the restraint."""
         sums = super().finish(params, sums)
         log_chance, terms, shares = self._typical(params)
         chances = Chances(log_chance, self.components.gradient(terms.sums(shares)))
@@ -256,6 +259,7 @@ class SelectedMixture(Mixture):
         return moved if self.is_single else self._holding_shares(sums.mixing.chances.logs, moved)
 
     def chart(self, params: Array, sums: Sums, gradient: Array) -> Chart:
+        """The mixture's chart, bent so that a component's moves keep its share of the units."""
         chart = super().chart(params, sums, gradient)
         if self.is_single:
             return chart

@@ -49,7 +49,7 @@ class _Judge:
         self.sums = self._louis.sums if self._has_errors else fit.sums
 
     def gaps(self, first: Sums, second: Sums) -> Array:
-        """How far apart their maxima lie, in standard errors; and their log-likelihoods."""
+        """How far apart two passes put the maximum, in standard errors, and its height."""
         louis = self._louis
         shift = 0.0
         if self._has_errors and np.isfinite(louis.observed_information).all():

@@ -21,7 +21,10 @@ from .univariate import FLAT, Distribution, Terms, flat_terms
 
 
 def spill(distance: Array, std: Array) -> Array:
-    """E(|e| - |distance|)₊ / 2 for an error e: the length that it carries across an edge."""
+    """The length of a flat field that an error e carries over a ``distance`` beyond its edge.
+
+    That is E(|e| - |distance|)₊ / 2.
+    """
     z = np.fmin(np.abs(distance) / std, 100)
     return std * (np.exp(-z * z / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
 
@@ -47,7 +50,7 @@ class Box(NamedTuple):
 
     @property
     def lengths(self) -> Array:
-        """The widths, or more for a huge error, which thins out even a density that goes on."""
+        """The inverse density: the width, or more if a huge error thins out an open field."""
         is_open = np.isinf(self.edges).any(axis=0)
         return np.maximum(self.widths, np.sqrt(2 * np.pi) * self.std * is_open)
 

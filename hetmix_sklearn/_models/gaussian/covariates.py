@@ -28,7 +28,7 @@ from .measured import extremes, widest
 PARAMETERS = ("mean_covariates", "spread_covariates", "weight_covariates")
 
 
-class Design(NamedTuple):
+class TermDesign(NamedTuple):
     """Some terms, turned and scaled so that they have unit variance on the training rows.
 
     Coefficients are (..., g, r) on the design and (..., g, p) for the user. They have a row for
@@ -56,31 +56,32 @@ class Design(NamedTuple):
         """The design (r, 1, n), from all terms (T, n)."""
         return (self.basis.T @ terms[self.terms])[:, None]
 
+    def picked(self, values: Array) -> Array:
+        """Of values (..., g, r), those (..., g, p) that the user has coefficients for."""
+        return values[..., np.arange(len(self.places))[:, None], self.places]
+
     def spread_out(self, values: Array) -> Array:
-        """Put values (K, g, p) in their places among zeros (K, g, r)."""
-        spread = np.zeros((len(values), len(self.places), len(self.terms)))
-        np.put_along_axis(spread, self.places[None], values[:, : len(self.places)], axis=-1)
-        return spread
+        """The inverse of `picked`, with zeros in all other places."""
+        return np.einsum("kgp,gpr->kgr", values, np.eye(len(self.terms))[self.places])
 
     def to_user(self, coefficients: Array) -> Array:
-        return (coefficients @ self.basis.T)[..., np.arange(len(self.places))[:, None], self.places]
+        return self.picked(coefficients @ self.basis.T)
 
     def from_user(self, coefficients: Array) -> Array:
-        return self.spread_out(coefficients) @ np.linalg.inv(self.basis.T)
+        return self.spread_out(coefficients[:, : len(self.places)]) @ np.linalg.inv(self.basis.T)
 
     def for_weights(self, reference: Any = ()) -> WeightCovariates:
         """The design as that of the mixing weights, whose intercept is at the mean covariates."""
-        return WeightCovariates(
-            block_diag(1, self.basis), self.places[0] * 0, reference, self.names
-        )
+        features = np.zeros(len(self.names), dtype=int)  # not used beside names
+        return WeightCovariates(block_diag(1, self.basis), features, reference, self.names)
 
 
 class Designs(NamedTuple):
     """The designs of the means, the spreads and the weights; None where those are constant."""
 
-    mean: Design | None = None
-    spread: Design | None = None
-    weight: Design | None = None
+    mean: TermDesign | None = None
+    spread: TermDesign | None = None
+    weight: TermDesign | None = None
 
 
 class Covariates(NamedTuple):
@@ -135,7 +136,7 @@ class Covariates(NamedTuple):
         return cls(names, units, listed, bool(estimator.error_trend), spherical)
 
     def reader(self, X: Observations) -> partial[Array]:
-        """`_raw_terms` for the chunks of these rows. Raises if they have other covariates."""
+        """A function that reads the `_raw_terms` of a chunk of X. Raises for other covariates."""
         names = X.incomplete.covariate_names
         units = X.incomplete.covariate_units or []
         order = list(range(len(units)))
@@ -246,17 +247,19 @@ class Covariates(NamedTuple):
         names = [f"c{j}" if self.names is None else self.names[j] for j in columns]
         return names + ["log error"] * self.error_trend
 
-    def _design(self, parameter: str, listed: Array, n_rows: int) -> Design | None:
-        """The design for coefficients of so many rows. With several, each has its own trend."""
+    def _design(self, parameter: str, listed: Array, n_rows: int) -> TermDesign | None:
+        """The design for coefficients of so many rows, or None if they have no terms.
+
+        With ``error_trend``, one row follows the mean log error, and several follow each their own.
+        """
         if not (names := self.named(listed)):
             return None
-        p = len(self.units)
         terms = listed
-        trends = np.empty(0, dtype=int)
+        trends = listed[:0]
         if self.error_trend and n_rows == 1:
             terms = np.r_[listed, len(self.centre)]
         elif self.error_trend:
-            trends = p + np.arange(n_rows)
+            trends = len(self.units) + np.arange(n_rows)
         for trend in trends[self.varies[trends]]:
             self._whitening(parameter, np.r_[listed, trend])
         lengths = np.where(self.varies, np.hypot.reduce(self.factor), 1)
@@ -264,9 +267,10 @@ class Covariates(NamedTuple):
         places = np.tile(np.arange(len(names)), (n_rows, 1))
         places[: len(trends), -1] += np.arange(len(trends))
         terms = np.r_[terms, trends]
-        return Design(terms, basis, places, self.varies[terms][places], names)
+        return TermDesign(terms, basis, places, self.varies[terms][places], names)
 
     def designs(self, n_features: int) -> Designs:
+        """The designs of a model with so many true features."""
         n_rows = n_features, 1 if self.spherical else n_features, 1
         return Designs(*map(self._design, PARAMETERS, self.listed, n_rows))
 

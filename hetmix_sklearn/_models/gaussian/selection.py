@@ -1,7 +1,7 @@
 """The selection of measured rows: checked, tabulated, and interpolated over their errors.
 
-Rows that have the same bounds differ in that chance through their errors alone, and smoothly. So
-a few dozen integrals serve any number of rows.
+Rows that have the same bounds differ in their chance of being selected through their errors alone,
+and smoothly. So a few dozen integrals serve any number of rows.
 """
 
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from ..._data.checks import ROUNDING
 from ..._data.fields import chances_of
 from ..._engine.core import partitions
 from ..._engine.core.block import Block, arrays_in
-from ..._engine.core.matrices import diagonal, is_singular, lower, pack, packed_index
+from ..._engine.core.matrices import diagonal, is_singular, lower, packed_index
 from ..._engine.core.mixture import Mixture
 from ..._engine.core.partitions import Points
 from ..._engine.core.selected import LEAST_LOG_CHANCE, SelectedMixture
@@ -32,21 +32,15 @@ from .measured import extremes, widest
 from .observation import MOST_BOUNDED
 from .truncated import N_POINTS, Chances
 
-# No polynomial has a higher degree than this share of the nodes that are allowed.
-_DEGREE_PER_NODE = 0.25
-
 
 def error_coordinates(features: Array, typical: Array, block: Block) -> Array:
     """The log-variances and correlations (D, n) of each row's error plus ``typical`` variances."""
-    data = block.data
-    c = len(features)
-    chosen = pack(packed_index(len(data.values))[np.ix_(features, features)])
-    errors = data.packed_errors()[chosen, 0]
-    variances = errors[diagonal(packed_index(c))] + typical[:, None]
-    a, b = lower(c)
-    return np.where(
-        (a == b)[:, None], np.log(variances[a]), errors / np.sqrt(variances[a] * variances[b])
-    )
+    entries = packed_index(len(block.data.values))[features[:, None], features]
+    errors = block.data.packed_errors()[entries, 0]
+    variances = (errors.diagonal() + typical).T
+    # The entries below the diagonal are [a + 1, b].
+    a, b = lower(len(features) - 1)
+    return np.r_[np.log(variances), errors[a + 1, b] / np.sqrt(variances[a + 1] * variances[b])]
 
 
 @dataclass(frozen=True)
@@ -71,8 +65,8 @@ class Interpolation:
     def _powers(self) -> Array:
         """The degree (D, M) of each polynomial in each coordinate."""
         d = len(self._varying)
-        degrees = range(int(_DEGREE_PER_NODE * self.most) + 1)
-        degree = max(p for p in degrees if comb(p + d, d) <= self.most)
+        # One coordinate needs no higher degree than two do.
+        degree = max(p for p in range(self.most) if comb(p + max(d, 2), p) <= self.most)
         terms = np.array(list(combinations_with_replacement(range(d + 1), degree)))
         return (terms == np.arange(d)[:, None, None]).sum(axis=-1)
 
@@ -165,7 +159,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(cls, measured: MeasuredRows) -> "Reach":
-        """The rows show where selected values lie, and a margin holds the tails that they miss."""
+        """The range of the training rows, with a margin for the tails that they miss."""
         frame = measured.frame(of_true=False)
         low, high = measured.outline.values
         share = max(0.3, 1.6 / np.log(measured.rows.n_units + 2))
@@ -301,6 +295,7 @@ def selected_mixture(
     # Z must be a function of a row's errors alone, for a few rows to stand for all.
     if outline.bounds_differ or outline.missing[1, outline.bounded].any() or observation.projected:
         return model
+    # With covariates, a search on typical rows finds false maxima that hide between those rows.
     if any(measured.designs):
         return model
     if observation.shared_error is not None:

@@ -15,9 +15,8 @@ from ..._engine.core.matrices import SMALLEST_PIVOT, outer
 from ..._engine.core.partitions import Points
 from ..._typing import Array
 from .tracks import regression
+from .truncated import N_POINTS
 
-# At most so many guesses are followed, which bounds the time and how faint a stream can be.
-_MOST_GUESSES = 2048
 # A guess adopts one row in so many. It suits streams of about that share of the rows, or more.
 _ROWS_IN_A_STEP = 20
 
@@ -37,19 +36,17 @@ def stream_memberships(
     if data.has_errors and data.projection is None:
         noise = data.finite_variances[:, 0]
     # A flat field has the width √12 of its standard deviation.
-    log_field = (
-        -(np.log(field * 6 / np.pi) if is_flat else np.log(field) + residuals**2 / field) / 2
-    )
-    log_field = np.broadcast_to(log_field, residuals.shape)
+    squares = np.full(residuals.shape, np.log(6 / np.pi)) if is_flat else residuals**2 / field
+    log_field = -(np.log(field) + squares) / 2
 
     def log_ratios(rows: Array, means: Array, variances: Array) -> Array:
-        """Of a stream's density to the field's (N, n), for its moments (N, d, n)."""
+        """The log-ratios (N, n) of N streams' densities to the field's, from moments (N, d, n)."""
         logs = -(np.log(variances) + np.square(residuals[:, rows] - means) / variances) / 2
         return (trust[:, rows] * (logs - log_field[:, rows])).sum(axis=1)
 
     r, n = design.shape
-    # It takes r rows of the stream to fix its coefficients.
-    n_guesses = min(_ROWS_IN_A_STEP**r, _MOST_GUESSES)
+    # It takes r rows of the stream to fix its coefficients. The cap bounds how faint it can be.
+    n_guesses = min(_ROWS_IN_A_STEP**r, N_POINTS)
     guesses = np.arange(n_guesses)
     coefficients = np.zeros((n_guesses, len(residuals), r))
     # Guesses differ in how far the stream strays from the field's middle, and in how thin it is.

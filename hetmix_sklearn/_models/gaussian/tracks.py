@@ -88,18 +88,20 @@ class Tracks:
         return _linear(mean_coefficients(self.structure, self.params, len(design)), design)
 
     @property
-    def spread_slopes(self) -> Array:
-        """Γ, (B, K, d or 1, r)."""
-        n_mean_slopes = self.structure.n_features * (len(self.data.mean_design) - 1)
-        slopes = self.structure.slopes(self.params)[..., n_mean_slopes:]
-        return slopes.reshape(*slopes.shape[:2], -1, len(self.data.spread_design))
+    def served(self) -> Array:
+        """A matrix (d or 1, d) with a 1 for each feature that a row of Γ stretches."""
+        d = self.structure.n_features
+        return np.ones((1, d)) if self.structure.spherical else np.eye(d)
 
     @cached_property
     def stretch(self) -> Array:
         """The diagonal of D, (d, ...)."""
         stretch = np.ones((*self.params.shape[1::-1], 1))
         if self.data.spread_design is not None:
-            logs = _linear(self.spread_slopes, self.data.spread_design)
+            n_mean_slopes = self.structure.n_features * (len(self.data.mean_design) - 1)
+            slopes = self.structure.slopes(self.params)[..., n_mean_slopes:]
+            slopes = slopes.reshape(*slopes.shape[:2], -1, len(self.data.spread_design))
+            logs = _linear(slopes, self.data.spread_design)
             # A wild trial step must leave the sums finite.
             stretch = np.exp(np.minimum(logs, -np.log(SMALLEST_PIVOT), out=logs))
         return np.broadcast_to(stretch, (self.structure.n_features, *stretch.shape[-3:]))
@@ -138,9 +140,9 @@ class SlopeSums(NamedTuple):
         The gradient by μ and B, Σ z u'.
     mean_metric : array of shape (B, K, e, f)
         Σ P ⊗ u u', with P as `GaussianSums` has it and u u' packed.
-    by_spreads : array of shape (B, K, d, r), or None
+    by_spreads : array of shape (B, K, d or 1, r), or None
         The gradient by Γ.
-    spread_metric : array of shape (B, K, d, d, f), or None
+    spread_metric : array of shape (B, K, d or 1, d or 1, f), or None
         Its expected information, with v v' packed.
     """
 
@@ -182,10 +184,14 @@ class TrackTerms:
             return self.inner.shown
         return Shown(self.log_density, self.inner.z, self._precision[lower(len(self.inner.z))])
 
-    def _by_stretch(self, changes: Array) -> Array:
-        """The diagonal (..., d, K, B, n) of (z z' - P) E, for matrices E (..., d, d, K, B, n)."""
+    def _by_spread_slopes(self, changes: Array, weighted: Array) -> Array:
+        """Σ diag((z z' - P) E) v' by the rows of Γ, for matrices E (..., d, d, K, B, n).
+
+        For E = D V D that is the gradient by Γ, (B, K, d or 1, r).
+        """
         z = self.per_row()[0]
-        return np.einsum("abkrn,...abkrn->...akrn", z[:, None] * z - self._precision, changes)
+        per_row = np.einsum("abkrn,...abkrn->...akrn", z[:, None] * z - self._precision, changes)
+        return self.tracks.served @ _by_design(per_row * weighted, self.tracks.data.spread_design)
 
     def sums(self, weighted: Array) -> GaussianSums:
         sums = self.inner.sums(weighted)
@@ -202,6 +208,9 @@ class TrackTerms:
         gain = np.einsum("ab...,bc...->ac...", covariances, self._precision)
         explained = np.einsum("ab...,bc...->ac...", gain, covariances)
         information = gain * gain.swapaxes(0, 1) + self._precision * explained
+        metric = _by_products(information * weighted, data.spread_design)
+        if self.tracks.structure.spherical:
+            metric = metric.sum(axis=(2, 3), keepdims=True)
         stretch = self.tracks.stretch
         a, b = np.diag_indices(len(z)) if len(precision) == len(z) else lower(len(z))
         factors = stretch[a] * stretch[b]
@@ -211,8 +220,7 @@ class TrackTerms:
             precision=weighted_sums(precision, weighted),
             squared_precision=weighted_sums(np.square(precision[a == b]), weighted),
             slopes=slopes._replace(
-                by_spreads=_by_design(self._by_stretch(covariances) * weighted, data.spread_design),
-                spread_metric=_by_products(information * weighted, data.spread_design),
+                by_spreads=self._by_spread_slopes(covariances, weighted), spread_metric=metric
             ),
         )
 
@@ -233,13 +241,11 @@ class TrackTerms:
             units = root.mT @ units @ root
         changes = tracks.stretched(units)
         if data.spread_design is not None:
-            served = np.eye(d) if tracks.spread_slopes.shape[2] == d else np.ones((1, d))
-            doubled = (served[:, :, None] + served[:, None])[..., None, None, None]
-            changes = stacked(
-                [changes, _each_term(doubled * tracks.covariances, data.spread_design)]
-            )
+            doubled = (tracks.served[:, :, None] + tracks.served[:, None])[..., None, None, None]
+            by_slopes = _each_term(doubled * tracks.covariances, data.spread_design)
+            changes = stacked([changes, by_slopes])
             # D V D is not linear in Γ, which adds to the Hessian.
-            bends = served @ _by_design(self._by_stretch(changes) * weighted, data.spread_design)
+            bends = self._by_spread_slopes(changes, weighted)
             bends = bends.reshape(*bends.shape[:3], -1)
 
         if lift is not None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._engine.core.block import map_arrays
+from ..._engine.core.block import arrays_in, map_arrays
 from ..._engine.core.charts import Basis, Chart
 from ..._engine.core.layout import Layout, Segment
 from ..._engine.core.matrices import diagonal, outer, packed_index, padded
@@ -13,12 +13,12 @@ from ..._engine.core.mixing import LEAST_INFORMATION
 from ..._engine.core.table import SHARED, Attribute, Role
 from ..._typing import Array, Arrays
 from .components import LEAST_PRECISION, GaussianComponents
-from .covariates import Design, Designs
+from .covariates import Designs, TermDesign
 from .kernels import GaussianSums
 from .structure import Structure
 
 
-def _by_key(designs: Designs) -> dict[str, Design]:
+def _by_key(designs: Designs) -> dict[str, TermDesign]:
     """The designs that the components have, by the key of their coefficients."""
     both = {"mean_coef": designs.mean, "spread_coef": designs.spread}
     return {key: design for key, design in both.items() if design}
@@ -96,8 +96,8 @@ class VaryingComponents(GaussianComponents):
     def attributes(self) -> tuple[Attribute, ...]:
         free = {}
         for key, design in _by_key(self.designs).items():
-            own = np.isnan(self._slopes(self.fixed, key)).any(axis=-1, keepdims=True)
-            own = np.pad(own & design.free, [(0, 0), (0, self.d - len(design.free)), (0, 0)])
+            own = design.picked(np.isnan(self._slopes(self.fixed, key)))
+            own = np.pad(own, [(0, 0), (0, self.d - len(design.free)), (0, 0)])
             own[1:] &= not _is_shared(self.structure, key)
             free[key] = own
         return super().attributes + slope_attributes(self.structure, self.designs, free)
@@ -134,13 +134,10 @@ class VaryingComponents(GaussianComponents):
         return super().less(sums, other)._replace(slopes=slopes)
 
     def gradient(self, sums: GaussianSums) -> Array:
-        columns = [super().gradient(sums), *np.moveaxis(sums.slopes.by_means[..., 1:], 2, 0)]
-        if self.designs.spread:
-            slopes = np.moveaxis(sums.slopes.by_spreads, 2, 0)
-            columns += (
-                [slopes.sum(axis=0)] if len(self.designs.spread.places) == 1 else list(slopes)
-            )
-        return np.concatenate(columns, axis=-1)
+        by_means, _, by_spreads, _ = sums.slopes
+        slopes = arrays_in((by_means[..., 1:], by_spreads))
+        flat = (each.reshape(*sums.counts.shape, -1) for each in slopes)
+        return np.concatenate([super().gradient(sums), *flat], axis=-1)
 
     def _roots(self, params: Array, sums: GaussianSums) -> list[tuple[Array, Array]]:
         """For μ and B together, and for Γ: their columns, and F (B, K, ., .) to size their steps.
@@ -163,11 +160,8 @@ class VaryingComponents(GaussianComponents):
         roots = [self._root(own, metric, floor)]
         if self.designs.spread:
             own = self._slopes(columns, "spread_coef")
-            metric = sums.slopes.spread_metric
-            if len(own) == 1:
-                metric = metric.sum(axis=(2, 3), keepdims=True)
             # The information vanishes with the spread, and steps must not grow as it does.
-            roots.append(self._root(own, metric, LEAST_INFORMATION * counts))
+            roots.append(self._root(own, sums.slopes.spread_metric, LEAST_INFORMATION * counts))
         return roots
 
     def _root(self, columns: Array, metric: Array, floor: Array) -> tuple[Array, Array]:
@@ -175,9 +169,8 @@ class VaryingComponents(GaussianComponents):
         matrices = metric[..., packed_index(columns.shape[1])].swapaxes(3, 4)
         matrices = matrices.reshape(*metric.shape[:2], columns.size, -1)
         identity = np.eye(columns.size)
-        matrices = (
-            matrices + identity * floor.repeat(columns.size // floor.shape[-1], -1)[..., None]
-        )
+        floor = floor.repeat(columns.size // floor.shape[-1], axis=-1)
+        matrices = matrices + identity * floor[..., None]
         columns = columns.ravel()
         if self.layout.shared[columns[0]]:
             matrices[:] = matrices.sum(axis=1, keepdims=True)
@@ -186,27 +179,25 @@ class VaryingComponents(GaussianComponents):
         return columns, Basis.along_axes(matrices).forward * outer(free, free)
 
     def shared_mean_root(self, params: Array, sums: GaussianSums) -> Array:
-        """The same for μ and B together, with their entries in the order of `mean_coefficients`."""
+        """A root of the covariance of a shared μ and B, in the order of `mean_coefficients`."""
         return self._roots(params, sums)[0][1][0, 0]
-
-    def _keeping_slopes(self, moved: Array, params: Array) -> Array:
-        self.structure.slopes(moved)[:] = self.structure.slopes(params)
-        return moved
 
     def m_step(self, params: Array, sums: GaussianSums, step: Array) -> Array:
         """The step of V, about the old means, and scoring steps for those and the coefficients."""
         moved = super().m_step(params, sums._replace(score=0 * sums.score), step)
-        moved = self._keeping_slopes(moved, params)
         gradient = self.layout.fold(self.gradient(sums).T).T[:, self.layout.index, None]
         for columns, root in self._roots(params, sums):
             change = root @ (root.mT @ gradient[:, :, columns])
-            moved[..., columns] += step[:, None, None] * change[..., 0]
+            moved[..., columns] = params[..., columns] + step[:, None, None] * change[..., 0]
         return moved
 
     def project(self, params: Array, sums: GaussianSums) -> Array:
-        return self._keeping_slopes(super().project(params, sums), params)
+        projected = super().project(params, sums)
+        self.structure.slopes(projected)[:] = self.structure.slopes(params)
+        return projected
 
     def chart(self, params: Array, sums: GaussianSums, gradient: Array) -> Chart:
+        """The chart of the spreads, with linear coordinates for the means and coefficients."""
         chart = super().chart(params, sums, gradient)
         index = self.layout.index
         linear = []
