@@ -303,7 +303,7 @@ def fitted_attributes(estimator: Any, problem: Problem, start: Array | None) -> 
     attributes |= scatter.attributes
     checks = scatter.messages
     if maxima.proper[0] and not estimator._is_screened:
-        checks |= misfit_concerns(problem, symptoms(fit, (seed, 3)))
+        checks |= misfit_concerns(problem, symptoms(fit, (seed, 3), problem.stated_errors))
         checks |= {} if at_maximum else {"approximate": _APPROXIMATE}
     if louis:
         calibration = Calibration.of(louis, undetermined)

@@ -67,6 +67,8 @@ class Problem:
     deviations : callable or None
         If the rows have a ``heterogeneity_``: from the components, their parameters (K, q) and a
         block, to its `Deviations`.
+    stated_errors : callable or None
+        For rows whose errors the checks of fit would lose: see `symptoms`.
     batched : tuple of str
         The fields of the blocks' data that may differ between replicates, if nothing else in the
         model belongs to these rows alone. `fit_each` takes rows with any other field one set at
@@ -79,6 +81,7 @@ class Problem:
     user_order = False
     tolerated: tuple[str, ...] = ()
     deviations: Any = None
+    stated_errors: Any = None
     batched: tuple[str, ...] = ()
     misfit_advice = (
         "Try more components, another scale such as the logarithm, or look for outliers."

@@ -62,7 +62,8 @@ class _Sample(NamedTuple):
     """The rows that have one feature. Arrays are (n,), or (K, n) from ``memberships`` on.
 
     ``places`` is each row's probability of a lower value under the whole mixture, and
-    ``expected`` its weight times the mixing weights. The other fields are those of `Residuals`.
+    ``expected`` its weight times the mixing weights. The other fields are those of `Residuals`,
+    and the ``stated_errors`` of `symptoms`.
     """
 
     values: Array
@@ -74,6 +75,7 @@ class _Sample(NamedTuple):
     transforms: Array
     score: Any
     precision: Any
+    stated_errors: Any
 
     @property
     def shares(self) -> Array:
@@ -95,8 +97,8 @@ def informative(values: Array, error_var: Array) -> Array:
 
 def _rows_to_check(
     model: Mixture, params: Array, block: Block, sampling: bool, most: int, rng: np.random.Generator
-) -> tuple[Block, Array, Array, Any]:
-    """Single rows, with their memberships and mixing weights (K, n), and the limits that they had.
+) -> tuple[Block, Array, Array, Block]:
+    """Single rows, with their memberships and mixing weights (K, n), and the rows as they were.
 
     Copies are written out, and a value is drawn behind each limit.
     """
@@ -107,7 +109,7 @@ def _rows_to_check(
     chosen = np.repeat(np.arange(block.n_rows), np.diff(drawn, prepend=0).astype(np.intp))
     weight = weight if sampling else np.ones(len(weight))
     single = replace(block, weight=weight[None], first_rows=None, row_weight=None).units(chosen)
-    limits = model.limits(single)
+    stated = single
     if block.first_rows is None:
         units = single = model.uncensor(params, single, rng)
         chosen = np.arange(len(chosen))
@@ -119,7 +121,7 @@ def _rows_to_check(
         model.e_step(params[None], units).with_background[:, 0],
         model.expected_memberships(params[None], units)[:, 0],
     )
-    return single, units.to_rows(memberships)[:, chosen], units.to_rows(mixing)[:, chosen], limits
+    return single, units.to_rows(memberships)[:, chosen], units.to_rows(mixing)[:, chosen], stated
 
 
 def _chances(tail: Array, skewness: Array) -> Array:
@@ -272,7 +274,10 @@ def _tests(
         yield "errors_too_small", too_small, 0
         yield "errors_too_large", too_large, 0
     if rows.error_var.any() and representative:
-        yield "errors_follow_values", *_trend(rows)
+        readings = [rows.error_var] if rows.stated_errors is None else rows.stated_errors
+        chances, scores = np.transpose([_trend(rows._replace(error_var=each)) for each in readings])
+        if scores[0] * scores[-1] > 0:
+            yield "errors_follow_values", chances.max(), scores[0]
     if cdf is None and not (rows.values % 1).any():
         return  # counts pile up at 0 by nature
     for end, side in ("lower", -1), ("upper", 1):
@@ -284,8 +289,12 @@ def _tests(
             yield f"{end}_edge", chance, edge
 
 
-def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
-    """The tests that the fit fails, clearest first."""
+def symptoms(fit: Fit, seed: Seed, stated_errors: Any = None) -> list[Symptom]:
+    """The tests that the fit fails, clearest first.
+
+    Values that are drawn behind an error law lose their errors. ``stated_errors(block, feature)``
+    may give one or two readings (., n) of those, which must agree on any trend with the values.
+    """
     model = fit.model
     rows = fit.rows
     most = _MOST_NUMBERS // (model.n_components * model.components.footprint)
@@ -293,7 +302,7 @@ def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
         # Under a selection that differs from row to row, each is simulated for each component.
         most = min(most, _MOST_ROWS // model.n_components)
     most = min(max(most, _FEWEST_ROWS), _MOST_ROWS)
-    check = partial(_symptoms, model, fit.params, fit.sampling, most, seed)
+    check = partial(_symptoms, model, fit.params, fit.sampling, most, seed, stated_errors)
     if not rows.in_memory:
         return rows.on_sample(check, most, seed)
     block = rows.chunks[0]
@@ -306,10 +315,17 @@ def symptoms(fit: Fit, seed: Seed) -> list[Symptom]:
 
 @np.errstate(all="ignore")
 def _symptoms(
-    model: Mixture, params: Array, sampling: bool, most: int, seed: Seed, block: Block
+    model: Mixture,
+    params: Array,
+    sampling: bool,
+    most: int,
+    seed: Seed,
+    stated_errors: Any,
+    block: Block,
 ) -> list[Symptom]:
     rng = np.random.default_rng([*seed, 1])
-    block, memberships, mixing, limits = _rows_to_check(model, params, block, sampling, most, rng)
+    block, memberships, mixing, stated = _rows_to_check(model, params, block, sampling, most, rng)
+    limits = model.limits(stated)
     residuals = model.components.residuals(model.split(params).components, block, rng)
     if residuals is None:
         return []
@@ -337,6 +353,7 @@ def _symptoms(
             transforms=transforms[j],
             score=own.score,
             precision=own.precision,
+            stated_errors=stated_errors and stated_errors(stated, j),
         )
         if not seen.all():
             rows = map_arrays(partial(np.compress, seen, axis=-1), rows)

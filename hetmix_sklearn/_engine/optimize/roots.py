@@ -54,8 +54,9 @@ def rising_roots(
         going = np.abs(search.value) > tolerance
         going &= high - low > 2 * resolution * (1 + np.abs(high))
         point = np.where(gaining & (low < secant) & (secant < high), secant, (low + high) / 2)
-        search, point = take_runs((search._replace(low=low, high=high), point), going)
-        if going.any():
+        kept = np.flatnonzero(going)  # Numbers pick several times faster than a mask.
+        search, point = take_runs((search._replace(low=low, high=high), point), kept)
+        if kept.size:
             value = function(point, search.numbers)
             gaining = np.abs(value) < np.abs(search.value) / 2
             slope = (value - search.value) / (point - search.point)

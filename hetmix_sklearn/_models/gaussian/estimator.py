@@ -26,6 +26,7 @@ from .posterior import (
     feature_posteriors,
     read_contrast,
 )
+from .predictive import doubt_in_means
 from .published import published_attributes
 from .univariate import Distribution, Terms, flat_terms
 
@@ -309,7 +310,9 @@ class BaseHeteroscedasticGaussianMixture(DescribedMixture):
             each_block = partial(
                 feature_posteriors, model, params, unobserved, contrast, own["means"] @ contrast
             )
-            each_block = partial(each_block, doubt=own.get("doubt"))
+            if "doubt" in own:
+                doubt = partial(doubt_in_means, structure, own["doubt"])
+                each_block = partial(each_block, doubts=doubt)
             weights, *terms = row_pass(model, measured.rows, each_block)
             parts.append((share * weights, *terms))
         return Distribution(*map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *parts))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from ..._engine.core.block import take_runs
+from ..._engine.core.block import map_arrays, take_runs
 from ..._engine.core.matrices import THINNEST, TINY
 from ..._engine.optimize.roots import HALF_THE_DIGITS, rising_roots
 from ..._estimator.settings import draw_seed
@@ -102,7 +102,7 @@ class Distribution(SavedByName):
         return np.asarray(x, dtype=float)[..., None] - self.means
 
     def _average(self, values: Array) -> Any:
-        return np.vecdot(values, self.weights)
+        return np.einsum("...k,...k->...", values, self.weights)
 
     def _below(self, deviations: Array, side: Any, on_edge: float) -> Any:
         """The probability that ``side`` times a value's deviation is below that of these."""
@@ -187,13 +187,13 @@ class Distribution(SavedByName):
         unit = self._average(np.hypot(stds, means - centre[:, None])) + TINY
 
         def excess(x: Array, rows: Any, on_edge: Any = 0.5) -> Array:
-            fields = take_runs((self.weights, self.means, self.variances, self.cuts), rows)
-            part = Distribution(*fields)
+            fields = self.weights, self.means, self.variances, self.cuts
+            part = Distribution(*map_arrays(lambda field: field.take(rows, axis=0), fields))
             chance = part._below(part._deviations(x), side[rows, None], on_edge)
             return side[rows] * ndtri(chance.clip(0, 1)) - scores[rows]
 
         def reached(x: Array, with_x: bool = True) -> Array:
-            return excess(x, slice(None), (side[:, None] > 0) == with_x) >= 0
+            return excess(x, np.arange(len(q)), (side[:, None] > 0) == with_x) >= 0
 
         found = np.where(q > 0.5, high, low)
         sought = (tail > 0) & (low < high)

@@ -31,7 +31,7 @@ from ..gaussian.faults import ALL_WEIGHTS
 from ..gaussian.fitted_tails import ErrorTails
 from ..gaussian.posterior import feature_posteriors
 from ..gaussian.structure import TAIL_WEIGHT
-from ..gaussian.univariate import Distribution, Terms
+from ..gaussian.univariate import Distribution
 from .components import RegressionComponents, RegressionTerms, regression_attributes
 from .design import Design
 from .families import FAMILIES
@@ -53,7 +53,7 @@ from .problem import (
     standardise,
     with_weight_design,
 )
-from .true_y import Doubt, TrueY, widened
+from .true_y import Doubt, TrueY, doubt_in_predictors
 
 _PER_ROW = dict.fromkeys(["offset", "trials", "groups", "sample_error_var"], True)
 
@@ -357,16 +357,14 @@ def _true_values(
         moved = params.copy()
         model.layout.view(moved, "dispersion")[:, 0] = dispersions / scale**2
         model.layout.view(moved, "coef")[:] += components.design.from_user(shifts / scale)
+        doubts = doubt_in_predictors(roots, terms)
         memberships, *posteriors = feature_posteriors(
-            model, moved, np.zeros((k, 1), dtype=bool), np.ones(1), np.zeros(k), raw
+            model, moved, np.zeros((k, 1), dtype=bool), np.ones(1), np.zeros(k), raw, doubts
         )
         if new and model.mixing.background:
             memberships = memberships[:, :k] / memberships[:, :k].sum(axis=1, keepdims=True)
             posteriors = [None if array is None else array[:, :k] for array in posteriors]
-        doubts = np.square(roots.mT @ terms).sum(axis=1).T
-        n_own = k if model.mixing.background else memberships.shape[1]
-        found = widened(memberships, Terms(*posteriors), dispersions, doubts, n_own)
-        parts.append((weight * memberships, *found))
+        parts.append((weight * memberships, *posteriors))
     return map_arrays(lambda *arrays: np.concatenate(arrays, axis=1), *parts)
 
 

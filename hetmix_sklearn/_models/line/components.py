@@ -34,7 +34,7 @@ from ..._engine.core.table import Attribute
 from ..._estimator.normal import Deviations
 from ..._typing import Array, Arrays
 from ..gaussian.components import GaussianComponents
-from ..gaussian.lifted import Part, Subset, given_the_rest, sandwiched, stacked, times, with_parts
+from ..gaussian.lifted import Part, Subset, given_the_rest, stacked, times, with_parts
 from ..gaussian.measured import Measured
 from ..gaussian.observation import Moments, ObservationModel, Simulator
 from ..gaussian.starts import GaussianStarts
@@ -416,15 +416,12 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
         )
         return found, directions, mean[0], variance[0, 0]
 
-    def given_covariates(self, params: Array, block: Block) -> tuple[Array, Array]:
-        """The expected x (d, K, B, n) and the variance of η, given all of the rows but y."""
+    def given_covariates(self, params: Array, block: Block) -> Array:
+        """The expected x (d, K, B, n), given all of the rows but y."""
         own, shown = self._projected(params, replace(block, data=_without_y(block.data)))
-        z, precision = self.joint.evaluate(own, shown).per_row()
+        z = self.joint.evaluate(own, shown).per_row()[0]
         tracks = Tracks(self.joint.structure, own, shown.data)
-        of_eta = shown.data.projection[-1:, :-1, None]
-        cross = times(tracks.covariances, of_eta[0])[None]
-        variance = times(of_eta, cross[0]) - sandwiched(cross, precision[packed_index(len(z))])
-        return (tracks.means + times(tracks.covariances, z))[:-1], abs(variance[0])
+        return (tracks.means + times(tracks.covariances, z))[:-1]
 
     def evaluate(self, params: Array, block: Block) -> LineTerms | TailTerms:
         data = block.data._replace(curves=None) if self.observation.is_rough else block.data
