@@ -88,7 +88,7 @@ def informative(values: Array, error_var: Array) -> Array:
     present = error_var < np.inf
     errors = error_var[present]
     # No scatter is below the smallest error, so most often it need not be found.
-    if errors.max(initial=0) <= _HUGE_ERROR**2 * errors.min(initial=np.inf):
+    if not errors.size or errors.max() <= _HUGE_ERROR**2 * errors.min():
         return present
     (scatter,) = Frame.of(values[None, present], errors[None]).scale
     # The most precise rows always count, so that errors that are all too large are noticed.

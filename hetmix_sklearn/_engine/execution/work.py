@@ -202,7 +202,7 @@ def dispatch(task: Callable[[range], T], work: Sequence[range], n_jobs: int | No
 
     The task must not be a closure, which joblib's multiprocessing backend cannot send.
     """
-    if len(work) == 1:
+    if len(work) == 1 and not progress.is_shown():
         return [_run(task, work[0])]
     results = list[T]()
     wave = max(len(work), 1)

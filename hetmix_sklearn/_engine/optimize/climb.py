@@ -217,7 +217,7 @@ def climb_by_newton(objective: Objective, starts: Array, stop: Stopping) -> Runs
         last[runs[done]] = proposal.trial[done]
         arrived[runs[done]] = True
         if (going := runs[~done]).size:
-            goes_on = int(ascent.n_iter[going].min()) + 1 < stop.max_iter
+            goes_on = bool(ascent.n_iter[going].min() + 1 < stop.max_iter)
             gains = ascent.offer(going, proposal.trial[~done], derivatives=goes_on)
             kept = gains / proposal.promised[~done]
             radius[going] = _next_radius(radius[going], proposal.length[~done], kept)
