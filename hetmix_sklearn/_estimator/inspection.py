@@ -76,6 +76,8 @@ def variance_prior(model: Any, column: int) -> Any:
     """What the fit found about the estimated variances of one column of X, or of y (-1)."""
     if not (prior := getattr(model._record, "variance_prior", None)):
         return None
+    if getattr(model._record, "fits_error_scale", False):
+        prior = prior.scaled(model.error_scale_)
     # A line has none for its exact columns.
     roles = getattr(model._record, "roles", None)
     own = np.r_[roles.noisy, -1] == column if roles else [column % len(prior.coefficients)]

@@ -129,9 +129,12 @@ class FittedMixture(ErrorTails, DensityMixin, BaseMixture[GaussianRecord]):
         covariates = record.covariates
         if covariates is None and given.X.incomplete.covariates is not None:
             raise ValueError("These rows have covariates, but the model was fitted without any.")
+        prior = record.variance_prior
+        if prior and record.fits_error_scale:  # The fit pooled the errors as they were stated.
+            prior = prior.scaled(scale)
         measured = measured_rows(
             given, scale, per_row=per_row, covariates=covariates, tails=self.error_tails_
-        ).pooled(record.variance_prior)
+        ).pooled(prior)
         labels = labels_of(given, measured.rows, len(self.weights_), bool(record.background))
         return measured._replace(labels=labels).designed(covariates, self.n_features_in_)
 

@@ -220,6 +220,10 @@ class VariancePrior(NamedTuple):
             dof = brentq(lambda dof: polygamma(1, dof / 2) - excess, SMALLEST_PIVOT, most)
         return cls(coefficients, float(dof))
 
+    def scaled(self, factor: float) -> "VariancePrior":
+        """The prior for errors whose standard deviations have been multiplied by a factor."""
+        return self._replace(coefficients=self.coefficients + np.array([2 * np.log(factor), 0]))
+
     def pooled(self, block: Block) -> Block:
         """The block with each variance drawn towards the prior's, whose ``dof`` it gains."""
         data = block.data
