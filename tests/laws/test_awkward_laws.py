@@ -101,6 +101,6 @@ def test_scaled_errors_are_pooled_in_new_rows_as_in_the_fit(error_scale):
     std = np.exp(rng.normal(0, 0.7, 300))
     stated = std * np.sqrt(rng.chisquare(6, 300) / 6)
     X = Measurements.from_std(rng.normal(0, np.hypot(1, 2 * std)), stated, dof=6)
-    model = HeteroscedasticGaussianMixture(error_scale=error_scale, random_state=0).fit(X)
+    model = Mixture(error_scale=error_scale, random_state=0).fit(X)
     assert model.error_scale_ > 1.5
     assert model.score_samples(X).sum() == pytest.approx(model.log_likelihood_)

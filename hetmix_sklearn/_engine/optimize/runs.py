@@ -172,7 +172,7 @@ class Runs(NamedTuple):
 
 # The pace of a run is what it gained in so many steps, of which one is a leap. It is given so many
 # times that to reach the record.
-_RECENT_STEPS = 4
+STEPS_WITH_A_LEAP = 4
 _PATIENCE = 5
 
 
@@ -203,7 +203,7 @@ class Ascent:
         self.status = np.where(np.isfinite(self.here.height), Status.UNFINISHED, Status.FAILED)
         self.n_iter = np.zeros(len(starts), dtype=int)
         self.record = record
-        self.gains = np.full((len(starts), _RECENT_STEPS), np.inf)
+        self.gains = np.full((len(starts), STEPS_WITH_A_LEAP), np.inf)
 
     def offer(
         self, runs: Array, trial: Array, derivatives: bool = False, give: Array | float = 0.0
@@ -220,7 +220,7 @@ class Ascent:
             old[moved] = new[among]
 
         map_arrays(put, (trial, there), (self.params, self.here))
-        self.gains[runs, self.n_iter[runs] % _RECENT_STEPS] = np.where(accepted, gain, 0)
+        self.gains[runs, self.n_iter[runs] % STEPS_WITH_A_LEAP] = np.where(accepted, gain, 0)
         self.n_iter[runs] += 1
         hopes = self.here.height[runs] + _PATIENCE * self.gains[runs].sum(axis=1)
         self.status[runs[hopes < self.record]] = Status.FAILED

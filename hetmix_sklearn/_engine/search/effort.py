@@ -8,6 +8,7 @@ from ..core.mixture import Mixture
 from ..execution.rows import Rows
 from ..execution.work import newton_cost, pass_cost
 from ..optimize.climb import NANOSECONDS_OF_OVERHEAD, PLAIN_STEPS, Stopping, em_passes
+from ..optimize.runs import STEPS_WITH_A_LEAP
 from ..optimize.weights import is_concave
 
 # The defaults of ``tol`` and ``max_iter``.
@@ -21,11 +22,11 @@ GROWTH_OF_SAMPLES = 8
 # With fewer starts, all are fresh and no moves are made. A thrifty search makes so many at a time.
 MANY_STARTS = 8
 # A short trial has so many steps, enough for two leaps. So many candidates are followed up.
-TRIAL_STEPS = 8
+TRIAL_STEPS = 2 * STEPS_WITH_A_LEAP
 CANDIDATES_KEPT = 3
 # Beyond what chance gives, the rest of a climb seldom gains more than this for each row.
 _LATE_GAIN_OF_A_ROW = 0.01
-# A move, a repair or a refinement is made at most so many times.
+# A move, a repair, a refinement or a sweep is made at most so many times.
 MOST_ROUNDS = 20
 # Rows times components, which bounds the memory of a move.
 MOST_MEMBERSHIPS = 2**22
@@ -33,12 +34,11 @@ MOST_MEMBERSHIPS = 2**22
 STEPS_FROM_NEAR = 5
 # Up to so many components every one is taken for a population, to be found and measured.
 FEW_COMPONENTS = 10
-# A tight maximum of many components takes Newton steps in proportion to its parameters.
+# Work that is reckoned at more than this takes minutes in all. A tight maximum of many components
+# takes Newton steps in proportion to its parameters.
 _NANOSECONDS_TO_FINISH = 1e10
 # Few rows are worth more patience, so the cost that does not grow with them counts for this much.
 _SHARE_OF_ALGEBRA = 0.1
-# The full search takes minutes if one step of one start takes longer than this.
-_NANOSECONDS_IN_A_TRIAL_STEP = 1e8
 # A fit owes about P/2 of its log-likelihood to the noise in its sample. Gains of this much for each
 # parameter, or for each row, are far below that, and other rows do not show them.
 _NOISE_OF_A_PARAMETER = 0.05
@@ -106,9 +106,8 @@ def is_a_survey(model: Mixture, n_units: int) -> bool:
 def is_large(model: Mixture, n_units: int) -> bool:
     """Whether the full search would take minutes."""
     trial = model.components.cost * model.n_components * min(n_units, sample_size(model))
-    return is_a_survey(model, n_units) or (
-        trial > _NANOSECONDS_IN_A_TRIAL_STEP and not model.is_single
-    )
+    is_slow = _PASSES_OVER_THE_SAMPLE * trial > _NANOSECONDS_TO_FINISH
+    return is_a_survey(model, n_units) or (is_slow and not model.is_single)
 
 
 def fit_cost(model: Mixture, n_units: int) -> float:

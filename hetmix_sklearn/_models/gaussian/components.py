@@ -41,8 +41,8 @@ from .structure import Parameters, Structure, gaussian_attributes
 
 # A feature that is missing throughout a component gets this share of a typical precision.
 LEAST_PRECISION = 1e-8
-# Errors have no place among projected features, so this share of their scatter stands in.
-_PROJECTED_ERROR = 1e-4
+# This variance, in the frame's units, stands in where an error is needed and there is none.
+TOKEN_ERROR = 1e-4
 # Nothing holds back the spread of a component with no rows. It stops here, short of overflow.
 _LARGEST_SPREAD = 1e100
 # Where a few exact rows among noisy ones hold all the precision, no one basis suits both, and the
@@ -235,7 +235,7 @@ class GaussianComponents(WithPenalty, WithBackground, WithSelection, WithLimits)
         """
         error = self.observation.shared_error
         if self.observation.projected:
-            error = _PROJECTED_ERROR * np.eye(self.d)
+            error = TOKEN_ERROR * np.eye(self.d)
         elif error is None:
             error = np.diag(np.square(self.frame.error / self.frame.scale))
         total = self.structure.matrices(self._spreads(params)) + error

@@ -13,6 +13,7 @@ import numpy as np
 from ..._data.fields import Incomplete
 from ..._engine.core.block import Block, map_arrays, take_runs
 from ..._engine.core.matrices import SMALLEST_PIVOT, SMALLEST_VARIANCE
+from ..._engine.search.effort import MOST_ROUNDS
 from ..._typing import Array
 from .kernels import DiagonalTerms
 from .laws import KINDS, LAWS, Asymmetric, Binomial, Logarithm, LogarithmBetween, Poisson
@@ -24,8 +25,6 @@ from .truncated import LogIntegral, over_box
 LIMIT = -1
 # A curve is averaged again if the others have moved its normal by this many standard deviations.
 _MOVED = 1e-4
-# Curves with two peaks may never agree, so their turns end after so many rounds.
-_MOST_SWEEPS = 20
 
 
 @np.errstate(all="ignore")
@@ -191,7 +190,7 @@ def together(
     before = np.full(sites.shape, np.inf)
     found = np.zeros((5, *centre.shape))
     directions = np.empty(covariance.shape)
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(MOST_ROUNDS):  # Curves with two peaks may never agree.
         is_settled = True
         for j in range(c):
             means, left, _ = _given_sites(covariance, sites, np.delete(range(c), j))

@@ -306,8 +306,8 @@ class ObservationModel:
         return numbers * self.bulk
 
 
-# With a selection, a row's place in a component is its rank among so many simulated rows.
-_N_RANKED = 16
+# A row's place in a distribution that has no formula is its rank among so many draws.
+N_RANKED = 16
 # If all rows are alike, a row's place in the background is its rank among so many.
 _N_TABULATED = 2**15
 
@@ -536,9 +536,9 @@ class Simulator(NamedTuple):
                 return np.array([np.interp(value, *table[:, j]) for table in tables])
 
         else:
-            labels = np.indices((len(self.params) + (background is not None), _N_RANKED, n))[0]
+            labels = np.indices((len(self.params) + (background is not None), N_RANKED, n))[0]
             drawn = self._selected(labels, data)
             ranks = (drawn < data.values[:, None]).sum(axis=2)
-            transforms = (ranks + self.rng.random(ranks.shape)) / (_N_RANKED + 1)
+            transforms = (ranks + self.rng.random(ranks.shape)) / (N_RANKED + 1)
             return transforms, lambda j, value: (drawn[j] < value).mean(axis=1)
         return np.array([cdf(j, values) for j, values in enumerate(data.values[:, 0])]), cdf

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.checks import ROUNDING
+from ..._data.fields import SAMPLED_ROWS
 from ..._data.laws import refuse_with
 from ..._data.observations import Observations
 from ..._engine.core.block import Frame
@@ -50,9 +51,6 @@ from .selection import (
 from .structure import Structure
 from .truncated import RULES
 from .varying import VaryingComponents, with_slopes
-
-# The median error that a regularization uses is that of at most this many rows.
-_ROWS_FOR_A_TYPICAL_ERROR = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,7 +280,7 @@ class GaussianProblem(RefinedProblem):
         if not strength:
             return components
         if (error := components.observation.shared_error) is None:
-            error = self.rows.on_sample(typical_error, _ROWS_FOR_A_TYPICAL_ERROR, (0,))
+            error = self.rows.on_sample(typical_error, SAMPLED_ROWS, (0,))
         if not error.any():
             return components  # for the penalty is then 0
         blocks = error[None] if self.structure.is_matrix else diagonal(error)[:, None, None]

@@ -27,7 +27,7 @@ _ATTEMPTS = (44, 44, 88, 88, 176, 352, 704)
 _RIPPLE = 3e-5
 # Derivatives are moments over powers of the variance. They are taken at a standard deviation of at
 # least this share of the distance over which the law changes, and extrapolated.
-_LEAST_SHARE = 0.01
+LEAST_SHARE = 0.01
 # A posterior is cut into soft pieces around these normal scores. They bound the error of its
 # chances at about 0.005.
 _PIECES = np.linspace(-3, 3, 13)[:, None, None]
@@ -38,9 +38,9 @@ STANDARD_PIECES = np.full((1, len(_PIECES), 3), [1 / len(_PIECES), 0, 1]).T
 def _raised(law: Any, mean: Array, variance: Array) -> Array:
     """The variance, raised where need be to the least at which the moments keep their digits."""
     place, width = law.steepest
-    step = _LEAST_SHARE * np.hypot(width, mean - place)
+    step = LEAST_SHARE * np.hypot(width, mean - place)
     logs = law.log_density(mean + step * np.arange(-1, 2)[:, None])
-    change = np.ptp(logs, axis=0) / np.sqrt(_LEAST_SHARE)
+    change = np.ptp(logs, axis=0) / np.sqrt(LEAST_SHARE)
     return np.maximum(variance, np.fmax(1 / (1 + change) ** 2, SMALLEST_PIVOT) * step**2)
 
 

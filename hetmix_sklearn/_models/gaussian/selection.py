@@ -23,9 +23,10 @@ from ..._engine.core.mixture import Mixture
 from ..._engine.core.partitions import Points
 from ..._engine.core.selected import LEAST_LOG_CHANCE, SelectedMixture
 from ..._engine.execution.rows import Rows
+from ..._engine.optimize.climb import NANOSECONDS_OF_OVERHEAD
 from ..._typing import Array
 from .completeness import MOST_FEATURES_READ, CompletenessGrid, EvenGrid, features_read
-from .components import GaussianComponents
+from .components import TOKEN_ERROR, GaussianComponents
 from .inputs import MeasuredRows
 from .lifted import MOST_LIMITS
 from .measured import extremes, widest
@@ -110,12 +111,8 @@ class Interpolation:
 
 # So many typical rows stand for all in a search.
 _N_TYPICAL = 12
-# Integrals that take a component no longer than this for all rows are not interpolated.
-_QUICK_NANOSECONDS = 1e6
 # An interpolation is checked against the integrals of so many rows. It must spare more than that.
 ROWS_TRIED = 200
-# In the frame's units. It keeps the logarithm of an error of 0 finite.
-_LEAST_TYPICAL_VARIANCE = 1e-4
 
 
 class Reach(NamedTuple):
@@ -309,7 +306,7 @@ def selected_mixture(
     if grid:
         # Its integrals keep half of their digits.
         rough = with_observation(rough, selection=replace(grid, blur=grid.blur / 2))
-    slow = rows.n_units * model.selection_cost > _QUICK_NANOSECONDS
+    slow = rows.n_units * model.selection_cost > NANOSECONDS_OF_OVERHEAD
     if slow and 0 < n_nodes < rows.n_units - ROWS_TRIED:
         nodes = _interpolation(rows, features, model.typical, n_nodes)
         share = nodes.block.n_rows / rows.n_units
@@ -331,7 +328,7 @@ def _interpolation(rows: Rows, features: Array, few: Block, n_nodes: int) -> Int
 
     A ``few`` typical rows give the errors their scale.
     """
-    variances = few.data.error_variances[features, 0] + _LEAST_TYPICAL_VARIANCE
+    variances = few.data.error_variances[features, 0] + TOKEN_ERROR
     typical = np.exp(np.log(variances) @ few.weight[0])
 
     def ends(block: Block) -> Array:

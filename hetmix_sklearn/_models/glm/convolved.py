@@ -12,7 +12,7 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from ..._engine.core.block import map_arrays, take_runs
 from ..._typing import Array
-from ..gaussian.quadrature import derivatives_from
+from ..gaussian.quadrature import LEAST_SHARE, derivatives_from
 from ..gaussian.truncated import LogIntegral, batches
 from .family import Family, Responses
 
@@ -29,9 +29,6 @@ _SPACING = 0.9
 _REACH = np.sqrt(-np.log(np.finfo(float).eps))
 # The numbers of nodes on offer. Rows that need as many are integrated together.
 _COUNTS = np.array([20, 26, 34, 48, 80, 140, 300])
-# Derivatives come from moments over a power of the variance. Below this share of what would change
-# the response's density, they are found at that share and extrapolated.
-_LEAST_VARIANCE = 1e-4
 # A continuous response is given this share of the variance, so that its peak has a width.
 _LEAST_DISPERSION = 1e-7
 # The search for a peak ends after so many steps at the latest.
@@ -176,7 +173,7 @@ def convolved(
         phi = np.maximum(phi, _LEAST_DISPERSION * variance)
     pairs = map_arrays(flat, _Pairs(mean, variance, phi, rows, family.linearised(rows)[0]))
     slope, curvature = family.eta_slopes(pairs.mean, pairs.phi, pairs.rows)
-    raised = np.maximum(pairs.variance, _LEAST_VARIANCE / (1 + curvature + slope * slope))
+    raised = np.maximum(pairs.variance, LEAST_SHARE**2 / (1 + curvature + slope * slope))
     found = _integrate(family, _with_peaks(family, pairs._replace(variance=raised)))
     found = found.reshape(-1, *mean.shape)
     raised = raised.reshape(mean.shape)

@@ -33,7 +33,7 @@ from ..._typing import Array, Arrays
 from ..gaussian.components import GaussianComponents
 from ..gaussian.lifted import Part, Subset, given_the_rest, stacked, times, with_parts
 from ..gaussian.measured import Measured
-from ..gaussian.observation import Moments, ObservationModel, Simulator
+from ..gaussian.observation import N_RANKED, Moments, ObservationModel, Simulator
 from ..gaussian.structure import Parameters, Structure
 from ..gaussian.tails import Scales as Nodes
 from ..gaussian.tails import TailTerms
@@ -49,11 +49,8 @@ from .parameters import Line, Scales, line_attributes
 from .starts import LineStarts
 from .terms import LineSums, LineTerms
 
-# A row's place in a distribution that is not normal is its rank among so many draws.
-_N_RANKED = 24
 # Rows that have no other fields keep their likelihood when β'w is taken off y.
-_SHEARABLE = {"values", "errors", "missing", "limit"}
-_SHEARABLE |= {"mean_design", "response"}
+_SHEARABLE = {"values", "errors", "missing", "limit", "mean_design", "response"}
 
 
 def with_free_weights(components: Components, background: bool = False) -> Mixture:
@@ -468,12 +465,12 @@ class LineComponents(WithBackground, WithSelection, WithLimits):
                 return self.line.distances(self.line.parts(params[0]), data)
             return data.response.y
 
-        shape = len(params) + (self.observation.background is not None), _N_RANKED, block.n_rows
+        shape = len(params) + (self.observation.background is not None), N_RANKED, block.n_rows
         labels = np.concatenate(np.indices(shape)[0])
         drawn = quantity(self.simulate(params, labels, block, rng).data).reshape(shape)
         own = quantity(block.data)
         ties = (drawn == own).sum(axis=1) + 1
-        return ((drawn < own).sum(axis=1) + rng.random(block.n_rows) * ties) / (_N_RANKED + 1)
+        return ((drawn < own).sum(axis=1) + rng.random(block.n_rows) * ties) / (N_RANKED + 1)
 
     def residuals(self, params: Array, block: Block, rng: np.random.Generator) -> Residuals:
         """Place each noisy covariate and y in its own distribution.
