@@ -1,5 +1,6 @@
-"""A transformer for the pinned pipelines. scikit-learn's own load only in their own version."""
+"""Code that the pinned files name. scikit-learn's transformers load only in their own version."""
 
+from scipy.special import expit
 from sklearn.base import BaseEstimator, TransformerMixin
 
 
@@ -21,3 +22,8 @@ class HalveTable(Halve):
 
     def transform(self, X):
         return X / 2
+
+
+def completeness(values):
+    """The selection of some pinned rows, which name this function."""
+    return expit(values[:, 0] + 1)
