@@ -317,8 +317,11 @@ class PerRowTerms(MatrixTerms):
         self.working_basis = working_basis
         spread = by_entry(pack(covariances + SMALLEST_VARIANCE * np.eye(len(data.values))))
         self.z = _residuals(means, data)
-        self.precision = spread + data.error_covariances[:, None]
-        self.log_density = invert(self.precision, self.z, data.missing)
+        # A tied covariance, or that of a grid of points, is inverted once for all components.
+        distinct = spread[:, :1] if (spread == spread[:, :1]).all() else spread
+        total = distinct + data.error_covariances[:, None]
+        self.log_density = invert(total, self.z, data.missing)
+        self.precision = np.broadcast_to(total, (len(total), *self.log_density.shape))
         self.log_density *= -0.5
 
     def per_row(self) -> tuple[Array, Array]:
