@@ -392,6 +392,8 @@ def _check_settings(feature: Feature, step: Any) -> None:
             "limit_level must hold one-sided levels between 0.5 and 1, such as 0.95, or "
             f"scipy.stats.norm.cdf(3) for 3-sigma limits; got {step.limit_level!r}."
         )
+    if feature.log is not None and not _is_between(feature.log, 1, np.inf):
+        raise ValueError(f"log must hold bases above 1, such as 10 or np.e; got {step.log!r}.")
     if feature.errors and (feature.exposure is not None or feature.trials is not None):
         raise ValueError(f"{feature.column!r} holds counts, so give None as its std or var.")
     if len(as_list(feature.bounds)) != 2:

@@ -29,7 +29,8 @@ from .report.concerns import Description, Wording
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 _WITHOUT = {
-    "sample_error_var": "exact values, pass sample_error_var=0",
+    "sample_error_var": "exact values, pass sample_error_var=0. Errors can also come inside "
+    "Measurements, as AttachErrors makes them",
     "offset": "no offset, pass offset=0",
     "trials": "a single trial, pass trials=1",
     "groups": "that every row stands alone, pass groups=np.arange(len(X))",
@@ -119,8 +120,8 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
             Whether the intervals follow ``robust_standard_errors_``. "auto" widens them to those
             when the rows scatter more than the model allows. With sampling weights they always do.
         parameters : list of str, default=None
-            Keys such as ``"means"``, or entries of ``parameter_names_``. The others are NaN, and
-            are not profiled.
+            Keys such as ``"means"``, names in a summary, or entries of ``parameter_names_``. The
+            others are NaN, and are not profiled.
         **keywords
             The per-row keywords that `fit` had, such as ``sample_error_var``.
 
@@ -374,10 +375,13 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         weight_type = "sampling" if record.sampling else self.weight_type
         return weighted_rows(rows, weight_type, sample_weight is not None, record.weighted)
 
+    def _require_y(self, y: Any, purpose: str) -> None:
+        if y is None and self.__sklearn_tags__().target_tags.required:
+            raise ValueError(f"{purpose} requires y to be passed, but the target y is None.")
+
     def _scored(self, X: Any, y: Any, **keywords: Any) -> Query:
         """`_query` for all that `fit` takes."""
-        if y is None and self.__sklearn_tags__().target_tags.required:
-            raise ValueError("A score requires y to be passed, but the target y is None.")
+        self._require_y(y, "A score")
         return self._query(X, y, **self._all_keywords(keywords))
 
     def _criteria(self, X: Any, y: Any, **keywords: Any) -> dict[str, float]:
@@ -413,6 +417,7 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
         keywords = self._all_keywords(keywords)
         if X is None and y is None:
             return None
+        self._require_y(y, "A profile on the training rows")
         return lambda: self._problem_type(self, self._arguments(X, y, keywords), self._record)
 
     def _restored(self, problem: Problem) -> Fit:

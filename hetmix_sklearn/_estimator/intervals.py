@@ -12,7 +12,7 @@ from scipy.special import fdtrc, ndtri, stdtrit
 from sklearn.utils.validation import check_is_fitted
 
 from .._engine.core.matrices import TINY
-from .._engine.core.table import Role, Table
+from .._engine.core.table import Entry, Role, Table
 from .._engine.optimize.roots import HALF_THE_DIGITS
 from .._inference.calibration import Calibration
 from .._inference.fixed import n_differentiated, without_fixed
@@ -24,6 +24,7 @@ from .._typing import Array, Arrays
 from . import settings
 from .normal import varied_heterogeneity
 from .problem import Problem
+from .report import std_label
 from .report.concerns import Intervals, Widening
 
 Training = Callable[[], Problem] | None
@@ -154,9 +155,14 @@ class Request(Calibrated):
             self.louis = Louis(off_zero(without_fixed(fit)))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
+    def _asked_for(self, parameters: Any) -> Array:
+        """The flat estimates (Q,) that the argument ``parameters`` names."""
+        entries = () if parameters is None else self.estimator._describe().entries
+        return _chosen(self.table, parameters, entries)
+
     def of_estimates(self, parameters: Any) -> Arrays:
         """Intervals keyed like ``standard_errors_``; NaN but for the chosen ``parameters``."""
-        ends = self._ends(_chosen(self.table, parameters), self.tail)
+        ends = self._ends(self._asked_for(parameters), self.tail)
         return self.table.published(self.table.unflatten(ends))
 
     def _ends(self, wanted: Array, tail: Any, at_zero: Array | None = None) -> Array:
@@ -427,7 +433,7 @@ class Request(Calibrated):
 
     def for_summary(self, parameters: Any, tested: list[str]) -> Intervals:
         """The intervals of the estimates, with p-values for the ``tested`` keys, and remarks."""
-        chosen = _chosen(self.table, parameters)
+        chosen = self._asked_for(parameters)
         ends = self._ends(chosen, self.tail)
         widening = None
         robust_errors = None
@@ -480,17 +486,22 @@ def _spanning(first: Array, second: Array) -> Array:
     return np.stack([np.fmin(first, second)[..., 0], np.fmax(first, second)[..., -1]], axis=-1)
 
 
-def _chosen(table: Table, parameters: Any) -> Array:
-    """The flat estimates (Q,) that are named by a key, or as in ``parameter_names_``."""
+def _chosen(table: Table, parameters: Any, entries: Sequence[Entry] = ()) -> Array:
+    """The flat estimates (Q,) named by a key, as in ``parameter_names_``, or as in a summary."""
     masks = {a.public_key: np.full(a.shape, parameters is None) for a in table}
     for name in [] if parameters is None else np.ravel(np.asarray(parameters, dtype=object)):
+        labelled = [entry for entry in entries if std_label(entry.label) == name]
+        if labelled and name not in masks:
+            for entry in labelled:
+                masks[entry.key][entry.position] = True
+            continue
         key, _, position = str(name).removesuffix("]").partition("[")
         try:
             masks[key][tuple(map(int, position.split(","))) if position else ...] = True
         except (KeyError, IndexError, ValueError):
             example = list(masks)[1]
             raise ValueError(
-                f"parameters holds {name!r}. Use the keys {list(masks)}, or entries of "
-                f"parameter_names_ such as '{example}{[0] * masks[example].ndim}'."
+                f"parameters holds {name!r}. Use the keys {list(masks)}, the names in a summary, "
+                f"or entries of parameter_names_ such as '{example}{[0] * masks[example].ndim}'."
             ) from None
     return table.column(lambda a: masks[a.public_key] | (a.symmetric and masks[a.public_key].mT))

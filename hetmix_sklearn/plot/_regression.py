@@ -230,7 +230,7 @@ class RegressionDisplay(CurvesDisplay):
         else:
             ax.set_ylim(ax.get_ylim())  # an undetermined slope can be wild
             note = "\n(no band: no standard errors)" * (self.band is None)
-            self._draw_curves(ax, self.curves, f"relation to the true values{note}")
+            self._draw_curves(ax, self.curves, f"relation of the true values{note}")
             ax.plot(self.grid, self.uncorrected, "--", color=ink(), lw=1, label="uncorrected")
         if n_drawn := len(self.replicates):
             for k, curves in enumerate(self.replicates.transpose(1, 2, 0)):

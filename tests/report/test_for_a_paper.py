@@ -1,6 +1,7 @@
 """The summary of a meta-analysis, a meta-regression and a line."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -75,3 +76,19 @@ def test_a_paper_gets_plain_names(with_errors):
     assert ("& SE " in source) == with_errors
     assert "residual SD &" in source
     assert "tau &" in summary.to_latex(parameters={"residual std": "tau"})
+
+
+def test_the_names_that_a_summary_prints_choose_its_rows():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.normal(size=60), "dose": rng.normal(size=60)})
+    y = Measurements(rng.normal(8 * rng.integers(2, size=60) + X["dose"]), 0.1)
+    model = RegressionMixture(2, random_state=0).fit(X, y)
+    by_name = model.confidence_intervals(parameters=["coef[dose]"])["coef"]
+    by_place = model.confidence_intervals(parameters=["coef[0, 1]", "coef[1, 1]"])["coef"]
+    np.testing.assert_equal(by_name, by_place)
+    assert np.isfinite(by_name[:, 1]).all()
+    for name in model.summary().table["parameter"]:
+        summary = model.summary(parameters=[name])
+        assert set(summary.table["parameter"][summary.printed]) == {name}
+    with pytest.raises(ValueError, match="requires y to be passed"):
+        model.summary(X)

@@ -23,8 +23,8 @@ _ERRORS = {
 }
 _WIDENINGS = {
     "scatter": (
-        "They are widened up to {:.1f} times, for the robust SE and its own uncertainty, because "
-        "the rows scatter more than the model allows."
+        "They are widened up to {:.1f} times to follow the robust SE, because the rows scatter "
+        "more than the model allows; robust=False does not widen them."
     ),
     "mswd": (
         "They are widened {:.1f} times, by the root of the MSWD and Student's t, because the rows "
@@ -282,7 +282,7 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
 
 _OF_LAWS = {
     "asymmetric errors": "asymmetric",
-    "log": "linear, while the estimates are of the logarithm",
+    "log": "those of the values as given, while the estimates are of their logarithm",
     "Poisson counts": "those of Poisson counts, while the estimates are of the log rate",
     "binomial counts": "those of binomial counts, while the estimates are of the log-odds",
     "dof": "themselves estimated, and pooled",

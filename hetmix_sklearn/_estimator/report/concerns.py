@@ -65,6 +65,7 @@ class Description(NamedTuple):
         if parameters is None:
             parameters = list({entry.key for entry in self.entries if entry.owner == SHARED})
         named = {str(name).partition("[")[0] for name in np.ravel(parameters)}
+        named |= {entry.key for entry in self.entries if entry.label in np.ravel(parameters)}
         entries = [entry for entry in self.entries if entry.owner == SHARED or entry.key in named]
         return self._replace(entries=entries, parameters=parameters)
 

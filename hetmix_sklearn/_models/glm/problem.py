@@ -31,6 +31,7 @@ from ..gaussian.refined import RefinedProblem, RefinedRecord
 from ..gaussian.selection import selected_mixture
 from .components import RegressionComponents, RegressionTerms
 from .design import FAR, Design
+from .family import Family
 from .held import Held
 from .inputs import read_family, refuse_with_groups, regression_rows, require_gaussian
 from .observed import ObservedComponents, observation_of
@@ -277,7 +278,6 @@ class RegressionProblem(BaseRegressionProblem):
         settings.check_integer("n_components", k, 1)
         if self.has_background and given.groups is not None:
             refuse_with_groups("background")
-        self.misfit_advice = family.if_misfit
         if family.has_units:
             self.edge_advice = "State the cut, with y as Measurements that have bounds=."
         settings.check_size(p, k, k * (p + 3) * (p + 1) // 2)
@@ -302,6 +302,8 @@ class RegressionProblem(BaseRegressionProblem):
         is_curved = measured is not None and measured.curved
         self.can_separate = family.is_discrete or given.y_limit is not None or is_curved
         weighted = self._pooled(self.weighted(raw, k), measured)
+        # Most laws rule out the background that a Gaussian family advises.
+        self.misfit_advice = (Family if self.record.laws else family).if_misfit
         raw = self.in_order(weighted)
         self.n_samples = float(sum(raw.map(lambda block: row_weights(block).sum())))
 

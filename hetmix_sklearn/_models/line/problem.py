@@ -238,7 +238,10 @@ class LineProblem(BaseRegressionProblem):
     """The checked parameters and rows of one call of `fit`."""
 
     misfit_display = ""
-    misfit_advice = "Try more components for the covariates, another family, or another scale."
+    misfit_advice = (
+        "Look for outliers, and compare the intervals with robust=True. Else try more components "
+        "for the covariates, or another scale."
+    )
     advice_without_y = " If y is a column of X, name it in the parameter target."
     tolerated = ("few_rows",)
     components: LineComponents
