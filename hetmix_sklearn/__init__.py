@@ -227,8 +227,7 @@ class HeteroscedasticGaussianMixture(BaseHeteroscedasticGaussianMixture):
         The mean Jaccard overlap between the rows of a component and those of its match in a
         replicate. 1 is stable.
     bootstrap_standard_errors_ : dict of arrays
-        Keyed like ``standard_errors_``. A coefficient that runs away in a replicate counts as lying
-        no further outside the central 90% of the replicates than that range is wide.
+        Keyed like ``standard_errors_``.
     bootstrap_samples_ : dict of arrays
         The same keys, for each replicate that did not fail, with labels aligned to the fit.
     bootstrap_solutions_ : dict of arrays

@@ -19,7 +19,7 @@ from .._saving import Saved
 from .._typing import Array, Arrays
 from . import diagnostics, normal, settings
 from .fitting import Solution, fitted_attributes, solved, stopping
-from .intervals import Interval, Request, Training
+from .intervals import Interval, Request, Training, asked_for
 from .problem import Problem, Query
 from .reader import Arguments, read_measurements, weighted_rows
 from .record import Record
@@ -168,7 +168,9 @@ class BaseMixture(Saved, BaseEstimator, Generic[AnyRecord]):
             with one_blas_thread():
                 request = Request(self, rows, level, method, robust)
                 intervals = request.for_summary(description.parameters, effects(self, description))
-        return summarise(self, description, intervals, level)
+        table = self._table()
+        asked = table.published(table.unflatten(asked_for(self, description.parameters)), np.copy)
+        return summarise(self, description, intervals, asked, level)
 
     @one_blas_thread()
     def interval(

@@ -155,14 +155,9 @@ class Request(Calibrated):
             self.louis = Louis(off_zero(without_fixed(fit)))
             self.calibration = self.calibration or Calibration.of(self.louis, self.aliased)
 
-    def _asked_for(self, parameters: Any) -> Array:
-        """The flat estimates (Q,) that the argument ``parameters`` names."""
-        entries = () if parameters is None else self.estimator._describe().entries
-        return _chosen(self.table, parameters, entries)
-
     def of_estimates(self, parameters: Any) -> Arrays:
         """Intervals keyed like ``standard_errors_``; NaN but for the chosen ``parameters``."""
-        ends = self._ends(self._asked_for(parameters), self.tail)
+        ends = self._ends(asked_for(self.estimator, parameters), self.tail)
         return self.table.published(self.table.unflatten(ends))
 
     def _ends(self, wanted: Array, tail: Any, at_zero: Array | None = None) -> Array:
@@ -433,7 +428,7 @@ class Request(Calibrated):
 
     def for_summary(self, parameters: Any, tested: list[str]) -> Intervals:
         """The intervals of the estimates, with p-values for the ``tested`` keys, and remarks."""
-        chosen = self._asked_for(parameters)
+        chosen = asked_for(self.estimator, parameters)
         ends = self._ends(chosen, self.tail)
         widening = None
         robust_errors = None
@@ -455,8 +450,7 @@ class Request(Calibrated):
             found = self._p_values_of_zero(chosen & _chosen(self.table, tested), ends)
             of_zero = {key: self.table.unflatten(found)[key] for key in tested}
         by_key = self.table.published(self.table.unflatten(ends))
-        asked = self.table.published(self.table.unflatten(chosen), np.copy)
-        return Intervals(self.method, by_key, widening, robust_errors, vanished, of_zero, asked)
+        return Intervals(self.method, by_key, widening, robust_errors, vanished, of_zero)
 
 
 def _rivals(estimator: Any, problem: Problem) -> list[Array]:
@@ -484,6 +478,12 @@ def _entry(numbers: Callable[[Array], Array], position: int, estimates: Array) -
 def _spanning(first: Array, second: Array) -> Array:
     """The intervals (..., 2) that hold both, or the one that is not NaN."""
     return np.stack([np.fmin(first, second)[..., 0], np.fmax(first, second)[..., -1]], axis=-1)
+
+
+def asked_for(estimator: Any, parameters: Any) -> Array:
+    """The flat estimates (Q,) that a user's argument ``parameters`` names."""
+    entries = () if parameters is None else estimator._describe().entries
+    return _chosen(estimator._table(), parameters, entries)
 
 
 def _chosen(table: Table, parameters: Any, entries: Sequence[Entry] = ()) -> Array:

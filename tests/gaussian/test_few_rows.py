@@ -68,3 +68,13 @@ def test_one_bad_row_is_refused(value, variance, message):
     model = HeteroscedasticGaussianMixture.from_parameters([1], [0], [1])
     with pytest.raises(ValueError, match=f"(?i){message}"):
         model.predict(np.array([[value]]), sample_error_var=np.array([[variance]]))
+
+
+def test_a_conditioned_model_keeps_its_tails_for_one_row():
+    X, variances = rows()
+    model = HeteroscedasticGaussianMixture(error_tails=4).fit(
+        X[:50], sample_error_var=variances[:50]
+    )
+    conditioned = model.condition([1, np.nan], sample_error_var=0)
+    far = Measurements(np.array([[20.0]]), np.array([[1.0]]))
+    assert conditioned.score_samples(far) == pytest.approx(conditioned.score(far))

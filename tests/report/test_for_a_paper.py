@@ -92,3 +92,10 @@ def test_the_names_that_a_summary_prints_choose_its_rows():
         assert set(summary.table["parameter"][summary.printed]) == {name}
     with pytest.raises(ValueError, match="requires y to be passed"):
         model.summary(X)
+
+
+def test_rows_are_chosen_without_standard_errors_too():
+    model = HeteroscedasticGaussianMixture(compute_standard_errors=False).fit([[1.0], [2], [4]])
+    assert "std[x0]" not in str(model.summary(parameters=["means"]))
+    with pytest.raises(ValueError, match="parameters holds 'modes'"):
+        model.summary(parameters=["modes"])

@@ -201,15 +201,22 @@ def _cells(numbers: dict[str, float]) -> list[str]:
 
 
 def summarise(
-    estimator: Any, description: Description, intervals: Intervals | None, level: float
+    estimator: Any,
+    description: Description,
+    intervals: Intervals | None,
+    asked: Arrays,
+    level: float,
 ) -> Summary:
-    """Put the summary together. ``intervals`` is None for a fit without standard errors."""
+    """Put the summary together. ``intervals`` is None for a fit without standard errors.
+
+    ``asked`` holds the masks of the estimates to print.
+    """
     intervals = intervals or Intervals(None, {}, None, None, {})
     size = f"{description.n_components:,} components, " * (description.n_components > 1)
     widening = intervals.widening
-    table = _table(estimator, description, intervals)
+    table = _table(estimator, description, intervals, asked)
     # A vanished direction has NaN here, and so is printed.
-    asked = table.pop("asked", np.zeros(1)) != 0
+    printed = table.pop("asked", np.zeros(1)) != 0
     return Summary(
         title=f"{type(estimator).__name__}: {size}{description.wording.model}",
         facts=_facts(estimator, description),
@@ -218,7 +225,7 @@ def summarise(
         method=intervals.method,
         concerns=concerns(estimator, description),
         widening=_WIDENINGS[widening.reason].format(widening.factor) if widening else None,
-        printed=asked if asked.any() else None,
+        printed=printed if printed.any() else None,
     )
 
 
@@ -243,7 +250,7 @@ def _as_root(line: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _table(estimator: Any, description: Description, intervals: Intervals) -> Arrays:
+def _table(estimator: Any, description: Description, intervals: Intervals, asked: Arrays) -> Arrays:
     """The columns of `Summary.table`, and one that tells which rows were "asked" for."""
     columns = dict(
         estimate=description.estimates,
@@ -254,7 +261,7 @@ def _table(estimator: Any, description: Description, intervals: Intervals) -> Ar
         low={key: ends[..., 0] for key, ends in intervals.ends.items()},
         high={key: ends[..., 1] for key, ends in intervals.ends.items()},
         p_value=intervals.p_values,
-        asked=intervals.asked,
+        asked=asked,
     )
     given = {name: arrays for name, arrays in columns.items() if arrays}
     rows = []

@@ -91,8 +91,6 @@ class Intervals(NamedTuple):
     vanished: dict[int, float]
     p_values: Arrays | None = None
     """Those of 0, for the keys that were tested."""
-    asked: Arrays | None = None
-    """The masks of the estimates that were to get an interval."""
 
 
 # A gap in log-likelihood that matters: a maximum this close to the best is less than 20 times less

@@ -291,7 +291,7 @@ class FittedMixture(ErrorTails, DensityMixin, BaseMixture[GaussianRecord]):
         """The fitted mixture, if it is a few normal components that each have a density."""
         record = self._record
         weights = self._known_estimates()["weights"]
-        has_more = record.background or record.covariates or record.laws
+        has_more = record.background or record.covariates or record.laws or record.error_tails
         if has_more or len(weights) * self.n_features_in_**2 > MOST_ENTRIES:
             return None
         if "collapse" in self.diagnostics_ or is_singular(self._matrices).any():

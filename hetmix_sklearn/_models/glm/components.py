@@ -206,7 +206,7 @@ class RegressionComponents(Components):
         """The coefficients, made to meet any constraints, and φ."""
         phi = params[..., 0] if self._n_dispersions else np.ones(params.shape[:-1])
         coef = params[..., self._n_dispersions :]
-        # The search also tries a component alone, which has no label and so no constraint.
+        # On many rows the search tries a component alone, which has no label and so no constraint.
         if self.held and coef.shape[-2] == self.n_components:
             index = self.coef_layout.index
             flat = self.coef_layout.fold(coef.T).T / np.bincount(index.ravel())
