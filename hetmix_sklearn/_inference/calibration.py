@@ -13,7 +13,7 @@ from .._engine.core.protocol import SpreadSample
 from .._engine.core.restricted import RestrictedMixture
 from .._engine.core.selected import SelectedMixture
 from .._engine.core.table import SHARED, Constraint, Role
-from .._engine.execution.work import blocks
+from .._engine.execution.work import blocks, total_pass
 from .._engine.optimize.climb import NEGLIGIBLE_ROWS
 from .._typing import Array
 from .fit import Fit, copies
@@ -92,6 +92,8 @@ _NOTABLE = 1.1
 # The chance that some estimate of a right model is taken to scatter too much. It leaves room
 # below 5% for tests that are only approximate.
 _FALSE_ALARM_RATE = 0.04
+# In standard errors. Second differences over this step are far above the error of any integral.
+_STEP = 0.1
 
 
 class _Moments(NamedTuple):
@@ -117,6 +119,27 @@ def _moments(
         return _Moments((scores * counts) @ scores.mT, fourth)
 
     return add_records(map(of_block, blocks(model, chunk)))
+
+
+def _noise_of_excess(fit: Fit, moves: Array) -> Array:
+    """The variance (..., 1) of J - I along changes (..., P) of the parameters by a standard error.
+
+    A unit adds f''/f to that difference, for its density f (White 1982). Where memberships are
+    uncertain, this is far noisier than its share of J alone.
+    """
+    model = fit.model
+    sides = _STEP * np.array([0, 1, -1])[:, None, None, None]
+    points = np.concatenate(fit.runs + sides * moves[..., model.layout.index])
+    replicates = np.tile(np.arange(len(fit.runs)), len(sides))
+
+    def of_block(block: Block) -> Array:
+        own = block.for_runs(replicates)
+        logs = model.e_step(points, own).log_likelihood - model.log_selected(points, own)
+        here, *beside = np.split(logs, len(sides))
+        bends = np.expm1(beside - here).sum(axis=0) / _STEP**2
+        return np.vecdot(bends**2, block.weight)
+
+    return total_pass(model, fit.rows, of_block).reshape(*fit.batch, 1)
 
 
 def _small_sample_factor(fit: Fit, n_parameters: Array) -> tuple[Array, Array]:
@@ -171,7 +194,16 @@ def sandwich(louis: Louis, tested: Array) -> dict[str, Any]:
         noise = np.fmax(noise, np.minimum(moments.fourth / variances**2 - 1 / n_units, 2))
     evidence = np.log(np.where(notable, variances, 1)) / np.sqrt(noise)
     n_tests = np.maximum(tested.sum(axis=-1, keepdims=True), 1)
-    exceeds = (evidence > -ndtri(_FALSE_ALARM_RATE / n_tests)).any(axis=-1, keepdims=True)
+    needed = -ndtri(_FALSE_ALARM_RATE / n_tests)
+    suspect = evidence > needed
+    exceeds = suspect.any(axis=-1, keepdims=True) & (fit.model.is_single or fit.sampling)
+    # In a mixture, an excess must also stand out from the noise of I. The first that does suffices.
+    for j in np.flatnonzero(np.atleast_2d(suspect).any(axis=0)):
+        if (is_open := suspect[..., [j]] & ~exceeds).any():
+            moves = np.vecdot(louis.parameter_root, directions[..., [j], :])
+            ratio = variances[..., [j]]
+            by_chance = ratio * np.log(ratio) < needed * np.sqrt(_noise_of_excess(fit, moves))
+            exceeds |= is_open & ~by_chance
     return {
         "root": root @ vectors,
         "ratios": factor * values,

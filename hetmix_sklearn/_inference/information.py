@@ -74,10 +74,10 @@ class Louis:
     @cached_property
     def root(self) -> Array:
         """R (Q, r), with R R' the covariance of the estimates."""
-        return self.fit.jacobian @ self._parameter_root
+        return self.fit.jacobian @ self.parameter_root
 
     @cached_property
-    def _parameter_root(self) -> Array:
+    def parameter_root(self) -> Array:
         """The root (P, r) for the flat parameters."""
         return _regular_root(self.spectrum[0], self.axes)
 
@@ -98,7 +98,7 @@ class Louis:
     @property
     def whitening(self) -> Array:
         """W (P, r): a score g in working coordinates moves the estimates by `root` W' g."""
-        return self._in_working(self._parameter_root)
+        return self._in_working(self.parameter_root)
 
     def moved(self, steps: Array) -> Array:
         """The parameters (B, K, q) after each of the steps (B, P) in the chart."""

@@ -336,7 +336,7 @@ def test_the_summary_shows_the_uncorrected_slope_and_notices_overdispersion():
     assert "uncorrected" in repr(model.summary())
     y = stats.nbinom.rvs(0.5, 0.05, size=300, random_state=0)
     assert (
-        " y. Try"
+        " y. Look for outliers"
         in Line(2, family="poisson", random_state=0).fit(data["X"], y).summary().concerns["misfit"]
     )
 

@@ -114,5 +114,5 @@ def test_the_uncorrected_line_follows_the_law_of_y(law):
 def test_the_summary_says_on_which_scale_a_law_puts_the_estimates():
     values = np.random.default_rng(0).lognormal(2, 0.5, 30)
     text = str(Mixture().fit(Measurements.from_std(values, 1, log=10)).summary())
-    assert "of the logarithm" in text
+    assert "of their logarithm" in text
     assert "known errors" not in text

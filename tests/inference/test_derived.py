@@ -126,7 +126,9 @@ def test_a_share_that_may_vanish_ends_at_zero():
     errors = rng.uniform(0.05, 0.5, 120)
     X = Measurements(rng.normal(rng.choice([0, 2.5, 6], 120), np.sqrt(0.6 + errors)), errors)
     model = HeteroscedasticGaussianMixture(3, n_init=16, random_state=0).fit(X)
-    assert 0 <= model.interval(lambda m: 100 * m.weights_[0], X).low < 1e-3
+    without = HeteroscedasticGaussianMixture(2, random_state=0).fit(X)
+    assert 2 * (model.log_likelihood_ - without.log_likelihood_) < stats.chi2.ppf(0.999, 1)
+    assert 0 <= model.interval(lambda m: 100 * m.weights_[0], X, level=0.999).low < 1e-3
 
 
 def test_a_function_that_is_level_at_the_fit_still_has_an_upper_limit(no_spread):

@@ -84,3 +84,19 @@ def test_one_group_has_no_clustered_errors():
     model = RegressionMixture(family="poisson").fit(X, y, groups=np.zeros(200))
     assert np.isnan(errors_of(model)).all()
     assert np.isfinite(model.confidence_intervals()["coef"]).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("draw", "n", "least", "most"), [("normal", 300, 0, 2), ("laplace", 6000, 32, 40)]
+)
+def test_overlapping_populations_are_widened_only_if_the_model_is_wrong(draw, n, least, most):
+    """Of 40 samples, 2 are 5%."""
+    model = HeteroscedasticGaussianMixture(3, means_init=[0, 3.5, 7], n_init=1)
+    n_widened = 0
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        std = rng.uniform(0.2, 1, n)
+        X = rng.normal(getattr(rng, draw)(3.5 * rng.integers(3, size=n)), std)
+        n_widened += model.fit(X, sample_error_var=std**2).summary().widening is not None
+    assert least <= n_widened <= most
