@@ -156,8 +156,8 @@ class Search:
         return replace(self, leeway=ROUGH_TOL * rows.one_row)
 
     def _against(self, record: float, rows: Rows) -> "Search":
-        """The search that, if it is rough, gives up the runs that cannot rival the record."""
-        if not self.leeway or self.n_replicates > 1:
+        """The search that, if rough and thrifty, gives up the runs that cannot rival the record."""
+        if not (self.leeway and self.thrifty) or self.n_replicates > 1:
             return self
         return replace(self, stop=self.stop._replace(record=record - _INSIGNIFICANT * rows.one_row))
 
@@ -201,6 +201,10 @@ class Search:
         """Whether only the promising runs go on after a trial."""
         is_costly = run_cost(self.model, rows.n_units) > _NANOSECONDS_WORTH_A_TRIAL
         return self.n_replicates == 1 and (self.thrifty or is_costly)
+
+    def _is_brief(self, rows: Rows) -> bool:
+        """Whether no run may go on after its trial."""
+        return self.stop.max_iter <= trial_steps(self.model, rows)
 
     def _first_steps(self, rows: Rows) -> int:
         """The steps that every start gets."""
@@ -282,7 +286,8 @@ class Search:
         """The runs ``found`` already, fresh ones, and moves from the best.
 
         A thrifty search is rough until its end. It tries its fresh starts on a subsample, and its
-        moves too if every component is plainly needed there.
+        moves too if every component is plainly needed there. If the moves gain much, the starts have
+        misled it and the problem is hard, so thorough moves follow.
         """
         rows = Rows.of_block(block)
         n_moves = self._n_moves(n_starts)
@@ -305,7 +310,14 @@ class Search:
         moves = search._moves(rows, sample, n_moves, thorough=n_moves > 0)
         moves += self._births(Rows.of_block(sample), n_starts)
         n_kept = n_starts + sum(len(given.params) for given in found) // self.n_replicates
+        settled = runs.record
         runs = search._improve(rows, runs, moves, n_kept)
+        by_chance = max(gain_of_noise(self.model, rows), _INSIGNIFICANT * rows.one_row)
+        misled = runs.record > settled + by_chance
+        if misled and is_whole and self.thrifty and search.leeway and not self._is_brief(rows):
+            thorough = replace(search, thrifty=False, seed=(*self.seed, 1))
+            moves = thorough._moves(rows, block, self._n_moves(n_starts), thorough=True)
+            runs = thorough._improve(rows, runs, moves, n_kept)
         return self._polished(block, runs, search.slack) if search.slack > self.slack else runs
 
     def _settled(
@@ -335,8 +347,7 @@ class Search:
             record = runs.record
             if _agree(runs, self.slack) or self._has_a_spare(block, runs):
                 return self, runs, some.stop
-        is_brief = self.stop.max_iter <= trial_steps(self.model, rows)
-        if _agree(runs, _INSIGNIFICANT * rows.one_row) or not is_whole or is_brief:
+        if _agree(runs, _INSIGNIFICANT * rows.one_row) or not is_whole or self._is_brief(rows):
             return self, runs, len(numbers)
         # Runs that were tried on a sample have missed whatever only all the rows show.
         trials = join_runs(tried or [runs, self._fresh(block, numbers)])

@@ -187,12 +187,14 @@ class _Trial(IntEnum):
     """The local fits of each component. The numbers from ``SPLIT`` on are ways to split it.
 
     In a retreat it hands its neighbour all the rows on that side, which EM will not do across a
-    gap.
+    gap. In a division the two share out their rows anew, at random, which rearranges nested components.
     """
 
     MERGER = 0
     RETREAT = 1
-    SPLIT = 2
+    DIVISION = 2
+    OTHER_DIVISION = 3
+    SPLIT = 4
 
 
 class _Change(NamedTuple):
@@ -284,7 +286,7 @@ class SplitMerge:
         held = replaced(step.memberships)
         points = self.model.components.starts.points(block, len(replicates), rng)
         misfits = partitions.misfits(points, log_density)
-        cuts = trials - _Trial.SPLIT
+        cuts = np.maximum(trials - _Trial.SPLIT, partitions.Cut.HALF)
         first = partitions.cut(points, block.weight, held, misfits, cuts, rng).astype(float)
         first[:, trials == _Trial.MERGER] = 0.5
         if (retreats := trials == _Trial.RETREAT).any():
@@ -333,10 +335,10 @@ class SplitMerge:
             sizes = self.model.log_sizes(changed)
             log_shares = np.log(pairs.shares[trial, host])
             halves = pairs.params[trial, host]
-            if trial == _Trial.RETREAT:
+            if trial < _Trial.SPLIT:
                 host = heir
             # A host that has just taken over the freed component's rows must go on covering them.
-            if trial == _Trial.RETREAT or host != heir:
+            if trial < _Trial.SPLIT or host != heir:
                 own[host] = halves[1]
             mixing[freed] = mixing[host]
             own[freed] = halves[half]
@@ -346,7 +348,7 @@ class SplitMerge:
         return restore_fixed(self.model, changed)
 
     def _ranked(self, gains: Array, neighbours: Array, most: int) -> list[_Change]:
-        """The retreats that gain, and then the ``most`` promising splits, each with a merger.
+        """The retreats that gain, a few divisions, and the ``most`` promising splits with a merger.
 
         Splits of one component often end alike, so its second best waits until every other choice
         of host and merger has had its turn.
@@ -363,8 +365,16 @@ class SplitMerge:
             for j, gain in enumerate(gains[_Trial.RETREAT])
             if gain > self.slack
         ]
-        return retreats + [
+        alike = np.argsort(-gains[_Trial.MERGER], stable=True)
+        divisions = [
+            _Change(gains[trial, j], trial, host=j, freed=j)
+            for j in alike[~repeats_a_merger(neighbours)[alike]]
+            for trial in (_Trial.DIVISION, _Trial.OTHER_DIVISION)
+            if not (self.thrifty or self.at_random)
+        ]
+        splits = [
             _Change(expected[turn, host, freed], trials[turn, host], host, freed, half)
             for turn, host, freed in places
             for half in range(1 + (host == freed))
         ]
+        return retreats + divisions[: most // 4] + splits
