@@ -177,7 +177,8 @@ def test_both_clusters_in_the_gaia_field_are_found(k, best_known):
     """``benchmarks search`` says where these maxima come from."""
     X, errors = gaia(["pmra", "pmdec"])
     # From the fresh starts of seed 7, only a cut around a badly explained row leads on.
-    for seed in (0, 7):
+    # Seeds 4, 9 and 13 need the thorough moves that follow a large gain, and their divisions.
+    for seed in (0, 4, 7, 9, 13):
         model = HeteroscedasticGaussianMixture(k, random_state=seed)
         assert model.fit(X, sample_error_var=errors).log_likelihood_ > best_known - 0.01
 

@@ -286,8 +286,8 @@ class Search:
         """The runs ``found`` already, fresh ones, and moves from the best.
 
         A thrifty search is rough until its end. It tries its fresh starts on a subsample, and its
-        moves too if every component is plainly needed there. If the moves gain much, the starts have
-        misled it and the problem is hard, so thorough moves follow.
+        moves too if every component is plainly needed there. If the moves gain much, the starts
+        have misled it and the problem is hard, so thorough moves follow.
         """
         rows = Rows.of_block(block)
         n_moves = self._n_moves(n_starts)

@@ -187,7 +187,7 @@ class _Trial(IntEnum):
     """The local fits of each component. The numbers from ``SPLIT`` on are ways to split it.
 
     In a retreat it hands its neighbour all the rows on that side, which EM will not do across a
-    gap. In a division the two share out their rows anew, at random, which rearranges nested components.
+    gap. In a division the two share out their rows at random, which rearranges nested components.
     """
 
     MERGER = 0
