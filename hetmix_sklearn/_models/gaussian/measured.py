@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._data.fields import median
 from ..._engine.core.block import Block, Frame
 from ..._engine.core.matrices import diagonal, lower, outer, pack, packed_index, square_root
 from ..._typing import Array
@@ -265,14 +266,6 @@ def back_projected(data: Measured) -> tuple[Array, Array]:
     return values, (inverse * matrices).sum(axis=1).T[:, None]
 
 
-def _median(values: Array, weight: Array) -> float:
-    """The lower median of the finite values (n,), with these weights; 0 if there are none."""
-    kept = np.isfinite(values) & (weight > 0)
-    if not kept.any():
-        return 0
-    return np.quantile(values[kept], 0.5, weights=weight[kept], method="inverted_cdf")
-
-
 def typical_error(block: Block) -> Array:
     """S̄ (d, d) of rows that carry their errors: the median variances and correlations.
 
@@ -281,7 +274,7 @@ def typical_error(block: Block) -> Array:
     data = block.data
     weight = block.weight[0]
     variances = data.error_variances[:, 0]
-    stds = np.sqrt([_median(each, weight) for each in variances])
+    stds = np.sqrt(np.nan_to_num([median(each, weight) for each in variances]))
     if data.projection is not None:
         floored = np.maximum(stds, 1e-6 * stds.max() or np.inf)
         scaled = data.projection[:, :-1, 0] / floored[:, None, None]
@@ -292,7 +285,7 @@ def typical_error(block: Block) -> Array:
     with np.errstate(invalid="ignore"):
         products = np.sqrt(np.where(variances < np.inf, variances, np.nan))
         correlations = data.errors[:, 0] / (products[a] * products[b])
-    medians = np.array([_median(each, weight) for each in correlations])
+    medians = np.nan_to_num([median(each, weight) for each in correlations])
     # Medians of valid correlations need not be valid together.
     root = square_root(medians[packed_index(len(stds))])
     return root @ root.T * outer(stds, stds)
