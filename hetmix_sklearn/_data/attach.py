@@ -58,7 +58,8 @@ class BaseAttachErrors(Saved, TransformerMixin, BaseEstimator, auto_wrap_output_
             refuse_crossed_names(features)
         record_columns(self, len(table.labels), feature_names(table.labels))
         self._units = as_strings([table[feature.column].unit for feature in features])
-        self._limit_var, self._middle = np.full((2, len(features)), np.nan)
+        self._limit_var = np.full(len(features), np.nan)
+        self._middle = np.full(len(features), np.nan)
         for j, feature in enumerate(features):
             if feature.limits:
                 values, variances, sides, *_ = _side_by_side([feature.read(table, self._units[j])])
